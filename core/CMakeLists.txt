@@ -1,0 +1,12 @@
+shardwright_sources(sources)
+shardwright_embed(layout/rules/llama.json)
+
+add_library(shardwright_core STATIC ${sources})
+target_compile_features(shardwright_core PUBLIC cxx_std_20)
+target_include_directories(shardwright_core PUBLIC ${PROJECT_SOURCE_DIR} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(shardwright_core
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB)
+
+# Without trapping math, the compiler may compute both sides of a choice, which is what lets it vectorise the casts.
+set_source_files_properties(tensor/cast.cpp engine/cpu_device.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+namespace shardwright {
+
+enum class ErrorKind : std::uint8_t {
+    usage,        ///< The request is wrong or would lose data.
+    not_found,    ///< A path or a name does not exist.
+    unsupported,  ///< The input is sound, but holds something that we or the target format cannot represent.
+    damaged,      ///< The input is cut short, inconsistent or fails its checksum.
+    io,           ///< The operating system refused.
+    cancelled,
+};
+
+/// The one exception type. Its message names the file, the tensor, the cause and, where one is known, the remedy.
+class Error : public std::runtime_error {
+public:
+    template <typename... Args>
+    Error(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args)
+        : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)), kind_(kind) {}
+
+    [[nodiscard]] ErrorKind kind() const { return kind_; }
+
+    /// The same error with "`context`: " in front, unless the message has that context already.
+    [[nodiscard]] Error within(std::string_view context) const {
+        if (kind_ == ErrorKind::cancelled || std::string_view(what()).find(context) != std::string_view::npos) {
+            return *this;
+        }
+        return {kind_, "{}: {}", context, what()};
+    }
+
+private:
+    ErrorKind kind_;
+};
+
+/// Runs `work`, and puts `context` in front of any Error that it throws.
+template <typename Work>
+decltype(auto) in_context(std::string_view context, Work&& work) {
+    try {
+        return std::forward<Work>(work)();
+    } catch (const Error& error) {
+        throw error.within(context);
+    }
+}
+
+}  // namespace shardwright

@@ -1,0 +1,73 @@
+#include "core/checkpoint/cast.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/role.h"
+#include "core/tensor/cast.h"
+
+namespace shardwright {
+namespace {
+
+class CastSource final : public TensorSource {
+public:
+    CastSource(std::shared_ptr<const TensorSource> inner, DType to) : inner_(std::move(inner)), to_(to) {}
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return inner_->replicas(); }
+    [[nodiscard]] AccessPattern access_pattern() const override { return inner_->access_pattern(); }
+
+    [[nodiscard]] TileProgram lower(const Box& box) const override {
+        TileProgram program = inner_->lower(box);
+        program.steps.emplace_back(CastStep{to_});
+        return program;
+    }
+
+private:
+    std::shared_ptr<const TensorSource> inner_;
+    DType to_;
+};
+
+void add_notices(Checkpoint& checkpoint, DType dtype) {
+    const auto narrowed = std::ranges::count_if(checkpoint.tensors, [&](const Tensor& tensor) {
+        return kind_of(tensor.dtype) == NumberKind::floating && width_of(dtype) < width_of(tensor.dtype) &&
+               role_of(tensor.name) == Role::optimizer;
+    });
+    if (narrowed > 0) {
+        checkpoint.notices.push_back(
+            fmt::format("The cast to {} also rounds {}. Do not resume training from the result: a step counter in 16 "
+                        "bits or less soon stops counting. --weights-only leaves them out.",
+                        name_of(dtype), counted(narrowed, "optimizer tensor")));
+    }
+    std::vector<std::string> hiding;
+    for (const Item& item : checkpoint.items) {
+        if (hides_tensors(item)) hiding.push_back(item.name);
+    }
+    if (hiding.empty()) return;
+    checkpoint.notices.push_back(fmt::format("Tensors inside objects are not cast: {}.", quote_some(hiding)));
+}
+
+}  // namespace
+
+Checkpoint cast(Checkpoint checkpoint, DType dtype) {
+    if (!is_cast_target(dtype)) {
+        throw Error(ErrorKind::usage, "cannot cast to {}: choose a floating-point type such as bfloat16 or float32",
+                    name_of(dtype));
+    }
+    add_notices(checkpoint, dtype);
+    std::unordered_map<const TensorSource*, std::shared_ptr<const TensorSource>> casts;
+    for (Tensor& tensor : checkpoint.tensors) {
+        if (kind_of(tensor.dtype) != NumberKind::floating || tensor.dtype == dtype) continue;
+        std::ignore = checked_byte_count(tensor.shape, width_of(dtype));
+        auto& source = casts[tensor.source.get()];
+        if (!source) source = std::make_shared<CastSource>(tensor.source, dtype);
+        tensor.source = source;
+        tensor.dtype = dtype;
+    }
+    return checkpoint;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,68 @@
+#include "core/checkpoint/checkpoint.h"
+
+#include <algorithm>
+
+#include "core/base/checked.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+
+namespace shardwright {
+
+void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name) {
+    auto known = std::ranges::find(omissions, reason, &Omission::reason);
+    if (known == omissions.end()) known = omissions.insert(known, {std::string(reason), {}});
+    known->names.push_back(std::move(name));
+}
+
+const Tensor* Checkpoint::find_tensor(std::string_view name) const {
+    const auto found = std::ranges::find(tensors, name, &Tensor::name);
+    return found != tensors.end() ? &*found : nullptr;
+}
+
+void Checkpoint::require_sound() const {
+    if (damage.empty()) return;
+    if (damage.size() == 1) throw Error(ErrorKind::damaged, "{}", damage.front().message);
+    throw Error(ErrorKind::damaged, "{} There {} {}; `shardwright ls` names them.", damage.front().message,
+                damage.size() == 2 ? "is" : "are", counted(damage.size() - 1, "more fault"));
+}
+
+Totals totals_of(const Checkpoint& checkpoint) {
+    Totals totals{.tensors = checkpoint.tensors.size()};
+    for (const Tensor& tensor : checkpoint.tensors) {
+        totals.shards += tensor.source->shards().size();
+        totals.bytes = checked_add(totals.bytes, tensor.byte_count());
+        totals.elements += volume(tensor.shape);
+        for (const Shard& shard : tensor.source->shards()) totals.ranks = std::max(totals.ranks, shard.rank + 1);
+    }
+    return totals;
+}
+
+std::string layout_text(std::span<const SavedAxis> mesh) {
+    std::string text;
+    for (const SavedAxis& axis : mesh) {
+        if (axis.size > 1) text += fmt::format("{}{}={}", text.empty() ? "" : ",", axis.name, axis.size);
+    }
+    return text.empty() && !mesh.empty() ? mesh.front().name + "=1" : text;
+}
+
+std::vector<std::pair<std::string, int>> coordinates_of(int rank, std::span<const SavedAxis> mesh) {
+    std::vector<std::pair<std::string, int>> coordinates;
+    for (const SavedAxis& axis : mesh) {
+        if (rank >= 0 && axis.stride > 0 && axis.size > 0) {
+            coordinates.emplace_back(axis.name, rank / axis.stride % axis.size);
+        }
+    }
+    return coordinates;
+}
+
+std::string summary_of(const Checkpoint& checkpoint) {
+    const Totals totals = totals_of(checkpoint);
+    std::string text = fmt::format("{} · {}", checkpoint.format, counted(totals.tensors, "tensor"));
+    if (totals.shards > totals.tensors) text += " in " + counted(totals.shards, "shard");
+    if (totals.ranks > 1) text += " · " + counted(static_cast<std::size_t>(totals.ranks), "rank");
+    if (!checkpoint.mesh.empty()) text += " · " + printable(layout_text(checkpoint.mesh));
+    return fmt::format("{} · {} element{} · {}", text, format_magnitude(totals.elements),
+                       totals.elements == 1 ? "" : "s", format_bytes(totals.bytes));
+}
+
+}  // namespace shardwright

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/checkpoint/entry.h"
+
+namespace shardwright {
+
+/// Something that keeps entries from being read: a missing or short file, a hole in a tensor.
+struct Damage {
+    std::string message;
+    /// The entries that it affects, by their names in the files. Empty if that cannot be told.
+    std::vector<std::string> names;
+};
+
+/// Entries or files that are not carried along, and why.
+struct Omission {
+    std::string reason;
+    std::vector<std::string> names;
+};
+
+/// Adds `name` to the omission with `reason`, which is created if need be.
+void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name);
+
+/// One axis of the mesh that saved a checkpoint.
+struct SavedAxis {
+    std::string name;
+    int size = 1;
+    /// A shard's place on this axis is `rank / stride % size`. 0 if ranks do not tell it.
+    int stride = 0;
+};
+
+/// The index of a checkpoint. It is plain data and cheap to copy: elements stay in their files until a tile is read.
+/// A transform is a function from one Checkpoint to another.
+struct Checkpoint {
+    std::string format;
+    /// The folder that holds it, or its only file.
+    std::string label;
+    bool is_folder = false;
+    /// False if writing in `format` would not give the same arrangement of files, as for one file a rank.
+    bool is_format_default_target = true;
+
+    /// The parallel layout that it was saved with, where the files record one.
+    std::vector<SavedAxis> mesh;
+
+    std::vector<Tensor> tensors;
+    std::vector<Item> items;
+    /// Free text about the whole, such as a safetensors header's `__metadata__`.
+    std::map<std::string, std::string> metadata;
+
+    /// The files that hold the index and the data.
+    std::vector<SharedSource> files;
+    /// Files that travel with it: config, tokenizer.
+    std::vector<SharedSource> side_files;
+
+    std::vector<Damage> damage;
+    /// What the user should know, although nothing is wrong.
+    std::vector<std::string> notices;
+    std::vector<Omission> omissions;
+
+    /// Null if there is none.
+    [[nodiscard]] const Tensor* find_tensor(std::string_view name) const;
+
+    /// Throws the first damage, if there is any.
+    void require_sound() const;
+};
+
+struct Totals {
+    std::size_t tensors = 0;
+    std::size_t shards = 0;
+    std::int64_t elements = 0;
+    std::int64_t bytes = 0;
+    int ranks = 0;  ///< One more than the highest rank that holds a shard; 0 if ranks are unknown.
+};
+
+[[nodiscard]] Totals totals_of(const Checkpoint& checkpoint);
+
+/// "tp=2,pp=4", without the axes of size 1 unless all are. Empty if there is no mesh.
+[[nodiscard]] std::string layout_text(std::span<const SavedAxis> mesh);
+
+/// The place of `rank` on each axis where that is known.
+[[nodiscard]] std::vector<std::pair<std::string, int>> coordinates_of(int rank, std::span<const SavedAxis> mesh);
+
+/// "dcp · 21 tensors in 84 shards · 4 ranks · 1.10 B elements · 2.20 GB"
+[[nodiscard]] std::string summary_of(const Checkpoint& checkpoint);
+
+}  // namespace shardwright

@@ -1,0 +1,137 @@
+#include "core/checkpoint/select.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+#include "core/checkpoint/value_walk.h"
+
+namespace shardwright {
+namespace {
+
+class Selector {
+public:
+    Selector(const Selection& selection, std::vector<Omission>& omissions)
+        : selection_(selection), omissions_(omissions) {}
+
+    /// The option that leaves `name` out, or "" if it is kept.
+    std::string reason_to_drop(const std::string& name) {
+        const bool is_included = first_match(selection_.include, name) != nullptr || selection_.include.empty();
+        if (const std::string* pattern = first_match(selection_.exclude, name)) {
+            return "left out by --exclude " + shell_quote(*pattern);
+        }
+        if (!is_included) return "left out by --include";
+        return selection_.weights_only && role_of(name) != Role::model ? not_a_weight : "";
+    }
+
+    bool keeps(const std::string& name) {
+        const std::string reason = reason_to_drop(name);
+        if (!reason.empty()) omit(omissions_, reason, name);
+        return reason.empty();
+    }
+
+    /// A pattern may name something inside an item. Such an item is taken apart; any other stays whole.
+    void add_item(const Item& item, std::vector<Item>& kept) {
+        if (selection_.weights_only && !is_part_of_a_module(item)) {
+            omit(omissions_, not_a_weight, item.name);
+            return;
+        }
+        const Value value = value_for_matching(item);
+        std::set<std::string> reasons;
+        for_each_leaf(item.name, value,
+                      [&](const std::string& name, ValueRef) { reasons.insert(reason_to_drop(name)); });
+        const bool is_excluded_whole = first_match(selection_.exclude, item.name) != nullptr;
+        const bool is_included_whole = first_match(selection_.include, item.name) != nullptr &&
+                                       reasons == std::set<std::string>{"left out by --include"};
+        if (is_excluded_whole || is_included_whole) {
+            if (keeps(item.name)) kept.push_back(item);
+        } else if (reasons.size() > 1) {
+            for (const Item& member : item.members(value)) add_item(member, kept);
+        } else if (reasons.begin()->empty()) {
+            kept.push_back(item);
+        } else {
+            omit(omissions_, *reasons.begin(), item.name);
+        }
+    }
+
+    void report_unused_patterns(std::vector<std::string>& notices) const {
+        for (const auto& [option, patterns] :
+             {std::pair("--include", &selection_.include), std::pair("--exclude", &selection_.exclude)}) {
+            for (const std::string& pattern : *patterns) {
+                if (used_.contains(&pattern)) continue;
+                notices.push_back(fmt::format("{} {} matches nothing.", option, shell_quote(pattern)));
+            }
+        }
+    }
+
+private:
+    static constexpr const char* not_a_weight = "left out by --weights-only";
+
+    /// `load_state_dict` fails without a module's extra state or packed parameters, though they are plain values.
+    static bool is_part_of_a_module(const Item& item) {
+        const auto is_module_key = [](std::string_view key) {
+            return key.starts_with("_extra_state") || key == "_packed_params";
+        };
+        return std::ranges::any_of(split(item.name, '.'), is_module_key) || hides_tensors(item);
+    }
+
+    /// An unreadable item is matched by its name alone. If it is kept, whatever reads it next reports the damage.
+    static Value value_for_matching(const Item& item) {
+        try {
+            return item.load();
+        } catch (const Error&) {
+            return {};
+        }
+    }
+
+    const std::string* first_match(const std::vector<std::string>& patterns, const std::string& name) {
+        const std::string* first = nullptr;
+        for (const std::string& pattern : patterns) {
+            if (name != pattern && !name.starts_with(pattern + ".") && !glob_matches(pattern, name)) continue;
+            used_.insert(&pattern);
+            if (first == nullptr) first = &pattern;
+        }
+        return first;
+    }
+
+    const Selection& selection_;
+    std::vector<Omission>& omissions_;
+    std::set<const std::string*> used_;
+};
+
+}  // namespace
+
+Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
+    if (selection.include.empty() && selection.exclude.empty() && !selection.weights_only) return checkpoint;
+    Selector selector(selection, checkpoint.omissions);
+    std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return !selector.keeps(tensor.name); });
+    std::vector<Item> items;
+    for (const Item& item : checkpoint.items) selector.add_item(item, items);
+    checkpoint.items = std::move(items);
+
+    std::set<std::string_view> dropped;
+    std::vector<Omission> lost;  // Entries that only the damage still knows of.
+    for (const Omission& omission : checkpoint.omissions) dropped.insert(omission.names.begin(), omission.names.end());
+    std::erase_if(checkpoint.damage, [&](const Damage& damage) {
+        return !damage.names.empty() && std::ranges::all_of(damage.names, [&](const std::string& name) {
+            if (dropped.contains(name)) return true;
+            const std::string reason = selector.reason_to_drop(name);
+            if (!reason.empty()) omit(lost, reason, name);
+            return !reason.empty();
+        });
+    });
+    for (Omission& omission : lost) {
+        for (std::string& name : omission.names) omit(checkpoint.omissions, omission.reason, std::move(name));
+    }
+
+    if (checkpoint.tensors.empty() && checkpoint.items.empty() && checkpoint.damage.empty()) {
+        throw Error(ErrorKind::usage, "{}: the selection leaves nothing. A pattern must match a whole name, as in {}.",
+                    checkpoint.label, "'*.q_proj.*'");
+    }
+    selector.report_unused_patterns(checkpoint.notices);
+    return checkpoint;
+}
+
+}  // namespace shardwright

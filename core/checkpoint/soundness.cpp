@@ -1,0 +1,65 @@
+#include "core/checkpoint/soundness.h"
+
+#include <unordered_set>
+
+#include "core/base/checked.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/stored_tensor.h"
+#include "core/storage/store.h"
+
+namespace shardwright {
+namespace {
+
+/// {'a.b': x, 'a': {'b': y}} has two entries named a.b.
+void make_names_distinct(Checkpoint& checkpoint) {
+    std::unordered_set<std::string> taken;
+    const auto claim = [&](Entry& entry) {
+        const std::string name = entry.name;
+        for (int copy = 2; !taken.insert(entry.name).second; ++copy) entry.name = fmt::format("{}#{}", name, copy);
+        if (entry.name == name) return;
+        checkpoint.notices.push_back(fmt::format("Two entries are named '{}'; one is called '{}'.", name, entry.name));
+    };
+    for (Tensor& tensor : checkpoint.tensors) claim(tensor);
+    for (Item& item : checkpoint.items) claim(item);
+}
+
+}  // namespace
+
+void FileDemands::add(const SharedSource& file, std::int64_t offset, std::int64_t length, const std::string& name) {
+    if (!is_placeholder(*file) && fits(offset, length, file->size())) return;
+    Shortfall& shortfall = shortfalls_[file->name()];
+    shortfall.file = file;
+    shortfall.needed = std::max(shortfall.needed, checked_add(offset, length));
+    if (shortfall.names.empty() || shortfall.names.back() != name) shortfall.names.push_back(name);
+}
+
+void FileDemands::report_to(Checkpoint& checkpoint) const {
+    for (const auto& [name, shortfall] : shortfalls_) {
+        const ByteSource& file = *shortfall.file;
+        const std::string state =
+            is_placeholder(file) ? "is missing"
+                                 : fmt::format("is truncated: it has {} of {} bytes", file.size(), shortfall.needed);
+        checkpoint.damage.push_back({fmt::format("{} {}, so {} cannot be read. Was the save or the copy interrupted?",
+                                                 file.label(), state, quote_some(shortfall.names)),
+                                     shortfall.names});
+    }
+}
+
+void check_index(Checkpoint& checkpoint, FileDemands demands) {
+    make_names_distinct(checkpoint);
+    for (const Tensor& tensor : checkpoint.tensors) {
+        for (const Shard& shard : tensor.source->shards()) {
+            // An empty shard is never read, by torch either, so losing its bytes loses nothing.
+            if (volume(shard.box.shape) > 0) demands.add(shard.file, shard.offset, shard.length, tensor.name);
+        }
+        const auto* stored = dynamic_cast<const StoredTensor*>(tensor.source.get());
+        if (stored == nullptr || stored->fault().empty()) continue;
+        checkpoint.damage.push_back(
+            {fmt::format("{}: '{}' cannot be read: {}.", checkpoint.label, tensor.name, stored->fault()),
+             {tensor.name}});
+    }
+    demands.report_to(checkpoint);
+}
+
+}  // namespace shardwright

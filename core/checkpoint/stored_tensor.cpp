@@ -1,0 +1,82 @@
+#include "core/checkpoint/stored_tensor.h"
+
+#include <algorithm>
+
+#include "core/base/checked.h"
+#include "core/tensor/coverage.h"
+
+namespace shardwright {
+namespace {
+
+void check_bounds(const StoredArray& array, const Dims& shape, std::int64_t width) {
+    const ByteRange& record = array.record;
+    record.source->require(record.offset, record.length);
+    const bool is_forward = std::ranges::all_of(array.strides, [](std::int64_t stride) { return stride >= 0; });
+    if (array.strides.size() != shape.size() || !is_forward) {
+        throw Error(ErrorKind::damaged, "{}: the strides {} do not fit the shape {}", record.source->label(),
+                    format_shape(array.strides), format_shape(shape));
+    }
+    if (!fits(array.offset, span_of(shape, array.strides), record.length / width)) {
+        throw Error(ErrorKind::damaged, "{}: a shard of shape {} reaches beyond the {} bytes stored for it",
+                    record.source->label(), format_shape(shape), record.length);
+    }
+}
+
+}  // namespace
+
+StoredTensor::StoredTensor(DType dtype, const Dims& shape, std::vector<Shard> shards, Locator locator,
+                           std::vector<Shard> replicas)
+    : dtype_(dtype), shards_(std::move(shards)), replicas_(std::move(replicas)), locator_(std::move(locator)) {
+    std::ignore = checked_byte_count(shape, width_of(dtype));
+    Coverage coverage(shape);
+    for (const Shard& shard : shards_) coverage.add(shard.box);
+    fault_ = coverage.fault();
+    if (fault_.empty()) {
+        index_ = BoxIndex(shape, shards_);
+    } else {
+        std::erase_if(shards_, [&](const Shard& shard) { return !lies_inside(shard.box, shape); });
+    }
+}
+
+StoredArray StoredTensor::locate(std::size_t index) const {
+    {
+        const std::scoped_lock lock(mutex_);
+        located_.resize(shards_.size());
+        if (const auto& known = located_[index]) return *known;
+    }
+    // Unlocked, so that threads do not queue for a slow file. Two may locate one shard, with the same result.
+    StoredArray array = locator_(shards_[index], index);
+    check_bounds(array, shards_[index].box.shape, width_of(dtype_));
+    const std::scoped_lock lock(mutex_);
+    located_[index] = array;
+    return array;
+}
+
+TileProgram StoredTensor::lower(const Box& box) const {
+    if (!fault_.empty()) throw Error(ErrorKind::damaged, "{}", fault_);
+    TileProgram program{dtype_, {}, {}};
+    for (const std::size_t index : index_.candidates(box)) {
+        std::optional<Box> part = intersect(shards_[index].box, box);
+        if (!part) continue;
+        StoredArray array = locate(index);
+        array.offset += offset_of(part->origin, shards_[index].box.origin, array.strides);
+        for (std::size_t axis = 0; axis < box.axes(); ++axis) part->origin[axis] -= box.origin[axis];
+        program.pieces.push_back({std::move(array), std::move(*part)});
+    }
+    return program;
+}
+
+AccessPattern StoredTensor::access_pattern() const {
+    const auto first = std::ranges::find_if(shards_, [](const Shard& shard) { return volume(shard.box.shape) > 0; });
+    if (first == shards_.end() || !fault_.empty()) return {};
+    // The shards of a tensor are written alike, so the first speaks for all.
+    const StoredArray array = locate(static_cast<std::size_t>(first - shards_.begin()));
+    return {.wants_large_tiles = !is_c_order(first->box.shape, array.strides),
+            .is_sequential = array.record.source->is_sequential()};
+}
+
+StoredArray locate_bare_shard(const Shard& shard, std::size_t /*index*/) {
+    return {{shard.file, shard.offset, shard.length}, 0, c_strides(shard.box.shape)};
+}
+
+}  // namespace shardwright

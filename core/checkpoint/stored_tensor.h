@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "core/checkpoint/tensor_source.h"
+#include "core/tensor/box_index.h"
+
+namespace shardwright {
+
+/// A tensor as it lies in files. Every reader makes these, and supplies only the way to find a shard's elements.
+class StoredTensor final : public TensorSource {
+public:
+    /// Finds the elements of `shard`, the one at `index` in the list given to the constructor. It is called when the
+    /// shard is first read, so opening a checkpoint touches only its index.
+    using Locator = std::function<StoredArray(const Shard& shard, std::size_t index)>;
+
+    /// Throws if the shape is impossible. Shards that do not tile it are reported by `fault`.
+    StoredTensor(DType dtype, const Dims& shape, std::vector<Shard> shards, Locator locator,
+                 std::vector<Shard> replicas = {});
+
+    /// Why the shards do not make up the tensor, or "". A faulty tensor cannot be read.
+    [[nodiscard]] const std::string& fault() const { return fault_; }
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return shards_; }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return replicas_; }
+    [[nodiscard]] TileProgram lower(const Box& box) const override;
+    [[nodiscard]] AccessPattern access_pattern() const override;
+
+private:
+    [[nodiscard]] StoredArray locate(std::size_t index) const;
+
+    DType dtype_;
+    std::vector<Shard> shards_;
+    std::vector<Shard> replicas_;
+    Locator locator_;
+    BoxIndex index_;
+    std::string fault_;
+    mutable std::mutex mutex_;
+    mutable std::vector<std::optional<StoredArray>> located_;
+};
+
+/// The Locator for shards that are bare C-order elements at their offsets.
+[[nodiscard]] StoredArray locate_bare_shard(const Shard& shard, std::size_t index);
+
+}  // namespace shardwright

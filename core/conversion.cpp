@@ -1,0 +1,151 @@
+#include "core/conversion.h"
+
+#include <algorithm>
+
+#include "core/analysis/verify.h"
+#include "core/base/parallel.h"
+#include "core/base/text.h"
+#include "core/engine/write_tiles.h"
+#include "core/storage/staged_target.h"
+
+namespace shardwright {
+namespace {
+
+template <typename T>
+void prepend(std::vector<T>& to, const std::vector<T>& front) {
+    to.insert(to.begin(), front.begin(), front.end());
+}
+
+std::vector<std::string> overflow_notices(const Checkpoint& source, const Receipts& receipts) {
+    std::vector<std::string> names;
+    std::uint64_t count = 0;
+    DType dtype{};
+    for (std::size_t i = 0; i < source.tensors.size(); ++i) {
+        if (receipts.overflows[i] == 0) continue;
+        names.push_back(source.tensors[i].name);
+        count += static_cast<std::uint64_t>(receipts.overflows[i]);
+        dtype = source.tensors[i].dtype;
+    }
+    if (names.empty()) return {};
+    return {fmt::format("{} is too narrow for {} in {}: each became infinite, NaN or the largest number, as in torch.",
+                        name_of(dtype), counted(count, "value"), quote_some(names))};
+}
+
+}  // namespace
+
+void refuse_overlap(const Checkpoint& source, const std::filesystem::path& target) {
+    // The files count one by one too, since they may be links into another folder.
+    std::vector<std::string> read;
+    if (!source.label.empty()) read.push_back(source.label);
+    for (const auto* files : {&source.files, &source.side_files}) {
+        for (const SharedSource& file : *files) read.push_back(file->label());
+    }
+    for (const std::string& path : read) {
+        if (!overlaps(target, path)) continue;
+        throw Error(ErrorKind::usage,
+                    "the target {} overlaps the source {}. A source is never changed: write elsewhere.",
+                    target.string(), path);
+    }
+}
+
+Conversion::Conversion(Checkpoint source, const Format& format, std::filesystem::path target, ConversionOptions options)
+    : source_(std::move(source)), format_(format), target_(std::move(target)), options_(std::move(options)) {
+    source_.require_sound();
+    if (target_.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
+    refuse_overlap(source_, target_);
+    check_target(target_, options_.force);
+    plan_writing();
+    plan_side_files();
+    prepend(plan_.omissions, source_.omissions);
+    prepend(plan_.notices, source_.notices);
+
+    free_space_ = free_space_at(target_);
+    if (plan_.total_bytes() > free_space_) {
+        throw Error(ErrorKind::io, "not enough free space for {}: it needs {}, and {} is free", target_.string(),
+                    format_bytes(plan_.total_bytes()), format_bytes(free_space_));
+    }
+}
+
+void Conversion::plan_writing() {
+    if (options_.layout && !format_.has_shards) {
+        throw Error(ErrorKind::usage, "{} stores whole tensors, so it cannot take a layout. Use --to dcp for shards.",
+                    format_.name);
+    }
+    if (options_.max_file_size && format_.has_shards) {
+        throw Error(ErrorKind::usage, "{} has one file for each rank, so --max-file-size does not apply. Use --layout.",
+                    format_.name);
+    }
+    WriteOptions options{target_, std::nullopt, options_.max_file_size};
+    std::vector<std::string> layout_notices;
+    if (format_.has_shards) {
+        Placement placement = options_.layout ? place(source_, *options_.layout) : place_as_stored(source_);
+        uncovered_ = placement.uncovered;
+        layout_notices = placement.notices;
+        options.placement = std::move(placement);
+    }
+    if (!uncovered_.empty()) {
+        layout_notices.push_back(
+            fmt::format("No rule covers {}: {}. Each is stored once, not cut by tp; --rules can say how to cut it.",
+                        counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
+    }
+    writer_ = in_context(source_.label, [&] { return format_.make_writer(source_, options); });
+    plan_ = writer_->plan();
+    prepend(plan_.notices, layout_notices);
+    if (!plan_.is_folder && !target_.has_filename()) {
+        throw Error(ErrorKind::usage, "{} names a folder, but the target is a single file", target_.string());
+    }
+}
+
+void Conversion::plan_side_files() {
+    for (const SharedSource& file : source_.side_files) {
+        if (!plan_.is_folder) {
+            omit(plan_.omissions, "not copied, since the target is a single file (end its path with / for a folder)",
+                 file->name());
+        } else if (std::ranges::find(plan_.files, file->name(), &PlannedFile::name) != plan_.files.end()) {
+            omit(plan_.omissions, "not copied, since the target has a file of that name", file->name());
+        } else {
+            plan_.files.push_back({file->name(), file->size()});
+            side_files_.push_back(file);
+        }
+    }
+}
+
+Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& engine) const {
+    Progress& progress = engine.progress();
+    if (plan_.is_folder && ::mkdir(path.c_str(), 0777) != 0) throw system_error("create", target_, errno);
+    OutputFiles files;
+    for (const PlannedFile& file : plan_.files) {
+        progress.throw_if_cancelled();
+        std::error_code reported_by_the_next_step;
+        if (file.name.find('/') != std::string::npos) {
+            std::filesystem::create_directories((path / file.name).parent_path(), reported_by_the_next_step);
+        }
+        files.emplace_back(plan_.is_folder ? path / file.name : path,
+                           (plan_.is_folder ? target_ / file.name : target_).string(), file.size);
+    }
+
+    Receipts receipts = write_tiles(engine, source_, plan_, files);
+    progress.begin("Finishing");
+    for (std::size_t i = 0; i < side_files_.size(); ++i) {
+        copy_range(ByteRange::all_of(side_files_[i]), files[files.size() - side_files_.size() + i], 0, progress);
+    }
+    writer_->finish(files, receipts, progress);
+    progress.begin("Syncing");
+    parallel_for(files.size(), engine.threads(), [&](std::size_t i) {
+        progress.throw_if_cancelled();
+        files[i].sync();
+        if (options_.verify) files[i].drop_cache();
+    });
+    return receipts;
+}
+
+std::vector<std::string> Conversion::run(const Engine& engine) const {
+    StagedTarget staged(target_, options_.force);
+    const Receipts receipts = write_to(staged.path(), engine);
+    if (options_.verify) verify_copy(engine, source_, format_.open(Location::of(staged.path())), plan_.omissions);
+    engine.progress().throw_if_cancelled();
+    staged.commit();
+    return overflow_notices(source_, receipts);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,131 @@
+#include "core/engine/engine.h"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+
+#include "core/base/error.h"
+#include "core/base/parallel.h"
+#include "core/engine/bands.h"
+#include "core/engine/stream_limit.h"
+
+namespace shardwright {
+namespace {
+
+constexpr std::int64_t buffers_per_thread = 2 * TileReader::buffer_count + 1;
+/// Small enough to stay in a core's cache between the read, the checksum and the write.
+constexpr std::int64_t usual_tile_bytes = 512 * kibibyte;
+constexpr std::int64_t least_tile_bytes = 4 * kibibyte;
+constexpr std::int64_t least_transfer_bytes = 128 * kibibyte;
+
+int thread_count(const EngineOptions& options) {
+    if (options.memory < buffers_per_thread * least_tile_bytes) {
+        throw Error(ErrorKind::usage, "--memory must be at least {}KiB",
+                    buffers_per_thread * least_tile_bytes / kibibyte);
+    }
+    const std::int64_t wanted = options.threads > 0 ? options.threads : available_cores();
+    const std::int64_t tile = options.threads > 0 ? least_tile_bytes : usual_tile_bytes;
+    return static_cast<int>(std::clamp<std::int64_t>(options.memory / (buffers_per_thread * tile), 1, wanted));
+}
+
+/// The widest that an element gets between the file and the consumer.
+std::int64_t widest_element(const Tensor& tensor) {
+    const TileProgram program = tensor.source->lower({Dims(tensor.shape.size(), 0), Dims(tensor.shape.size(), 1)});
+    std::int64_t widest = width_of(program.stored_as);
+    for (const TileStep& step : program.steps) widest = std::max(widest, width_of(std::get<CastStep>(step).to));
+    return widest;
+}
+
+/// How many shards lie side by side in the first row of the tensor.
+std::int64_t fan_in(const Tensor& tensor) {
+    return std::ranges::count_if(tensor.source->shards(), starts_in_first_row, &Shard::box);
+}
+
+/// How many shards are begun and not finished while one index of the first axis is read.
+std::int64_t shards_in_first_slab(const Tensor& tensor) {
+    return std::ranges::count_if(tensor.source->shards(), [](const Shard& shard) { return shard.box.origin[0] == 0; });
+}
+
+/// Consecutive bands of one job.
+struct Task {
+    std::size_t job;
+    std::int64_t first_band;
+    std::int64_t end_band;
+};
+
+}  // namespace
+
+struct Engine::Schedule {
+    Bands bands{Box::whole({0}), 1};
+    bool is_ordered = false;
+    std::int64_t streams = 0;  ///< Compressed shards that stay open from one band to the next.
+};
+
+Engine::Engine(const EngineOptions& options, Progress& progress)
+    : device_(*options.device),
+      progress_(progress),
+      threads_(thread_count(options)),
+      max_tile_bytes_(options.memory / (buffers_per_thread * threads_)) {}
+
+Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
+    const Tensor& tensor = *job.tensor;
+    if (volume(tensor.shape) == 0) return {};
+    return in_context(fmt::format("'{}'", tensor.name), [&] {
+        const AccessPattern pattern = tensor.source->access_pattern();
+        const std::int64_t wanted =
+            std::max(usual_tile_bytes, std::max(job.fan_out, fan_in(tensor)) * least_transfer_bytes);
+        const std::int64_t bytes = pattern.wants_large_tiles ? max_tile_bytes_ : std::min(wanted, max_tile_bytes_);
+        const Bands bands(Box::whole(tensor.shape), bytes / widest_element(tensor));
+        return Schedule{bands, job.is_ordered || pattern.is_sequential,
+                        pattern.is_sequential && bands.count() > 1 ? shards_in_first_slab(tensor) : 0};
+    });
+}
+
+void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
+                 const std::function<void(const Tile&)>& consume) const {
+    std::int64_t total = 0;
+    for (const TensorJob& job : jobs) total += job.tensor->byte_count();
+    progress_.begin(stage, total);
+
+    std::vector<Schedule> schedules(jobs.size());
+    parallel_for(jobs.size(), threads_, [&](std::size_t i) {
+        progress_.throw_if_cancelled();
+        schedules[i] = schedule_for(jobs[i]);
+    });
+
+    std::mutex mutex;
+    Task latest{0, 0, 0};
+    const auto next_task = [&]() -> std::optional<Task> {
+        const std::scoped_lock lock(mutex);
+        while (latest.job < jobs.size() && latest.end_band == schedules[latest.job].bands.count()) {
+            latest = {latest.job + 1, 0, 0};
+        }
+        if (latest.job == jobs.size()) return std::nullopt;
+        const Schedule& schedule = schedules[latest.job];
+        latest.first_band = latest.end_band;
+        latest.end_band = schedule.is_ordered ? schedule.bands.count() : latest.first_band + 1;
+        return latest;
+    };
+
+    ChecksumLedger ledger;
+    StreamLimit stream_limit;
+    run_on_threads(threads_, [&](const std::atomic<bool>& has_failed) {
+        TileReader reader(device_, &ledger);
+        TileReader second_reader(device_, &ledger);
+        Scratch scratch(device_);
+        while (const std::optional<Task> task = next_task()) {
+            const StreamLimit::Share streams(stream_limit, schedules[task->job].streams);
+            for (std::int64_t band = task->first_band; band < task->end_band; ++band) {
+                if (has_failed) return;
+                progress_.throw_if_cancelled();
+                Box box = schedules[task->job].bands[band];
+                const auto bytes = reader.read(*jobs[task->job].tensor, box);
+                consume({task->job, std::move(box), bytes, reader.overflows(), scratch, second_reader});
+                progress_.advance(std::ssize(bytes));
+            }
+        }
+    });
+    ledger.settle(threads_, progress_);
+}
+
+}  // namespace shardwright

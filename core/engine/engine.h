@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "core/base/progress.h"
+#include "core/base/units.h"
+#include "core/engine/tile_reader.h"
+
+namespace shardwright {
+
+struct EngineOptions {
+    int threads = 0;                       ///< 0 for one on each core, as far as `memory` allows.
+    std::int64_t memory = 128 * mebibyte;  ///< A cap on all buffers together.
+    const Device* device = &cpu_device();
+};
+
+/// A request to stream all of one tensor.
+struct TensorJob {
+    const Tensor* tensor;
+    /// Whether its tiles must arrive one after another in C order, as a hash needs them.
+    bool is_ordered = false;
+    /// Into how many files the consumer scatters each band. Bands grow with it, so that the parts stay large.
+    std::int64_t fan_out = 1;
+};
+
+/// One band of a tensor, valid during the call that delivers it.
+struct Tile {
+    std::size_t job;
+    Box box;
+    std::span<const std::byte> bytes;
+    std::int64_t overflows;  ///< As `TileReader::overflows`.
+
+    /// These belong to the calling thread, for the consumer to use.
+    Scratch& scratch;
+    TileReader& second_reader;
+};
+
+/// Streams tensors through a fixed pool of buffers on all cores, checking stored checksums on the way.
+class Engine {
+public:
+    Engine(const EngineOptions& options, Progress& progress);
+
+    [[nodiscard]] const Device& device() const { return device_; }
+    [[nodiscard]] Progress& progress() const { return progress_; }
+    [[nodiscard]] int threads() const { return threads_; }
+
+    /// Calls `consume` once for every band of every job, from several threads. `stage` is shown as progress.
+    /// When it returns, every record that any tile touched has passed its checksum.
+    void run(const std::string& stage, std::span<const TensorJob> jobs,
+             const std::function<void(const Tile&)>& consume) const;
+
+private:
+    struct Schedule;
+
+    [[nodiscard]] Schedule schedule_for(const TensorJob& job) const;
+
+    const Device& device_;
+    Progress& progress_;
+    int threads_;
+    std::int64_t max_tile_bytes_;
+};
+
+}  // namespace shardwright

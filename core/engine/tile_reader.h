@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+
+#include "core/checkpoint/entry.h"
+#include "core/engine/checksum_ledger.h"
+#include "core/engine/device.h"
+
+namespace shardwright {
+
+/// Memory on a Device that grows to the largest size asked of it.
+class Scratch {
+public:
+    explicit Scratch(const Device& device) : device_(&device) {}
+
+    /// What it held before may be lost.
+    [[nodiscard]] std::span<std::byte> take(std::int64_t bytes);
+
+private:
+    const Device* device_;
+    Device::Buffer buffer_;
+    std::int64_t capacity_ = 0;
+};
+
+/// Runs tile programs: turns a box of a tensor into its elements in C order. Each thread has its own.
+class TileReader {
+public:
+    /// It holds at most this many buffers, each the size of the largest tile in its widest dtype.
+    static constexpr int buffer_count = 3;
+
+    /// With no `ledger`, stored checksums are not checked.
+    explicit TileReader(const Device& device = cpu_device(), ChecksumLedger* ledger = nullptr);
+
+    /// The result is valid until the next call. Errors name the tensor.
+    [[nodiscard]] std::span<const std::byte> read(const Tensor& tensor, const Box& box);
+
+    /// How many finite numbers of the last tile were beyond the range of the type that they were cast to.
+    [[nodiscard]] std::int64_t overflows() const { return overflows_; }
+
+private:
+    struct Transfer;
+
+    std::span<const std::byte> run(const TileProgram& program, const Dims& shape, const std::string& name);
+    void transfer(const Transfer& job, StridedCopy copy, std::int64_t offset, std::byte* to);
+    void fetch(const Transfer& job, std::int64_t offset, std::span<std::byte> into);
+
+    const Device& device_;
+    ChecksumLedger* ledger_;
+    Scratch tile_;
+    Scratch spare_;
+    Scratch staging_;
+    std::int64_t overflows_ = 0;
+};
+
+}  // namespace shardwright
