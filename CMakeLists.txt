@@ -9,6 +9,7 @@ include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(core)
+add_subdirectory(converters)
 if(SHARDWRIGHT_GUI AND TARGET Qt6::Widgets)
 endif()
 if(SHARDWRIGHT_TESTS AND TARGET Qt6::Test)

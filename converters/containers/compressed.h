@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/storage/byte_source.h"
+
+/// Compressed streams as ByteSources. A stream can only be decoded from its start, so reading on from the last
+/// position is cheap and going back is not. Memory depends neither on a stream's length nor on the number of streams.
+///
+/// Decoders wait between reads in a pool of fixed size. When more streams are read in turn than it holds, some of them
+/// are decoded to a Spill instead, so the time stays linear.
+namespace shardwright {
+
+/// zstd frames need not state their size, so this decodes all of them once to learn it.
+[[nodiscard]] SharedSource zstd_source(const ByteRange& compressed);
+
+/// The first `wanted` bytes of a zstd stream that must decode to exactly `size`. It reads nothing until it is asked.
+/// Reading the last wanted byte checks the stream's length, and its checksum if it has one.
+[[nodiscard]] SharedSource zstd_source(const ByteRange& compressed, std::int64_t size, std::int64_t wanted);
+
+/// A raw deflate stream, as in a zip file, that decodes to `size` bytes.
+[[nodiscard]] SharedSource deflate_source(const ByteRange& compressed, std::int64_t size);
+
+}  // namespace shardwright

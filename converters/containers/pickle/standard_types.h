@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/checkpoint/value_graph.h"
+
+/// What the calls of Python's standard types mean. Protocol 2 has no opcodes for bytes, sets or nested classes, and no
+/// protocol has one for an OrderedDict, so a pickle spells them as calls.
+namespace shardwright::pickle {
+
+/// The built-in value that the call `object` makes, or `object` itself, with its plain value set if it has one.
+[[nodiscard]] ValueGraph::Id recognize_call(ValueGraph& graph, ValueGraph::Id object);
+
+/// Takes a new instance with several arguments for a named tuple, which nothing else in a pickle tells. A subclass of
+/// str, int or tuple has one argument.
+void recognize_instance(ValueGraph& graph, ValueGraph::Id object);
+
+/// Sets the plain value of `object` if its state is all there is to it, as for a Namespace.
+void recognize_state(ValueGraph& graph, ValueGraph::Id object);
+
+/// The list or dict that gathers what is appended or assigned to `object`. It is created if need be.
+[[nodiscard]] ValueGraph::Id members_of_object(ValueGraph& graph, ValueGraph::Id object, ValueKind kind);
+
+/// What a persistent id stands for: a blob, or the class in the ("module", class, ...) of torch's legacy format.
+[[nodiscard]] ValueGraph::Id persistent_value(ValueGraph& graph, ValueGraph::Id descriptor);
+
+}  // namespace shardwright::pickle

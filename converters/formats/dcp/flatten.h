@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::dcp {
+
+/// The items cut as `dcp.save` cuts a state dict, since `dcp.load` asks for exactly those names: a mapping is always
+/// entered, a list only if it holds one. Items that come from a DCP stay as they are. Empty mappings are added to
+/// `omissions`. Throws if two names collide.
+[[nodiscard]] std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omission>& omissions);
+
+/// Notices for what DCP cannot record about the tensors and `items`: it knows only lists, dicts with text keys, and
+/// bare tensors.
+[[nodiscard]] std::vector<std::string> lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items);
+
+}  // namespace shardwright::dcp

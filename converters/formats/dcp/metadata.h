@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/checkpoint/entry.h"
+
+namespace shardwright::dcp {
+
+inline constexpr const char* metadata_name = ".metadata";
+
+/// The bytes of one chunk or value.
+struct Place {
+    std::size_t file = 0;  ///< In `Metadata::files`.
+    std::int64_t offset = 0;
+    std::int64_t length = 0;
+    bool is_zstd = false;
+};
+
+struct Chunk {
+    Box box;  ///< Has no axes for a value.
+    Place place;
+};
+
+struct MetadataEntry {
+    std::string name;
+    KeyPath path;
+    std::optional<DType> dtype;  ///< Nothing for a value.
+    Dims shape;
+    /// A value has one. Chunks that have no place are left out.
+    std::vector<Chunk> chunks;
+    /// If not empty, why the entry cannot be read.
+    std::string fault = {};
+};
+
+/// What a .metadata file says.
+struct Metadata {
+    std::vector<std::string> files;
+    std::vector<MetadataEntry> entries;
+};
+
+/// Classes are matched by their attributes, since their names vary between releases and trainers.
+[[nodiscard]] Metadata read_metadata(const ByteSource& file, const std::function<void(ValueRef root)>& inspect);
+
+/// A pickle that every torch from 2.0 on loads, under any Python.
+[[nodiscard]] std::string pickle_metadata(const Metadata& metadata);
+
+}  // namespace shardwright::dcp

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "converters/containers/pickle/unpickle.h"
+#include "converters/formats/dcp/metadata.h"
+#include "converters/formats/torch/saved_array.h"
+#include "converters/formats/torch/storage_types.h"
+#include "core/base/checked.h"
+#include "core/checkpoint/format.h"
+#include "core/checkpoint/value_walk.h"
+
+namespace shardwright::dcp {
+namespace {
+
+using torch::dims_from;
+
+bool is_zstd(ValueRef storage) {
+    const ValueRef transforms = storage.find_attribute("transform_descriptors");
+    if (!transforms || transforms.is(ValueKind::none) || transforms.size() == 0) return false;
+    if (transforms.size() == 1 && transforms[0].as_string() == "stream.zstd/1") return true;
+    throw Error(ErrorKind::unsupported, "it is stored through {}, and only 'stream.zstd/1' can be undone",
+                describe(transforms));
+}
+
+/// Nothing unless the keys spell `name`: only then do they say anything about it.
+KeyPath path_from(ValueRef keys, const std::string& name) {
+    KeyPath path;
+    if ((!keys.is(ValueKind::tuple) && !keys.is(ValueKind::list)) || keys.size() > max_nesting) return path;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+        const bool is_text = keys[i].is(ValueKind::text);
+        path.push_back(
+            {is_text ? std::string(keys[i].as_string()) : describe(keys[i]), keys[i].is(ValueKind::integer)});
+    }
+    return name_of(path) == name ? path : KeyPath();
+}
+
+class MetadataReader {
+public:
+    explicit MetadataReader(ValueRef root)
+        : tensors_(root.attribute("state_dict_metadata").plain()), storage_(root.attribute("storage_data").plain()) {
+        for (std::size_t i = 0; i < storage_.size(); ++i) {
+            stored_[storage_.key(i).attribute("fqn").as_string()].push_back(static_cast<std::uint32_t>(i));
+        }
+        const ValueRef paths = root.find_attribute("planner_data").plain();
+        for (std::size_t i = 0; paths.is(ValueKind::dict) && i < paths.size(); ++i) {
+            if (paths.key(i).is(ValueKind::text)) paths_[paths.key(i).as_string()] = paths[i];
+        }
+    }
+
+    Metadata read() && {
+        for (std::size_t i = 0; i < tensors_.size(); ++i) {
+            MetadataEntry& entry = metadata_.entries.emplace_back();
+            entry.name = tensors_.key(i).as_string();
+            if (const auto keys = paths_.find(entry.name); keys != paths_.end()) {
+                entry.path = path_from(keys->second, entry.name);
+            }
+            try {
+                tensors_[i].find_attribute("chunks") ? read_tensor(tensors_[i], entry) : read_value(entry);
+            } catch (const Error& error) {
+                entry.fault = error.what();
+            }
+        }
+        return std::move(metadata_);
+    }
+
+private:
+    Place place_from(ValueRef storage) {
+        const std::string_view file = storage.attribute("relative_path").as_string();
+        const auto [number, is_new] = file_numbers_.try_emplace(file, metadata_.files.size());
+        if (is_new) metadata_.files.emplace_back(file);
+        const Place place{number->second, storage.attribute("offset").as_integer(),
+                          storage.attribute("length").as_integer(), is_zstd(storage)};
+        if (place.offset < 0 || place.length < 0) throw Error(ErrorKind::damaged, "its place in {} is negative", file);
+        std::ignore = checked_add(place.offset, place.length);
+        return place;
+    }
+
+    std::span<const std::uint32_t> stored_for(const std::string& name) const {
+        const auto found = stored_.find(name);
+        return found != stored_.end() ? std::span<const std::uint32_t>(found->second)
+                                      : std::span<const std::uint32_t>();
+    }
+
+    void read_value(MetadataEntry& entry) {
+        const auto stored = stored_for(entry.name);
+        if (stored.empty()) throw Error(ErrorKind::damaged, "the index gives no place for it");
+        entry.chunks.push_back({{}, place_from(storage_[stored.front()])});
+    }
+
+    void read_tensor(ValueRef tensor, MetadataEntry& entry) {
+        const ValueRef properties = tensor.attribute("properties").part(ObjectPart::state);
+        const ValueRef dtype = properties.is(ValueKind::dict) ? properties.find("dtype") : properties[0];
+        entry.dtype = torch::dtype_of_symbol(dtype);
+        if (!entry.dtype) throw Error(ErrorKind::unsupported, "its dtype is {}", describe(dtype));
+        entry.shape = dims_from(tensor.attribute("size"));
+        std::ignore = checked_byte_count(entry.shape, width_of(*entry.dtype));
+
+        // A chunk is joined to its bytes by its offset. The `index` beside that is only a hint.
+        std::map<Dims, std::uint32_t> by_offset;
+        for (const std::uint32_t i : stored_for(entry.name)) {
+            const ValueRef offset = storage_.key(i).find_attribute("offset");
+            if (offset && !offset.is(ValueKind::none)) by_offset.emplace_hint(by_offset.end(), dims_from(offset), i);
+        }
+        const ValueRef chunks = tensor.attribute("chunks");
+        entry.chunks.reserve(chunks.size());
+        for (std::size_t i = 0; i < chunks.size(); ++i) {
+            Box box{dims_from(chunks[i].attribute("offsets")), dims_from(chunks[i].attribute("sizes"))};
+            const auto stored = by_offset.find(box.origin);
+            if (stored == by_offset.end()) continue;
+            // Some releases put an empty chunk beyond the end. It holds nothing, so it cannot be wrong.
+            if (std::ranges::count(box.shape, 0) > 0 && !lies_inside(box, entry.shape)) continue;
+            entry.chunks.push_back({std::move(box), place_from(storage_[stored->second])});
+        }
+    }
+
+    ValueRef tensors_;
+    ValueRef storage_;
+    std::unordered_map<std::string_view, std::vector<std::uint32_t>> stored_;  ///< Entries of `storage_`, by name.
+    std::unordered_map<std::string_view, ValueRef> paths_;
+    std::unordered_map<std::string_view, std::size_t> file_numbers_;
+    Metadata metadata_;
+};
+
+}  // namespace
+
+Metadata read_metadata(const ByteSource& file, const std::function<void(ValueRef)>& inspect) {
+    reject_stand_in(file);
+    return in_context(file.label(), [&] {
+        const pickle::Unpickled parsed = pickle::unpickle(file.read_all(pickle::max_bytes));
+        inspect(parsed.root);
+        return MetadataReader(parsed.root).read();
+    });
+}
+
+}  // namespace shardwright::dcp

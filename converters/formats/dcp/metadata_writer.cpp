@@ -1,0 +1,119 @@
+#include "converters/containers/pickle/pickler.h"
+#include "converters/formats/dcp/metadata.h"
+#include "core/base/text.h"
+
+namespace shardwright::dcp {
+namespace {
+
+constexpr std::string_view metadata_module = "torch.distributed.checkpoint.metadata";
+/// Where torch 2.0 has TensorProperties. Later releases still load it from there, but 2.0 lacks their module.
+constexpr std::string_view properties_module = "torch.distributed._shard.sharded_tensor.metadata";
+
+class MetadataPickler {
+public:
+    explicit MetadataPickler(const Metadata& metadata) : metadata_(metadata) {}
+
+    std::string run() && {
+        record(metadata_module, "Metadata", [&] {
+            by_name("state_dict_metadata", [&](const MetadataEntry& entry) { description(entry); });
+            by_name("planner_data", [&](const MetadataEntry& entry) { path(entry); });
+            field("storage_data").dict([&] {
+                for (const MetadataEntry& entry : metadata_.entries) places(entry);
+            });
+            // A StorageMeta would hold a pathlib path, which does not load across Python versions.
+            field("storage_meta").none();
+            field("version").text("1.0.0");
+        });
+        return out_.finish();
+    }
+
+private:
+    pickle::Pickler& field(std::string_view name) {
+        out_.shared_text(name);
+        return out_;
+    }
+
+    void record(std::string_view module, std::string_view type, const pickle::Pickler::Body& fields) {
+        out_.instance(module, type, [&] { out_.dict(fields); });
+    }
+
+    void size_field(std::string_view name, const Dims& dims) {
+        field(name).call("torch", "Size", [&] { out_.tuple_of(dims); });
+    }
+
+    void by_name(std::string_view name, const std::function<void(const MetadataEntry&)>& value) {
+        field(name).dict([&] {
+            for (const MetadataEntry& entry : metadata_.entries) {
+                out_.shared_text(entry.name);
+                value(entry);
+            }
+        });
+    }
+
+    void properties(DType dtype) {
+        field("properties").instance(properties_module, "TensorProperties", [&] {
+            out_.tuple([&] {
+                out_.symbol("torch", name_of(dtype));
+                out_.call("torch.serialization", "_get_layout", [&] { out_.shared_text("torch.strided"); });
+                out_.boolean(false);  // requires_grad
+                out_.call(properties_module, "MEM_FORMAT_ENCODING", [&] { out_.integer(0); });
+                out_.boolean(false);  // pin_memory
+            });
+        });
+    }
+
+    void description(const MetadataEntry& entry) {
+        if (!entry.dtype) {
+            out_.instance(metadata_module, "BytesStorageMetadata", {});
+            return;
+        }
+        record(metadata_module, "TensorStorageMetadata", [&, dtype = *entry.dtype] {
+            properties(dtype);
+            size_field("size", entry.shape);
+            field("chunks").list([&] {
+                for (const Chunk& chunk : entry.chunks) {
+                    record(metadata_module, "ChunkStorageMetadata", [&] {
+                        size_field("offsets", chunk.box.origin);
+                        size_field("sizes", chunk.box.shape);
+                    });
+                }
+            });
+        });
+    }
+
+    void path(const MetadataEntry& entry) {
+        out_.tuple([&] {
+            for (const Key& key : entry.path) {
+                // The root is always a dict.
+                const auto index = key.is_index && &key != entry.path.data() ? parse_integer(key.text) : std::nullopt;
+                index ? out_.integer(*index) : out_.shared_text(key.text);
+            }
+        });
+    }
+
+    void places(const MetadataEntry& entry) {
+        for (const Chunk& chunk : entry.chunks) {
+            record(metadata_module, "MetadataIndex", [&] {
+                field("fqn").shared_text(entry.name);
+                entry.dtype ? field("index").integer(&chunk - entry.chunks.data()) : field("index").none();
+                if (entry.dtype) size_field("offset", chunk.box.origin);
+            });
+            record("torch.distributed.checkpoint.filesystem", "_StorageInfo", [&] {
+                field("relative_path").shared_text(metadata_.files[chunk.place.file]);
+                field("offset").integer(chunk.place.offset);
+                field("length").integer(chunk.place.length);
+            });
+        }
+    }
+
+    const Metadata& metadata_;
+    pickle::Pickler out_;
+};
+
+}  // namespace
+
+std::string pickle_metadata(const Metadata& metadata) {
+    return MetadataPickler(metadata).run();
+}
+
+}  // namespace shardwright::dcp

@@ -1,0 +1,227 @@
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "converters/formats/dcp/dcp.h"
+#include "converters/formats/dcp/items.h"
+#include "converters/formats/dcp/metadata.h"
+#include "converters/formats/model_folder.h"
+#include "converters/formats/replicas.h"
+#include "converters/formats/torch/archive.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/checkpoint/soundness.h"
+#include "core/checkpoint/stored_tensor.h"
+#include "core/layout/mesh.h"
+
+namespace shardwright::dcp {
+namespace {
+
+constexpr const char* unfinished_name = ".metadata.tmp";
+
+/// The R of "__R_0.distcp" or "__R.metadata".
+int rank_in(std::string_view name) {
+    name.remove_prefix(name.rfind('/') + 1);
+    if (!name.starts_with("__")) return unknown_rank;
+    const auto rank = parse_integer(name.substr(2, name.find_first_of("_.", 2) - 2));
+    return rank && *rank >= 0 && *rank < Mesh::max_ranks ? static_cast<int>(*rank) : unknown_rank;
+}
+
+bool is_rank_metadata(const std::string& name) {
+    return name.ends_with(metadata_name) && rank_in(name) != unknown_rank;
+}
+
+bool is_own_file(const std::string& name) {
+    return name == metadata_name || name == unfinished_name || name.ends_with(".distcp") || is_rank_metadata(name);
+}
+
+/// The folder's one index, or else its index for each rank.
+std::vector<std::string> index_names(const Store& folder) {
+    if (folder.has_file(metadata_name)) return {metadata_name};
+    std::vector<std::string> names;
+    std::ranges::copy_if(folder.list().files, std::back_inserter(names), is_rank_metadata);
+    if (!names.empty()) return names;
+    throw Error(ErrorKind::damaged, "{} is missing, and only it says what the .distcp files hold. {}",
+                folder.label(metadata_name),
+                folder.has_file(unfinished_name) ? "There is a .metadata.tmp, so the save did not finish."
+                                                 : "Either the save did not finish, or a copy such as `cp ckpt/*` left "
+                                                   "the hidden file behind.");
+}
+
+class Reader {
+public:
+    explicit Reader(const Store& folder) : folder_(folder) { checkpoint_.label = folder.label(""); }
+
+    Checkpoint read(const std::function<void(ValueRef)>& inspect) && {
+        const std::vector<std::string> indexes = index_names(folder_);
+        for (const std::string& name : indexes) {
+            checkpoint_.files.push_back(folder_.open(name));
+            add(read_metadata(*checkpoint_.files.back(), inspect));
+        }
+        if (indexes.front() != metadata_name) check_every_rank_finished(indexes);
+        if (folder_.has_file(unfinished_name)) {
+            checkpoint_.notices.emplace_back("There is a .metadata.tmp: a later save into this folder did not finish.");
+        }
+        for (MetadataEntry& entry : entries_) add_entry(std::move(entry));
+        report_differing_copies(checkpoint_, differing_);
+        check_index(checkpoint_, std::move(demands_));
+        return std::move(checkpoint_);
+    }
+
+private:
+    struct File {
+        SharedSource source;
+        int rank;
+    };
+
+    /// Indexes of single ranks each have the whole shapes, but only that rank's chunks.
+    void add(Metadata metadata) {
+        const std::size_t first_file = files_.size();
+        for (const std::string& name : metadata.files) {
+            files_.push_back({folder_.open_or_placeholder(name), rank_in(name)});
+            checkpoint_.files.push_back(files_.back().source);
+        }
+        for (MetadataEntry& entry : metadata.entries) {
+            for (Chunk& chunk : entry.chunks) chunk.place.file += first_file;
+            const auto [position, is_new] = positions_.try_emplace(entry.name, entries_.size());
+            if (is_new) {
+                entries_.push_back(std::move(entry));
+                continue;
+            }
+            MetadataEntry& known = entries_[position->second];
+            if (!entry.fault.empty()) known.fault = entry.fault;
+            if (known.fault.empty() && (known.dtype != entry.dtype || known.shape != entry.shape)) {
+                known.fault = "the ranks disagree on its dtype or shape";
+            }
+            std::ranges::move(entry.chunks, std::back_inserter(known.chunks));
+            may_repeat_ = true;
+        }
+    }
+
+    void check_every_rank_finished(const std::vector<std::string>& indexes) {
+        std::set<int> unfinished;
+        for (int rank = 0; rank < rank_in(indexes.back()); ++rank) unfinished.insert(rank);
+        for (const std::string& name : folder_.list().files) {
+            if (name.ends_with(".distcp") && rank_in(name) != unknown_rank) unfinished.insert(rank_in(name));
+        }
+        for (const std::string& name : indexes) unfinished.erase(rank_in(name));
+        for (const int rank : unfinished) {
+            checkpoint_.damage.push_back({fmt::format("{} is missing. Did rank {} finish its save?",
+                                                      folder_.label(fmt::format("__{}.metadata", rank)), rank),
+                                          {}});
+        }
+    }
+
+    void add_entry(MetadataEntry entry) {
+        Entry named{entry.name, std::move(entry.path), checkpoint_.tensors.size() + checkpoint_.items.size()};
+        if (!entry.fault.empty()) {
+            checkpoint_.damage.push_back(
+                {fmt::format("{}: '{}' cannot be read: {}.", checkpoint_.label, entry.name, entry.fault),
+                 {entry.name}});
+        } else if (entry.dtype) {
+            auto source = tensor_source(entry, *entry.dtype);
+            checkpoint_.tensors.push_back(
+                {std::move(named), *entry.dtype, std::move(entry.shape), std::move(source), {}});
+        } else {
+            if (entry.chunks.size() > 1 && values_differ(entry.chunks)) differing_.push_back(entry.name);
+            add_item(std::move(named), entry.chunks.front().place);
+        }
+    }
+
+    [[nodiscard]] Shard shard_of(Chunk chunk) const {
+        const File& file = files_[chunk.place.file];
+        return {std::move(chunk.box), file.source, file.rank, chunk.place.offset, chunk.place.length};
+    }
+
+    /// Leaves in `entry` the first chunk of each box.
+    std::vector<Shard> take_replicas(MetadataEntry& entry, DType dtype) {
+        const auto locator_of = [&](const Chunk& chunk) {
+            return [&] { return locator_->locate(entry.name, dtype, shard_of(chunk), chunk.place.is_zstd); };
+        };
+        std::map<std::pair<Dims, Dims>, std::size_t> firsts;
+        std::vector<Chunk> kept;
+        std::vector<Shard> replicas;
+        bool differs = false;
+        for (const Chunk& chunk : entry.chunks) {
+            const auto [first, is_new] = firsts.try_emplace({chunk.box.origin, chunk.box.shape}, kept.size());
+            if (is_new) {
+                kept.push_back(chunk);
+                continue;
+            }
+            replicas.push_back(shard_of(chunk));
+            differs =
+                differs || copies_differ(dtype, chunk.box.shape, locator_of(kept[first->second]), locator_of(chunk));
+        }
+        if (differs) differing_.push_back(entry.name);
+        entry.chunks = std::move(kept);
+        return replicas;
+    }
+
+    [[nodiscard]] bool values_differ(const std::vector<Chunk>& copies) const {
+        std::set<std::string> fingerprints;
+        for (const auto& [box, place] : copies) {
+            try {
+                const ByteRange bytes{files_[place.file].source, place.offset, place.length};
+                const torch::Archive archive = torch::read_archive(archive_in(bytes, place.is_zstd));
+                fingerprints.insert(torch::fingerprint_of(archive.root, *archive.storages));
+            } catch (const Error&) {
+                continue;  // If it is the copy in use, reading it reports the damage.
+            }
+            if (fingerprints.size() > 1) return true;
+        }
+        return false;
+    }
+
+    std::shared_ptr<const TensorSource> tensor_source(MetadataEntry& entry, DType dtype) {
+        std::vector<Shard> replicas = may_repeat_ ? take_replicas(entry, dtype) : std::vector<Shard>();
+        std::vector<Shard> shards;
+        std::vector<bool> is_zstd;
+        shards.reserve(entry.chunks.size());
+        for (Chunk& chunk : entry.chunks) {
+            is_zstd.push_back(chunk.place.is_zstd);
+            shards.push_back(shard_of(std::move(chunk)));
+        }
+        auto locate = [locator = locator_, name = entry.name, dtype, is_zstd](const Shard& shard, std::size_t i) {
+            return locator->locate(name, dtype, shard, is_zstd[i]);
+        };
+        return std::make_shared<StoredTensor>(dtype, entry.shape, std::move(shards), std::move(locate),
+                                              std::move(replicas));
+    }
+
+    void add_item(Entry entry, const Place& place) {
+        const ByteRange bytes{files_[place.file].source, place.offset, place.length};
+        demands_.add(bytes.source, bytes.offset, bytes.length, entry.name);
+        const auto archive = [bytes, is_zstd = place.is_zstd] { return archive_in(bytes, is_zstd); };
+        checkpoint_.items.push_back(
+            {std::move(entry), [archive] { return torch::read_archive(archive()).root; }, archive});
+    }
+
+    const Store& folder_;
+    Checkpoint checkpoint_;
+    std::vector<File> files_;
+    std::vector<MetadataEntry> entries_;
+    std::unordered_map<std::string, std::size_t> positions_;
+    bool may_repeat_ = false;
+    std::vector<std::string> differing_;
+    FileDemands demands_;
+    std::shared_ptr<ChunkLocator> locator_ = std::make_shared<ChunkLocator>();
+};
+
+}  // namespace
+
+bool detect(const Location& location) {
+    if (!location.file.empty()) return is_own_file(location.file);
+    return std::ranges::any_of(location.folder->list().files, is_own_file);
+}
+
+Checkpoint read_entries(const Store& folder, const std::function<void(ValueRef)>& inspect) {
+    return Reader(folder).read(inspect);
+}
+
+Checkpoint open(const Location& location) {
+    Checkpoint checkpoint = read_entries(*location.folder, [](ValueRef) {});
+    adopt_folder(checkpoint, *location.folder);
+    return checkpoint;
+}
+
+}  // namespace shardwright::dcp

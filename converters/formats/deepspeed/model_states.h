@@ -1,0 +1,24 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "converters/formats/deepspeed/rank_file.h"
+
+/// The entries that come from the first model_states file.
+namespace shardwright::deepspeed {
+
+/// Adds the model under bare names, in the order of its state dict. `merged` holds the parameters that were joined
+/// from all ranks, which take the place of what the state dict has for them. `stage` is 0 without ZeRO.
+void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vector<Tensor>& merged);
+
+/// Adds all else: counters, the config, the scheduler and the caller's own state.
+void add_values(Checkpoint& checkpoint, RankFile& file, int stage);
+
+[[nodiscard]] std::set<std::string> buffer_names_in(const RankFile& file);
+
+/// Whether `key` of the file holds the model or says how it is cut, so that merging uses it up.
+[[nodiscard]] bool describes_model(std::string_view key);
+
+}  // namespace shardwright::deepspeed

@@ -1,0 +1,143 @@
+#include "converters/formats/deepspeed/deepspeed.h"
+#include "converters/formats/deepspeed/model_ranks.h"
+#include "converters/formats/deepspeed/model_states.h"
+#include "converters/formats/deepspeed/optim_states.h"
+#include "converters/formats/deepspeed/tag_folder.h"
+#include "converters/formats/model_folder.h"
+#include "converters/formats/replicas.h"
+#include "core/checkpoint/soundness.h"
+
+namespace shardwright::deepspeed {
+namespace {
+
+void refuse_unmerged(const Store& folder, const std::string& kind) {
+    if (kind.empty()) return;
+    throw Error(
+        ErrorKind::unsupported,
+        "{} is {} DeepSpeed checkpoint, whose files are not merged. Name one of its .pt files to open that alone.",
+        folder.label(""), kind);
+}
+
+/// The file that names the parameters. Nothing can be listed without it.
+RankFile first_model_file(const Store& folder, bool is_per_rank) {
+    const std::string name = is_per_rank ? TagFolder::model_file(0) : TagFolder::whole_model_file;
+    const SharedSource file = folder.find(name);
+    if (!file) throw missing_rank(0, folder.label(name));
+    return {file, 0};
+}
+
+/// The lowest rank that can be read. If none can, the error is that of the lowest.
+Partition first_partition(const Store& folder, const TagFolder& tag) {
+    const auto read = [&](int rank) { return Partition(RankFile(folder.open(tag.optim_file(rank)), rank)); };
+    for (const int rank : tag.optim_ranks) {
+        try {
+            return read(rank);
+        } catch (const Error& error) {
+            if (error.kind() == ErrorKind::unsupported) throw;
+        }
+    }
+    return read(*tag.optim_ranks.begin());
+}
+
+/// Saving under a tag that is there already leaves the earlier files that it does not overwrite.
+void require_one_save(const Store& folder, const TagFolder& tag, const Partition& first) {
+    const int last_rank = *tag.optim_ranks.rbegin();
+    if (tag.optim_prefixes.size() > 1) {
+        throw Error(ErrorKind::damaged,
+                    "{} holds optim_states files both with and without 'bf16_' in front. Move one save elsewhere.",
+                    folder.label(""));
+    }
+    if (last_rank >= first.rank_count) {
+        throw Error(ErrorKind::damaged, "{} is of a save by {} ranks, but {} lies beside it. Move one save elsewhere.",
+                    first.file.source()->label(), first.rank_count, tag.optim_file(last_rank));
+    }
+}
+
+Checkpoint open_without_zero(const Store& folder, const TagFolder& tag) {
+    const bool is_per_rank = !tag.model_ranks.empty();
+    RankFile model = first_model_file(folder, is_per_rank);
+    refuse_unmerged(folder, unmerged_kind_of(model.root()));
+    if (is_per_rank || optional_member(model.root(), "param_shapes")) {
+        throw Error(
+            ErrorKind::damaged, "{} was saved with ZeRO, but every rank's optim_states file is missing.{}",
+            folder.label(""),
+            is_per_rank ? "" : fmt::format(" Name {} to open the weights that it holds.", model.source()->name()));
+    }
+    Checkpoint checkpoint;
+    checkpoint.label = folder.label("");
+    checkpoint.files = {model.source()};
+    in_context(model.source()->label(), [&] {
+        add_model(checkpoint, model, 0, {});
+        add_values(checkpoint, model, 0);
+    });
+    check_index(checkpoint);
+    return checkpoint;
+}
+
+Checkpoint open_zero(const Store& folder, const TagFolder& tag) {
+    Partition first = first_partition(folder, tag);
+    const int stage = first.stage;
+    const int ranks = first.rank_count;
+    RankFile model = first_model_file(folder, stage == 3);
+    refuse_unmerged(folder, unmerged_kind_of(model.root()));
+    require_one_save(folder, tag, first);
+
+    Checkpoint checkpoint;
+    checkpoint.label = folder.label("");
+    checkpoint.mesh = {{"dp", ranks, 1}};
+    RankSet optim_files(folder, ranks, [&](int rank) { return tag.optim_file(rank); });
+    RankSet model_files(folder, stage == 3 ? ranks : 0, TagFolder::model_file);
+    if (stage < 3) checkpoint.files = {model.source()};
+
+    const std::string& label = model.source()->label();
+    OptimStates optim = in_context(label, [&] {
+        return OptimStates(std::move(first), std::move(optim_files), member(model.root(), "param_shapes"));
+    });
+    in_context(label, [&] {
+        const ModelRanks others = read_model_ranks(model, model_files);
+        std::vector<Tensor> merged = optim.master_weights();
+        merged.insert(merged.end(), others.frozen.begin(), others.frozen.end());
+        add_model(checkpoint, model, stage, merged);
+        report_differing_copies(checkpoint, others.differing);
+    });
+    in_context(checkpoint.label, [&] { optim.add_optimizer(checkpoint); });
+    in_context(label, [&] { add_values(checkpoint, model, stage); });
+
+    check_index(checkpoint);
+    model_files.report_to(checkpoint, "extra_state.*");
+    optim.files().report_to(checkpoint, "optimizer.*");
+    return checkpoint;
+}
+
+bool is_merged(const Store& folder, const TagFolder& tag) {
+    if (!tag.unmerged_kind.empty() || (tag.optim_ranks.empty() && tag.model_ranks.empty())) return false;
+    try {
+        return unmerged_kind_of(first_model_file(folder, !tag.model_ranks.empty()).root()).empty();
+    } catch (const Error&) {
+        return true;  // `open` explains.
+    }
+}
+
+}  // namespace
+
+bool detect(const Location& location) {
+    if (!location.file.empty() && !location.file.ends_with("_states.pt")) return false;
+    const Store& folder = *location.folder;
+    const TagFolder tag = TagFolder::scan(folder);
+    if (!location.file.empty()) return tag.files.contains(location.file) && is_merged(folder, tag);
+    // A published model may have a training run's model_states file left beside its own weights.
+    const bool is_published = folder.has_file("pytorch_model.bin") || folder.has_file("pytorch_model.bin.index.json");
+    return !tag.optim_ranks.empty() || (!tag.files.empty() && !is_published);
+}
+
+Checkpoint open(const Location& location) {
+    const Store& folder = *location.folder;
+    const TagFolder tag = TagFolder::scan(folder);
+    refuse_unmerged(folder, tag.unmerged_kind);
+    Checkpoint checkpoint = tag.optim_ranks.empty() ? open_without_zero(folder, tag) : open_zero(folder, tag);
+    checkpoint.is_format_default_target = false;
+    adopt_folder(checkpoint, folder);
+    return checkpoint;
+}
+
+}  // namespace shardwright::deepspeed

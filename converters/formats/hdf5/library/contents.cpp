@@ -1,0 +1,77 @@
+#include "converters/formats/hdf5/contents.h"
+
+#include <algorithm>
+
+#include "converters/formats/hdf5/containers.h"
+#include "converters/formats/hdf5/library/tensors.h"
+#include "converters/formats/hdf5/library/walk.h"
+#include "converters/formats/model_folder.h"
+#include "core/base/text.h"
+#include "core/checkpoint/soundness.h"
+
+namespace shardwright::hdf5 {
+namespace {
+
+/// One Damage for each cause.
+void report(const std::vector<Fault>& faults, Checkpoint& checkpoint) {
+    std::map<std::string, std::vector<std::string>> names_by_cause;
+    for (const Fault& fault : faults) names_by_cause[fault.cause].push_back(fault.name);
+    for (const auto& [cause, names] : names_by_cause) {
+        checkpoint.damage.push_back(
+            {as_sentence(fmt::format("{}: {} cannot be read: {}", checkpoint.label, quote_some(names), cause)), names});
+    }
+}
+
+/// Whatever fails in a truncated file is put down to that, so that it is one Damage and not one for each dataset.
+void blame_truncation(const File& file, std::string& cause) {
+    if (file.truncation().empty() || cause.find(file.source()->label() + " is truncated") == std::string::npos) return;
+    cause = file.truncation() + ". Was the save or the copy interrupted?";
+}
+
+void add_tensors(Walk& walk, FileFinder& finder, Contents& contents) {
+    Checkpoint& checkpoint = contents.checkpoint;
+    const std::vector<ResolvedTensor> resolved = resolve_tensors(walk.datasets, finder, contents.is_sharded_index);
+    std::vector<std::string> unwritten;
+    for (auto& [entry, number] : walk.tensors) {
+        const ResolvedTensor& tensor = resolved[number];
+        for (const std::string& fault : tensor.faults) walk.faults.push_back({fault, entry.name});
+        if (tensor.has_unwritten_parts && tensor.faults.empty()) unwritten.push_back(entry.name);
+        const Dataset& dataset = walk.datasets[number];
+        checkpoint.tensors.push_back({std::move(entry), dataset.type.dtype, dataset.shape, tensor.source, {}});
+    }
+    if (unwritten.empty()) return;
+    checkpoint.notices.push_back(
+        fmt::format("Parts of {} were never written, and read as the fill value.", quote_some(unwritten)));
+}
+
+}  // namespace
+
+Contents read_contents(const Store& folder, const std::vector<std::string>& names) {
+    Contents contents;
+    Checkpoint& checkpoint = contents.checkpoint;
+    checkpoint.label = folder.label(names.size() == 1 ? names.front() : "");
+    FileFinder finder(folder, checkpoint);
+    Walk walk(contents, finder);
+    std::vector<SharedFile> files;
+    for (const std::string& name : names) {
+        try {
+            const SharedSource source = finder.find(name);
+            files.push_back(finder.open(is_keras_archive(source) ? open_keras_archive(source, checkpoint) : source));
+            in_context(source->label(), [&] { walk.add_file(files.back()); });
+        } catch (const Error& error) {
+            if (names.size() == 1) throw;
+            checkpoint.damage.push_back({as_sentence(error.what()), {}});
+        }
+    }
+    add_tensors(walk, finder, contents);
+    for (const SharedFile& file : files) {
+        if (file->truncation().empty()) continue;
+        for (Fault& fault : walk.faults) blame_truncation(*file, fault.cause);
+        if (walk.faults.empty()) checkpoint.damage.push_back({as_sentence(file->truncation()), {}});
+    }
+    report(walk.faults, checkpoint);
+    check_index(checkpoint);
+    return contents;
+}
+
+}  // namespace shardwright::hdf5

@@ -1,0 +1,174 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <set>
+
+#include "converters/formats/hdf5/containers.h"
+#include "converters/formats/hdf5/contents.h"
+#include "converters/formats/hdf5/hdf5.h"
+#include "converters/formats/model_folder.h"
+#include "converters/formats/torch/torch.h"
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/layout/mesh.h"
+
+namespace shardwright::hdf5 {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr const char* sharded_index = "index.h5";
+
+bool is_member(const std::string& name) {
+    return std::ranges::any_of(file_suffixes, [&](std::string_view suffix) { return name.ends_with(suffix); });
+}
+
+bool is_rank_file(const std::string& name) {
+    return rank_in(name) != unknown_rank;
+}
+
+/// The index of a set of files that each hold whole tensors, as Keras and transformers name it.
+bool is_set_index(const std::string& name) {
+    return name.ends_with(".weights.json") || name.ends_with(".h5.index.json");
+}
+
+bool uses(const Checkpoint& checkpoint, const std::string& name) {
+    return std::ranges::any_of(checkpoint.files, [&](const SharedSource& file) { return file->name() == name; });
+}
+
+Names files_of_set(const ByteSource& index) {
+    reject_stand_in(index);
+    const Json json = parse_json(index.read_all(gibibyte), index.label());
+    const auto malformed = [&] {
+        return Error(ErrorKind::damaged, "{}: expected a \"weight_map\" from names to files", index.label());
+    };
+    if (!json.contains("weight_map") || json["weight_map"].empty()) throw malformed();
+    std::set<std::string, decltype(&natural_less)> names(natural_less);
+    for (const Json& holders : json["weight_map"]) {
+        // Keras lists several files for a layer, and a single string iterates as itself.
+        for (const Json& holder : holders) {
+            if (!holder.is_string()) throw malformed();
+            names.insert(holder.get<std::string>());
+        }
+    }
+    return {names.begin(), names.end()};
+}
+
+Checkpoint as_folder(Checkpoint checkpoint, const Store& folder) {
+    adopt_folder(checkpoint, folder);
+    return checkpoint;
+}
+
+Checkpoint open_set(const Store& folder, const std::string& index_name) {
+    const SharedSource index = folder.open(index_name);
+    Checkpoint checkpoint = read_contents(folder, files_of_set(*index)).checkpoint;
+    checkpoint.files.push_back(index);
+    return as_folder(std::move(checkpoint), folder);
+}
+
+/// The index that lists `file`, or "". Another checkpoint's broken index must not stop the file from opening.
+std::string set_index_of(const Store& folder, const std::string& file) {
+    for (const std::string& index : files_where(folder, is_set_index)) {
+        try {
+            if (std::ranges::count(files_of_set(*folder.open(index)), file) > 0) return index;
+        } catch (const Error&) {
+            if (file.starts_with(index.substr(0, index.find('.')))) throw;
+        }
+    }
+    return "";
+}
+
+/// One file, which must not be a rank's part: that would pass for whole tensors.
+Contents read_whole(const Store& folder, const std::string& name) {
+    Contents contents = read_contents(folder, {name});
+    if (!contents.has_parts || !is_rank_file(name)) return contents;
+    throw Error(ErrorKind::damaged, "{} holds one rank's parts of tensors, but {} {}. Did the save finish?",
+                folder.label(name), folder.label(sharded_index),
+                folder.has_file(sharded_index) ? "does not use it" : "is missing");
+}
+
+Checkpoint open_named(const Store& folder, const std::string& name) {
+    if (is_set_index(name)) return open_set(folder, name);
+    if (const std::string index = set_index_of(folder, name); !index.empty()) return open_set(folder, index);
+    if (is_rank_file(name) && folder.has_file(sharded_index)) {
+        Checkpoint whole = read_contents(folder, {sharded_index}).checkpoint;
+        if (uses(whole, name)) return as_folder(std::move(whole), folder);
+    }
+    Contents contents = read_whole(folder, name);
+    if (contents.is_sharded_index) adopt_folder(contents.checkpoint, folder);
+    return std::move(contents.checkpoint);
+}
+
+/// Of several files, the one whose virtual datasets and links lead to all the others.
+std::optional<Checkpoint> open_master(const Store& folder, const Names& members) {
+    for (const std::string& name : members) {
+        try {
+            Checkpoint checkpoint = read_contents(folder, {name}).checkpoint;
+            const auto is_used = [&](const std::string& member) { return uses(checkpoint, member); };
+            if (std::ranges::all_of(members, is_used)) return checkpoint;
+        } catch (const Error&) {
+            continue;  // If it is a source, the master reports it.
+        }
+    }
+    return std::nullopt;
+}
+
+Checkpoint open_folder(const Store& folder) {
+    const Names indexes = files_where(folder, is_set_index);
+    const Names members = files_where(folder, is_member);
+    if (folder.has_file(sharded_index)) return as_folder(read_whole(folder, sharded_index).checkpoint, folder);
+    if (indexes.size() == 1) return open_set(folder, indexes.front());
+    if (indexes.empty()) {
+        for (const char* usual : {"tf_model.h5", "model.weights.h5"}) {
+            if (folder.has_file(usual)) return as_folder(read_whole(folder, usual).checkpoint, folder);
+        }
+        if (members.size() == 1) return as_folder(read_whole(folder, members.front()).checkpoint, folder);
+        if (auto master = open_master(folder, members)) return as_folder(std::move(*master), folder);
+        // Explains a sharded save that lacks its index, and a build that lacks the library.
+        std::ignore = read_whole(folder, members.front());
+    }
+    throw Error(ErrorKind::usage, "{} holds several checkpoints ({}). Name the one to open.", folder.label(""),
+                quote_some(indexes.empty() ? members : indexes));
+}
+
+}  // namespace
+
+int rank_in(std::string_view name) {
+    constexpr std::string_view prefix = "rank-";
+    constexpr std::string_view suffix = ".h5";
+    if (!name.starts_with(prefix) || !name.ends_with(suffix)) return unknown_rank;
+    const auto rank = parse_integer(name.substr(prefix.size(), name.size() - prefix.size() - suffix.size()));
+    return rank && *rank >= 0 && *rank < Mesh::max_ranks ? static_cast<int>(*rank) : unknown_rank;
+}
+
+#ifndef SHARDWRIGHT_HAS_HDF5
+Contents read_contents(const Store& folder, const Names& names) {
+    throw Error(ErrorKind::unsupported,
+                "{} is an HDF5 file, but Shardwright was built without libhdf5. Install it (libhdf5-dev on Debian) and "
+                "build again.",
+                folder.label(names.at(0)));
+}
+#endif
+
+bool detect(const Location& location) {
+    const Store& folder = *location.folder;
+    if (location.file.empty()) {
+        if (!files_where(folder, is_rank_file).empty()) return true;
+        const bool has_any = !files_where(folder, is_member).empty() || !files_where(folder, is_set_index).empty();
+        return has_any && !torch::detect(location);
+    }
+    if (is_set_index(location.file)) return true;
+    const SharedSource file = folder.open(location.file);
+    return is_keras_archive(file) || find_superblock(*file).has_value();
+}
+
+Checkpoint open(const Location& location) {
+    const Store& folder = *location.folder;
+    Checkpoint checkpoint = location.file.empty() ? open_folder(folder) : open_named(folder, location.file);
+    checkpoint.is_format_default_target = false;
+    return checkpoint;
+}
+
+}  // namespace shardwright::hdf5

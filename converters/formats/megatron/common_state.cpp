@@ -1,0 +1,119 @@
+#include "converters/formats/megatron/common_state.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "converters/formats/model_folder.h"
+#include "converters/formats/torch/archive.h"
+#include "converters/formats/torch/assembler.h"
+#include "core/base/error.h"
+#include "core/layout/mesh.h"
+
+namespace shardwright::megatron {
+namespace {
+
+constexpr const char* train_state_name = "train_state.pt";
+
+std::size_t next_position(const Checkpoint& checkpoint) {
+    std::size_t position = 0;
+    for (const Tensor& tensor : checkpoint.tensors) position = std::max(position, tensor.position + 1);
+    for (const Item& item : checkpoint.items) position = std::max(position, item.position + 1);
+    return position;
+}
+
+void add_train_state(Checkpoint& checkpoint, const SharedSource& file) {
+    Checkpoint state;
+    torch::Assembler assembler(state);
+    assembler.add(file, unknown_rank, "train_state");
+    assembler.finish();
+    state.require_sound();
+    const std::size_t first = next_position(checkpoint);
+    for (Tensor& tensor : state.tensors) checkpoint.tensors.emplace_back(std::move(tensor)).position += first;
+    for (Item& item : state.items) checkpoint.items.emplace_back(std::move(item)).position += first;
+}
+
+}  // namespace
+
+std::string backend_of(const Store& folder) {
+    static const RE2 field(R"re("sharded_backend"\s*:\s*"([^"]+)")re");
+    std::string backend;
+    if (folder.has_file(config_name)) {
+        RE2::PartialMatch(folder.open_or_placeholder(config_name)->head(4096), field, &backend);
+    }
+    return backend;
+}
+
+std::optional<int> size_in(ValueRef args, std::string_view name) {
+    const ValueRef size = args.plain().find(name);
+    if (!size.is(ValueKind::integer) || size.as_integer() < 1 || size.as_integer() > Mesh::max_ranks) return {};
+    return static_cast<int>(size.as_integer());
+}
+
+std::optional<bool> flag_in(ValueRef args, std::string_view name) {
+    const ValueRef flag = args.plain().find(name);
+    return flag.is(ValueKind::boolean) ? std::optional(flag.as_boolean()) : std::nullopt;
+}
+
+std::vector<SavedAxis> mesh_of(ValueRef args) {
+    const auto tp = size_in(args, "tensor_model_parallel_size");
+    const auto pp = size_in(args, "pipeline_model_parallel_size");
+    if (!tp || !pp) return {};
+    const auto size = [&](std::string_view name) { return size_in(args, name).value_or(1); };
+    std::vector<SavedAxis> mesh{
+        {"tp", *tp}, {"cp", size("context_parallel_size")}, {"dp", size("data_parallel_size")}, {"pp", *pp}};
+    if (flag_in(args, "use_tp_pp_dp_mapping").value_or(false)) std::swap(mesh[2], mesh[3]);
+    std::int64_t ranks = 1;
+    for (SavedAxis& axis : mesh) {
+        axis.stride = static_cast<int>(ranks);
+        ranks = std::min<std::int64_t>(ranks * axis.size, Mesh::max_ranks + 1);
+    }
+    // Expert layers factor the same ranks again. Releases without a size of their own for that put `cp` before `ep`.
+    mesh.push_back({"ep", size("expert_model_parallel_size"),
+                    size_in(args, "expert_tensor_parallel_size").value_or(mesh[2].stride)});
+    mesh.push_back({"vpp", size("virtual_pipeline_model_parallel_size")});
+    if (size_in(args, "world_size") != ranks) {
+        for (SavedAxis& axis : mesh) axis.stride = 0;
+    }
+    return mesh;
+}
+
+void add_common_state(Checkpoint& checkpoint, ValueRef common) {
+    if (!common.plain().is(ValueKind::dict)) {
+        throw Error(ErrorKind::damaged, "the common state is not a dict but {}", describe(common));
+    }
+    std::size_t position = next_position(checkpoint);
+    for (std::size_t i = 0; i < common.plain().size(); ++i) {
+        const Key key = Key::of_member(common, i);
+        checkpoint.items.push_back(make_item({key.text, {key}, position++}, common.plain()[i]));
+    }
+    checkpoint.mesh = mesh_of(common.plain().find("args"));
+}
+
+void add_common_file(Checkpoint& checkpoint, const Store& folder) {
+    open_part(checkpoint, folder, common_name, {}, [&](const SharedSource& file) {
+        add_common_state(checkpoint, torch::read_archive(ByteRange::all_of(file)).root);
+    });
+}
+
+void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
+    if (backend_of(folder).empty()) {
+        checkpoint.damage.push_back({fmt::format("{} is missing or is not Megatron's, so the save is unfinished, and "
+                                                 "Megatron will not load it.",
+                                                 folder.label(config_name)),
+                                     {}});
+    }
+}
+
+void adopt_iteration(Checkpoint& checkpoint, const Store& folder) {
+    for (const char* name : {config_name, "integrity.json"}) {
+        if (SharedSource file = folder.find(name)) checkpoint.files.push_back(std::move(file));
+    }
+    if (folder.has_file(train_state_name)) {
+        open_part(checkpoint, folder, train_state_name, {"train_state"},
+                  [&](const SharedSource& file) { add_train_state(checkpoint, file); });
+    }
+    adopt_folder(checkpoint, folder);
+}
+
+}  // namespace shardwright::megatron

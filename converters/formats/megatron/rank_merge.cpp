@@ -1,0 +1,273 @@
+#include "converters/formats/megatron/rank_merge.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "converters/formats/megatron/parameter_names.h"
+#include "converters/formats/replicas.h"
+#include "core/base/checked.h"
+#include "core/base/text.h"
+#include "core/checkpoint/tensor_assembly.h"
+
+namespace shardwright::megatron {
+namespace {
+
+/// One rank's piece of a parameter.
+struct Part {
+    const Tensor* tensor;
+    const RankState* holder;
+    std::size_t chunk;
+    ParameterName name;  ///< Its layer and expert are numbered across the whole model by `number_across_ranks`.
+    bool is_stacked = false;
+    /// Which of how many parts it is, if tensor parallelism cuts the parameter.
+    int tp_index = 0;
+    int tp_count = 1;
+};
+
+bool belongs_to_experts(const ParameterName& name) {
+    return name.key.find(".experts.") != std::string::npos;
+}
+
+std::vector<Part> parts_of(const std::vector<RankState>& ranks) {
+    std::vector<Part> parts;
+    for (const RankState& rank : ranks) {
+        for (std::size_t chunk = 0; chunk < rank.chunks.size(); ++chunk) {
+            const auto has = [&](std::string_view module) {
+                return std::ranges::any_of(rank.chunks[chunk],
+                                           [&](const Tensor& tensor) { return tensor.name.ends_with(module); });
+            };
+            const bool has_separate_norms = has(".input_layernorm.weight") && has(".linear_qkv.weight");
+            for (const Tensor& tensor : rank.chunks[chunk]) {
+                ParameterName name = ParameterName::parse(tensor.name, has_separate_norms);
+                if (!rank.is_dense_replica || belongs_to_experts(name)) {
+                    parts.push_back({&tensor, &rank, chunk, std::move(name)});
+                }
+            }
+        }
+    }
+    return parts;
+}
+
+/// Layers run through all stages of the first virtual chunk, then through those of the next. Counting what each stage
+/// holds also covers stages of different lengths.
+void number_across_ranks(std::vector<Part>& parts) {
+    std::map<std::string, std::map<std::pair<std::size_t, int>, int>> first_layers;
+    int experts_on_a_rank = 0;
+    for (const Part& part : parts) {
+        int& count = first_layers[part.name.block][{part.chunk, part.holder->pp}];
+        count = std::max(count, part.name.layer + 1);
+        experts_on_a_rank = std::max(experts_on_a_rank, part.name.expert.value_or(0) + 1);
+    }
+    for (auto& [block, stages] : first_layers) {
+        int before = 0;
+        for (auto& [stage, count] : stages) before += std::exchange(count, before);
+    }
+    for (Part& part : parts) {
+        if (!part.name.block.empty()) part.name.layer += first_layers[part.name.block][{part.chunk, part.holder->pp}];
+        if (part.name.expert) *part.name.expert += part.holder->ep * experts_on_a_rank;
+    }
+}
+
+void mark_stacked(std::vector<Part>& parts) {
+    using Contents = std::set<std::pair<std::string_view, Dims>>;
+    std::map<std::string_view, std::map<int, Contents>> blocks;
+    for (const Part& part : parts) blocks[part.name.block][part.name.layer].emplace(part.name.key, part.tensor->shape);
+    std::set<std::string_view> alike;
+    for (const auto& [block, layers] : blocks) {
+        const Contents& first = layers.begin()->second;
+        if (std::ranges::all_of(layers, [&](const auto& layer) { return layer.second == first; })) alike.insert(block);
+    }
+    for (Part& part : parts) part.is_stacked = !part.name.block.empty() && alike.contains(part.name.block);
+}
+
+std::string logical_name(const Part& part, const std::string& key) {
+    const ParameterName& name = part.name;
+    return name.block.empty() || part.is_stacked ? name.block + key
+                                                 : fmt::format("{}{}.{}", name.block, name.layer, key);
+}
+
+bool differ(const Tensor& one, const Tensor& other) {
+    const auto locator_of = [](const Tensor& tensor) {
+        return [&tensor] { return tensor.source->lower(Box::whole(tensor.shape)).pieces.at(0).array; };
+    };
+    return one.dtype != other.dtype || one.shape != other.shape ||
+           copies_differ(one.dtype, one.shape, locator_of(one), locator_of(other));
+}
+
+/// Keeps the first of the parts that stand for the same elements: those of one layer and expert and, if the parameter
+/// `is_cut`, of one tensor-parallel rank. Returns whether any other differs from it.
+bool drop_copies(std::vector<Part>& parts, bool is_cut) {
+    std::map<std::tuple<int, std::optional<int>, int>, const Tensor*> firsts;
+    bool does_any_differ = false;
+    std::erase_if(parts, [&](const Part& part) {
+        const auto [first, is_new] =
+            firsts.try_emplace({part.name.layer, part.name.expert, is_cut ? part.tp_index : 0}, part.tensor);
+        does_any_differ = does_any_differ || (!is_new && differ(*first->second, *part.tensor));
+        return !is_new;
+    });
+    return does_any_differ;
+}
+
+class Merger {
+public:
+    Merger(const ModelFacts& facts, Checkpoint& checkpoint) : facts_(facts), checkpoint_(checkpoint) {}
+
+    void run(std::vector<Part> parts, bool has_every_stage) {
+        number_across_ranks(parts);
+        if (!facts_.has_unlike_layers) mark_stacked(parts);
+        std::vector<std::string> names;
+        int layers = 0;
+        for (Part& part : parts) {
+            part.tp_count = belongs_to_experts(part.name) ? facts_.expert_tp.value_or(facts_.tp) : facts_.tp;
+            part.tp_index = part.holder->tp % part.tp_count;
+            if (part.name.block == "decoder.layers.") layers = std::max(layers, part.name.layer + 1);
+            std::string name = logical_name(part, part.name.key);
+            if (!groups_.contains(name)) names.push_back(name);
+            groups_[name].push_back(std::move(part));
+        }
+        for (const std::string& name : names) {
+            try {
+                add(name, groups_.at(name));
+            } catch (const Error& error) {
+                checkpoint_.damage.push_back(
+                    {fmt::format("{}: '{}' cannot be joined: {}.", checkpoint_.label, name, error.what()), {name}});
+            }
+        }
+        if (!has_every_stage) {
+            withdraw_tensors("a whole stage or expert rank is missing");
+        } else if (layers > 0 && layers != facts_.layers.value_or(layers)) {
+            withdraw_tensors(
+                fmt::format("its files hold {} layers and its args give {}", layers, facts_.layers.value_or(0)));
+        }
+        report_differing_copies(checkpoint_, differing_);
+        notice(kept_apart_, "It is not known how the ranks divide {}, so each rank's part is listed on its own.");
+        notice(taken_for_copies_, "It is not known how the ranks divide {}. All hold the same, so it is listed once.");
+    }
+
+private:
+    void withdraw_tensors(std::string_view cause) {
+        Damage& damage = checkpoint_.damage.emplace_back();
+        damage.message = fmt::format("{}: the model's tensors cannot be joined, since {}.", checkpoint_.label, cause);
+        for (const Tensor& tensor : checkpoint_.tensors) damage.names.push_back(tensor.name);
+        checkpoint_.tensors.clear();
+    }
+
+    void notice(const std::vector<std::string>& names, fmt::format_string<std::string> text) {
+        if (!names.empty()) checkpoint_.notices.push_back(fmt::format(text, quote_some(names)));
+    }
+
+    [[nodiscard]] bool is_tied_copy(const std::string& name, const std::vector<Part>& parts) const {
+        const auto embedding = groups_.find("embedding.word_embeddings.weight");
+        if (!facts_.is_tied || name != "output_layer.weight" || embedding == groups_.end()) return false;
+        return std::ranges::equal(parts,
+                                  std::span(embedding->second).first(std::min(parts.size(), embedding->second.size())),
+                                  [](const Part& a, const Part& b) { return !differ(*a.tensor, *b.tensor); });
+    }
+
+    void add(const std::string& name, const std::vector<Part>& parts) {
+        if (is_tied_copy(name, parts)) {
+            omit(checkpoint_.omissions, "the last stage's copy of the tied embedding", name);
+            return;
+        }
+        // Experts that are fused into one tensor differ between expert ranks, whatever the tensor is called.
+        const ParameterName& first = parts.front().name;
+        const Split split = belongs_to_experts(first) && !first.expert ? Split::unknown : split_of(first.key);
+        std::optional<std::size_t> axis;
+        if (split == Split::rows || split == Split::columns) axis = split == Split::rows ? 0 : 1;
+        std::vector<Part> firsts = parts;
+        const bool does_any_differ = drop_copies(firsts, axis.has_value());
+        if (split == Split::unknown && does_any_differ) {
+            keep_apart(name, parts);
+            return;
+        }
+        if (does_any_differ) differing_.push_back(name);
+        if (split == Split::unknown && firsts.size() < parts.size()) taken_for_copies_.push_back(name);
+        join(name, firsts, axis);
+    }
+
+    void keep_apart(const std::string& name, const std::vector<Part>& parts) {
+        std::map<std::string, std::vector<Part>> by_rank;
+        for (const Part& part : parts) {
+            std::string own = fmt::format("{}.tp_{}", name, part.holder->tp);
+            if (part.name.block.empty() && facts_.pp > 1) own += fmt::format("_pp_{}", part.holder->pp);
+            if (part.name.block.empty() && part.holder->chunks.size() > 1) own += fmt::format("_chunk_{}", part.chunk);
+            if (belongs_to_experts(part.name) && !part.name.expert) own += fmt::format("_ep_{}", part.holder->ep);
+            by_rank[own].push_back(part);
+        }
+        for (const auto& [own, held] : by_rank) join(own, held, std::nullopt);
+        kept_apart_.push_back(name);
+    }
+
+    /// A gated MLP's first layer has twice the rows that its second has columns. Each rank holds its gate rows and
+    /// then its up rows, while the whole has all gate rows first.
+    [[nodiscard]] bool is_gated(const Part& part) const {
+        const std::string key = second_layer_of(part.name.key);
+        if (key.empty()) return false;
+        const auto second = groups_.find(logical_name(part, key));
+        if (second == groups_.end() && part.tp_count == 1) return false;
+        if (second == groups_.end() || second->second.front().tensor->shape.size() != 2) {
+            throw Error(ErrorKind::unsupported, "without '{}' it cannot be told whether it is gated", key);
+        }
+        return part.tensor->shape.front() == 2 * second->second.front().tensor->shape.back();
+    }
+
+    /// `axis` is the one that tensor parallelism cuts, if any.
+    void join(const std::string& name, const std::vector<Part>& parts, std::optional<std::size_t> axis) {
+        const Tensor& model = *parts.front().tensor;
+        if (axis && *axis >= model.shape.size()) {
+            throw Error(ErrorKind::damaged, "its shape is {}", format_shape(model.shape));
+        }
+        const std::int64_t halves = axis && is_gated(parts.front()) ? 2 : 1;
+        Dims shape = place_in_stack(parts.front());
+        for (const Part& part : parts) {
+            std::ranges::transform(shape, place_in_stack(part), shape.begin(),
+                                   [](auto a, auto b) { return std::max(a, b); });
+        }
+        for (std::int64_t& last : shape) ++last;
+        const std::size_t stacked = shape.size();
+        shape.insert(shape.end(), model.shape.begin(), model.shape.end());
+        if (axis) shape[stacked + *axis] = checked_multiply(model.shape[*axis], parts.front().tp_count);
+
+        TensorAssembly assembly(model.dtype, shape);
+        for (const Part& part : parts) {
+            if (part.tensor->shape != model.shape) {
+                throw Error(ErrorKind::damaged, "one rank's part is {} and another's {}", format_shape(model.shape),
+                            format_shape(part.tensor->shape));
+            }
+            Dims origin = place_in_stack(part);
+            origin.resize(shape.size());
+            for (std::int64_t half = 0; half < halves; ++half) {
+                const Box piece = axis ? chunk(Box::whole(model.shape), *axis, half, halves) : Box::whole(model.shape);
+                if (axis) origin[stacked + *axis] = (half * part.tp_count + part.tp_index) * piece.shape[*axis];
+                assembly.place(*part.tensor, piece, origin, part.holder->rank);
+            }
+        }
+        checkpoint_.tensors.push_back(std::move(assembly).finish({name, {}, checkpoint_.tensors.size()}));
+    }
+
+    /// The indices on the axes that torch_dist puts in front: the layer, then the expert.
+    static Dims place_in_stack(const Part& part) {
+        Dims place;
+        if (part.is_stacked) place.push_back(part.name.layer);
+        if (part.name.expert) place.push_back(*part.name.expert);
+        return place;
+    }
+
+    const ModelFacts& facts_;
+    Checkpoint& checkpoint_;
+    std::map<std::string, std::vector<Part>> groups_;  ///< By logical name.
+    std::vector<std::string> differing_;
+    std::vector<std::string> kept_apart_;
+    std::vector<std::string> taken_for_copies_;
+};
+
+}  // namespace
+
+void merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint) {
+    std::set<std::pair<int, int>> stages;
+    for (const RankState& rank : ranks) stages.emplace(rank.pp, rank.ep);
+    Merger(facts, checkpoint).run(parts_of(ranks), std::ssize(stages) == std::int64_t{facts.pp} * facts.ep);
+}
+
+}  // namespace shardwright::megatron

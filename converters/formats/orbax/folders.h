@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/checkpoint/format.h"
+
+/// Telling Orbax's folders apart by what is in them.
+namespace shardwright::orbax {
+
+inline constexpr const char* step_metadata_name = "_CHECKPOINT_METADATA";
+inline constexpr const char* commit_name = "commit_success.txt";
+inline constexpr const char* tree_metadata_name = "_METADATA";
+inline constexpr const char* aggregate_name = "checkpoint";
+inline constexpr const char* sharding_name = "_sharding";
+inline constexpr const char* strings_name = "_strings.json";
+inline constexpr const char* first_host_name = "ocdbt.process_0";
+
+/// Whether a file or folder in an item or step is Orbax's own bookkeeping.
+[[nodiscard]] bool is_bookkeeping(std::string_view name);
+
+/// Whether Orbax would have renamed a folder of this name at the end of its save.
+[[nodiscard]] bool is_temporary_name(std::string_view name);
+
+enum class ItemKind : std::uint8_t { tree, json, other };
+
+/// `handler` is the Python class that saved `folder`, or "" if that is not recorded. A damaged item keeps its kind.
+[[nodiscard]] ItemKind kind_of_item(const Store& folder, std::string_view handler);
+
+/// The file that a JSON item has, or should have.
+[[nodiscard]] std::string json_file_of(const Store& item);
+
+/// The item or step that `location` is, or is a file of. Null if there is none.
+[[nodiscard]] std::shared_ptr<const Store> checkpoint_folder(const Location& location);
+
+}  // namespace shardwright::orbax

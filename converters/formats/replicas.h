@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/checkpoint/checkpoint.h"
+
+/// Where several ranks store the same box under one name, only one copy is read. That is right for replicas, but each
+/// rank's RNG state or data position looks just the same in an index, so readers check and say when copies differ.
+namespace shardwright {
+
+/// Whether two stored copies of an array hold different elements. Equal CRCs settle it without reading any; where
+/// there are no CRCs, only the first 64 KiB are compared. A copy that cannot be read is not taken to differ.
+[[nodiscard]] bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArray()>& locate_one,
+                                 const std::function<StoredArray()>& locate_other);
+
+/// Records that the first rank's copies of `names` stand for others that differ from them.
+void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names);
+
+}  // namespace shardwright

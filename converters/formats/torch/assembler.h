@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "converters/formats/shard_collector.h"
+#include "converters/formats/torch/distributed.h"
+#include "converters/formats/torch/state_walk.h"
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::torch {
+
+/// Makes a checkpoint's entries from torch.save files: from one, or from one for each rank.
+///
+/// DTensors and ShardedTensors are joined. Anything else that several ranks hold is a replica if it is the same on
+/// all. If it is not, each rank's is kept as `<name>.rank_<R>`; only under no prefix, where the model's names must stay
+/// as they are, the first rank's stands for all and the others are recorded as omitted.
+class Assembler {
+public:
+    explicit Assembler(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+
+    /// `rank` is `unknown_rank` for a file on its own. The file's entries are named below `prefix`, unless it is "".
+    void add(const SharedSource& file, int rank, const std::string& prefix);
+
+    [[nodiscard]] bool has_distributed_tensors() const { return !joined_.empty(); }
+
+    /// Adds the entries to the checkpoint, and checks its index.
+    void finish();
+
+private:
+    struct File {
+        SharedSource source;
+        std::shared_ptr<const Storages> storages;
+        int rank;
+        /// Tensors that are the same view of the same storage are tied.
+        std::map<std::string, std::shared_ptr<const TensorSource>> views;
+    };
+
+    struct Joined {
+        Tensor tensor;
+        ShardCollector shards;
+        std::vector<std::function<StoredArray()>> locators;  ///< One for each shard, as are the coordinates.
+        std::vector<Dims> coordinates;
+        bool has_differing_replicas = false;
+    };
+
+    /// An entry that is whole in each file that has it.
+    struct Whole {
+        /// One for each different content, by a fingerprint of it.
+        std::map<std::string, std::variant<Tensor, Item>> versions;
+        std::vector<std::pair<int, std::string>> fingerprints;  ///< By rank.
+        bool is_prefixed = false;
+    };
+
+    void add_entry(File& file, Entry entry, ValueRef value, bool is_prefixed);
+    void add_share(const File& file, const Entry& entry, const LocalShare& share);
+    [[nodiscard]] static Tensor make_tensor(File& file, Entry entry, ValueRef value, const SavedArray& array);
+    void finish_whole(const Whole& whole, std::vector<std::string>& differing);
+
+    Checkpoint& checkpoint_;
+    std::size_t next_position_ = 0;
+    std::map<std::string, Joined> joined_;
+    std::map<std::string, Whole> wholes_;
+    std::map<std::string, std::string> faults_;  ///< By entry name.
+};
+
+}  // namespace shardwright::torch

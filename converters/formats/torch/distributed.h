@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "converters/formats/torch/saved_array.h"
+
+namespace shardwright::torch {
+
+/// One rank's share of a DTensor or a ShardedTensor.
+struct LocalShare {
+    struct Part {
+        Box box;           ///< In the whole tensor.
+        SavedArray array;  ///< Shaped as the box.
+    };
+
+    DType dtype;
+    Dims shape;  ///< Of the whole tensor.
+    std::vector<Part> parts;
+    /// The rank's place in a DTensor's mesh. Ranks that have the same place are in different meshes.
+    Dims coordinates = {};
+};
+
+/// Nothing if `value` is neither. Throws if its placement is not a slice, as `Partial` is not.
+[[nodiscard]] std::optional<LocalShare> local_share(ValueRef value);
+
+}  // namespace shardwright::torch

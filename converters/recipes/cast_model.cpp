@@ -1,0 +1,65 @@
+#include "converters/recipes/cast_model.h"
+
+#include <re2/re2.h>
+
+#include <unordered_map>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/checkpoint/cast.h"
+
+namespace shardwright {
+namespace {
+
+/// A quantised weight means nothing without its scales, and rounding either changes the model.
+void refuse_quantized(const Checkpoint& checkpoint, DType dtype) {
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (tensor.quantized_with.empty() || kind_of(tensor.dtype) != NumberKind::floating || tensor.dtype == dtype) {
+            continue;
+        }
+        throw Error(ErrorKind::unsupported,
+                    "{}: '{}' and '{}' are a quantised weight and its scales. A plain cast to {} would give wrong "
+                    "numbers; convert without --dtype.",
+                    checkpoint.label, tensor.name, tensor.quantized_with, name_of(dtype));
+    }
+}
+
+/// Edits the text itself, so that all else in the file stays as it is.
+void correct_config(Checkpoint& checkpoint, DType dtype) {
+    static const RE2 field(R"re(("(?:torch_)?dtype"\s*:\s*)"(?:float64|float32|float16|bfloat16)")re");
+    if (width_of(dtype) == 1) return;  // transformers cannot build a model in 8 bits.
+    for (SharedSource& file : checkpoint.side_files) {
+        if (file->name() != "config.json") continue;
+        const std::string before = file->read_all(64 * mebibyte);
+        std::string after = before;
+        RE2::GlobalReplace(&after, field, fmt::format(R"(\1"{}")", name_of(dtype)));
+        if (after == before) continue;
+        file = memory_source(std::move(after), file->name(), file->label());
+        checkpoint.notices.push_back(fmt::format("The dtype in config.json becomes {}.", name_of(dtype)));
+    }
+}
+
+}  // namespace
+
+void pair_quantized_tensors(Checkpoint& checkpoint) {
+    std::unordered_map<std::string_view, Tensor*> by_name;
+    for (Tensor& tensor : checkpoint.tensors) by_name[tensor.name] = &tensor;
+    for (Tensor& weight : checkpoint.tensors) {
+        if (width_of(weight.dtype) != 1) continue;
+        for (const char* suffix : {"_scale_inv", "_scale", ".absmax"}) {
+            const auto scales = by_name.find(weight.name + suffix);
+            if (scales == by_name.end()) continue;
+            weight.quantized_with = scales->second->name;
+            scales->second->quantized_with = weight.name;
+        }
+    }
+}
+
+Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
+    refuse_quantized(checkpoint, dtype);
+    checkpoint = cast(std::move(checkpoint), dtype);
+    correct_config(checkpoint, dtype);
+    return checkpoint;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,39 @@
+#pragma once
+
+/// The library's front door: core's calls, with the table of formats filled in. docs/library.md has an example.
+
+#include <filesystem>
+#include <span>
+
+#include "converters/recipes/cast_model.h"
+#include "converters/runs/paths.h"
+#include "converters/runs/resume.h"
+#include "core/base/error.h"
+#include "core/checkpoint/format.h"
+#include "core/checkpoint/rename.h"
+#include "core/checkpoint/select.h"
+#include "core/conversion.h"
+
+namespace shardwright {
+
+[[nodiscard]] std::span<const Format> formats();
+
+/// `path` is a checkpoint's folder, its index, any one of its files, or `nemo://org/model`. A run folder stands for its
+/// `step`, or else for its latest finished one, which the first notice names. Only the index is read.
+[[nodiscard]] inline Checkpoint open_checkpoint(const std::filesystem::path& path,
+                                                std::optional<std::int64_t> step = std::nullopt) {
+    Checkpoint checkpoint = runs::open_path(path, step, formats());
+    pair_quantized_tensors(checkpoint);
+    return checkpoint;
+}
+
+/// What a trainer should start from, and why. With a `deep` engine, a step's checksums must hold too.
+[[nodiscard]] inline runs::Resumption resume(const runs::ResumeRequest& request, const Engine* deep = nullptr) {
+    return runs::resume(request, formats(), deep);
+}
+
+[[nodiscard]] inline const Format& writable_format(std::string_view name) {
+    return writable_format(name, formats());
+}
+
+}  // namespace shardwright
