@@ -1,0 +1,5 @@
+shardwright_sources(sources)
+
+add_executable(shardwright ${sources})
+target_link_libraries(shardwright PRIVATE shardwright_operations CLI11::CLI11)
+target_compile_definitions(shardwright PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

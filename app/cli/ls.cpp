@@ -1,0 +1,184 @@
+#include <algorithm>
+
+#include "app/cli/commands.h"
+#include "app/cli/json_values.h"
+#include "app/cli/progress_bar.h"
+#include "app/cli/terminal.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/checkpoint/name_tree.h"
+
+namespace shardwright::cli {
+namespace {
+
+/// A group of more values than this is shown as one line.
+constexpr std::size_t max_unfolded_values = 8;
+constexpr std::size_t max_warnings = 12;
+
+std::string numbers_json(const std::vector<std::pair<std::string, int>>& numbers) {
+    std::string json;
+    for (const auto& [name, number] : numbers) {
+        json += fmt::format("{}{}: {}", json.empty() ? "" : ", ", json_string(name), number);
+    }
+    return "{" + json + "}";
+}
+
+std::string layout_json(std::span<const SavedAxis> mesh) {
+    std::vector<std::pair<std::string, int>> sizes;
+    for (const SavedAxis& axis : mesh) sizes.emplace_back(axis.name, axis.size);
+    return mesh.empty() ? "null" : numbers_json(sizes);
+}
+
+/// "rank 3 (tp 1, pp 1), "
+std::string rank_text(int rank, std::span<const SavedAxis> mesh) {
+    if (rank == unknown_rank) return "";
+    std::vector<std::string> places;
+    for (const SavedAxis& axis : mesh) {
+        if (axis.size == 1) continue;
+        for (const auto& [name, place] : coordinates_of(rank, {&axis, 1})) {
+            places.push_back(fmt::format("{} {}", name, place));
+        }
+    }
+    return fmt::format("rank {}{}, ", rank, places.empty() ? "" : " (" + join(places, ", ") + ")");
+}
+
+std::string shards_json(std::span<const Shard> shards, std::span<const SavedAxis> mesh) {
+    std::string json;
+    for (const Shard& shard : shards) {
+        const auto coordinates = coordinates_of(shard.rank, mesh);
+        json += fmt::format(R"({}{{"offset": {}, "shape": {}, "file": {}, "rank": {}{}}})",
+                            json.empty() ? "\n   " : ",\n   ", json_of(shard.box.origin), json_of(shard.box.shape),
+                            json_string(shard.file->name()),
+                            shard.rank == unknown_rank ? "null" : std::to_string(shard.rank),
+                            coordinates.empty() ? "" : R"(, "coordinates": )" + numbers_json(coordinates));
+    }
+    return "[" + json + "]";
+}
+
+void print_json(const LsCommand& command, const operations::ListResult& result) {
+    const Checkpoint& checkpoint = result.listing.checkpoint;
+    const Totals totals = totals_of(checkpoint);
+    print(fmt::format(
+        "{{\n \"format\": {},\n \"path\": {},\n \"elements\": {},\n \"bytes\": {},\n \"layout\": {},\n \"tensors\": [",
+        json_string(checkpoint.format), json_string(checkpoint.label), totals.elements, totals.bytes,
+        layout_json(checkpoint.mesh)));
+    for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
+        const Tensor& tensor = checkpoint.tensors[i];
+        print(fmt::format(R"({}{{"name": {}, "dtype": "{}", "shape": {})", i == 0 ? "\n  " : ",\n  ",
+                          json_string(tensor.name), name_of(tensor.dtype), json_of(tensor.shape)));
+        if (!tensor.sharding.empty()) print(R"(, "sharding": )" + json_string(tensor.sharding));
+        if (!result.hashes.empty()) print(fmt::format(R"(, "sha256": "{}")", result.hashes[i]));
+        if (command.shards) print(", \"shards\": " + shards_json(tensor.source->shards(), checkpoint.mesh));
+        if (command.shards && !tensor.source->replicas().empty()) {
+            print(", \"replicas\": " + shards_json(tensor.source->replicas(), checkpoint.mesh));
+        }
+        print("}");
+    }
+    std::vector<std::string> metadata;
+    std::vector<std::string> side_files;
+    std::vector<std::string> warnings;
+    metadata.reserve(checkpoint.metadata.size());
+    side_files.reserve(checkpoint.side_files.size());
+    warnings.reserve(checkpoint.damage.size());
+    for (const auto& [key, text] : checkpoint.metadata) metadata.push_back(json_string(key) + ": " + json_string(text));
+    for (const SharedSource& file : checkpoint.side_files) side_files.push_back(file->name());
+    for (const Damage& damage : checkpoint.damage) warnings.push_back(damage.message);
+    print(fmt::format(
+        "\n ],\n {},\n \"metadata\": {{{}}},\n \"side_files\": {},\n \"warnings\": {},\n \"notes\": {}\n}}\n",
+        json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files), json_of(warnings),
+        json_of(checkpoint.notices)));
+}
+
+class TreePrinter {
+public:
+    TreePrinter(const LsCommand& command, const operations::ListResult& result)
+        : command_(command), result_(result), table_(columns(command)) {}
+
+    void print() {
+        NameNode root = make_name_tree(result_.listing);
+        // Hashes and shards differ from layer to layer, so one layer cannot stand for the others.
+        if (!command_.all && !command_.shards && !command_.request.sha256) fold_repeats(root);
+        for (const NameNode& child : root.children) add(child, "", "");
+        table_.print();
+    }
+
+private:
+    static std::vector<Table::Column> columns(const LsCommand& command) {
+        std::vector<Table::Column> columns{{"NAME"}, {"DTYPE"}, {"SHAPE"}, {"SHARDS", true}, {"SIZE", true}};
+        if (command.request.sha256) columns.push_back({"SHA-256"});
+        return columns;
+    }
+
+    /// `branch` leads to this node's label, and `indent` to the lines below it.
+    void add(const NameNode& node, const std::string& branch, const std::string& indent) {
+        const std::string label = branch + (node.label.empty() ? "(unnamed)" : node.label);
+        if (node.tensor != nullptr) {
+            add_tensor(node, label, indent);
+        } else if (node.value != nullptr) {
+            table_.add({label, "= " + describe(node.value->value, command_.all ? 200 : 60)}, Style::dim);
+        } else if (node.children.empty() ||
+                   (node.tensor_count == 0 && node.value_count > max_unfolded_values && !command_.all)) {
+            table_.add({label, counted(node.value_count, "value")}, Style::dim);
+        } else {
+            table_.add({label, "", "", "", node.tensor_count > 0 ? format_bytes(node.bytes) : ""}, Style::bold);
+            for (const NameNode& child : node.children) {
+                const bool is_last = &child == &node.children.back();
+                add(child, indent + (is_last ? "└─ " : "├─ "), indent + (is_last ? "   " : "│  "));
+            }
+        }
+    }
+
+    void add_tensor(const NameNode& node, const std::string& label, const std::string& indent) {
+        const Tensor& tensor = *node.tensor;
+        std::vector<std::string> cells{label, std::string(name_of(tensor.dtype)), format_shape(tensor.shape),
+                                       std::to_string(tensor.source->shards().size()), format_bytes(node.bytes)};
+        if (!result_.hashes.empty()) {
+            cells.push_back(result_.hashes[&tensor - result_.listing.checkpoint.tensors.data()]);
+        }
+        table_.add(std::move(cells));
+        if (!command_.shards) return;
+        if (!tensor.sharding.empty()) table_.add({indent + "   sharding", tensor.sharding}, Style::dim);
+        std::vector<const Shard*> shards;
+        for (const Shard& shard : tensor.source->shards()) shards.push_back(&shard);
+        std::ranges::stable_sort(shards, {}, [](const Shard* shard) -> const Dims& { return shard->box.origin; });
+        for (const Shard* shard : shards) {
+            const std::string rank = rank_text(shard->rank, result_.listing.checkpoint.mesh);
+            table_.add({indent + "   " + format_box(shard->box), rank + shard->file->name()}, Style::dim);
+        }
+    }
+
+    const LsCommand& command_;
+    const operations::ListResult& result_;
+    Table table_;
+};
+
+void print_text(const LsCommand& command, const operations::ListResult& result) {
+    const Checkpoint& checkpoint = result.listing.checkpoint;
+    TreePrinter(command, result).print();
+    std::string totals = summary_of(checkpoint);
+    if (!result.listing.values.empty()) totals += " · " + counted(result.listing.values.size(), "value");
+    print(fmt::format("\n{}\n", styled(Style::bold, totals)));
+}
+
+}  // namespace
+
+int run(const LsCommand& command, const OutputOptions& output) {
+    const operations::ListResult result = [&] {
+        Progress progress;
+        const ProgressBar bar(progress, output.quiet);
+        return operations::run_list(command.request, progress);
+    }();
+    output.json ? print_json(command, result) : print_text(command, result);
+
+    const Checkpoint& checkpoint = result.listing.checkpoint;
+    for (const std::string& notice : checkpoint.notices) print_note(notice);
+    const std::size_t shown = command.all ? checkpoint.damage.size() : std::min(checkpoint.damage.size(), max_warnings);
+    for (const Damage& damage : std::span(checkpoint.damage).first(shown)) print_warning(damage.message);
+    if (shown < checkpoint.damage.size()) {
+        print_warning(
+            fmt::format("and {}; --all names every one.", counted(checkpoint.damage.size() - shown, "more fault")));
+    }
+    return checkpoint.damage.empty() ? exit_fine : exit_finding;
+}
+
+}  // namespace shardwright::cli

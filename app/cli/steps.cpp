@@ -1,0 +1,93 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "app/cli/commands.h"
+#include "app/cli/progress_bar.h"
+#include "app/cli/terminal.h"
+#include "core/base/json.h"
+
+namespace shardwright::cli {
+namespace {
+
+using operations::ListedStep;
+using operations::StepsResult;
+using runs::State;
+
+std::string time_text(const runs::Step& step, const char* format, decltype(&::gmtime_r) to_calendar) {
+    const std::time_t time = std::chrono::system_clock::to_time_t(step.time);
+    std::tm calendar{};
+    std::array<char, 64> text{};
+    if (to_calendar(&time, &calendar) == nullptr) return "";
+    return {text.data(), std::strftime(text.data(), text.size(), format, &calendar)};
+}
+
+void print_json(const StepsResult& result) {
+    Json steps = Json::array();
+    for (const auto& [step, condition, bytes, is_latest] : result.steps) {
+        steps.push_back({
+            {"path", step.path.string()},
+            {"step", step.number ? Json(*step.number) : Json()},
+            {"finished", condition.state != State::unfinished && condition.state != State::unreadable},
+            {"state", name_of(condition.state)},
+            {"cause", condition.cause.empty() ? Json() : Json(condition.cause)},
+            {"latest", is_latest},
+            {"bytes", bytes},
+            {"time", time_text(step, "%FT%TZ", ::gmtime_r)},
+        });
+    }
+    const Json json{{"convention", result.convention.empty() ? Json() : Json(result.convention)},
+                    {"steps", steps},
+                    {"warnings", result.warnings}};
+    print(dump_json(json, 1) + "\n");
+}
+
+void print_text(const StepsCommand& command, const StepsResult& result) {
+    Table table({{"STEP", true}, {"SIZE", true}, {"MODIFIED"}, {"STATE"}, {"PATH"}});
+    std::int64_t total = 0;
+    for (const auto& [step, condition, bytes, is_latest] : result.steps) {
+        const std::filesystem::path inside = step.path.lexically_relative(command.request.run);
+        table.add({step.number ? std::to_string(*step.number) : "-", format_bytes(bytes),
+                   time_text(step, "%F %R", ::localtime_r),
+                   fmt::format("{}{}", name_of(condition.state), is_latest ? ", latest" : ""),
+                   (inside.empty() || *inside.begin() == ".." ? step.path : inside).string()},
+                  is_latest ? Style::bold : Style::plain);
+        total += bytes;
+    }
+    table.print();
+    const std::string totals =
+        fmt::format("{} · {} · {}", result.convention, counted(result.steps.size(), "step"), format_bytes(total));
+    print(fmt::format("\n{}\n", styled(Style::bold, totals)));
+}
+
+}  // namespace
+
+int run(const StepsCommand& command, const OutputOptions& output) {
+    const StepsResult result = [&] {
+        Progress progress;
+        const ProgressBar bar(progress, output.quiet);
+        return operations::run_steps(command.request, progress);
+    }();
+    if (output.json) {
+        print_json(result);
+    } else if (!result.steps.empty()) {
+        print_text(command, result);
+    }
+    if (result.steps.empty()) print_note(fmt::format("{} holds no steps.", command.request.run.string()));
+    for (const std::string& warning : result.warnings) print_warning(warning);
+
+    bool has_finding = false;
+    for (const ListedStep& listed : result.steps) {
+        const auto& [state, cause] = listed.condition;
+        if (state == State::finished) continue;
+        const bool is_finding = state == State::damaged || state == State::unreadable;
+        (is_finding ? print_warning
+                    : print_note)(as_sentence(fmt::format("{} is {}: {}", listed.step.name(), name_of(state), cause)));
+        has_finding = has_finding || is_finding;
+    }
+    return has_finding ? exit_finding : exit_fine;
+}
+
+}  // namespace shardwright::cli

@@ -1,0 +1,104 @@
+#include "app/cli/terminal.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/base/text.h"
+#include "core/storage/posix_file.h"
+
+namespace shardwright::cli {
+namespace {
+
+/// One very long name should not push every other row to the right.
+constexpr std::size_t max_column_width = 72;
+
+bool has_color(int descriptor) {
+    const char* no_color = std::getenv("NO_COLOR");
+    const char* terminal = std::getenv("TERM");
+    return ::isatty(descriptor) == 1 && (no_color == nullptr || *no_color == '\0') &&
+           (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+std::string colored(std::string_view code, std::string_view text) {
+    return fmt::format("\x1b[{}m{}\x1b[0m", code, text);
+}
+
+void print_message(std::string_view kind, std::string_view color, std::string_view message) {
+    std::fflush(stdout);
+    const std::string line =
+        fmt::format("{} {}\n", has_color(STDERR_FILENO) ? colored(color, kind) : kind, printable(message));
+    std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace
+
+std::string styled(Style style, std::string_view text) {
+    static const bool is_colored = has_color(STDOUT_FILENO);
+    if (!is_colored || style == Style::plain) return std::string(text);
+    return colored(style == Style::bold ? "1" : style == Style::dim ? "2" : "32", text);
+}
+
+void print(std::string_view text) {
+    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) {
+        throw system_error("write", "the output", errno);
+    }
+}
+
+void flush_output() {
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw system_error("write", "the output", errno);
+}
+
+void print_error(std::string_view message) {
+    print_message("error:", "1;31", message);
+}
+
+void print_warning(std::string_view message) {
+    print_message("warning:", "1;33", message);
+}
+
+void print_note(std::string_view message) {
+    print_message("note:", "1", message);
+}
+
+std::string as_sentence(std::string text) {
+    if (!text.ends_with('.') && !text.ends_with('?')) text += '.';
+    return text;
+}
+
+std::size_t display_width(std::string_view text) {
+    return static_cast<std::size_t>(std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; }));
+}
+
+Table::Table(std::vector<Column> columns) : columns_(std::move(columns)), widths_(columns_.size()) {
+    std::vector<std::string> titles;
+    titles.reserve(columns_.size());
+    for (const Column& column : columns_) titles.push_back(column.title);
+    add(std::move(titles), Style::dim);
+}
+
+void Table::add(std::vector<std::string> cells, Style style) {
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+        cells[i] = printable(cells[i]);
+        const bool runs_on = i + 1 == cells.size() && cells.size() < columns_.size();
+        if (!runs_on) widths_[i] = std::max(widths_[i], std::min(display_width(cells[i]), max_column_width));
+    }
+    rows_.push_back({std::move(cells), style});
+}
+
+void Table::print() const {
+    for (const Row& row : rows_) {
+        std::string line;
+        for (std::size_t i = 0; i < row.cells.size(); ++i) {
+            const std::string& cell = row.cells[i];
+            const std::string padding(widths_[i] - std::min(widths_[i], display_width(cell)), ' ');
+            line += (columns_[i].is_right_aligned ? padding + cell : cell + padding) + "  ";
+        }
+        line.erase(line.find_last_not_of(' ') + 1);
+        cli::print(styled(row.style, line) + "\n");
+    }
+}
+
+}  // namespace shardwright::cli

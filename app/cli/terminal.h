@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardwright::cli {
+
+enum class Style : std::uint8_t { plain, bold, dim, good };
+
+/// `text` in a style, if standard output is a terminal and NO_COLOR is not set.
+[[nodiscard]] std::string styled(Style style, std::string_view text);
+
+/// Writes to standard output as it is. Text from a file must have passed through `printable`.
+void print(std::string_view text);
+/// Throws if the output could not be written.
+void flush_output();
+
+/// These go to standard error, and make their text printable themselves.
+void print_error(std::string_view message);
+void print_warning(std::string_view message);
+void print_note(std::string_view message);
+
+/// `text` with a full stop, unless it ends a sentence already.
+[[nodiscard]] std::string as_sentence(std::string text);
+
+/// The number of characters in UTF-8 text.
+[[nodiscard]] std::size_t display_width(std::string_view text);
+
+/// Rows printed in aligned columns.
+class Table {
+public:
+    struct Column {
+        std::string title;
+        bool is_right_aligned = false;
+    };
+
+    explicit Table(std::vector<Column> columns);
+
+    /// Makes the cells printable. In a row with fewer cells than columns, the last runs on and widens no column.
+    void add(std::vector<std::string> cells, Style style = Style::plain);
+    void print() const;
+
+private:
+    struct Row {
+        std::vector<std::string> cells;
+        Style style;
+    };
+
+    std::vector<Column> columns_;
+    std::vector<std::size_t> widths_;
+    std::vector<Row> rows_;
+};
+
+}  // namespace shardwright::cli

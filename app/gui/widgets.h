@@ -1,0 +1,63 @@
+#pragma once
+
+#include <QBoxLayout>
+#include <QLabel>
+#include <QLineEdit>
+#include <QPushButton>
+#include <QSpinBox>
+#include <vector>
+
+#include "views/colors.h"
+
+/// The small parts that pages are made of. Their text is never read as markup, since it may come from a file.
+namespace shardwright::gui {
+
+using views::Tone;
+
+[[nodiscard]] QLabel* make_label(const QString& text = {}, Tone tone = Tone::plain);
+/// A label that wraps, can be selected, and never makes its parent wider.
+[[nodiscard]] QLabel* make_paragraph(const QString& text = {}, Tone tone = Tone::plain);
+[[nodiscard]] QLabel* make_title(const QString& text = {});
+/// The small capitals above a section.
+[[nodiscard]] QLabel* make_section_title(const QString& text);
+[[nodiscard]] QWidget* make_rule();
+[[nodiscard]] QPushButton* make_primary_button(const QString& text);
+
+void set_tone(QLabel& label, Tone tone);
+
+/// Gives `widget` one of the backgrounds of the theme: "page", "chrome" or "card".
+void set_background(QWidget& widget, const char* role);
+
+/// A whole number that may be left empty, which gives 0.
+class OptionalSpinBox : public QSpinBox {
+public:
+    void setPlaceholderText(const QString& text);
+
+protected:
+    [[nodiscard]] QString textFromValue(int value) const override;
+    [[nodiscard]] int valueFromText(const QString& text) const override;
+    QValidator::State validate(QString& text, int& position) const override;
+};
+
+/// Paragraphs in a box, each in its own tone. It hides itself while it has none.
+class MessageCard : public QWidget {
+    Q_OBJECT
+
+public:
+    struct Line {
+        QString text;
+        Tone tone = Tone::plain;
+    };
+
+    explicit MessageCard(QWidget* parent = nullptr);
+
+    void setLines(const std::vector<Line>& lines);
+    /// The lines, joined by newlines.
+    [[nodiscard]] QString text() const;
+
+private:
+    QVBoxLayout* layout_;
+    std::vector<QLabel*> labels_;
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,151 @@
+#include "app/operations/convert.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "converters/shardwright.h"
+#include "core/base/text.h"
+
+namespace shardwright::operations {
+namespace {
+
+const Format& format_for(const ConvertRequest& request, const Checkpoint& source) {
+    if (!request.format.empty()) return writable_format(request.format);
+    const auto own = std::ranges::find(formats(), source.format, &Format::name);
+    if (own == formats().end() || own->make_writer == nullptr) {
+        throw Error(ErrorKind::usage, "{} is {}, which cannot be written. Choose a format with --to.", source.label,
+                    source.format);
+    }
+    if (!source.is_format_default_target) {
+        throw Error(ErrorKind::usage,
+                    "{} cannot be written as it is, with one file for each rank. Choose a format with --to.",
+                    source.label);
+    }
+    // `convert model.pt model.safetensors` must not put one format under the name of another.
+    const std::string suffix = request.target.extension().string();
+    for (const Format& other : formats()) {
+        if (other.name == source.format || std::ranges::count(other.file_suffixes, suffix) == 0) continue;
+        if (other.make_writer == nullptr) {
+            throw Error(ErrorKind::usage, "{} is named like {}, which cannot be written. Give it another name.",
+                        request.target.string(), other.name);
+        }
+        throw Error(ErrorKind::usage,
+                    "{} is named like {}, but the source is {}. Say which you want: --to {} or --to {}.",
+                    request.target.string(), other.name, source.format, other.name, source.format);
+    }
+    return writable_format(source.format);
+}
+
+ConversionOptions options_for(const ConvertRequest& request) {
+    ConversionOptions options{.force = request.force, .verify = request.verify};
+    if (!request.max_file_size.empty()) options.max_file_size = parse_bytes(request.max_file_size);
+    if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
+    if (request.rules.empty()) return options;
+    if (!options.layout) {
+        throw Error(ErrorKind::usage, "--rules says how to cut tensors for a --layout, but none is given");
+    }
+    options.layout->rules = Rules::parse(open_file(request.rules)->read_all(64 * mebibyte), request.rules.string());
+    return options;
+}
+
+/// A path that starts with a dash would be read as an option.
+std::string path_argument(const std::filesystem::path& path) {
+    return shell_quote(path.string().starts_with('-') ? "./" + path.string() : path.string());
+}
+
+}  // namespace
+
+PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint opened) {
+    const ConversionOptions options = options_for(request);
+    const Format& format = format_for(request, opened);
+    const std::filesystem::path target = runs::local_path(request.target);
+    refuse_target_in_input(request.source, target);
+    ConvertReport report;
+    report.source = opened.label;
+    report.source_summary = summary_of(opened);
+    Checkpoint source = apply_input_options(std::move(opened), request.source);
+    if (!request.dtype.empty()) source = cast_model(std::move(source), parse_dtype(request.dtype));
+    auto conversion = std::make_shared<const Conversion>(std::move(source), format, target, options);
+
+    const Plan& plan = conversion->plan();
+    const Totals totals = totals_of(conversion->source());
+    report.target = target.string();
+    report.format = format.name;
+    report.layout = options.layout ? options.layout->mesh.text() : "";
+    report.tensors = totals.tensors;
+    for (const auto& shards : plan.tensors) {
+        report.shards += shards.size();
+        for (const PlannedShard& shard : shards) report.ranks = std::max(report.ranks, shard.rank + 1);
+    }
+    report.tensor_bytes = totals.bytes;
+    report.file_bytes = plan.total_bytes();
+    report.free_bytes = conversion->free_space();
+    report.memory_bytes = request.engine.memory;
+    report.files = plan.files;
+    if (!plan.is_folder) report.files.front().name = request.target.filename().string();
+    report.uncovered = conversion->uncovered();
+    report.omissions = plan.omissions;
+    report.notices = plan.notices;
+    return {std::move(conversion), std::move(report)};
+}
+
+PreparedConversion prepare_conversion(const ConvertRequest& request) {
+    return prepare_conversion(request, open_checkpoint(request.source.path, request.source.step));
+}
+
+ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress) {
+    const Engine engine(request.engine, progress);
+    ConvertReport report = prepared.report;
+    if (request.dry_run) return report;
+    const auto started = std::chrono::steady_clock::now();
+    report.findings = prepared.conversion->run(engine);
+    report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    report.is_written = true;
+    report.is_verified = request.verify;
+    return report;
+}
+
+std::vector<Format> target_formats() {
+    std::vector<Format> writable;
+    std::ranges::copy_if(formats(), std::back_inserter(writable),
+                         [](const Format& format) { return format.make_writer != nullptr; });
+    return writable;
+}
+
+std::string command_line(const ConvertRequest& request) {
+    std::string line =
+        fmt::format("shardwright convert {} {}", path_argument(request.source.path), path_argument(request.target));
+    const auto option = [&](std::string_view name, const std::string& value) {
+        if (!value.empty()) line += fmt::format(" {} {}", name, shell_quote(value));
+    };
+    const auto flag = [&](std::string_view name, bool is_set) {
+        if (is_set) line += fmt::format(" {}", name);
+    };
+    if (request.source.step) option("--step", std::to_string(*request.source.step));
+    option("--to", request.format);
+    option("--layout", request.layout);
+    option("--rules", request.rules.string());
+    option("--dtype", request.dtype);
+    option("--max-file-size", request.max_file_size);
+    for (const std::string& pattern : request.source.selection.include) option("--include", pattern);
+    for (const std::string& pattern : request.source.selection.exclude) option("--exclude", pattern);
+    flag("--weights-only", request.source.selection.weights_only);
+    for (const std::string& prefix : request.source.renaming.strip_prefixes) option("--strip-prefix", prefix);
+    for (const std::string& rule : request.source.renaming.rules) option("--rename", rule);
+    flag("--dry-run", request.dry_run);
+    flag("--verify", request.verify);
+    flag("--force", request.force);
+    return line;
+}
+
+std::string outcome_of(const ConvertReport& report) {
+    return fmt::format("Wrote {} in {}, in {}{}.", format_bytes(report.file_bytes),
+                       counted(report.files.size(), "file"), format_duration(report.seconds),
+                       report.is_verified ? ", and verified the result bit for bit" : "");
+}
+
+std::string describe(const Omission& omission, std::size_t most_names) {
+    return fmt::format("{} ({})", quote_some(omission.names, most_names), omission.reason);
+}
+
+}  // namespace shardwright::operations

@@ -1,0 +1,13 @@
+#include "app/operations/resume.h"
+
+#include "converters/shardwright.h"
+
+namespace shardwright::operations {
+
+runs::Resumption run_resume(const ResumeRequest& request, Progress& progress) {
+    progress.begin("Choosing");
+    const Engine engine(request.engine, progress);
+    return resume(request.choice, request.deep ? &engine : nullptr);
+}
+
+}  // namespace shardwright::operations
