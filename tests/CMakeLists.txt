@@ -1,0 +1,32 @@
+# Each *_test.cpp is one Qt Test suite and one CTest test. They share two executables, since linking is the slow part.
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp support/*.h)
+add_library(shardwright_test_support STATIC ${support})
+target_link_libraries(shardwright_test_support PUBLIC shardwright_operations Qt6::Test)
+set_source_files_properties(support/places.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";PROGRAM_FOLDER=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")
+
+function(shardwright_test_program program main)
+  list(TRANSFORM ARGN APPEND "/*_test.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  add_executable(${program} ${main} ${suites})
+  shardwright_automoc(${program})
+  target_link_libraries(${program} PRIVATE shardwright_test_support)
+  # The tests' own code is not worth optimising, and compiles twice as fast without.
+  target_compile_options(${program} PRIVATE -O0)
+  foreach(file IN LISTS suites)
+    string(REPLACE "_test.cpp" "" suite ${file})
+    add_test(NAME ${suite} COMMAND ${program} ${suite})
+  endforeach()
+endfunction()
+
+shardwright_test_program(shardwright-tests main.cpp core converters app/cli)
+add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
+target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
+add_dependencies(shardwright-tests shardwright reshard-example)
+
+if(TARGET shardwright_window)
+  shardwright_test_program(shardwright-gui-tests gui_main.cpp views app/gui)
+  target_link_libraries(shardwright-gui-tests PRIVATE shardwright_window)
+  add_dependencies(shardwright-gui-tests shardwright shardwright-gui)
+endif()

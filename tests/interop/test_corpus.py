@@ -1,0 +1,46 @@
+"""The real libraries load what each writer makes of each sound case."""
+
+import json
+
+import pytest
+import torch
+
+from load_with_torch import load, summarize
+from support import CORPUS, convert
+
+CASES = {file.parent.name: json.loads(file.read_text()) for file in sorted(CORPUS.glob("*/expected.json"))}
+SOUND = [name for name, expected in CASES.items() if "error" not in expected]
+# These hold NumPy arrays or classes, which weights_only=True refuses in the source too.
+NEED_TRUST = {"dcp-objects", "torch-fsdp-per-rank", "torch-numpy-namespace", "torch-protocol-5", "torch-module"}
+NEED_TRUST |= {name for name in SOUND if CASES[name]["format"].startswith("megatron")}
+
+
+@pytest.fixture(autouse=True)
+def stock_weights_only():
+    """Importing Megatron, as other tests do, makes weights_only=True accept more classes."""
+    added = torch.serialization.get_safe_globals()
+    torch.serialization.clear_safe_globals()
+    yield
+    torch.serialization.add_safe_globals(added)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("target", ["dcp", "dcp --layout fsdp=3", "torch", "safetensors"])
+@pytest.mark.parametrize("name", SOUND)
+def test_the_real_library_loads_the_same_tensors_and_values(name, target, tmp_path):
+    expected = CASES[name]
+    wanted = {
+        name: {field: tensor[field] for field in ("dtype", "shape", "sha256")}
+        for name, tensor in expected["tensors"].items()
+        if target != "safetensors" or tensor["dtype"] != "complex128"
+    }
+    unfit = [f"--exclude={name}" for name in expected["tensors"].keys() - wanted.keys()]
+    convert(CORPUS / name / expected["path"], tmp_path / "out", "--to", *target.split(), *unfit)
+
+    loaded = summarize(load(tmp_path / "out", trust=name in NEED_TRUST, mmap=True))
+    if expected.get("exhaustive", True):
+        assert loaded["tensors"] == wanted
+    else:
+        assert wanted.items() <= loaded["tensors"].items()
+    if target != "safetensors":
+        assert expected.get("values", {}).items() <= loaded["values"].items()
