@@ -1,18 +1,15 @@
 #pragma once
 
-#include <optional>
-#include <variant>
-
-#include "app/cli/commands.h"
+#include "app/cli/command.h"
 
 namespace shardwright::cli {
 
-struct Arguments {
-    std::variant<LsCommand, ShowCommand, ConvertCommand, StepsCommand, ResumeCommand> command;
-    OutputOptions output;
+struct Invocation {
+    std::unique_ptr<Command> command;
+    CommonOptions common;
 };
 
 /// Nothing if the arguments only asked for help or the version, which has then been printed.
-[[nodiscard]] std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
+[[nodiscard]] std::optional<Invocation> parse_arguments(int argc, const char* const* argv);
 
 }  // namespace shardwright::cli

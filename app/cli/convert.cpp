@@ -1,6 +1,8 @@
+#include "app/cli/convert.h"
+
 #include <nlohmann/json.hpp>
 
-#include "app/cli/commands.h"
+#include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
@@ -14,37 +16,6 @@ using operations::ConvertReport;
 
 constexpr std::size_t max_listed_files = 16;
 constexpr std::size_t max_listed_names = 24;
-
-void print_json(const ConvertReport& report) {
-    Json files = Json::array();
-    for (const PlannedFile& file : report.files) files.push_back({{"name", file.name}, {"bytes", file.size}});
-    Json left_out = Json::array();
-    for (const Omission& omission : report.omissions) {
-        left_out.push_back({{"reason", omission.reason}, {"names", omission.names}});
-    }
-    const Json json{
-        {"source", report.source},
-        {"target", report.target},
-        {"format", report.format},
-        {"layout", report.layout.empty() ? Json() : Json(report.layout)},
-        {"tensors", report.tensors},
-        {"shards", report.shards},
-        {"ranks", report.ranks},
-        {"tensor_bytes", report.tensor_bytes},
-        {"bytes", report.file_bytes},
-        {"free_bytes", report.free_bytes},
-        {"memory_bytes", report.memory_bytes},
-        {"files", files},
-        {"uncovered", report.uncovered},
-        {"left_out", left_out},
-        {"notes", report.notices},
-        {"warnings", report.findings},
-        {"written", report.is_written},
-        {"verified", report.is_verified},
-        {"seconds", report.seconds},
-    };
-    print(dump_json(json, 1) + "\n");
-}
 
 void print_plan(const ConvertReport& report) {
     Table table({{"FILE"}, {"SIZE", true}});
@@ -75,25 +46,90 @@ void print_summary(const ConvertReport& report) {
     print(styled(Style::good, operations::outcome_of(report)) + "\n");
 }
 
-}  // namespace
+class ConvertCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("SOURCE", request_.source.path, path_help);
+        options.argument("TARGET", request_.target, "Appears whole or not at all");
+        declare_input_options(options, request_.source);
+        declare_output_options(options, request_);
+        options.examples(R"(  shardwright convert ckpt resharded --layout fsdp=2,tp=4 --verify
+  shardwright convert ckpt hf --to safetensors --weights-only --strip-prefix model. --dtype bf16
+  shardwright convert model.pt sharded --to dcp --layout tp=2 --rules rules.json --dry-run)");
+    }
 
-int run(const ConvertCommand& command, const OutputOptions& output) {
-    const ConvertReport report = [&] {
-        Progress progress;
-        const ProgressBar bar(progress, output.quiet);
-        progress.begin("Planning");
-        const operations::PreparedConversion prepared = operations::prepare_conversion(command.request);
-        const Interruption interruption(progress);
-        return operations::run_conversion(command.request, prepared, progress);
-    }();
-
-    for (const std::string& finding : report.findings) print_warning(finding);
-    if (output.json) {
-        print_json(report);
-        for (const std::string& notice : report.notices) print_note(notice);
+    int run(const CommonOptions& common) override {
+        request_.engine = common.engine;
+        const ConvertReport report = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            progress.begin("Planning");
+            const operations::PreparedConversion prepared = operations::prepare_conversion(request_);
+            const Interruption interruption(progress);
+            return operations::run_conversion(request_, prepared, progress);
+        }();
+        if (common.json) print(dump_json(json_of(report), 1) + "\n");
+        print_report(report, common);
         return exit_fine;
     }
-    if (!output.quiet || !report.is_written) print_summary(report);
+
+private:
+    operations::ConvertRequest request_;
+};
+
+}  // namespace
+
+void declare_output_options(const Options& options, operations::ConvertRequest& request) {
+    std::vector<std::string> formats;
+    for (const Format& format : operations::target_formats()) formats.emplace_back(format.name);
+    const Options group = options.group("Output");
+    group.option("--to", "FORMAT", request.format, join(formats, ", ") + " (default: the source's)");
+    group.option("--layout", "LAYOUT", request.layout, "fsdp=8, tp=2 or fsdp=2,tp=4 (default: the source's shards)");
+    group.option("--rules", "FILE", request.rules, "How to cut names that are not Llama-style");
+    group.option("--dtype", "TYPE", request.dtype, "Cast floating-point tensors");
+    group.option("--max-file-size", "SIZE", request.max_file_size, "Split into files (safetensors: 5G by default)");
+    group.flag("--dry-run", request.dry_run, "Check and print the plan; write nothing");
+    group.flag("--verify", request.verify, "Read the result back and compare it before it takes its name");
+    group.flag("--force", request.force, "Replace TARGET, once the new one is complete");
+}
+
+Json json_of(const ConvertReport& report) {
+    Json files = Json::array();
+    for (const PlannedFile& file : report.files) files.push_back({{"name", file.name}, {"bytes", file.size}});
+    Json left_out = Json::array();
+    for (const Omission& omission : report.omissions) {
+        left_out.push_back({{"reason", omission.reason}, {"names", omission.names}});
+    }
+    return {
+        {"source", report.source},
+        {"target", report.target},
+        {"format", report.format},
+        {"layout", report.layout.empty() ? Json() : Json(report.layout)},
+        {"tensors", report.tensors},
+        {"shards", report.shards},
+        {"ranks", report.ranks},
+        {"tensor_bytes", report.tensor_bytes},
+        {"bytes", report.file_bytes},
+        {"free_bytes", report.free_bytes},
+        {"memory_bytes", report.memory_bytes},
+        {"files", files},
+        {"uncovered", report.uncovered},
+        {"left_out", left_out},
+        {"notes", report.notices},
+        {"warnings", report.findings},
+        {"written", report.is_written},
+        {"verified", report.is_verified},
+        {"seconds", report.seconds},
+    };
+}
+
+void print_report(const ConvertReport& report, const CommonOptions& common) {
+    for (const std::string& finding : report.findings) print_warning(finding);
+    if (common.json) {
+        for (const std::string& notice : report.notices) print_note(notice);
+        return;
+    }
+    if (!common.quiet || !report.is_written) print_summary(report);
     for (const Omission& omission : report.omissions) {
         const bool is_abridged = omission.names.size() > max_listed_names;
         print_note(fmt::format("Not in the target: {}.{}",
@@ -101,7 +137,10 @@ int run(const ConvertCommand& command, const OutputOptions& output) {
                                is_abridged ? " --json lists all." : ""));
     }
     for (const std::string& notice : report.notices) print_note(notice);
-    return exit_fine;
+}
+
+std::unique_ptr<Command> make_convert() {
+    return std::make_unique<ConvertCommand>();
 }
 
 }  // namespace shardwright::cli

@@ -1,15 +1,25 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "app/cli/commands.h"
+#include "app/cli/command.h"
+#include "app/cli/input_options.h"
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
+#include "app/operations/list.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/checkpoint/name_tree.h"
 
 namespace shardwright::cli {
 namespace {
+
+struct LsArguments {
+    operations::ListRequest request;
+    bool shards = false;
+    bool all = false;
+};
 
 /// A group of more values than this is shown as one line.
 constexpr std::size_t max_unfolded_values = 8;
@@ -55,7 +65,7 @@ std::string shards_json(std::span<const Shard> shards, std::span<const SavedAxis
     return "[" + json + "]";
 }
 
-void print_json(const LsCommand& command, const operations::ListResult& result) {
+void print_json(const LsArguments& arguments, const operations::ListResult& result) {
     const Checkpoint& checkpoint = result.listing.checkpoint;
     const Totals totals = totals_of(checkpoint);
     print(fmt::format(
@@ -68,8 +78,8 @@ void print_json(const LsCommand& command, const operations::ListResult& result) 
                           json_string(tensor.name), name_of(tensor.dtype), json_of(tensor.shape)));
         if (!tensor.sharding.empty()) print(R"(, "sharding": )" + json_string(tensor.sharding));
         if (!result.hashes.empty()) print(fmt::format(R"(, "sha256": "{}")", result.hashes[i]));
-        if (command.shards) print(", \"shards\": " + shards_json(tensor.source->shards(), checkpoint.mesh));
-        if (command.shards && !tensor.source->replicas().empty()) {
+        if (arguments.shards) print(", \"shards\": " + shards_json(tensor.source->shards(), checkpoint.mesh));
+        if (arguments.shards && !tensor.source->replicas().empty()) {
             print(", \"replicas\": " + shards_json(tensor.source->replicas(), checkpoint.mesh));
         }
         print("}");
@@ -91,21 +101,21 @@ void print_json(const LsCommand& command, const operations::ListResult& result) 
 
 class TreePrinter {
 public:
-    TreePrinter(const LsCommand& command, const operations::ListResult& result)
-        : command_(command), result_(result), table_(columns(command)) {}
+    TreePrinter(const LsArguments& arguments, const operations::ListResult& result)
+        : arguments_(arguments), result_(result), table_(columns(arguments)) {}
 
     void print() {
         NameNode root = make_name_tree(result_.listing);
         // Hashes and shards differ from layer to layer, so one layer cannot stand for the others.
-        if (!command_.all && !command_.shards && !command_.request.sha256) fold_repeats(root);
+        if (!arguments_.all && !arguments_.shards && !arguments_.request.sha256) fold_repeats(root);
         for (const NameNode& child : root.children) add(child, "", "");
         table_.print();
     }
 
 private:
-    static std::vector<Table::Column> columns(const LsCommand& command) {
+    static std::vector<Table::Column> columns(const LsArguments& arguments) {
         std::vector<Table::Column> columns{{"NAME"}, {"DTYPE"}, {"SHAPE"}, {"SHARDS", true}, {"SIZE", true}};
-        if (command.request.sha256) columns.push_back({"SHA-256"});
+        if (arguments.request.sha256) columns.push_back({"SHA-256"});
         return columns;
     }
 
@@ -115,9 +125,9 @@ private:
         if (node.tensor != nullptr) {
             add_tensor(node, label, indent);
         } else if (node.value != nullptr) {
-            table_.add({label, "= " + describe(node.value->value, command_.all ? 200 : 60)}, Style::dim);
+            table_.add({label, "= " + describe(node.value->value, arguments_.all ? 200 : 60)}, Style::dim);
         } else if (node.children.empty() ||
-                   (node.tensor_count == 0 && node.value_count > max_unfolded_values && !command_.all)) {
+                   (node.tensor_count == 0 && node.value_count > max_unfolded_values && !arguments_.all)) {
             table_.add({label, counted(node.value_count, "value")}, Style::dim);
         } else {
             table_.add({label, "", "", "", node.tensor_count > 0 ? format_bytes(node.bytes) : ""}, Style::bold);
@@ -136,7 +146,7 @@ private:
             cells.push_back(result_.hashes[&tensor - result_.listing.checkpoint.tensors.data()]);
         }
         table_.add(std::move(cells));
-        if (!command_.shards) return;
+        if (!arguments_.shards) return;
         if (!tensor.sharding.empty()) table_.add({indent + "   sharding", tensor.sharding}, Style::dim);
         std::vector<const Shard*> shards;
         for (const Shard& shard : tensor.source->shards()) shards.push_back(&shard);
@@ -147,38 +157,62 @@ private:
         }
     }
 
-    const LsCommand& command_;
+    const LsArguments& arguments_;
     const operations::ListResult& result_;
     Table table_;
 };
 
-void print_text(const LsCommand& command, const operations::ListResult& result) {
+void print_text(const LsArguments& arguments, const operations::ListResult& result) {
     const Checkpoint& checkpoint = result.listing.checkpoint;
-    TreePrinter(command, result).print();
+    TreePrinter(arguments, result).print();
     std::string totals = summary_of(checkpoint);
     if (!result.listing.values.empty()) totals += " · " + counted(result.listing.values.size(), "value");
     print(fmt::format("\n{}\n", styled(Style::bold, totals)));
 }
 
+class LsCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("PATH", arguments_.request.input.path, path_help);
+        options.flag("--shards", arguments_.shards, "Give each shard's box, rank and file");
+        options.flag("--sha256", arguments_.request.sha256,
+                     "Hash each whole tensor, checking stored checksums on the way");
+        options.flag("-a,--all", arguments_.all, "Fold neither repeated layers nor groups of values");
+        declare_input_options(options, arguments_.request.input);
+        options.examples(R"(  shardwright ls ckpt
+  shardwright ls ckpt --include '*.q_proj.*' --shards
+  shardwright ls ckpt --json --sha256 > listing.json)");
+    }
+
+    int run(const CommonOptions& common) override {
+        arguments_.request.engine = common.engine;
+        const operations::ListResult result = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            return operations::run_list(arguments_.request, progress);
+        }();
+        common.json ? print_json(arguments_, result) : print_text(arguments_, result);
+
+        const Checkpoint& checkpoint = result.listing.checkpoint;
+        for (const std::string& notice : checkpoint.notices) print_note(notice);
+        const std::size_t shown =
+            arguments_.all ? checkpoint.damage.size() : std::min(checkpoint.damage.size(), max_warnings);
+        for (const Damage& damage : std::span(checkpoint.damage).first(shown)) print_warning(damage.message);
+        if (shown < checkpoint.damage.size()) {
+            print_warning(
+                fmt::format("and {}; --all names every one.", counted(checkpoint.damage.size() - shown, "more fault")));
+        }
+        return checkpoint.damage.empty() ? exit_fine : exit_finding;
+    }
+
+private:
+    LsArguments arguments_;
+};
+
 }  // namespace
 
-int run(const LsCommand& command, const OutputOptions& output) {
-    const operations::ListResult result = [&] {
-        Progress progress;
-        const ProgressBar bar(progress, output.quiet);
-        return operations::run_list(command.request, progress);
-    }();
-    output.json ? print_json(command, result) : print_text(command, result);
-
-    const Checkpoint& checkpoint = result.listing.checkpoint;
-    for (const std::string& notice : checkpoint.notices) print_note(notice);
-    const std::size_t shown = command.all ? checkpoint.damage.size() : std::min(checkpoint.damage.size(), max_warnings);
-    for (const Damage& damage : std::span(checkpoint.damage).first(shown)) print_warning(damage.message);
-    if (shown < checkpoint.damage.size()) {
-        print_warning(
-            fmt::format("and {}; --all names every one.", counted(checkpoint.damage.size() - shown, "more fault")));
-    }
-    return checkpoint.damage.empty() ? exit_fine : exit_finding;
+std::unique_ptr<Command> make_ls() {
+    return std::make_unique<LsCommand>();
 }
 
 }  // namespace shardwright::cli

@@ -9,10 +9,9 @@ int main(int argc, char** argv) {
     using namespace shardwright;
     using namespace shardwright::cli;
     try {
-        const std::optional<Arguments> arguments = parse_arguments(argc, argv);
-        if (!arguments) return exit_fine;
-        const int status =
-            std::visit([&](const auto& command) { return run(command, arguments->output); }, arguments->command);
+        const std::optional<Invocation> invocation = parse_arguments(argc, argv);
+        if (!invocation) return exit_fine;
+        const int status = invocation->command->run(invocation->common);
         flush_output();
         return status;
     } catch (const Error& error) {

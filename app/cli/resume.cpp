@@ -1,6 +1,10 @@
+#include "app/operations/resume.h"
+
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "app/cli/commands.h"
+#include "app/cli/command.h"
+#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
@@ -53,32 +57,64 @@ void print_explanation(const Resumption& result) {
     }
 }
 
+class ResumeCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        runs::ResumeRequest& choice = request_.choice;
+        options.option("RUN", "", choice.run, run_help);
+        options.option("--from", "PATH", choice.from, "Take this checkpoint, whatever the run holds");
+        options.option("--step", "N", choice.step, step_help);
+        options.flag("--past-end", choice.past_end, "Go on from an end checkpoint");
+        options.flag("--ignore-no-checkpoint", choice.ignore_no_checkpoint, "An empty run starts from scratch");
+        options.option("--restore", "PATH", choice.restore, "The weights for an empty run; an adapter's base");
+        options.option("--adapter", "PATH", choice.adapter, "An adapter to put on whatever is chosen");
+        options.flag("--deep", request_.deep, "Read all of a step and check its checksums");
+        options.examples(R"(  shardwright resume run
+  shardwright resume run --deep --json
+  shardwright resume run --restore nemo://meta-llama/Llama-3.2-1B
+
+Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only broken steps.)");
+    }
+
+    int run(const CommonOptions& common) override {
+        // An unset variable in a job script must not look like a run that is yet to start.
+        if (request_.choice.run.empty() && request_.choice.from.empty()) {
+            throw Error(ErrorKind::usage, "RUN is required. See `shardwright resume --help`.");
+        }
+        request_.engine = common.engine;
+        Resumption result;
+        try {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            result = operations::run_resume(request_, progress);
+        } catch (const Error& error) {
+            if (error.kind() != ErrorKind::not_found) throw;
+            if (common.json) print_json({.reason = error.what()}, Json());
+            print_error(error.what());
+            return exit_finding;
+        }
+
+        if (common.json) {
+            print_json(result, name_of(result.start));
+        } else if (!result.path.empty()) {
+            print(result.path.string() + "\n");  // Not made printable: a script must get the very path.
+        }
+        if (!common.quiet) print_explanation(result);
+        for (const auto& [path, reason] : result.passed_over) {
+            print_warning(as_sentence(fmt::format("Passed over {}: {}", path.filename().string(), reason)));
+        }
+        for (const std::string& warning : result.warnings) print_warning(warning);
+        return exit_fine;
+    }
+
+private:
+    operations::ResumeRequest request_;
+};
+
 }  // namespace
 
-int run(const ResumeCommand& command, const OutputOptions& output) {
-    Resumption result;
-    try {
-        Progress progress;
-        const ProgressBar bar(progress, output.quiet);
-        result = operations::run_resume(command.request, progress);
-    } catch (const Error& error) {
-        if (error.kind() != ErrorKind::not_found) throw;
-        if (output.json) print_json({.reason = error.what()}, Json());
-        print_error(error.what());
-        return exit_finding;
-    }
-
-    if (output.json) {
-        print_json(result, name_of(result.start));
-    } else if (!result.path.empty()) {
-        print(result.path.string() + "\n");  // Not made printable: a script must get the very path.
-    }
-    if (!output.quiet) print_explanation(result);
-    for (const auto& [path, reason] : result.passed_over) {
-        print_warning(as_sentence(fmt::format("Passed over {}: {}", path.filename().string(), reason)));
-    }
-    for (const std::string& warning : result.warnings) print_warning(warning);
-    return exit_fine;
+std::unique_ptr<Command> make_resume() {
+    return std::make_unique<ResumeCommand>();
 }
 
 }  // namespace shardwright::cli

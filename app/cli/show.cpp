@@ -1,5 +1,12 @@
+#include "app/operations/show.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
 #include "app/cli/array_text.h"
-#include "app/cli/commands.h"
+#include "app/cli/command.h"
+#include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
@@ -9,6 +16,12 @@
 
 namespace shardwright::cli {
 namespace {
+
+struct ShowArguments {
+    operations::ShowRequest request;
+    std::filesystem::path out;
+    bool force = false;
+};
 
 using operations::ShowResult;
 
@@ -39,49 +52,71 @@ void print_tensor(const Tensor& tensor, const Slice& slice) {
                       elements));
 }
 
-void print_values(const ShowCommand& command, const ShowResult& shown, const OutputOptions& output) {
-    if (output.json) {
-        print(fmt::format("{{\n \"name\": {},\n {}\n}}\n", json_string(command.request.name),
+void print_values(const ShowArguments& arguments, const ShowResult& shown, const CommonOptions& common) {
+    if (common.json) {
+        print(fmt::format("{{\n \"name\": {},\n {}\n}}\n", json_string(arguments.request.name),
                           json_value_fields(shown.values)));
         return;
     }
     for (const auto& [name, value] : shown.values) print(printable(name + " = " + describe(value, 100'000)) + "\n");
 }
 
-void save(const ShowCommand& command, const ShowResult& shown, const OutputOptions& output) {
-    operations::refuse_target_in_input(command.request.input, command.out);
+void save(const ShowArguments& arguments, const ShowResult& shown, const CommonOptions& common) {
+    operations::refuse_target_in_input(arguments.request.input, arguments.out);
     const DType dtype = [&] {
         Progress progress;
         const Interruption interruption(progress);
-        const ProgressBar bar(progress, output.quiet);
-        return operations::save_npy(shown, command.out, command.force, progress);
+        const ProgressBar bar(progress, common.quiet);
+        return operations::save_npy(shown, arguments.out, arguments.force, progress);
     }();
     if (shown.tensor && dtype != shown.tensor->dtype) {
         print_note(
             fmt::format("NumPy has no {}, so the same numbers are saved as float32.", name_of(shown.tensor->dtype)));
     }
-    if (output.json) {
-        print(fmt::format("{{{}, \"out\": {}}}\n", json_description(command.request.name, dtype, shown.slice.shape),
-                          json_string(command.out.string())));
-    } else if (!output.quiet) {
-        print(fmt::format("Wrote {}: {} {}\n", printable(command.out.string()), name_of(dtype),
+    if (common.json) {
+        print(fmt::format("{{{}, \"out\": {}}}\n", json_description(arguments.request.name, dtype, shown.slice.shape),
+                          json_string(arguments.out.string())));
+    } else if (!common.quiet) {
+        print(fmt::format("Wrote {}: {} {}\n", printable(arguments.out.string()), name_of(dtype),
                           format_shape(shown.slice.shape)));
     }
 }
 
+class ShowCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("PATH", arguments_.request.input.path, path_help);
+        options.argument("NAME", arguments_.request.name, "As `ls --all` lists it");
+        options.option("--slice", "SLICE", arguments_.request.slice, "A part, as in NumPy: 0:4,:");
+        options.option("--out", "FILE", arguments_.out, "Save it as a .npy file");
+        options.flag("--force", arguments_.force, "Replace that file if it exists");
+        declare_input_options(options, arguments_.request.input);
+        options.examples(R"(  shardwright show ckpt model.embed_tokens.weight --slice 0:4,:8
+  shardwright show ckpt lm_head.weight --out head.npy
+  shardwright show ckpt optim.param_groups)");
+    }
+
+    int run(const CommonOptions& common) override {
+        const ShowResult shown = operations::run_show(arguments_.request);
+        if (!arguments_.out.empty()) {
+            save(arguments_, shown, common);
+        } else if (!shown.tensor) {
+            print_values(arguments_, shown, common);
+        } else {
+            (common.json ? print_tensor_json : print_tensor)(*shown.tensor, shown.slice);
+        }
+        for (const std::string& notice : shown.checkpoint.notices) print_note(notice);
+        return exit_fine;
+    }
+
+private:
+    ShowArguments arguments_;
+};
+
 }  // namespace
 
-int run(const ShowCommand& command, const OutputOptions& output) {
-    const ShowResult shown = operations::run_show(command.request);
-    if (!command.out.empty()) {
-        save(command, shown, output);
-    } else if (!shown.tensor) {
-        print_values(command, shown, output);
-    } else {
-        (output.json ? print_tensor_json : print_tensor)(*shown.tensor, shown.slice);
-    }
-    for (const std::string& notice : shown.checkpoint.notices) print_note(notice);
-    return exit_fine;
+std::unique_ptr<Command> make_show() {
+    return std::make_unique<ShowCommand>();
 }
 
 }  // namespace shardwright::cli

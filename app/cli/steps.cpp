@@ -1,10 +1,14 @@
+#include "app/operations/steps.h"
+
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <ctime>
 
-#include "app/cli/commands.h"
+#include "app/cli/command.h"
+#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/json.h"
@@ -44,11 +48,11 @@ void print_json(const StepsResult& result) {
     print(dump_json(json, 1) + "\n");
 }
 
-void print_text(const StepsCommand& command, const StepsResult& result) {
+void print_text(const operations::StepsRequest& request, const StepsResult& result) {
     Table table({{"STEP", true}, {"SIZE", true}, {"MODIFIED"}, {"STATE"}, {"PATH"}});
     std::int64_t total = 0;
     for (const auto& [step, condition, bytes, is_latest] : result.steps) {
-        const std::filesystem::path inside = step.path.lexically_relative(command.request.run);
+        const std::filesystem::path inside = step.path.lexically_relative(request.run);
         table.add({step.number ? std::to_string(*step.number) : "-", format_bytes(bytes),
                    time_text(step, "%F %R", ::localtime_r),
                    fmt::format("{}{}", name_of(condition.state), is_latest ? ", latest" : ""),
@@ -62,32 +66,49 @@ void print_text(const StepsCommand& command, const StepsResult& result) {
     print(fmt::format("\n{}\n", styled(Style::bold, totals)));
 }
 
+class StepsCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("RUN", request_.run, run_help);
+        options.flag("--check", request_.check, "Open each step's index, to find missing and short files");
+        options.examples(R"(  shardwright steps run
+  shardwright steps run --check --json)");
+    }
+
+    int run(const CommonOptions& common) override {
+        const StepsResult result = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            return operations::run_steps(request_, progress);
+        }();
+        if (common.json) {
+            print_json(result);
+        } else if (!result.steps.empty()) {
+            print_text(request_, result);
+        }
+        if (result.steps.empty()) print_note(fmt::format("{} holds no steps.", request_.run.string()));
+        for (const std::string& warning : result.warnings) print_warning(warning);
+
+        bool has_finding = false;
+        for (const ListedStep& listed : result.steps) {
+            const auto& [state, cause] = listed.condition;
+            if (state == State::finished) continue;
+            const bool is_finding = state == State::damaged || state == State::unreadable;
+            (is_finding ? print_warning : print_note)(
+                as_sentence(fmt::format("{} is {}: {}", listed.step.name(), name_of(state), cause)));
+            has_finding = has_finding || is_finding;
+        }
+        return has_finding ? exit_finding : exit_fine;
+    }
+
+private:
+    operations::StepsRequest request_;
+};
+
 }  // namespace
 
-int run(const StepsCommand& command, const OutputOptions& output) {
-    const StepsResult result = [&] {
-        Progress progress;
-        const ProgressBar bar(progress, output.quiet);
-        return operations::run_steps(command.request, progress);
-    }();
-    if (output.json) {
-        print_json(result);
-    } else if (!result.steps.empty()) {
-        print_text(command, result);
-    }
-    if (result.steps.empty()) print_note(fmt::format("{} holds no steps.", command.request.run.string()));
-    for (const std::string& warning : result.warnings) print_warning(warning);
-
-    bool has_finding = false;
-    for (const ListedStep& listed : result.steps) {
-        const auto& [state, cause] = listed.condition;
-        if (state == State::finished) continue;
-        const bool is_finding = state == State::damaged || state == State::unreadable;
-        (is_finding ? print_warning
-                    : print_note)(as_sentence(fmt::format("{} is {}: {}", listed.step.name(), name_of(state), cause)));
-        has_finding = has_finding || is_finding;
-    }
-    return has_finding ? exit_finding : exit_fine;
+std::unique_ptr<Command> make_steps() {
+    return std::make_unique<StepsCommand>();
 }
 
 }  // namespace shardwright::cli

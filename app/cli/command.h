@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "app/cli/options.h"
+#include "core/engine/engine.h"
+
+namespace shardwright::cli {
+
+/// The exit statuses, which are those of diff(1).
+inline constexpr int exit_fine = 0;
+inline constexpr int exit_finding = 1;
+inline constexpr int exit_trouble = 2;
+
+/// What every command takes.
+struct CommonOptions {
+    bool json = false;
+    bool quiet = false;
+    EngineOptions engine = {};
+};
+
+class Command {
+public:
+    virtual ~Command() = default;
+
+    /// Binds the command's arguments to its members.
+    virtual void declare(const Options& options) = 0;
+    /// Prints the result and returns the exit status.
+    virtual int run(const CommonOptions& common) = 0;
+};
+
+struct CommandRow {
+    const char* name;
+    const char* description;
+    std::unique_ptr<Command> (*make)();
+};
+
+[[nodiscard]] std::span<const CommandRow> commands();
+
+}  // namespace shardwright::cli

@@ -1,0 +1,25 @@
+#include <array>
+
+#include "app/cli/command.h"
+
+namespace shardwright::cli {
+
+// Each is defined in the file of its name.
+std::unique_ptr<Command> make_ls();
+std::unique_ptr<Command> make_show();
+std::unique_ptr<Command> make_convert();
+std::unique_ptr<Command> make_steps();
+std::unique_ptr<Command> make_resume();
+
+std::span<const CommandRow> commands() {
+    static constexpr auto table = std::to_array<CommandRow>({
+        {"ls", "List a checkpoint's tensors and values", make_ls},
+        {"show", "Print or save one tensor or value", make_show},
+        {"convert", "Write a checkpoint in another layout, format or dtype", make_convert},
+        {"steps", "List a run's steps with size, time and state", make_steps},
+        {"resume", "Print the step that a run should go on from", make_resume},
+    });
+    return table;
+}
+
+}  // namespace shardwright::cli
