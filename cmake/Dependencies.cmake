@@ -10,6 +10,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 if(SHARDWRIGHT_GUI OR SHARDWRIGHT_TESTS)
   find_package(Qt6 6.4 QUIET COMPONENTS Widgets Test)

@@ -19,13 +19,15 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
-# Makes `#include "<folder>/<file>.inc"` expand to the text of `file` as a string literal.
-function(shardwright_embed file)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/${file})
-  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
-  file(READ ${source} text)
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+# For each file that matches `pattern`, makes `#include "<folder>/<file>.inc"` expand to its text as a string literal.
+function(shardwright_embed pattern)
+  file(GLOB embedded CONFIGURE_DEPENDS ${pattern})
+  foreach(source IN LISTS embedded)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+    file(READ ${source} text)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  endforeach()
 endfunction()
 
 # The .cpp and .h files in and below the current folder. Adding one reconfigures the build.

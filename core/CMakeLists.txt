@@ -1,5 +1,5 @@
 shardwright_sources(sources)
-shardwright_embed(layout/rules/llama.json)
+shardwright_embed(layout/rules/*.json)
 
 add_library(shardwright_core STATIC ${sources})
 target_compile_features(shardwright_core PUBLIC cxx_std_20)
@@ -9,4 +9,5 @@ target_link_libraries(shardwright_core
   PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB)
 
 # Without trapping math, the compiler may compute both sides of a choice, which is what lets it vectorise the casts.
-set_source_files_properties(tensor/cast.cpp engine/cpu_device.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+file(GLOB kernels engine/cpu_*.cpp)
+set_source_files_properties(tensor/cast.cpp ${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -54,6 +54,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, std::filesystem:
     if (target_.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
     refuse_overlap(source_, target_);
     check_target(target_, options_.force);
+    if (format_.adapt != nullptr) source_ = format_.adapt(std::move(source_), options_);
     plan_writing();
     plan_side_files();
     prepend(plan_.omissions, source_.omissions);

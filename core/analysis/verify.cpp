@@ -1,12 +1,13 @@
 #include "core/analysis/verify.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <unordered_map>
 
 #include "core/base/error.h"
 #include "core/checkpoint/listing.h"
+#include "core/engine/device.h"
+#include "core/engine/reductions.h"
 
 namespace shardwright {
 namespace {
@@ -31,7 +32,7 @@ void verify_tensors(const Engine& engine, const Checkpoint& original, const Chec
     }
     engine.run("Verifying", jobs, [&](const Tile& tile) {
         const auto copied = tile.second_reader.read(*twins[tile.job], tile.box);
-        if (std::memcmp(copied.data(), tile.bytes.data(), copied.size()) == 0) return;
+        if (engine.device().reductions().are_identical(copied.data(), tile.bytes.data(), std::ssize(copied))) return;
         throw difference(twins[tile.job]->name, "differs in the copy, within " + format_box(tile.box));
     });
 }

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/tile_program.h"
 #include "core/tensor/cast.h"
 
 namespace shardwright {

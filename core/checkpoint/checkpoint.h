@@ -46,6 +46,9 @@ struct Checkpoint {
     /// The parallel layout that it was saved with, where the files record one.
     std::vector<SavedAxis> mesh;
 
+    /// The trainer's description of the model, where the index has one, as Megatron's `args`. It is an item too, but
+    /// here it outlasts any selection, since weights cannot be renamed or cut without it.
+    Value settings;
     std::vector<Tensor> tensors;
     std::vector<Item> items;
     /// Free text about the whole, such as a safetensors header's `__metadata__`.

@@ -11,7 +11,9 @@ namespace {
 
 std::string format_names(std::span<const Format> formats) {
     std::vector<std::string> names;
-    for (const Format& format : formats) names.emplace_back(format.name);
+    for (const Format& format : formats) {
+        if (format.detect != nullptr) names.emplace_back(format.name);
+    }
     return join(names, ", ");
 }
 
@@ -26,7 +28,7 @@ Location Location::of(const std::filesystem::path& path) {
 
 Checkpoint open_checkpoint(const Location& location, std::span<const Format> formats) {
     for (const Format& format : formats) {
-        if (!format.detect(location)) continue;
+        if (format.detect == nullptr || !format.detect(location)) continue;
         Checkpoint checkpoint = format.open(location);
         checkpoint.format = format.name;
         std::ignore = in_context(checkpoint.label, [&] { return totals_of(checkpoint); });  // Later sums are safe.

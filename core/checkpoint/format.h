@@ -12,6 +12,7 @@
 namespace shardwright {
 
 class Writer;
+struct ConversionOptions;
 struct WriteOptions;
 
 /// What the user pointed at: a folder, or one file in it.
@@ -33,11 +34,15 @@ struct Format {
     std::span<const std::string_view> file_suffixes;
 
     /// Whether `location` is meant to be of this format. A damaged checkpoint counts, so that `open` can explain.
+    /// Null for a target that is a way of using another format, whose `open` it shares.
     bool (*detect)(const Location& location);
     /// Reads the index only. Damage that leaves the index readable is recorded, not thrown.
     Checkpoint (*open)(const Location& location);
     /// Plans the writing of `checkpoint`, which must outlive the result. Null if the format is only read.
     std::unique_ptr<Writer> (*make_writer)(const Checkpoint& checkpoint, const WriteOptions& options);
+    /// If set, makes of `checkpoint` what the format's own tools expect, before it is placed and planned. It may
+    /// complete `options`, as with a default layout. What it leaves out or changes, it records in the result.
+    Checkpoint (*adapt)(Checkpoint checkpoint, ConversionOptions& options) = nullptr;
 };
 
 /// Opens `location` with the first of `formats` that recognises it. Throws if none does.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/checked.h"
+#include "core/checkpoint/tile_program.h"
 #include "core/tensor/coverage.h"
 
 namespace shardwright {
@@ -54,7 +55,7 @@ StoredArray StoredTensor::locate(std::size_t index) const {
 
 TileProgram StoredTensor::lower(const Box& box) const {
     if (!fault_.empty()) throw Error(ErrorKind::damaged, "{}", fault_);
-    TileProgram program{dtype_, {}, {}};
+    TileProgram program{dtype_};
     for (const std::size_t index : index_.candidates(box)) {
         std::optional<Box> part = intersect(shards_[index].box, box);
         if (!part) continue;

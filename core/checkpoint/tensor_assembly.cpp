@@ -4,6 +4,7 @@
 
 #include "core/base/checked.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/tile_program.h"
 
 namespace shardwright {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <span>
-#include <variant>
 #include <vector>
 
 #include "core/storage/byte_source.h"
@@ -40,25 +39,7 @@ struct StoredArray {
     Encoding encoding = {};
 };
 
-/// Stored elements that fill a box of a tile.
-struct Piece {
-    StoredArray array;  ///< Starts at the first element of the box.
-    Box box;            ///< Relative to the tile.
-};
-
-struct CastStep {
-    DType to;
-};
-
-/// An operation on a whole tile, which every Device can run.
-using TileStep = std::variant<CastStep>;
-
-/// How to make one box of a tensor: read the pieces, which fill it exactly, and then apply the steps.
-struct TileProgram {
-    DType stored_as;
-    std::vector<Piece> pieces;
-    std::vector<TileStep> steps;
-};
+struct TileProgram;
 
 /// What suits a source when all of it is read, in bands of the whole tensor.
 struct AccessPattern {

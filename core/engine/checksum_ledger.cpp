@@ -43,7 +43,9 @@ void ChecksumLedger::add(const ByteRange& record, std::int64_t offset, std::span
     if (!account.record.source) account = {record, name, {}};
     if (!account.mark(offset, end)) return;
     account.crc ^= share;
-    if (account.is_complete() && account.crc != account.record.crc) throw crc_mismatch(account.record, account.crc);
+    if (!account.is_complete() || account.crc == account.record.crc) return;
+    if (!on_wrong_checksum_) throw crc_mismatch(account.record, account.crc);
+    on_wrong_checksum_(account.name, crc_mismatch(account.record, account.crc).what());
 }
 
 void ChecksumLedger::settle(int threads, Progress& progress) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <span>
@@ -16,6 +17,11 @@ namespace shardwright {
 /// A record is judged the moment its last unseen byte is read, so reading a whole tensor costs no extra I/O.
 class ChecksumLedger {
 public:
+    using Listener = std::function<void(const std::string& tensor, const std::string& message)>;
+
+    /// With `on_wrong_checksum`, that is called instead of throwing.
+    explicit ChecksumLedger(Listener on_wrong_checksum = {}) : on_wrong_checksum_(std::move(on_wrong_checksum)) {}
+
     /// Notes that `bytes` were read at `offset` within `record`, for the tensor `name`. Throws if that completes a
     /// record with a wrong checksum. A record without one is ignored.
     void add(const ByteRange& record, std::int64_t offset, std::span<const std::byte> bytes, const std::string& name);
@@ -37,6 +43,7 @@ private:
         [[nodiscard]] std::vector<ByteRange> unseen() const;
     };
 
+    Listener on_wrong_checksum_;
     std::mutex mutex_;
     std::map<std::pair<const ByteSource*, std::int64_t>, Account> accounts_;
 };

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "core/engine/device.h"
+#include "core/engine/reductions.h"
 #include "core/tensor/cast.h"
 
 namespace shardwright {
@@ -66,6 +67,7 @@ void copy_from_axis(const StridedCopy& copy, std::size_t axis, const std::byte* 
 class CpuDevice final : public Device {
 public:
     [[nodiscard]] std::string_view name() const override { return "cpu"; }
+    [[nodiscard]] const Reductions& reductions() const override { return cpu_reductions(); }
 
     [[nodiscard]] Buffer allocate(std::int64_t bytes) const override {
         static constexpr std::align_val_t cache_line{64};

@@ -23,6 +23,8 @@ struct StridedCopy {
     [[nodiscard]] StridedCopy merged() const;
 };
 
+class Reductions;
+
 /// Runs tile operations. One Device serves all threads.
 class Device {
 public:
@@ -33,6 +35,8 @@ public:
 
     [[nodiscard]] virtual std::string_view name() const = 0;
     [[nodiscard]] virtual Buffer allocate(std::int64_t bytes) const = 0;
+
+    [[nodiscard]] virtual const Reductions& reductions() const = 0;
 
     /// The arrays may have any alignment and must not overlap.
     virtual void gather(const StridedCopy& copy, const std::byte* from, std::byte* to) const = 0;

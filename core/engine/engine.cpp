@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/parallel.h"
+#include "core/checkpoint/tile_program.h"
 #include "core/engine/bands.h"
 #include "core/engine/stream_limit.h"
 
@@ -28,12 +29,9 @@ int thread_count(const EngineOptions& options) {
     return static_cast<int>(std::clamp<std::int64_t>(options.memory / (buffers_per_thread * tile), 1, wanted));
 }
 
-/// The widest that an element gets between the file and the consumer.
-std::int64_t widest_element(const Tensor& tensor) {
-    const TileProgram program = tensor.source->lower({Dims(tensor.shape.size(), 0), Dims(tensor.shape.size(), 1)});
-    std::int64_t widest = width_of(program.stored_as);
-    for (const TileStep& step : program.steps) widest = std::max(widest, width_of(std::get<CastStep>(step).to));
-    return widest;
+/// The bytes of buffer that an element takes between the file and the consumer.
+std::int64_t footprint_of(const Tensor& tensor) {
+    return tensor.source->lower({Dims(tensor.shape.size(), 0), Dims(tensor.shape.size(), 1)}).footprint();
 }
 
 /// How many shards lie side by side in the first row of the tensor.
@@ -44,6 +42,10 @@ std::int64_t fan_in(const Tensor& tensor) {
 /// How many shards are begun and not finished while one index of the first axis is read.
 std::int64_t shards_in_first_slab(const Tensor& tensor) {
     return std::ranges::count_if(tensor.source->shards(), [](const Shard& shard) { return shard.box.origin[0] == 0; });
+}
+
+Box box_of(const TensorJob& job) {
+    return job.box.value_or(Box::whole(job.tensor->shape));
 }
 
 /// Consecutive bands of one job.
@@ -65,26 +67,34 @@ Engine::Engine(const EngineOptions& options, Progress& progress)
     : device_(*options.device),
       progress_(progress),
       threads_(thread_count(options)),
-      max_tile_bytes_(options.memory / (buffers_per_thread * threads_)) {}
+      max_tile_bytes_(options.memory / (buffers_per_thread * threads_)),
+      on_wrong_checksum_(options.on_wrong_checksum) {}
 
 Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
     const Tensor& tensor = *job.tensor;
-    if (volume(tensor.shape) == 0) return {};
+    const Box box = box_of(job);
+    if (volume(box.shape) == 0) return {};
     return in_context(fmt::format("'{}'", tensor.name), [&] {
-        const AccessPattern pattern = tensor.source->access_pattern();
+        const Tensor& twin = job.twin != nullptr ? *job.twin : tensor;
+        const AccessPattern own = tensor.source->access_pattern();
+        const AccessPattern other = twin.source->access_pattern();
+        const AccessPattern pattern{own.wants_large_tiles || other.wants_large_tiles,
+                                    own.is_sequential || other.is_sequential};
         const std::int64_t wanted =
-            std::max(usual_tile_bytes, std::max(job.fan_out, fan_in(tensor)) * least_transfer_bytes);
+            std::max(usual_tile_bytes, std::max({job.fan_out, fan_in(tensor), fan_in(twin)}) * least_transfer_bytes);
         const std::int64_t bytes = pattern.wants_large_tiles ? max_tile_bytes_ : std::min(wanted, max_tile_bytes_);
-        const Bands bands(Box::whole(tensor.shape), bytes / widest_element(tensor));
+        const Bands bands(box, bytes / std::max(footprint_of(tensor), footprint_of(twin)));
         return Schedule{bands, job.is_ordered || pattern.is_sequential,
-                        pattern.is_sequential && bands.count() > 1 ? shards_in_first_slab(tensor) : 0};
+                        pattern.is_sequential && bands.count() > 1
+                            ? std::max(shards_in_first_slab(tensor), shards_in_first_slab(twin))
+                            : 0};
     });
 }
 
 void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
                  const std::function<void(const Tile&)>& consume) const {
     std::int64_t total = 0;
-    for (const TensorJob& job : jobs) total += job.tensor->byte_count();
+    for (const TensorJob& job : jobs) total += volume(box_of(job).shape) * width_of(job.tensor->dtype);
     progress_.begin(stage, total);
 
     std::vector<Schedule> schedules(jobs.size());
@@ -107,7 +117,7 @@ void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
         return latest;
     };
 
-    ChecksumLedger ledger;
+    ChecksumLedger ledger(on_wrong_checksum_);
     StreamLimit stream_limit;
     run_on_threads(threads_, [&](const std::atomic<bool>& has_failed) {
         TileReader reader(device_, &ledger);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -14,6 +15,8 @@ struct EngineOptions {
     int threads = 0;                       ///< 0 for one on each core, as far as `memory` allows.
     std::int64_t memory = 128 * mebibyte;  ///< A cap on all buffers together.
     const Device* device = &cpu_device();
+    /// If set, a wrong checksum is no error: this gets the message, on one thread at a time, and the run goes on.
+    ChecksumLedger::Listener on_wrong_checksum = {};
 };
 
 /// A request to stream all of one tensor.
@@ -23,6 +26,10 @@ struct TensorJob {
     bool is_ordered = false;
     /// Into how many files the consumer scatters each band. Bands grow with it, so that the parts stay large.
     std::int64_t fan_out = 1;
+    /// The tensor of the same shape that the consumer reads with `Tile::second_reader`. Bands then suit both.
+    const Tensor* twin = nullptr;
+    /// Only this part is streamed, as when a rank loads its own box.
+    std::optional<Box> box = std::nullopt;
 };
 
 /// One band of a tensor, valid during the call that delivers it.
@@ -60,6 +67,7 @@ private:
     Progress& progress_;
     int threads_;
     std::int64_t max_tile_bytes_;
+    ChecksumLedger::Listener on_wrong_checksum_;
 };
 
 }  // namespace shardwright

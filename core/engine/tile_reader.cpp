@@ -4,6 +4,8 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/checkpoint/tile_program.h"
+#include "core/engine/device.h"
 
 namespace shardwright {
 namespace {
@@ -92,6 +94,11 @@ std::span<const std::byte> TileReader::run(const TileProgram& program, const Dim
     }
 
     overflows_ = 0;
+    for (const Inset& inset : program.insets) {
+        const StridedCopy copy{width_of(dtype), inset.box.shape, inset.strides, strides};
+        device_.gather(copy, compute(inset.array, 0, name).data(),
+                       tile.data() + offset_of(inset.box.origin, corner, strides) * copy.width);
+    }
     for (const TileStep& step : program.steps) {
         const DType to = std::get<CastStep>(step).to;
         const std::span<std::byte> result = spare_.take(count * width_of(to));
@@ -101,6 +108,14 @@ std::span<const std::byte> TileReader::run(const TileProgram& program, const Dim
         dtype = to;
     }
     return tile;
+}
+
+std::span<const std::byte> TileReader::compute(const Operand& operand, std::size_t slot, const std::string& name) {
+    while (operand_readers_.size() <= slot) operand_readers_.push_back(std::make_unique<TileReader>(device_, ledger_));
+    TileReader& reader = *operand_readers_[slot];
+    const std::span<const std::byte> elements = reader.run(*operand.program, operand.shape, name);
+    overflows_ += reader.overflows();
+    return elements;
 }
 
 /// Reads the stretch that holds the elements and picks them out of it. A stretch that is too long, or mostly gaps, is

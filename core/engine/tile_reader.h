@@ -4,9 +4,14 @@
 
 #include "core/checkpoint/entry.h"
 #include "core/engine/checksum_ledger.h"
-#include "core/engine/device.h"
 
 namespace shardwright {
+
+class Device;
+struct StridedCopy;
+struct Operand;
+
+[[nodiscard]] const Device& cpu_device();
 
 /// Memory on a Device that grows to the largest size asked of it.
 class Scratch {
@@ -18,14 +23,15 @@ public:
 
 private:
     const Device* device_;
-    Device::Buffer buffer_;
+    std::shared_ptr<std::byte> buffer_;
     std::int64_t capacity_ = 0;
 };
 
 /// Runs tile programs: turns a box of a tensor into its elements in C order. Each thread has its own.
 class TileReader {
 public:
-    /// It holds at most this many buffers, each the size of the largest tile in its widest dtype.
+    /// It holds at most this many buffers, each the size of the largest tile in its widest dtype, and as many
+    /// for each level of operands.
     static constexpr int buffer_count = 3;
 
     /// With no `ledger`, stored checksums are not checked.
@@ -41,6 +47,8 @@ private:
     struct Transfer;
 
     std::span<const std::byte> run(const TileProgram& program, const Dims& shape, const std::string& name);
+    /// Valid until the next call with the same `slot`. A step that needs several at once gives each a slot of its own.
+    std::span<const std::byte> compute(const Operand& operand, std::size_t slot, const std::string& name);
     void transfer(const Transfer& job, StridedCopy copy, std::int64_t offset, std::byte* to);
     void fetch(const Transfer& job, std::int64_t offset, std::span<std::byte> into);
 
@@ -49,6 +57,7 @@ private:
     Scratch tile_;
     Scratch spare_;
     Scratch staging_;
+    std::vector<std::unique_ptr<TileReader>> operand_readers_;
     std::int64_t overflows_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/engine/device.h"
 #include "core/storage/crc32.h"
 #include "core/tensor/box_index.h"
 

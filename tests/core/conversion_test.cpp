@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "core/analysis/verify.h"
+#include "core/engine/device.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -14,6 +15,7 @@ namespace {
 class MeteredDevice final : public Device {
 public:
     [[nodiscard]] std::string_view name() const override { return "metered"; }
+    [[nodiscard]] const Reductions& reductions() const override { return cpu_device().reductions(); }
 
     [[nodiscard]] Buffer allocate(std::int64_t bytes) const override {
         const std::scoped_lock lock(mutex_);

@@ -87,7 +87,8 @@ void add_common_state(Checkpoint& checkpoint, ValueRef common) {
         const Key key = Key::of_member(common, i);
         checkpoint.items.push_back(make_item({key.text, {key}, position++}, common.plain()[i]));
     }
-    checkpoint.mesh = mesh_of(common.plain().find("args"));
+    checkpoint.settings = Value(common.plain().find("args"));
+    checkpoint.mesh = mesh_of(checkpoint.settings);
 }
 
 void add_common_file(Checkpoint& checkpoint, const Store& folder) {

@@ -9,6 +9,7 @@
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/tensor_assembly.h"
+#include "core/checkpoint/tile_program.h"
 
 namespace shardwright::megatron {
 namespace {
