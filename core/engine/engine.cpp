@@ -30,8 +30,17 @@ int thread_count(const EngineOptions& options) {
 }
 
 /// The bytes of buffer that an element takes between the file and the consumer.
-std::int64_t footprint_of(const Tensor& tensor) {
-    return tensor.source->lower({Dims(tensor.shape.size(), 0), Dims(tensor.shape.size(), 1)}).footprint();
+std::int64_t footprint_of(const Tensor& tensor, const Box& box) {
+    return tensor.source->lower({box.origin, Dims(box.axes(), 1)}).footprint();
+}
+
+/// A source may look at a shard that the job does not need. If the job does need it, the reading reports the damage.
+AccessPattern pattern_of(const Tensor& tensor) {
+    try {
+        return tensor.source->access_pattern();
+    } catch (const Error&) {
+        return {};
+    }
 }
 
 /// How many shards lie side by side in the first row of the tensor.
@@ -55,6 +64,29 @@ struct Task {
     std::int64_t end_band;
 };
 
+/// Ends the jobs that meet damage, and lets the others go on.
+class DamageGuard {
+public:
+    DamageGuard(std::size_t jobs, const Engine::DamageListener& listener) : listener_(listener), is_ended_(jobs) {}
+
+    template <typename Work>
+    void attempt(std::size_t job, const Work& work) {
+        try {
+            if (!is_ended_[job]) work();
+        } catch (const Error& error) {
+            const ErrorKind kind = error.kind();
+            if (!listener_ || kind == ErrorKind::cancelled || kind == ErrorKind::usage) throw;
+            const std::scoped_lock lock(mutex_);
+            if (!is_ended_[job].exchange(true)) listener_(job, error.what());
+        }
+    }
+
+private:
+    const Engine::DamageListener& listener_;
+    std::mutex mutex_;
+    std::vector<std::atomic<bool>> is_ended_;
+};
+
 }  // namespace
 
 struct Engine::Schedule {
@@ -76,14 +108,14 @@ Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
     if (volume(box.shape) == 0) return {};
     return in_context(fmt::format("'{}'", tensor.name), [&] {
         const Tensor& twin = job.twin != nullptr ? *job.twin : tensor;
-        const AccessPattern own = tensor.source->access_pattern();
-        const AccessPattern other = twin.source->access_pattern();
+        const AccessPattern own = pattern_of(tensor);
+        const AccessPattern other = pattern_of(twin);
         const AccessPattern pattern{own.wants_large_tiles || other.wants_large_tiles,
                                     own.is_sequential || other.is_sequential};
         const std::int64_t wanted =
             std::max(usual_tile_bytes, std::max({job.fan_out, fan_in(tensor), fan_in(twin)}) * least_transfer_bytes);
         const std::int64_t bytes = pattern.wants_large_tiles ? max_tile_bytes_ : std::min(wanted, max_tile_bytes_);
-        const Bands bands(box, bytes / std::max(footprint_of(tensor), footprint_of(twin)));
+        const Bands bands(box, bytes / std::max(footprint_of(tensor, box), footprint_of(twin, box)));
         return Schedule{bands, job.is_ordered || pattern.is_sequential,
                         pattern.is_sequential && bands.count() > 1
                             ? std::max(shards_in_first_slab(tensor), shards_in_first_slab(twin))
@@ -92,15 +124,16 @@ Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
 }
 
 void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
-                 const std::function<void(const Tile&)>& consume) const {
+                 const std::function<void(const Tile&)>& consume, const DamageListener& on_damage) const {
     std::int64_t total = 0;
     for (const TensorJob& job : jobs) total += volume(box_of(job).shape) * width_of(job.tensor->dtype);
     progress_.begin(stage, total);
 
+    DamageGuard guard(jobs.size(), on_damage);
     std::vector<Schedule> schedules(jobs.size());
     parallel_for(jobs.size(), threads_, [&](std::size_t i) {
         progress_.throw_if_cancelled();
-        schedules[i] = schedule_for(jobs[i]);
+        guard.attempt(i, [&] { schedules[i] = schedule_for(jobs[i]); });
     });
 
     std::mutex mutex;
@@ -128,10 +161,12 @@ void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
             for (std::int64_t band = task->first_band; band < task->end_band; ++band) {
                 if (has_failed) return;
                 progress_.throw_if_cancelled();
-                Box box = schedules[task->job].bands[band];
-                const auto bytes = reader.read(*jobs[task->job].tensor, box);
-                consume({task->job, std::move(box), bytes, reader.overflows(), scratch, second_reader});
-                progress_.advance(std::ssize(bytes));
+                guard.attempt(task->job, [&] {
+                    Box box = schedules[task->job].bands[band];
+                    const auto bytes = reader.read(*jobs[task->job].tensor, box);
+                    consume({task->job, std::move(box), bytes, reader.overflows(), scratch, second_reader});
+                    progress_.advance(std::ssize(bytes));
+                });
             }
         }
     });

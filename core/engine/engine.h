@@ -47,6 +47,8 @@ struct Tile {
 /// Streams tensors through a fixed pool of buffers on all cores, checking stored checksums on the way.
 class Engine {
 public:
+    using DamageListener = std::function<void(std::size_t job, const std::string& message)>;
+
     Engine(const EngineOptions& options, Progress& progress);
 
     [[nodiscard]] const Device& device() const { return device_; }
@@ -55,8 +57,10 @@ public:
 
     /// Calls `consume` once for every band of every job, from several threads. `stage` is shown as progress.
     /// When it returns, every record that any tile touched has passed its checksum.
-    void run(const std::string& stage, std::span<const TensorJob> jobs,
-             const std::function<void(const Tile&)>& consume) const;
+    /// With `on_damage`, a band that cannot be read is no error: that gets the message, once for a job and on one
+    /// thread at a time, and the job's remaining bands are left out.
+    void run(const std::string& stage, std::span<const TensorJob> jobs, const std::function<void(const Tile&)>& consume,
+             const DamageListener& on_damage = {}) const;
 
 private:
     struct Schedule;
