@@ -6,6 +6,7 @@
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/engine/write_tiles.h"
+#include "core/layout/bound_state.h"
 #include "core/storage/staged_target.h"
 
 namespace shardwright {
@@ -54,6 +55,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, std::filesystem:
     if (target_.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
     refuse_overlap(source_, target_);
     check_target(target_, options_.force);
+    settle_layout();
     if (format_.adapt != nullptr) source_ = format_.adapt(std::move(source_), options_);
     plan_writing();
     plan_side_files();
@@ -67,11 +69,22 @@ Conversion::Conversion(Checkpoint source, const Format& format, std::filesystem:
     }
 }
 
-void Conversion::plan_writing() {
-    if (options_.layout && !format_.has_shards) {
+void Conversion::settle_layout() {
+    if (options_.like) refuse_overlap(*options_.like, target_);
+    if (options_.like && !options_.layout) options_.layout = layout_of(*options_.like);
+    if ((options_.layout || options_.like) && !format_.has_shards) {
         throw Error(ErrorKind::usage, "{} stores whole tensors, so it cannot take a layout. Use --to dcp for shards.",
                     format_.name);
     }
+    if (options_.layout) release_bound_state(source_, options_.layout->mesh);
+}
+
+Placement Conversion::placement() const {
+    if (options_.layout) return place(source_, *options_.layout);
+    return options_.like ? place_like(source_, *options_.like) : place_as_stored(source_);
+}
+
+void Conversion::plan_writing() {
     if (options_.max_file_size && format_.has_shards) {
         throw Error(ErrorKind::usage, "{} has one file for each rank, so --max-file-size does not apply. Use --layout.",
                     format_.name);
@@ -79,15 +92,14 @@ void Conversion::plan_writing() {
     WriteOptions options{target_, std::nullopt, options_.max_file_size};
     std::vector<std::string> layout_notices;
     if (format_.has_shards) {
-        Placement placement = options_.layout ? place(source_, *options_.layout) : place_as_stored(source_);
-        uncovered_ = placement.uncovered;
-        layout_notices = placement.notices;
-        options.placement = std::move(placement);
+        options.placement = placement();
+        uncovered_ = options.placement->uncovered;
+        layout_notices = options.placement->notices;
     }
     if (!uncovered_.empty()) {
-        layout_notices.push_back(
-            fmt::format("No rule covers {}: {}. Each is stored once, not cut by tp; --rules can say how to cut it.",
-                        counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
+        layout_notices.push_back(fmt::format(
+            "No rule covers {}: {}. Each is stored once, and only fsdp cuts it; --rules can say how to cut it.",
+            counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
     }
     writer_ = in_context(source_.label, [&] { return format_.make_writer(source_, options); });
     plan_ = writer_->plan();

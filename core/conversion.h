@@ -17,6 +17,8 @@ struct ConversionOptions {
     bool force = false;
     /// Read the new files back from the disk and compare them with the source before they take the target's name.
     bool verify = false;
+    /// Without a layout: take the mesh of this checkpoint, or else its boxes.
+    std::shared_ptr<const Checkpoint> like = nullptr;
 };
 
 /// Throws if writing `target` could change one of the files of `source`, or would add to its folder.
@@ -35,7 +37,7 @@ public:
     [[nodiscard]] const Format& format() const { return format_; }
     /// With the side files, and with all omissions and notices: the source's, the layout's and the format's.
     [[nodiscard]] const Plan& plan() const { return plan_; }
-    /// The tensors that tensor parallelism leaves whole because no rule covers them.
+    /// The tensors that a model-parallel axis leaves whole because no rule covers them.
     [[nodiscard]] const std::vector<std::string>& uncovered() const { return uncovered_; }
     [[nodiscard]] std::int64_t free_space() const { return free_space_; }
 
@@ -43,6 +45,8 @@ public:
     [[nodiscard]] std::vector<std::string> run(const Engine& engine) const;
 
 private:
+    void settle_layout();
+    [[nodiscard]] Placement placement() const;
     void plan_writing();
     void plan_side_files();
     [[nodiscard]] Receipts write_to(const std::filesystem::path& path, const Engine& engine) const;

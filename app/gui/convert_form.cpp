@@ -111,7 +111,7 @@ const Format& ConvertForm::format() const {
 
 std::string ConvertForm::layoutText() const {
     if (!format().has_shards || (fsdp_->value() == 0 && tp_->value() == 0)) return "";
-    return Mesh{std::max(fsdp_->value(), 1), std::max(tp_->value(), 1)}.text();
+    return Mesh({{"fsdp", std::max(fsdp_->value(), 1)}, {"tp", std::max(tp_->value(), 1)}}).text();
 }
 
 std::filesystem::path ConvertForm::suggestedTarget() const {

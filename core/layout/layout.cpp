@@ -1,127 +1,198 @@
 #include "core/layout/layout.h"
 
 #include <algorithm>
-#include <set>
+#include <queue>
 
 #include "core/base/error.h"
-#include "core/base/text.h"
+#include "core/layout/cuts.h"
 
 namespace shardwright {
 namespace {
 
-/// The tensor axis that each mesh axis cuts, if any.
-struct Cuts {
-    std::optional<std::size_t> tp;
-    std::optional<std::size_t> fsdp;
+/// The ranks that have the coordinates of `first` on some axes of a mesh, and any on the others.
+struct Holders {
+    int count;
+    bool is_on_expert_mesh;
+    std::uint64_t fixed_axes = 0;
+    int first = 0;
+
+    auto operator<=>(const Holders&) const = default;
 };
 
-class Placer {
+struct HeldBox {
+    Box box;
+    Holders holders;
+};
+
+/// Carries out the cuts of tensors, for all ranks or for one.
+class BoxMaker {
 public:
-    explicit Placer(const Layout& layout)
-        : mesh_(layout.mesh),
-          own_rule_count_(layout.rules.all().size()),
-          rules_(layout.rules),
-          load_(static_cast<std::size_t>(mesh_.ranks())) {
-        rules_.append(Rules::built_in());
-        placement_.ranks = mesh_.ranks();
+    BoxMaker(const Mesh& mesh, const Cuts& cuts, std::optional<int> only_rank)
+        : meshes_{mesh, mesh.experts()}, stage_of_layer_(cuts.stage_of_layer), only_rank_(only_rank) {}
+
+    std::vector<HeldBox> boxes_of(const Tensor& tensor, const TensorCut& cut) {
+        mesh_ = &meshes_[cut.is_of_experts ? 1 : 0];
+        boxes_ = {{Box::whole(tensor.shape), {mesh_->ranks(), cut.is_of_experts}}};
+        const auto stages = mesh_->find("pp");
+        const auto expert_ranks = mesh_->find("ep");
+        const auto expert_rank = [&](std::int64_t expert) {
+            return expert / (cut.experts.count / mesh_->size_of("ep"));
+        };
+        if (cut.stage && !is_tied_copy(cut)) keep_on(stages, *cut.stage);
+        if (cut.experts.number) keep_on(expert_ranks, expert_rank(*cut.experts.number));
+        if (volume(tensor.shape) == 0) return std::move(boxes_);
+
+        if (cut.layers.axis) {
+            divide(*cut.layers.axis, cut.layers.count, cut.stage ? std::nullopt : stages,
+                   [&](std::int64_t layer) { return stage_of_layer_[layer]; });
+        }
+        if (cut.experts.axis) divide(*cut.experts.axis, cut.experts.count, expert_ranks, expert_rank);
+        if (cut.gated_axis) divide(*cut.gated_axis, 2, std::nullopt, std::identity());
+        for (const auto& [mesh_axis, axis] : cut.steps) {
+            divide(axis, mesh_->axes()[mesh_axis].size, mesh_axis, std::identity());
+        }
+        return std::move(boxes_);
     }
 
-    void add(const Tensor& tensor) {
-        const Cuts cuts = cuts_for(tensor);
-        std::vector<RankBox>& boxes = placement_.tensors.emplace_back();
-        const Box whole = Box::whole(tensor.shape);
-        if (cuts.tp && tensor.shape[*cuts.tp] % mesh_.tp != 0) uneven_.push_back(tensor.name);
-        for (int t = 0; t < (cuts.tp ? mesh_.tp : 1); ++t) {
-            const Box tp_part = cuts.tp ? chunk(whole, *cuts.tp, t, mesh_.tp) : whole;
-            for (int f = 0; f < (cuts.fsdp ? mesh_.fsdp : 1); ++f) {
-                Box box = cuts.fsdp ? chunk(tp_part, *cuts.fsdp, f, mesh_.fsdp) : tp_part;
-                if (volume(box.shape) == 0 && !boxes.empty()) break;
-                const int rank = lightest_holder(cuts, f, t);
-                load_of(rank) += volume(box.shape) * width_of(tensor.dtype);
-                boxes.push_back({std::move(box), rank});
-            }
+    [[nodiscard]] std::vector<int> ranks_of(const Holders& holders) const {
+        const Mesh& mesh = meshes_[holders.is_on_expert_mesh ? 1 : 0];
+        std::vector<int> ranks{holders.first};
+        ranks.reserve(holders.count);
+        for (std::size_t axis = 0; axis < mesh.axes().size(); ++axis) {
+            if ((holders.fixed_axes >> axis & 1U) != 0) continue;
+            const int stride = mesh.stride_of(axis);
+            const std::size_t known = ranks.size();
+            for (std::size_t i = 0; i < known * (mesh.axes()[axis].size - 1); ++i) ranks.push_back(ranks[i] + stride);
         }
-    }
-
-    Placement finish() && {
-        for (const SplitRule& rule : std::span(rules_.all()).first(own_rule_count_)) {
-            if (used_.contains(&rule)) continue;
-            placement_.notices.push_back(fmt::format("The rule '{}' is the first match for no tensor.", rule.match));
-        }
-        if (!uneven_.empty()) {
-            placement_.notices.push_back(
-                fmt::format("tp={} does not divide {}, so the last shards are smaller, as DTensor makes them.",
-                            mesh_.tp, quote_some(uneven_)));
-        }
-        return std::move(placement_);
+        return ranks;
     }
 
 private:
-    Cuts cuts_for(const Tensor& tensor) {
-        const auto match = rules_.find(tensor.name);
-        if (match) used_.insert(match->rule);
-        if (tensor.shape.empty() || volume(tensor.shape) == 0) return {};
-        if (!match) {
-            if (mesh_.tp > 1) placement_.uncovered.push_back(tensor.name);
-            return {std::nullopt, 0};
+    [[nodiscard]] bool is_tied_copy(const TensorCut& cut) const {
+        return cut.is_tied && only_rank_ && mesh_->coordinate_of(*only_rank_, "pp") == mesh_->size_of("pp") - 1;
+    }
+
+    /// Narrows `holders` to one place on `mesh_axis`. Nothing if the rank that is asked about is not there.
+    [[nodiscard]] std::optional<Holders> narrowed(Holders holders, std::size_t mesh_axis, std::int64_t place) const {
+        const int size = mesh_->axes()[mesh_axis].size;
+        const int stride = mesh_->stride_of(mesh_axis);
+        if (size == 1) return holders;
+        if (only_rank_ && *only_rank_ / stride % size != place) return std::nullopt;
+        holders.count /= size;
+        holders.fixed_axes |= std::uint64_t{1} << mesh_axis;
+        holders.first += static_cast<int>(place) * stride;
+        return holders;
+    }
+
+    void keep_on(std::optional<std::size_t> mesh_axis, std::int64_t place) {
+        if (!mesh_axis || boxes_.empty()) return;
+        if (const auto holders = narrowed(boxes_.front().holders, *mesh_axis, place)) {
+            boxes_.front().holders = *holders;
+        } else {
+            boxes_.clear();
         }
-        return {mesh_.tp > 1 ? axis_in(tensor, *match, match->rule->tp) : std::nullopt,
-                mesh_.fsdp > 1 ? axis_in(tensor, *match, match->rule->fsdp) : std::nullopt};
     }
 
-    /// A parameter's state may have fewer axes than the parameter, as Adafactor's has. It then stays whole.
-    static std::optional<std::size_t> axis_in(const Tensor& tensor, const Rules::Match& match,
-                                              std::optional<int> axis) {
-        if (!axis) return std::nullopt;
-        const std::int64_t from_start = *axis < 0 ? *axis + std::ssize(tensor.shape) : *axis;
-        if (from_start >= 0 && from_start < std::ssize(tensor.shape)) return static_cast<std::size_t>(from_start);
-        if (match.is_follower) return std::nullopt;
-        throw Error(ErrorKind::usage,
-                    "the rule '{}' cuts axis {}, but '{}' has the shape {}. Give it a rule with --rules.",
-                    match.rule->match, *axis, tensor.name, format_shape(tensor.shape));
-    }
-
-    /// Along a mesh axis that does not cut the tensor, every rank holds the box.
-    int lightest_holder(const Cuts& cuts, int fsdp_index, int tp_index) {
-        int lightest = mesh_.rank_at(fsdp_index, tp_index);
-        for (int f = fsdp_index; f < (cuts.fsdp ? fsdp_index + 1 : mesh_.fsdp); ++f) {
-            for (int t = tp_index; t < (cuts.tp ? tp_index + 1 : mesh_.tp); ++t) {
-                if (load_of(mesh_.rank_at(f, t)) < load_of(lightest)) lightest = mesh_.rank_at(f, t);
+    /// Cuts every box in `count` along `axis`. Part `i` goes to `place_of(i)` on `mesh_axis`.
+    template <typename PlaceOf>
+    void divide(std::size_t axis, std::int64_t count, std::optional<std::size_t> mesh_axis, PlaceOf place_of) {
+        std::vector<HeldBox> parts;
+        for (const HeldBox& whole : boxes_) {
+            const std::int64_t longest = (whole.box.shape[axis] + count - 1) / count;
+            for (std::int64_t i = 0; i * longest < whole.box.shape[axis]; ++i) {
+                const auto holders = mesh_axis ? narrowed(whole.holders, *mesh_axis, place_of(i)) : whole.holders;
+                if (holders) parts.push_back({chunk(whole.box, axis, i, count), *holders});
             }
         }
-        return lightest;
+        boxes_ = std::move(parts);
     }
 
-    std::int64_t& load_of(int rank) { return load_[static_cast<std::size_t>(rank)]; }
-
-    Mesh mesh_;
-    std::size_t own_rule_count_;
-    Rules rules_;
-    std::vector<std::int64_t> load_;
-    std::set<const SplitRule*> used_;
-    std::vector<std::string> uneven_;
-    Placement placement_;
+    std::array<Mesh, 2> meshes_;
+    const std::vector<int>& stage_of_layer_;
+    std::optional<int> only_rank_;
+    const Mesh* mesh_ = nullptr;
+    std::vector<HeldBox> boxes_;
 };
+
+/// A box that any of several ranks could store.
+struct Replicated {
+    RankBox* stored;
+    std::int64_t bytes;
+};
+
+/// As in Megatron's fully parallel save, the largest box goes first, to the rank that has least so far.
+void spread(std::vector<Replicated>& boxes, const std::vector<int>& ranks, std::vector<std::int64_t>& loads) {
+    std::ranges::stable_sort(boxes, std::greater(), &Replicated::bytes);
+    using Load = std::pair<std::int64_t, int>;
+    std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest;
+    for (const int rank : ranks) lightest.emplace(loads[rank], rank);
+    for (const Replicated& box : boxes) {
+        const int rank = lightest.top().second;
+        lightest.pop();
+        box.stored->rank = rank;
+        lightest.emplace(loads[rank] += box.bytes, rank);
+    }
+}
+
+TensorSpec spec_of(const Tensor& tensor, const TensorCut& cut, const Mesh& mesh) {
+    TensorSpec spec{PartitionSpec(tensor.shape.size()), cut.is_of_experts};
+    const bool has_plain_stages = mesh.size_of("vpp") == 1 && mesh.uneven_layers().empty();
+    if (cut.layers.axis && !cut.stage && has_plain_stages && mesh.find("pp")) {
+        spec.axes[*cut.layers.axis].emplace_back("pp");
+    }
+    if (const auto expert_ranks = mesh.find("ep"); expert_ranks && cut.experts.axis) {
+        spec.axes[*cut.experts.axis].push_back(mesh.axes()[*expert_ranks].name);
+    }
+    for (const auto& [mesh_axis, axis] : cut.steps) spec.axes[axis].push_back(mesh.axes()[mesh_axis].name);
+    return spec;
+}
 
 }  // namespace
 
 Placement place(const Checkpoint& checkpoint, const Layout& layout) {
-    Placer placer(layout);
-    for (const Tensor& tensor : checkpoint.tensors) placer.add(tensor);
-    return std::move(placer).finish();
+    Cuts cuts = cuts_of(checkpoint, layout);
+    Placement placement{layout.mesh.ranks(), {}, std::move(cuts.uncovered), std::move(cuts.notices), layout.mesh};
+    placement.tensors.resize(checkpoint.tensors.size());
+    placement.specs.reserve(checkpoint.tensors.size());
+    const Mesh expert_mesh = layout.mesh.experts();
+    BoxMaker maker(layout.mesh, cuts, std::nullopt);
+    std::vector<std::int64_t> loads(placement.ranks);
+    // Those that the fewest ranks hold come first, since they leave the least choice.
+    std::map<Holders, std::vector<Replicated>> replicated;
+    for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
+        const Tensor& tensor = checkpoint.tensors[i];
+        const TensorCut& cut = cuts.tensors[i];
+        std::vector<HeldBox> boxes = maker.boxes_of(tensor, cut);
+        placement.tensors[i].reserve(boxes.size());
+        for (auto& [box, holders] : boxes) {
+            const std::int64_t bytes = volume(box.shape) * width_of(tensor.dtype);
+            RankBox& stored = placement.tensors[i].emplace_back(RankBox{std::move(box), holders.first});
+            if (holders.count == 1) {
+                loads[holders.first] += bytes;
+            } else {
+                replicated[holders].push_back({&stored, bytes});
+            }
+        }
+        placement.specs.emplace_back(spec_of(tensor, cut, cut.is_of_experts ? expert_mesh : layout.mesh));
+    }
+    for (auto& [holders, boxes] : replicated) spread(boxes, maker.ranks_of(holders), loads);
+    return placement;
 }
 
-Placement place_as_stored(const Checkpoint& checkpoint) {
-    Placement placement;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        std::vector<RankBox>& boxes = placement.tensors.emplace_back();
-        for (const Shard& shard : tensor.source->shards()) {
-            if (volume(shard.box.shape) > 0) boxes.push_back({shard.box, std::max(shard.rank, 0)});
-            placement.ranks = std::max(placement.ranks, shard.rank + 1);
-        }
-        if (boxes.empty()) boxes.push_back({Box::whole(tensor.shape), 0});
+std::vector<std::vector<Box>> boxes_held(const Checkpoint& checkpoint, const Layout& layout, int rank) {
+    if (rank < 0 || rank >= layout.mesh.ranks()) {
+        throw Error(ErrorKind::usage, "the layout {} has {} ranks, so there is no rank {}", layout.mesh.text(),
+                    layout.mesh.ranks(), rank);
     }
-    return placement;
+    const Cuts cuts = cuts_of(checkpoint, layout);
+    BoxMaker maker(layout.mesh, cuts, rank);
+    std::vector<std::vector<Box>> held(checkpoint.tensors.size());
+    for (std::size_t i = 0; i < held.size(); ++i) {
+        std::vector<HeldBox> boxes = maker.boxes_of(checkpoint.tensors[i], cuts.tensors[i]);
+        held[i].reserve(boxes.size());
+        for (HeldBox& box : boxes) held[i].push_back(std::move(box.box));
+    }
+    return held;
 }
 
 }  // namespace shardwright

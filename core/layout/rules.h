@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,14 +9,33 @@
 
 namespace shardwright {
 
-/// How a tensor is cut: an axis for each mesh axis, or nothing to keep it whole there. Negative axes count from the
-/// end.
+/// Where a pipeline has a tensor that is in none of its layers.
+enum class Stage : std::uint8_t { every, first, last };
+
+/// How a tensor is cut. docs/layouts.md explains each field.
 struct SplitRule {
     /// A glob for a run of whole keys anywhere in a name. So the rule for a parameter also takes it under any prefix,
     /// and takes its optimizer state, such as `optim.state.<parameter>.exp_avg`.
     std::string match;
-    std::optional<int> tp = std::nullopt;
-    std::optional<int> fsdp = 0;
+    /// For a mesh axis, the tensor axis that it cuts, or nothing to keep the tensor whole there. Negative axes count
+    /// from the end.
+    std::map<std::string, std::optional<int>, std::less<>> cuts = {};
+    /// If set, `tp` must divide its axis evenly, and this is what the axis counts.
+    std::string divides = {};
+    /// If set, the weight that the tensor's output goes into. Where that has half as many inputs, the axis that `tp`
+    /// cuts is two halves, gate and up, and each is cut.
+    std::string gated_before = {};
+    Stage stage = Stage::every;
+    /// If set, and no tensor has a name that ends so, this one stands in for it on the last stage.
+    std::string tied_to = {};
+};
+
+/// The keys under which a model keeps its layers, or its experts.
+struct Repetition {
+    /// Those that a number follows, as in `layers.3`.
+    std::vector<std::string> numbered;
+    /// Those below which each tensor has an axis for them in front.
+    std::vector<std::string> stacked;
 };
 
 /// An ordered list of rules, in which the first that matches a name counts. docs/layouts.md gives the JSON form.
@@ -26,8 +47,8 @@ public:
         bool is_follower;
     };
 
-    /// The rules for Hugging Face Llama-style names.
-    [[nodiscard]] static Rules built_in();
+    /// The rules for the names of Megatron, Hugging Face's Llama and its kin, and Tunix.
+    [[nodiscard]] static const Rules& built_in();
 
     /// Errors name `label`.
     [[nodiscard]] static Rules parse(std::string_view json, std::string_view label);
@@ -37,9 +58,17 @@ public:
 
     [[nodiscard]] std::optional<Match> find(const std::string& name) const;
     [[nodiscard]] const std::vector<SplitRule>& all() const { return rules_; }
+    [[nodiscard]] const Repetition& layers() const { return layers_; }
+    [[nodiscard]] const Repetition& experts() const { return experts_; }
+    [[nodiscard]] const std::string& label() const { return label_; }
 
 private:
+    std::string label_;
     std::vector<SplitRule> rules_;
+    /// For each rule, text that every name it matches must hold. Looking for it is much cheaper than matching.
+    std::vector<std::string> literals_;
+    Repetition layers_;
+    Repetition experts_;
 };
 
 }  // namespace shardwright

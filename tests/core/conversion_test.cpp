@@ -76,7 +76,7 @@ private slots:
 
     void the_same_bytes_are_written_with_any_threads_and_memory() {
         const TemporaryFolder folder;
-        const Checkpoint source = checkpoint_with({"o_proj.weight", "q_proj.weight"}, {150, 301});
+        const Checkpoint source = checkpoint_with({"o_proj.weight", "q_proj.weight"}, {150, 303});
         const ConversionOptions options{Layout{Mesh::parse("fsdp=2,tp=3")}};
         write(source, "dcp", folder / "a/out", options, {.threads = 1});
         write(source, "dcp", folder / "b/out", options, {.threads = 4, .memory = 150'000});

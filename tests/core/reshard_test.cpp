@@ -36,7 +36,8 @@ std::vector<Array> random_arrays(Dice& dice) {
 }
 
 RandomLayout random_layout(Dice& dice, const std::vector<Array>& arrays) {
-    RandomLayout layout{{static_cast<int>(dice.between(1, 4)), static_cast<int>(dice.between(1, 4))}, {}, {}};
+    RandomLayout layout{
+        Mesh({{"fsdp", static_cast<int>(dice.between(1, 4))}, {"tp", static_cast<int>(dice.between(1, 4))}}), {}, {}};
     const auto json = [](std::optional<int> axis) { return axis ? std::to_string(*axis) : "null"; };
     for (const Array& array : arrays) {
         const auto random_axis = [&]() -> std::optional<int> {
@@ -53,8 +54,9 @@ RandomLayout random_layout(Dice& dice, const std::vector<Array>& arrays) {
 
 /// Whether `rank` holds the element at `index`, if each mesh axis cuts as `torch.chunk` does, tp first.
 bool rank_holds(int rank, Dims index, Dims shape, const Mesh& mesh, const Cut& cut) {
+    const int tp = mesh.size_of("tp");
     for (const auto& [axis, count, wanted] :
-         {std::tuple(cut.tp, mesh.tp, rank % mesh.tp), std::tuple(cut.fsdp, mesh.fsdp, rank / mesh.tp)}) {
+         {std::tuple(cut.tp, tp, rank % tp), std::tuple(cut.fsdp, mesh.size_of("fsdp"), rank / tp)}) {
         if (!axis) continue;
         const std::int64_t length = (shape[*axis] + count - 1) / count;
         if (index[*axis] / length != wanted) return false;

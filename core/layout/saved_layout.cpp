@@ -1,0 +1,174 @@
+#include "core/layout/saved_layout.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+
+namespace shardwright {
+namespace {
+
+std::optional<std::int64_t> count_in(ValueRef settings, std::string_view name) {
+    const ValueRef count = settings.plain().find(name);
+    return count.is(ValueKind::integer) && count.as_integer() > 0 ? std::optional(count.as_integer()) : std::nullopt;
+}
+
+bool is_set(ValueRef settings, std::string_view name) {
+    const ValueRef flag = settings.plain().find(name);
+    return flag.is(ValueKind::boolean) && flag.as_boolean();
+}
+
+ModelSizes sizes_in_config(const ByteSource& file) {
+    Json config;
+    try {
+        config = parse_json(file.read_all(16 * mebibyte), file.label());
+    } catch (const Error&) {
+        return {};  // It travels as it is, and the shapes are still checked.
+    }
+    if (config.contains("text_config")) config = Json(config["text_config"]);
+    const auto count = [&](const char* name) -> std::optional<std::int64_t> {
+        if (!config.contains(name) || !config[name].is_number_integer() || config[name] < 1) return std::nullopt;
+        return config[name].get<std::int64_t>();
+    };
+    return {count("num_attention_heads"), count("num_key_value_heads")};
+}
+
+/// The layers in each part of a drawing such as "Et*3|(tt|)*29,m|L": `t` is a layer, `|` ends a part, `*` repeats.
+std::vector<std::int64_t> layers_drawn_in(std::string_view drawing) {
+    std::string spelled;
+    std::size_t group = 0;
+    std::size_t repeated = 0;  // Where what a `*` would repeat starts.
+    for (std::size_t i = 0; i < drawing.size(); ++i) {
+        if (drawing[i] == '(') {
+            group = spelled.size();
+        } else if (drawing[i] == ')') {
+            repeated = std::min(group, spelled.size());
+        } else if (drawing[i] == '*') {
+            const std::string_view digits =
+                drawing.substr(i + 1, drawing.find_first_not_of("0123456789", i + 1) - i - 1);
+            const std::string unit = spelled.substr(repeated);
+            spelled.resize(repeated);
+            const std::int64_t times = unit.empty() ? 0 : parse_integer(digits).value_or(0);
+            for (std::int64_t n = 0; n < times && std::ssize(spelled) < Mesh::max_ranks; ++n) spelled += unit;
+            i += digits.size();
+        } else {
+            repeated = spelled.size();
+            spelled += drawing[i];
+        }
+    }
+    std::vector<std::int64_t> counts;
+    for (const std::string_view part : split(spelled, '|')) counts.push_back(std::ranges::count(part, 't'));
+    return counts;
+}
+
+/// "layers=3+4+4+3" for a pipeline that the settings make uneven, or "".
+std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
+    std::vector<std::int64_t> counts;
+    const ValueRef drawn = settings.plain().find("pipeline_model_parallel_layout");
+    const auto first = count_in(settings, "decoder_first_pipeline_num_layers");
+    const auto last = count_in(settings, "decoder_last_pipeline_num_layers");
+    const int has_embedding = is_set(settings, "account_for_embedding_in_pipeline_split") ? 1 : 0;
+    const int has_loss = is_set(settings, "account_for_loss_in_pipeline_split") ? 1 : 0;
+    const std::int64_t layers = count_in(settings, "num_layers").value_or(0);
+    const std::int64_t parts = std::int64_t{stages} * chunks;
+    if (stages < 2 || parts > Mesh::max_ranks) return "";
+    if (drawn.is(ValueKind::text)) {
+        counts = layers_drawn_in(drawn.as_string());
+    } else if (first || last) {
+        const int others = std::max(stages - (first ? 1 : 0) - (last ? 1 : 0), 1);
+        std::vector<std::int64_t> of_stages(stages, (layers - first.value_or(0) - last.value_or(0)) / others);
+        of_stages.front() = first.value_or(of_stages.front());
+        of_stages.back() = last.value_or(of_stages.back());
+        for (std::int64_t part = 0; part < parts; ++part) counts.push_back(of_stages[part % stages] / chunks);
+    } else if (has_embedding + has_loss > 0) {
+        counts.assign(parts, (layers + has_embedding + has_loss) / parts);
+        counts.front() -= has_embedding;
+        counts.back() -= has_loss;
+    }
+    return std::ssize(counts) == parts ? fmt::format("layers={}", fmt::join(counts, "+")) : "";
+}
+
+/// A trainer lists its axes from the fastest to the slowest, and among them those that add no ranks.
+Mesh trainers_mesh(const Checkpoint& checkpoint) {
+    std::vector<std::string> terms;
+    std::vector<std::string> order;
+    std::map<std::string, int> sizes;
+    for (const SavedAxis& axis : checkpoint.mesh) {
+        sizes[axis.name] = axis.size;
+        if (axis.size == 1 && !terms.empty()) continue;
+        terms.push_back(fmt::format("{}={}", axis.name, axis.size));
+        if (axis.name != "ep" && axis.name != "vpp") order.push_back(axis.name);
+    }
+    if (!order.empty()) terms.push_back("order=" + join(order, "-"));
+    const auto expert_tp = count_in(checkpoint.settings, "expert_tensor_parallel_size");
+    if (expert_tp && count_in(checkpoint.settings, "num_experts")) terms.push_back(fmt::format("etp={}", *expert_tp));
+    std::string layers = uneven_layers_in(checkpoint.settings, sizes["pp"], std::max(sizes["vpp"], 1));
+    if (!layers.empty()) terms.push_back(std::move(layers));
+    return Mesh::parse(join(terms, ","));
+}
+
+}  // namespace
+
+std::optional<PartitionSpec> saved_spec(const Tensor& tensor) {
+    if (!tensor.sharding.starts_with("P(")) return std::nullopt;
+    PartitionSpec spec(tensor.shape.size());
+    const auto pieces = split(std::string_view(tensor.sharding).substr(1, tensor.sharding.rfind(" on ") - 1), '\'');
+    std::size_t axis = 0;
+    int depth = 0;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+        const bool is_quoted = i % 2 == 1;
+        if (is_quoted && axis >= spec.size()) return std::nullopt;
+        if (is_quoted) spec[axis].emplace_back(pieces[i]);
+        for (const char c : is_quoted ? "" : pieces[i]) {
+            if (c == '(' || c == ')') depth += c == '(' ? 1 : -1;
+            if (c == ',' && depth == 1) ++axis;
+        }
+    }
+    return spec;
+}
+
+std::optional<Mesh> saved_mesh(const Checkpoint& checkpoint) {
+    if (checkpoint.mesh.empty()) return std::nullopt;
+    const auto is_a_trainers = [](const SavedAxis& axis) { return axis.stride > 0 || axis.name == "vpp"; };
+    try {
+        if (std::ranges::any_of(checkpoint.mesh, is_a_trainers)) return trainers_mesh(checkpoint);
+        std::vector<MeshAxis> axes;
+        axes.reserve(checkpoint.mesh.size());
+        for (const SavedAxis& axis : checkpoint.mesh) axes.push_back({axis.name, axis.size});
+        return Mesh(std::move(axes));
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+}
+
+std::optional<Layout> layout_of(const Checkpoint& checkpoint) {
+    std::optional<Mesh> mesh = saved_mesh(checkpoint);
+    if (!mesh) return std::nullopt;
+    Layout layout{std::move(*mesh)};
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (auto spec = saved_spec(tensor)) layout.specs.emplace(tensor.name, std::move(*spec));
+    }
+    return layout;
+}
+
+ModelSizes sizes_of(const Checkpoint& checkpoint) {
+    const Value& settings = checkpoint.settings;
+    if (const auto heads = count_in(settings, "num_attention_heads")) {
+        // Megatron leaves a 1 in the field that it does not use.
+        const bool is_unused = settings.plain().find("group_query_attention").is(ValueKind::boolean) &&
+                               !is_set(settings, "group_query_attention");
+        return {heads, is_unused ? heads : count_in(settings, "num_query_groups"),
+                is_set(settings, "swiglu") || is_set(settings, "gated_linear_unit")};
+    }
+    for (const SharedSource& file : checkpoint.side_files) {
+        if (file->name() == "config.json") return sizes_in_config(*file);
+    }
+    return {};
+}
+
+}  // namespace shardwright

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/layout/layout.h"
+
+/// What a checkpoint itself says about its model and about how that was laid out.
+namespace shardwright {
+
+/// The spec that `tensor` was saved with, with an entry for each of its axes. Nothing if it has none.
+[[nodiscard]] std::optional<PartitionSpec> saved_spec(const Tensor& tensor);
+
+/// Nothing if the checkpoint records no mesh, or an impossible one.
+[[nodiscard]] std::optional<Mesh> saved_mesh(const Checkpoint& checkpoint);
+
+/// The sizes that shapes do not show.
+struct ModelSizes {
+    std::optional<std::int64_t> heads;
+    std::optional<std::int64_t> query_groups;
+    bool is_gated = false;
+};
+
+/// From the checkpoint's settings, or else from the config.json beside it.
+[[nodiscard]] ModelSizes sizes_of(const Checkpoint& checkpoint);
+
+}  // namespace shardwright
