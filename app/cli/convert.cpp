@@ -39,6 +39,11 @@ void print_summary(const ConvertReport& report) {
     print(fmt::format("From {}: {}\n", styled(Style::bold, printable(report.source)), report.source_summary));
     print(fmt::format("To   {}: {} · {}\n", styled(Style::bold, printable(report.target)), target,
                       format_bytes(report.tensor_bytes)));
+    const auto left_out = std::ranges::count_if(report.fates, [](const auto& fate) { return fate.targets.empty(); });
+    if (left_out > 0 || report.fates.size() != report.tensors) {
+        print(fmt::format("Of the source's {}, {} go into the target and {} are left out.\n",
+                          counted(report.fates.size(), "tensor"), std::ssize(report.fates) - left_out, left_out));
+    }
     if (!report.is_written) {
         print_plan(report);
         return;
@@ -54,7 +59,8 @@ public:
         declare_input_options(options, request_.source);
         declare_output_options(options, request_);
         options.examples(R"(  shardwright convert ckpt resharded --layout fsdp=2,tp=4 --verify
-  shardwright convert ckpt hf --to safetensors --weights-only --strip-prefix model. --dtype bf16
+  shardwright convert megatron-run hf --to hf --dtype bf16
+  shardwright convert hf megatron-run --to megatron-dist --layout tp=2,pp=4
   shardwright convert model.pt sharded --to dcp --layout tp=2 --rules rules.json --dry-run)");
     }
 
@@ -100,6 +106,12 @@ Json json_of(const ConvertReport& report) {
     for (const Omission& omission : report.omissions) {
         left_out.push_back({{"reason", omission.reason}, {"names", omission.names}});
     }
+    Json fates = Json::array();
+    for (const operations::TensorFate& fate : report.fates) {
+        fates.push_back({{"name", fate.name},
+                         {"targets", fate.targets},
+                         {"left_out", fate.reason.empty() ? Json() : Json(fate.reason)}});
+    }
     return {
         {"source", report.source},
         {"target", report.target},
@@ -115,6 +127,7 @@ Json json_of(const ConvertReport& report) {
         {"files", files},
         {"uncovered", report.uncovered},
         {"left_out", left_out},
+        {"source_tensors", fates},
         {"notes", report.notices},
         {"warnings", report.findings},
         {"written", report.is_written},

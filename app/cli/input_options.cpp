@@ -14,6 +14,11 @@ void declare_input_options(const Options& options, operations::InputRequest& inp
     group.flag(name("weights-only"), input.selection.weights_only, "Leave out optimizer state and bookkeeping");
     group.repeated(name("strip-prefix"), "TEXT", input.renaming.strip_prefixes, "Remove this from the start of names");
     group.repeated(name("rename"), "REGEX=TEXT", input.renaming.rules, "Replace every match; \\1 is a group");
+    group.option(name("names"), "NAMES", input.names, "Translate the model to hf, megatron or torchtitan");
+    group.option(name("recipe"), "RECIPE", input.recipe, "By this file or built-in recipe (default: detected)");
+    group.option(name("hf-assets"), "PATH", input.hf_assets,
+                 "Use this config.json, or this folder's config and tokenizer");
+    group.option(name("vocab-size"), "N", input.vocab_size, "The number of real tokens; further rows are padding");
 }
 
 }  // namespace shardwright::cli

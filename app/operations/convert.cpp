@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <chrono>
 
+#include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 
 namespace shardwright::operations {
 namespace {
+
+bool is_megatrons(const Format& format) {
+    return format.name.starts_with("megatron");
+}
 
 const Format& format_for(const ConvertRequest& request, const Checkpoint& source) {
     if (!request.format.empty()) return writable_format(request.format);
@@ -48,9 +53,51 @@ ConversionOptions options_for(const ConvertRequest& request) {
     return options;
 }
 
-/// A path that starts with a dash would be read as an option.
-std::string path_argument(const std::filesystem::path& path) {
-    return shell_quote(path.string().starts_with('-') ? "./" + path.string() : path.string());
+/// The input options with what the target implies.
+InputRequest input_for(const ConvertRequest& request, const Format& format) {
+    InputRequest input = request.source;
+    const bool is_hf = format.name == "hf";
+    if (!is_hf && !is_megatrons(format)) return input;
+    const std::string implied = is_hf ? "hf" : "megatron";
+    if (!input.names.empty() && lower_case(trim(input.names)) != implied) {
+        throw Error(ErrorKind::usage,
+                    "{} has the names of {}, so --names cannot be {}. Use --to dcp or --to safetensors.", format.name,
+                    implied, input.names);
+    }
+    // A Megatron save that stays one may hold any model, whether a recipe knows it or not.
+    if (!request.format.empty() || !input.recipe.empty()) input.names = implied;
+    input.selection.weights_only = input.selection.weights_only || is_hf;
+    return input;
+}
+
+Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, const Format& format,
+                               const ConversionOptions& options) {
+    const bool may_change = options.layout || input.vocab_size || (is_megatrons(format) && source.mesh.empty());
+    if (!may_change) return source;
+    if (recipes::naming_of(source) != "megatron") {
+        return input.vocab_size ? recipes::trim_vocabulary(std::move(source), *input.vocab_size) : source;
+    }
+    const auto saved = std::ranges::find(source.mesh, "tp", &SavedAxis::name);
+    const int tp = options.layout ? options.layout->mesh.tp : saved != source.mesh.end() ? saved->size : 1;
+    return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size);
+}
+
+Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const Format& format,
+                       const ConversionOptions& options, Accounting& accounting) {
+    const InputRequest input = input_for(request, format);
+    const auto cast = [&](Checkpoint checkpoint) {
+        return request.dtype.empty() ? checkpoint : cast_model(std::move(checkpoint), parse_dtype(request.dtype));
+    };
+    // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
+    const bool casts_first =
+        input.translation().changes_names() &&
+        std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
+    if (casts_first) source = cast(std::move(source));
+    source = apply_input_options(std::move(source), input, &accounting.lineage());
+    if (!casts_first) source = cast(std::move(source));
+    source = with_vocabulary_for(std::move(source), input, format, options);
+    accounting.hand_over(source);
+    return source;
 }
 
 }  // namespace
@@ -63,8 +110,8 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     ConvertReport report;
     report.source = opened.label;
     report.source_summary = summary_of(opened);
-    Checkpoint source = apply_input_options(std::move(opened), request.source);
-    if (!request.dtype.empty()) source = cast_model(std::move(source), parse_dtype(request.dtype));
+    Accounting accounting(opened);
+    Checkpoint source = transformed(std::move(opened), request, format, options, accounting);
     auto conversion = std::make_shared<const Conversion>(std::move(source), format, target, options);
 
     const Plan& plan = conversion->plan();
@@ -85,6 +132,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     if (!plan.is_folder) report.files.front().name = request.target.filename().string();
     report.uncovered = conversion->uncovered();
     report.omissions = plan.omissions;
+    report.fates = accounting.fates(conversion->source(), plan.omissions);
     report.notices = plan.notices;
     return {std::move(conversion), std::move(report)};
 }
@@ -121,17 +169,12 @@ std::string command_line(const ConvertRequest& request) {
     const auto flag = [&](std::string_view name, bool is_set) {
         if (is_set) line += fmt::format(" {}", name);
     };
-    if (request.source.step) option("--step", std::to_string(*request.source.step));
     option("--to", request.format);
     option("--layout", request.layout);
     option("--rules", request.rules.string());
     option("--dtype", request.dtype);
     option("--max-file-size", request.max_file_size);
-    for (const std::string& pattern : request.source.selection.include) option("--include", pattern);
-    for (const std::string& pattern : request.source.selection.exclude) option("--exclude", pattern);
-    flag("--weights-only", request.source.selection.weights_only);
-    for (const std::string& prefix : request.source.renaming.strip_prefixes) option("--strip-prefix", prefix);
-    for (const std::string& rule : request.source.renaming.rules) option("--rename", rule);
+    line += input_arguments(request.source);
     flag("--dry-run", request.dry_run);
     flag("--verify", request.verify);
     flag("--force", request.force);

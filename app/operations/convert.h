@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "app/operations/accounting.h"
 #include "app/operations/input.h"
 #include "core/conversion.h"
 
@@ -43,6 +44,7 @@ struct ConvertReport {
 
     std::vector<std::string> uncovered;
     std::vector<Omission> omissions;
+    std::vector<TensorFate> fates;  ///< One for every tensor of the source.
     std::vector<std::string> notices;
     /// What only the data could show, such as numbers too large for a cast. Empty until it is written.
     std::vector<std::string> findings;

@@ -7,8 +7,55 @@
 
 namespace shardwright::operations {
 
-Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request) {
-    return rename(select(std::move(checkpoint), request.selection), request.renaming);
+InputRequest combined(const InputRequest& both, const InputRequest& side) {
+    const auto prepend = [](auto& own, const auto& shared) { own.insert(own.begin(), shared.begin(), shared.end()); };
+    InputRequest request = side;
+    prepend(request.selection.include, both.selection.include);
+    prepend(request.selection.exclude, both.selection.exclude);
+    prepend(request.renaming.strip_prefixes, both.renaming.strip_prefixes);
+    prepend(request.renaming.rules, both.renaming.rules);
+    request.selection.weights_only = side.selection.weights_only || both.selection.weights_only;
+    if (!side.step) request.step = both.step;
+    if (side.names.empty()) request.names = both.names;
+    if (side.recipe.empty()) request.recipe = both.recipe;
+    if (side.hf_assets.empty()) request.hf_assets = both.hf_assets;
+    if (!side.vocab_size) request.vocab_size = both.vocab_size;
+    return request;
+}
+
+std::string input_arguments(const InputRequest& request, const std::string& side) {
+    const std::string start = side.empty() ? " --" : " --" + side + "-";
+    std::string line;
+    const auto option = [&](std::string_view name, const std::string& value) {
+        if (!value.empty()) line += fmt::format("{}{} {}", start, name, shell_quote(value));
+    };
+    if (request.step) option("step", std::to_string(*request.step));
+    for (const std::string& pattern : request.selection.include) option("include", pattern);
+    for (const std::string& pattern : request.selection.exclude) option("exclude", pattern);
+    if (request.selection.weights_only) line += start + "weights-only";
+    for (const std::string& prefix : request.renaming.strip_prefixes) option("strip-prefix", prefix);
+    for (const std::string& rule : request.renaming.rules) option("rename", rule);
+    option("names", request.names);
+    option("recipe", request.recipe);
+    option("hf-assets", request.hf_assets.string());
+    if (request.vocab_size) option("vocab-size", std::to_string(*request.vocab_size));
+    return line;
+}
+
+std::string path_argument(const std::filesystem::path& path) {
+    return shell_quote(path.string().starts_with('-') ? "./" + path.string() : path.string());
+}
+
+Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
+    checkpoint = select(std::move(checkpoint), request.selection);
+    std::vector<std::string> selected(lineage != nullptr ? checkpoint.tensors.size() : 0);
+    for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint.tensors[i].name;
+    checkpoint = rename(std::move(checkpoint), request.renaming);
+    for (std::size_t i = 0; i < selected.size(); ++i) (*lineage)[selected[i]] = {checkpoint.tensors[i].name};
+
+    recipes::Translation translation = request.translation();
+    translation.tolerates_loose_state = lineage == nullptr;
+    return recipes::translate(std::move(checkpoint), translation, lineage);
 }
 
 Checkpoint open_input(const InputRequest& request) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "converters/recipes/translate.h"
 #include "core/checkpoint/rename.h"
 #include "core/checkpoint/select.h"
 #include "core/engine/engine.h"
@@ -18,10 +19,29 @@ struct InputRequest {
     Renaming renaming = {};
     /// Where `path` is a run: the step to open rather than the latest.
     std::optional<std::int64_t> step = std::nullopt;
+    /// As in `recipes::Translation`.
+    std::string names = {};
+    std::string recipe = {};
+    std::filesystem::path hf_assets = {};
+    std::optional<std::int64_t> vocab_size = std::nullopt;
+
+    [[nodiscard]] recipes::Translation translation() const { return {names, recipe, hf_assets, vocab_size}; }
 };
 
-/// Selects by the names in the files, then renames.
-[[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request);
+/// The request for one of two inputs: the path and options of `side`, added to the options for `both`.
+[[nodiscard]] InputRequest combined(const InputRequest& both, const InputRequest& side);
+
+/// The options of `request` as a shell reads them, each after a space. With a `side` such as "left", they are called
+/// `--left-include` and so on.
+[[nodiscard]] std::string input_arguments(const InputRequest& request, const std::string& side = "");
+
+/// `path` as a shell reads it, and such that it cannot be taken for an option.
+[[nodiscard]] std::string path_argument(const std::filesystem::path& path);
+
+/// Selects by the names in the files, renames, and then translates the names. A caller that is going to write passes a
+/// `lineage` to be filled in; then every tensor must be accounted for, so one that no rule takes is always an error.
+[[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request,
+                                             recipes::Lineage* lineage = nullptr);
 
 [[nodiscard]] Checkpoint open_input(const InputRequest& request);
 

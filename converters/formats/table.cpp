@@ -8,6 +8,7 @@
 #include "converters/formats/orbax/orbax.h"
 #include "converters/formats/safetensors/safetensors.h"
 #include "converters/formats/torch/torch.h"
+#include "converters/recipes/hf_export.h"
 #include "converters/shardwright.h"
 
 namespace shardwright {
@@ -24,6 +25,14 @@ std::span<const Format> formats() {
         {"dcp", "PyTorch DCP", true, {}, dcp::detect, dcp::open, dcp::make_writer},
         {"safetensors", "safetensors", false, safetensors::file_suffixes, safetensors::detect, safetensors::open,
          safetensors::make_writer},
+        {"hf",
+         "Hugging Face model",
+         false,
+         {},
+         nullptr,
+         safetensors::open,
+         safetensors::make_writer,
+         recipes::adapt_to_hf},
         {"deepspeed", "DeepSpeed ZeRO", true, {}, deepspeed::detect, deepspeed::open, nullptr},
         {"hdf5", "HDF5", false, hdf5::file_suffixes, hdf5::detect, hdf5::open, nullptr},
         {"torch", "torch.save", false, torch::file_suffixes, torch::detect, torch::open, torch::make_writer},

@@ -66,7 +66,8 @@ private:
 };
 
 bool is_detected(const Location& location, std::span<const Format> formats) {
-    return std::ranges::any_of(formats, [&](const Format& format) { return format.detect(location); });
+    return std::ranges::any_of(
+        formats, [&](const Format& format) { return format.detect != nullptr && format.detect(location); });
 }
 
 Resolved standing_for(const Run& run, const Step& step, std::string_view which) {

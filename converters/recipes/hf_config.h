@@ -1,0 +1,18 @@
+#pragma once
+
+#include "converters/recipes/model_shape.h"
+
+/// config.json for a model that Megatron or NeMo trained.
+namespace shardwright::recipes {
+
+/// Throws if the trainer's settings give the stored numbers another meaning than Hugging Face's names would.
+void refuse_other_meanings(const Settings& trainer);
+
+/// Gives `hf`, which has Hugging Face's names, a config.json that says what `trainer` does. Throws if the recipe's
+/// family cannot express that, since the export would then load and compute something else.
+void derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Recipe& recipe);
+
+/// Makes the vocabulary size and the tying in the config.json of `hf`, if it has one, those of its tensors.
+void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied);
+
+}  // namespace shardwright::recipes

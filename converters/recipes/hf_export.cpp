@@ -1,0 +1,69 @@
+#include "converters/recipes/hf_export.h"
+
+#include <algorithm>
+#include <set>
+
+#include "converters/recipes/hf_config.h"
+#include "converters/recipes/matching.h"
+#include "converters/recipes/tokenizer.h"
+#include "converters/recipes/translate.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/checkpoint/select.h"
+
+namespace shardwright::recipes {
+namespace {
+
+/// transformers fills a weight that it does not find with random numbers, and only logs that.
+void note_missing_weights(Checkpoint& hf, const Settings& config) {
+    if (hf.find_tensor("model.layers.0.self_attn.q_proj.weight") == nullptr) return;
+    std::set<std::string_view> present;
+    for (const Tensor& tensor : hf.tensors) present.insert(tensor.name);
+    std::vector<std::string> missing{"model.embed_tokens.weight"};
+    if (!config.flag({"tie_word_embeddings"}).value_or(true)) missing.emplace_back("lm_head.weight");
+    const std::int64_t layers = std::min(config.size({"num_hidden_layers"}).value_or(0), std::ssize(hf.tensors));
+    for (std::int64_t layer = 0; layer < layers; ++layer) {
+        missing.push_back(fmt::format("model.layers.{}.input_layernorm.weight", layer));
+    }
+    std::erase_if(missing, [&](const std::string& name) {
+        return present.contains(name) ||
+               (name.ends_with("layernorm.weight") && !present.contains("model.layers.0.input_layernorm.weight"));
+    });
+    if (missing.empty()) return;
+    hf.notices.push_back(
+        fmt::format("config.json calls for {}, which transformers will make up at random.", quote_some(missing)));
+}
+
+/// transformers ties by config.json, and stores the shared tensor once.
+void store_tied_head_once(Checkpoint& hf, const Settings& config) {
+    const Tensor* head = hf.find_tensor("lm_head.weight");
+    if (head == nullptr || !config.flag({"tie_word_embeddings"}).value_or(false)) return;
+    const auto is_twin = [&](const Tensor& tensor) { return &tensor != head && tensor.source == head->source; };
+    if (std::ranges::none_of(hf.tensors, is_twin)) return;
+    omit(hf.omissions, "tied to the embedding by config.json", head->name);
+    hf.tensors.erase(hf.tensors.begin() + (head - hf.tensors.data()));
+}
+
+}  // namespace
+
+Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
+    Checkpoint hf = translate(select(std::move(checkpoint), {.weights_only = true}), {.names = "hf"});
+    keep_hf_assets(hf);
+    const Settings config = Settings::of_hf(hf);
+    if (!config) {
+        throw Error(ErrorKind::usage,
+                    "{} has no config.json, and no settings to make one from. Give it with --hf-assets, or use --to "
+                    "safetensors --names hf for the weights alone.",
+                    hf.label);
+    }
+    store_tied_head_once(hf, config);
+    note_missing_weights(hf, config);
+    if (!has_tokenizer(hf) && hf.find_tensor("model.embed_tokens.weight") != nullptr) {
+        hf.notices.emplace_back("The checkpoint has no tokenizer. --hf-assets FOLDER brings one along.");
+    }
+    for (Tensor& tensor : hf.tensors) tensor.path.clear();
+    hf.metadata["format"] = "pt";
+    return hf;
+}
+
+}  // namespace shardwright::recipes

@@ -1,0 +1,144 @@
+#include "converters/recipes/megatron_args.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+
+namespace shardwright::recipes {
+namespace {
+
+class ArgsBuilder {
+public:
+    ArgsBuilder(Checkpoint& megatron, const Settings& config, const ModelShape& shape)
+        : megatron_(megatron), config_(config), shape_(shape) {}
+
+    Value build() && {
+        add_sizes();
+        add_choices();
+        add_rope();
+        if (shape_.experts > 0) add_experts();
+        const ValueBuilder::Id root = builder_.name_space(members_);
+        return std::move(builder_).finish(root);
+    }
+
+private:
+    void size(const char* name, std::int64_t value) { members_.emplace_back(name, builder_.integer(value)); }
+    void flag(const char* name, bool value) { members_.emplace_back(name, ValueBuilder::boolean(value)); }
+    void text(const char* name, const char* value) { members_.emplace_back(name, builder_.text(value)); }
+    void real(const char* name, double value) { members_.emplace_back(name, builder_.real(value)); }
+
+    [[nodiscard]] const Tensor* tensor_ending(std::string_view end) const {
+        const auto found =
+            std::ranges::find_if(megatron_.tensors, [&](const Tensor& tensor) { return tensor.name.ends_with(end); });
+        return found == megatron_.tensors.end() ? nullptr : &*found;
+    }
+
+    void add_sizes() {
+        size("num_layers", config_.required_size({"num_hidden_layers"}));
+        size("hidden_size", config_.required_size({"hidden_size"}));
+        size("ffn_hidden_size", config_.required_size({"intermediate_size"}));
+        size("num_attention_heads", shape_.heads.query);
+        flag("group_query_attention", true);
+        size("num_query_groups", shape_.heads.key_value);
+        size("kv_channels", shape_.head_size);
+        if (const auto length = config_.size({"max_position_embeddings"})) size("max_position_embeddings", *length);
+        const Tensor* embedding = megatron_.find_tensor("embedding.word_embeddings.weight");
+        if (embedding == nullptr || embedding->shape.empty()) return;
+        size("vocab_size", embedding->shape[0]);
+        size("padded_vocab_size", embedding->shape[0]);
+        size("make_vocab_size_divisible_by", 128);
+        flag("bf16", embedding->dtype == DType::bfloat16);
+        flag("fp16", embedding->dtype == DType::float16);
+    }
+
+    void add_choices() {
+        text("normalization", "RMSNorm");
+        const double epsilon = config_.number({"rms_norm_eps"}).value_or(1e-6);
+        real("norm_epsilon", epsilon);  // Older releases read this name, and newer ones the next.
+        real("layernorm_epsilon", epsilon);
+        flag("swiglu", true);
+        flag("add_bias_linear", tensor_ending("linear_proj.bias") != nullptr);
+        flag("add_qkv_bias", tensor_ending("linear_qkv.bias") != nullptr);
+        flag("qk_layernorm", tensor_ending("q_layernorm.weight") != nullptr);
+        flag("untie_embeddings_and_output_weights", !shape_.is_tied.value_or(false));
+
+        const auto window = config_.size({"sliding_window"});
+        if (!window || !config_.flag({"use_sliding_window"}).value_or(true)) return;
+        megatron_.notices.push_back(
+            fmt::format("The model attends to a sliding window of {} tokens. The job needs --window-size {},0 for "
+                        "longer sequences.",
+                        *window, *window - 1));
+    }
+
+    void add_rope() {
+        const Settings rope = config_.section({"rope_parameters", "rope_scaling"});
+        text("position_embedding_type", "rope");
+        flag("add_position_embedding", true);  // Megatron's default, which a job's must equal. It has no effect here.
+        const double base = rope.number({"rope_theta"}).value_or(config_.number({"rope_theta"}).value_or(10000));
+        size("rotary_base", static_cast<std::int64_t>(std::clamp(base, 0.0, 1e18)));
+        real("rotary_percent", 1);
+        flag("rotary_interleaved", false);
+
+        const std::string kind = rope.text({"rope_type", "type"});
+        const bool is_llama3 = kind == "llama3" && rope.number({"low_freq_factor"}) == 1 &&
+                               rope.number({"high_freq_factor"}) == 4 &&
+                               rope.size({"original_max_position_embeddings"}) == 8192;
+        flag("use_rope_scaling", is_llama3);
+        if (is_llama3) {
+            real("rope_scaling_factor", rope.number({"factor"}).value_or(8));
+        } else if (!kind.empty() && kind != "default") {
+            megatron_.notices.push_back(fmt::format(
+                "The model has RoPE scaling of the kind '{}', which is not in its args. The job must set it up.",
+                kind));
+        }
+    }
+
+    void add_experts() {
+        size("num_experts", shape_.experts);
+        size("moe_ffn_hidden_size", config_.required_size({"moe_intermediate_size", "intermediate_size"}));
+        size("moe_router_topk", config_.required_size({"num_experts_per_tok"}));
+        const bool is_mixtral = config_.text({"model_type"}) == "mixtral";
+        flag("moe_router_pre_softmax", !config_.flag({"norm_topk_prob"}).value_or(is_mixtral));
+        std::vector<ValueBuilder::Id> pattern;
+        for (std::int64_t layer = 0; shape_.has_unlike_layers && layer < shape_.layers; ++layer) {
+            const Tensor* router = megatron_.find_tensor(fmt::format("decoder.layers.{}.mlp.router.weight", layer));
+            pattern.push_back(builder_.integer(router != nullptr ? 1 : 0));
+        }
+        members_.emplace_back("moe_layer_freq", pattern.empty() ? builder_.integer(1) : builder_.list(pattern));
+    }
+
+    Checkpoint& megatron_;
+    const Settings& config_;
+    const ModelShape& shape_;
+    ValueBuilder builder_;
+    std::vector<ValueBuilder::Member> members_;
+};
+
+}  // namespace
+
+void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape& shape) {
+    const auto item = std::ranges::find(megatron.items, "args", &Item::name);
+    if (item != megatron.items.end()) {
+        // They may be those of a Megatron save that went to Hugging Face names and is now coming back.
+        if (Value args = item->load(); args.plain().find("padded_vocab_size")) {
+            megatron.settings = std::move(args);
+            return;
+        }
+        omit(megatron.omissions, "replaced by Megatron's args", item->name);
+        megatron.items.erase(item);
+    }
+    if (!config) return;
+    megatron.settings = ArgsBuilder(megatron, config, shape).build();
+    megatron.items.push_back(make_item({"args", {{"args"}}}, megatron.settings));
+}
+
+void edit_args(Checkpoint& checkpoint, const std::function<std::vector<ValueBuilder::Member>(ValueBuilder&)>& changes) {
+    if (!checkpoint.settings.plain().is(ValueKind::dict)) return;
+    ValueBuilder builder;
+    const ValueBuilder::Id root = builder.edited(checkpoint.settings, changes(builder));
+    checkpoint.settings = std::move(builder).finish(root);
+    const auto item = std::ranges::find(checkpoint.items, "args", &Item::name);
+    if (item != checkpoint.items.end()) *item = make_item(*item, checkpoint.settings);
+}
+
+}  // namespace shardwright::recipes

@@ -1,0 +1,101 @@
+#include <unordered_map>
+
+#include "converters/recipes/directions.h"
+#include "converters/recipes/vocabulary.h"
+#include "core/base/error.h"
+#include "core/checkpoint/mosaic.h"
+
+namespace shardwright::recipes {
+namespace {
+
+using Matches = std::vector<std::optional<Match>>;
+
+/// State that is shaped otherwise than its parameter, as Adafactor's is, would be cut in the wrong places.
+void require_state_like_parameters(const Checkpoint& checkpoint, const Matches& matches) {
+    std::map<std::pair<const Rule*, Indices>, const Tensor*> parameters;
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+        const std::optional<Match>& found = matches[i];
+        if (found && !found->is_state()) parameters[{found->rule, found->indices}] = &checkpoint.tensors[i];
+    }
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+        const Tensor& state = checkpoint.tensors[i];
+        const std::optional<Match>& found = matches[i];
+        if (!found || !found->is_state() || state.shape.empty()) continue;
+        const auto parameter = parameters.find({found->rule, found->indices});
+        if (parameter == parameters.end() || parameter->second->shape == state.shape) continue;
+        throw Error(ErrorKind::unsupported,
+                    "'{}' is {} and its parameter {}, so it cannot follow that. --weights-only leaves it out.",
+                    state.name, format_shape(state.shape), format_shape(parameter->second->shape));
+    }
+}
+
+/// Takes the padding off vocabulary tensors, and says once what it did.
+class Trimmer {
+public:
+    Trimmer(Checkpoint& checkpoint, std::optional<std::int64_t> given) : checkpoint_(checkpoint), given_(given) {}
+
+    Tensor trimmed(const Tensor& tensor) {
+        if (tensor.shape.empty()) return tensor;
+        const std::int64_t rows = tensor.shape[0];
+        const auto [known, is_new] = sizes_.try_emplace(rows, rows);
+        if (is_new) known->second = decide(rows);
+        return resized(tensor, 0, known->second);
+    }
+
+private:
+    std::int64_t decide(std::int64_t rows) {
+        const std::optional<TokenCount> size = true_vocabulary(checkpoint_, rows, given_);
+        if (!size) {
+            checkpoint_.notices.push_back(fmt::format(
+                "The true vocabulary size is not known, so all {} rows are kept. --vocab-size removes padding.", rows));
+        } else if (size->size < rows) {
+            checkpoint_.notices.push_back(fmt::format("The vocabulary is cut from {} rows to the {} tokens of {}.",
+                                                      rows, size->size, size->label));
+        }
+        return size ? size->size : rows;
+    }
+
+    Checkpoint& checkpoint_;
+    std::optional<std::int64_t> given_;
+    std::map<std::int64_t, std::int64_t> sizes_;  ///< By padded size.
+};
+
+PartGrid grid_of(const Tensor& tensor, const Match& found, const Heads& heads) {
+    const std::size_t stacked_axes = found.rule->native[found.which].stacked.size();
+    // Each part has taken as many steps as the whole.
+    if (found.is_state() && tensor.shape.empty() && stacked_axes == 0) {
+        return {{}, {std::vector(found.rule->parts.size(), tensor)}};
+    }
+    return in_context(fmt::format("'{}'", tensor.name),
+                      [&] { return take_apart(*found.rule, tensor, stacked_axes, heads); });
+}
+
+}  // namespace
+
+void Translator::to_hf(Checkpoint& checkpoint) const {
+    const Matches matches = match_all(checkpoint, Side::native);
+    require_state_like_parameters(checkpoint, matches);
+
+    Trimmer trimmer(checkpoint, options.vocab_size);
+    std::vector<Tensor> translated;
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+        const Tensor& tensor = checkpoint.tensors[i];
+        const std::optional<Match>& found = matches[i];
+        if (!found) {
+            translated.push_back(tensor);
+            continue;
+        }
+        const PartGrid grid = grid_of(tensor, *found, shape.heads);
+        for (std::size_t cell = 0; cell < grid.cells.size(); ++cell) {
+            for (std::size_t number = 0; number < grid.cells[cell].size(); ++number) {
+                const Tensor& part = grid.cells[cell][number];
+                Tensor& added = translated.emplace_back(found->rule->is_padded ? trimmer.trimmed(part) : part);
+                added.rename(part_name(*found, grid, cell, number));
+                lineage[tensor.name].push_back(added.name);
+            }
+        }
+    }
+    checkpoint.tensors = std::move(translated);
+}
+
+}  // namespace shardwright::recipes

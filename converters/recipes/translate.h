@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "core/checkpoint/checkpoint.h"
+
+/// Gives a model the names and arrangement of another framework. Hugging Face's stand in the middle, and a recipe leads
+/// from them to one trainer's and back.
+namespace shardwright::recipes {
+
+struct Translation {
+    /// "hf", "megatron" or "torchtitan". With a `recipe` it may be empty, for the side that the checkpoint is not on.
+    std::string names = {};
+    /// A built-in recipe's name or a file. If empty, the family is detected.
+    std::string recipe = {};
+    /// A config.json, or a folder with a config or tokenizer, to use in place of the checkpoint's.
+    std::filesystem::path hf_assets = {};
+    /// The number of real tokens, where the checkpoint does not tell it.
+    std::optional<std::int64_t> vocab_size = std::nullopt;
+    /// Optimizer state that no rule takes keeps its name instead of being an error. That suits looking, not writing.
+    bool tolerates_loose_state = false;
+
+    [[nodiscard]] bool changes_names() const { return !names.empty() || !recipe.empty(); }
+};
+
+/// For each tensor's first name, the present names of those that it went into.
+using Lineage = std::map<std::string, std::vector<std::string>>;
+
+[[nodiscard]] Lineage unchanged_lineage(const Checkpoint& checkpoint);
+
+/// Extends `lineage` by a further step, which started from the names that it ends in.
+void continue_lineage(Lineage& lineage, const Lineage& step);
+
+/// The values that `Translation::names` can have without a recipe.
+[[nodiscard]] std::vector<std::string> namings();
+
+/// Whose names most of the weights have: one of `namings()`, or "" if no recipe knows them.
+[[nodiscard]] std::string naming_of(const Checkpoint& checkpoint);
+
+/// Lazy, like every transform. Optimizer state follows its parameter. A checkpoint that has the names already keeps its
+/// tensors, though with Hugging Face's it loses a wrapper's prefix. Throws if a tensor is left that no rule takes.
+///
+/// On the way to Hugging Face the vocabulary loses its padding, and config.json is made or checked. On the way to
+/// Megatron `args` are made, and padding is left to `pad_vocabulary`. A `lineage` is continued.
+[[nodiscard]] Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage = nullptr);
+
+/// Lets `edit` see `base` under Hugging Face's names, and lays the tensors that it changed back over the base's. All
+/// others, and the rows of padding, keep their bytes. `how.names` is ignored.
+[[nodiscard]] Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint)>& edit,
+                                    const Translation& how = {});
+
+}  // namespace shardwright::recipes
