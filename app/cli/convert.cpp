@@ -16,6 +16,7 @@ using operations::ConvertReport;
 
 constexpr std::size_t max_listed_files = 16;
 constexpr std::size_t max_listed_names = 24;
+constexpr std::size_t max_list_length = 400;
 
 void print_plan(const ConvertReport& report) {
     Table table({{"FILE"}, {"SIZE", true}});
@@ -90,8 +91,9 @@ void declare_output_options(const Options& options, operations::ConvertRequest& 
     for (const Format& format : operations::target_formats()) formats.emplace_back(format.name);
     const Options group = options.group("Output");
     group.option("--to", "FORMAT", request.format, join(formats, ", ") + " (default: the source's)");
-    group.option("--layout", "LAYOUT", request.layout, "fsdp=8, tp=2 or fsdp=2,tp=4 (default: the source's shards)");
-    group.option("--rules", "FILE", request.rules, "How to cut names that are not Llama-style");
+    group.option("--layout", "LAYOUT", request.layout, "fsdp=8, tp=2,pp=4 or data=2,model=4 (default: the source's)");
+    group.option("--like", "CHECKPOINT", request.like, "Take the mesh of another checkpoint, or else its shards");
+    group.option("--rules", "FILE", request.rules, "How to cut tensors that the built-in rules do not know");
     group.option("--dtype", "TYPE", request.dtype, "Cast floating-point tensors");
     group.option("--max-file-size", "SIZE", request.max_file_size, "Split into files (safetensors: 5G by default)");
     group.flag("--dry-run", request.dry_run, "Check and print the plan; write nothing");
@@ -144,7 +146,7 @@ void print_report(const ConvertReport& report, const CommonOptions& common) {
     }
     if (!common.quiet || !report.is_written) print_summary(report);
     for (const Omission& omission : report.omissions) {
-        const bool is_abridged = omission.names.size() > max_listed_names;
+        const bool is_abridged = omission.names.size() > max_listed_names || (omission.names.size() > 3 && operations::describe(omission, max_listed_names).size() > max_list_length);
         print_note(fmt::format("Not in the target: {}.{}",
                                operations::describe(omission, is_abridged ? 3 : max_listed_names),
                                is_abridged ? " --json lists all." : ""));

@@ -22,9 +22,7 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
                     source.format);
     }
     if (!source.is_format_default_target) {
-        throw Error(ErrorKind::usage,
-                    "{} cannot be written as it is, with one file for each rank. Choose a format with --to.",
-                    source.label);
+        throw Error(ErrorKind::usage, "{} cannot be written as it is. Choose a format with --to.", source.label);
     }
     // `convert model.pt model.safetensors` must not put one format under the name of another.
     const std::string suffix = request.target.extension().string();
@@ -45,6 +43,11 @@ ConversionOptions options_for(const ConvertRequest& request) {
     ConversionOptions options{.force = request.force, .verify = request.verify};
     if (!request.max_file_size.empty()) options.max_file_size = parse_bytes(request.max_file_size);
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
+    if (!request.like.empty()) {
+        if (options.layout) throw Error(ErrorKind::usage, "--layout and --like both give a layout. Leave one out.");
+        options.like = std::make_shared<const Checkpoint>(open_checkpoint(request.like));
+        options.layout = layout_of(*options.like);
+    }
     if (request.rules.empty()) return options;
     if (!options.layout) {
         throw Error(ErrorKind::usage, "--rules says how to cut tensors for a --layout, but none is given");
@@ -78,7 +81,7 @@ Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, con
         return input.vocab_size ? recipes::trim_vocabulary(std::move(source), *input.vocab_size) : source;
     }
     const auto saved = std::ranges::find(source.mesh, "tp", &SavedAxis::name);
-    const int tp = options.layout ? options.layout->mesh.tp : saved != source.mesh.end() ? saved->size : 1;
+    const int tp = options.layout ? options.layout->mesh.size_of("tp") : saved != source.mesh.end() ? saved->size : 1;
     return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size);
 }
 
@@ -107,6 +110,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     const Format& format = format_for(request, opened);
     const std::filesystem::path target = runs::local_path(request.target);
     refuse_target_in_input(request.source, target);
+    if (options.like) refuse_overlap(*options.like, target);
     ConvertReport report;
     report.source = opened.label;
     report.source_summary = summary_of(opened);
@@ -171,6 +175,7 @@ std::string command_line(const ConvertRequest& request) {
     };
     option("--to", request.format);
     option("--layout", request.layout);
+    option("--like", request.like.string());
     option("--rules", request.rules.string());
     option("--dtype", request.dtype);
     option("--max-file-size", request.max_file_size);

@@ -17,6 +17,7 @@ struct ConvertRequest {
     std::filesystem::path target;
     std::string format = {};
     std::string layout = {};
+    std::filesystem::path like = {};
     std::filesystem::path rules = {};
     std::string dtype = {};
     std::string max_file_size = {};

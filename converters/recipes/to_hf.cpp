@@ -49,7 +49,7 @@ private:
             checkpoint_.notices.push_back(fmt::format(
                 "The true vocabulary size is not known, so all {} rows are kept. --vocab-size removes padding.", rows));
         } else if (size->size < rows) {
-            checkpoint_.notices.push_back(fmt::format("The vocabulary is cut from {} rows to the {} tokens of {}.",
+            checkpoint_.notices.push_back(fmt::format("The vocabulary is cut from {} rows to {}, its size in {}.",
                                                       rows, size->size, size->label));
         }
         return size ? size->size : rows;
