@@ -152,9 +152,10 @@ Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& e
     return receipts;
 }
 
-std::vector<std::string> Conversion::run(const Engine& engine) const {
+std::vector<std::string> Conversion::run(const Engine& engine, const std::function<void()>& once_written) const {
     StagedTarget staged(target_, options_.force);
     const Receipts receipts = write_to(staged.path(), engine);
+    if (once_written) once_written();
     if (options_.verify) verify_copy(engine, source_, format_.open(Location::of(staged.path())), plan_.omissions);
     engine.progress().throw_if_cancelled();
     staged.commit();

@@ -41,8 +41,10 @@ public:
     [[nodiscard]] const std::vector<std::string>& uncovered() const { return uncovered_; }
     [[nodiscard]] std::int64_t free_space() const { return free_space_; }
 
-    /// Writes the target, whole or not at all. Returns notices about what only the data could show.
-    [[nodiscard]] std::vector<std::string> run(const Engine& engine) const;
+    /// Writes the target, whole or not at all. Returns notices about what only the data could show. `once_written` may
+    /// still throw to keep the target from appearing.
+    [[nodiscard]] std::vector<std::string> run(const Engine& engine,
+                                               const std::function<void()>& once_written = {}) const;
 
 private:
     void settle_layout();

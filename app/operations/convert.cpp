@@ -145,12 +145,13 @@ PreparedConversion prepare_conversion(const ConvertRequest& request) {
     return prepare_conversion(request, open_checkpoint(request.source.path, request.source.step));
 }
 
-ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress) {
+ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress,
+                             const std::function<void()>& once_written) {
     const Engine engine(request.engine, progress);
     ConvertReport report = prepared.report;
     if (request.dry_run) return report;
     const auto started = std::chrono::steady_clock::now();
-    report.findings = prepared.conversion->run(engine);
+    report.findings = prepared.conversion->run(engine, once_written);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     report.is_written = true;
     report.is_verified = request.verify;

@@ -67,9 +67,9 @@ struct PreparedConversion {
 /// Opens the source and prepares.
 [[nodiscard]] PreparedConversion prepare_conversion(const ConvertRequest& request);
 
-/// Writes the target, unless the request is a dry run.
+/// Writes the target, unless the request is a dry run. `once_written` is that of `Conversion::run`.
 [[nodiscard]] ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared,
-                                           Progress& progress);
+                                           Progress& progress, const std::function<void()>& once_written = {});
 
 /// The formats that can be written.
 [[nodiscard]] std::vector<Format> target_formats();
