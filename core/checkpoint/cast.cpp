@@ -7,28 +7,21 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
-#include "core/checkpoint/tile_program.h"
+#include "core/checkpoint/stepped_source.h"
 #include "core/tensor/cast.h"
 
 namespace shardwright {
 namespace {
 
-class CastSource final : public TensorSource {
+class CastSource final : public SteppedSource {
 public:
-    CastSource(std::shared_ptr<const TensorSource> inner, DType to) : inner_(std::move(inner)), to_(to) {}
-
-    [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
-    [[nodiscard]] std::span<const Shard> replicas() const override { return inner_->replicas(); }
-    [[nodiscard]] AccessPattern access_pattern() const override { return inner_->access_pattern(); }
-
-    [[nodiscard]] TileProgram lower(const Box& box) const override {
-        TileProgram program = inner_->lower(box);
-        program.steps.emplace_back(CastStep{to_});
-        return program;
-    }
+    CastSource(std::shared_ptr<const TensorSource> inner, DType to) : SteppedSource(std::move(inner)), to_(to) {}
 
 private:
-    std::shared_ptr<const TensorSource> inner_;
+    void add_steps(const Box& /*box*/, TileProgram& program) const override {
+        program.steps.emplace_back(CastStep{to_});
+    }
+
     DType to_;
 };
 
@@ -53,18 +46,33 @@ void add_notices(Checkpoint& checkpoint, DType dtype) {
 
 }  // namespace
 
-Checkpoint cast(Checkpoint checkpoint, DType dtype) {
-    if (!is_cast_target(dtype)) {
-        throw Error(ErrorKind::usage, "cannot cast to {}: choose a floating-point type such as bfloat16 or float32",
-                    name_of(dtype));
+void require_cast_target(DType dtype) {
+    if (is_cast_target(dtype)) return;
+    throw Error(ErrorKind::usage, "cannot cast to {}: choose a floating-point type such as bfloat16 or float32",
+                name_of(dtype));
+}
+
+Tensor cast(Tensor tensor, DType dtype) {
+    if (tensor.dtype == dtype) return tensor;
+    require_cast_target(dtype);
+    if (kind_of(tensor.dtype) != NumberKind::floating) {
+        throw Error(ErrorKind::unsupported, "'{}' is {}, where floating-point numbers are needed", tensor.name,
+                    name_of(tensor.dtype));
     }
+    std::ignore = checked_byte_count(tensor.shape, width_of(dtype));
+    tensor.source = std::make_shared<CastSource>(std::move(tensor.source), dtype);
+    tensor.dtype = dtype;
+    return tensor;
+}
+
+Checkpoint cast(Checkpoint checkpoint, DType dtype) {
+    require_cast_target(dtype);
     add_notices(checkpoint, dtype);
     std::unordered_map<const TensorSource*, std::shared_ptr<const TensorSource>> casts;
     for (Tensor& tensor : checkpoint.tensors) {
         if (kind_of(tensor.dtype) != NumberKind::floating || tensor.dtype == dtype) continue;
-        std::ignore = checked_byte_count(tensor.shape, width_of(dtype));
         auto& source = casts[tensor.source.get()];
-        if (!source) source = std::make_shared<CastSource>(tensor.source, dtype);
+        if (!source) source = cast(tensor, dtype).source;
         tensor.source = source;
         tensor.dtype = dtype;
     }

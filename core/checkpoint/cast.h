@@ -8,4 +8,10 @@ namespace shardwright {
 /// are, and tied tensors stay tied.
 [[nodiscard]] Checkpoint cast(Checkpoint checkpoint, DType dtype);
 
+/// Throws unless `tensor` is of a real floating-point type.
+[[nodiscard]] Tensor cast(Tensor tensor, DType dtype);
+
+/// Throws, for the user, unless tensors can be cast to `dtype`.
+void require_cast_target(DType dtype);
+
 }  // namespace shardwright

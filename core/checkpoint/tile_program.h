@@ -32,8 +32,43 @@ struct CastStep {
     DType to;
 };
 
+/// Fills a float32 tile with the entries of a table that codes of 4 or 8 bits name. Of two codes in a byte, the first
+/// is in the high half.
+struct LookupStep {
+    Operand codes;  ///< Bytes.
+    Operand table;  ///< float32, with an entry for every code.
+    int bits;
+    std::int64_t skipped;  ///< Codes that come before the tile's first.
+};
+
+/// Multiplies each block of a float32 tile by its own scale, and then adds `offset`.
+struct ScaleStep {
+    Operand scales;  ///< float32, one for each block that the tile touches.
+    Dims block;
+    Dims phase;  ///< Where the tile starts within its first block.
+    float offset;
+};
+
+/// Adds `scale` times a product of two factors to a box of a float32 tile. A factor has the axes of the box, with
+/// extent 1 along those that it does not vary along, and the rank: `left` after them, and `right` before.
+struct LowRankStep {
+    Operand left;
+    Operand right;
+    float scale;
+    Box box;  ///< Relative to the tile.
+};
+
+class UpdateTally;
+
+/// Takes the tile to float32, changes it, and rounds once.
+struct UpdateStep {
+    std::vector<std::variant<LowRankStep, ScaleStep>> changes;
+    DType to;
+    std::shared_ptr<UpdateTally> tally;  ///< Is told what the update and the rounding came to.
+};
+
 /// An operation on a whole tile, which every Device can run.
-using TileStep = std::variant<CastStep>;
+using TileStep = std::variant<CastStep, LookupStep, ScaleStep, UpdateStep>;
 
 /// How to make one box of a tensor: fill it with the pieces and insets, and then apply the steps.
 struct TileProgram {

@@ -1,6 +1,12 @@
 #include "core/engine/device.h"
 
+#include "core/engine/arithmetic.h"
+
 namespace shardwright {
+
+const Arithmetic& Device::arithmetic() const {
+    return cpu_arithmetic();
+}
 
 StridedCopy StridedCopy::merged() const {
     StridedCopy result{width, {}, {}, {}};

@@ -23,6 +23,7 @@ struct StridedCopy {
     [[nodiscard]] StridedCopy merged() const;
 };
 
+class Arithmetic;
 class Reductions;
 
 /// Runs tile operations. One Device serves all threads.
@@ -37,6 +38,8 @@ public:
     [[nodiscard]] virtual Buffer allocate(std::int64_t bytes) const = 0;
 
     [[nodiscard]] virtual const Reductions& reductions() const = 0;
+    /// The host's, unless the Device has its own.
+    [[nodiscard]] virtual const Arithmetic& arithmetic() const;
 
     /// The arrays may have any alignment and must not overlap.
     virtual void gather(const StridedCopy& copy, const std::byte* from, std::byte* to) const = 0;

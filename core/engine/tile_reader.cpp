@@ -84,8 +84,8 @@ std::span<const std::byte> TileReader::run(const TileProgram& program, const Dim
     const std::int64_t count = volume(shape);
     const Dims strides = c_strides(shape);
     const Dims corner(shape.size(), 0);
-    DType dtype = program.stored_as;
-    std::span<std::byte> tile = tile_.take(count * width_of(dtype));
+    const DType dtype = program.stored_as;
+    const std::span<std::byte> tile = tile_.take(count * width_of(dtype));
     for (const Piece& piece : program.pieces) {
         const StridedCopy copy{width_of(dtype), piece.box.shape, piece.array.strides, strides};
         const Transfer job{piece.array, dtype, name, std::max(std::ssize(tile), negligible_gap)};
@@ -99,23 +99,19 @@ std::span<const std::byte> TileReader::run(const TileProgram& program, const Dim
         device_.gather(copy, compute(inset.array, 0, name).data(),
                        tile.data() + offset_of(inset.box.origin, corner, strides) * copy.width);
     }
-    for (const TileStep& step : program.steps) {
-        const DType to = std::get<CastStep>(step).to;
-        const std::span<std::byte> result = spare_.take(count * width_of(to));
-        overflows_ += device_.cast(dtype, to, tile.data(), result.data(), count);
-        std::swap(tile_, spare_);
-        tile = result;
-        dtype = to;
-    }
-    return tile;
+    return apply_steps(program, shape, name, tile);
 }
 
 std::span<const std::byte> TileReader::compute(const Operand& operand, std::size_t slot, const std::string& name) {
     while (operand_readers_.size() <= slot) operand_readers_.push_back(std::make_unique<TileReader>(device_, ledger_));
     TileReader& reader = *operand_readers_[slot];
-    const std::span<const std::byte> elements = reader.run(*operand.program, operand.shape, name);
+    if (reader.held_program_ != operand.program) {
+        reader.held_program_.reset();
+        reader.held_ = reader.run(*operand.program, operand.shape, name);
+        reader.held_program_ = operand.program;
+    }
     overflows_ += reader.overflows();
-    return elements;
+    return reader.held_;
 }
 
 /// Reads the stretch that holds the elements and picks them out of it. A stretch that is too long, or mostly gaps, is

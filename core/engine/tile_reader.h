@@ -45,8 +45,11 @@ public:
 
 private:
     struct Transfer;
+    struct Steps;
 
     std::span<const std::byte> run(const TileProgram& program, const Dims& shape, const std::string& name);
+    std::span<const std::byte> apply_steps(const TileProgram& program, const Dims& shape, const std::string& name,
+                                           std::span<std::byte> tile);
     /// Valid until the next call with the same `slot`. A step that needs several at once gives each a slot of its own.
     std::span<const std::byte> compute(const Operand& operand, std::size_t slot, const std::string& name);
     void transfer(const Transfer& job, StridedCopy copy, std::int64_t offset, std::byte* to);
@@ -58,6 +61,9 @@ private:
     Scratch spare_;
     Scratch staging_;
     std::vector<std::unique_ptr<TileReader>> operand_readers_;
+    /// In a reader of operands: the last one, which is not made again if it is asked for next.
+    std::shared_ptr<const TileProgram> held_program_;
+    std::span<const std::byte> held_;
     std::int64_t overflows_ = 0;
 };
 
