@@ -2,8 +2,7 @@
 
 #include <re2/re2.h>
 
-#include <unordered_map>
-
+#include "converters/quantized/dequantize.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/checkpoint/cast.h"
@@ -19,7 +18,7 @@ void refuse_quantized(const Checkpoint& checkpoint, DType dtype) {
         }
         throw Error(ErrorKind::unsupported,
                     "{}: '{}' and '{}' are a quantised weight and its scales. A plain cast to {} would give wrong "
-                    "numbers; convert without --dtype.",
+                    "numbers; convert without --dtype, or dequantise with --dtype bfloat16.",
                     checkpoint.label, tensor.name, tensor.quantized_with, name_of(dtype));
     }
 }
@@ -41,21 +40,9 @@ void correct_config(Checkpoint& checkpoint, DType dtype) {
 
 }  // namespace
 
-void pair_quantized_tensors(Checkpoint& checkpoint) {
-    std::unordered_map<std::string_view, Tensor*> by_name;
-    for (Tensor& tensor : checkpoint.tensors) by_name[tensor.name] = &tensor;
-    for (Tensor& weight : checkpoint.tensors) {
-        if (width_of(weight.dtype) != 1) continue;
-        for (const char* suffix : {"_scale_inv", "_scale", ".absmax"}) {
-            const auto scales = by_name.find(weight.name + suffix);
-            if (scales == by_name.end()) continue;
-            weight.quantized_with = scales->second->name;
-            scales->second->quantized_with = weight.name;
-        }
-    }
-}
-
 Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
+    require_cast_target(dtype);
+    if (width_of(dtype) > 1) checkpoint = dequantize(std::move(checkpoint), dtype);
     refuse_quantized(checkpoint, dtype);
     checkpoint = cast(std::move(checkpoint), dtype);
     correct_config(checkpoint, dtype);
