@@ -41,7 +41,7 @@ struct MergeReport {
 /// The shell command that does what `request` says.
 [[nodiscard]] std::string command_line(const MergeRequest& request);
 
-/// "Merged into 154 weights. The update is 2.1% of their size, and rounding to bfloat16 loses 7.9% of it."
+/// "154 weights updated, 47 tensors untouched.", and the overall figures if there are any.
 [[nodiscard]] std::string outcome_of(const lora::Report& report);
 
 }  // namespace shardwright::operations

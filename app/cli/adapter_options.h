@@ -1,0 +1,13 @@
+#pragma once
+
+#include "app/cli/options.h"
+#include "app/operations/adapter_request.h"
+
+namespace shardwright::cli {
+
+/// `--adapter` adds to `adapters`, and `--scale` and its kin speak of the latest one, or else of the first. Each
+/// option's name starts with `dashes`.
+void declare_adapter_options(const Options& options, std::vector<operations::AdapterRequest>& adapters,
+                             const std::string& dashes = "--");
+
+}  // namespace shardwright::cli

@@ -1,0 +1,40 @@
+#include "app/operations/adapters.h"
+
+#include "converters/formats/config_json.h"
+#include "converters/shardwright.h"
+
+namespace shardwright::operations {
+namespace {
+
+lora::Adapter open_adapter(const AdapterRequest& request) {
+    if (request.path.empty())
+        throw Error(ErrorKind::usage, "--scale and --alpha belong to an adapter, but none is named");
+    Checkpoint checkpoint = open_checkpoint(request.path);
+    // A file that is named by itself comes without its folder.
+    constexpr const char* settings = "adapter_config.json";
+    if (!checkpoint.is_folder && !config_json::side_file(checkpoint, settings)) {
+        const Location location = Location::of(runs::local_path(request.path));
+        if (location.folder->has_file(settings)) checkpoint.side_files.push_back(location.folder->open(settings));
+    }
+    return {std::move(checkpoint), request.scale.value_or(1), request.alpha, request.is_base_rewritten};
+}
+
+}  // namespace
+
+lora::Merge merge_adapters(Checkpoint base, std::span<const AdapterRequest> adapters,
+                           const lora::MergeOptions& options) {
+    std::vector<lora::Adapter> opened;
+    opened.reserve(adapters.size());
+    for (const AdapterRequest& adapter : adapters) opened.push_back(open_adapter(adapter));
+    return lora::merge(std::move(base), opened, options);
+}
+
+std::string options_of(const AdapterRequest& adapter, const std::string& dashes) {
+    std::string text;
+    if (adapter.scale) text += fmt::format(" {}scale {}", dashes, *adapter.scale);
+    if (adapter.alpha) text += fmt::format(" {}alpha {}", dashes, *adapter.alpha);
+    if (adapter.is_base_rewritten) text += fmt::format(" {}adapter-base rewritten", dashes);
+    return text;
+}
+
+}  // namespace shardwright::operations

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "converters/lora/adapter.h"
+#include "converters/lora/report.h"
+#include "core/checkpoint/rename.h"
+#include "core/checkpoint/update_tally.h"
+#include "core/engine/engine.h"
+
+namespace shardwright::lora {
+
+struct MergeOptions {
+    /// Of the tensors that change. Without one, each keeps its own, and a quantised one gets 16 bits.
+    std::optional<DType> dtype = std::nullopt;
+    /// Further names that the base's tensors answer to. The result keeps the names in the files.
+    Renaming renaming = {};
+    /// For DoRA's passes.
+    EngineOptions engine = {};
+};
+
+/// A base with adapters in it, as a lazy checkpoint. All replacements come first, and then the updates in order.
+struct Merge {
+    /// Without the misfits.
+    Checkpoint result;
+    /// Without the figures.
+    Report plan;
+    /// By the name of each updated weight. They fill as `result` is read.
+    std::map<std::string, std::shared_ptr<const UpdateTally>> tallies;
+    /// Whether a replacement differs from the tensor that it replaces.
+    bool replaces_something = false;
+    /// Those weights, which are all that needs reading to fill the tallies.
+    std::vector<Tensor> updated;
+    std::vector<SharedSource> adapter_files = {};
+
+    /// Throws the first misfit, if there is any.
+    void require_fit() const;
+
+    /// The plan with the figures of what has been read so far, and warnings about them.
+    [[nodiscard]] Report report() const;
+
+    /// Throws if what has been read changed no weight, or made one infinite or NaN.
+    void require_effect() const;
+};
+
+/// Reads indexes, and of the elements only enough to see that an adapter is trained and that ties hold. Throws for an
+/// adapter that must not be merged at all.
+[[nodiscard]] Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options = {});
+
+}  // namespace shardwright::lora
