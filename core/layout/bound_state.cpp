@@ -45,7 +45,7 @@ void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
         throw Error(
             ErrorKind::usage,
             "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. Nothing on disk maps it "
-            "to parameters, so it cannot go to {}. Leave it out with --weights-only or --exclude '*optimizer*', "
+            "to parameters, so it cannot go to {}. Leave it out with --weights-only or --exclude '*optimizer.*', "
             "or have Megatron save it again with --dist-ckpt-optim-fully-reshardable.",
             checkpoint.label, old_layout, quote_some(flat, 2), mesh.text());
     }

@@ -2,6 +2,7 @@
 
     megatron_save.py FOLDER BACKEND RANKS FLAGS
 
+With --load among the flags, it resumes from there first, optimizer and all.
 A program of its own, since megatron_cpu changes torch for the whole process.
 """
 
@@ -19,9 +20,11 @@ from megatron_cases import trained_optimizer, weights  # noqa: E402
 def save(backend, flags):
     model = cpu.start(f"{flags} --ckpt-format {backend} --save run")
     for shard in cpu.local_shards(model):
-        piece = weights(shard.key, shard.global_shape, 7)[cpu.region(shard)]
+        piece = weights(shard.key, shard.global_shape, 8 if "--load " in flags else 7)[cpu.region(shard)]
         shard.data.data.copy_(piece.reshape(shard.data.shape))
     optimizer, scheduler = trained_optimizer(model) if "--use-distributed-optimizer" in flags else (None, None)
+    if "--load " in flags:
+        cpu.checkpointing.load_checkpoint(model, optimizer, scheduler, restore_training_state=True)
     cpu.checkpointing.save_checkpoint(20, model, optimizer, scheduler, 0)
     return cpu.gather(model)
 

@@ -1,4 +1,4 @@
-"""The pinned Megatron saves, and we read the tensors that its ranks hold between them."""
+"""The pinned Megatron saves what we read, and loads what we write. Its ranks' parameters are the truth."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import convert, listing, shardwright
+from support import CORPUS, convert, listing, shardwright
 
 SIZES = "--hidden-size 24 --ffn-hidden-size 40 --num-attention-heads 6 --vocab-size 100 --bf16"
 LLAMA = f"{SIZES} --swiglu --position-embedding-type rope --disable-bias-linear --normalization RMSNorm"
@@ -31,11 +31,30 @@ STATE = ("optimizer.", "train_state.")
 QUICK = "uneven stages"
 
 
-def saved(folder, backend, ranks, flags):
-    command = [sys.executable, Path(__file__).with_name("megatron_save.py"), folder, backend, str(ranks), flags]
+def megatron(script, *arguments):
+    command = [sys.executable, Path(__file__).with_name(script), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
-    return folder / "run", json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+def saved(folder, backend, ranks, flags):
+    folder.mkdir(exist_ok=True)
+    return folder / "run", megatron("megatron_save.py", folder, backend, ranks, flags)
+
+
+def loaded(checkpoint, flags):
+    """The parameters of a GPTModel that has loaded `checkpoint`, with no key missing or left over."""
+    return megatron("megatron_cpu.py", "load", checkpoint, "--strict", "raise_all", *flags.split())
+
+
+def tensors_of(case):
+    tensors = json.loads((CORPUS / case / "expected.json").read_text())["tensors"]
+    return {name: {key: tensor[key] for key in ("dtype", "shape", "sha256")} for name, tensor in tensors.items()}
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 @pytest.mark.parametrize(("backend", "kind"), [("torch_dist", "megatron-dist"), ("torch", "megatron-legacy")])
@@ -65,3 +84,75 @@ def test_a_shards_coordinates_are_those_of_the_rank_that_wrote_it(order, tmp_pat
     (tensor,) = listed["tensors"]
     places = [(shard["coordinates"]["pp"], 0, 20 * shard["coordinates"]["tp"]) for shard in tensor["shards"]]
     assert places == [tuple(shard["offset"]) for shard in tensor["shards"]]
+
+
+VIRTUAL = "--num-layers-per-virtual-pipeline-stage 1 --global-batch-size 2"
+
+
+@pytest.mark.parametrize(
+    ("case", "layout", "job"),
+    [
+        ("llama-legacy-tp2pp2", "tp=4,pp=2,dp=2", "--tp 2"),
+        full("llama-tp2pp2", "tp=4,pp=2", "--tp 4 --pp 2"),
+        full("tied-legacy-vpp", "pp=3,layers=1+2+1", "--tp 2 --pp 2"),
+        full("moe-ep2", "tp=2,ep=4", "--ep 2"),
+        full("v09-zarr", "pp=2", "--tp 2"),
+    ],
+)
+def test_megatron_loads_our_torch_dist(case, layout, job, tmp_path):
+    source = CORPUS / f"megatron-{case}/ckpt"
+    convert(source, tmp_path / "out", "--to", "megatron-dist", "--layout", layout, "--weights-only")
+    assert loaded(tmp_path / "out", job) == tensors_of(f"megatron-{case}")
+
+
+@pytest.mark.parametrize(
+    ("case", "layout", "job"),
+    [
+        ("tied-tp2pp2", "tp=2,pp=2,vpp=2", f"--tp 2 --pp 2 {VIRTUAL}"),
+        full("llama-tp2pp2", "tp=4", "--tp 4"),
+        full("llama-tp2pp2", "pp=2,layers=1+3", "--pp 2 --decoder-first-pipeline-num-layers 1"),
+        full("llama-tp2pp2", "pp=2,vpp=2,layers=0+2+1+1", "--pp 2 --pipeline-model-parallel-layout E|t*2|t*1|t*1L"),
+        full("moe-ep2", "tp=2,ep=2", "--tp 2 --ep 2"),
+        full("v09-gpt", "tp=1", ""),
+    ],
+)
+def test_megatron_loads_our_rank_folders(case, layout, job, tmp_path):
+    convert(CORPUS / f"megatron-{case}/ckpt", tmp_path / "out", "--to", "megatron-legacy", "--layout", layout)
+    assert loaded(tmp_path / "out", job) == tensors_of(f"megatron-{case}")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["megatron-dist", "megatron-legacy"])
+def test_megatron_loads_unlike_layers_and_shared_experts(target, tmp_path):
+    model = f"--num-layers 4 {EXPERTS} --moe-layer-freq [0,1,1,0] --moe-shared-expert-intermediate-size 16"
+    run, held = saved(tmp_path, "torch", 2, model)
+    convert(run, tmp_path / "out", "--to", target, "--layout", "pp=2", "--weights-only")
+    assert loaded(tmp_path / "out", "--pp 2") == held
+
+
+@pytest.mark.full
+def test_megatron_resumes_with_its_optimizer_at_another_layout(tmp_path):
+    model = (
+        f"--num-layers 4 {LLAMA} --num-attention-heads 4 --vocab-size 96 --make-vocab-size-divisible-by 8 "
+        "--use-distributed-optimizer --dist-ckpt-optim-fully-reshardable"
+    )
+    start, _ = saved(tmp_path / "start", "torch_dist", 8, f"{model} {TP} --pipeline-model-parallel-size 4")
+    convert(start, tmp_path / "there", "--layout", "tp=4,pp=2")
+    job = f"{model} --tensor-model-parallel-size 4 {PP} --load {tmp_path / 'there'} --dist-ckpt-strictness raise_all"
+    resumed, _ = saved(tmp_path / "resumed", "torch_dist", 8, job)
+    convert(resumed, tmp_path / "back", "--layout", "tp=2,pp=4")
+
+    wanted = listing(start)["tensors"]
+    assert any(name.startswith("optimizer.state.exp_avg_sq.") for name in wanted)
+    for checkpoint in (tmp_path / "there", resumed, tmp_path / "back"):
+        assert listing(checkpoint)["tensors"] == wanted
+
+
+@pytest.mark.full
+def test_megatron_resumes_from_rank_folders_that_kept_their_layout(tmp_path):
+    flags = MODELS["optimizer"][1]
+    start, held = saved(tmp_path / "start", "torch", 2, flags)
+    convert(start, tmp_path / "copy")
+    resumed, now_held = saved(tmp_path / "resumed", "torch", 2, f"{flags} --load {tmp_path / 'copy'}")
+    assert now_held == held
+    assert listing(resumed)["tensors"] == listing(start)["tensors"]

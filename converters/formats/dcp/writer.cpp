@@ -41,14 +41,14 @@ struct PlannedItem {
     Place place;
     ByteRange copied;
     std::vector<ByteRange> copied_storages;  ///< Inside `copied`, with CRCs that must be checked.
-    std::unique_ptr<torch::ArchiveWriter> archive;
+    const torch::ArchiveWriter* archive = nullptr;
 };
 
 class DcpWriter final : public Writer {
 public:
-    DcpWriter(const Checkpoint& checkpoint, const Placement& placement) : checkpoint_(checkpoint) {
+    DcpWriter(const Checkpoint& checkpoint, const Placement& placement, bool flattens) : checkpoint_(checkpoint) {
         plan_.needs_checksums = true;
-        const std::vector<Item> items = flattened_items(checkpoint, plan_.omissions);
+        const std::vector<Item> items = flattens ? flattened_items(checkpoint, plan_.omissions) : checkpoint.items;
         std::vector<std::pair<std::size_t, MetadataEntry>> entries;
         entries.reserve(checkpoint.tensors.size() + items.size());
         for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
@@ -120,16 +120,24 @@ private:
             planned.copied = item.archive();
             for (const ValueRef blob : blobs_in(value)) planned.copied_storages.push_back(blob.as_blob());
         } else {
-            planned.archive = std::make_unique<torch::ArchiveWriter>();
-            planned.archive->pickler().value(value);
-            planned.archive->seal();
+            planned.archive = &archive_of(value);
         }
-        planned.place = reserve(0, planned.archive ? planned.archive->size() : planned.copied.length);
+        planned.place = reserve(0, planned.archive != nullptr ? planned.archive->size() : planned.copied.length);
         return {item.name, item.keys(), std::nullopt, {}, {{{}, planned.place}}};
     }
 
+    /// Thousands of items may be one value, as the extra states of a model's experts are.
+    const torch::ArchiveWriter& archive_of(const Value& value) {
+        const auto [known, is_new] = value_archives_.try_emplace(value);
+        if (is_new) {
+            known->second.pickler().value(value);
+            known->second.seal();
+        }
+        return known->second;
+    }
+
     static void write_item(const PlannedItem& item, const OutputFile& file, Progress& progress) {
-        if (item.archive) {
+        if (item.archive != nullptr) {
             item.archive->write(file, item.place.offset, {}, progress);
             return;
         }
@@ -143,6 +151,7 @@ private:
     Plan plan_;
     std::map<int, std::size_t> file_numbers_;  ///< By rank.
     ChunkArchives chunks_;
+    std::unordered_map<Value, torch::ArchiveWriter, ValueIdentity> value_archives_;
     std::vector<PlannedItem> items_;
     std::string index_;
 };
@@ -150,8 +159,12 @@ private:
 }  // namespace
 
 std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
-    return std::make_unique<DcpWriter>(checkpoint,
-                                       options.placement ? *options.placement : place_as_stored(checkpoint));
+    return std::make_unique<DcpWriter>(checkpoint, options.placement ? *options.placement : place_as_stored(checkpoint),
+                                       true);
+}
+
+std::unique_ptr<Writer> make_flat_writer(const Checkpoint& checkpoint, const Placement& placement) {
+    return std::make_unique<DcpWriter>(checkpoint, placement, false);
 }
 
 }  // namespace shardwright::dcp

@@ -8,12 +8,11 @@
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/assembler.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright::megatron {
 namespace {
-
-constexpr const char* train_state_name = "train_state.pt";
 
 std::size_t next_position(const Checkpoint& checkpoint) {
     std::size_t position = 0;
@@ -34,6 +33,13 @@ void add_train_state(Checkpoint& checkpoint, const SharedSource& file) {
 }
 
 }  // namespace
+
+std::shared_ptr<const Store> tracked_in(const std::shared_ptr<const Store>& folder) {
+    if (!folder->has_file(tracker_name)) return folder;
+    const std::optional<std::int64_t> iteration = parse_integer(trim(folder->open(tracker_name)->head(64)));
+    auto step = folder->subfolder(iteration ? fmt::format("iter_{:07}", *iteration) : "release");
+    return step ? step : folder;
+}
 
 std::string backend_of(const Store& folder) {
     static const RE2 field(R"re("sharded_backend"\s*:\s*"([^"]+)")re");
@@ -74,6 +80,8 @@ std::vector<SavedAxis> mesh_of(ValueRef args) {
     mesh.push_back({"vpp", size("virtual_pipeline_model_parallel_size")});
     if (size_in(args, "world_size") != ranks) {
         for (SavedAxis& axis : mesh) axis.stride = 0;
+        if (!size_in(args, "data_parallel_size"))
+            std::erase_if(mesh, [](const SavedAxis& axis) { return axis.name == "dp"; });
     }
     return mesh;
 }

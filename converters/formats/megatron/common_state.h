@@ -12,6 +12,11 @@ namespace shardwright::megatron {
 inline constexpr const char* common_name = "common.pt";
 /// Written last, so it marks a finished save.
 inline constexpr const char* config_name = "metadata.json";
+inline constexpr const char* train_state_name = "train_state.pt";
+inline constexpr const char* tracker_name = "latest_checkpointed_iteration.txt";
+
+/// The iteration that the tracker in `folder` names, or `folder` itself if it has no tracker.
+[[nodiscard]] std::shared_ptr<const Store> tracked_in(const std::shared_ptr<const Store>& folder);
 
 /// "torch_dist", "zarr", or "" if the folder has no metadata.json of Megatron's.
 [[nodiscard]] std::string backend_of(const Store& folder);

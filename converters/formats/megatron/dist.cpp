@@ -103,7 +103,8 @@ bool detect_dist(const Location& location) {
 }
 
 Checkpoint open_dist(const Location& location) {
-    const Store& folder = *location.folder;
+    const auto iteration = tracked_in(location.folder);
+    const Store& folder = *iteration;
     const std::string backend = backend_of(folder);
     if (!backend.empty() && backend != "torch_dist") {
         throw Error(ErrorKind::unsupported, "{} names the backend '{}'. Only torch_dist and zarr can be read.",

@@ -17,18 +17,15 @@
 namespace shardwright::megatron {
 namespace {
 
-constexpr const char* state_name = "model_optim_rng.pt";
-constexpr const char* optimizer_name = "distrib_optim.pt";
-
 /// The iteration's folder, if `location` is that or one of its rank folders. A file in one opens on its own.
 std::shared_ptr<const Store> iteration_at(const Location& location) {
     if (!location.file.empty()) return nullptr;
-    if (location.folder->has_file(state_name)) {
+    if (location.folder->has_file(rank_state_name)) {
         auto [above, name] = location.folder->parent();
         return numbers_in(name).empty() ? nullptr : above;
     }
     const auto has_state = [&](const std::string& name) {
-        return location.folder->find(name + "/" + state_name) != nullptr;
+        return location.folder->find(name + "/" + rank_state_name) != nullptr;
     };
     return std::ranges::any_of(rank_folders_in(*location.folder), has_state) ? location.folder : nullptr;
 }
@@ -38,7 +35,7 @@ Value first_state_in(const Store& folder) {
     const std::vector<std::string> names = rank_folders_in(folder);
     for (std::size_t i = 0;; ++i) {
         try {
-            const SharedSource file = folder.open(names.at(i) + "/" + state_name);
+            const SharedSource file = folder.open(names.at(i) + "/" + rank_state_name);
             reject_stand_in(*file);
             return torch::read_archive(ByteRange::all_of(file)).root;
         } catch (const Error&) {
@@ -68,10 +65,13 @@ public:
           first_(first_state_in(folder)),
           facts_(in_context(folder.label(""), [&] { return facts_from(first_, folder); })) {
         checkpoint_.label = folder.label("");
-        checkpoint_.mesh = mesh_of(first_.plain().find("args"));
+        checkpoint_.settings = Value(first_.plain().find("args"));
+        checkpoint_.mesh = mesh_of(checkpoint_.settings);
         if (checkpoint_.mesh.empty() || checkpoint_.mesh.front().stride == 0) {
             checkpoint_.mesh = {
                 {"tp", facts_.tp, 1}, {"ep", facts_.ep, facts_.tp}, {"pp", facts_.pp, facts_.tp * facts_.ep}};
+            const auto chunks = size_in(checkpoint_.settings, "virtual_pipeline_model_parallel_size");
+            if (chunks) checkpoint_.mesh.push_back({"vpp", *chunks});
         }
     }
 
@@ -98,20 +98,22 @@ public:
 private:
     void read_rank(RankState rank) {
         const std::string name = folder_of(rank, facts_);
-        open_part(checkpoint_, folder_, name + "/" + state_name, {}, [&](const SharedSource& file) {
+        open_part(checkpoint_, folder_, name + "/" + rank_state_name, {}, [&](const SharedSource& file) {
             take_state(torch::open_one_file(file), name, rank);
             ranks_.push_back(std::move(rank));
         });
         const bool is_promised = flag_in(first_.plain().find("args"), "use_distributed_optimizer").value_or(false) &&
                                  first_.plain().find("optimizer").has_members();
-        if (!is_promised && !folder_.find(name + "/" + optimizer_name)) return;
-        open_part(checkpoint_, folder_, name + "/" + optimizer_name, {"optimizer.*"}, [&](const SharedSource& file) {
-            Checkpoint part = torch::open_one_file(file);
-            const KeyPath above{{"optimizer"}, {name}, {"distrib_optim"}};
-            for (Tensor& tensor : part.tensors) own_tensors_.push_back(moved_below(above, std::move(tensor), 0));
-            for (Item& item : part.items) own_items_.push_back(moved_below(above, std::move(item), 0));
-            std::ranges::move(part.damage, std::back_inserter(checkpoint_.damage));
-        });
+        if (!is_promised && !folder_.find(name + "/" + rank_optimizer_name)) return;
+        open_part(checkpoint_, folder_, name + "/" + rank_optimizer_name, {"optimizer.*"},
+                  [&](const SharedSource& file) {
+                      Checkpoint part = torch::open_one_file(file);
+                      const KeyPath above{{"optimizer"}, {name}, {"distrib_optim"}};
+                      for (Tensor& tensor : part.tensors)
+                          own_tensors_.push_back(moved_below(above, std::move(tensor), 0));
+                      for (Item& item : part.items) own_items_.push_back(moved_below(above, std::move(item), 0));
+                      std::ranges::move(part.damage, std::back_inserter(checkpoint_.damage));
+                  });
     }
 
     /// `entry` with its first `replaced` keys exchanged for `above`.
@@ -193,7 +195,9 @@ bool detect_legacy(const Location& location) {
 }
 
 Checkpoint open_legacy(const Location& location) {
-    return LegacyReader(*iteration_at(location)).read();
+    const auto iteration = iteration_at({tracked_in(location.folder), location.file});
+    if (!iteration) throw Error(ErrorKind::damaged, "{} has no mp_rank folders", location.label());
+    return LegacyReader(*iteration).read();
 }
 
 }  // namespace shardwright::megatron

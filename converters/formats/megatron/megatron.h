@@ -3,12 +3,15 @@
 #include "core/checkpoint/format.h"
 
 /// The three ways in which Megatron-LM lays out one iteration. All give the same logical tensors, under the names of
-/// torch_dist, and the common state (`args`, `iteration`) as values.
+/// torch_dist, and the common state (`args`, `iteration`) as values. What is written is a root for Megatron's `--load`:
+/// a tracker, and the iteration that it names. That root opens too.
 namespace shardwright::megatron {
 
 /// DCP with Megatron's conventions.
 [[nodiscard]] bool detect_dist(const Location& location);
 [[nodiscard]] Checkpoint open_dist(const Location& location);
+[[nodiscard]] Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options);
+[[nodiscard]] std::unique_ptr<Writer> make_dist_writer(const Checkpoint& checkpoint, const WriteOptions& options);
 
 /// A zarr array for each tensor.
 [[nodiscard]] bool detect_zarr(const Location& location);
@@ -17,5 +20,8 @@ namespace shardwright::megatron {
 /// A torch.save file for each model-parallel rank, in mp_rank folders.
 [[nodiscard]] bool detect_legacy(const Location& location);
 [[nodiscard]] Checkpoint open_legacy(const Location& location);
+[[nodiscard]] Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options);
+/// Of the placement it uses only the mesh, since every rank's file must hold all that the rank does.
+[[nodiscard]] std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options);
 
 }  // namespace shardwright::megatron

@@ -6,6 +6,9 @@
 /// Which mp_rank folders a save has, and which it should have.
 namespace shardwright::megatron {
 
+inline constexpr const char* rank_state_name = "model_optim_rng.pt";
+inline constexpr const char* rank_optimizer_name = "distrib_optim.pt";
+
 /// The numbers in "mp_rank_01_002". Empty for any other name.
 [[nodiscard]] std::vector<int> numbers_in(const std::string& name);
 

@@ -94,6 +94,7 @@ Checkpoint open_model(const Store& content) {
         throw Error(ErrorKind::damaged, "{} is missing", content.label(weights_file));
     }
     adopt_folder(checkpoint, content, {weights_folder});
+    checkpoint.is_format_default_target = false;
     return checkpoint;
 }
 

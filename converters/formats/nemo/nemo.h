@@ -9,4 +9,8 @@ namespace shardwright::nemo {
 [[nodiscard]] bool detect(const Location& location);
 [[nodiscard]] Checkpoint open(const Location& location);
 
+/// Only NeMo 2 steps with Megatron's weights are written.
+[[nodiscard]] Checkpoint adapt(Checkpoint checkpoint, ConversionOptions& options);
+[[nodiscard]] std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+
 }  // namespace shardwright::nemo

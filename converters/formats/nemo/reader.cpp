@@ -3,6 +3,7 @@
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/model_folder.h"
+#include "converters/formats/nemo/context.h"
 #include "converters/formats/nemo/model_archive.h"
 #include "converters/formats/nemo/nemo.h"
 #include "converters/formats/safetensors/safetensors.h"
@@ -73,6 +74,8 @@ Checkpoint open_step(const Store& step) {
     check_marker(step, checkpoint);
     adopt_folder(checkpoint, step, {name, context_name});
     add_side_files_below(step, context_name, 0, checkpoint);
+    read_context(checkpoint);
+    checkpoint.is_format_default_target = !name.starts_with("hf_");
     return checkpoint;
 }
 

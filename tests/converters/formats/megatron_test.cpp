@@ -145,9 +145,9 @@ private slots:
         VERIFY_REFUSED(open_checkpoint(copy), "metadata.json", "'tape'");
     }
 
-    void a_conversion_needs_a_format_and_does_not_pass_for_megatrons() {
+    void zarr_needs_a_format_and_a_dcp_does_not_pass_for_megatrons() {
         const TemporaryFolder folder;
-        VERIFY_MENTIONS(run_cli({"convert", iteration_of("llama-tp1pp4"), folder / "out"}).err, "--to");
+        VERIFY_MENTIONS(run_cli({"convert", iteration_of("v09-zarr"), folder / "out"}).err, "--to");
         write(open_checkpoint(iteration_of("llama-tp1pp4")), "dcp", folder / "iter_0000010");
         QVERIFY(!fs::exists(folder / "iter_0000010/integrity.json"));
         const Checkpoint converted = open_checkpoint(folder / "iter_0000010");

@@ -1,0 +1,272 @@
+#include "converters/formats/megatron/adapt.h"
+
+#include <algorithm>
+
+#include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/dist_names.h"
+#include "converters/formats/megatron/local_names.h"
+#include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/settings.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+#include "core/checkpoint/value_builder.h"
+#include "core/layout/bound_state.h"
+#include "core/layout/model_outline.h"
+#include "core/layout/saved_layout.h"
+
+namespace shardwright::megatron {
+namespace {
+
+bool has_entry(const Checkpoint& checkpoint, const std::function<bool(const std::string&)>& test) {
+    return std::ranges::any_of(checkpoint.tensors, test, &Tensor::name) ||
+           std::ranges::any_of(checkpoint.items, test, &Item::name);
+}
+
+bool is_optimizers(const std::string& name) {
+    return role_of(name) == Role::optimizer && !name.starts_with("args.");
+}
+
+/// The optimizer's state, or that of its learning rate, which is of no use without it.
+bool goes_with_optimizer(const std::string& name) {
+    return is_optimizers(name) || name == "opt_param_scheduler" || name.starts_with("opt_param_scheduler.");
+}
+
+bool is_rng_state(const std::string& name) {
+    return binding_of(name) == Binding::rank_state && name.find("rng_state") != std::string::npos;
+}
+
+bool is_of_a_rank_folder(const std::string& name) {
+    return binding_of(name) != Binding::none && name.find(".mp_rank_") != std::string::npos;
+}
+
+bool is_read_as_megatrons(const Checkpoint& checkpoint) {
+    return checkpoint.format.starts_with("megatron-");
+}
+
+void add_unless_present(Checkpoint& checkpoint, const std::string& name,
+                        const std::function<ValueBuilder::Id(ValueBuilder&)>& make) {
+    if (has_entry(checkpoint,
+                  [&](const std::string& known) { return known == name || known.starts_with(name + "."); })) {
+        return;
+    }
+    ValueBuilder builder;
+    const ValueBuilder::Id value = make(builder);
+    checkpoint.items.push_back(make_item({name, {}}, std::move(builder).finish(value)));
+}
+
+void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
+    checkpoint.settings = args_of(checkpoint);
+    if (is_read_as_megatrons(checkpoint)) return;
+    if (!has_megatrons_names(checkpoint)) {
+        throw Error(ErrorKind::usage,
+                    "{} has no tensor named as in a Megatron model, such as 'decoder.layers.mlp.linear_fc1.weight', so "
+                    "Megatron could not load it as {}. Translate its names with --recipe or --rename, or use --to dcp.",
+                    checkpoint.label, target);
+    }
+    strip_model_prefix(checkpoint);
+    stack_layers(checkpoint);
+    // A state dict has one for each layer, under names that are gone now.
+    leave_out(checkpoint, "a module's extra state, which Megatron makes anew",
+              [](const std::string& name) { return name.ends_with("._extra_state"); });
+}
+
+/// The job that loads `checkpoint` needs flags unless all of its training state is there.
+void add_loading_notices(Checkpoint& checkpoint, bool is_legacy) {
+    if (!checkpoint.settings) {
+        checkpoint.notices.emplace_back(
+            "The source does not describe its model, so the target has no args. Recent "
+            "releases of Megatron load it all the same; 0.15 and older do not.");
+    }
+    if (step_folder_of(checkpoint) == "release") return;
+    std::vector<std::string> flags;
+    if (!has_entry(checkpoint, is_optimizers)) flags.emplace_back("--no-load-optim");
+    if (is_legacy && !has_entry(checkpoint, is_rng_state)) flags.emplace_back("--no-load-rng");
+    if (flags.empty()) return;
+    checkpoint.notices.push_back(
+        fmt::format("The target keeps its iteration but not all training state, so Megatron needs "
+                    "{} to resume it. --weights-only makes a release, which needs no flags.",
+                    join(flags, " ")));
+}
+
+/// Makes the common state and the files beside it describe the target. `mesh` is null if the layout stays.
+void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setting> changes, bool is_legacy) {
+    const bool has_optimizer = has_entry(checkpoint, is_optimizers);
+    const bool has_rng = has_entry(checkpoint, is_rng_state);
+    if (mesh != nullptr) {
+        std::ranges::move(settings_for(*mesh, layers_of(checkpoint)), std::back_inserter(changes));
+        if (!is_legacy && !has_megatrons_order(*mesh)) {
+            checkpoint.notices.emplace_back(
+                "Megatron's args cannot record this order of ranks. That affects only which "
+                "file holds a shard, not what loads.");
+        }
+    } else if (!size_in(checkpoint.settings, "tensor_model_parallel_size") ||
+               !size_in(checkpoint.settings, "pipeline_model_parallel_size")) {
+        for (const char* name : {"tensor_model_parallel_size", "pipeline_model_parallel_size"}) {
+            changes.push_back({name, std::int64_t{size_in(checkpoint.settings, name).value_or(1)}, true});
+        }
+    }
+    changes.push_back({"ckpt_format", std::string(is_legacy ? "torch" : "torch_dist")});
+    changes.push_back({"use_dist_ckpt", !is_legacy});
+    if (!has_rng) changes.insert(changes.end(), {{"no_save_rng", true, true}, {"save_rng", false}});
+    if (!has_optimizer) changes.insert(changes.end(), {{"no_save_optim", true, true}, {"save_optim", false}});
+    // Megatron compares it with the job's, where it is on unless the job turns it off.
+    if (!checkpoint.settings.plain().find("add_position_embedding"))
+        changes.push_back({"add_position_embedding", true, true});
+    restate_args(checkpoint, changes);
+    edit_side_file(checkpoint, "run_config.yaml", [&](const std::string& text) { return restate_yaml(text, changes); });
+    checkpoint.mesh = mesh_of(checkpoint.settings);
+
+    add_unless_present(checkpoint, "checkpoint_version", [](ValueBuilder& builder) { return builder.real(3.0); });
+    add_unless_present(checkpoint, "iteration", [](ValueBuilder& builder) { return builder.integer(0); });
+    add_loading_notices(checkpoint, is_legacy);
+    const std::string step = step_folder_of(checkpoint);
+    for (SharedSource& file : checkpoint.side_files) file = moved_into(step, file);
+}
+
+/// The mesh of the mp_rank folders: replicas write none.
+Mesh legacy_mesh(const Checkpoint& checkpoint, const ConversionOptions& options) {
+    if (options.like && !options.layout) {
+        throw Error(ErrorKind::usage, "{} records no mesh, and mp_rank folders need one. Give a --layout.",
+                    options.like->label);
+    }
+    const bool is_trainers = is_read_as_megatrons(checkpoint) || checkpoint.format == "nemo";
+    Mesh mesh =
+        options.layout ? options.layout->mesh : (is_trainers ? saved_mesh(checkpoint) : std::nullopt).value_or(Mesh());
+    if (options.layout && !options.layout->rules.all().empty()) {
+        throw Error(ErrorKind::usage, "mp_rank files do not record how tensors are cut, so they cannot take --rules");
+    }
+    if (mesh.size_of("fsdp") > 1 || mesh.size_of("tp") % mesh.size_of("etp") != 0) {
+        throw Error(ErrorKind::usage,
+                    "mp_rank folders cannot hold {}: they have no fsdp, and etp must divide tp. Use --to "
+                    "megatron-dist.",
+                    mesh.text());
+    }
+    return mesh;
+}
+
+/// Leaves out the state that has no place in mp_rank files.
+void keep_to_legacy(Checkpoint& checkpoint) {
+    const auto is_other_optimizers = [](const std::string& name) {
+        return goes_with_optimizer(name) && !is_of_a_rank_folder(name);
+    };
+    const bool has_own_optimizer =
+        has_entry(checkpoint, [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); });
+    if (!has_own_optimizer &&
+        leave_out(checkpoint, "optimizer state, which mp_rank files keep in another form", is_other_optimizers)) {
+        checkpoint.notices.emplace_back(
+            "The optimizer state is NOT in the target, since mp_rank files keep it in the order "
+            "of a live optimizer. --to megatron-dist keeps it.");
+    }
+    // Each file gets empty ones of its own.
+    std::erase_if(checkpoint.items, [](const Item& item) {
+        if (item.name.find("._extra_state/shard_") == std::string::npos) return false;
+        const Value value = item.load();
+        return value.is(ValueKind::none) ||
+               (value.is(ValueKind::list) && value.size() == 1 && value[0].is(ValueKind::none));
+    });
+    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold",
+              [](const std::string& name) { return name.find("/shard_") != std::string::npos; });
+}
+
+}  // namespace
+
+std::string step_folder_of(const Checkpoint& checkpoint) {
+    const auto item = std::ranges::find(checkpoint.items, "iteration", &Item::name);
+    const Value iteration = item == checkpoint.items.end() ? Value() : item->load();
+    const bool was_released = (std::filesystem::path(checkpoint.label) / "").parent_path().filename() == "release";
+    if (was_released || !iteration.is(ValueKind::integer) || iteration.as_integer() < 1) return "release";
+    return fmt::format("iter_{:07}", iteration.as_integer());
+}
+
+std::string tracker_text(const std::string& step_folder) {
+    return step_folder == "release" ? step_folder : step_folder.substr(step_folder.find_first_not_of("iter_0"));
+}
+
+bool leave_out(Checkpoint& checkpoint, std::string_view reason,
+               const std::function<bool(const std::string&)>& is_left_out) {
+    const auto take = [&](const Entry& entry) {
+        if (!is_left_out(entry.name)) return false;
+        omit(checkpoint.omissions, reason, entry.name);
+        return true;
+    };
+    const std::size_t tensors = std::erase_if(checkpoint.tensors, take);
+    return tensors + std::erase_if(checkpoint.items, take) > 0;
+}
+
+void keep_to_torch_dist(Checkpoint& checkpoint) {
+    const auto is_a_ranks_optimizer = [](const std::string& name) {
+        return is_optimizers(name) && is_of_a_rank_folder(name);
+    };
+    if (std::ranges::any_of(checkpoint.tensors, is_a_ranks_optimizer, &Tensor::name)) {
+        leave_out(checkpoint, "optimizer state, which torch_dist keeps in another form", goes_with_optimizer);
+        checkpoint.notices.emplace_back(
+            "The optimizer state is NOT in the target, since nothing in mp_rank files maps it to "
+            "parameters. Megatron's own --ckpt-convert-format can keep it.");
+    }
+    leave_out(checkpoint, "the state of one mp_rank folder, which torch_dist keeps in another form",
+              is_of_a_rank_folder);
+    leave_out(
+        checkpoint, "what a selection left of an object, which Megatron could not load",
+        [](const std::string& name) { return name.find("/shard_") != std::string::npos && !is_object_name(name); });
+    leave_out(checkpoint, "superseded by common.pt",
+              [](const std::string& name) { return name.starts_with("common_state/shard_"); });
+    if (checkpoint.format == "megatron-zarr" || checkpoint.format == "nemo") wrap_zarr_objects(checkpoint);
+}
+
+SharedSource moved_into(std::string_view folder, const SharedSource& file) {
+    return range_source(ByteRange::all_of(file), fmt::format("{}/{}", folder, file->name()), file->label());
+}
+
+std::int64_t layers_of(const Checkpoint& checkpoint) {
+    return outline_of(checkpoint, Rules::built_in()).layer_count;
+}
+
+Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
+    take_megatrons_names(checkpoint, "megatron-dist");
+    keep_to_torch_dist(checkpoint);
+    add_extra_states(checkpoint);
+    if (has_entry(checkpoint, [](const std::string& name) { return name.ends_with("linear_fc1.weight_w"); })) {
+        add_unless_present(checkpoint, "content_metadata", [](ValueBuilder& builder) {
+            return builder.dict({{"singleton_local_shards", ValueBuilder::boolean(true)}});
+        });
+    }
+    // Boxes that were another model's, as after a change of names, suit no layout of Megatron's.
+    const bool has_own_boxes = is_read_as_megatrons(checkpoint) || checkpoint.format == "nemo" ||
+                               size_in(checkpoint.settings, "tensor_model_parallel_size");
+    if (!options.layout && !options.like && !has_own_boxes) options.layout = Layout();
+    describe_target(checkpoint, options.layout ? &options.layout->mesh : nullptr, {}, false);
+    return checkpoint;
+}
+
+Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
+    take_megatrons_names(checkpoint, "megatron-legacy");
+    const Mesh mesh = legacy_mesh(checkpoint, options);
+    options.layout = Layout{mesh};
+    keep_to_legacy(checkpoint);
+    if (checkpoint.format != "megatron-legacy") stack_layers(checkpoint);
+
+    std::vector<Setting> changes;
+    if (!checkpoint.settings.plain().find("transformer_impl")) {
+        changes.push_back({"transformer_impl", std::string("local"), true});
+        checkpoint.notices.emplace_back(
+            "The tensors are named for --transformer-impl local. A job with Transformer Engine "
+            "needs --to megatron-dist, which serves both.");
+    }
+    if (!checkpoint.settings.plain().find("untie_embeddings_and_output_weights")) {
+        changes.push_back(
+            {"untie_embeddings_and_output_weights", checkpoint.find_tensor("output_layer.weight") != nullptr, true});
+    }
+    describe_target(checkpoint, &mesh, std::move(changes), true);
+    if (!LayerSpec::of(checkpoint.settings).has_fused_norms) {
+        // The local spec has one name for this norm, and torch_dist has two.
+        for (Tensor& tensor : checkpoint.tensors) {
+            constexpr std::string_view norm = ".pre_mlp_layernorm.";
+            const std::size_t at = tensor.name.find(norm);
+            if (at != std::string::npos)
+                tensor.rename(std::string(tensor.name).replace(at, norm.size(), ".mlp.linear_fc1.layer_norm_"));
+        }
+    }
+    return checkpoint;
+}
+
+}  // namespace shardwright::megatron

@@ -1,0 +1,93 @@
+#include "converters/formats/megatron/dist_writer.h"
+
+#include "converters/formats/dcp/dcp.h"
+#include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/dist_names.h"
+#include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/state_file.h"
+#include "converters/formats/model_parts.h"
+
+namespace shardwright::megatron {
+namespace {
+
+/// Every release from 0.9 on takes this. The older ones need the fields about common.pt.
+constexpr std::string_view config_text =
+    R"({"sharded_backend": "torch_dist", "sharded_backend_version": 1, "common_backend": "torch", )"
+    R"("common_backend_version": 1})";
+
+/// A DCP of the tensors and the objects, with all other values in common.pt.
+class DistWriter final : public Writer {
+public:
+    DistWriter(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint, const Placement& placement)
+        : common_(fmt::format("{}/{}", folder, common_name), 0), train_state_(train_state_file(folder, checkpoint)) {
+        Placement sharded_placement;
+        for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
+            if (is_train_state(checkpoint.tensors[i])) continue;
+            sharded_.tensors.emplace_back(checkpoint.tensors[i]).path.clear();
+            sharded_placement.tensors.push_back(placement.tensors[i]);
+            sharded_numbers_.push_back(i);
+        }
+        for (const Item& item : checkpoint.items) {
+            if (is_object_name(item.name)) {
+                sharded_.items.emplace_back(item).path.clear();
+            } else if (!is_train_state(item)) {
+                common_.add_value(item.keys(), item.load());
+            }
+        }
+        dcp_ = dcp::make_flat_writer(sharded_, sharded_placement);
+
+        const Plan& inner = dcp_->plan();
+        plan_.needs_checksums = true;
+        plan_.files = inner.files;
+        for (PlannedFile& file : plan_.files) file.name = fmt::format("{}/{}", folder, file.name);
+        plan_.tensors.resize(checkpoint.tensors.size());
+        for (std::size_t i = 0; i < sharded_numbers_.size(); ++i) plan_.tensors[sharded_numbers_[i]] = inner.tensors[i];
+        common_.plan(checkpoint, plan_);
+        if (train_state_) train_state_->plan(checkpoint, plan_);
+        add_text(fmt::format("{}/{}", folder, config_name), std::string(config_text));
+        if (is_tracked) add_text(tracker_name, tracker_text(folder));
+        omit_metadata(checkpoint, plan_.omissions);
+    }
+
+    [[nodiscard]] const Plan& plan() const override { return plan_; }
+
+    /// In Megatron's own order, which ends with the marks of a finished save.
+    void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
+        common_.write(files, receipts, progress);
+        if (train_state_) train_state_->write(files, receipts, progress);
+        Receipts sharded;
+        sharded.crcs.reserve(sharded_numbers_.size());
+        for (const std::size_t number : sharded_numbers_) sharded.crcs.push_back(receipts.crcs[number]);
+        dcp_->finish(files, sharded, progress);
+        for (const auto& [file, text] : texts_) files[file].write(0, text);
+    }
+
+private:
+    void add_text(std::string name, std::string text) {
+        plan_.files.push_back({std::move(name), std::ssize(text)});
+        texts_.emplace(plan_.files.size() - 1, std::move(text));
+    }
+
+    Checkpoint sharded_;
+    std::vector<std::size_t> sharded_numbers_;  ///< The places of its tensors among all.
+    std::unique_ptr<Writer> dcp_;               ///< Its files are the first of the plan.
+    StateFile common_;
+    std::unique_ptr<StateFile> train_state_;
+    std::map<std::size_t, std::string> texts_;  ///< By file.
+    Plan plan_;
+};
+
+}  // namespace
+
+std::unique_ptr<Writer> make_dist_writer_in(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint,
+                                            const WriteOptions& options) {
+    if (options.placement) return std::make_unique<DistWriter>(folder, is_tracked, checkpoint, *options.placement);
+    return std::make_unique<DistWriter>(folder, is_tracked, checkpoint, place_as_stored(checkpoint));
+}
+
+std::unique_ptr<Writer> make_dist_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+    return make_dist_writer_in(step_folder_of(checkpoint), true, checkpoint, options);
+}
+
+}  // namespace shardwright::megatron

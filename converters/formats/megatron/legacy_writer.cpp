@@ -1,0 +1,220 @@
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/local_names.h"
+#include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/parameter_names.h"
+#include "converters/formats/megatron/rank_folders.h"
+#include "converters/formats/megatron/state_file.h"
+#include "converters/formats/model_parts.h"
+#include "core/base/text.h"
+#include "core/checkpoint/value_builder.h"
+#include "core/layout/model_outline.h"
+
+namespace shardwright::megatron {
+namespace {
+
+constexpr const char* embedding_name = "embedding.word_embeddings.weight";
+constexpr const char* output_name = "output_layer.weight";
+
+/// Whether the reader found `entry` in one rank's folder, and named it after that.
+bool is_one_ranks(const Entry& entry) {
+    return entry.path.size() > 1 && !numbers_in(entry.path[1].text).empty();
+}
+
+/// The same model-parallel ranks in Megatron's usual order, with no more replicas than the experts need.
+Mesh without_replicas(const Mesh& mesh) {
+    std::vector<std::string> terms;
+    for (const char* axis : {"tp", "pp", "ep", "etp", "vpp"})
+        terms.push_back(fmt::format("{}={}", axis, mesh.size_of(axis)));
+    std::vector<std::string> counts;
+    for (const int layers : mesh.uneven_layers()) counts.push_back(std::to_string(layers));
+    if (!counts.empty()) terms.push_back("layers=" + join(counts, "+"));
+    return Mesh::parse(join(terms, ","));
+}
+
+/// What follows the layer in a tensor's name, or nothing for a tensor outside the decoder's layers.
+std::optional<std::string> key_in_layer(const std::string& name) {
+    static const RE2 in_layer(R"(decoder\.layers\.(?:\d+\.)?(.*))");
+    std::string key;
+    return RE2::FullMatch(name, in_layer, &key) ? std::optional(key) : std::nullopt;
+}
+
+/// A file for each model-parallel rank, with that rank's state dict. Replicated tensors are in every file.
+class LegacyWriter final : public Writer {
+public:
+    LegacyWriter(const Checkpoint& checkpoint, const Mesh& mesh)
+        : checkpoint_(checkpoint),
+          layout_{without_replicas(mesh)},
+          outline_(outline_of(checkpoint, Rules::built_in())),
+          spec_(LayerSpec::of(checkpoint.settings)),
+          folder_(step_folder_of(checkpoint)),
+          tracker_(tracker_text(folder_)) {
+        require_known_tensors();
+        const std::vector<int> parts = layout_.mesh.layers_per_part(outline_.layer_count);
+        for (std::size_t part = 0; part < parts.size(); ++part) {
+            for (int layer = 0; layer < parts[part]; ++layer)
+                layers_.push_back({static_cast<int>(part) / size("pp"), layer});
+        }
+        for (const Item& item : checkpoint.items) values_.push_back(item.load());
+        plan_.needs_checksums = true;
+        plan_.tensors.resize(checkpoint.tensors.size());
+        const ModelFacts facts{.tp = size("tp"), .pp = size("pp"), .ep = size("ep"), .expert_tp = size("etp")};
+        for (const RankState& rank : writing_ranks(facts)) {
+            plan_rank(rank.rank + rank.pp * (layout_.mesh.ranks() / facts.pp), folder_of(rank, facts));
+        }
+        if (auto train_state = train_state_file(folder_, checkpoint)) add_file(std::move(train_state));
+        plan_.files.push_back({tracker_name, std::ssize(tracker_)});
+        omit_metadata(checkpoint, plan_.omissions);
+    }
+
+    [[nodiscard]] const Plan& plan() const override { return plan_; }
+
+    void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
+        for (const auto& file : files_) file->write(files, receipts, progress);
+        files[files_.size()].write(0, tracker_);
+    }
+
+private:
+    struct LocalLayer {
+        int chunk;
+        int number;  ///< From 0 in its chunk.
+    };
+
+    [[nodiscard]] int size(std::string_view axis) const { return layout_.mesh.size_of(axis); }
+
+    static bool is_of_the_model(const Tensor& tensor) { return !is_one_ranks(tensor) && !is_train_state(tensor); }
+
+    /// The files record no offsets, so a tensor that was cut on a guess would load, and be wrong.
+    void require_known_tensors() const {
+        static const RE2 outside_layers(R"((embedding\.\w+|output_layer|decoder\.final_layernorm)\.(weight|bias))");
+        std::vector<std::string> unknown;
+        for (std::size_t i = 0; i < checkpoint_.tensors.size(); ++i) {
+            const Tensor& tensor = checkpoint_.tensors[i];
+            if (!is_of_the_model(tensor)) continue;
+            const auto key = key_in_layer(tensor.name);
+            const bool has_a_place = key ? outline_.layers[i].count > 0 : RE2::FullMatch(tensor.name, outside_layers);
+            const bool has_a_cut = split_of(tensor.name) != Split::unknown && Rules::built_in().find(tensor.name);
+            const bool has_odd_experts =
+                tensor.name.find(".experts.") != std::string::npos && !outline_.experts[i].axis;
+            if (!has_a_place || (!has_a_cut && size("tp") > 1) || has_odd_experts || tensor.name.ends_with("_w")) {
+                unknown.push_back(tensor.name);
+            } else if (!key && split_of(tensor.name) == Split::rows && tensor.shape.at(0) % size("tp") != 0) {
+                throw Error(ErrorKind::usage,
+                            "tp={} does not divide the {} rows of '{}'. Give --vocab-size, so that it can be padded.",
+                            size("tp"), tensor.shape[0], tensor.name);
+            }
+        }
+        if (unknown.empty()) return;
+        throw Error(
+            ErrorKind::unsupported,
+            "it is not known where the state dicts of Megatron's ranks have {}. Use --to megatron-dist, or --exclude.",
+            quote_some(unknown));
+    }
+
+    void add_file(std::unique_ptr<StateFile> file) {
+        file->plan(checkpoint_, plan_);
+        files_.push_back(std::move(file));
+    }
+
+    void plan_rank(int rank, const std::string& folder) {
+        auto state = std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_state_name), rank);
+        std::unique_ptr<StateFile> optimizer;
+        // Where a rank's own entry goes, and under which keys.
+        const auto home_of = [&](const Entry& entry) -> std::pair<StateFile*, KeyPath> {
+            KeyPath keys = entry.path;
+            keys.erase(keys.begin() + 1);
+            if (keys.size() < 3 || keys[1].text != "distrib_optim") return {state.get(), keys};
+            if (!optimizer)
+                optimizer =
+                    std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_optimizer_name), rank);
+            return {optimizer.get(), {keys.begin() + 2, keys.end()}};
+        };
+        for (std::size_t i = 0; i < checkpoint_.items.size(); ++i) {
+            const Item& item = checkpoint_.items[i];
+            if (!is_one_ranks(item) && !is_train_state(item)) state->add_value(item.keys(), values_[i]);
+            if (!is_one_ranks(item) || item.path[1].text != folder) continue;
+            auto [file, keys] = home_of(item);
+            file->add_value(std::move(keys), values_[i]);
+        }
+        const auto held = boxes_held(checkpoint_, layout_, rank);
+        for (std::size_t i = 0; i < checkpoint_.tensors.size(); ++i) {
+            const Tensor& tensor = checkpoint_.tensors[i];
+            if (is_of_the_model(tensor)) add_parameter(*state, i, held[i], layout_.mesh.coordinate_of(rank, "pp"));
+            if (!is_one_ranks(tensor) || tensor.path[1].text != folder) continue;
+            auto [file, keys] = home_of(tensor);
+            file->add_tensor(std::move(keys), i, tensor.shape, {Box::whole(tensor.shape)});
+        }
+        if (layout_.mesh.coordinate_of(rank, "pp") == size("pp") - 1) {
+            state->add_value(keys_in(size("vpp") - 1, "output_layer._extra_state"), none_);
+        }
+        add_file(std::move(state));
+        if (optimizer) add_file(std::move(optimizer));
+    }
+
+    [[nodiscard]] KeyPath keys_in(int chunk, std::string name) const {
+        return {{size("vpp") > 1 ? fmt::format("model{}", chunk) : "model"}, {std::move(name)}};
+    }
+
+    /// `boxes` are what the rank holds of a tensor. Those of one layer and expert, its gated halves, make a parameter.
+    void add_parameter(StateFile& file, std::size_t index, const std::vector<Box>& boxes, int stage) const {
+        const Tensor& tensor = checkpoint_.tensors[index];
+        const Membership& layers = outline_.layers[index];
+        const Membership& experts = outline_.experts[index];
+        const std::ptrdiff_t stacked_axes = (layers.axis ? 1 : 0) + (experts.axis ? 1 : 0);
+        const std::optional<std::string> key = key_in_layer(tensor.name);
+        for (auto first = boxes.begin(); first != boxes.end();) {
+            const auto end = std::find_if(first, boxes.end(), [&](const Box& box) {
+                return !std::equal(box.origin.begin(), box.origin.begin() + stacked_axes, first->origin.begin());
+            });
+            Dims shape(first->shape.begin() + stacked_axes, first->shape.end());
+            if (end - first > 1) shape.front() *= end - first;
+            if (key) {
+                const LocalLayer& layer =
+                    layers_[layers.axis ? first->origin[*layers.axis] : layers.number.value_or(0)];
+                std::optional<std::int64_t> expert;
+                if (experts.axis) expert = first->origin[*experts.axis] % (experts.count / size("ep"));
+                const std::string name =
+                    fmt::format("decoder.layers.{}.{}", layer.number, local_key(*key, expert, spec_));
+                file.add_tensor(keys_in(layer.chunk, name), index, std::move(shape), {first, end});
+                if (std::string extra = extra_state_of(name); !extra.empty())
+                    file.add_value(keys_in(layer.chunk, std::move(extra)), none_);
+            } else if (const auto keys = keys_outside_layers(tensor.name, stage)) {
+                file.add_tensor(*keys, index, std::move(shape), {first, end});
+            }
+            first = end;
+        }
+    }
+
+    [[nodiscard]] std::optional<KeyPath> keys_outside_layers(const std::string& name, int stage) const {
+        if (name != embedding_name || stage == 0)
+            return keys_in(name.starts_with("embedding.") ? 0 : size("vpp") - 1, name);
+        // The last stage holds the embedding if there is no output layer, which a selection may have caused too.
+        if (flag_in(checkpoint_.settings, "untie_embeddings_and_output_weights").value_or(false)) return std::nullopt;
+        return keys_in(size("vpp") - 1, output_name);
+    }
+
+    const Checkpoint& checkpoint_;
+    Layout layout_;
+    ModelOutline outline_;
+    LayerSpec spec_;
+    std::string folder_;
+    std::string tracker_;
+    Value none_ = ValueBuilder().finish(ValueBuilder::none());
+    std::vector<LocalLayer> layers_;
+    std::vector<Value> values_;  ///< Of the checkpoint's items.
+    std::vector<std::unique_ptr<StateFile>> files_;
+    Plan plan_;
+};
+
+}  // namespace
+
+std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+    const bool has_mesh = options.placement && options.placement->mesh;
+    return std::make_unique<LegacyWriter>(checkpoint, has_mesh ? *options.placement->mesh : Mesh());
+}
+
+}  // namespace shardwright::megatron

@@ -1,0 +1,198 @@
+#include "converters/formats/megatron/settings.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/value_builder.h"
+
+namespace shardwright::megatron {
+namespace {
+
+Setting size(std::string name, std::int64_t value, std::int64_t if_absent) {
+    return {std::move(name), value, value != if_absent};
+}
+
+/// None for 0.
+Setting optional_size(std::string name, std::int64_t value) {
+    return value == 0 ? Setting{std::move(name), {}} : Setting{std::move(name), value, true};
+}
+
+/// The axes that number the ranks, the fastest first.
+std::vector<std::string> order_of(const Mesh& mesh) {
+    std::vector<std::string> order;
+    for (const MeshAxis& axis : mesh.axes()) {
+        if (axis.size > 1) order.insert(order.begin(), axis.name);
+    }
+    return order;
+}
+
+bool follows(const Mesh& mesh, const std::vector<std::string>& order) {
+    const auto place = [&](const std::string& name) { return std::ranges::find(order, name); };
+    return std::ranges::is_sorted(order_of(mesh), {}, place) &&
+           std::ranges::is_sorted(order_of(mesh.experts()), {}, place);
+}
+
+bool has_default_order(const Mesh& mesh) {
+    return follows(mesh, {usual_order.begin(), usual_order.end()});
+}
+
+/// "Et*3|t*4|t*3L"
+std::string drawing_of(const std::vector<int>& parts) {
+    std::vector<std::string> drawn;
+    drawn.reserve(parts.size());
+    for (const int layers : parts) drawn.push_back(layers == 0 ? "" : fmt::format("t*{}", layers));
+    return "E" + join(drawn, "|") + "L";
+}
+
+void add_pipeline(std::vector<Setting>& settings, const Mesh& mesh, std::int64_t layers) {
+    const std::vector<int>& uneven = mesh.uneven_layers();
+    const int chunks = mesh.size_of("vpp");
+    // Every release with uneven stages can give the two ends other counts. Only newer ones take a drawing.
+    const bool differs_at_ends =
+        chunks == 1 && uneven.size() > 1 && std::ranges::count(uneven, 0) == 0 &&
+        std::all_of(uneven.begin() + 1, uneven.end() - 1, [&](int n) { return n == uneven[1]; });
+    const int first = differs_at_ends ? uneven.front() : 0;
+    const int last = differs_at_ends ? uneven.back() : 0;
+    const bool is_drawn = uneven.size() > 1 && !differs_at_ends;
+    const std::int64_t in_a_chunk = chunks > 1 && !is_drawn ? layers / mesh.size_of("pp") / chunks : 0;
+    settings.insert(settings.end(), {optional_size("virtual_pipeline_model_parallel_size", chunks > 1 ? chunks : 0),
+                                     optional_size("num_layers_per_virtual_pipeline_stage", in_a_chunk),
+                                     {"num_virtual_stages_per_pipeline_rank", {}},
+                                     optional_size("decoder_first_pipeline_num_layers", first),
+                                     optional_size("decoder_last_pipeline_num_layers", last),
+                                     {"num_layers_in_first_pipeline_stage", optional_size("", first).value},
+                                     {"num_layers_in_last_pipeline_stage", optional_size("", last).value},
+                                     is_drawn ? Setting{"pipeline_model_parallel_layout", drawing_of(uneven), true}
+                                              : Setting{"pipeline_model_parallel_layout", {}},
+                                     {"account_for_embedding_in_pipeline_split", false},
+                                     {"account_for_loss_in_pipeline_split", false}});
+}
+
+ValueBuilder::Id add_to(ValueBuilder& builder, const Setting& setting) {
+    if (const auto* flag = std::get_if<bool>(&setting.value)) return ValueBuilder::boolean(*flag);
+    if (const auto* number = std::get_if<std::int64_t>(&setting.value)) return builder.integer(*number);
+    const auto* text = std::get_if<std::string>(&setting.value);
+    return text != nullptr ? builder.text(*text) : ValueBuilder::none();
+}
+
+bool is_part_of_args(const Item& item) {
+    return item.path.size() > 1 && item.path.front().text == "args";
+}
+
+/// A selection has taken them apart, as one does to be rid of a field whose class an older release lacks.
+Value what_is_left_of_args(const Checkpoint& checkpoint) {
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (const Item& item : checkpoint.items) {
+        if (!is_part_of_args(item) || (!members.empty() && members.back().first == item.path[1].text)) continue;
+        const Key& key = item.path[1];
+        members.emplace_back(key.text, item.path.size() == 2 ? builder.copy(item.load())
+                                                             : builder.copy(key.container.plain().find(key.text)));
+    }
+    const ValueBuilder::Id args = builder.name_space(members);
+    return std::move(builder).finish(args);
+}
+
+}  // namespace
+
+std::string Setting::literal() const {
+    if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+    if (const auto* number = std::get_if<std::int64_t>(&value)) return std::to_string(*number);
+    const auto* text = std::get_if<std::string>(&value);
+    return text != nullptr ? json_string(*text) : "null";
+}
+
+bool has_megatrons_order(const Mesh& mesh) {
+    return has_default_order(mesh) || follows(mesh, {"tp", "cp", "ep", "pp", "fsdp", "dp"});
+}
+
+std::vector<Setting> settings_for(const Mesh& mesh, std::int64_t layers) {
+    for (const MeshAxis& axis : mesh.axes()) {
+        if (std::ranges::count(usual_order, axis.name) > 0) continue;
+        throw Error(ErrorKind::usage,
+                    "Megatron has no axis '{}'. Its layouts are made of tp, pp, vpp, dp, cp, ep and etp.", axis.name);
+    }
+    const bool has_other_order = has_megatrons_order(mesh) && !has_default_order(mesh);
+    std::vector<Setting> settings{
+        size("tensor_model_parallel_size", mesh.size_of("tp"), 0),
+        size("pipeline_model_parallel_size", mesh.size_of("pp"), 0),
+        size("transformer_pipeline_model_parallel_size", mesh.size_of("pp"), mesh.size_of("pp")),
+        size("context_parallel_size", mesh.size_of("cp"), 1),
+        size("data_parallel_size", std::int64_t{mesh.size_of("dp")} * mesh.size_of("fsdp"), 0),
+        size("expert_model_parallel_size", mesh.size_of("ep"), 1),
+        size("expert_tensor_parallel_size", mesh.size_of("etp"), mesh.size_of("ep") > 1 ? 0 : mesh.size_of("tp")),
+        // With a world size, a reader takes the ranks to be numbered as the other fields say.
+        optional_size("world_size", has_megatrons_order(mesh) ? mesh.ranks() : 0),
+        {"use_tp_pp_dp_mapping", has_other_order, has_other_order},
+    };
+    if (mesh.size_of("tp") == 1) settings.push_back({"sequence_parallel", false});
+    add_pipeline(settings, mesh, layers);
+    return settings;
+}
+
+Value args_of(const Checkpoint& checkpoint) {
+    if (std::ranges::any_of(checkpoint.items, is_part_of_args)) return what_is_left_of_args(checkpoint);
+    if (checkpoint.settings.plain().is(ValueKind::dict)) return checkpoint.settings;
+    const auto item = std::ranges::find(checkpoint.items, "args", &Item::name);
+    const Value args = item == checkpoint.items.end() ? Value() : item->load();
+    return args.plain().is(ValueKind::dict) ? args : Value();
+}
+
+void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
+    const Value args = args_of(checkpoint);
+    if (!args) return;
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (const Setting& change : changes) {
+        if (change.is_needed || args.plain().find(change.name))
+            members.emplace_back(change.name, add_to(builder, change));
+    }
+    const ValueBuilder::Id edited = builder.edited(args, members);
+    checkpoint.settings = std::move(builder).finish(edited);
+
+    // Megatron cannot load without them, so they come back if a selection left them out.
+    std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "args" || is_part_of_args(item); });
+    checkpoint.items.insert(checkpoint.items.begin(), make_item({"args", {}}, checkpoint.settings));
+    for (Omission& omission : checkpoint.omissions) {
+        std::erase(omission.names, "args");
+    }
+    std::erase_if(checkpoint.omissions, [](const Omission& omission) { return omission.names.empty(); });
+}
+
+void edit_side_file(Checkpoint& checkpoint, std::string_view name,
+                    const std::function<std::string(std::string text)>& edit) {
+    for (SharedSource& file : checkpoint.side_files) {
+        if (file->name() == name)
+            file = memory_source(edit(file->read_all(64 * mebibyte)), file->name(), file->label());
+    }
+}
+
+std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes) {
+    std::vector<std::string> lines;
+    // While it is set, the lines that go on with a value that has been replaced are skipped.
+    std::optional<std::size_t> replaced_indent;
+    for (const std::string_view line : split(yaml, '\n')) {
+        const std::size_t indent = line.find_first_not_of(' ');
+        if (replaced_indent && indent != std::string_view::npos &&
+            (indent > *replaced_indent || (indent == *replaced_indent && line[indent] == '-'))) {
+            continue;
+        }
+        replaced_indent.reset();
+        const std::size_t colon = line.find(':');
+        const auto change = colon == std::string_view::npos
+                                ? changes.end()
+                                : std::ranges::find(changes, trim(line.substr(0, colon)), &Setting::name);
+        if (change == changes.end()) {
+            lines.emplace_back(line);
+            continue;
+        }
+        lines.push_back(fmt::format("{}: {}", line.substr(0, colon), change->literal()));
+        replaced_indent = indent;
+    }
+    return join(lines, "\n");
+}
+
+}  // namespace shardwright::megatron

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/checkpoint/checkpoint.h"
+#include "core/layout/mesh.h"
+
+/// Keeping what a checkpoint says about itself true: Megatron's `args`, and the same fields in YAML and JSON files.
+namespace shardwright::megatron {
+
+struct Setting {
+    std::string name;
+    /// `std::monostate` is None.
+    std::variant<std::monostate, bool, std::int64_t, std::string> value;
+    /// Whether it must be added where it is absent. Otherwise it is what absence means.
+    bool is_needed = false;
+
+    /// As JSON and YAML spell it.
+    [[nodiscard]] std::string literal() const;
+};
+
+/// The fields that describe `mesh`, under the names of both `args` and the model's config. Throws if Megatron has no
+/// such axes.
+[[nodiscard]] std::vector<Setting> settings_for(const Mesh& mesh, std::int64_t layers);
+
+/// Whether Megatron can number its ranks as `mesh` does.
+[[nodiscard]] bool has_megatrons_order(const Mesh& mesh);
+
+/// The checkpoint's `args`, from what a selection left of its item, its settings, or its item. Absent if it has none.
+[[nodiscard]] Value args_of(const Checkpoint& checkpoint);
+
+/// Makes `args`, with `changes`, the checkpoint's item and its settings. Does nothing if it has no `args`.
+void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
+
+/// Replaces the side file `name`, if there is one, by what `edit` makes of its text.
+void edit_side_file(Checkpoint& checkpoint, std::string_view name,
+                    const std::function<std::string(std::string text)>& edit);
+
+/// `yaml` with new values for the fields that it has, at any depth. All else stays byte for byte.
+[[nodiscard]] std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes);
+
+}  // namespace shardwright::megatron

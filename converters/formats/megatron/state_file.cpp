@@ -1,0 +1,101 @@
+#include "converters/formats/megatron/state_file.h"
+
+#include <algorithm>
+
+#include "converters/formats/megatron/common_state.h"
+#include "converters/formats/torch/nesting.h"
+#include "core/storage/crc32.h"
+
+namespace shardwright::megatron {
+
+StateFile::Member& StateFile::add(KeyPath keys) {
+    // The members come from several dicts, and none of those is this one.
+    keys.front() = {keys.front().text};
+    Member& member = members_.emplace_back();
+    member.name = name_of(keys);
+    member.path = std::move(keys);
+    member.position = members_.size();
+    return member;
+}
+
+void StateFile::add_value(KeyPath keys, Value value) {
+    add(std::move(keys)).value = std::move(value);
+}
+
+void StateFile::add_tensor(KeyPath keys, std::size_t source, Dims shape, std::vector<Box> boxes) {
+    Member& member = add(std::move(keys));
+    member.source = source;
+    member.shape = std::move(shape);
+    member.boxes = std::move(boxes);
+}
+
+void StateFile::plan(const Checkpoint& checkpoint, Plan& plan) {
+    std::vector<torch::NestedEntry> entries;
+    entries.reserve(members_.size());
+    for (const Member& member : members_) entries.push_back({member.path, nullptr, &member});
+    std::map<std::size_t, const Member*> tensors;
+    torch::pickle_nested(archive_.pickler(), entries, [&](const torch::NestedEntry& entry) {
+        const auto& member = static_cast<const Member&>(*entry.item);
+        if (member.value) {
+            in_context(fmt::format("'{}'", member.name), [&] { archive_.pickler().value(member.value); });
+            return;
+        }
+        const DType dtype = checkpoint.tensors[member.source].dtype;
+        const std::size_t storage = archive_.add_storage(volume(member.shape) * width_of(dtype));
+        archive_.tensor(storage, dtype, member.shape);
+        tensors[storage] = &member;
+    });
+    archive_.seal();
+
+    number_ = plan.files.size();
+    plan.files.push_back({name_, archive_.size()});
+    for (const auto& [storage, member] : tensors) {
+        const std::int64_t width = width_of(checkpoint.tensors[member->source].dtype);
+        std::vector<PlannedShard>& shards = plan.tensors[member->source];
+        std::int64_t filled = 0;
+        for (const Box& box : member->boxes) {
+            shards.push_back({box, rank_, number_, archive_.offset_of(storage) + filled});
+            filled += volume(box.shape) * width;
+            parts_[storage].push_back({member->source, shards.size() - 1, volume(member->shape) * width - filled});
+        }
+    }
+    members_.clear();
+}
+
+void StateFile::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
+    progress.throw_if_cancelled();
+    const auto crc_of_storage = [&](std::size_t storage) {
+        std::uint32_t crc = 0;
+        for (const Part& part : parts_.at(storage)) {
+            crc ^= crc_share(receipts.crcs[part.tensor][part.shard], part.bytes_after);
+        }
+        return crc;
+    };
+    archive_.write(files[number_], 0, crc_of_storage, progress);
+}
+
+bool is_train_state(const Entry& entry) {
+    return entry.name.starts_with("train_state.");
+}
+
+std::unique_ptr<StateFile> train_state_file(const std::string& folder, const Checkpoint& checkpoint) {
+    if (std::ranges::none_of(checkpoint.tensors, is_train_state) &&
+        std::ranges::none_of(checkpoint.items, is_train_state)) {
+        return nullptr;
+    }
+    auto file = std::make_unique<StateFile>(fmt::format("{}/{}", folder, train_state_name), 0);
+    const auto keys_of = [](const Entry& entry) {
+        if (entry.path.size() < 2) return KeyPath{{entry.name.substr(entry.name.find('.') + 1)}};
+        return KeyPath(entry.path.begin() + 1, entry.path.end());
+    };
+    for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
+        const Tensor& tensor = checkpoint.tensors[i];
+        if (is_train_state(tensor)) file->add_tensor(keys_of(tensor), i, tensor.shape, {Box::whole(tensor.shape)});
+    }
+    for (const Item& item : checkpoint.items) {
+        if (is_train_state(item)) file->add_value(keys_of(item), item.load());
+    }
+    return file;
+}
+
+}  // namespace shardwright::megatron

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+
+#include "converters/formats/torch/archive_writer.h"
+#include "core/checkpoint/entry.h"
+
+namespace shardwright::megatron {
+
+/// One torch.save file of a checkpoint that has many: a nested dict of values, and of tensors that are made of boxes of
+/// the checkpoint's.
+class StateFile {
+public:
+    StateFile(std::string name, int rank) : name_(std::move(name)), rank_(rank) {}
+
+    /// Members keep the order in which they are added.
+    void add_value(KeyPath keys, Value value);
+    /// A tensor of `shape`, whose elements are those of `boxes` of the checkpoint's tensor `source`, one after another.
+    void add_tensor(KeyPath keys, std::size_t source, Dims shape, std::vector<Box> boxes);
+
+    /// Adds the file and its shards to `plan`. Nothing may be added afterwards.
+    void plan(const Checkpoint& checkpoint, Plan& plan);
+
+    void write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const;
+
+private:
+    struct Member : Item {
+        Value value;
+        std::size_t source = 0;
+        Dims shape;
+        std::vector<Box> boxes;
+    };
+    /// A shard in the plan, and how many bytes of its storage follow it.
+    struct Part {
+        std::size_t tensor;
+        std::size_t shard;
+        std::int64_t bytes_after;
+    };
+
+    Member& add(KeyPath keys);
+
+    std::string name_;
+    int rank_;
+    std::size_t number_ = 0;  ///< Among the plan's files.
+    std::deque<Member> members_;
+    torch::ArchiveWriter archive_;
+    std::map<std::size_t, std::vector<Part>> parts_;  ///< By storage.
+};
+
+/// Whether `entry` is of train_state.pt, in which newer releases count steps and samples.
+[[nodiscard]] bool is_train_state(const Entry& entry);
+
+/// That file in `folder`, with the checkpoint's entries for it. Null if there are none.
+[[nodiscard]] std::unique_ptr<StateFile> train_state_file(const std::string& folder, const Checkpoint& checkpoint);
+
+}  // namespace shardwright::megatron

@@ -1,0 +1,53 @@
+#include <algorithm>
+
+#include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/dist_names.h"
+#include "converters/formats/megatron/dist_writer.h"
+#include "converters/formats/megatron/settings.h"
+#include "converters/formats/nemo/context.h"
+#include "converters/formats/nemo/nemo.h"
+
+namespace shardwright::nemo {
+namespace {
+
+constexpr const char* weights_name = "weights";
+
+void add_notices(Checkpoint& checkpoint) {
+    const auto is_context = [](const SharedSource& file) { return file->name().starts_with("context/"); };
+    if (std::ranges::none_of(checkpoint.side_files, is_context)) {
+        checkpoint.notices.emplace_back(
+            "The source has no NeMo 2 context/, so the target has only weights/. A recipe must describe the model.");
+    }
+    const auto is_wrapped = [](const Tensor& tensor) { return tensor.name.starts_with("module."); };
+    if (std::ranges::none_of(checkpoint.tensors, is_wrapped)) {
+        checkpoint.notices.emplace_back(
+            "NeMo 2 looks for names that start with 'module.', and no tensor's does. "
+            "--rename '^(embedding|decoder|output_layer)=module.\\1' makes them of Megatron's.");
+    }
+}
+
+}  // namespace
+
+Checkpoint adapt(Checkpoint checkpoint, ConversionOptions& options) {
+    megatron::keep_to_torch_dist(checkpoint);
+    if (checkpoint.format != "nemo") megatron::add_extra_states(checkpoint);
+    if (options.layout) {
+        const Mesh& mesh = options.layout->mesh;
+        restate_context(checkpoint, mesh);
+        if (std::ranges::count(checkpoint.items, "args", &Item::name) > 0) {
+            megatron::restate_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
+        }
+    }
+    for (SharedSource& file : checkpoint.side_files) {
+        const bool was_with_weights = std::filesystem::path(file->label()).parent_path().filename() == weights_name;
+        if (was_with_weights && checkpoint.format == "nemo") file = megatron::moved_into(weights_name, file);
+    }
+    add_notices(checkpoint);
+    return checkpoint;
+}
+
+std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+    return megatron::make_dist_writer_in(weights_name, false, checkpoint, options);
+}
+
+}  // namespace shardwright::nemo
