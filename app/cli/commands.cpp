@@ -8,6 +8,7 @@ namespace shardwright::cli {
 std::unique_ptr<Command> make_ls();
 std::unique_ptr<Command> make_show();
 std::unique_ptr<Command> make_convert();
+std::unique_ptr<Command> make_merge();
 std::unique_ptr<Command> make_steps();
 std::unique_ptr<Command> make_resume();
 
@@ -16,6 +17,7 @@ std::span<const CommandRow> commands() {
         {"ls", "List a checkpoint's tensors and values", make_ls},
         {"show", "Print or save one tensor or value", make_show},
         {"convert", "Write a checkpoint in another layout, format or dtype", make_convert},
+        {"merge", "Merge LoRA adapters into a base", make_merge},
         {"steps", "List a run's steps with size, time and state", make_steps},
         {"resume", "Print the step that a run should go on from", make_resume},
     });
