@@ -1,7 +1,7 @@
 # Gives shardwright_converters the serial libhdf5, if there is one. Without it, converters/formats/hdf5/library/ is left
-# out, and opening an HDF5 file says so. Include this after the target is made, in its folder.
+# out, and opening or writing HDF5 says so. Include this after the target is made, in its folder.
 
-option(SHARDWRIGHT_HDF5 "Read HDF5 files, if libhdf5 is found" ON)
+option(SHARDWRIGHT_HDF5 "Read and write HDF5 files, if libhdf5 is found" ON)
 
 block()
   set(folder ${PROJECT_SOURCE_DIR}/converters/formats/hdf5)
@@ -24,9 +24,10 @@ block()
     endif()
     list(TRANSFORM hdf5_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE includes)
     set_source_files_properties(${library_sources} PROPERTIES COMPILE_OPTIONS "${includes}")
-    set_source_files_properties(${folder}/reader.cpp PROPERTIES COMPILE_DEFINITIONS SHARDWRIGHT_HAS_HDF5)
+    set_source_files_properties(${folder}/reader.cpp ${folder}/writer.cpp
+      PROPERTIES COMPILE_DEFINITIONS SHARDWRIGHT_HAS_HDF5)
   else()
-    message(STATUS "libhdf5 1.10 was not found or not wanted: HDF5 files will not open")
+    message(STATUS "libhdf5 1.10 was not found or not wanted: HDF5 will not be read or written")
     set_source_files_properties(${library_sources} PROPERTIES HEADER_FILE_ONLY ON)
   endif()
 endblock()

@@ -7,6 +7,8 @@ namespace shardwright::hdf5 {
 /// What HDF5 files hold, and their part in the sharded layout.
 struct Contents {
     Checkpoint checkpoint;
+    /// The file is in our layout. Unless it is all in one, it is the index of a folder too.
+    bool is_ours = false;
     bool is_sharded_index = false;
     /// A dataset says that it is a part of a larger tensor, as those in a rank's file do.
     bool has_parts = false;
@@ -15,8 +17,5 @@ struct Contents {
 /// Reads the datasets of `names`, which are files in `folder`, as one checkpoint. If there are several, one that cannot
 /// be opened is damage. Throws in a build without libhdf5.
 [[nodiscard]] Contents read_contents(const Store& folder, const std::vector<std::string>& names);
-
-/// The R of "rank-0000R.h5", or `unknown_rank`.
-[[nodiscard]] int rank_in(std::string_view name);
 
 }  // namespace shardwright::hdf5

@@ -14,5 +14,8 @@ inline constexpr auto file_suffixes = std::to_array<std::string_view>({".h5", ".
 /// folder that also has torch.save files to that reader.
 [[nodiscard]] bool detect(const Location& location);
 [[nodiscard]] Checkpoint open(const Location& location);
+/// Writes the sharded layout: a file for each rank and an index, or for a target such as "model.h5" only the index,
+/// with all the elements in it.
+[[nodiscard]] std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options);
 
 }  // namespace shardwright::hdf5

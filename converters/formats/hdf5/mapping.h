@@ -14,6 +14,8 @@ inline constexpr std::int64_t max_runs = 1 << 18;
 struct Lattice {
     Box box;
     Dims steps;
+
+    bool operator==(const Lattice&) const = default;
 };
 
 /// Some elements of a dataset, taken in its C order. With no lattices, it is all of them.
@@ -25,6 +27,8 @@ struct Mapping {
     std::string dataset;
     Selection from;
     Selection to;
+
+    bool operator==(const Mapping&) const = default;
 };
 
 /// A box of a virtual dataset, and where its elements are among those of the source.

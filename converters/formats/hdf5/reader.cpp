@@ -6,20 +6,18 @@
 #include "converters/formats/hdf5/containers.h"
 #include "converters/formats/hdf5/contents.h"
 #include "converters/formats/hdf5/hdf5.h"
+#include "converters/formats/hdf5/sharded_layout.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/torch.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/layout/mesh.h"
 
 namespace shardwright::hdf5 {
 namespace {
 
 using Names = std::vector<std::string>;
-
-constexpr const char* sharded_index = "index.h5";
 
 bool is_member(const std::string& name) {
     return std::ranges::any_of(file_suffixes, [&](std::string_view suffix) { return name.ends_with(suffix); });
@@ -61,8 +59,8 @@ Checkpoint as_folder(Checkpoint checkpoint, const Store& folder) {
     return checkpoint;
 }
 
-Checkpoint open_set(const Store& folder, const std::string& index_name) {
-    const SharedSource index = folder.open(index_name);
+Checkpoint open_set(const Store& folder, const std::string& set_index) {
+    const SharedSource index = folder.open(set_index);
     Checkpoint checkpoint = read_contents(folder, files_of_set(*index)).checkpoint;
     checkpoint.files.push_back(index);
     return as_folder(std::move(checkpoint), folder);
@@ -85,15 +83,15 @@ Contents read_whole(const Store& folder, const std::string& name) {
     Contents contents = read_contents(folder, {name});
     if (!contents.has_parts || !is_rank_file(name)) return contents;
     throw Error(ErrorKind::damaged, "{} holds one rank's parts of tensors, but {} {}. Did the save finish?",
-                folder.label(name), folder.label(sharded_index),
-                folder.has_file(sharded_index) ? "does not use it" : "is missing");
+                folder.label(name), folder.label(index_name),
+                folder.has_file(index_name) ? "does not use it" : "is missing");
 }
 
 Checkpoint open_named(const Store& folder, const std::string& name) {
     if (is_set_index(name)) return open_set(folder, name);
     if (const std::string index = set_index_of(folder, name); !index.empty()) return open_set(folder, index);
-    if (is_rank_file(name) && folder.has_file(sharded_index)) {
-        Checkpoint whole = read_contents(folder, {sharded_index}).checkpoint;
+    if (is_rank_file(name) && folder.has_file(index_name)) {
+        Checkpoint whole = read_contents(folder, {index_name}).checkpoint;
         if (uses(whole, name)) return as_folder(std::move(whole), folder);
     }
     Contents contents = read_whole(folder, name);
@@ -118,7 +116,7 @@ std::optional<Checkpoint> open_master(const Store& folder, const Names& members)
 Checkpoint open_folder(const Store& folder) {
     const Names indexes = files_where(folder, is_set_index);
     const Names members = files_where(folder, is_member);
-    if (folder.has_file(sharded_index)) return as_folder(read_whole(folder, sharded_index).checkpoint, folder);
+    if (folder.has_file(index_name)) return as_folder(read_whole(folder, index_name).checkpoint, folder);
     if (indexes.size() == 1) return open_set(folder, indexes.front());
     if (indexes.empty()) {
         for (const char* usual : {"tf_model.h5", "model.weights.h5"}) {
@@ -134,14 +132,6 @@ Checkpoint open_folder(const Store& folder) {
 }
 
 }  // namespace
-
-int rank_in(std::string_view name) {
-    constexpr std::string_view prefix = "rank-";
-    constexpr std::string_view suffix = ".h5";
-    if (!name.starts_with(prefix) || !name.ends_with(suffix)) return unknown_rank;
-    const auto rank = parse_integer(name.substr(prefix.size(), name.size() - prefix.size() - suffix.size()));
-    return rank && *rank >= 0 && *rank < Mesh::max_ranks ? static_cast<int>(*rank) : unknown_rank;
-}
 
 #ifndef SHARDWRIGHT_HAS_HDF5
 Contents read_contents(const Store& folder, const Names& names) {
@@ -166,9 +156,7 @@ bool detect(const Location& location) {
 
 Checkpoint open(const Location& location) {
     const Store& folder = *location.folder;
-    Checkpoint checkpoint = location.file.empty() ? open_folder(folder) : open_named(folder, location.file);
-    checkpoint.is_format_default_target = false;
-    return checkpoint;
+    return location.file.empty() ? open_folder(folder) : open_named(folder, location.file);
 }
 
 }  // namespace shardwright::hdf5

@@ -70,6 +70,7 @@ Contents read_contents(const Store& folder, const std::vector<std::string>& name
         if (walk.faults.empty()) checkpoint.damage.push_back({as_sentence(file->truncation()), {}});
     }
     report(walk.faults, checkpoint);
+    checkpoint.is_format_default_target = contents.is_ours;  // Keras, for one, could not load what we write.
     check_index(checkpoint);
     return contents;
 }

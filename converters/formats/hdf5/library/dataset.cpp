@@ -87,4 +87,12 @@ Value plain_value_of(hid_t id) {
     return dataset_value(id);
 }
 
+Value stored_value_of(hid_t id) {
+    const Handle properties(H5Dget_create_plist(id));
+    if (H5Pget_layout(properties) == H5D_VIRTUAL) throw Error(ErrorKind::damaged, "it is a value, yet it is virtual");
+    reject_external_storage(properties);
+    require_known_filters(properties);
+    return packed_dataset_value(id);
+}
+
 }  // namespace shardwright::hdf5

@@ -30,4 +30,7 @@ struct Dataset {
 /// The value of a dataset that is no tensor: one of strings, or one with no dataspace. Otherwise absent.
 [[nodiscard]] Value plain_value_of(hid_t id);
 
+/// What a dataset holds that our layout marks as a value.
+[[nodiscard]] Value stored_value_of(hid_t id);
+
 }  // namespace shardwright::hdf5

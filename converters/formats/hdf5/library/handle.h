@@ -47,6 +47,9 @@ public:
         if (id_ >= 0) H5Idec_ref(id_);
     }
 
+    /// Closes it now. Unlike the destructor, this tells if what was pending could not be written.
+    void close() && { checked(H5Idec_ref(std::exchange(id_, H5I_INVALID_HID))); }
+
     operator hid_t() const { return id_; }
 
 private:

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "converters/formats/hdf5/contents.h"
 #include "converters/formats/hdf5/library/values.h"
+#include "converters/formats/hdf5/sharded_layout.h"
 #include "core/base/text.h"
 #include "core/checkpoint/stored_tensor.h"
 
@@ -53,8 +53,8 @@ ResolvedTensor tensor_from(const Dataset& dataset, std::vector<Part> parts) {
 /// Two ranks' files that were swapped have the right names, dtypes and shapes.
 void require_own_place(hid_t id, const Dataset& source, const Dataset& whole, const std::vector<Placement>& places) {
     if (places.size() != 1) return;
-    const Box own{attribute_dims(id, "global_offset").value_or(places[0].box.origin), source.shape};
-    const Dims own_whole = attribute_dims(id, "global_shape").value_or(whole.shape);
+    const Box own{attribute_dims(id, attribute::global_offset).value_or(places[0].box.origin), source.shape};
+    const Dims own_whole = attribute_dims(id, attribute::global_shape).value_or(whole.shape);
     if (own == places[0].box && own_whole == whole.shape) return;
     throw Error(
         ErrorKind::damaged,

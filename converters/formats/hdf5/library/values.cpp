@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/base/json.h"
+#include "converters/formats/plain_entries.h"
 #include "core/base/units.h"
 #include "core/checkpoint/value_graph.h"
 
@@ -19,9 +19,7 @@ constexpr std::int64_t max_bytes = 64 * mebibyte;
 
 /// Bytes that are not UTF-8 stay bytes, since no pickle could hold them as text.
 Id add_text(ValueGraph& graph, std::string_view text) {
-    constexpr std::string_view replacement = "\xef\xbf\xbd";
-    const bool is_utf8 = json_string(text).find(replacement) == std::string::npos;
-    return graph.add_string(is_utf8 ? ValueKind::text : ValueKind::bytes, text);
+    return graph.add_string(is_utf8(text) ? ValueKind::text : ValueKind::bytes, text);
 }
 
 std::vector<Id> add_strings(ValueGraph& graph, hid_t type, std::size_t count, const Read& read) {
@@ -106,6 +104,16 @@ Value dataset_value(hid_t dataset) {
     });
 }
 
+Value packed_dataset_value(hid_t dataset) {
+    const Dims shape = shape_of(Handle(H5Dget_space(dataset)));
+    const bool is_bytes = shape.size() == 1 && H5Tequal(Handle(H5Dget_type(dataset)), H5T_STD_U8LE) > 0;
+    if (!is_bytes || shape.front() > max_bytes) return dataset_value(dataset);
+    std::string bytes(shape.front(), '\0');
+    checked(H5Dread(dataset, H5T_STD_U8LE, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
+    const auto graph = std::make_shared<ValueGraph>();
+    return Value(graph->at(graph->add_string(ValueKind::bytes, bytes)));
+}
+
 std::vector<std::string> attribute_names(hid_t object) {
     std::vector<std::string> names;
     const auto add = [](hid_t, const char* name, const H5A_info_t*, void* result) noexcept -> herr_t {
@@ -125,6 +133,11 @@ Value attribute_value(hid_t object, const std::string& name) {
     if (kind != H5T_STRING && !is_number) return {};
     return value_of(type, Handle(H5Aget_space(attribute)),
                     [&](hid_t as, void* buffer) { return H5Aread(attribute, as, buffer); });
+}
+
+std::optional<std::string> attribute_text(hid_t object, const std::string& name) {
+    const Value text = attribute_value(object, name);
+    return text.is(ValueKind::text) ? std::optional(std::string(text.as_string())) : std::nullopt;
 }
 
 std::optional<Dims> attribute_dims(hid_t object, const std::string& name) {

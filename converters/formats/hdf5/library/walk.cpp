@@ -1,8 +1,10 @@
 #include "converters/formats/hdf5/library/walk.h"
 
 #include <algorithm>
+#include <array>
 
 #include "converters/formats/hdf5/library/values.h"
+#include "converters/formats/hdf5/sharded_layout.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 
@@ -13,6 +15,7 @@ constexpr std::size_t max_depth = 100;
 /// Groups that link to one another twice over would give names without end.
 constexpr std::size_t max_repeats = 100'000;
 constexpr std::string_view attributes_left_out = "HDF5 attributes, apart from strings and numbers at the root";
+constexpr std::array entry_attributes{attribute::name, attribute::keys, attribute::tied_to, attribute::value_type};
 
 struct Link {
     std::string name;
@@ -75,14 +78,17 @@ void Walk::add_file(const SharedFile& file) {
 }
 
 void Walk::read_root_attributes(hid_t root) {
-    const Value layout = attribute_value(root, "shardwright_layout");
-    if (layout && (!layout.is(ValueKind::integer) || layout.as_integer() != 1)) {
-        throw Error(ErrorKind::unsupported, "its shardwright_layout is {}, and only 1 is known", describe(layout));
+    const Value layout = attribute_value(root, attribute::version);
+    if (layout && (!layout.is(ValueKind::integer) || layout.as_integer() != layout_version)) {
+        throw Error(ErrorKind::unsupported, "its {} is {}, and only {} is known. Did a newer Shardwright write it?",
+                    attribute::version, describe(layout), layout_version);
     }
-    contents_.is_sharded_index = static_cast<bool>(layout);
+    const Value ranks = attribute_value(root, attribute::world_size);
+    contents_.is_ours = static_cast<bool>(layout);
+    contents_.is_sharded_index = layout && !(ranks.is(ValueKind::integer) && ranks.as_integer() == 0);
     try {
         for (const std::string& name : attribute_names(root)) {
-            if (layout && (name == "shardwright_layout" || name == "world_size")) continue;
+            if (layout && (name == attribute::version || name == attribute::world_size)) continue;
             if (const Value value = attribute_value(root, name)) {
                 contents_.checkpoint.metadata[name] =
                     value.is(ValueKind::text) ? std::string(value.as_string()) : describe(value, gibibyte);
@@ -142,18 +148,31 @@ void Walk::visit(const SharedFile& file, const std::string& path) {
 void Walk::visit_dataset(const SharedFile& file, const std::string& path, hid_t id, const Identity& identity) {
     std::optional<std::size_t>& number = seen_[identity];
     if (!number) {
-        if (const Value value = plain_value_of(id)) {
-            contents_.checkpoint.items.push_back(make_item(next_entry(), value));
+        const auto value_type = contents_.is_ours ? attribute_text(id, attribute::value_type) : std::nullopt;
+        if (const Value value = value_type ? value_from(*value_type, stored_value_of(id)) : plain_value_of(id)) {
+            contents_.checkpoint.items.push_back(make_item(next_entry(id), value));
             omit_attributes(id, false);
             return;
         }
-        datasets.push_back(describe_dataset(file, path, id));
-        number = datasets.size() - 1;
-        const Value named = attribute_value(id, "dtype");
-        omit_attributes(id, named.is(ValueKind::text) && named.as_string() == name_of(datasets.back().type.dtype));
-        if (H5Aexists(id, "global_offset") > 0) contents_.has_parts = true;
+        Dataset dataset = describe_dataset(file, path, id);
+        omit_attributes(id, attribute_text(id, attribute::dtype) == name_of(dataset.type.dtype));
+        if (H5Aexists(id, attribute::global_offset) > 0) contents_.has_parts = true;
+        number = twin_of(id, dataset).value_or(datasets.size());
+        if (number == datasets.size()) datasets.push_back(std::move(dataset));
+        if (contents_.is_ours) by_path_.emplace(path, *number);
     }
-    tensors.emplace_back(next_entry(), *number);
+    tensors.emplace_back(next_entry(id), *number);
+}
+
+std::optional<std::size_t> Walk::twin_of(hid_t id, const Dataset& own) const {
+    const auto link = contents_.is_ours ? attribute_text(id, attribute::tied_to) : std::nullopt;
+    const auto found = link ? by_path_.find("/" + *link) : by_path_.end();
+    if (found == by_path_.end()) return std::nullopt;
+    // h5py goes by the mappings, so the attribute counts only where they agree.
+    const Dataset& twin = datasets[found->second];
+    const bool is_same =
+        own.mappings && own.mappings == twin.mappings && own.shape == twin.shape && own.type.dtype == twin.type.dtype;
+    return is_same ? std::optional(found->second) : std::nullopt;
 }
 
 void Walk::omit_attributes(hid_t object, bool is_dtype_used) {
@@ -162,15 +181,24 @@ void Walk::omit_attributes(hid_t object, bool is_dtype_used) {
     };
     try {
         for (const std::string& name : attribute_names(object)) {
-            if (name != "dtype" || !is_dtype_used) leave_out(name);
+            const bool is_ours = contents_.is_ours && std::ranges::count(entry_attributes, name) > 0;
+            if (!is_ours && (name != attribute::dtype || !is_dtype_used)) leave_out(name);
         }
     } catch (const Error&) {
         leave_out("*");  // An attribute of a newer type must not cost the data.
     }
 }
 
-Entry Walk::next_entry() {
-    return {name_of(keys_), keys_.size() > 1 ? keys_ : KeyPath(), entries_++};
+Entry Walk::next_entry(hid_t id) {
+    Entry entry{name_of(keys_), keys_.size() > 1 ? keys_ : KeyPath(), entries_++};
+    if (!contents_.is_ours || keys_.size() > 1) return entry;
+    entry.name = attribute_text(id, attribute::name).value_or(entry.name);
+    if (const auto keys = attribute_text(id, attribute::keys)) entry.path = parse_keys(*keys);
+    // A dataset that was renamed with h5py still has its old keys.
+    if (!entry.path.empty() && !entry.name.starts_with(name_of(entry.path) + "#")) {
+        entry.rename(std::exchange(entry.name, name_of(entry.path)));
+    }
+    return entry;
 }
 
 }  // namespace shardwright::hdf5

@@ -33,7 +33,9 @@ private:
     void visit_members(const SharedFile& file, const std::string& path, hid_t group);
     void visit_dataset(const SharedFile& file, const std::string& path, hid_t id, const Identity& identity);
     void omit_attributes(hid_t object, bool is_dtype_used);
-    [[nodiscard]] Entry next_entry();
+    /// The place in `datasets` of the tensor that the index says `id` is tied to.
+    [[nodiscard]] std::optional<std::size_t> twin_of(hid_t id, const Dataset& own) const;
+    [[nodiscard]] Entry next_entry(hid_t id);
 
     Contents& contents_;
     FileFinder& finder_;
@@ -41,6 +43,8 @@ private:
     std::vector<Identity> ancestors_;
     /// For a dataset of numbers, its place in `datasets`.
     std::map<Identity, std::optional<std::size_t>> seen_;
+    /// The same by path, in a file of ours.
+    std::map<std::string, std::size_t> by_path_;
     std::size_t repeats_ = 0;
     std::size_t entries_ = 0;
 };
