@@ -53,9 +53,9 @@ Entry Collector::next_entry(const KeyPath& path) const {
 
 void Collector::add_tensor(const KeyPath& path, Tensor tensor, const Sharding* sharding) {
     static_cast<Entry&>(tensor) = next_entry(path);
-    if (sharding != nullptr) {
+    if (sharding != nullptr && !sharding->mesh.empty()) {
         const std::string mesh = layout_text(sharding->mesh);
-        tensor.sharding = fmt::format("{} on {}", sharding->partition_spec, mesh);
+        tensor.sharding = sharding->text;
         ++meshes_.try_emplace(mesh, MeshUse{sharding->mesh}).first->second.tensors;
     }
     checkpoint_.tensors.push_back(std::move(tensor));

@@ -158,6 +158,7 @@ Checkpoint open_flax_files(const Location& location) {
         for (std::string& name : damage.names) std::ranges::replace(name, '/', '.');
     }
     check_index(checkpoint);
+    checkpoint.is_format_default_target = false;
     return checkpoint;
 }
 

@@ -72,9 +72,13 @@ bool is_data_folder(const Store& folder, std::string_view name) {
 
 }  // namespace
 
+bool is_json_name(std::string_view name) {
+    return is_among(name, json_names);
+}
+
 bool is_bookkeeping(std::string_view name) {
     static constexpr std::array names{step_metadata_name,   commit_name,  tree_metadata_name, aggregate_name,
-                                      sharding_name,        strings_name, "orbax.checkpoint", "array_metadatas",
+                                      sharding_name,        strings_name, marker_name,        "array_metadatas",
                                       ocdbt::manifest_name, "d"};
     return is_among(name, names) || name.starts_with("ocdbt.") || name.starts_with("ocdbt_") ||
            ocdbt::is_numbered_manifest(name);
@@ -92,12 +96,12 @@ ItemKind kind_of_item(const Store& folder, std::string_view handler) {
     }
     if (folder.has_file(sharding_name) || folder.has_folder(first_host_name)) return ItemKind::tree;
     const std::vector<std::string> files = content_files(folder);
-    return files.size() == 1 && is_among(files.front(), json_names) ? ItemKind::json : ItemKind::other;
+    return files.size() == 1 && is_json_name(files.front()) ? ItemKind::json : ItemKind::other;
 }
 
 std::string json_file_of(const Store& item) {
     const std::vector<std::string> files = content_files(item);
-    const auto usual = std::ranges::find_if(files, [](const std::string& name) { return is_among(name, json_names); });
+    const auto usual = std::ranges::find_if(files, is_json_name);
     if (usual != files.end()) return *usual;
     return files.size() == 1 ? files.front() : json_names.front();
 }
@@ -106,7 +110,7 @@ std::shared_ptr<const Store> checkpoint_folder(const Location& location) {
     std::shared_ptr<const Store> folder = location.folder;
     if (location.file.empty()) return is_marked_item_or_step(*folder) || is_unmarked_step(*folder) ? folder : nullptr;
     if (is_marked_item_or_step(*folder)) {
-        return is_bookkeeping(location.file) || is_among(location.file, json_names) ? folder : nullptr;
+        return is_bookkeeping(location.file) || is_json_name(location.file) ? folder : nullptr;
     }
     // zarr 3 has a level of folders for each axis.
     for (std::size_t level = 0; level <= max_axes; ++level) {

@@ -11,7 +11,17 @@ inline constexpr const char* tree_metadata_name = "_METADATA";
 inline constexpr const char* aggregate_name = "checkpoint";
 inline constexpr const char* sharding_name = "_sharding";
 inline constexpr const char* strings_name = "_strings.json";
+inline constexpr const char* array_records_name = "array_metadatas/process_0";
+inline constexpr const char* marker_name = "orbax.checkpoint";
 inline constexpr const char* first_host_name = "ocdbt.process_0";
+
+/// The keys under which fields of those files are listed.
+inline constexpr const char* custom_metadata_key = "custom_metadata";
+inline constexpr const char* custom_tree_metadata_key = "custom_tree_metadata";
+inline constexpr const char* metrics_key = "metrics";
+
+/// Whether Orbax gives the file of a JSON item this name.
+[[nodiscard]] bool is_json_name(std::string_view name);
 
 /// Whether a file or folder in an item or step is Orbax's own bookkeeping.
 [[nodiscard]] bool is_bookkeeping(std::string_view name);

@@ -10,4 +10,12 @@ namespace shardwright::orbax {
 [[nodiscard]] bool detect(const Location& location);
 [[nodiscard]] Checkpoint open(const Location& location);
 
+/// Writes a step if the checkpoint was read from one, and otherwise a lone tree item. Names stay as they are.
+[[nodiscard]] std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+
+/// Gives the entries the names that they have in a step of Tunix, and says so.
+[[nodiscard]] Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& options);
+/// Writes such a step, whether or not `checkpoint` has those names yet.
+[[nodiscard]] std::unique_ptr<Writer> make_tunix_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+
 }  // namespace shardwright::orbax

@@ -51,7 +51,7 @@ public:
     }
 
     void add_values(Collector& collector) const {
-        for (const char* name : {"custom_metadata", "metrics"}) {
+        for (const char* name : {custom_metadata_key, metrics_key}) {
             const ValueRef value = json_.find(name);
             const bool is_an_item = !handler_of(name).empty();
             if (value.has_members() && value.size() > 0 && !is_an_item) collector.add_value({{name}}, value);
@@ -95,6 +95,7 @@ public:
             add_step(record);
         }
         record.add_values(collector_);
+        if (folder_.has_file(marker_name)) collector_.checkpoint().files.push_back(folder_.open(marker_name));
 
         Checkpoint checkpoint = std::move(collector_).finish();
         check_index(checkpoint);

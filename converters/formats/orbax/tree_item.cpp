@@ -61,6 +61,10 @@ public:
                         item_.folder.label(tree_metadata_name));
         }
         report_stray_arrays();
+        // It tells a writer which arrays are PRNG keys.
+        if (SharedSource records = item_.top.find(item_.path_of(array_records_name))) {
+            collector_.checkpoint().files.push_back(std::move(records));
+        }
         if (files_of_zeros_ == 0) return;
         collector_.checkpoint().notices.push_back(
             fmt::format("{} lacks {}, read as zeros. Its writer did not store chunks that are all zero.",
@@ -94,7 +98,7 @@ private:
         }
         const Value& custom = metadata_.custom_metadata;
         if (!is_given(custom) || (custom.has_members() && custom.size() == 0)) return;
-        collector_.add_value(full_path({{"custom_tree_metadata"}}), custom);
+        collector_.add_value(full_path({{custom_tree_metadata_key}}), custom);
     }
 
     void add_listed(const TreeLeaf& leaf) {
@@ -114,7 +118,7 @@ private:
             collector_.add_scalar(full_path(leaf.path), open_array(name));
         } else if (leaf.type == "jax.Array" || leaf.type == "np.ndarray" ||
                    zarr::has_array(arrays(), item_.path_of(name))) {
-            collector_.add_tensor(full_path(leaf.path), open_array(name), shardings_.find(name));
+            collector_.add_tensor(full_path(leaf.path), open_array(name), shardings_.find(name).get());
         } else {
             throw Error(ErrorKind::unsupported, "leaves of the type '{}' are not supported", printable(leaf.type));
         }
@@ -122,9 +126,9 @@ private:
 
     void add_packed(const KeyPath& keys, ValueRef leaf) {
         if (const std::optional<std::string> name = placeholder_name(leaf)) {
-            collector_.add_tensor(full_path(keys), open_array(*name), shardings_.find(*name));
+            collector_.add_tensor(full_path(keys), open_array(*name), shardings_.find(*name).get());
         } else {
-            add_packed_leaf(collector_, full_path(keys), leaf, shardings_.find(name_of(keys)));
+            add_packed_leaf(collector_, full_path(keys), leaf, shardings_.find(name_of(keys)).get());
         }
     }
 
