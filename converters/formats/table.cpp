@@ -48,9 +48,10 @@ std::span<const Format> formats() {
          safetensors::make_writer,
          recipes::adapt_to_hf},
         {"deepspeed", "DeepSpeed ZeRO", true, {}, deepspeed::detect, deepspeed::open, nullptr},
-        {"hdf5", "HDF5", false, hdf5::file_suffixes, hdf5::detect, hdf5::open, nullptr},
+        {"hdf5", "HDF5", true, hdf5::file_suffixes, hdf5::detect, hdf5::open, hdf5::make_writer},
         {"torch", "torch.save", false, torch::file_suffixes, torch::detect, torch::open, torch::make_writer},
-        {"orbax", "Orbax", true, {}, orbax::detect, orbax::open, nullptr},
+        {"orbax", "Orbax", true, {}, orbax::detect, orbax::open, orbax::make_writer},
+        {"tunix", "Tunix step", true, {}, nullptr, orbax::open, orbax::make_tunix_writer, orbax::adapt_to_tunix},
     });
     return table;
 }
