@@ -3,6 +3,7 @@ project(Shardwright VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Open, inspect and convert sharded training checkpoints")
 
 option(SHARDWRIGHT_GUI "Build the desktop app, if Qt 6 is found" ON)
+option(SHARDWRIGHT_MPI "Build the MPI Communicator, if MPI is found" ON)
 option(SHARDWRIGHT_TESTS "Build the tests, if Qt 6 is found" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Targets.cmake)

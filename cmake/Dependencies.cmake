@@ -1,4 +1,4 @@
-# `./run` installs these from Debian. Qt is optional: without it the library and the command line still build.
+# `./run` installs these from Debian. Qt and MPI are optional: the library and the command line build without them.
 
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
@@ -11,6 +11,14 @@ pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
+
+if(SHARDWRIGHT_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3 QUIET COMPONENTS CXX)
+  if(NOT MPI_CXX_FOUND)
+    message(STATUS "MPI was not found: the library will have one process only, and the scenarios will not be built")
+  endif()
+endif()
 
 if(SHARDWRIGHT_GUI OR SHARDWRIGHT_TESTS)
   find_package(Qt6 6.4 QUIET COMPONENTS Widgets Test)

@@ -1,4 +1,5 @@
 shardwright_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/core/mpi/[^/]*$")
 shardwright_embed(layout/rules/*.json)
 
 add_library(shardwright_core STATIC ${sources})
@@ -11,3 +12,7 @@ target_link_libraries(shardwright_core
 # Without trapping math, the compiler may compute both sides of a choice, which is what lets it vectorise the casts.
 file(GLOB kernels engine/cpu_*.cpp)
 set_source_files_properties(tensor/cast.cpp ${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+if(SHARDWRIGHT_MPI AND MPI_CXX_FOUND)
+  add_subdirectory(mpi)
+endif()

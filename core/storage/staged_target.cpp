@@ -51,11 +51,6 @@ bool is_mount_point(const fs::path& entry) {
            S_ISDIR(own.st_mode) && own.st_dev != parent.st_dev;
 }
 
-void sync_folder(const fs::path& folder) {
-    const Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
-    if (::fsync(descriptor.get()) != 0 && errno != EINVAL) throw system_error("sync", folder, errno);
-}
-
 /// False if the file system lacks `flags`, as NFS and Lustre do.
 bool try_rename(const fs::path& from, const fs::path& to, unsigned flags) {
     if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), flags) == 0) return true;
@@ -68,6 +63,11 @@ void plain_rename(const fs::path& from, const fs::path& to) {
 }
 
 }  // namespace
+
+void sync_folder(const fs::path& folder) {
+    const Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
+    if (::fsync(descriptor.get()) != 0 && errno != EINVAL) throw system_error("sync", folder, errno);
+}
 
 void check_target(const fs::path& target, bool may_replace) {
     if (target.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
@@ -158,6 +158,14 @@ void StagedTarget::commit() {
         plain_rename(staged_, target_);
     }
     sync_folder(target_.parent_path());
+}
+
+void StagedTarget::remove_target() {
+    plain_rename(target_, staged_);
+    sync_folder(target_.parent_path());
+    std::error_code failure;
+    fs::remove_all(staged_, failure);
+    if (failure) throw system_error("remove", staged_, failure.value());
 }
 
 /// Leaves the old target at `staged_`, where the destructor removes it.

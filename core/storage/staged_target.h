@@ -26,6 +26,9 @@ public:
     /// Moves it into place, durably. The caller has synced its files. An old target is removed only after that.
     void commit();
 
+    /// Instead of a commit: takes the old target away in one step, so that a killed run leaves no part of it in sight.
+    void remove_target();
+
 private:
     void lock();
     void replace_existing();
@@ -42,6 +45,9 @@ void check_target(const std::filesystem::path& target, bool may_replace);
 
 /// Whether writing or replacing `target` could change `source`, or the other way round. Links are followed.
 [[nodiscard]] bool overlaps(const std::filesystem::path& target, const std::filesystem::path& source);
+
+/// Returns when the names in `folder` are on the disk.
+void sync_folder(const std::filesystem::path& folder);
 
 /// The bytes free on the file system where `target` would be created.
 [[nodiscard]] std::int64_t free_space_at(const std::filesystem::path& target);

@@ -1,0 +1,66 @@
+#include "core/training/collective.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/training/detail/message.h"
+
+namespace shardwright::training {
+namespace {
+
+constexpr std::int64_t succeeded = -1;
+
+std::string attempt(std::string_view activity, const std::function<std::string()>& work) {
+    detail::Packer outcome;
+    outcome.text(activity);
+    try {
+        const std::string result = work();
+        outcome.number(succeeded).text(result);
+    } catch (const Error& error) {
+        outcome.number(static_cast<std::int64_t>(error.kind())).text(error.what());
+    } catch (const std::exception& error) {
+        outcome.number(static_cast<std::int64_t>(ErrorKind::io)).text(error.what());
+    } catch (...) {
+        outcome.number(static_cast<std::int64_t>(ErrorKind::io)).text("an exception of an unknown type");
+    }
+    return outcome.finish();
+}
+
+}  // namespace
+
+std::vector<std::string> gather_results(Communicator& ranks, std::string_view activity,
+                                        const std::function<std::string()>& work) {
+    std::vector<std::string> results = ranks.all_gather(attempt(activity, work));
+    const std::string first_activity(detail::Unpacker(results.front()).text());
+    std::vector<std::pair<std::size_t, ErrorKind>> failures;
+    for (std::size_t rank = 0; rank < results.size(); ++rank) {
+        detail::Unpacker outcome(results[rank]);
+        if (const std::string_view other = outcome.text(); other != first_activity) {
+            throw Error(ErrorKind::usage, "rank 0 is {} while rank {} is {}. Every rank must make the same calls.",
+                        first_activity, rank, other);
+        }
+        if (const std::int64_t kind = outcome.number(); kind != succeeded) {
+            failures.emplace_back(rank, static_cast<ErrorKind>(kind));
+        }
+        results[rank] = std::string(outcome.text());
+    }
+    if (failures.empty()) return results;
+
+    const auto [rank, kind] = failures.front();
+    if (std::ranges::count(results, results[rank]) == std::ssize(results)) throw Error(kind, "{}", results[rank]);
+    const std::string others = failures.size() > 1 ? fmt::format(" (of {} that failed)", failures.size()) : "";
+    throw Error(kind, "rank {}{}: {}", rank, others, results[rank]);
+}
+
+void run_together(Communicator& ranks, std::string_view activity, const std::function<void()>& work) {
+    std::ignore = gather_results(ranks, activity, [&] {
+        work();
+        return std::string();
+    });
+}
+
+std::string ask_first_rank(Communicator& ranks, std::string_view activity, const std::function<std::string()>& work) {
+    return gather_results(ranks, activity, [&] { return ranks.rank() == 0 ? work() : std::string(); }).front();
+}
+
+}  // namespace shardwright::training

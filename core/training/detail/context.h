@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/base/error.h"
+#include "core/training/backend.h"
+#include "core/training/communicator.h"
+#include "core/training/options.h"
+
+namespace shardwright::training::detail {
+
+/// What a Checkpointer lends to its saves and loads. `options` has a log and a stager.
+struct Context {
+    const Backend& backend;
+    Communicator& ranks;
+    const CheckpointerOptions& options;
+};
+
+/// A checkpoint's path as a folder and as a single file: "ckpt" and "ckpt.ckpt".
+struct TwinPaths {
+    TwinPaths(const std::filesystem::path& path, std::string_view suffix) {
+        std::string text = (path.has_filename() ? path : path.parent_path()).string();
+        if (text.ends_with(suffix)) text.resize(text.size() - suffix.size());
+        folder = text;
+        file = text.append(suffix);
+    }
+
+    std::filesystem::path folder;
+    std::filesystem::path file;
+};
+
+/// A link counts, wherever it leads.
+[[nodiscard]] inline bool is_present(const std::filesystem::path& path) {
+    std::error_code absent;
+    return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+}
+
+inline constexpr std::string_view unfinished_suffix = "-unfinished";
+
+}  // namespace shardwright::training::detail

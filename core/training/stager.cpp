@@ -1,0 +1,67 @@
+#include "core/training/stager.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/base/checked.h"
+#include "core/base/parallel.h"
+#include "core/base/units.h"
+
+namespace shardwright::training {
+namespace {
+
+constexpr std::int64_t cache_line = 64;
+/// Lets threads share one large tensor, and is long enough for memcpy to bypass the cache.
+constexpr std::int64_t piece_bytes = 128 * mebibyte;
+/// Less is not worth starting a thread for.
+constexpr std::int64_t bytes_per_thread = 8 * mebibyte;
+
+}  // namespace
+
+struct BlockingStager::Buffer {
+    Device::Buffer bytes;
+    std::int64_t size = 0;
+    std::atomic<bool> is_lent = false;
+};
+
+Snapshot BlockingStager::stage(std::span<const Memory> sources) {
+    std::int64_t size = 0;
+    const Device* device = &cpu_device();
+    for (const Memory& source : sources) {
+        size += round_up(source.size, cache_line);
+        if (!source.is_on_host()) device = source.device;
+    }
+    const std::shared_ptr<Buffer> buffer = cached_ ? cached_ : std::make_shared<Buffer>();
+    if (options_.cache) cached_ = buffer;
+    buffer->is_lent.wait(true);
+    if (size > buffer->size) {
+        buffer->bytes.reset();
+        buffer->size = 0;
+        buffer->bytes = device->allocate(size);
+        buffer->size = size;
+    }
+
+    buffer->is_lent = true;
+    const auto give_back = [held = buffer](void*) mutable {
+        held->is_lent = false;
+        held->is_lent.notify_all();
+        held.reset();
+    };
+    Snapshot snapshot{{}, {buffer->bytes.get(), give_back}};
+    std::vector<std::pair<Memory, std::byte*>> pieces;
+    std::byte* next = buffer->bytes.get();
+    for (const Memory& source : sources) {
+        snapshot.copies.push_back(next);
+        for (std::int64_t done = 0; done < source.size; done += piece_bytes) {
+            pieces.emplace_back(source.part(done, std::min(piece_bytes, source.size - done)), next + done);
+        }
+        next += round_up(source.size, cache_line);
+    }
+    const std::int64_t threads = std::clamp<std::int64_t>(size / bytes_per_thread, 1,
+                                                          options_.threads > 0 ? options_.threads : available_cores());
+    parallel_for(pieces.size(), static_cast<int>(threads),
+                 [&](std::size_t i) { pieces[i].first.copy_to_host(pieces[i].second); });
+    return snapshot;
+}
+
+}  // namespace shardwright::training
