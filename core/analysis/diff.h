@@ -26,6 +26,8 @@ enum class ExplanationKind : std::uint8_t {
     non_finite,
 };
 
+/// "optimizer"
+[[nodiscard]] std::string_view name_of(Role role);
 /// "left"
 [[nodiscard]] std::string_view name_of(Side side);
 /// "one-shard"

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "app/cli/command.h"
+#include "app/cli/diff_output.h"
+#include "app/cli/figures.h"
+#include "app/cli/input_options.h"
+#include "app/cli/progress_bar.h"
+
+namespace shardwright::cli {
+namespace {
+
+int status_of(const operations::DiffReport& report) {
+    const Diff& diff = report.diff;
+    const auto is_partial = [](const Comparison& result) { return !result.unreadable.empty(); };
+    if (!diff.undecided.empty() || std::ranges::any_of(diff.mismatches, is_partial)) return exit_trouble;
+    return diff.has_differences() || !report.warnings.empty() ? exit_finding : exit_fine;
+}
+
+class DiffCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("LEFT", request_.left.path, path_help);
+        options.argument("RIGHT", request_.right.path, "Another, in any format and layout");
+        options.option("--atol", "X", atol_,
+                       "Compare numbers, not bits: allow |left - right| <= atol + rtol * |right|");
+        options.option("--rtol", "X", rtol_, "See --atol; either is 0 if only the other is given");
+        options.flag("--tensors-only", request_.options.tensors_only, "Ignore plain values");
+        options.flag("--shards", style_.shards, "List every shard that holds differences");
+        options.flag("-a,--all", style_.all, "Neither fold repeated layers nor shorten lists");
+        declare_input_options(options, request_.both);
+        declare_input_options(options, request_.left, "left");
+        declare_input_options(options, request_.right, "right");
+        options.examples(R"(  shardwright diff before-resume after-resume
+  shardwright diff megatron-ckpt hf-export --names hf --weights-only
+  shardwright diff fp32-ckpt bf16-ckpt --rtol 0.004
+  shardwright diff run run --left-step 1000 --right-step 2000
+  shardwright diff ddp.pt model.safetensors --left-strip-prefix module.
+
+An input option applies to both sides, or to one as --left-... and --right-...)");
+    }
+
+    int run(const CommonOptions& common) override {
+        request_.engine = common.engine;
+        if (atol_ || rtol_) request_.options.tolerance = {atol_.value_or(0), rtol_.value_or(0)};
+        operations::DiffSides sides;
+        const operations::DiffReport report = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            progress.begin("Opening");
+            sides = operations::prepare_diff(request_);
+            return operations::run_diff(request_, sides, progress);
+        }();
+
+        const int status = status_of(report);
+        common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
+        if (!common.json && !common.quiet) {
+            const char* verdict =
+                request_.options.tolerance ? "The same within the tolerance: " : "The same, bit for bit: ";
+            print(styled(status == exit_fine ? Style::good : Style::bold,
+                         (status == exit_fine ? verdict : "") + operations::outcome_of(report.diff)) +
+                  "\n");
+        }
+        print_messages(report.warnings, report.notices, style_.all);
+        if (!report.hint.empty()) print_note(report.hint);
+        return status;
+    }
+
+private:
+    operations::DiffRequest request_;
+    std::optional<double> atol_;
+    std::optional<double> rtol_;
+    DiffStyle style_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_diff() {
+    return std::make_unique<DiffCommand>();
+}
+
+}  // namespace shardwright::cli

@@ -1,0 +1,77 @@
+#include <algorithm>
+
+#include "app/cli/command.h"
+#include "app/cli/figures.h"
+#include "app/cli/input_options.h"
+#include "app/cli/progress_bar.h"
+#include "app/cli/stats_output.h"
+#include "core/base/error.h"
+
+namespace shardwright::cli {
+namespace {
+
+class StatsCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.argument("PATH", input_.path, path_help);
+        options.option("--by", "UNIT", by_, "tensor (default) or shard");
+        options.flag("--over-steps", over_steps_, "In a run folder, each tensor's norm and change at every step");
+        options.flag("-a,--all", all_, "Show every odd shard, step and warning");
+        declare_input_options(options, input_);
+        options.examples(R"(  shardwright stats ckpt
+  shardwright stats ckpt --include '*.q_proj.*' --by shard
+  shardwright stats run --over-steps --weights-only
+
+Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if a tensor cannot be read.)");
+    }
+
+    int run(const CommonOptions& common) override {
+        if (by_ != "tensor" && by_ != "shard")
+            throw Error(ErrorKind::usage, "--by takes tensor or shard, not '{}'", by_);
+        if (over_steps_ && by_ == "shard") {
+            throw Error(ErrorKind::usage,
+                        "--over-steps follows whole tensors. For one step's shards, use --step N --by shard.");
+        }
+        return over_steps_ ? run_over_steps(common) : run_on_one(common);
+    }
+
+private:
+    [[nodiscard]] int run_on_one(const CommonOptions& common) const {
+        const bool by_shard = by_ == "shard";
+        const operations::StatsResult result = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            return operations::run_stats({input_, {by_shard}, common.engine}, progress);
+        }();
+        common.json ? print_json(result, by_shard) : print_text(result, by_shard, all_);
+        print_messages(result.warnings, result.notices, all_);
+        if (std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); }))
+            return exit_trouble;
+        return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;
+    }
+
+    [[nodiscard]] int run_over_steps(const CommonOptions& common) const {
+        const operations::History history = [&] {
+            Progress progress;
+            const ProgressBar bar(progress, common.quiet);
+            return operations::run_history({input_, {}, common.engine}, progress);
+        }();
+        common.json ? print_json(history) : print_text(history, all_);
+        print_messages(history.warnings, history.notices, all_);
+        if (!history.is_complete) return exit_trouble;
+        return history.warnings.empty() && !history.first_non_finite ? exit_fine : exit_finding;
+    }
+
+    operations::InputRequest input_;
+    std::string by_ = "tensor";
+    bool over_steps_ = false;
+    bool all_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_stats() {
+    return std::make_unique<StatsCommand>();
+}
+
+}  // namespace shardwright::cli

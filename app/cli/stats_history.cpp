@@ -1,0 +1,114 @@
+/// The output of `stats --over-steps`.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "app/cli/figures.h"
+#include "app/cli/json_values.h"
+#include "app/cli/stats_output.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+
+namespace shardwright::cli {
+namespace {
+
+using operations::History;
+using operations::HistoryPoint;
+using operations::HistoryStep;
+using operations::TensorHistory;
+
+constexpr std::size_t max_columns = 5;
+
+std::string number_json(const HistoryStep& step) {
+    return step.number ? std::to_string(*step.number) : "null";
+}
+
+std::string json_of_step(const HistoryStep& step) {
+    return fmt::format(R"({{"step": {}, "path": {}}})", number_json(step), json_string(step.path.string()));
+}
+
+std::string json_of_tensor(const History& history, const TensorHistory& tensor) {
+    const auto figure = [](const std::optional<double>& value) { return value ? json_of(*value) : "null"; };
+    std::vector<std::string> points;
+    points.reserve(tensor.points.size());
+    for (const HistoryPoint& point : tensor.points) {
+        const HistoryStep& step = history.steps[point.step];
+        points.push_back(fmt::format(
+            R"({{"step": {}, "name": {}, "norm": {}, "change": {}, "relative_change": {}, "non_finite": {}}})",
+            number_json(step), json_string(step.path.filename().string()), json_of(point.norm), figure(point.change),
+            figure(point.relative_change), point.non_finite));
+    }
+    return fmt::format("{{\"name\": {}, \"steps\": [\n   {}]}}", json_string(tensor.name), join(points, ",\n   "));
+}
+
+std::string title_of(const HistoryStep& step) {
+    return step.number ? fmt::format("step {}", *step.number) : step.path.filename().string();
+}
+
+const HistoryPoint* point_at(const TensorHistory& tensor, std::size_t step) {
+    const auto point = std::ranges::find(tensor.points, step, &HistoryPoint::step);
+    return point != tensor.points.end() ? &*point : nullptr;
+}
+
+void print_verdict(const History& history) {
+    if (!history.first_non_finite) {
+        print(fmt::format("Found no NaN and no infinity in {}.\n", counted(history.steps.size(), "step")));
+        return;
+    }
+    const std::size_t step = *history.first_non_finite;
+    std::vector<std::string> names;
+    for (const TensorHistory& tensor : history.tensors) {
+        const HistoryPoint* point = point_at(tensor, step);
+        if (point != nullptr && point->non_finite > 0) names.push_back(tensor.name);
+    }
+    print(styled(Style::bold,
+                 printable(fmt::format("The first NaN or infinity is at {}{}.", title_of(history.steps[step]),
+                                       names.empty() ? "" : ", in " + quote_some(names)))) +
+          "\n");
+}
+
+}  // namespace
+
+void print_json(const History& history) {
+    print("{\n");
+    print_json_list("steps", history.steps, json_of_step);
+    print_json_list("tensors", history.tensors,
+                    [&](const TensorHistory& tensor) { return json_of_tensor(history, tensor); });
+    print(fmt::format(" \"first_non_finite\": {},\n",
+                      history.first_non_finite ? json_of_step(history.steps[*history.first_non_finite]) : "null"));
+    print_json_end(history.warnings, history.notices);
+}
+
+void print_text(const History& history, bool all) {
+    const std::size_t count = history.steps.size();
+    const std::size_t end =
+        all ? count : std::min(count, std::max(max_columns, history.first_non_finite.value_or(count) + 1));
+    const std::size_t begin = all ? 0 : end - std::min(end, max_columns);
+
+    std::vector<Table::Column> columns{{"NORM AT"}};
+    for (std::size_t step = begin; step < end; ++step) {
+        if (step > 0) columns.push_back({"change", true});
+        columns.push_back({title_of(history.steps[step]), true});
+    }
+    Table table(std::move(columns));
+    for (const TensorHistory& tensor : history.tensors) {
+        std::vector<std::string> cells{tensor.name};
+        for (std::size_t step = begin; step < end; ++step) {
+            const HistoryPoint* point = point_at(tensor, step);
+            const std::optional<double> change = point != nullptr ? point->relative_change : std::nullopt;
+            if (step > 0) cells.push_back(change ? format_figure(*change) : "–");
+            cells.push_back(point == nullptr ? "–" : (point->non_finite > 0 ? "! " : "") + format_figure(point->norm));
+        }
+        table.add(std::move(cells));
+    }
+    table.print();
+    print("\nA change is ‖now − before‖ / ‖before‖.");
+    if (end - begin < count)
+        print(fmt::format(" These are {} of {} steps; --all shows every one.", end - begin, count));
+    print("\n");
+    print_verdict(history);
+}
+
+}  // namespace shardwright::cli

@@ -1,0 +1,171 @@
+#include "app/cli/stats_output.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "app/cli/figures.h"
+#include "app/cli/json_values.h"
+#include "core/analysis/scan.h"
+#include "core/base/json.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+
+namespace shardwright::cli {
+namespace {
+
+constexpr std::size_t max_odd_shards = 4;
+
+bool is_integral(DType dtype) {
+    const NumberKind kind = kind_of(dtype);
+    return kind == NumberKind::signed_integer || kind == NumberKind::unsigned_integer || kind == NumberKind::boolean;
+}
+
+std::string integer_text(long double number) {
+    return number < 0 ? std::to_string(static_cast<std::int64_t>(number))
+                      : std::to_string(static_cast<std::uint64_t>(number));
+}
+
+std::string json_fields_of(const Statistics& numbers, DType dtype) {
+    const auto figure = [&](double value) { return numbers.finite() > 0 ? json_of(value) : "null"; };
+    const auto extreme = [&](long double value) {
+        return is_integral(dtype) && numbers.finite() > 0 ? integer_text(value) : figure(static_cast<double>(value));
+    };
+    return fmt::format(
+        R"("count": {}, "min": {}, "max": {}, "mean": {}, "std": {}, "norm": {}, "zeros": {}, )"
+        R"("subnormals": {}, "nan": {}, "inf": {}, "histogram": {{"start": {}, "bin_width": {}, "counts": {}}})",
+        numbers.count, extreme(numbers.min), extreme(numbers.max), figure(numbers.mean), figure(numbers.deviation),
+        json_of(numbers.norm), numbers.zeros, numbers.subnormals, numbers.nans, numbers.infinities,
+        json_of(numbers.histogram.start), json_of(numbers.histogram.bin_width), json_of(numbers.histogram.counts));
+}
+
+std::string json_of_tensor(const TensorStatistics& tensor, bool by_shard) {
+    std::vector<std::string> shards;
+    std::vector<std::string> odd_shards;
+    for (const ShardStatistics& shard : tensor.shards) {
+        const std::string place = cli::json_fields_of(shard.shard) + R"(, "oddity": )" + json_or_null(shard.oddity);
+        if (by_shard)
+            shards.push_back(fmt::format("\n   {{{}, {}}}", place, json_fields_of(shard.statistics, tensor.dtype)));
+        if (!shard.oddity.empty()) odd_shards.push_back("{" + place + "}");
+    }
+    return fmt::format(R"({{"name": {}, "dtype": "{}", "shape": {}, {}, "unreadable": {}, "odd_shards": [{}]{}}})",
+                       json_string(tensor.name), name_of(tensor.dtype), json_of(tensor.shape),
+                       json_fields_of(tensor.statistics, tensor.dtype), json_or_null(tensor.unreadable),
+                       join(odd_shards, ", "), by_shard ? R"(, "shards": [)" + join(shards, ",") + "]" : "");
+}
+
+/// The histogram in at most 16 characters. A bin that holds anything is never blank.
+std::string sparkline(const Histogram& histogram) {
+    constexpr auto bars = std::to_array<std::string_view>({" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"});
+    constexpr std::size_t max_length = 16;
+    if (histogram.counts.size() < 2) return {};
+    const std::size_t merged = (histogram.counts.size() + max_length - 1) / max_length;
+    std::vector<std::int64_t> heights((histogram.counts.size() + merged - 1) / merged);
+    for (std::size_t i = 0; i < histogram.counts.size(); ++i) heights[i / merged] += histogram.counts[i];
+    const std::int64_t highest = std::ranges::max(heights);
+    std::string line;
+    for (const std::int64_t height : heights) line += bars[(height * 8 + highest - 1) / highest];
+    return line;
+}
+
+std::vector<std::string> row_of(std::string label, DType dtype, const Statistics& numbers, bool is_tensor) {
+    const auto figure = [&](double value) { return numbers.finite() > 0 ? format_figure(value) : "–"; };
+    const auto extreme = [&](long double value) {
+        return is_integral(dtype) && numbers.finite() > 0 ? integer_text(value) : figure(static_cast<double>(value));
+    };
+    return {std::move(label),
+            is_tensor ? std::string(short_name_of(dtype)) : "",
+            extreme(numbers.min),
+            extreme(numbers.max),
+            figure(numbers.mean),
+            figure(numbers.deviation),
+            figure(numbers.norm),
+            format_share(numbers.zeros, numbers.count),
+            sparkline(numbers.histogram)};
+}
+
+void add_remarks(Table& table, const Statistics& numbers, const std::string& indent) {
+    std::vector<std::string> counts;
+    if (numbers.nans > 0) counts.push_back(counted(numbers.nans, "NaN"));
+    if (numbers.infinities > 0) counts.push_back(counted(numbers.infinities, "infinite value"));
+    if (numbers.subnormals > 0) counts.push_back(counted(numbers.subnormals, "subnormal"));
+    if (counts.empty()) return;
+    const bool is_finding = numbers.non_finite() > 0;
+    table.add({indent + (is_finding ? "! " : "") + join(counts, ", ")}, is_finding ? Style::bold : Style::dim);
+}
+
+std::string label_of(const Shard& shard) {
+    return fmt::format("{} {}", format_box(shard.box), place_of(shard));
+}
+
+void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, bool all) {
+    table.add(row_of(tensor.name, tensor.dtype, tensor.statistics, true));
+    if (!tensor.unreadable.empty()) {
+        table.add({tensor.statistics.count > 0 ? "  ! only a part could be read" : "  ! cannot be read"}, Style::bold);
+    }
+    add_remarks(table, tensor.statistics, "  ");
+    if (by_shard) {
+        for (const ShardStatistics& shard : tensor.shards) {
+            table.add(row_of("  " + label_of(shard.shard), tensor.dtype, shard.statistics, false), Style::dim);
+            if (tensor.shards.size() > 1) add_remarks(table, shard.statistics, "    ");
+            if (!shard.oddity.empty() && shard.statistics.non_finite() == 0)
+                table.add({"    ! " + shard.oddity}, Style::bold);
+        }
+        return;
+    }
+    const std::size_t shown = all ? tensor.shards.size() : std::min(tensor.shards.size(), max_odd_shards);
+    for (const ShardStatistics& shard : std::span(tensor.shards).first(shown)) {
+        table.add({fmt::format("  ! {} ({}) {}", format_box(shard.shard.box), place_of(shard.shard), shard.oddity)},
+                  Style::bold);
+    }
+    if (shown < tensor.shards.size())
+        table.add({"  ! and " + counted(tensor.shards.size() - shown, "more odd shard")}, Style::bold);
+}
+
+bool has_odd_shard(const TensorStatistics& tensor) {
+    return std::ranges::any_of(tensor.shards, [](const ShardStatistics& shard) { return !shard.oddity.empty(); });
+}
+
+void print_findings(const std::vector<TensorStatistics>& tensors) {
+    std::vector<std::string> non_finite;
+    std::vector<std::string> odd;
+    for (const TensorStatistics& tensor : tensors) {
+        if (tensor.statistics.non_finite() > 0) non_finite.push_back(tensor.name);
+        if (has_odd_shard(tensor)) odd.push_back(tensor.name);
+    }
+    if (!non_finite.empty()) print(printable(fmt::format("NaN or infinity in {}.", quote_some(non_finite))) + "\n");
+    if (!odd.empty()) print(printable(fmt::format("Odd shards in {}.", quote_some(odd))) + "\n");
+    if (non_finite.empty() && odd.empty()) print("Found no NaN, no infinity and no odd shard.\n");
+}
+
+}  // namespace
+
+bool has_finding(const TensorStatistics& tensor) {
+    return tensor.statistics.non_finite() > 0 || has_odd_shard(tensor);
+}
+
+void print_json(const operations::StatsResult& result, bool by_shard) {
+    print("{\n");
+    print_json_list("tensors", result.tensors,
+                    [&](const TensorStatistics& tensor) { return json_of_tensor(tensor, by_shard); });
+    print_json_end(result.warnings, result.notices);
+}
+
+void print_text(const operations::StatsResult& result, bool by_shard, bool all) {
+    Table table({{"NAME"},
+                 {"DTYPE"},
+                 {"MIN", true},
+                 {"MAX", true},
+                 {"MEAN", true},
+                 {"STD", true},
+                 {"NORM", true},
+                 {"ZEROS", true},
+                 {"HISTOGRAM"}});
+    for (const TensorStatistics& tensor : result.tensors) add_tensor(table, tensor, by_shard, all);
+    table.print();
+    print(fmt::format("\n{}\n", styled(Style::bold, result.summary)));
+    print_findings(result.tensors);
+}
+
+}  // namespace shardwright::cli

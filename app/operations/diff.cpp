@@ -1,0 +1,140 @@
+#include "app/operations/diff.h"
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+#include <unordered_map>
+
+#include "app/operations/inspection.h"
+#include "app/operations/name_hint.h"
+#include "converters/recipes/vocabulary.h"
+#include "converters/shardwright.h"
+#include "core/analysis/compare_tensors.h"
+#include "core/base/text.h"
+#include "core/checkpoint/mosaic.h"
+
+namespace shardwright::operations {
+namespace {
+
+InputRequest request_for(const DiffRequest& request, const InputRequest& side) {
+    InputRequest input = combined(request.both, side);
+    // A recipe alone leads to the names that a checkpoint lacks, so the two sides would only trade theirs.
+    if (input.names.empty() && !request.both.recipe.empty()) input.names = "hf";
+    return input;
+}
+
+/// Cuts the tensors that run over the vocabulary to `size` rows. Besides those that are named so, that is any tensor of
+/// which the other side has just `size` rows.
+void ignore_padding(Checkpoint& checkpoint, const Checkpoint& other, std::optional<std::int64_t> size) {
+    if (!size) return;
+    if (*size <= 0) throw Error(ErrorKind::usage, "--vocab-size must be at least 1");
+    std::unordered_map<std::string_view, const Dims*> other_shapes;
+    for (const Tensor& tensor : other.tensors) other_shapes[tensor.name] = &tensor.shape;
+    std::vector<std::string> cut;
+    for (Tensor& tensor : checkpoint.tensors) {
+        const Dims* twin = other_shapes[tensor.name];
+        std::optional<std::size_t> axis = twin != nullptr ? only_differing_axis(tensor.shape, *twin) : std::nullopt;
+        if (axis && (*twin)[*axis] != *size) axis.reset();
+        if (!axis && !tensor.shape.empty() && recipes::is_vocabulary_tensor(tensor.name)) axis = 0;
+        if (!axis || tensor.shape[*axis] <= *size) continue;
+        tensor = resized(tensor, *axis, *size);
+        cut.push_back(tensor.name);
+    }
+    if (cut.empty()) return;
+    checkpoint.notices.push_back(
+        fmt::format("The padding beyond {} of {} is ignored.", counted(*size, "token"), quote_some(cut)));
+}
+
+/// The one rank of `side` that holds all differences, if several tensors differ and the side has more ranks.
+std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& checkpoint) {
+    std::set<int> ranks;
+    std::size_t tensors = 0;
+    for (const Comparison& result : diff.mismatches) {
+        if (!result.is_of_tensors()) continue;
+        if (result.shards.empty()) return std::nullopt;
+        for (const DifferingShard& found : result.shards) {
+            if (found.side == side) ranks.insert(found.shard.rank);
+        }
+        ++tensors;
+    }
+    if (tensors < 2 || ranks.size() != 1 || *ranks.begin() == unknown_rank || totals_of(checkpoint).ranks < 2)
+        return std::nullopt;
+    return *ranks.begin();
+}
+
+}  // namespace
+
+DiffSides prepare_diff(const DiffRequest& request, Checkpoint left, Checkpoint right) {
+    const InputRequest for_left = request_for(request, request.left);
+    const InputRequest for_right = request_for(request, request.right);
+    DiffSides sides{apply_input_options(std::move(left), for_left), apply_input_options(std::move(right), for_right)};
+    ignore_padding(sides.left, sides.right, for_left.vocab_size);
+    ignore_padding(sides.right, sides.left, for_right.vocab_size);
+    return sides;
+}
+
+DiffSides prepare_diff(const DiffRequest& request) {
+    Checkpoint left = open_checkpoint(request.left.path, request_for(request, request.left).step);
+    return prepare_diff(request, std::move(left),
+                        open_checkpoint(request.right.path, request_for(request, request.right).step));
+}
+
+DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress& progress) {
+    const std::optional<Tolerance>& tolerance = request.options.tolerance;
+    if (tolerance && (tolerance->absolute < 0 || tolerance->relative < 0)) {
+        throw Error(ErrorKind::usage, "--atol and --rtol cannot be negative");
+    }
+    const auto started = std::chrono::steady_clock::now();
+    Inspection inspection(request.engine, progress);
+    inspection.note_damage(sides.left);
+    inspection.note_damage(sides.right);
+
+    DiffReport report;
+    report.diff = diff(inspection.engine(), sides.left, sides.right, request.options);
+    for (const auto* results : {&report.diff.mismatches, &report.diff.undecided}) {
+        for (const Comparison& result : *results) inspection.note_unreadable(result.name, result.unreadable);
+    }
+    report.warnings = inspection.warnings();
+    report.hint = name_hint(sides.left, sides.right);
+    for (const Side side : {Side::left, Side::right}) {
+        const Checkpoint& checkpoint = side == Side::left ? sides.left : sides.right;
+        for (const std::string& notice : checkpoint.notices)
+            report.notices.push_back(fmt::format("{}: {}", name_of(side), notice));
+        if (const std::optional<int> rank = sole_rank(report.diff, side, checkpoint)) {
+            report.notices.push_back(
+                fmt::format("{}: All differences between tensors lie in the shards of rank {}.", name_of(side), *rank));
+        }
+    }
+    report.left_bytes = totals_of(sides.left).bytes;
+    report.right_bytes = totals_of(sides.right).bytes;
+    report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    return report;
+}
+
+std::string command_line(const DiffRequest& request) {
+    std::string line =
+        fmt::format("shardwright diff {} {}", path_argument(request.left.path), path_argument(request.right.path));
+    if (const std::optional<Tolerance>& tolerance = request.options.tolerance) {
+        if (tolerance->absolute != 0 || tolerance->relative == 0)
+            line += fmt::format(" --atol {}", tolerance->absolute);
+        if (tolerance->relative != 0) line += fmt::format(" --rtol {}", tolerance->relative);
+    }
+    if (request.options.tensors_only) line += " --tensors-only";
+    return line + input_arguments(request.both) + input_arguments(request.left, "left") +
+           input_arguments(request.right, "right");
+}
+
+std::string outcome_of(const Diff& diff) {
+    std::string text = fmt::format("{} equal", diff.equal.size());
+    const auto add = [&](std::size_t count, std::string_view what) {
+        if (count > 0) text += fmt::format(" · {} {}", count, what);
+    };
+    add(diff.mismatches.size(), diff.mismatches.size() == 1 ? "differs" : "differ");
+    add(diff.renamed.size(), "renamed");
+    add(diff.only_left.size(), "only left");
+    add(diff.only_right.size(), "only right");
+    add(diff.undecided.size(), "unreadable");
+    return text;
+}
+
+}  // namespace shardwright::operations

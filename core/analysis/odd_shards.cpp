@@ -1,0 +1,88 @@
+#include "core/analysis/odd_shards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/analysis/scan.h"
+
+namespace shardwright {
+namespace {
+
+/// Fewer numbers may all be zero, or all small, by chance.
+constexpr std::int64_t least_count_for_zeros = 4;
+constexpr std::int64_t least_count_for_norm = 16;
+
+/// A norm is far off if it is this many times the median, or that small a part of it,
+constexpr double least_factor = 8;
+/// and, on a logarithmic scale, this many times as far from it as the median shard is.
+constexpr double least_deviations = 6;
+/// Two shards cannot show how much shards usually vary.
+constexpr double least_factor_of_two = 64;
+
+bool has_non_finite(const Statistics& numbers) {
+    return numbers.non_finite() > 0;
+}
+
+bool is_all_zeros(const Statistics& numbers) {
+    return numbers.zeros == numbers.count;
+}
+
+bool is_all_tiny(const Statistics& numbers) {
+    return numbers.zeros + numbers.subnormals == numbers.count;
+}
+
+double median_of(std::vector<double> values) {
+    const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+    std::ranges::nth_element(values, middle);
+    return *middle;
+}
+
+/// Shards may have different sizes, so it is their root mean squares that are compared.
+void flag_far_norms(const std::vector<ShardStatistics*>& shards) {
+    if (shards.size() < 2) return;
+    std::vector<double> levels;
+    levels.reserve(shards.size());
+    for (const ShardStatistics* shard : shards) {
+        levels.push_back(std::log(shard->statistics.norm) - std::log(shard->statistics.finite()) / 2);
+    }
+    const double usual = median_of(levels);
+    std::vector<double> distances = levels;
+    for (double& distance : distances) distance = std::abs(distance - usual);
+    const double limit = shards.size() == 2 ? std::log(least_factor_of_two)
+                                            : std::max(std::log(least_factor), least_deviations * median_of(distances));
+    for (std::size_t i = 0; i < shards.size(); ++i) {
+        if (distances[i] <= limit || !shards[i]->oddity.empty()) continue;
+        shards[i]->oddity = fmt::format("has numbers {:.3g} times as large as {}", std::exp(levels[i] - usual),
+                                        shards.size() == 2 ? "the other shard's" : "the median shard's");
+    }
+}
+
+}  // namespace
+
+void flag_odd_shards(std::span<ShardStatistics> shards) {
+    const auto all_are = [&](bool (*test)(const Statistics&)) {
+        return std::ranges::all_of(shards, test, &ShardStatistics::statistics);
+    };
+    const bool all_have_non_finite = all_are(has_non_finite);
+    const bool all_are_zeros = all_are(is_all_zeros);
+    const bool all_are_tiny = all_are(is_all_tiny);
+
+    std::vector<ShardStatistics*> with_norm;
+    for (ShardStatistics& shard : shards) {
+        const Statistics& numbers = shard.statistics;
+        if (has_non_finite(numbers) && !all_have_non_finite) {
+            shard.oddity = numbers.nans > 0 ? "holds NaN" : "holds an infinity";
+        } else if (numbers.count >= least_count_for_zeros && !is_padding(shard.shard)) {
+            if (is_all_tiny(numbers) && !all_are_tiny) shard.oddity = "is all subnormal";
+            if (is_all_zeros(numbers) && !all_are_zeros) shard.oddity = "is all zeros";
+        }
+        if (numbers.finite() >= least_count_for_norm && std::isnormal(numbers.norm) && !is_all_tiny(numbers)) {
+            with_norm.push_back(&shard);
+        }
+    }
+    flag_far_norms(with_norm);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "core/analysis/statistics.h"
+
+namespace shardwright {
+
+/// Sets the `oddity` of those shards of one floating-point tensor that are unlike the others.
+void flag_odd_shards(std::span<ShardStatistics> shards);
+
+}  // namespace shardwright

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/analysis/compare_tensors.h"
+#include "core/analysis/prover.h"
+
+namespace shardwright {
+
+/// Whether the right is the left with its slices along one axis in another order: RoPE's other one, or any.
+[[nodiscard]] std::optional<Explanation> explain_by_order(Prover& prover, const TensorPair& pair);
+
+/// What the slices along `axis` are called: "row", "column", or "axis-0 slice".
+[[nodiscard]] std::string slice_noun(const Dims& shape, std::size_t axis);
+
+}  // namespace shardwright
