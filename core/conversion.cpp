@@ -102,6 +102,7 @@ void Conversion::plan_writing() {
             counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
     }
     writer_ = in_context(source_.label, [&] { return format_.make_writer(source_, options); });
+    options.placement.reset();  // Like the plan, it may hold millions of boxes.
     plan_ = writer_->plan();
     prepend(plan_.notices, layout_notices);
     if (!plan_.is_folder && !target_.has_filename()) {

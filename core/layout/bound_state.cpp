@@ -15,21 +15,27 @@ bool has_same_sizes(const Mesh& a, const Mesh& b, std::initializer_list<std::str
     return std::ranges::all_of(axes, [&](std::string_view axis) { return a.size_of(axis) == b.size_of(axis); });
 }
 
-std::vector<std::string> names_with(const Checkpoint& checkpoint, Binding binding) {
+std::vector<std::string> names_where(const Checkpoint& checkpoint, const std::function<bool(const Entry&)>& test) {
     std::vector<std::string> names;
     const auto collect = [&](const Entry& entry) {
-        if (binding_of(entry.name) == binding) names.push_back(entry.name);
+        if (test(entry)) names.push_back(entry.name);
     };
     std::ranges::for_each(checkpoint.tensors, collect);
     std::ranges::for_each(checkpoint.items, collect);
     return names;
 }
 
+/// Older releases keep one RNG state for each stage and tensor-parallel rank, and newer ones one for each rank.
+bool is_shared_by_replicas(std::string_view name) {
+    static const RE2 shared(R"(rng_state(/shard_\d+\.\d+_|\.mp_rank_))");
+    return RE2::PartialMatch(name, shared);
+}
+
 }  // namespace
 
 Binding binding_of(std::string_view name) {
     static const RE2 flat(R"((^|\.)optimizer\.(distributed\.dp_group_idx_\d|mp_rank_\d))");
-    static const RE2 own(R"((^|\.)(rng_state|rerun_state_machine(_state)?)(/shard_\d|\.mp_rank_\d))");
+    static const RE2 own(R"((^|\.)rng_state(/shard_\d|\.mp_rank_\d)|^rerun_state_machine(_state/|\.|$))");
     if (RE2::PartialMatch(name, flat)) return Binding::flat_optimizer;
     return RE2::PartialMatch(name, own) ? Binding::rank_state : Binding::none;
 }
@@ -37,24 +43,32 @@ Binding binding_of(std::string_view name) {
 void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
     const std::optional<Mesh> saved = saved_mesh(checkpoint);
     const std::string old_layout = saved ? "the layout " + saved->text() : "a layout that it does not record";
-    const bool has_same_ranks = saved && has_same_sizes(*saved, mesh, {"tp", "pp", "ep", "etp"});
-    if (has_same_ranks && has_same_sizes(*saved, mesh, {"vpp"}) && saved->uneven_layers() == mesh.uneven_layers())
-        return;
-
-    if (const auto flat = names_with(checkpoint, Binding::flat_optimizer); !flat.empty()) {
+    const bool has_same_parts = saved && has_same_sizes(*saved, mesh, {"tp", "pp", "ep", "etp"});
+    const bool has_same_layers =
+        saved && has_same_sizes(*saved, mesh, {"vpp"}) && saved->uneven_layers() == mesh.uneven_layers();
+    const auto flat =
+        names_where(checkpoint, [](const Entry& entry) { return binding_of(entry.name) == Binding::flat_optimizer; });
+    if (!flat.empty() && !(has_same_parts && has_same_layers)) {
         throw Error(
             ErrorKind::usage,
             "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. Nothing on disk maps it "
             "to parameters, so it cannot go to {}. Leave it out with --weights-only or --exclude '*optimizer.*', "
             "or have Megatron save it again with --dist-ckpt-optim-fully-reshardable.",
-            checkpoint.label, old_layout, quote_some(flat, 2), mesh.text());
+            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text());
     }
-    const std::vector<std::string> own = names_with(checkpoint, Binding::rank_state);
-    if (has_same_ranks || own.empty()) return;
-    const auto is_own = [](const Entry& entry) { return binding_of(entry.name) == Binding::rank_state; };
-    std::erase_if(checkpoint.tensors, is_own);
-    std::erase_if(checkpoint.items, is_own);
-    checkpoint.omissions.push_back({"bound to the ranks of the old layout", own});
+
+    const bool has_same_ranks = saved && saved->ranks() == mesh.ranks();
+    const auto is_lost = [&](const Entry& entry) {
+        if (binding_of(entry.name) != Binding::rank_state) return false;
+        return !has_same_parts || (!has_same_ranks && !is_shared_by_replicas(entry.name));
+    };
+    const std::vector<std::string> lost = names_where(checkpoint, is_lost);
+    if (lost.empty()) return;
+    std::erase_if(checkpoint.tensors, is_lost);
+    std::erase_if(checkpoint.items, is_lost);
+    checkpoint.omissions.push_back({"bound to the ranks of the old layout", lost});
+    if (std::ranges::none_of(lost, [](const std::string& name) { return name.find("rng_state") != std::string::npos; }))
+        return;
     checkpoint.notices.push_back(fmt::format(
         "The RNG state (rng_state) was saved for {}, so it is dropped. Training at {} starts from fresh seeds.",
         old_layout, mesh.text()));

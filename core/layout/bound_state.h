@@ -17,8 +17,8 @@ enum class Binding : std::uint8_t {
 /// Judged by the names that Megatron and NeMo use.
 [[nodiscard]] Binding binding_of(std::string_view name);
 
-/// If `mesh` divides the model otherwise than the checkpoint was saved, leaves out its rank state, with a notice.
-/// Throws if it has flat optimizer state then, since that must not be lost unasked.
+/// Leaves out, with a notice, the rank state that the ranks of `mesh` cannot use. Throws if there is flat optimizer
+/// state and `mesh` divides the model otherwise than it was saved, since that must not be lost unasked.
 void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh);
 
 }  // namespace shardwright

@@ -214,9 +214,13 @@ private:
 
     [[nodiscard]] bool is_gated(const Tensor& tensor, std::size_t axis, const SplitRule& rule) const {
         // The weight after it is the nearest of that name in the tree of keys.
+        // For optimizer state, that weight's own state will do.
         const std::string_view name = tensor.name;
+        const std::string_view last_key = name.substr(std::min(name.rfind('.'), name.size()));
         for (std::size_t end = name.size(); end != std::string_view::npos && end > 0; end = name.rfind('.', end - 1)) {
-            const auto next = by_name_.find(fmt::format("{}.{}", name.substr(0, end), rule.gated_before));
+            const std::string weight = fmt::format("{}.{}", name.substr(0, end), rule.gated_before);
+            auto next = by_name_.find(weight);
+            if (next == by_name_.end()) next = by_name_.find(fmt::format("{}{}", weight, last_key));
             if (next == by_name_.end() || next->second->shape.empty()) continue;
             return tensor.shape[axis] == 2 * next->second->shape.back();
         }

@@ -66,6 +66,17 @@ std::vector<std::int64_t> layers_drawn_in(std::string_view drawing) {
     return counts;
 }
 
+/// The same for a list of parts, each a list of names such as "embedding" and "decoder".
+std::vector<std::int64_t> layers_listed_in(ValueRef parts) {
+    std::vector<std::int64_t> counts(parts.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+        for (std::size_t k = 0; parts[i].is(ValueKind::list) && k < parts[i].size(); ++k) {
+            if (parts[i][k].is(ValueKind::text) && parts[i][k].as_string() == "decoder") ++counts[i];
+        }
+    }
+    return counts;
+}
+
 /// "layers=3+4+4+3" for a pipeline that the settings make uneven, or "".
 std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
     std::vector<std::int64_t> counts;
@@ -79,6 +90,8 @@ std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
     if (stages < 2 || parts > Mesh::max_ranks) return "";
     if (drawn.is(ValueKind::text)) {
         counts = layers_drawn_in(drawn.as_string());
+    } else if (drawn.is(ValueKind::list)) {
+        counts = layers_listed_in(drawn);
     } else if (first || last) {
         const int others = std::max(stages - (first ? 1 : 0) - (last ? 1 : 0), 1);
         std::vector<std::int64_t> of_stages(stages, (layers - first.value_or(0) - last.value_or(0)) / others);

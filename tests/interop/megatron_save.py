@@ -24,6 +24,8 @@ def save(backend, flags):
         shard.data.data.copy_(piece.reshape(shard.data.shape))
     optimizer, scheduler = trained_optimizer(model) if "--use-distributed-optimizer" in flags else (None, None)
     if "--load " in flags:
+        # Megatron keeps `step` where FusedAdam does, and torch's Adam would look for it in each parameter's state.
+        cpu.torch.optim.Adam.__setstate__ = cpu.torch.optim.Optimizer.__setstate__
         cpu.checkpointing.load_checkpoint(model, optimizer, scheduler, restore_training_state=True)
     cpu.checkpointing.save_checkpoint(20, model, optimizer, scheduler, 0)
     return cpu.gather(model)

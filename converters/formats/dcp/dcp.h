@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/checkpoint/format.h"
-#include "core/layout/layout.h"
 
 /// PyTorch Distributed Checkpoint: a pickled index, and files of torch.save archives that each hold one chunk or value.
 namespace shardwright::dcp {
@@ -13,8 +12,5 @@ namespace shardwright::dcp {
 [[nodiscard]] bool detect(const Location& location);
 [[nodiscard]] Checkpoint open(const Location& location);
 [[nodiscard]] std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options);
-
-/// For formats that are built on DCP: each item is stored whole under its name, whatever it holds.
-[[nodiscard]] std::unique_ptr<Writer> make_flat_writer(const Checkpoint& checkpoint, const Placement& placement);
 
 }  // namespace shardwright::dcp

@@ -11,14 +11,16 @@ constexpr std::string_view properties_module = "torch.distributed._shard.sharded
 
 class MetadataPickler {
 public:
-    explicit MetadataPickler(const Metadata& metadata) : metadata_(metadata) {}
+    MetadataPickler(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
+                    const std::function<std::vector<Chunk>(std::size_t)>& chunks_of)
+        : files_(files), entries_(entries), chunks_of_(chunks_of) {}
 
     std::string run() && {
         record(metadata_module, "Metadata", [&] {
-            by_name("state_dict_metadata", [&](const MetadataEntry& entry) { description(entry); });
-            by_name("planner_data", [&](const MetadataEntry& entry) { path(entry); });
+            by_name("state_dict_metadata", [&](std::size_t i) { description(*entries_[i], chunks_of_(i)); });
+            by_name("planner_data", [&](std::size_t i) { path(*entries_[i]); });
             field("storage_data").dict([&] {
-                for (const MetadataEntry& entry : metadata_.entries) places(entry);
+                for (std::size_t i = 0; i < entries_.size(); ++i) places(*entries_[i], chunks_of_(i));
             });
             // A StorageMeta would hold a pathlib path, which does not load across Python versions.
             field("storage_meta").none();
@@ -41,11 +43,11 @@ private:
         field(name).call("torch", "Size", [&] { out_.tuple_of(dims); });
     }
 
-    void by_name(std::string_view name, const std::function<void(const MetadataEntry&)>& value) {
+    void by_name(std::string_view name, const std::function<void(std::size_t)>& value) {
         field(name).dict([&] {
-            for (const MetadataEntry& entry : metadata_.entries) {
-                out_.shared_text(entry.name);
-                value(entry);
+            for (std::size_t i = 0; i < entries_.size(); ++i) {
+                out_.shared_text(entries_[i]->name);
+                value(i);
             }
         });
     }
@@ -62,7 +64,7 @@ private:
         });
     }
 
-    void description(const MetadataEntry& entry) {
+    void description(const MetadataEntry& entry, const std::vector<Chunk>& chunks) {
         if (!entry.dtype) {
             out_.instance(metadata_module, "BytesStorageMetadata", {});
             return;
@@ -71,7 +73,7 @@ private:
             properties(dtype);
             size_field("size", entry.shape);
             field("chunks").list([&] {
-                for (const Chunk& chunk : entry.chunks) {
+                for (const Chunk& chunk : chunks) {
                     record(metadata_module, "ChunkStorageMetadata", [&] {
                         size_field("offsets", chunk.box.origin);
                         size_field("sizes", chunk.box.shape);
@@ -91,29 +93,32 @@ private:
         });
     }
 
-    void places(const MetadataEntry& entry) {
-        for (const Chunk& chunk : entry.chunks) {
+    void places(const MetadataEntry& entry, const std::vector<Chunk>& chunks) {
+        for (const Chunk& chunk : chunks) {
             record(metadata_module, "MetadataIndex", [&] {
                 field("fqn").shared_text(entry.name);
-                entry.dtype ? field("index").integer(&chunk - entry.chunks.data()) : field("index").none();
+                entry.dtype ? field("index").integer(&chunk - chunks.data()) : field("index").none();
                 if (entry.dtype) size_field("offset", chunk.box.origin);
             });
             record("torch.distributed.checkpoint.filesystem", "_StorageInfo", [&] {
-                field("relative_path").shared_text(metadata_.files[chunk.place.file]);
+                field("relative_path").shared_text(files_[chunk.place.file]);
                 field("offset").integer(chunk.place.offset);
                 field("length").integer(chunk.place.length);
             });
         }
     }
 
-    const Metadata& metadata_;
+    const std::vector<std::string>& files_;
+    const std::vector<const MetadataEntry*>& entries_;
+    const std::function<std::vector<Chunk>(std::size_t)>& chunks_of_;
     pickle::Pickler out_;
 };
 
 }  // namespace
 
-std::string pickle_metadata(const Metadata& metadata) {
-    return MetadataPickler(metadata).run();
+std::string pickle_metadata(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
+                            const std::function<std::vector<Chunk>(std::size_t)>& chunks_of) {
+    return MetadataPickler(files, entries, chunks_of).run();
 }
 
 }  // namespace shardwright::dcp

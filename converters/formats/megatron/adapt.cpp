@@ -112,8 +112,10 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     // Megatron compares it with the job's, where it is on unless the job turns it off.
     if (!checkpoint.settings.plain().find("add_position_embedding"))
         changes.push_back({"add_position_embedding", true, true});
+    const ValueRef rows = checkpoint.settings.plain().find("padded_vocab_size");
+    if (rows.is(ValueKind::integer)) changes.push_back({"padded_vocab_size", rows.as_integer()});
     restate_args(checkpoint, changes);
-    edit_side_file(checkpoint, "run_config.yaml", [&](const std::string& text) { return restate_yaml(text, changes); });
+    edit_side_file(checkpoint, run_config_name, [&](const std::string& text) { return restate_yaml(text, changes); });
     checkpoint.mesh = mesh_of(checkpoint.settings);
 
     add_unless_present(checkpoint, "checkpoint_version", [](ValueBuilder& builder) { return builder.real(3.0); });
@@ -164,8 +166,10 @@ void keep_to_legacy(Checkpoint& checkpoint) {
         return value.is(ValueKind::none) ||
                (value.is(ValueKind::list) && value.size() == 1 && value[0].is(ValueKind::none));
     });
-    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold",
-              [](const std::string& name) { return name.find("/shard_") != std::string::npos; });
+    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold", [](const std::string& name) {
+        return name.find("/shard_") != std::string::npos ||
+               (binding_of(name) == Binding::rank_state && !is_of_a_rank_folder(name));
+    });
 }
 
 }  // namespace

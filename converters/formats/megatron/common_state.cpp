@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/megatron/settings.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/assembler.h"
@@ -123,6 +124,7 @@ void adopt_iteration(Checkpoint& checkpoint, const Store& folder) {
                   [&](const SharedSource& file) { add_train_state(checkpoint, file); });
     }
     adopt_folder(checkpoint, folder);
+    take_settings_from(checkpoint, run_config_name, "model");
 }
 
 }  // namespace shardwright::megatron

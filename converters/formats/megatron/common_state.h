@@ -13,6 +13,7 @@ inline constexpr const char* common_name = "common.pt";
 /// Written last, so it marks a finished save.
 inline constexpr const char* config_name = "metadata.json";
 inline constexpr const char* train_state_name = "train_state.pt";
+inline constexpr const char* run_config_name = "run_config.yaml";
 inline constexpr const char* tracker_name = "latest_checkpointed_iteration.txt";
 
 /// The iteration that the tracker in `folder` names, or `folder` itself if it has no tracker.

@@ -82,6 +82,7 @@ void stack_layers(Checkpoint& checkpoint) {
         stacks[name.block + name.key][name.expert ? Dims{name.layer, *name.expert} : Dims{name.layer}] = &tensor;
         layers = std::max<std::int64_t>(layers, name.layer + 1);
     }
+    if (stacks.empty()) return;
     for (const auto& [name, stack] : stacks) {
         std::optional<Tensor> tensor = stacked(name, stack, layers);
         if (!tensor) return;
@@ -89,6 +90,7 @@ void stack_layers(Checkpoint& checkpoint) {
     }
     std::ranges::stable_sort(tensors, {}, &Tensor::position);
     checkpoint.tensors = std::move(tensors);
+    checkpoint.notices.emplace_back("The numbered layers are stacked, under the names that torch_dist has for them.");
 }
 
 void add_extra_states(Checkpoint& checkpoint) {

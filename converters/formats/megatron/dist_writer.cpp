@@ -1,6 +1,6 @@
 #include "converters/formats/megatron/dist_writer.h"
 
-#include "converters/formats/dcp/dcp.h"
+#include "converters/formats/dcp/container.h"
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/dist_names.h"
@@ -20,29 +20,23 @@ constexpr std::string_view config_text =
 class DistWriter final : public Writer {
 public:
     DistWriter(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint, const Placement& placement)
-        : common_(fmt::format("{}/{}", folder, common_name), 0), train_state_(train_state_file(folder, checkpoint)) {
-        Placement sharded_placement;
+        : sharded_(plan_, folder + "/"),
+          common_(fmt::format("{}/{}", folder, common_name), 0),
+          train_state_(train_state_file(folder, checkpoint)) {
+        plan_.needs_checksums = true;
+        plan_.tensors.resize(checkpoint.tensors.size());
         for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
-            if (is_train_state(checkpoint.tensors[i])) continue;
-            sharded_.tensors.emplace_back(checkpoint.tensors[i]).path.clear();
-            sharded_placement.tensors.push_back(placement.tensors[i]);
-            sharded_numbers_.push_back(i);
+            const Tensor& tensor = checkpoint.tensors[i];
+            if (!is_train_state(tensor)) sharded_.add_tensor(i, tensor, {{tensor.name}}, placement.tensors[i]);
         }
         for (const Item& item : checkpoint.items) {
             if (is_object_name(item.name)) {
-                sharded_.items.emplace_back(item).path.clear();
+                sharded_.add_item(item, {{item.name}});
             } else if (!is_train_state(item)) {
                 common_.add_value(item.keys(), item.load());
             }
         }
-        dcp_ = dcp::make_flat_writer(sharded_, sharded_placement);
-
-        const Plan& inner = dcp_->plan();
-        plan_.needs_checksums = true;
-        plan_.files = inner.files;
-        for (PlannedFile& file : plan_.files) file.name = fmt::format("{}/{}", folder, file.name);
-        plan_.tensors.resize(checkpoint.tensors.size());
-        for (std::size_t i = 0; i < sharded_numbers_.size(); ++i) plan_.tensors[sharded_numbers_[i]] = inner.tensors[i];
+        sharded_.seal();
         common_.plan(checkpoint, plan_);
         if (train_state_) train_state_->plan(checkpoint, plan_);
         add_text(fmt::format("{}/{}", folder, config_name), std::string(config_text));
@@ -56,10 +50,7 @@ public:
     void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
         common_.write(files, receipts, progress);
         if (train_state_) train_state_->write(files, receipts, progress);
-        Receipts sharded;
-        sharded.crcs.reserve(sharded_numbers_.size());
-        for (const std::size_t number : sharded_numbers_) sharded.crcs.push_back(receipts.crcs[number]);
-        dcp_->finish(files, sharded, progress);
+        sharded_.write(files, receipts, progress);
         for (const auto& [file, text] : texts_) files[file].write(0, text);
     }
 
@@ -69,13 +60,11 @@ private:
         texts_.emplace(plan_.files.size() - 1, std::move(text));
     }
 
-    Checkpoint sharded_;
-    std::vector<std::size_t> sharded_numbers_;  ///< The places of its tensors among all.
-    std::unique_ptr<Writer> dcp_;               ///< Its files are the first of the plan.
+    Plan plan_;
+    dcp::Container sharded_;
     StateFile common_;
     std::unique_ptr<StateFile> train_state_;
     std::map<std::size_t, std::string> texts_;  ///< By file.
-    Plan plan_;
 };
 
 }  // namespace

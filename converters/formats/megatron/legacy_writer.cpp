@@ -13,6 +13,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/layout/model_outline.h"
+#include "core/layout/saved_layout.h"
 
 namespace shardwright::megatron {
 namespace {
@@ -214,7 +215,8 @@ private:
 
 std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
     const bool has_mesh = options.placement && options.placement->mesh;
-    return std::make_unique<LegacyWriter>(checkpoint, has_mesh ? *options.placement->mesh : Mesh());
+    return std::make_unique<LegacyWriter>(
+        checkpoint, has_mesh ? *options.placement->mesh : saved_mesh(checkpoint).value_or(Mesh()));
 }
 
 }  // namespace shardwright::megatron

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "converters/containers/yaml.h"
+#include "converters/formats/megatron/common_state.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
@@ -96,7 +98,49 @@ Value what_is_left_of_args(const Checkpoint& checkpoint) {
     return std::move(builder).finish(args);
 }
 
+Value args_from(ValueRef config) {
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (std::size_t i = 0; i < config.size(); ++i) {
+        if (config.key(i).is(ValueKind::text)) members.emplace_back(config.key(i).as_string(), builder.copy(config[i]));
+    }
+    const auto add = [&](const char* name, ValueBuilder::Id value) {
+        if (!config.find(name)) members.emplace_back(name, value);
+    };
+    for (const auto& [own, args] : {std::pair("num_moe_experts", "num_experts"),
+                                    {"seq_length", "max_position_embeddings"},
+                                    {"num_layers_in_first_pipeline_stage", "decoder_first_pipeline_num_layers"},
+                                    {"num_layers_in_last_pipeline_stage", "decoder_last_pipeline_num_layers"}}) {
+        if (config.find(own)) add(args, builder.copy(config.find(own)));
+    }
+    add("group_query_attention", ValueBuilder::boolean(size_in(config, "num_query_groups").has_value()));
+    const bool has_gelu = describe(config.find("activation_func"), 200).find("gelu") != std::string::npos;
+    if (const auto is_gated = flag_in(config, "gated_linear_unit"))
+        add("swiglu", ValueBuilder::boolean(*is_gated && !has_gelu));
+    if (const auto is_tied = flag_in(config, "share_embeddings_and_output_weights")) {
+        add("untie_embeddings_and_output_weights", ValueBuilder::boolean(!*is_tied));
+    }
+    if (config.find("tensor_model_parallel_size")) add("pipeline_model_parallel_size", builder.integer(1));
+    const ValueBuilder::Id args = builder.name_space(members);
+    return std::move(builder).finish(args);
+}
+
 }  // namespace
+
+void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std::string_view section) {
+    const auto file = std::ranges::find(checkpoint.side_files, file_name, &ByteSource::name);
+    if (checkpoint.settings || file == checkpoint.side_files.end()) return;
+    try {
+        const Value whole = read_yaml(**file);
+        if (!size_in(whole.find(section), "num_layers")) return;
+        checkpoint.settings = args_from(whole.find(section));
+    } catch (const Error& error) {
+        checkpoint.notices.push_back(
+            fmt::format("The model's sizes are not known, which changes no value. {}", error.what()));
+        return;
+    }
+    if (checkpoint.mesh.empty()) checkpoint.mesh = mesh_of(checkpoint.settings);
+}
 
 std::string Setting::literal() const {
     if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";

@@ -21,6 +21,10 @@ struct Setting {
     [[nodiscard]] std::string literal() const;
 };
 
+/// Unless the checkpoint has settings, takes them and the mesh from a model's config in a YAML side file. The fields
+/// that `args` has under other names are added.
+void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std::string_view section);
+
 /// The fields that describe `mesh`, under the names of both `args` and the model's config. Throws if Megatron has no
 /// such axes.
 [[nodiscard]] std::vector<Setting> settings_for(const Mesh& mesh, std::int64_t layers);

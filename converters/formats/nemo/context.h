@@ -6,8 +6,7 @@
 /// The context/ of a NeMo 2 step, where the model is described.
 namespace shardwright::nemo {
 
-/// Gives `checkpoint` the settings and the mesh that its context/model.yaml states, unless its weights gave them. The
-/// settings are the model's config, with the fields added that Megatron's `args` has under other names.
+/// Gives `checkpoint` the settings and the mesh that its context/model.yaml states, unless its weights gave them.
 void read_context(Checkpoint& checkpoint);
 
 /// Makes the parallel sizes in context/ those of `mesh`. All else stays byte for byte.

@@ -155,6 +155,29 @@ private slots:
         QCOMPARE(item_names(legacy, "rng_state").size(), 4U);
     }
 
+    void state_of_every_rank_lasts_only_as_long_as_their_number() {
+        const TemporaryFolder folder;
+        Checkpoint source = saved("llama-tp2pp2");
+        for (const char* name :
+             {"rng_state/shard_0.0.0_2.2.1", "rerun_state_machine_state/shard_0_4", "rerun_state_machine"}) {
+            source.items.push_back(make_item({name, {}}, source.settings.plain().find("seed")));
+        }
+        QCOMPARE(item_names(converted(source, "megatron-dist", folder / "same", "tp=2,pp=2"), "rerun").size(), 2U);
+        const Checkpoint more = converted(source, "megatron-dist", folder / "more", "tp=2,pp=2,dp=2");
+        QCOMPARE(item_names(more, "rerun"), Names{});
+        QCOMPARE(item_names(more, "rng_state"), item_names(saved("llama-tp2pp2"), "rng_state"));
+    }
+
+    void a_run_config_follows_the_layout() {
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt/iter_0000010", "step");
+        write_file(step / "run_config.yaml",
+                   "checkpoint:\n  save_rng: true\nmodel:\n  tensor_model_parallel_size: 2\n");
+        converted(open_checkpoint(step), "megatron-dist", folder / "out", "tp=4");
+        QCOMPARE(read_file(folder / "out/iter_0000010/run_config.yaml"),
+                 "checkpoint:\n  save_rng: false\nmodel:\n  tensor_model_parallel_size: 4\n");
+    }
+
     void optimizer_buckets_stop_a_change_of_layout() {
         const TemporaryFolder folder;
         const Checkpoint buckets = saved("optim-dp-reshardable");
