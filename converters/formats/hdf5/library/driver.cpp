@@ -80,7 +80,8 @@ Handle access_properties() {
     // The library counts entries by their size on disk. In memory a chunk index takes several times that.
     cache.max_size = cache.initial_size;
     checked(H5Pset_mdc_config(access, &cache));
-    checked(H5Pset_cache(access, 0, 0, 0, 1));  // Decoded chunks are cached by us.
+    checked(H5Pset_evict_on_close(access, true));  // A dataset's decoded header takes 40 kB, and is read once.
+    checked(H5Pset_cache(access, 0, 0, 0, 1));     // Decoded chunks are cached by us.
     return access;
 }
 
