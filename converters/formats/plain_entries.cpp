@@ -16,6 +16,7 @@ namespace {
 constexpr std::size_t max_members = 100'000;
 /// `describe` spells no longer ones.
 constexpr std::size_t max_integer_bytes = 128;
+constexpr const char* hidden_tensors = "tensors inside a pickled object, which --to torch and --to dcp keep";
 
 class Flattener {
 public:
@@ -41,7 +42,7 @@ public:
 
 private:
     [[nodiscard]] std::string reason_for(const Item& item) const {
-        if (hides_tensors(item)) return "tensors inside a pickled object, which --to torch and --to dcp keep";
+        if (hides_tensors(item)) return hidden_tensors;
         return fmt::format("values of a kind that {} cannot hold, which --to torch and --to dcp keep", title_);
     }
 
@@ -85,7 +86,12 @@ std::vector<PlainValue> plain_values(const Checkpoint& checkpoint, std::string_v
     for (const Item& item : checkpoint.items) {
         in_context(fmt::format("'{}'", item.name), [&] {
             for_each_leaf(item.name, item.load(), [](const std::string&, ValueRef) {});  // Throws if it has no end.
-            flattener.add(item);
+            // An RNG's state is of no use without its tensors, and each rank's has hundreds of other numbers.
+            if (item.name.find("rng_state") != std::string::npos && hides_tensors(item)) {
+                omit(omissions, hidden_tensors, item.name);
+            } else {
+                flattener.add(item);
+            }
         });
     }
     return std::move(flattener.values);

@@ -22,8 +22,9 @@ std::string data_file_name(int rank, std::size_t number) {
 
 Dims largest_extents(const std::vector<RankBox>& boxes, std::size_t axes) {
     Dims extents(axes, 1);
-    for (const RankBox& part : boxes)
+    for (const RankBox& part : boxes) {
         std::ranges::transform(extents, part.box.shape, extents.begin(), std::ranges::max);
+    }
     return extents;
 }
 

@@ -45,8 +45,9 @@ KeyPath keys_for(const Tensor& tensor, bool is_from_orbax) {
             return keys;
         }
         // The item stands for the optimizer, as a first key such as "optimizer" did.
-        if (role == Role::optimizer && keys.size() > 1 && keys.front().text.starts_with("optim"))
+        if (role == Role::optimizer && keys.size() > 1 && keys.front().text.starts_with("optim")) {
             keys.erase(keys.begin());
+        }
         keys.insert(keys.begin(), {role == Role::model ? model_item : optimizer_item});
     }
     if (keys.back().text != variable_key) keys.push_back({variable_key});
@@ -80,10 +81,12 @@ Checkpoint with_tunix_keys(Checkpoint checkpoint) {
 }
 
 Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/) {
-    Checkpoint adapted = with_tunix_keys(checkpoint);
+    const std::vector<Entry> old_tensors(checkpoint.tensors.begin(), checkpoint.tensors.end());
+    const std::vector<Entry> old_items(checkpoint.items.begin(), checkpoint.items.end());
+    Checkpoint adapted = with_tunix_keys(std::move(checkpoint));
     std::vector<std::string> examples;
     std::vector<std::string> shown_roots;
-    const auto compare = [&](const auto& before, const auto& after) {
+    const auto compare = [&](const std::vector<Entry>& before, const auto& after) {
         for (std::size_t i = 0; i < before.size(); ++i) {
             const std::string& root = after[i].path.front().text;
             if (before[i].name == after[i].name || std::ranges::count(shown_roots, root) > 0) continue;
@@ -91,8 +94,8 @@ Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/)
             examples.push_back(fmt::format("'{}' is '{}'", before[i].name, after[i].name));
         }
     };
-    compare(checkpoint.tensors, adapted.tensors);
-    compare(checkpoint.items, adapted.items);
+    compare(old_tensors, adapted.tensors);
+    compare(old_items, adapted.items);
     if (!examples.empty()) {
         adapted.notices.push_back(
             fmt::format("Entries get Tunix's items and keys: {}. The rest of each name, and the order "
