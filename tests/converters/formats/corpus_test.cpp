@@ -26,6 +26,7 @@ struct Case {
         const QJsonObject tensors = expected["tensors"].toObject();
         for (const QString& name : tensors.keys()) {
             if (format == "safetensors" && tensors[name]["dtype"] == "complex128") return name.toStdString();
+            if (format == "orbax" && tensors[name]["dtype"] == "complex32") return name.toStdString();
         }
         return "";
     }
@@ -85,7 +86,7 @@ private slots:
         QCOMPARE(value_difference(listed.json(), given.expected), "");
     }
 
-    void a_sound_case_survives_each_writer_data() { add_rows(false, {"dcp", "torch", "safetensors"}); }
+    void a_sound_case_survives_each_writer_data() { add_rows(false, {"dcp", "torch", "safetensors", "hdf5", "orbax"}); }
     void a_sound_case_survives_each_writer() {
         QFETCH(std::string, name);
         QFETCH(std::string, format);
