@@ -1,5 +1,7 @@
 #include "app/cli/input_options.h"
 
+#include "app/cli/adapter_options.h"
+
 namespace shardwright::cli {
 
 void declare_input_options(const Options& options, operations::InputRequest& input, const std::string& side) {
@@ -9,6 +11,7 @@ void declare_input_options(const Options& options, operations::InputRequest& inp
     // The options for one side repeat the others, so they have no heading, which keeps them out of the help.
     const Options group = options.group(side.empty() ? "Input, applied in this order" : "");
     group.option(name("step"), "N", input.step, step_help);
+    declare_adapter_options(group, input.adapters, name(""));
     group.repeated(name("include"), "GLOB", input.selection.include, "Keep only these names");
     group.repeated(name("exclude"), "GLOB", input.selection.exclude, "Leave these names out");
     group.flag(name("weights-only"), input.selection.weights_only, "Leave out optimizer state and bookkeeping");

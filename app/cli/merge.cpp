@@ -6,7 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "app/cli/adapter_options.h"
 #include "app/cli/convert.h"
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
@@ -115,8 +114,7 @@ public:
         options.argument("ADAPTER", first_adapter_, "A PEFT, NeMo or Tunix adapter");
         options.argument("TARGET", request_.output.target, "Appears whole or not at all");
         // It stands for ADAPTER, which is parsed after the options that speak of it.
-        request_.adapters = {{.path = "ADAPTER"}};
-        declare_adapter_options(options.group("Adapters"), request_.adapters);
+        request_.output.source.adapters = {{.path = "ADAPTER"}};
         declare_input_options(options, request_.output.source);
         declare_output_options(options, request_.output);
         options.group("Output").flag("--measure", request_.measure, "With --dry-run: read the weights for the figures");
@@ -128,6 +126,7 @@ public:
 
     int run(const CommonOptions& common) override {
         request_.output.engine = common.engine;
+        request_.adapters = std::exchange(request_.output.source.adapters, {});
         request_.adapters.front().path = first_adapter_;
         operations::MergeReport report = [&] {
             Progress progress;

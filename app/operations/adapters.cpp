@@ -21,6 +21,10 @@ lora::Adapter open_adapter(const AdapterRequest& request) {
 
 }  // namespace
 
+lora::MergeOptions merge_options(const InputRequest& base, const std::string& dtype) {
+    return {dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype)), base.renaming, base.translation()};
+}
+
 lora::Merge merge_adapters(Checkpoint base, std::span<const AdapterRequest> adapters,
                            const lora::MergeOptions& options) {
     std::vector<lora::Adapter> opened;

@@ -3,10 +3,13 @@
 #include <span>
 #include <string>
 
-#include "app/operations/adapter_request.h"
+#include "app/operations/input.h"
 #include "converters/lora/merge.h"
 
 namespace shardwright::operations {
+
+/// What the options of the base, and a `dtype` that may be empty, mean for a merge.
+[[nodiscard]] lora::MergeOptions merge_options(const InputRequest& base, const std::string& dtype);
 
 /// Opens the adapters and merges them into `base`, lazily.
 [[nodiscard]] lora::Merge merge_adapters(Checkpoint base, std::span<const AdapterRequest> adapters,

@@ -1,5 +1,6 @@
 #include "app/operations/input.h"
 
+#include "app/operations/adapters.h"
 #include "converters/shardwright.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -14,6 +15,7 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
     prepend(request.selection.exclude, both.selection.exclude);
     prepend(request.renaming.strip_prefixes, both.renaming.strip_prefixes);
     prepend(request.renaming.rules, both.renaming.rules);
+    prepend(request.adapters, both.adapters);
     request.selection.weights_only = side.selection.weights_only || both.selection.weights_only;
     if (!side.step) request.step = both.step;
     if (side.names.empty()) request.names = both.names;
@@ -30,6 +32,9 @@ std::string input_arguments(const InputRequest& request, const std::string& side
         if (!value.empty()) line += fmt::format("{}{} {}", start, name, shell_quote(value));
     };
     if (request.step) option("step", std::to_string(*request.step));
+    for (const AdapterRequest& adapter : request.adapters) {
+        line += fmt::format("{}adapter {}{}", start, path_argument(adapter.path), options_of(adapter, start.substr(1)));
+    }
     for (const std::string& pattern : request.selection.include) option("include", pattern);
     for (const std::string& pattern : request.selection.exclude) option("exclude", pattern);
     if (request.selection.weights_only) line += start + "weights-only";
@@ -46,8 +51,22 @@ std::string path_argument(const std::filesystem::path& path) {
     return shell_quote(path.string().starts_with('-') ? "./" + path.string() : path.string());
 }
 
+Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request, const std::string& dtype) {
+    if (request.adapters.empty()) return checkpoint;
+    lora::Merge merge = merge_adapters(std::move(checkpoint), request.adapters, merge_options(request, dtype));
+    merge.require_fit();
+    merge.probe_effect();
+    std::vector<std::string>& notices = merge.result.notices;
+    notices.push_back(fmt::format("Merged {} into {}; `shardwright merge` reports on each.",
+                                  counted(request.adapters.size(), "adapter"),
+                                  counted(merge.plan.weights.size(), "tensor")));
+    notices.insert(notices.end(), merge.plan.notices.begin(), merge.plan.notices.end());
+    notices.insert(notices.end(), merge.plan.warnings.begin(), merge.plan.warnings.end());
+    return std::move(merge.result);
+}
+
 Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
-    checkpoint = select(std::move(checkpoint), request.selection);
+    checkpoint = select(with_adapters(std::move(checkpoint), request), request.selection);
     std::vector<std::string> selected(lineage != nullptr ? checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint.tensors[i].name;
     checkpoint = rename(std::move(checkpoint), request.renaming);
@@ -63,6 +82,7 @@ Checkpoint open_input(const InputRequest& request) {
 }
 
 void refuse_target_in_input(const InputRequest& request, const std::filesystem::path& target) {
+    for (const AdapterRequest& adapter : request.adapters) refuse_target_in_input({adapter.path}, target);
     if (request.path.empty() || target.empty() || !overlaps(target, runs::local_path(request.path))) return;
     throw Error(ErrorKind::usage, "the target {} overlaps the source {}. A source is never changed: write elsewhere.",
                 target.string(), request.path.string());

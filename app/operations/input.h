@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "app/operations/adapter_request.h"
 #include "converters/recipes/translate.h"
 #include "core/checkpoint/rename.h"
 #include "core/checkpoint/select.h"
@@ -24,6 +25,7 @@ struct InputRequest {
     std::string recipe = {};
     std::filesystem::path hf_assets = {};
     std::optional<std::int64_t> vocab_size = std::nullopt;
+    std::vector<AdapterRequest> adapters = {};
 
     [[nodiscard]] recipes::Translation translation() const { return {names, recipe, hf_assets, vocab_size}; }
 };
@@ -38,8 +40,14 @@ struct InputRequest {
 /// `path` as a shell reads it, and such that it cannot be taken for an option.
 [[nodiscard]] std::string path_argument(const std::filesystem::path& path);
 
-/// Selects by the names in the files, renames, and then translates the names. A caller that is going to write passes a
-/// `lineage` to be filled in; then every tensor must be accounted for, so one that no rule takes is always an error.
+/// Merges the request's adapters, lazily. The tensors that they change are rounded to `dtype`, if one is named, rather
+/// than to their own. Throws unless all fits and some weight changes.
+[[nodiscard]] Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request,
+                                       const std::string& dtype = "");
+
+/// Merges the adapters, selects by the names in the files, renames, and then translates the names. A caller that is
+/// going to write passes a `lineage` to be filled in; then every tensor must be accounted for, so one that no rule
+/// takes is always an error.
 [[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request,
                                              recipes::Lineage* lineage = nullptr);
 

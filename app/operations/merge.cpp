@@ -15,8 +15,8 @@ Checkpoint open_base(const MergeRequest& request) {
 }
 
 lora::Merge merge_into(Checkpoint base, const MergeRequest& request) {
-    lora::MergeOptions options{.renaming = request.output.source.renaming, .engine = request.output.engine};
-    if (!request.output.dtype.empty()) options.dtype = parse_dtype(request.output.dtype);
+    lora::MergeOptions options = merge_options(request.output.source, request.output.dtype);
+    options.engine = request.output.engine;
     return merge_adapters(std::move(base), request.adapters, options);
 }
 
@@ -33,10 +33,6 @@ void warn_of_optimizer(const Checkpoint& written, lora::Report& report) {
     report.warnings.emplace_back(
         "The base's optimizer state comes along as it is. Resuming from it may restore master weights that lack the "
         "adapter; --weights-only leaves it out.");
-}
-
-std::string shell_path(const std::filesystem::path& path) {
-    return shell_quote((path.string().starts_with('-') ? "." / path : path).string());
 }
 
 }  // namespace
@@ -85,10 +81,11 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
 std::string command_line(const MergeRequest& request) {
     const ConvertRequest& output = request.output;
     const AdapterRequest first = request.adapters.empty() ? AdapterRequest() : request.adapters.front();
-    std::string line = fmt::format("shardwright merge {} {} {}{}", shell_path(output.source.path),
-                                   shell_path(first.path), shell_path(output.target), options_of(first));
+    std::string line = fmt::format("shardwright merge {} {} {}{}", path_argument(output.source.path),
+                                   path_argument(first.path), path_argument(output.target), options_of(first));
     for (std::size_t i = 1; i < request.adapters.size(); ++i) {
-        line += fmt::format(" --adapter {}{}", shell_path(request.adapters[i].path), options_of(request.adapters[i]));
+        line +=
+            fmt::format(" --adapter {}{}", path_argument(request.adapters[i].path), options_of(request.adapters[i]));
     }
     const std::string without_options = command_line(ConvertRequest{{output.source.path}, output.target});
     line += command_line(output).substr(without_options.size());

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "converters/containers/python_json.h"
 #include "converters/formats/config_json.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -45,12 +44,13 @@ std::string without_inner_wrappers(std::string_view name) {
     return joined(keys);
 }
 
-BaseWeights::BaseWeights(const Checkpoint& base, const Renaming& renaming)
+BaseWeights::BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model)
     : tensors_(base.tensors), config_(config_json::read(base)) {
     embedding_ = only_module(embedding_names);
     head_ = only_module(head_names);
     const ValueRef is_tied = config_json::setting(config_, "tie_word_embeddings");
-    if (embedding_ && !head_ && config_ && (!is_tied.is(ValueKind::boolean) || is_tied.as_boolean())) {
+    if (embedding_ && !head_ && (config_ || is_whole_model) &&
+        (!is_tied.is(ValueKind::boolean) || is_tied.as_boolean())) {
         add_tied_head(tensors_[*embedding_]);
     }
     for (std::size_t i = 0; i < tensors_.size(); ++i) add_name(tensors_[i].name, i);

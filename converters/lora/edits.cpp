@@ -42,7 +42,8 @@ void Edits::attempt(const std::string& tensor, const std::function<void()>& work
 
 void Edits::replace(const Tensor& weight, const Tensor& value, Replacement::Tie tie) {
     Dims wanted = weight.shape;
-    if (!wanted.empty() && !value.shape.empty()) wanted.front() = value.shape.front();
+    const bool may_grow = wanted.size() == 2 || (wanted.size() == 1 && weight.name.ends_with("bias"));
+    if (may_grow && !value.shape.empty()) wanted.front() = value.shape.front();
     if (value.shape != wanted) {
         throw Error(ErrorKind::usage,
                     "Its shape is {}, but that of '{}', which it replaces, is {}. Was the adapter trained on another "

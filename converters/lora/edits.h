@@ -42,7 +42,7 @@ struct Edits {
     /// Runs `work`, and records an Error that it throws as a misfit of `tensor`.
     void attempt(const std::string& tensor, const std::function<void()>& work);
 
-    /// Throws unless `value` has the shape of `weight`, but for its number of rows.
+    /// Throws unless `value` has the shape of `weight`, but for the number of tokens or classes in a matrix or a bias.
     void replace(const Tensor& weight, const Tensor& value, Replacement::Tie tie = Replacement::Tie::unknown);
 
     /// The shape that `weight` has once it is replaced.

@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/engine/bands.h"
 
 namespace shardwright::lora {
 namespace {
@@ -82,12 +83,25 @@ void Merge::require_effect() const {
         total += sums;
     }
     if (total.changed > 0 || replaces_something) return;
-    const char* cause = "The updates are zero, or cancel each other.";
+    const char* cause = "The updates cancel each other, or are too small even for float32.";
     if (total.update > 0)
         cause = "The updates are so small that rounding loses all of them; --dtype float32 keeps them.";
     if (total.elements == 0) cause = "The selection leaves out all that the adapter has a part in.";
     throw Error(ErrorKind::usage, "the merge changes no weight of {}, not even '{}'. {}", result.label,
                 plan.weights.empty() ? "" : plan.weights.front().name, cause);
+}
+
+void Merge::probe_effect() const {
+    TileReader reader;
+    bool has_changed = replaces_something;
+    for (const Tensor& weight : updated) {
+        const Bands bands(Box::whole(weight.shape), 65'536);
+        for (std::int64_t i = 0; i < bands.count() && !has_changed; ++i) {
+            std::ignore = reader.read(weight, bands[i]);
+            has_changed = tallies.at(weight.name)->total().changed > 0;
+        }
+    }
+    require_effect();
 }
 
 }  // namespace shardwright::lora

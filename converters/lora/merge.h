@@ -4,6 +4,7 @@
 
 #include "converters/lora/adapter.h"
 #include "converters/lora/report.h"
+#include "converters/recipes/translate.h"
 #include "core/checkpoint/rename.h"
 #include "core/checkpoint/update_tally.h"
 #include "core/engine/engine.h"
@@ -15,6 +16,8 @@ struct MergeOptions {
     std::optional<DType> dtype = std::nullopt;
     /// Further names that the base's tensors answer to. The result keeps the names in the files.
     Renaming renaming = {};
+    /// How to give a trainer's base Hugging Face's names, if those are the adapter's.
+    recipes::Translation translation = {};
     /// For DoRA's passes.
     EngineOptions engine = {};
 };
@@ -41,6 +44,9 @@ struct Merge {
 
     /// Throws if what has been read changed no weight, or made one infinite or NaN.
     void require_effect() const;
+
+    /// The same, after reading only as far as the first change. That leaves the figures meaningless.
+    void probe_effect() const;
 };
 
 /// Reads indexes, and of the elements only enough to see that an adapter is trained and that ties hold. Throws for an

@@ -46,8 +46,8 @@ bool is_companion(const Tensor& tensor) {
 
 Error parted(const Checkpoint& checkpoint, const std::string& kept, const std::string& lost) {
     return {ErrorKind::usage,
-            "{}: '{}' is kept without '{}', but a quantised weight and its scales mean nothing apart. Select both, or "
-            "dequantise with --dtype bfloat16.",
+            "{}: '{}' is kept without '{}', but a quantised weight and its scales mean nothing apart. Select both; "
+            "--dtype bfloat16 then makes one tensor of them.",
             checkpoint.label, kept, lost};
 }
 
