@@ -1,0 +1,229 @@
+#include "app/operations/merge.h"
+
+#include <QJsonDocument>
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support/files.h"
+#include "tests/support/floats.h"
+#include "tests/support/places.h"
+#include "tests/support/program.h"
+#include "tests/support/suite.h"
+
+namespace shardwright::test {
+namespace {
+
+/// Each case has base/, adapter/, and merged/ as PEFT made it.
+fs::path peft_cases() {
+    return corpus_folder().parent_path() / "lora";
+}
+
+Outcome merge(const fs::path& given, const fs::path& target, Names options = {}) {
+    options.insert(options.begin(), {"merge", given / "base", given / "adapter", target});
+    return run_cli(options);
+}
+
+QJsonObject json_in(const fs::path& file) {
+    return QJsonDocument::fromJson(read_file(file).c_str()).object();
+}
+
+/// To a millionth of the largest value, and a unit in the last place of a 16-bit type.
+bool is_close(const Tensor& tensor, const std::vector<float>& wanted) {
+    const std::vector<float> found = floats_of(tensor).values;
+    const float largest = std::abs(std::ranges::max(wanted, {}, [](float value) { return std::abs(value); }));
+    const float unit = tensor.dtype == DType::bfloat16 ? 0x1p-7F : tensor.dtype == DType::float16 ? 0x1p-10F : 0;
+    return std::ranges::equal(found, wanted, [&](float ours, float theirs) {
+        return std::abs(ours - theirs) <= 1e-6F * largest + unit * std::abs(theirs);
+    });
+}
+
+double distance(const std::vector<float>& left, const std::vector<float>& right) {
+    double squares = 0;
+    for (std::size_t i = 0; i < left.size(); ++i) squares += std::pow(left[i] - right[i], 2);
+    return std::sqrt(squares);
+}
+
+const Tensor& tensor_in(const Checkpoint& checkpoint, const std::string& name) {
+    const Tensor* tensor = checkpoint.find_tensor(name);
+    if (tensor == nullptr) throw Error(ErrorKind::not_found, "{} has no '{}'", checkpoint.label, name);
+    return *tensor;
+}
+
+}  // namespace
+
+class MergeTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void each_case_gives_its_reference_data() {
+        QTest::addColumn<std::string>("folder");
+        for (const std::string& name : names_in(peft_cases()))
+            QTest::newRow(name.c_str()) << (peft_cases() / name).string();
+        QTest::newRow("nemo-lora") << (corpus_folder() / "nemo-lora").string();
+    }
+    void each_case_gives_its_reference() {
+        QFETCH(std::string, folder);
+        const fs::path given = folder;
+        const TemporaryFolder scratch;
+        VERIFY_STATUS(merge(given, scratch / "out", {"--to", "safetensors", "--verify", "--memory", "60K"}), 0);
+        const Checkpoint ours = open_checkpoint(scratch / "out");
+        const Checkpoint base = open_checkpoint(given / "base");
+        const Checkpoint reference = open_checkpoint(given / "merged");
+        QCOMPARE(ours.tensors.size(), reference.tensors.size());
+        for (const Tensor& wanted : reference.tensors) {
+            const Tensor& found = tensor_in(ours, wanted.name);
+            QCOMPARE(found.dtype, wanted.dtype);
+            QCOMPARE(found.shape, wanted.shape);
+            const bool is_untouched = bytes_of(tensor_in(base, wanted.name)) == bytes_of(wanted);
+            QVERIFY2(is_untouched ? bytes_of(found) == bytes_of(wanted) : is_close(found, floats_of(wanted).values),
+                     wanted.name.c_str());
+        }
+        if (!fs::exists(given / "merged/config.json")) return;
+        QCOMPARE(json_in(scratch / "out/config.json")["vocab_size"],
+                 json_in(given / "merged/config.json")["vocab_size"]);
+    }
+
+    void tunix_adapters_give_qwixs_weights() {
+        for (const char* name : {"orbax-tunix-lora", "orbax-tunix-lora-gemma"}) {
+            const fs::path given = corpus_folder() / name;
+            const QJsonObject expected = json_in(given / "expected.json");
+            const Checkpoint ours =
+                operations::open_input({.path = given / "base",
+                                        .adapters = {{.path = given / "lora", .alpha = expected["alpha"].toDouble()}}});
+            const QJsonObject merged = expected["merged"].toObject();
+            QVERIFY(!merged.empty());
+            for (const QString& weight : merged.keys()) {
+                std::vector<float> wanted;
+                for (const auto value : merged[weight].toArray())
+                    wanted.push_back(static_cast<float>(value.toDouble()));
+                QVERIFY2(is_close(tensor_in(ours, weight.toStdString()), wanted), qPrintable(weight));
+            }
+        }
+    }
+
+    void the_figures_are_those_of_the_files() {
+        const fs::path given = peft_cases() / "lora-all-linear-bf16";
+        const TemporaryFolder folder;
+        const Outcome rounded = merge(given, folder / "rounded", {"--scale", "0.004", "--json"});
+        const Outcome exact = merge(given, folder / "exact", {"--scale", "0.004", "--json", "--dtype", "float32"});
+        VERIFY_MENTIONS(rounded.err, "Rounding to bfloat16", "--dtype float32");
+        QCOMPARE(exact.json()["warnings"].toArray().size(), 0);
+        const QJsonArray weights = rounded.json()["weights"].toArray();
+        QCOMPARE(weights.size(), 14);
+        for (const auto entry : weights) {
+            const QJsonObject weight = entry.toObject();
+            const auto values = [&](const fs::path& path) {
+                return floats_of(tensor_in(open_checkpoint(path), weight["name"].toString().toStdString())).values;
+            };
+            const std::vector<float> before = values(given / "base");
+            const double update = distance(values(folder / "exact"), before);
+            const double size = distance(before, std::vector<float>(before.size()));
+            QVERIFY(std::abs(weight["update"].toDouble() / (update / size) - 1) < 1e-4);
+            QVERIFY(std::abs(weight["lost"].toDouble() -
+                             distance(values(folder / "rounded"), values(folder / "exact")) / update) < 1e-4);
+        }
+        const Outcome dry = merge(given, folder / "dry", {"--scale", "0.004", "--json", "--dry-run", "--measure"});
+        QCOMPARE(dry.json()["weights"], rounded.json()["weights"]);
+        QVERIFY(!fs::exists(folder / "dry"));
+    }
+
+    void a_merge_that_changes_nothing_leaves_the_old_target() {
+        const fs::path given = peft_cases() / "lora-all-linear-bf16";
+        const TemporaryFolder folder;
+        write_file(folder / "out/data", "old");
+        const Outcome refused = merge(given, folder / "out", {"--scale", "1e-8", "--force"});
+        VERIFY_STATUS(refused, 2);
+        VERIFY_MENTIONS(refused.err, "changes no weight", "--dtype float32");
+        QCOMPARE(names_in(folder.path()), Names{"out"});
+        QCOMPARE(names_in(folder / "out"), Names{"data"});
+        VERIFY_MENTIONS(merge(given, folder / "new", {"--include", "*norm*"}).err, "changes no weight", "selection");
+    }
+
+    void a_negative_scale_takes_an_adapter_out() {
+        const fs::path given = peft_cases() / "lora-plain";
+        const TemporaryFolder folder;
+        VERIFY_STATUS(run_cli({"merge", given / "merged", given / "adapter", folder / "out", "--scale", "-1"}), 0);
+        const Checkpoint restored = open_checkpoint(folder / "out");
+        for (const Tensor& wanted : open_checkpoint(given / "base").tensors) {
+            QVERIFY2(is_close(tensor_in(restored, wanted.name), floats_of(wanted).values), wanted.name.c_str());
+        }
+    }
+
+    void a_sharded_adapter_merges_into_a_sharded_base() {
+        const fs::path given = peft_cases() / "lora-dora";
+        const TemporaryFolder folder;
+        VERIFY_STATUS(run_cli({"convert", given / "base", folder / "base", "--to", "dcp", "--layout", "fsdp=2,tp=2"}),
+                      0);
+        VERIFY_STATUS(run_cli({"convert", given / "adapter", folder / "adapter", "--to", "dcp", "--layout", "fsdp=3"}),
+                      0);
+        VERIFY_STATUS(merge(folder.path(), folder / "sharded"), 0);
+        VERIFY_STATUS(merge(given, folder / "whole"), 0);
+        QCOMPARE(fingerprint_of(folder / "sharded"), fingerprint_of(folder / "whole"));
+        QCOMPARE(totals_of(open_checkpoint(folder / "sharded")).ranks, 4);
+    }
+
+    void any_input_takes_an_adapter() {
+        const fs::path given = peft_cases() / "lora-rslora";
+        const TemporaryFolder folder;
+        VERIFY_STATUS(merge(given, folder / "merged"), 0);
+        const fs::path file = given / "adapter/adapter_model.safetensors";
+        QCOMPARE(tensors_by_name(run_cli({"ls", given / "base", "--adapter", file, "--json", "--sha256"}).json()),
+                 tensors_by_name(run_cli({"ls", folder / "merged", "--json", "--sha256"}).json()));
+
+        VERIFY_STATUS(merge(given, folder / "wide", {"--dtype", "float32"}), 0);
+        VERIFY_STATUS(
+            run_cli({"convert", given / "base", folder / "converted", "--adapter", file, "--dtype", "float32"}), 0);
+        QCOMPARE(fingerprint_of(folder / "converted"), fingerprint_of(folder / "wide"));
+        VERIFY_MENTIONS(run_cli({"ls", given / "base", "--scale", "2"}).err, "--scale", "none is named");
+    }
+
+    void the_adapter_is_never_overwritten_and_brings_its_tokenizer() {
+        const TemporaryFolder folder;
+        const fs::path given = folder.copy(peft_cases() / "lora-resized-vocab", "case");
+        write_file(given / "base/tokenizer.json", "old");
+        write_file(given / "adapter/tokenizer.json", "grown");
+        VERIFY_MENTIONS(merge(given, given / "adapter", {"--force"}).err, "overlaps");
+        VERIFY_STATUS(merge(given, folder / "out"), 0);
+        QCOMPARE(names_in(folder / "out"),
+                 (Names{"config.json", "generation_config.json", "model.safetensors", "tokenizer.json"}));
+        QCOMPARE(read_file(folder / "out/tokenizer.json"), "grown");
+    }
+
+    void nemos_alpha_is_found_in_io_json_too() {
+        const TemporaryFolder folder;
+        const fs::path given = folder.copy(corpus_folder() / "nemo-lora", "case");
+        fs::remove(given / "adapter/context/model.yaml");
+        const Outcome planned = merge(given, folder / "out", {"--to", "dcp", "--dry-run", "--json"});
+        VERIFY_STATUS(planned, 0);
+        QCOMPARE(planned.json()["weights"].toArray().first().toObject()["scale"].toDouble(), 3);
+    }
+
+    void the_command_line_of_a_request_does_the_same() {
+        const fs::path given = peft_cases() / "lora-plain";
+        const TemporaryFolder folder;
+        operations::MergeRequest request{{.source = {given / "base"}, .target = folder / "it's here", .dtype = "bf16"},
+                                         {{given / "adapter", -0.5}, {given / "adapter", std::nullopt, 3}}};
+        const std::string line = operations::command_line(request);
+        VERIFY_STATUS(run_program("/bin/sh", {"-c", built_program("").string() + line}), 0);
+        request.output.target = folder / "direct";
+        Progress progress;
+        const lora::Report report = operations::run_merge(request, progress).merge;
+        QCOMPARE(fingerprint_of(folder / "it's here"), fingerprint_of(folder / "direct"));
+        QCOMPARE(report.weights.at(0).contributions.at(0).scale, -1);
+        QCOMPARE(report.weights.at(0).contributions.at(1).scale, 0.75);
+    }
+
+    void a_preview_tells_what_does_not_fit() {
+        const operations::MergePreview preview =
+            operations::preview_merge({{.source = {peft_cases() / "lora-plain/base"}, .target = {}},
+                                       {{peft_cases() / "lora-gpt2-conv1d/adapter"}}});
+        QCOMPARE(preview.report.weights.size(), 0U);
+        QCOMPARE(preview.report.misfits.size(), 8U);
+    }
+};
+
+SHARDWRIGHT_SUITE(MergeTest)
+
+}  // namespace shardwright::test
+
+#include "merge_test.moc"
