@@ -1,5 +1,6 @@
 #include "converters/training.h"
 
+#include "converters/formats/megatron/dist_writer.h"
 #include "converters/formats/orbax/plain_names.h"
 #include "converters/runs/managed.h"
 #include "converters/shardwright.h"
@@ -12,11 +13,46 @@ void undecorate(Checkpoint& checkpoint, const std::set<std::string>& wanted) {
     if (checkpoint.format == "orbax") orbax::use_plain_names(checkpoint, wanted);
 }
 
+std::unique_ptr<Writer> make_bare_dist_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+    return megatron::make_dist_writer_in(".", false, checkpoint, options);
+}
+
+Checkpoint require_tunix_items(Checkpoint checkpoint, ConversionOptions& /*options*/) {
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (tensor.name.starts_with("model_params.") || tensor.name.starts_with("optimizer_state.")) continue;
+        throw Error(ErrorKind::usage,
+                    "Tunix has no place for '{}'. Put it under the key model_params or optimizer_state, or use the "
+                    "format orbax.",
+                    tensor.name);
+    }
+    return checkpoint;
+}
+
+/// `convert` fits a foreign model to its target: it renames entries, adds some and edits Megatron's args. A trainer
+/// must get back just what it saved, so it has only the formats that can do without that.
+std::vector<Format> formats_for_trainers() {
+    std::vector<Format> rows;
+    for (Format format : formats()) {
+        if (format.name == "megatron-dist") {
+            // One checkpoint, as dist_checkpointing.save writes it, and not a run with a tracker.
+            format.make_writer = make_bare_dist_writer;
+            format.adapt = nullptr;
+        } else if (format.name == "tunix") {
+            format.adapt = require_tunix_items;
+        } else if (format.adapt != nullptr) {
+            continue;
+        }
+        rows.push_back(format);
+    }
+    return rows;
+}
+
 }  // namespace
 
 const Backend& all_formats() {
+    static const std::vector<Format> writable = formats_for_trainers();
     static const Backend backend{
-        .formats = formats(),
+        .formats = writable,
         .folder_format = "dcp",
         .file_format = "torch",
         .file_suffix = ".ckpt",

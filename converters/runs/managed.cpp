@@ -7,15 +7,6 @@
 #include "converters/runs/conventions.h"
 
 namespace shardwright::runs {
-namespace {
-
-/// A step that has lost its index since it was committed still counts, so that loading it fails. Otherwise the trainer
-/// would go back to an older one, or to the start, without a word.
-bool is_finished(const Step& step) {
-    return marker_sign(step.path).empty() && orbax.unfinished_sign(step).empty();
-}
-
-}  // namespace
 
 std::string managed_step_name(std::string_view format, std::int64_t step) {
     return fmt::format("{}{}", format == "orbax" || format == "tunix" ? "" : "step_", step);
@@ -34,7 +25,9 @@ std::vector<training::SavedStep> finished_managed_steps(const fs::path& root) {
 
     std::vector<training::SavedStep> steps;
     for (const Step& step : run.steps) {
-        if (step.number && is_finished(step)) steps.push_back({*step.number, step.path});
+        // A step that has lost its index since it was committed still counts, so that loading it fails. Otherwise the
+        // trainer would go back to an older one, or to the start, without a word.
+        if (step.number && orbax.unfinished_sign(step).empty()) steps.push_back({*step.number, step.path});
     }
     std::ranges::sort(steps, {}, &training::SavedStep::number);
     if (const auto twice = std::ranges::adjacent_find(steps, {}, &training::SavedStep::number); twice != steps.end()) {

@@ -90,6 +90,7 @@ bool find_numbered_steps(Run& run) {
 }
 
 std::string numbered_sign(const Step& step) {
+    if (std::string sign = marker_sign(step.path); !sign.empty()) return sign;
     const Folder folder(step.path);
     for (const std::string& part : folder.folders()) {
         if (Folder(step.path / part).file_like("*.distcp").empty()) continue;
@@ -135,6 +136,7 @@ std::string orbax_sign(const Step& step) {
     // The file is searched, not parsed: Python writes NaN into a user's metadata, which is not JSON.
     static const RE2 commit_time(R"re("commit_timestamp_nsecs"\s*:\s*\d)re");
     if (step.name().find(orbax_temporary) != std::string::npos) return "it still has Orbax's temporary name";
+    if (std::string sign = marker_sign(step.path); !sign.empty()) return sign;
     const Folder folder(step.path);
     if (folder.is_empty()) return "it is empty";
     if (const std::string item = folder.folder_like(fmt::format("*{}*", orbax_temporary)); !item.empty()) {

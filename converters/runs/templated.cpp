@@ -112,7 +112,10 @@ bool find_nemo_steps(Run& run) {
     };
     const auto is_nemos = [&](const std::string& name) {
         if (!name.ends_with(file_suffix)) {
-            return is_marked(name) || role_of(name) >= Role::last ||
+            // A CheckpointManager uses the marker too, beside steps that are nothing but a number.
+            static const RE2 managed(R"((step_)?\d+)");
+            const bool is_managed = RE2::FullMatch(name, managed) && weights_of(run.folder / name) == run.folder / name;
+            return (is_marked(name) && !is_managed) || role_of(name) >= Role::last ||
                    (is_templated(name) && may_be_a_save(run.folder / name));
         }
         return is_marked(name) || (role_of(name) >= Role::last && !is_lightning_last(name));

@@ -14,6 +14,7 @@ struct SavedStep {
 
 /// What saving and loading must be told about files. converters/training.h fills it in.
 struct Backend {
+    /// Those that can be saved in. Their `adapt` must not ask for a layout.
     std::span<const Format> formats;
     /// For a state with sharded entries, for one without, and the suffix of the latter's one file.
     std::string_view folder_format;

@@ -63,6 +63,9 @@ BasicCheckpointManager::BasicCheckpointManager(const Backend& backend, std::file
     }
     const Format& format =
         writable_format(options_.format.empty() ? backend.folder_format : options_.format, backend.formats);
+    if (format.name == backend.file_format) {
+        throw Error(ErrorKind::usage, "a step is a folder, so a manager cannot save in the format {}", format.name);
+    }
     options_.format = format.name;
     if (!root.empty()) {
         folder_ = std::make_shared<detail::StepFolder>(backend, std::move(root), options_.format, options_.keep);

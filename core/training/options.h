@@ -21,8 +21,8 @@ struct CheckpointerOptions {
 };
 
 struct SaveOptions {
-    /// Any that `convert --to` takes. Without one, a state with nothing sharded becomes one torch.save file, with
-    /// ".ckpt" added to its path, and any other a DCP folder, with ".ckpt" taken off.
+    /// "dcp", "megatron-dist", "orbax", "tunix", "hdf5", "safetensors" or "torch". Without one, a state with nothing
+    /// sharded becomes one torch.save file, with ".ckpt" added to its path, and any other a DCP folder, without it.
     std::string format = {};
     /// The replicas of a part share the writing, balanced by bytes. Otherwise each replica 0 writes its own.
     bool fully_parallel = true;
@@ -38,6 +38,8 @@ struct SaveReport {
     std::int64_t bytes_written = 0;
     /// Whether all ranks had the same tensors as for the save before, so that they were not gathered and checked again.
     bool reused_plan = false;
+    /// What the format remarks for those who will load it with its own tools. Nothing was lost.
+    std::vector<std::string> notices = {};
 };
 
 /// Megatron's modes under Megatron's names, in which "unexpected" is `only_in_state` and "missing" is

@@ -80,8 +80,6 @@ Checkpoint live_checkpoint(const GlobalIndex& index, std::vector<Item> items, in
     }
     checkpoint.items = std::move(items);
     put_in_order(checkpoint);
-    const auto args = std::ranges::find(checkpoint.items, "args", &Item::name);
-    if (args != checkpoint.items.end()) checkpoint.settings = args->load();
     return checkpoint;
 }
 

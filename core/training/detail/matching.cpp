@@ -49,7 +49,12 @@ Value stored_value(const StoredValues& values, const LocalValue& wanted) {
 /// Damage to what nobody asks for does not matter, so the weights of a step with a broken optimizer can be had.
 void refuse_damage(const Checkpoint& checkpoint, const std::set<std::string>& asked) {
     const auto is_asked = [&](const std::string& name) {
-        return asked.contains(key_of_cell(name).value_or(name)) || checkpoint.find_tensor(name) == nullptr;
+        // A value may have been stored member by member.
+        for (std::size_t end = name.find_first_of("./"); end != std::string::npos;
+             end = name.find_first_of("./", end + 1)) {
+            if (asked.contains(name.substr(0, end))) return true;
+        }
+        return asked.contains(name);
     };
     for (const Damage& damage : checkpoint.damage) {
         if (!damage.names.empty() && std::ranges::none_of(damage.names, is_asked)) continue;

@@ -68,6 +68,8 @@ public:
         return "";
     }
 
+    [[nodiscard]] const std::vector<std::string>& notices() const { return writer_->plan().notices; }
+
     Progress progress;
     std::vector<std::string> warnings;
 
@@ -82,8 +84,6 @@ private:
         writer_ = format.make_writer(checkpoint_, options);
         refuse_losses(checkpoint_.omissions, input_.items, format.name);
         refuse_losses(writer_->plan().omissions, input_.items, format.name);
-        warnings = checkpoint_.notices;
-        warnings.insert(warnings.end(), writer_->plan().notices.begin(), writer_->plan().notices.end());
     }
 
     Input input_;
@@ -128,6 +128,7 @@ bool SaveJob::advance(Patience patience) try {
         });
         if (is_finishing_) {
             for (const std::string& warning : work_->warnings) context_.options.log(warning);
+            report_.notices = work_->notices();
             is_committed_ = true;
             work_.reset();
         } else {
