@@ -25,6 +25,13 @@ add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
 target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
 add_dependencies(shardwright-tests shardwright reshard-example)
 
+add_executable(async-save-bench bench/async_save.cpp)
+target_link_libraries(async-save-bench PRIVATE Shardwright::Shardwright)
+
+if(TARGET shardwright_mpi)
+  add_subdirectory(scenarios)
+endif()
+
 if(TARGET shardwright_window)
   shardwright_test_program(shardwright-gui-tests gui_main.cpp views app/gui)
   target_link_libraries(shardwright-gui-tests PRIVATE shardwright_window)

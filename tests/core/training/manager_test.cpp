@@ -1,0 +1,154 @@
+#include <cmath>
+
+#include "converters/shardwright.h"
+#include "tests/core/training/thread_ranks.h"
+#include "tests/support/files.h"
+#include "tests/support/places.h"
+#include "tests/support/suite.h"
+
+namespace shardwright::test {
+
+using namespace training;
+using namespace std::chrono_literals;
+
+class ManagerTest : public QObject {
+    Q_OBJECT
+
+    std::vector<float> weight_{0};
+    State model_{{"weight", TensorView::of(weight_, {1})}};
+
+private slots:
+    void without_a_root_or_a_step_it_restores_step_0() {
+        const TemporaryFolder folder;
+        CheckpointManager rootless("");
+        QVERIFY(!rootless.save(1, model_, {}, {.force = true}));
+        CheckpointManager empty(folder / "new");
+        for (CheckpointManager* manager : {&rootless, &empty}) {
+            const Restored restored = manager->maybe_restore(model_);
+            QVERIFY(!restored.found && restored.step == 0 && !manager->latest_step());
+        }
+        VERIFY_REFUSED(empty.maybe_restore(model_, {.step = 5}), "no finished step 5");
+        QCOMPARE(names_in(folder.path()), Names{});
+    }
+
+    void the_defaults_save_the_first_step_and_keep_three() {
+        const TemporaryFolder root;
+        CheckpointManager manager(root.path());
+        QVERIFY(manager.save(1, model_));
+        QVERIFY(!manager.save(2, model_));
+        for (const int step : {3, 4, 5}) QVERIFY(manager.save(step, model_, {}, {.force = true}));
+        QVERIFY(!manager.save(5, model_, {}, {.force = true}));
+        manager.close();
+        QCOMPARE(names_in(root.path()), (Names{"step_3", "step_4", "step_5"}));
+    }
+
+    void all_ranks_go_by_rank_0s_clock() {
+        const TemporaryFolder root;
+        const auto work = [&](Communicator& ranks) {
+            CheckpointManager manager(root.path(), ranks, {.interval = ranks.rank() == 0 ? 0h : 1h});
+            for (const int step : {1, 2}) manager.save(step, model_);
+        };
+        QCOMPARE(on_ranks(2, work), "");
+        QCOMPARE(names_in(root.path()), (Names{"step_1", "step_2"}));
+    }
+
+    void a_step_stays_if_any_rule_keeps_it_also_after_a_restart_data() {
+        QTest::addColumn<QString>("format");
+        for (const char* format : {"dcp", "megatron-dist", "orbax", "tunix", "hdf5"}) QTest::newRow(format) << format;
+    }
+    void a_step_stays_if_any_rule_keeps_it_also_after_a_restart() {
+        QFETCH(QString, format);
+        const TemporaryFolder root;
+        const ManagerOptions options{.format = format.toStdString(),
+                                     .interval = Steps{10},
+                                     .keep = {.last = 1, .every = 40, .best = BestSteps{"loss", 2}},
+                                     .checkpointer = {.log = [](const std::string&) {}}};
+        const std::array losses{9.0, 1.0, std::nan(""), 8.0, 3.0, 2.0, 7.0, 6.0, 5.0};
+        for (const int first : {1, 46}) {
+            CheckpointManager manager(root.path(), single_process(), options);
+            for (int step = first; step < first + 45; ++step) {
+                weight_[0] = static_cast<float>(step);
+                manager.save(step, model_, {}, {.metrics = {{"loss", losses.at((step - 1) / 10)}}});
+            }
+        }
+        CheckpointManager manager(root.path());
+        QCOMPARE(manager.steps(), (Dims{20, 40, 60, 80, 90}));
+        QCOMPARE(names_in(root.path()).size(), 5U);
+        QCOMPARE(manager.maybe_restore(model_, {.step = 20}).step, 20);
+        QCOMPARE(weight_[0], 20.0F);
+        QCOMPARE(CheckpointManager(root.path()).maybe_restore(model_).step, 90);
+    }
+
+    void the_best_may_be_the_highest_and_a_step_without_the_metric_stays() {
+        const Retention keep{.last = 1, .best = BestSteps{"accuracy", 1, true}};
+        const auto metric_of = [](std::int64_t step) {
+            return step == 3 ? std::nullopt : std::optional(step == 2 ? 0.9 : 0.1);
+        };
+        QCOMPARE(keep.surplus(Dims{1, 2, 3, 4, 5}, metric_of), (Dims{1, 4}));
+        QCOMPARE(Retention{.last = std::nullopt}.surplus(Dims{1, 2, 3, 4, 5}, metric_of), Dims{});
+        VERIFY_REFUSED(CheckpointManager("", single_process(), {.keep = {.last = 0}}), "at least 1");
+    }
+
+    void nothing_is_deleted_until_the_newer_step_is_committed() {
+        const TemporaryFolder root;
+        CheckpointManager manager(root.path(), single_process(), {.interval = Steps{1}, .keep = {.last = 1}});
+        manager.save(1, model_);
+        manager.wait();
+        manager.save(2, model_);
+        QCOMPARE(manager.steps(), Dims{1});
+        write_file(root / "step_2/in the way", "");
+        VERIFY_REFUSED(manager.wait(), "step_2");
+        fs::remove_all(root / "step_2");
+        QCOMPARE(names_in(root.path()), Names{"step_1"});
+        QVERIFY(manager.save(2, model_));
+        manager.wait();
+        QCOMPARE(names_in(root.path()), Names{"step_2"});
+    }
+
+    void what_others_put_under_the_root_is_left_alone() {
+        const TemporaryFolder folder;
+        const fs::path root = folder.copy(corpus_folder() / "orbax-tunix-unsharded/ckpt", "root");
+        write_file(root / "step_1_notes/text", "");
+        write_file(root / "events.2", "");
+        CheckpointManager manager(root, single_process(), {.interval = Steps{1}, .keep = {.last = 1}, .async = false});
+        for (const int step : {4, 5}) manager.save(step, model_);
+        QCOMPARE(names_in(root), (Names{"3", "events.2", "step_1_notes", "step_5"}));
+    }
+
+    void a_run_that_forgot_to_restore_is_stopped() {
+        const TemporaryFolder root;
+        CheckpointManager(root.path()).save(100, model_);
+        VERIFY_REFUSED(CheckpointManager(root.path()).save(1, model_), "has step 100", "step 1 would never");
+    }
+
+    void a_marked_step_is_saved_again_and_a_damaged_one_is_not_passed_over() {
+        const TemporaryFolder root;
+        for (const int step : {0, 1}) CheckpointManager(root.path()).save(step, model_, {}, {.force = true});
+        write_file(root / "step_1-unfinished", "");
+        QCOMPARE(CheckpointManager(root.path()).steps(), Dims{0});
+        QCOMPARE(resume({.run = root.path()}).path, root / "step_0");
+        QVERIFY(CheckpointManager(root.path()).save(1, model_, {}, {.force = true}));
+        QCOMPARE(names_in(root.path()), (Names{"step_0", "step_1"}));
+        fs::remove(root / "step_1/.metadata");
+        VERIFY_REFUSED(CheckpointManager(root.path()).maybe_restore(model_), ".metadata is missing");
+    }
+
+    void references_into_a_state_outlive_a_restore() {
+        const TemporaryFolder root;
+        State optimizer{{"lr", 0.5}};
+        CheckpointManager manager(root.path());
+        manager.save(1, model_, optimizer);
+        State& rate = optimizer["lr"] = 0.0;
+        manager.maybe_restore(model_, optimizer);
+        QCOMPARE(rate.value().as_real(), 0.5);
+        optimizer["momentum"] = 0.9;
+        VERIFY_REFUSED(manager.maybe_restore(model_, optimizer), "lacks 'optimizer_state.momentum'");
+        QCOMPARE(&optimizer["lr"], &rate);
+    }
+};
+
+SHARDWRIGHT_SUITE(ManagerTest)
+
+}  // namespace shardwright::test
+
+#include "manager_test.moc"

@@ -1,0 +1,27 @@
+# The library on real MPI ranks. scenarios_test.cpp starts the ranks' program, and judges the files that it leaves.
+
+file(GLOB rank_sources CONFIGURE_DEPENDS rank/*.cpp rank/*.h)
+add_executable(scenario-rank ${rank_sources} pattern.h)
+add_executable(train-example ${PROJECT_SOURCE_DIR}/examples/train.cpp)
+foreach(program scenario-rank train-example)
+  target_link_libraries(${program} PRIVATE Shardwright::Shardwright Shardwright::Mpi)
+endforeach()
+
+add_executable(shardwright-scenarios ../main.cpp scenarios_test.cpp)
+shardwright_automoc(shardwright-scenarios)
+target_link_libraries(shardwright-scenarios PRIVATE shardwright_test_support)
+target_compile_definitions(shardwright-scenarios PRIVATE "ON_RANKS=\"${CMAKE_CURRENT_SOURCE_DIR}/on_ranks.sh\"")
+add_dependencies(shardwright-scenarios shardwright scenario-rank train-example)
+foreach(program scenario-rank shardwright-scenarios)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
+
+# Each test function is a CTest test of its own.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scenarios_test.cpp)
+file(STRINGS scenarios_test.cpp functions REGEX "^    void [a-z0-9_]+\\(\\) {$")
+list(TRANSFORM functions REPLACE "^    void ([a-z0-9_]+).*" "\\1")
+list(FILTER functions EXCLUDE REGEX "_data$")
+foreach(function IN LISTS functions)
+  add_test(NAME scenarios/${function} COMMAND shardwright-scenarios scenarios/scenarios ${function})
+  set_tests_properties(scenarios/${function} PROPERTIES LABELS scenarios RESOURCE_LOCK mpi)
+endforeach()
