@@ -89,8 +89,9 @@ private slots:
         const TemporaryFolder folder;
         write(checkpoint_of(tensors), format, folder / "out", {}, {.threads = 2, .memory = 128 * kibibyte});
         const Checkpoint copy = open_checkpoint(folder / "out");
-        for (const Array& array : arrays)
+        for (const Array& array : arrays) {
             QVERIFY2(bytes_of(*copy.find_tensor(array.name)) == array.bytes, array.name.c_str());
+        }
     }
 
     void every_rank_makes_the_same_plan_with_each_element_once_data() { add_formats(); }
