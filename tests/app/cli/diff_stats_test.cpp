@@ -1,0 +1,187 @@
+#include <cmath>
+
+#include "app/operations/diff.h"
+#include "tests/support/files.h"
+#include "tests/support/matrices.h"
+#include "tests/support/places.h"
+#include "tests/support/program.h"
+#include "tests/support/suite.h"
+
+namespace shardwright::test {
+
+class DiffStatsTest : public QObject {
+    Q_OBJECT
+
+    TemporaryFolder folder_;
+    const Matrix weights_ = Matrix::random(1, 16, 8);
+    const Matrix others_ = Matrix::random(2, 16, 8);
+
+    /// As a DCP checkpoint of four ranks.
+    fs::path save(const fs::path& name, const std::vector<Array>& arrays) {
+        Checkpoint checkpoint;
+        for (const Array& array : arrays) checkpoint.tensors.push_back(tensor_of(array));
+        fs::create_directories((folder_ / name).parent_path());
+        write(checkpoint_of(checkpoint.tensors), "dcp", folder_ / name, {Layout{Mesh::parse("fsdp=4")}});
+        return folder_ / name;
+    }
+
+    static Matrix with_rank_2_zeroed(Matrix matrix) {
+        std::fill_n(&matrix.at(8, 0), 32, 0.0F);
+        return matrix;
+    }
+
+private slots:
+    void initTestCase() {
+        save("good", {weights_.array("layers.0.w"), others_.array("layers.1.w")});
+        save("bad",
+             {with_rank_2_zeroed(weights_).array("layers.0.w"), with_rank_2_zeroed(others_).array("layers.1.w")});
+    }
+
+    void a_checkpoint_equals_its_conversion_values_included() {
+        write(open_checkpoint(tiny_llama()), "torch", folder_ / "llama.pt");
+        const Outcome compared = run_cli({"diff", tiny_llama(), folder_ / "llama.pt", "--json"});
+        VERIFY_STATUS(compared, 0);
+        QCOMPARE(compared.json()["equal"].toInteger(), std::ssize(names_of(open_checkpoint(tiny_llama()))));
+        QVERIFY(compared.json()["equal"].toInteger() > compared.json()["equal_tensors"].toInteger());
+    }
+
+    void diff_names_the_shard_in_json() {
+        const Outcome compared =
+            run_cli({"diff", folder_ / "good", folder_ / "bad", "--json", "--include", "layers.0.w"});
+        VERIFY_STATUS(compared, 1);
+        const QJsonValue mismatch = compared.json()["mismatch"].toArray().at(0);
+        QCOMPARE(mismatch["differing"], 32);
+        QCOMPARE(mismatch["first_index"], (QJsonArray{8, 0}));
+        QCOMPARE(mismatch["explanation"]["kind"], "one-shard");
+        const QJsonObject shard{
+            {"side", "right"},           {"file", "__2_0.distcp"}, {"rank", 2}, {"offset", QJsonArray{8, 0}},
+            {"shape", QJsonArray{4, 8}}, {"differing", 32}};
+        QCOMPARE(mismatch["shards"][1], shard);
+    }
+
+    void diff_folds_layers_and_names_the_rank() {
+        const Outcome compared = run_cli({"diff", folder_ / "good", folder_ / "bad"});
+        VERIFY_STATUS(compared, 1);
+        VERIFY_MENTIONS(compared.out, "MODEL", "layers.{0..1}.w (2)", "25.0 %", "rank 2, __2_0.distcp", "[8:12, 0:8]",
+                        "0 equal · 2 differ");
+        VERIFY_MENTIONS(compared.err, "the shards of rank 2");
+        VERIFY_STATUS(run_cli({"diff", folder_ / "good", folder_ / "bad", "--atol", "1"}), 0);
+        VERIFY_STATUS(run_cli({"diff", folder_ / "good", folder_ / "bad", "--atol=-1"}), 2);
+    }
+
+    void the_hinted_option_makes_the_names_match() {
+        for (const std::string wrapped :
+             {"module.layers.#.w", "module._orig_mod.layers.#.w", "layers.#._checkpoint_wrapped_module.w"}) {
+            const auto name = [&](const char* layer) {
+                return std::string(wrapped).replace(wrapped.find('#'), 1, layer);
+            };
+            const fs::path path = save(wrapped, {weights_.array(name("0")), others_.array(name("1"))});
+            const Outcome compared = run_cli({"diff", folder_ / "good", path, "--json"});
+            VERIFY_STATUS(compared, 1);
+            QCOMPARE(compared.json()["renamed"].toArray().size(), 2);
+            const std::string options = compared.json()["hint"].toString().section(", add ", 1).toStdString();
+            const std::string command = "\"$0\" diff \"$1\" \"$2\" " + options;
+            VERIFY_STATUS(run_program("sh", {"-c", command, built_program("shardwright"), folder_ / "good", path}), 0);
+        }
+    }
+
+    void a_megatron_save_is_held_against_its_export() {
+        const Names arguments{"diff", corpus_folder() / "megatron-llama-tp2pp2/ckpt",
+                              corpus_folder() / "megatron-hf-llama/ckpt", "--weights-only"};
+        VERIFY_MENTIONS(run_cli(arguments).err, "add --names hf");
+        Names translated = arguments;
+        translated.insert(translated.end(), {"--names", "hf"});
+        VERIFY_STATUS(run_cli(translated), 0);
+    }
+
+    void vocab_size_ignores_padding_rows_and_no_others() {
+        const auto padded = [&](std::int64_t rows, float filler) {
+            const Matrix matrix = Matrix::of(
+                rows, 8, [&](auto row, auto column) { return row < 13 ? weights_.at(row, column) : filler; });
+            return save("rows" + std::to_string(rows), {matrix.array("embedding.word_embeddings.weight")});
+        };
+        const fs::path left = padded(16, 1);
+        const fs::path right = padded(24, 2);
+        VERIFY_STATUS(run_cli({"diff", left, right}), 1);
+        VERIFY_STATUS(run_cli({"diff", left, right, "--vocab-size", "13"}), 0);
+        VERIFY_STATUS(run_cli({"diff", left, right, "--vocab-size", "14"}), 1);
+    }
+
+    void a_wrong_checksum_is_a_warning() {
+        const fs::path flipped = folder_.copy(folder_ / "good", "flipped");
+        flip_bit_within(flipped / "__1_0.distcp", weights_.array().part({{4, 0}, {4, 8}}));
+        const Outcome compared = run_cli({"diff", folder_ / "good", flipped, "--json"});
+        VERIFY_STATUS(compared, 1);
+        QCOMPARE(compared.json()["mismatch"].toArray().at(0)["differing"], 1);
+        QCOMPARE(compared.json()["warnings"].toArray().size(), 1);
+        const Outcome measured = run_cli({"stats", flipped});
+        VERIFY_STATUS(measured, 1);
+        VERIFY_MENTIONS(measured.err, "warning:", "'layers.0.w'", "__1_0.distcp");
+        VERIFY_MENTIONS(measured.out, "layers.0.w", "layers.1.w");
+    }
+
+    void the_shards_that_remain_are_read() {
+        const fs::path holed = folder_.copy(folder_ / "bad", "holed");
+        fs::remove(holed / "__0_0.distcp");
+        const Outcome compared = run_cli({"diff", folder_ / "good", holed, "--json"});
+        VERIFY_STATUS(compared, 2);
+        VERIFY_MENTIONS(compared.err, "__0_0.distcp is missing");
+        const QJsonValue mismatch = compared.json()["mismatch"].toArray().at(0);
+        QCOMPARE((QJsonArray{mismatch["compared"], mismatch["differing"], mismatch["explanation"]}),
+                 (QJsonArray{96, 32, QJsonValue()}));
+
+        const Outcome undecided = run_cli({"diff", holed, folder_ / "bad", "--json"});
+        VERIFY_STATUS(undecided, 2);
+        QCOMPARE(undecided.json()["equal"], 0);
+        QCOMPARE(undecided.json()["unreadable"].toArray().size(), 2);
+        const Outcome measured = run_cli({"stats", holed, "--json"});
+        VERIFY_STATUS(measured, 2);
+        QCOMPARE(measured.json()["tensors"].toArray().at(0)["count"], 96);
+    }
+
+    void stats_flags_an_odd_shard() {
+        VERIFY_STATUS(run_cli({"stats", folder_ / "good"}), 0);
+        const Outcome measured = run_cli({"stats", folder_ / "bad"});
+        VERIFY_STATUS(measured, 1);
+        VERIFY_MENTIONS(measured.out, "[8:12, 0:8] (rank 2, __2_0.distcp) is all zeros");
+        const QJsonValue shard = run_cli({"stats", folder_ / "bad", "--by", "shard", "--json"})
+                                     .json()["tensors"]
+                                     .toArray()
+                                     .at(0)["shards"][2];
+        QCOMPARE((QJsonArray{shard["rank"], shard["zeros"], shard["oddity"]}), (QJsonArray{2, 32, "is all zeros"}));
+        VERIFY_STATUS(run_cli({"stats", folder_ / "good", "--by", "rank"}), 2);
+    }
+
+    void stats_follows_a_run_to_its_first_nan() {
+        const auto filled = [](float value) { return Matrix::of(4, 4, [=](auto, auto) { return value; }).array(); };
+        save("run/step-9", {filled(1)});
+        save("run/step-10", {filled(1.5)});
+        VERIFY_STATUS(run_cli({"stats", folder_ / "run", "--over-steps"}), 0);
+        save("run/step-11", {filled(NAN)});
+        save("run/step-12", {filled(NAN)});
+        const Outcome followed = run_cli({"stats", folder_ / "run", "--over-steps", "--json"});
+        VERIFY_STATUS(followed, 1);
+        const QJsonValue steps = followed.json()["tensors"].toArray().at(0)["steps"];
+        QCOMPARE((QJsonArray{steps[0]["norm"], steps[1]["norm"], steps[1]["change"], steps[1]["relative_change"]}),
+                 (QJsonArray{4, 6, 2, 0.5}));
+        QCOMPARE(steps[3]["non_finite"], 16);
+        VERIFY_MENTIONS(run_cli({"stats", folder_ / "run", "--over-steps"}).out,
+                        "first NaN or infinity is at step 11, in 'w'");
+        VERIFY_STATUS(run_cli({"stats", folder_ / "good", "--over-steps"}), 2);
+    }
+
+    void the_command_line_of_a_request_says_all_of_it() {
+        operations::DiffRequest request{{"a b"}, {"c"}};
+        request.right.step = 3;
+        request.both.selection.include = {"*.w"};
+        request.options = {Tolerance{0, 0.5}, true};
+        QCOMPARE(command_line(request),
+                 "shardwright diff 'a b' c --rtol 0.5 --tensors-only --include '*.w' --right-step 3");
+    }
+};
+
+SHARDWRIGHT_SUITE(DiffStatsTest)
+
+}  // namespace shardwright::test
+
+#include "diff_stats_test.moc"
