@@ -8,6 +8,7 @@
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "converters/recipes/tokenizer.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -105,6 +106,11 @@ public:
             config_["mlp_bias"] = tensor_ending(hf_, "up_proj.bias") != nullptr;
         }
         if (model_type == "mistral" || model_type == "mixtral") add_window();
+        for (const std::string role : {"bos_token", "eos_token"}) {
+            // Left out, it would be transformers' default, which is a word in most vocabularies.
+            const auto id = special_token_id(hf_, role);
+            config_[role + "_id"] = id ? Json(*id) : Json();
+        }
         add_rope();
         if (shape_.experts > 0) add_experts(model_type);
         return config_;

@@ -133,6 +133,30 @@ bool has_tokenizer(const Checkpoint& checkpoint) {
     });
 }
 
+std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::string_view role) {
+    const auto json_of = [&](std::string_view name) {
+        const SharedSource file = asset(checkpoint, name);
+        return file ? read_python_json(*file) : Value();
+    };
+    const Value config = json_of("tokenizer_config.json");
+    const ValueRef token = config.find(role).is(ValueKind::dict) ? config.find(role).find("content") : config.find(role);
+    if (!token.is(ValueKind::text)) return std::nullopt;
+    const auto is_it = [&](ValueRef added) {
+        return added.find("content").is(ValueKind::text) && added.find("content").as_string() == token.as_string();
+    };
+
+    const ValueRef decoder = config.find("added_tokens_decoder");
+    for (std::size_t i = 0; decoder.is(ValueKind::dict) && i < decoder.size(); ++i) {
+        if (is_it(decoder[i])) return parse_integer(decoder.key(i).as_string());
+    }
+    const Value tokenizer = json_of("tokenizer.json");
+    const ValueRef added = tokenizer.find("added_tokens");
+    for (std::size_t i = 0; added.is(ValueKind::list) && i < added.size(); ++i) {
+        if (is_it(added[i])) return required_field(added[i], "id").as_integer();
+    }
+    return std::nullopt;
+}
+
 std::optional<TokenCount> count_tokens(const Checkpoint& checkpoint) {
     const auto count_in = [&](std::string_view name) -> std::optional<TokenCount> {
         const SharedSource file = asset(checkpoint, name);

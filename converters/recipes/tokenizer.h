@@ -16,6 +16,9 @@ void keep_hf_assets(Checkpoint& checkpoint);
 
 [[nodiscard]] bool has_tokenizer(const Checkpoint& checkpoint);
 
+/// The id of the tokenizer's "bos_token" or "eos_token", if its files tell it.
+[[nodiscard]] std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::string_view role);
+
 struct TokenCount {
     std::int64_t size;
     std::string label;  ///< Who says so.

@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
+#include <cstring>
 
 namespace shardwright::recipes {
 namespace {
@@ -40,13 +41,19 @@ void unwrap(Checkpoint& checkpoint, Lineage& lineage) {
         if (found && found->wrapper.empty()) return;
         if (found) wrapper = found->wrapper;
     }
-    if (wrapper.empty()) return;
+    // Whatever the model, these are never its own.
+    for (const char* known : {"module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."}) {
+        const auto is_inside = [&](const Tensor& tensor) {
+            return tensor.name.starts_with(known) || role_of(tensor.name) != Role::model;
+        };
+        if (wrapper.size() < std::strlen(known) && std::ranges::all_of(checkpoint.tensors, is_inside)) wrapper = known;
+    }
     for (Tensor& tensor : checkpoint.tensors) {
-        if (!tensor.name.starts_with(wrapper) || role_of(tensor.name) != Role::model) continue;
+        if (wrapper.empty() || !tensor.name.starts_with(wrapper) || role_of(tensor.name) != Role::model) continue;
         lineage[tensor.name] = {tensor.name.substr(wrapper.size())};
         tensor.rename(tensor.name.substr(wrapper.size()));
     }
-    require_distinct_names(checkpoint, lineage);
+    if (lineage.empty()) return;
     checkpoint.notices.push_back(fmt::format("The prefix '{}' is removed from the weights' names.", wrapper));
 }
 
