@@ -7,6 +7,8 @@ namespace shardwright::cli {
 // Each is defined in the file of its name.
 std::unique_ptr<Command> make_ls();
 std::unique_ptr<Command> make_show();
+std::unique_ptr<Command> make_stats();
+std::unique_ptr<Command> make_diff();
 std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_merge();
 std::unique_ptr<Command> make_steps();
@@ -16,6 +18,8 @@ std::span<const CommandRow> commands() {
     static constexpr auto table = std::to_array<CommandRow>({
         {"ls", "List a checkpoint's tensors and values", make_ls},
         {"show", "Print or save one tensor or value", make_show},
+        {"stats", "Measure each tensor or shard, and flag what looks wrong", make_stats},
+        {"diff", "Compare two checkpoints, and say where and why they differ", make_diff},
         {"convert", "Write a checkpoint in another layout, format or dtype", make_convert},
         {"merge", "Merge LoRA adapters into a base", make_merge},
         {"steps", "List a run's steps with size, time and state", make_steps},
