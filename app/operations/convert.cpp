@@ -87,7 +87,10 @@ Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, con
 
 Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const Format& format,
                        const ConversionOptions& options, Accounting& accounting) {
-    const InputRequest input = input_for(request, format);
+    InputRequest input = input_for(request, format);
+    // Here the merge knows the dtype, and so rounds only once.
+    source = with_adapters(std::move(source), input, request.dtype);
+    input.adapters.clear();
     const auto cast = [&](Checkpoint checkpoint) {
         return request.dtype.empty() ? checkpoint : cast_model(std::move(checkpoint), parse_dtype(request.dtype));
     };
@@ -138,6 +141,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     report.omissions = plan.omissions;
     report.fates = accounting.fates(conversion->source(), plan.omissions);
     report.notices = plan.notices;
+    std::ranges::move(check_quantized_plan(conversion->source(), plan), std::back_inserter(report.notices));
     return {std::move(conversion), std::move(report)};
 }
 

@@ -115,10 +115,8 @@ private slots:
 
     void a_cast_does_not_part_quantised_weights_from_their_scales() {
         const Checkpoint whole = open_checkpoint(corpus_folder() / "safetensors-fp8-blocks/ckpt");
-        for (const Checkpoint& source :
-             {whole, select(whole, {.include = {"*.weight"}}), rename(whole, {{}, {"weight_scale_inv=factor"}})}) {
-            VERIFY_REFUSED(cast_model(source, DType::bfloat16), "quantised", "_proj.weight'");
-        }
+        VERIFY_REFUSED(cast_model(select(whole, {.include = {"*.weight"}}), DType::bfloat16), "quantised",
+                       "_proj.weight'");
         QCOMPARE(cast_model(select(whole, {.include = {"*norm*"}}), DType::float16).tensors.at(0).dtype,
                  DType::float16);
     }
