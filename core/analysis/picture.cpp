@@ -1,0 +1,198 @@
+#include "core/analysis/picture.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <mutex>
+
+#include "core/base/parallel.h"
+#include "core/base/units.h"
+#include "core/engine/bands.h"
+#include "core/engine/tile_reader.h"
+#include "core/tensor/cast.h"
+#include "core/tensor/element.h"
+
+namespace shardwright {
+namespace {
+
+constexpr std::int64_t band_elements = 128 * kibibyte;
+constexpr std::int64_t large_band_elements = mebibyte;
+/// Elements are widened to doubles so many at a time, which stay in the cache.
+constexpr std::int64_t run_elements = 2 * kibibyte;
+constexpr std::int64_t least_sketched_elements = 2 * mebibyte;
+/// A sketch reads rows up to this length whole, and of longer ones the start of each cell.
+constexpr std::int64_t longest_sketched_row = 32 * kibibyte;
+constexpr std::int64_t sketched_run = 64;
+/// More would not be faster than the disk, and several pictures are made at once.
+constexpr int most_threads = 4;
+
+std::int64_t divide_up(std::int64_t a, std::int64_t b) {
+    return (a + b - 1) / b;
+}
+
+/// Orders numbers by magnitude, with infinity and then NaN on top.
+std::uint64_t prominence(double value) {
+    return std::bit_cast<std::uint64_t>(std::abs(value));
+}
+
+void offer(Picture::Cell& cell, const Picture::Cell& rival) {
+    const std::uint64_t held = prominence(cell.value);
+    const std::uint64_t offered = prominence(rival.value);
+    const bool is_earlier = std::pair(rival.row, rival.column) < std::pair(cell.row, cell.column);
+    if (cell.row < 0 || offered > held || (offered == held && is_earlier)) cell = rival;
+}
+
+struct AsDouble {
+    double operator()(const std::complex<double>& number) const { return std::abs(number); }
+    double operator()(auto number) const { return static_cast<double>(number); }
+};
+
+void widen(DType dtype, const std::byte* bytes, std::span<double> numbers) {
+    if (kind_of(dtype) == NumberKind::floating) {
+        cast_floats(dtype, DType::float64, bytes, std::as_writable_bytes(numbers).data(), std::ssize(numbers));
+        return;
+    }
+    for (double& number : numbers) {
+        number = std::visit(AsDouble(), element_at(dtype, bytes));
+        bytes += width_of(dtype);
+    }
+}
+
+AccessPattern pattern_of(const PictureRequest& request) {
+    const AccessPattern own = request.tensor.source->access_pattern();
+    const AccessPattern other = request.baseline ? request.baseline->source->access_pattern() : own;
+    return {own.wants_large_tiles || other.wants_large_tiles, own.is_sequential || other.is_sequential};
+}
+
+Picture blank_picture(const PictureRequest& request) {
+    Picture picture{request.area};
+    if (volume(request.plane.box_of(request.area).shape) == 0) return picture;
+    for (const std::size_t axis : {0U, 1U}) {
+        picture.block[axis] = divide_up(request.area.shape[axis], std::max<std::int64_t>(request.most_cells[axis], 1));
+        picture.grid[axis] = divide_up(request.area.shape[axis], picture.block[axis]);
+    }
+    picture.cells.resize(volume(picture.grid));
+    return picture;
+}
+
+/// Reads parts of the area into a picture of its own. Each thread has one.
+class Pooler {
+public:
+    explicit Pooler(const PictureRequest& request) : request_(request), picture_(blank_picture(request)) {}
+
+    [[nodiscard]] Picture& picture() { return picture_; }
+
+    void add(const Box& part) {
+        const Box box = request_.plane.box_of(part);
+        const std::byte* own = reader_.read(request_.tensor, box).data();
+        const std::byte* other = request_.baseline ? baseline_reader_.read(*request_.baseline, box).data() : nullptr;
+        for (std::int64_t row = 0; row < part.shape[0]; ++row) {
+            for (std::int64_t column = 0; column < part.shape[1]; column += run_elements) {
+                const std::int64_t first = row * part.shape[1] + column;
+                const std::span<double> run = std::span(run_).first(std::min(run_elements, part.shape[1] - column));
+                widen(request_.tensor.dtype, own + first * width_of(request_.tensor.dtype), run);
+                if (request_.baseline) {
+                    subtract(request_.baseline->dtype, other + first * width_of(request_.baseline->dtype), run);
+                }
+                pool(run, part.origin[0] + row, part.origin[1] + column);
+            }
+        }
+    }
+
+private:
+    void subtract(DType dtype, const std::byte* bytes, std::span<double> run) {
+        widen(dtype, bytes, std::span(baseline_run_).first(run.size()));
+        for (std::size_t i = 0; i < run.size(); ++i) {
+            const double base = baseline_run_[i];
+            run[i] = run[i] == base || (std::isnan(run[i]) && std::isnan(base)) ? 0 : run[i] - base;
+        }
+    }
+
+    void pool(std::span<const double> run, std::int64_t row, std::int64_t column) {
+        const std::int64_t left = column - picture_.area.origin[1];
+        Picture::Cell* cell = &picture_.cells[(row - picture_.area.origin[0]) / picture_.block[0] * picture_.grid[1] +
+                                              left / picture_.block[1]];
+        std::int64_t room = picture_.block[1] - left % picture_.block[1];
+        for (std::int64_t start = 0; start < std::ssize(run); start += room, room = picture_.block[1], ++cell) {
+            const auto part = run.subspan(start, std::min(room, std::ssize(run) - start));
+            std::uint64_t most = 0;
+            for (const double number : part) most = std::max(most, prominence(number));
+            if (cell->row >= 0 && most < prominence(cell->value)) continue;
+            const auto found = std::ranges::find(part, most, prominence);
+            offer(*cell, {*found, row, column + start + (found - part.begin())});
+        }
+    }
+
+    const PictureRequest& request_;
+    Picture picture_;
+    TileReader reader_;
+    TileReader baseline_reader_;
+    std::vector<double> run_ = std::vector<double>(run_elements);
+    std::vector<double> baseline_run_ = std::vector<double>(run_elements);
+};
+
+}  // namespace
+
+const Picture::Cell* Picture::cell_at(std::int64_t row, std::int64_t column) const {
+    if (cells.empty() || !intersect(area, {{row, column}, {1, 1}})) return nullptr;
+    return &cells[(row - area.origin[0]) / block[0] * grid[1] + (column - area.origin[1]) / block[1]];
+}
+
+double Picture::largest_finite() const {
+    double largest = 0;
+    for (const Cell& cell : cells) {
+        if (std::isfinite(cell.value)) largest = std::max(largest, std::abs(cell.value));
+    }
+    return largest;
+}
+
+bool is_worth_sketching(const PictureRequest& request) {
+    const AccessPattern pattern = pattern_of(request);
+    return volume(request.area.shape) >= least_sketched_elements && !pattern.wants_large_tiles &&
+           !pattern.is_sequential;
+}
+
+Picture sketch_picture(const PictureRequest& request, Progress& progress) {
+    Pooler pooler(request);
+    Picture& picture = pooler.picture();
+    picture.is_exact = false;
+    const Box& area = request.area;
+    const bool is_long = area.shape[1] > longest_sketched_row;
+    const std::int64_t stride = is_long ? picture.block[1] : area.shape[1];
+    const std::int64_t length = is_long ? std::min(stride, sketched_run) : stride;
+    for (std::int64_t line = 0; line < picture.grid[0]; ++line) {
+        progress.throw_if_cancelled();
+        for (std::int64_t column = area.origin[1]; column < area.end(1); column += stride) {
+            pooler.add({{area.origin[0] + line * picture.block[0], column}, {1, std::min(length, area.end(1) - column)}});
+        }
+    }
+    return std::move(picture);
+}
+
+Picture exact_picture(const PictureRequest& request, Progress& progress) {
+    Picture picture = blank_picture(request);
+    if (picture.cells.empty()) return picture;
+    const AccessPattern pattern = pattern_of(request);
+    const Bands bands(request.area, pattern.wants_large_tiles ? large_band_elements : band_elements);
+    const auto threads = static_cast<int>(
+        pattern.is_sequential ? 1 : std::min<std::int64_t>({bands.count(), available_cores(), most_threads}));
+    progress.begin("Reading", volume(request.area.shape) * width_of(request.tensor.dtype));
+
+    std::atomic<std::int64_t> next = 0;
+    std::mutex mutex;
+    run_on_threads(threads, [&](const std::atomic<bool>& has_failed) {
+        Pooler pooler(request);
+        for (std::int64_t band = next++; band < bands.count() && !has_failed; band = next++) {
+            progress.throw_if_cancelled();
+            pooler.add(bands[band]);
+            progress.advance(volume(bands[band].shape) * width_of(request.tensor.dtype));
+        }
+        const std::scoped_lock lock(mutex);
+        for (std::size_t i = 0; i < picture.cells.size(); ++i) {
+            if (pooler.picture().cells[i].row >= 0) offer(picture.cells[i], pooler.picture().cells[i]);
+        }
+    });
+    return picture;
+}
+
+}  // namespace shardwright
