@@ -6,6 +6,6 @@
 int main(int argc, char** argv) {
     qputenv("QT_QPA_PLATFORM", "offscreen");
     QApplication application(argc, argv);
-    shardwright::gui::apply_theme(application);
+    shardwright::gui::apply_theme();
     return shardwright::test::run_suite(QCoreApplication::arguments());
 }

@@ -5,6 +5,10 @@
 
 namespace shardwright::views {
 
+const char* name_of(Tone tone) {
+    return std::array{"plain", "muted", "accent", "good", "warning", "bad"}.at(static_cast<std::size_t>(tone));
+}
+
 bool is_dark(const QPalette& palette) {
     return palette.color(QPalette::Window).lightness() < palette.color(QPalette::WindowText).lightness();
 }

@@ -9,6 +9,8 @@ namespace shardwright::views {
 /// What a colour says, apart from the colours that a palette has.
 enum class Tone : std::uint8_t { plain, muted, accent, good, warning, bad };
 
+[[nodiscard]] const char* name_of(Tone tone);
+
 [[nodiscard]] bool is_dark(const QPalette& palette);
 
 /// Readable on the palette's base colour, be that light or dark.

@@ -108,7 +108,7 @@ QVariant NameTreeModel::data(const QModelIndex& index, int role) const {
     const bool is_detail = index.column() == shape_column || index.column() == type_column;
     switch (role) {
         case Qt::DisplayRole: return shown(cell_text(node, index.column()));
-        case Qt::ToolTipRole: return plain_tool_tip(shown(nameAt(index)));
+        case Qt::ToolTipRole: return plain_tool_tip(shown(node.tensor != nullptr ? node.tensor->name : nameAt(index)));
         case Qt::TextAlignmentRole: return alignment_of(index.column());
         case Qt::ForegroundRole: return is_detail ? color_of(Tone::muted, QGuiApplication::palette()) : QVariant();
         case share_role:

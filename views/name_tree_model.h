@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/checkpoint/name_tree.h"
+#include "views/share_bar_delegate.h"
 
 namespace shardwright::views {
 
@@ -15,10 +16,8 @@ class NameTreeModel : public QAbstractItemModel {
 
 public:
     enum Column : std::uint8_t { name_column, shape_column, type_column, size_column, column_count };
-    enum Role : std::uint16_t {
-        share_role = Qt::UserRole,  ///< The node's part of all bytes, from 0 to 1.
-        search_role,                ///< The whole name, dtype and shape of a tensor or value.
-    };
+    /// The whole name, dtype and shape of a tensor or value. In `share_role` a node gives its part of all bytes.
+    static constexpr int search_role = share_role + 1;
 
     using QAbstractItemModel::QAbstractItemModel;
 

@@ -9,3 +9,5 @@ target_compile_definitions(shardwright_window PUBLIC SHARDWRIGHT_VERSION="${PROJ
 
 add_executable(shardwright-gui main.cpp)
 target_link_libraries(shardwright-gui PRIVATE shardwright_window)
+
+file(COPY ${PROJECT_SOURCE_DIR}/examples/tiny-lora DESTINATION ${PROJECT_BINARY_DIR}/examples)

@@ -1,15 +1,15 @@
 #include "app/gui/browse_page.h"
 
-#include <QHeaderView>
 #include <algorithm>
 
-#include "views/size_bar_delegate.h"
+#include "app/gui/commands.h"
+#include "app/gui/report_lines.h"
+#include "views/file_tree.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
-using views::NameTreeModel;
 using views::shown;
 
 constexpr std::size_t max_banner_faults = 3;
@@ -26,7 +26,7 @@ std::vector<MessageCard::Line> banner_for(const Checkpoint& checkpoint) {
                              .arg(checkpoint.damage.size() - named),
                          Tone::bad});
     }
-    for (const std::string& notice : checkpoint.notices) lines.push_back({shown(notice), Tone::warning});
+    add_notices(lines, checkpoint.notices, Tone::warning);
     return lines;
 }
 
@@ -45,54 +45,57 @@ BrowsePage::BrowsePage(QWidget* parent) : QWidget(parent) {
     filter_->setObjectName("filter");
     filter_->setPlaceholderText(tr("Filter by name, dtype or shape"));
     filter_->setClearButtonEnabled(true);
-    proxy_->setSourceModel(model_);
-    tree_->setObjectName("name tree");
-    tree_->setModel(proxy_);
-    tree_->setUniformRowHeights(true);
-    tree_->setIndentation(14);
-    tree_->setItemDelegateForColumn(NameTreeModel::size_column, new views::SizeBarDelegate(tree_));
-    tree_->header()->setStretchLastSection(false);
-    tree_->header()->setSectionResizeMode(NameTreeModel::name_column, QHeaderView::Stretch);
-    tree_->setColumnWidth(NameTreeModel::shape_column, fontMetrics().horizontalAdvance("32×28672×14336") + 12);
-    tree_->setColumnWidth(NameTreeModel::type_column, fontMetrics().horizontalAdvance("f8e4m3") + 12);
-    tree_->setColumnWidth(NameTreeModel::size_column, fontMetrics().horizontalAdvance("00.0 MB") + 24);
+    filter_->setAccessibleName(tr("Filter"));
+    by_file_->setObjectName("by file");
+    by_file_->setToolTip(tr("Arrange the shards by rank and file"));
+    files_->setTextElideMode(Qt::ElideMiddle);
+    for (const int column : {views::NameTreeModel::shape_column, views::NameTreeModel::type_column}) {
+        files_->hideColumn(column);
+    }
+    files_->setColumnWidth(views::NameTreeModel::size_column, 120);
+    files_->hide();
 
-    auto* names = new QWidget;
-    auto* names_layout = new QVBoxLayout(names);
-    names_layout->setContentsMargins(10, 10, 10, 0);
-    names_layout->addWidget(banner_);
-    names_layout->addWidget(filter_);
-    names_layout->addWidget(tree_, 1);
-    auto* splitter = new QSplitter;
-    splitter->setHandleWidth(1);
-    splitter->setChildrenCollapsible(false);
-    splitter->addWidget(names);
-    splitter->addWidget(details_);
-    splitter->setSizes({1000, 1050});
+    auto* trees = new QWidget;
+    auto* grid = new QGridLayout(trees);
+    grid->setContentsMargins(10, 10, 10, 0);
+    grid->addWidget(filter_, 0, 0);
+    grid->addWidget(by_file_, 0, 1);
+    grid->addWidget(banner_, 1, 0, 1, 2);
+    for (NameTreeView* tree : {names_, files_}) grid->addWidget(tree, 2, 0, 1, 2);
+    grid->setRowStretch(2, 1);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->addWidget(splitter);
+    layout->setSpacing(0);
+    layout->addWidget(make_splitter(Qt::Horizontal, {trees, details_}, {900, 1100}), 1);
+    layout->addWidget(command_);
 
-    connect(filter_, &QLineEdit::textChanged, this, &BrowsePage::applyFilter);
-    connect(tree_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, &BrowsePage::showCurrent);
+    connect(details_, &DetailPanel::commandChanged, command_, &CommandBar::setCommand);
+    for (NameTreeView* tree : {names_, files_}) {
+        connect(filter_, &QLineEdit::textChanged, tree, &NameTreeView::setWords);
+    }
+    connect(by_file_, &QPushButton::toggled, this, &BrowsePage::arrange);
+    connect(names_, &NameTreeView::currentNodeChanged, this, &BrowsePage::showCurrent);
+    connect(files_, &NameTreeView::currentNodeChanged, this, [this] {
+        const NameNode* node = files_->currentNode();
+        if (node != nullptr && node->tensor != nullptr) names_->select(node->tensor->name);
+    });
 }
 
 void BrowsePage::setDocument(const SharedDocument& document) {
-    const std::string selected = model_->nameAt(proxy_->mapToSource(tree_->currentIndex()));
-    model_->setTree(document ? std::shared_ptr<const NameNode>(document, &document->tree) : nullptr);
+    const std::string selected = names_->currentName();
+    document_ = document;
+    names_->setTree(document ? std::shared_ptr<const NameNode>(document, &document->tree) : nullptr);
     banner_->setLines(document ? banner_for(document->checkpoint()) : std::vector<MessageCard::Line>());
-    details_->clear();
-    applyFilter();
+    showCurrent();
+    arrange();
     if (document && !select(selected)) select(most_cut_tensor(document->checkpoint()));
 }
 
 bool BrowsePage::select(std::string_view name) {
-    const QModelIndex found = model_->indexOf(name);
-    if (!found.isValid()) return false;
-    if (!proxy_->mapFromSource(found).isValid()) filter_->clear();
-    tree_->setCurrentIndex(proxy_->mapFromSource(found));
-    tree_->scrollTo(tree_->currentIndex());
-    return true;
+    if (!names_->has(name)) return false;
+    if (names_->select(name)) return true;
+    filter_->clear();
+    return names_->select(name);
 }
 
 void BrowsePage::focusFilter() {
@@ -100,20 +103,28 @@ void BrowsePage::focusFilter() {
     filter_->selectAll();
 }
 
-void BrowsePage::applyFilter() {
-    proxy_->setWords(filter_->text());
-    if (filter_->text().trimmed().isEmpty()) {
-        tree_->collapseAll();
-        tree_->scrollTo(tree_->currentIndex());
-    } else {
-        tree_->expandAll();
-    }
+void BrowsePage::arrange() {
+    arranger_.abandon();
+    files_->setTree(nullptr);
+    files_->setVisible(by_file_->isChecked());
+    names_->setVisible(!by_file_->isChecked());
+    if (!document_ || !by_file_->isChecked()) return;
+    arranger_.start(
+        [document = document_](Progress&) {
+            const auto both = std::make_shared<std::pair<SharedDocument, NameNode>>(
+                document, views::make_file_tree(document->checkpoint()));
+            return std::shared_ptr<const NameNode>(both, &both->second);
+        },
+        [this](const std::shared_ptr<const NameNode>& tree) { files_->setTree(tree); },
+        [this](const Error& error) { banner_->setLines({{shown(error.what()), Tone::bad}}); });
 }
 
 void BrowsePage::showCurrent() {
-    const QModelIndex current = proxy_->mapToSource(tree_->currentIndex());
-    current.isValid() ? details_->showNode(shown(model_->nameAt(current)), *model_->nodeAt(current))
-                      : details_->clear();
+    if (const NameNode* node = names_->currentNode()) {
+        return details_->showNode(document_, names_->currentName(), *node);
+    }
+    details_->clear();
+    command_->setCommand(document_ ? ls_command(document_->place, "") : "");
 }
 
 }  // namespace shardwright::gui

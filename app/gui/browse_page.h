@@ -1,14 +1,13 @@
 #pragma once
 
-#include <QTreeView>
-
+#include "app/gui/command_bar.h"
 #include "app/gui/detail_panel.h"
 #include "app/gui/document.h"
-#include "views/name_tree_model.h"
+#include "app/gui/name_tree_view.h"
 
 namespace shardwright::gui {
 
-/// The tree of a checkpoint's names, beside the details of the selected one.
+/// A checkpoint as a tree of names or of ranks and files, beside the details of what is selected.
 class BrowsePage : public QWidget {
     Q_OBJECT
 
@@ -23,15 +22,18 @@ public:
     void focusFilter();
 
 private:
-    void applyFilter();
+    void arrange();
     void showCurrent();
 
-    views::NameTreeModel* model_ = new views::NameTreeModel(this);
-    views::NameFilterProxy* proxy_ = new views::NameFilterProxy(this);
+    SharedDocument document_;
+    JobRunner arranger_{this};
     MessageCard* banner_ = new MessageCard;
     QLineEdit* filter_ = new QLineEdit;
-    QTreeView* tree_ = new QTreeView;
+    QPushButton* by_file_ = make_toggle(tr("By file"), "segment");
+    NameTreeView* names_ = new NameTreeView(tr("Name tree"));
+    NameTreeView* files_ = new NameTreeView(tr("File tree"));
     DetailPanel* details_ = new DetailPanel;
+    CommandBar* command_ = new CommandBar;
 };
 
 }  // namespace shardwright::gui

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <QTimer>
-
-#include "app/gui/convert_form.h"
-#include "app/gui/job_runner.h"
+#include "app/gui/command_bar.h"
 #include "app/gui/jobs_panel.h"
+#include "app/gui/output_form.h"
+#include "app/gui/place_box.h"
 #include "app/gui/plan_panel.h"
 
 namespace shardwright::gui {
@@ -17,19 +16,21 @@ public:
     /// `jobs` must outlive the page.
     explicit ConvertPage(JobsPanel& jobs, QWidget* parent = nullptr);
 
+    void setPlaces(const std::vector<Place>& places) { source_->setPlaces(places); }
     /// Null empties the page.
     void setDocument(SharedDocument document);
+    void proposeLayout(const QString& layout) { form_->proposeLayout(layout); }
+    /// Draws that tensor before and after. False if the plan has none of that name.
+    bool select(const QString& name) { return picture_->select(name); }
 
-    /// Whether the plan on show is still to be brought up to date.
-    [[nodiscard]] bool isPlanning() const { return pause_.isActive() || planner_.isRunning(); }
+signals:
+    void sourceChosen(const shardwright::gui::Place& place);
 
 protected:
     void showEvent(QShowEvent* event) override;
 
 private:
-    void invalidatePlan();
     void plan();
-    void showPlan(const PlanPreview& preview);
     void convert();
 
     JobsPanel& jobs_;
@@ -37,14 +38,14 @@ private:
     bool is_plan_stale_ = false;
     /// Counts changes to the form, so that a job's outcome is shown only while the form still describes that job.
     int revision_ = 0;
-    QTimer pause_;
-    JobRunner planner_;
+    JobRunner planner_{this};
 
-    ConvertForm* form_ = new ConvertForm;
+    PlaceBox* source_ = new PlaceBox(tr("Source"));
+    OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert, {{tr("Source"), source_}});
     MessageCard* summary_ = new MessageCard;
     QPushButton* convert_ = make_primary_button(tr("Convert"));
     PlanPanel* picture_ = new PlanPanel;
-    QLineEdit* command_ = new QLineEdit;
+    CommandBar* command_ = new CommandBar;
 };
 
 }  // namespace shardwright::gui

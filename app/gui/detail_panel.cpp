@@ -3,16 +3,15 @@
 #include <fmt/core.h>
 
 #include <QFontDatabase>
-#include <QHeaderView>
 #include <set>
 
+#include "app/gui/commands.h"
 #include "core/base/units.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
-using views::ShardTableModel;
 using views::shown;
 
 constexpr std::size_t max_value_text = 20'000;
@@ -39,35 +38,19 @@ std::string summary_of_group(const NameNode& node) {
 
 DetailPanel::DetailPanel(QWidget* parent) : QWidget(parent) {
     title_->setObjectName("detail title");
-    table_->setObjectName("shard table");
-    table_->setModel(table_model_);
-    table_->setRootIsDecorated(false);
-    table_->setUniformRowHeights(true);
-    table_->setIconSize({10, 10});
-    table_->header()->setStretchLastSection(false);
-    table_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
-    table_->header()->setSectionResizeMode(ShardTableModel::file_column, QHeaderView::Stretch);
+    value_->setAccessibleName(tr("Value"));
     value_->setReadOnly(true);
     value_->setFrameShape(QFrame::NoFrame);
     value_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
-
-    shards_->setHandleWidth(1);
-    shards_->addWidget(map_);
-    shards_->addWidget(table_);
-    shards_->setSizes({600, 400});
-    for (QWidget* body : std::initializer_list<QWidget*>{nothing_, shards_, value_}) body_->addWidget(body);
+    for (QWidget* body : std::initializer_list<QWidget*>{nothing_, tensor_, value_}) body_->addWidget(body);
     auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(16, 14, 16, 0);
+    layout->setContentsMargins(16, 12, 16, 0);
+    layout->setSpacing(3);
     layout->addWidget(title_);
     layout->addWidget(subtitle_);
-    layout->addSpacing(8);
+    layout->addSpacing(4);
     layout->addWidget(body_, 1);
-
-    connect(map_, &views::ShardMap::shardClicked, this,
-            [this](int shard) { table_->setCurrentIndex(table_model_->index(shard, 0)); });
-    connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, [this](const QModelIndex& row) {
-        map_->setHighlighted(row.isValid() ? std::optional<std::size_t>(row.row()) : std::nullopt);
-    });
+    connect(tensor_, &TensorPanel::commandChanged, this, [this] { emit commandChanged(tensor_->command()); });
 }
 
 void DetailPanel::clear() {
@@ -76,26 +59,23 @@ void DetailPanel::clear() {
     body_->setCurrentWidget(nothing_);
 }
 
-void DetailPanel::showNode(const QString& name, const NameNode& node) {
-    clear();
-    title_->setText(name);
+void DetailPanel::showNode(const SharedDocument& document, const std::string& name, const NameNode& node) {
+    title_->setText(shown(name));
     if (node.tensor != nullptr) {
-        showTensor(*node.tensor);
+        subtitle_->setText(shown(summary_of_tensor(*node.tensor)));
+        tensor_->showTensor(document, *node.tensor);
+        body_->setCurrentWidget(tensor_);
+        emit commandChanged(tensor_->command());
     } else if (node.value != nullptr) {
         subtitle_->setText(tr("A value, not a tensor"));
         value_->setPlainText(shown(describe(node.value->value, max_value_text)));
         body_->setCurrentWidget(value_);
+        emit commandChanged(show_command(document->place, name));
     } else {
         subtitle_->setText(shown(summary_of_group(node)));
+        body_->setCurrentWidget(nothing_);
+        emit commandChanged(ls_command(document->place, name));
     }
-}
-
-void DetailPanel::showTensor(const Tensor& tensor) {
-    subtitle_->setText(shown(summary_of_tensor(tensor)));
-    std::vector<views::MappedShard> shards = views::mapped_shards(tensor);
-    table_model_->setShards(tensor, shards);
-    map_->setShards(tensor.shape, std::move(shards));
-    body_->setCurrentWidget(shards_);
 }
 
 }  // namespace shardwright::gui

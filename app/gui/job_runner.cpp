@@ -1,13 +1,17 @@
 #include "app/gui/job_runner.h"
 
+#include <utility>
+
 namespace shardwright::gui {
 
 JobRunner::JobRunner(QObject* parent) : QObject(parent) {
     pool_.setMaxThreadCount(1);
+    pause_.setSingleShot(true);
+    connect(&pause_, &QTimer::timeout, this, &JobRunner::startWaiting);
 }
 
 JobRunner::~JobRunner() {
-    abandon();
+    cancel();
     pool_.waitForDone();
 }
 
@@ -17,17 +21,23 @@ void JobRunner::cancel() {
 
 void JobRunner::abandon() {
     cancel();
-    progress_.reset();
+    pause_.stop();
+    waiting_ = nullptr;
+    if (std::exchange(progress_, nullptr)) emit runningChanged();
 }
 
 Progress::Snapshot JobRunner::snapshot() const {
     return progress_ ? progress_->snapshot() : Progress::Snapshot();
 }
 
+void JobRunner::startWaiting() {
+    pool_.start(std::exchange(waiting_, nullptr));
+}
+
 void JobRunner::launch(std::function<Delivery(Progress&)> job, Failed failed) {
     abandon();
     progress_ = std::make_shared<Progress>();
-    pool_.start([this, progress = progress_, job = std::move(job), failed = std::move(failed)] {
+    waiting_ = [this, progress = progress_, job = std::move(job), failed = std::move(failed)] {
         Delivery delivery;
         try {
             progress->throw_if_cancelled();
@@ -40,10 +50,13 @@ void JobRunner::launch(std::function<Delivery(Progress&)> job, Failed failed) {
         const auto deliver = [this, progress, delivery] {
             if (progress != progress_) return;
             progress_.reset();
+            emit runningChanged();
             delivery();
         };
         QMetaObject::invokeMethod(this, deliver, Qt::QueuedConnection);
-    });
+    };
+    pause_.interval() > 0 ? pause_.start() : startWaiting();
+    emit runningChanged();
 }
 
 }  // namespace shardwright::gui

@@ -2,6 +2,7 @@
 
 #include <QObject>
 #include <QThreadPool>
+#include <QTimer>
 #include <functional>
 #include <memory>
 
@@ -10,10 +11,13 @@
 
 namespace shardwright::gui {
 
+/// How long typing must rest before it starts a job.
+inline constexpr std::chrono::milliseconds typing_pause(150);
+
 /// Runs one job at a time off the UI thread, and delivers its end on the UI thread.
 ///
 /// A newer job supersedes an older one, which is cancelled and never heard of again. Destruction cancels too, and waits
-/// until the job has cleaned up.
+/// until the job has cleaned up. Give it a parent, so that the window can tell when all is at rest.
 class JobRunner : public QObject {
     Q_OBJECT
 
@@ -22,6 +26,9 @@ public:
 
     explicit JobRunner(QObject* parent = nullptr);
     ~JobRunner() override;
+
+    /// Makes each job wait this long before it starts, so that one superseded by the next keystroke costs nothing.
+    void setPause(std::chrono::milliseconds pause) { pause_.setInterval(pause); }
 
     /// Calls `done` with what `work(Progress&)` returns, or `failed` with what it throws. `work` must own its inputs.
     template <typename Work, typename Done>
@@ -39,12 +46,18 @@ public:
     [[nodiscard]] bool isRunning() const { return progress_ != nullptr; }
     [[nodiscard]] Progress::Snapshot snapshot() const;
 
+signals:
+    void runningChanged();
+
 private:
     using Delivery = std::function<void()>;
 
     void launch(std::function<Delivery(Progress&)> job, Failed failed);
+    void startWaiting();
 
     std::shared_ptr<Progress> progress_;  ///< Of the job whose end is awaited.
+    std::function<void()> waiting_;
+    QTimer pause_;
     QThreadPool pool_;
 };
 

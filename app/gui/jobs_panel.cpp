@@ -3,88 +3,56 @@
 #include <QScrollArea>
 #include <algorithm>
 
+#include "app/gui/document.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
-namespace {
 
-using operations::ConvertReport;
 using views::shown;
 
-constexpr int bar_steps = 1000;
-constexpr std::chrono::milliseconds tick(100);
-
-}  // namespace
-
-ConversionJob::ConversionJob(const operations::ConvertRequest& request, const SharedDocument& source, QWidget* parent)
+WritingJob::WritingJob(const QString& title, const std::filesystem::path& target, Work work, QWidget* parent)
     : QWidget(parent) {
-    const std::filesystem::path name = (request.target / "").parent_path().filename();
-    bar_->setTextVisible(false);
-    status_->setObjectName("job status");
-    close_->setObjectName("close job");
-    close_->setText("✕");
-    close_->setAutoRaise(true);
-    close_->setToolTip(tr("Cancel"));
+    const std::filesystem::path name = (target / "").parent_path().filename();
+    dismiss_->setObjectName("dismiss job");
+    dismiss_->setText("✕");
+    dismiss_->setAutoRaise(true);
+    dismiss_->setToolTip(tr("Dismiss"));
+    dismiss_->setAccessibleName(tr("Dismiss"));
+    dismiss_->hide();
     open_->setObjectName("open result");
     open_->hide();
+    news_->addWidget(new ActivityBar(runner_, Qt::Vertical));
     auto* layout = new QGridLayout(this);
     layout->setContentsMargins({});
     layout->setVerticalSpacing(5);
     layout->setColumnStretch(0, 1);
-    layout->addWidget(make_paragraph(tr("Convert to %1").arg(shown(name.string()))), 0, 0);
-    layout->addWidget(close_, 0, 1, Qt::AlignTop);
-    layout->addWidget(bar_, 1, 0, 1, 2);
-    layout->addWidget(status_, 2, 0, 1, 2);
-    layout->addWidget(open_, 3, 0, Qt::AlignLeft);
+    layout->addWidget(make_paragraph(title.arg(shown(name.string()))), 0, 0);
+    layout->addWidget(dismiss_, 0, 1, Qt::AlignTop);
+    layout->addLayout(news_, 1, 0, 1, 2);
+    layout->addWidget(open_, 2, 0, Qt::AlignLeft);
 
-    connect(&ticker_, &QTimer::timeout, this, &ConversionJob::showProgress);
-    connect(close_, &QToolButton::clicked, this, [this] { isRunning() ? runner_.cancel() : deleteLater(); });
-    connect(open_, &QPushButton::clicked, this, [this, path = from_path(request.target)] { emit openRequested(path); });
+    connect(dismiss_, &QToolButton::clicked, this, &QObject::deleteLater);
+    connect(open_, &QPushButton::clicked, this, [this, path = from_path(target)] { emit openRequested(path); });
     runner_.start(
-        [request, source](Progress& progress) {
-            // Planned again, since the disk may have changed while the plan was on show.
-            progress.begin("Planning");
-            const auto prepared = operations::prepare_conversion(request, source->checkpoint());
-            return operations::run_conversion(request, prepared, progress);
-        },
-        [this](const ConvertReport& report) { succeed(report); }, [this](const Error& error) { fail(error); });
-    ticker_.start(tick);
-    showProgress();
+        std::move(work), [this](const Outcome& outcome) { end(outcome, true); },
+        [this](const Error& error) {
+            const MessageCard::Line cancelled{tr("Cancelled. The target is as it was before."), Tone::muted};
+            const MessageCard::Line failed{shown(error.what()), Tone::bad};
+            end({{error.kind() == ErrorKind::cancelled ? cancelled : failed}, {}}, false);
+        });
 }
 
-void ConversionJob::showProgress() {
-    const Progress::Snapshot now = runner_.snapshot();
-    bar_->setRange(0, now.total > 0 ? bar_steps : 0);
-    bar_->setValue(static_cast<int>(now.fraction() * bar_steps));
-    status_->setText(shown(now.stage + " " + now.describe()));
-}
-
-void ConversionJob::showOutcome(const QString& text, Tone tone) {
-    ticker_.stop();
-    bar_->hide();
-    status_->setText(text);
-    set_tone(*status_, tone);
-    close_->setToolTip(tr("Dismiss"));
-}
-
-void ConversionJob::succeed(const ConvertReport& report) {
-    showOutcome(shown(operations::outcome_of(report)), Tone::good);
-    // The page may have moved on, and these were not in the plan that it showed.
-    for (const std::string& finding : report.findings) {
-        showOutcome(status_->text() + '\n' + shown(finding), Tone::warning);
-    }
-    open_->show();
-    emit succeeded(report);
-}
-
-void ConversionJob::fail(const Error& error) {
-    const bool is_cancelled = error.kind() == ErrorKind::cancelled;
-    showOutcome(is_cancelled ? tr("Cancelled. The target is as it was before.") : shown(error.what()),
-                is_cancelled ? Tone::muted : Tone::bad);
-    emit failed(status_->text());
+void WritingJob::end(Outcome outcome, bool has_succeeded) {
+    // They are shown here too, since the page may have moved on.
+    for (const MessageCard::Line& line : outcome.news) news_->addWidget(make_paragraph(line.text, line.tone));
+    dismiss_->show();
+    open_->setVisible(has_succeeded);
+    outcome.news.insert(outcome.news.end(), outcome.caveats.begin(), outcome.caveats.end());
+    emit ended(outcome.news, has_succeeded);
 }
 
 JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
+    setObjectName("jobs");
     auto* content = new QWidget;
     content->setLayout(rows_);
     rows_->setContentsMargins(12, 12, 12, 12);
@@ -101,17 +69,17 @@ JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
     hide();
 }
 
-const ConversionJob* JobsPanel::startConversion(const operations::ConvertRequest& request,
-                                                const SharedDocument& source) {
-    auto* job = new ConversionJob(request, source);
-    connect(job, &ConversionJob::openRequested, this, &JobsPanel::openRequested);
+const WritingJob* JobsPanel::start(const QString& title, const std::filesystem::path& target, WritingJob::Work work) {
+    auto* job = new WritingJob(title, target, std::move(work));
+    connect(job, &WritingJob::openRequested, this, &JobsPanel::openRequested);
     rows_->insertWidget(1, job);
     show();
+    job->show();
     return job;
 }
 
 bool JobsPanel::hasRunningJobs() const {
-    return std::ranges::any_of(findChildren<ConversionJob*>(), &ConversionJob::isRunning);
+    return std::ranges::any_of(findChildren<WritingJob*>(), &WritingJob::isRunning);
 }
 
 }  // namespace shardwright::gui

@@ -1,45 +1,39 @@
 #pragma once
 
-#include <QProgressBar>
-#include <QTimer>
-#include <QToolButton>
+#include <filesystem>
 
-#include "app/gui/document.h"
-#include "app/gui/job_runner.h"
-#include "app/gui/widgets.h"
-#include "app/operations/convert.h"
+#include "app/gui/activity_bar.h"
+#include "app/gui/report_lines.h"
 
 namespace shardwright::gui {
 
-/// One conversion in the background, and the row that shows it: progress while it runs, then its outcome.
-class ConversionJob : public QWidget {
+/// One job that writes a checkpoint in the background, and the row that shows it: progress, then its outcome.
+class WritingJob : public QWidget {
     Q_OBJECT
 
 public:
-    ConversionJob(const operations::ConvertRequest& request, const SharedDocument& source, QWidget* parent = nullptr);
+    /// It must own its inputs.
+    using Work = std::function<Outcome(Progress&)>;
+
+    /// `title` has a place, %1, for the target's name.
+    WritingJob(const QString& title, const std::filesystem::path& target, Work work, QWidget* parent = nullptr);
 
     [[nodiscard]] bool isRunning() const { return runner_.isRunning(); }
 
 signals:
-    void succeeded(const shardwright::operations::ConvertReport& report);
-    void failed(const QString& message);
+    void ended(const shardwright::gui::Lines& lines, bool has_succeeded);
     void openRequested(const QString& path);
 
 private:
-    void showProgress();
-    void showOutcome(const QString& text, Tone tone);
-    void succeed(const operations::ConvertReport& report);
-    void fail(const Error& error);
+    void end(Outcome outcome, bool has_succeeded);
 
-    QTimer ticker_;
-    JobRunner runner_;
-    QProgressBar* bar_ = new QProgressBar;
-    QLabel* status_ = make_paragraph({}, Tone::muted);
-    QToolButton* close_ = new QToolButton;
+    JobRunner runner_{this};
+    QVBoxLayout* news_ = new QVBoxLayout;
+    QToolButton* dismiss_ = new QToolButton;
     QPushButton* open_ = new QPushButton(tr("Open the result"));
 };
 
-/// The conversions that run, and those that have ended and were not dismissed. It hides itself until there is one.
+/// The jobs that write, and those that have ended and were not dismissed. It hides itself until there is one.
 class JobsPanel : public QWidget {
     Q_OBJECT
 
@@ -47,7 +41,7 @@ public:
     explicit JobsPanel(QWidget* parent = nullptr);
 
     /// The panel owns the job.
-    const ConversionJob* startConversion(const operations::ConvertRequest& request, const SharedDocument& source);
+    const WritingJob* start(const QString& title, const std::filesystem::path& target, WritingJob::Work work);
     [[nodiscard]] bool hasRunningJobs() const;
 
 signals:

@@ -1,3 +1,4 @@
+#include <QApplication>
 #include <QCommandLineParser>
 #include <QRegularExpression>
 #include <atomic>
@@ -10,6 +11,8 @@
 namespace {
 
 using shardwright::gui::MainWindow;
+using shardwright::gui::Preferences;
+using shardwright::gui::Theme;
 
 constexpr int exit_trouble = 2;
 constexpr std::chrono::milliseconds poll(50);
@@ -41,16 +44,39 @@ bool choose_platform(const QStringList& arguments) {
     return !arguments.filter(QRegularExpression("^(--screenshot|--help|--version|-h$|-v$)")).isEmpty();
 }
 
-/// Applies --select and --screenshot. Returns the exit status if the program is to end now.
-std::optional<int> finish_start(MainWindow& window, const QCommandLineParser& parser, bool has_failed) {
-    if (parser.isSet("select") && !window.select(parser.value("select"))) {
-        has_failed = true;
-        complain(QString("the checkpoint has no '%1'").arg(parser.value("select")));
+/// Calls each of `steps` in turn, each once the window has come to rest.
+void run_at_rest(MainWindow& window, std::deque<std::function<void()>> steps) {
+    auto* timer = new QTimer(&window);
+    QObject::connect(timer, &QTimer::timeout, [&window, timer, steps = std::move(steps)]() mutable {
+        if (window.isBusy()) return;
+        steps.front()();
+        steps.pop_front();
+        if (steps.empty()) timer->stop();
+    });
+    timer->start(poll);
+}
+
+/// Which of `choices` the option names. If none, it complains and gives -1.
+int choice_for(const QCommandLineParser& parser, const QString& option, const QStringList& choices) {
+    const auto choice = static_cast<int>(choices.indexOf(parser.value(option)));
+    if (choice < 0) {
+        complain(QString("'%1' is not a %2. Choose one of: %3.").arg(parser.value(option), option, choices.join(", ")));
     }
-    if (!parser.isSet("screenshot")) return std::nullopt;
-    QApplication::processEvents();
-    if (!window.grab().save(parser.value("screenshot"))) return complain("cannot write " + parser.value("screenshot"));
-    return has_failed ? exit_trouble : 0;
+    return choice;
+}
+
+void describe_options(QCommandLineParser& parser) {
+    parser.setApplicationDescription("Inspect, compare, convert and merge sharded training checkpoints.");
+    parser.addPositionalArgument("PATH", "A run, a checkpoint's folder, its index, or any one of its files",
+                                 "[PATH...]");
+    parser.addOptions({{"page", "Start on this page: browse, compare, convert or merge", "PAGE", "browse"},
+                       {"select", "Select this tensor, value or group", "NAME"},
+                       {"layout", "Fill in this layout on the Convert page", "LAYOUT"},
+                       {"theme", "The colours: system, light or dark", "THEME", "system"},
+                       {"size", "The window's size, such as 1280x720", "SIZE"},
+                       {"screenshot", "Save a picture of the window, and quit; needs no display", "FILE.png"}});
+    parser.addHelpOption();
+    parser.addVersionOption();
 }
 
 }  // namespace
@@ -65,38 +91,46 @@ int main(int argc, char** argv) {
     QApplication::setApplicationVersion(SHARDWRIGHT_VERSION);
 
     QCommandLineParser parser;
-    parser.setApplicationDescription("Open, inspect and convert sharded training checkpoints.");
-    parser.addPositionalArgument("PATH", "A checkpoint's folder, its index, or any one of its files", "[PATH...]");
-    parser.addOptions({{"page", "Start on this page: browse or convert", "PAGE", "browse"},
-                       {"select", "Select this tensor, value or group", "NAME"},
-                       {"screenshot", "Save a picture of the window, and quit; needs no display", "FILE.png"}});
-    parser.addHelpOption();
-    parser.addVersionOption();
+    describe_options(parser);
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
     parser.process(application);
-    const auto page = QStringList{"browse", "convert"}.indexOf(parser.value("page"));
-    if (page < 0) {
-        return complain(QString("'%1' is not a page. The pages are browse and convert.").arg(parser.value("page")));
-    }
+    const int page = choice_for(parser, "page", {"browse", "compare", "convert", "merge"});
+    const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
+    if (page < 0 || theme < 0) return exit_trouble;
+    const QSize size(parser.value("size").section('x', 0, 0).toInt(), parser.value("size").section('x', 1).toInt());
+    if (parser.isSet("size") && size.isEmpty()) return complain("--size takes a width and a height, such as 1280x720");
 
-    shardwright::gui::apply_theme(application);
+    // A picture is the same for every user, and leaves no trace.
+    const bool is_for_picture = parser.isSet("screenshot");
+    const Preferences preferences = is_for_picture ? Preferences() : Preferences::load();
+    apply_theme(parser.isSet("theme") ? static_cast<Theme>(theme) : preferences.theme);
     quit_on_signals(application);
-    MainWindow window;
+    MainWindow window(preferences);
     bool has_failed = false;
     QObject::connect(&window, &MainWindow::openFailed, [&](const QString& message) {
         has_failed = true;
         complain(message);
     });
     for (const QString& path : parser.positionalArguments()) window.open(path);
+    window.proposeLayout(parser.value("layout"));
     window.showPage(static_cast<MainWindow::Page>(page));
+    if (!size.isEmpty()) window.resize(size);
     window.show();
 
-    QTimer start;
-    QObject::connect(&start, &QTimer::timeout, [&] {
-        if (window.isBusy()) return;
-        start.stop();
-        if (const auto status = finish_start(window, parser, has_failed)) QApplication::exit(*status);
-    });
-    start.start(poll);
-    return QApplication::exec();
+    const auto select = [&] {
+        if (!parser.isSet("select") || window.select(parser.value("select"))) return;
+        has_failed = true;
+        complain(QString("the checkpoint has no '%1'").arg(parser.value("select")));
+    };
+    const auto take_picture = [&] {
+        if (!is_for_picture) return;
+        QApplication::sendPostedEvents(nullptr, QEvent::LayoutRequest);
+        const bool is_saved = window.grab().save(parser.value("screenshot"));
+        if (!is_saved) complain("cannot write " + parser.value("screenshot"));
+        QApplication::exit(has_failed || !is_saved ? exit_trouble : 0);
+    };
+    run_at_rest(window, {[&] { window.startPage(); }, select, take_picture});
+    const int status = QApplication::exec();
+    if (!is_for_picture) window.preferences().save();
+    return status;
 }

@@ -3,10 +3,14 @@
 #include <QMainWindow>
 #include <QStackedWidget>
 #include <QTabBar>
+#include <deque>
 
 #include "app/gui/browse_page.h"
 #include "app/gui/checkpoint_list.h"
+#include "app/gui/compare_page.h"
 #include "app/gui/convert_page.h"
+#include "app/gui/merge_page.h"
+#include "app/gui/preferences.h"
 #include "app/gui/welcome_page.h"
 
 namespace shardwright::gui {
@@ -16,17 +20,22 @@ class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    enum class Page : std::uint8_t { browse, convert };
+    enum class Page : std::uint8_t { browse, compare, convert, merge };
 
-    MainWindow();
+    explicit MainWindow(Preferences preferences = {});
+
+    [[nodiscard]] Preferences preferences() const;
 
     /// Opens in the background. Several paths open in the order of the calls.
     void open(const QString& path);
     void showPage(Page page);
-    /// False if the current checkpoint has no such name.
+    void proposeLayout(const QString& layout) { convert_->proposeLayout(layout); }
+    /// Does what the page on show does unasked for checkpoints that were named with it: Compare compares them.
+    void startPage();
+    /// Selects on the page on show, and in Browse. False if neither has such a name.
     bool select(const QString& name);
 
-    /// Whether it is still opening or planning. Conversions do not count.
+    /// Whether it is still opening, planning or reading what it shows. Jobs that write do not count.
     [[nodiscard]] bool isBusy() const;
 
 signals:
@@ -41,14 +50,18 @@ private:
     [[nodiscard]] QWidget* makeHeader();
     [[nodiscard]] QWidget* makeBody();
     void addMenus();
+    void fillRecent(QMenu& menu);
     void chooseFolder();
     void chooseFile();
     [[nodiscard]] QString dialogFolder() const;
+    void openPlace(const Place& place);
     void openNext();
+    void add(const SharedDocument& document);
     void showDocument();
     void showCurrentPage();
 
-    QStringList waiting_;
+    Preferences preferences_;
+    std::deque<Place> waiting_;
     std::vector<MessageCard::Line> failures_;
     JobRunner opener_;
 
@@ -59,7 +72,9 @@ private:
     QStackedWidget* pages_ = new QStackedWidget;
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage;
+    ComparePage* compare_ = new ComparePage;
     ConvertPage* convert_ = new ConvertPage(*jobs_);
+    MergePage* merge_ = new MergePage(*jobs_);
     QLabel* status_ = make_label();
 };
 

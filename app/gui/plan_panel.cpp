@@ -54,7 +54,9 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     maps->addWidget(after_, 1, 2);
     auto* column = new QVBoxLayout(content_);
     column->setContentsMargins({});
-    column->addWidget(make_title(tr("Where the bytes go")));
+    QLabel* title = make_title(tr("Where the bytes go"));
+    title->setWordWrap(false);  // Or a scroll area would give the drawings all the height that they like.
+    column->addWidget(title);
     column->addLayout(captions);
     column->addWidget(flows_, 5);
     column->addSpacing(14);
@@ -62,7 +64,7 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     column->addSpacing(4);
     column->addLayout(maps, 4);
     auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(20, 14, 20, 8);
+    layout->setContentsMargins({});
     layout->addWidget(content_);
     clear();
 
@@ -73,6 +75,12 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
 void PlanPanel::clear() {
     conversion_.reset();
     content_->hide();
+}
+
+bool PlanPanel::select(const QString& name) {
+    const auto index = static_cast<int>(names_->stringList().indexOf(chosen_tensor_ = name));
+    if (index >= 0) tensors_->setCurrentIndex(index);
+    return index >= 0;
 }
 
 void PlanPanel::showPlan(const PlanPreview& preview) {

@@ -30,6 +30,8 @@ public:
 
     void showPlan(const PlanPreview& preview);
     void clear();
+    /// False if the plan has no tensor of that name.
+    bool select(const QString& name);
 
 private:
     void showTensor(int index);

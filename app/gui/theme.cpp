@@ -1,5 +1,6 @@
 #include "app/gui/theme.h"
 
+#include <QApplication>
 #include <QStyleFactory>
 
 #include "views/colors.h"
@@ -38,14 +39,46 @@ QLineEdit:focus, QPushButton:focus, QPushButton:hover { border-color: @accent; }
 QLineEdit:read-only, QLineEdit:disabled { background: palette(window); }
 QAbstractSpinBox QLineEdit { border: none; padding: 0; }
 QComboBox { min-height: 22px; }
-QSpinBox { min-height: 24px; }
+QAbstractSpinBox { min-height: 24px; }
 QPushButton { padding: 6px 16px; }
 QPushButton[role="primary"] { background: @accent; border-color: @accent; color: white; font-weight: 600; }
 QPushButton[role="primary"]:focus { border-color: palette(text); }
 QPushButton[role="primary"]:disabled { background: palette(mid); border-color: palette(mid); color: @muted; }
+QPushButton[role="link"] { color: @accent; border: none; padding: 3px 0; text-align: left; }
+QPushButton[role="link"]:focus { text-decoration: underline; }
+QPushButton[role="narrow"] { padding: 6px 10px; }
+QPushButton[role="narrow"]::menu-indicator { width: 0; }
+QPushButton[role="segment"] { padding: 6px 12px; }
+QPushButton[role="segment"]:checked { background: @accent; border-color: @accent; color: white; }
+QPushButton[role="segment"]:checked:focus { border-color: palette(text); }
+QPushButton[role="tab"] { color: @muted; border: 1px solid transparent; padding: 3px 9px; }
+QPushButton[role="tab"]:checked { color: palette(text); background: palette(highlight); }
+QPushButton[role="tab"]:focus { border-color: @accent; }
+QPushButton[role="chip"] { padding: 4px 14px; border-radius: 11px; font-weight: 600; }
+
+QTableView { border: none; gridline-color: palette(mid); }
+QTableView QTableCornerButton::section, QHeaderView { background: palette(base); border: none; }
+QSlider::groove:horizontal { height: 4px; background: palette(mid); border-radius: 2px; }
+QSlider::handle:horizontal { background: @accent; width: 14px; margin: -6px 0; border-radius: 4px; }
+QSlider::handle:horizontal:focus { border: 1px solid palette(text); }
+QScrollBar { background: transparent; }
+QScrollBar:vertical { width: 10px; }
+QScrollBar:horizontal { height: 10px; }
+QScrollBar::handle { background: palette(dark); border-radius: 3px; margin: 2px; min-width: 24px; }
+QScrollBar::handle:vertical { min-width: 0; min-height: 24px; }
+QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0; }
+QScrollBar::add-page, QScrollBar::sub-page { background: transparent; }
 
 QProgressBar { background: palette(mid); border: none; border-radius: 3px; max-height: 6px; }
 QProgressBar::chunk { background: @accent; border-radius: 3px; }
+)";
+
+/// For each tone: its name, its colour, and a tint of that.
+constexpr const char* toned_style_sheet = R"(
+QLabel[tone="%1"], QPushButton[tone="%1"] { color: %2; }
+QPushButton[tone="%1"] { background: %3; border-color: %2; }
+QPushButton[tone="%1"]:checked { background: %2; color: palette(base); }
+QPushButton[tone="%1"]:focus { border-color: palette(text); }
 )";
 
 QPalette palette_for(bool is_dark) {
@@ -66,13 +99,21 @@ QPalette palette_for(bool is_dark) {
 
 }  // namespace
 
-void apply_theme(QApplication& application) {
-    const QPalette palette = palette_for(views::is_dark(QApplication::palette()));
+void apply_theme(Theme theme) {
+    static const bool is_system_dark = views::is_dark(QApplication::palette());
+    const QPalette palette = palette_for(theme == Theme::system ? is_system_dark : theme == Theme::dark);
+    QString sheet = QString(style_sheet)
+                        .replace("@muted", color_of(Tone::muted, palette).name())
+                        .replace("@accent", color_of(Tone::accent, palette).name());
+    for (const Tone tone : {Tone::muted, Tone::accent, Tone::good, Tone::warning, Tone::bad}) {
+        const QColor color = color_of(tone, palette);
+        sheet += QString(toned_style_sheet)
+                     .arg(views::name_of(tone), color.name(), views::with_alpha(color, 36).name(QColor::HexArgb));
+    }
+    qApp->setStyleSheet({});
     QApplication::setStyle(QStyleFactory::create("Fusion"));
     QApplication::setPalette(palette);
-    application.setStyleSheet(QString(style_sheet)
-                                  .replace("@muted", color_of(Tone::muted, palette).name())
-                                  .replace("@accent", color_of(Tone::accent, palette).name()));
+    qApp->setStyleSheet(sheet);
 }
 
 }  // namespace shardwright::gui

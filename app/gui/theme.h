@@ -1,10 +1,16 @@
 #pragma once
 
-#include <QApplication>
+#include <cstdint>
 
 namespace shardwright::gui {
 
-/// Gives the application its look: light or dark, as the palette that it started with.
-void apply_theme(QApplication& application);
+enum class Theme : std::uint8_t {
+    system,  ///< As the palette that the application started with.
+    light,
+    dark,
+};
+
+/// Gives the application its look. It may be called again at any time.
+void apply_theme(Theme theme = Theme::system);
 
 }  // namespace shardwright::gui

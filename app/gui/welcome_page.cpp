@@ -9,17 +9,14 @@ namespace shardwright::gui {
 
 WelcomePage::WelcomePage(QWidget* parent) : QWidget(parent) {
     set_background(*this, "page");
-    const QString example_path = QDir::cleanPath(QCoreApplication::applicationDirPath() + "/../examples/tiny-llama");
     QPushButton* folder = make_primary_button(tr("Open a folder…"));
     auto* file = new QPushButton(tr("Open a file…"));
-    auto* example = new QPushButton(tr("Try the example"));
-    example->setEnabled(QDir(example_path).exists());
     QLabel* title = make_title(tr("Drop a checkpoint here"));
     title->setAlignment(Qt::AlignCenter);
 
     auto* buttons = new QHBoxLayout;
     buttons->addStretch();
-    for (QPushButton* button : {folder, file, example}) buttons->addWidget(button);
+    for (QPushButton* button : {folder, file}) buttons->addWidget(button);
     buttons->addStretch();
     auto* layout = new QVBoxLayout(this);
     layout->setSpacing(14);
@@ -28,11 +25,28 @@ WelcomePage::WelcomePage(QWidget* parent) : QWidget(parent) {
     layout->addWidget(make_label(tr("Its folder, its index, or any one of its files. It is only read."), Tone::muted),
                       0, Qt::AlignHCenter);
     layout->addLayout(buttons);
+    layout->addSpacing(26);
+    layout->addWidget(make_section_title(tr("Or try an example")), 0, Qt::AlignHCenter);
+    layout->addWidget(makeExample(tr("A sharded Llama with Adam state, to browse and convert"), {"tiny-llama"}), 0,
+                      Qt::AlignHCenter);
+    layout->addWidget(makeExample(tr("A model, its LoRA adapter and PEFT's merge, to compare and merge"),
+                                  {"tiny-lora/base", "tiny-lora/adapter", "tiny-lora/merged"}),
+                      0, Qt::AlignHCenter);
     layout->addStretch(3);
 
     connect(folder, &QPushButton::clicked, this, &WelcomePage::folderRequested);
     connect(file, &QPushButton::clicked, this, &WelcomePage::fileRequested);
-    connect(example, &QPushButton::clicked, this, [this, example_path] { emit openRequested(example_path); });
+}
+
+QWidget* WelcomePage::makeExample(const QString& text, const QStringList& paths) {
+    auto* button = new QPushButton(text);
+    button->setObjectName(paths.first());
+    button->setProperty("role", "link");
+    connect(button, &QPushButton::clicked, this, [this, paths] {
+        const QString folder = QDir::cleanPath(QCoreApplication::applicationDirPath() + "/../examples");
+        for (const QString& path : paths) emit openRequested(folder + '/' + path);
+    });
+    return button;
 }
 
 }  // namespace shardwright::gui

@@ -15,6 +15,10 @@ signals:
     void folderRequested();
     void fileRequested();
     void openRequested(const QString& path);
+
+private:
+    /// `paths` are in the folder of examples beside that of the program.
+    [[nodiscard]] QWidget* makeExample(const QString& text, const QStringList& paths);
 };
 
 }  // namespace shardwright::gui

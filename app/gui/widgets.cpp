@@ -1,7 +1,9 @@
 #include "app/gui/widgets.h"
 
-#include <QApplication>
-#include <QLineEdit>
+#include <QHeaderView>
+#include <QScrollArea>
+#include <QStyle>
+#include <QVariant>
 
 namespace shardwright::gui {
 namespace {
@@ -16,8 +18,11 @@ QLabel* emphasised(QLabel* label, double scale) {
 
 }  // namespace
 
-void set_tone(QLabel& label, Tone tone) {
-    label.setStyleSheet(QString("QLabel { color: %1; }").arg(views::color_of(tone, QApplication::palette()).name()));
+void set_tone(QWidget& widget, Tone tone) {
+    widget.setProperty("tone", views::name_of(tone));
+    if (!widget.testAttribute(Qt::WA_WState_Polished)) return;
+    widget.style()->unpolish(&widget);
+    widget.style()->polish(&widget);
 }
 
 void set_background(QWidget& widget, const char* role) {
@@ -49,6 +54,12 @@ QLabel* make_section_title(const QString& text) {
     return emphasised(make_label(text.toUpper(), Tone::muted), 0.85);
 }
 
+QLabel* make_caption(const QString& text) {
+    QLabel* label = emphasised(make_label(text, Tone::muted), 0.92);
+    label->setMinimumWidth(1);
+    return label;
+}
+
 QWidget* make_rule() {
     auto* rule = new QWidget;
     rule->setFixedHeight(1);
@@ -60,6 +71,73 @@ QPushButton* make_primary_button(const QString& text) {
     auto* button = new QPushButton(text);
     button->setProperty("role", "primary");
     return button;
+}
+
+QPushButton* make_toggle(const QString& text, const char* role) {
+    auto* button = new QPushButton(text);
+    button->setCheckable(true);
+    button->setProperty("role", role);
+    return button;
+}
+
+QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::function<void()>& browse) {
+    auto* button = new QPushButton("…");
+    button->setProperty("role", "narrow");
+    button->setToolTip(purpose);
+    button->setAccessibleName(purpose);
+    QObject::connect(button, &QPushButton::clicked, field, browse);
+    auto* both = new QWidget;
+    both->setFocusProxy(field);
+    auto* row = new QHBoxLayout(both);
+    row->setContentsMargins({});
+    row->setSpacing(6);
+    row->addWidget(field, 1);
+    row->addWidget(button);
+    return both;
+}
+
+QWidget* scrolling(QWidget* content) {
+    set_background(*content, "page");
+    auto* scroller = new QScrollArea;
+    scroller->setFrameShape(QFrame::NoFrame);
+    scroller->setWidgetResizable(true);
+    scroller->setWidget(content);
+    return scroller;
+}
+
+QWidget* above_action(QWidget* form, QPushButton* action) {
+    auto* footer = new QHBoxLayout;
+    footer->setContentsMargins(16, 0, 16, 0);
+    footer->addWidget(
+        make_paragraph(QObject::tr("Nothing is written until you press %1").arg(action->text()), Tone::muted), 1);
+    footer->addWidget(action);
+    auto* both = new QWidget;
+    auto* column = new QVBoxLayout(both);
+    column->setContentsMargins({});
+    column->addWidget(scrolling(form), 1);
+    column->addLayout(footer);
+    return both;
+}
+
+QTreeView* make_table(QAbstractItemModel* model, const QString& name) {
+    auto* table = new QTreeView;
+    table->setObjectName(name.toLower());
+    table->setAccessibleName(name);
+    table->setModel(model);
+    table->setRootIsDecorated(false);
+    table->setUniformRowHeights(true);
+    table->setTextElideMode(Qt::ElideMiddle);
+    table->header()->setStretchLastSection(false);
+    return table;
+}
+
+QSplitter* make_splitter(Qt::Orientation orientation, const QList<QWidget*>& parts, const QList<int>& shares) {
+    auto* splitter = new QSplitter(orientation);
+    splitter->setHandleWidth(1);
+    splitter->setChildrenCollapsible(false);
+    for (QWidget* part : parts) splitter->addWidget(part);
+    splitter->setSizes(shares);
+    return splitter;
 }
 
 void OptionalSpinBox::setPlaceholderText(const QString& text) {

@@ -5,6 +5,9 @@
 #include <QLineEdit>
 #include <QPushButton>
 #include <QSpinBox>
+#include <QSplitter>
+#include <QTreeView>
+#include <functional>
 #include <vector>
 
 #include "views/colors.h"
@@ -20,10 +23,27 @@ using views::Tone;
 [[nodiscard]] QLabel* make_title(const QString& text = {});
 /// The small capitals above a section.
 [[nodiscard]] QLabel* make_section_title(const QString& text);
+/// The heading of a chart.
+[[nodiscard]] QLabel* make_caption(const QString& text);
 [[nodiscard]] QWidget* make_rule();
 [[nodiscard]] QPushButton* make_primary_button(const QString& text);
 
-void set_tone(QLabel& label, Tone tone);
+/// A button that stays down, in the style "segment", "tab", "chip" or "link".
+[[nodiscard]] QPushButton* make_toggle(const QString& text, const char* role);
+/// `field` beside a button that calls `browse`.
+[[nodiscard]] QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::function<void()>& browse);
+/// `content` on the page's background, scrolling if it is too high.
+[[nodiscard]] QWidget* scrolling(QWidget* content);
+/// A scrolling `form` with `action` below it, always in sight.
+[[nodiscard]] QWidget* above_action(QWidget* form, QPushButton* action);
+/// A flat list with columns, whose names are elided in the middle. `name` is for tests and screen readers.
+[[nodiscard]] QTreeView* make_table(QAbstractItemModel* model, const QString& name);
+/// Parts with a thin line between them that can be dragged. `shares` are their first sizes, relative to each other.
+[[nodiscard]] QSplitter* make_splitter(Qt::Orientation orientation, const QList<QWidget*>& parts,
+                                       const QList<int>& shares);
+
+/// Colours a label or a chip.
+void set_tone(QWidget& widget, Tone tone);
 
 /// Gives `widget` one of the backgrounds of the theme: "page", "chrome" or "card".
 void set_background(QWidget& widget, const char* role);

@@ -163,7 +163,8 @@ Picture sketch_picture(const PictureRequest& request, Progress& progress) {
     for (std::int64_t line = 0; line < picture.grid[0]; ++line) {
         progress.throw_if_cancelled();
         for (std::int64_t column = area.origin[1]; column < area.end(1); column += stride) {
-            pooler.add({{area.origin[0] + line * picture.block[0], column}, {1, std::min(length, area.end(1) - column)}});
+            pooler.add(
+                {{area.origin[0] + line * picture.block[0], column}, {1, std::min(length, area.end(1) - column)}});
         }
     }
     return std::move(picture);

@@ -38,7 +38,7 @@ struct PictureRequest {
     /// If set, the picture is of `tensor` less this. Elements that are equal, or both NaN, give 0.
     std::optional<Tensor> baseline;
     Plane plane;
-    Box area;        ///< It must lie in both tensors.
+    Box area;         ///< It must lie in both tensors.
     Dims most_cells;  ///< Down and across.
 };
 

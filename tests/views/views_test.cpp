@@ -42,7 +42,7 @@ private slots:
         model.setTree(tree_);
         QCOMPARE(outline_of(model), (QStringList{"h 120 B", "  9 80 B", "    down 2×5 f32 40 B", "    up 2×5 f32 40 B",
                                                  "  10.up 2×5 f32 40 B", "norm 2×5 f32 40 B"}));
-        QCOMPARE(model.indexOf("h").data(NameTreeModel::share_role), 0.75);
+        QCOMPARE(model.indexOf("h").data(share_role), 0.75);
         QCOMPARE(model.nameAt(model.indexOf("h.10.up")), "h.10.up");
         QVERIFY(!model.indexOf("h.1").isValid());
         model.setTree(nullptr);

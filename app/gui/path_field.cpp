@@ -1,0 +1,35 @@
+#include "app/gui/path_field.h"
+
+#include <QFileDialog>
+
+#include "app/gui/document.h"
+#include "app/gui/widgets.h"
+
+namespace shardwright::gui {
+
+PathField::PathField(const QString& name, Kind kind, const QString& placeholder, QWidget* parent) : QWidget(parent) {
+    text_->setObjectName(name.toLower());
+    text_->setAccessibleName(name);
+    text_->setPlaceholderText(placeholder);
+    text_->setAcceptDrops(false);
+    setFocusProxy(text_);
+    auto* layout = new QHBoxLayout(this);
+    layout->setContentsMargins({});
+    layout->addWidget(with_browse_button(text_, tr("%1: choose").arg(name), [this, name, kind] {
+        const QString chosen = kind == Kind::folder
+                                   ? QFileDialog::getExistingDirectory(this, name, text_->text())
+                                   : QFileDialog::getOpenFileName(this, name, text_->text(), tr("JSON (*.json)"));
+        if (!chosen.isEmpty()) text_->setText(chosen);
+    }));
+    connect(text_, &QLineEdit::textChanged, this, &PathField::changed);
+}
+
+std::filesystem::path PathField::path() const {
+    return to_path(text_->text().trimmed());
+}
+
+void PathField::setPath(const std::filesystem::path& path) {
+    text_->setText(from_path(path));
+}
+
+}  // namespace shardwright::gui

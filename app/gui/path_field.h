@@ -1,0 +1,28 @@
+#pragma once
+
+#include <QLineEdit>
+#include <filesystem>
+
+namespace shardwright::gui {
+
+/// A path that is typed, or chosen in a dialog.
+class PathField : public QWidget {
+    Q_OBJECT
+
+public:
+    enum class Kind : std::uint8_t { folder, json_file };
+
+    /// `name` is for the dialog, tests and screen readers.
+    PathField(const QString& name, Kind kind, const QString& placeholder, QWidget* parent = nullptr);
+
+    [[nodiscard]] std::filesystem::path path() const;
+    void setPath(const std::filesystem::path& path);
+
+signals:
+    void changed();
+
+private:
+    QLineEdit* text_ = new QLineEdit;
+};
+
+}  // namespace shardwright::gui

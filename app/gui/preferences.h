@@ -1,0 +1,23 @@
+#pragma once
+
+#include <QByteArray>
+#include <QStringList>
+
+#include "app/gui/theme.h"
+
+namespace shardwright::gui {
+
+/// What the window remembers from one start to the next.
+struct Preferences {
+    QByteArray geometry = {};
+    Theme theme = Theme::system;
+    QStringList recent = {};  ///< Paths, the latest first.
+
+    /// These two use the user's settings file, so they belong before and after the event loop.
+    [[nodiscard]] static Preferences load();
+    void save() const;
+
+    void add_recent(const QString& path);
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <QStackedWidget>
+
+#include "app/gui/number_table.h"
+#include "app/gui/slice_bar.h"
+#include "app/gui/statistics_panel.h"
+#include "app/gui/tensor_map.h"
+#include "views/shard_table_model.h"
+
+namespace shardwright::gui {
+
+/// One tensor as a heat map, a map of its shards or a table of numbers, above its statistics.
+class TensorPanel : public QWidget {
+    Q_OBJECT
+
+public:
+    explicit TensorPanel(QWidget* parent = nullptr);
+
+    /// `tensor` is one of the document's. The slice and the zoom stay if the shape does.
+    void showTensor(SharedDocument document, const Tensor& tensor);
+    /// The command line that gives the figures on show, or the numbers of the slice.
+    [[nodiscard]] std::string command() const;
+
+signals:
+    void commandChanged();
+
+private:
+    [[nodiscard]] QLayout* makeToolbar();
+    [[nodiscard]] QWidget* makeShardView();
+    void showPlane();
+    void showTable();
+    void savePicture();
+    void saveSlice();
+    void save(const QString& file, const std::function<void(Progress&)>& write);
+
+    SharedDocument document_;
+    Tensor tensor_;
+    JobRunner saver_{this};
+
+    SliceBar* slices_ = new SliceBar;
+    MessageCard* notice_ = new MessageCard;
+    QStackedWidget* views_ = new QStackedWidget;
+    TensorMap* values_ = new TensorMap;
+    views::ShardMap* shard_map_ = new views::ShardMap;
+    views::ShardTableModel* shards_ = new views::ShardTableModel(this);
+    NumberTable* numbers_ = new NumberTable;
+    StatisticsPanel* statistics_ = new StatisticsPanel;
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <QString>
+
+#include "core/tensor/box.h"
+
+namespace shardwright::views {
+
+/// To `digits` significant digits, with a real minus sign: "−0.0317", "1.2e−5", "NaN", "∞".
+[[nodiscard]] QString number_text(double value, int digits = 3);
+
+/// With as many digits as tell it from its neighbours, among floats if it is one.
+[[nodiscard]] QString exact_text(double value);
+
+/// "25.0 %". Only none and all are "0 %" and "100 %".
+[[nodiscard]] QString percent_text(double share);
+
+/// "[17, 2210]"
+[[nodiscard]] QString index_text(const Dims& index);
+
+}  // namespace shardwright::views
