@@ -67,8 +67,10 @@ void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
     std::erase_if(checkpoint.tensors, is_lost);
     std::erase_if(checkpoint.items, is_lost);
     checkpoint.omissions.push_back({"bound to the ranks of the old layout", lost});
-    if (std::ranges::none_of(lost, [](const std::string& name) { return name.find("rng_state") != std::string::npos; }))
+    if (std::ranges::none_of(lost,
+                             [](const std::string& name) { return name.find("rng_state") != std::string::npos; })) {
         return;
+    }
     checkpoint.notices.push_back(fmt::format(
         "The RNG state (rng_state) was saved for {}, so it is dropped. Training at {} starts from fresh seeds.",
         old_layout, mesh.text()));

@@ -58,7 +58,8 @@ public:
         cuts_.tensors.reserve(checkpoint_.tensors.size());
         for (std::size_t i = 0; i < checkpoint_.tensors.size(); ++i) cuts_.tensors.push_back(cut_tensor(i));
         cuts_.notices = divisibility_.check(layout_.mesh);
-        if (!has_experts_ && layout_.mesh.size_of("ep") > 1 && layout_.specs.empty() && !follows_saved_specs_) {
+        const bool may_be_in_specs = layout_.mesh.find("ep") && (follows_saved_specs_ || !layout_.specs.empty());
+        if (!has_experts_ && layout_.mesh.size_of("ep") > 1 && !may_be_in_specs) {
             throw Error(ErrorKind::usage,
                         "ep={} needs experts, and no tensor is named like one. Leave ep out, or say with --rules which "
                         "tensors are experts.",
@@ -182,10 +183,7 @@ private:
         const Mesh& mesh = mesh_of(cut);
         const SplitRule& rule = *match.rule;
         const int stacked_axes = (cut.layers.axis ? 1 : 0) + (cut.experts.axis ? 1 : 0);
-        if (const AxisOrWhole* entry = entry_for(rule, "tp"); entry != nullptr && !rule.gated_before.empty()) {
-            const auto axis = axis_in(tensor, *entry);
-            if (axis && is_gated(tensor, *axis, rule)) cut.gated_axis = axis;
-        }
+        cut.gated_axis = gated_axis_of(tensor, rule);
         for (const std::size_t mesh_axis : cutting_order(mesh)) {
             const auto& [name, size] = mesh.axes()[mesh_axis];
             const std::string_view role = usual_name(name);
@@ -210,6 +208,13 @@ private:
         const std::int64_t from_start = *axis < 0 ? *axis + std::ssize(tensor.shape) : *axis;
         if (from_start < 0 || from_start >= std::ssize(tensor.shape)) return std::nullopt;
         return static_cast<std::size_t>(from_start);
+    }
+
+    [[nodiscard]] std::optional<std::size_t> gated_axis_of(const Tensor& tensor, const SplitRule& rule) const {
+        const AxisOrWhole* entry = entry_for(rule, "tp");
+        if (entry == nullptr || rule.gated_before.empty()) return std::nullopt;
+        const auto axis = axis_in(tensor, *entry);
+        return axis && is_gated(tensor, *axis, rule) ? axis : std::nullopt;
     }
 
     [[nodiscard]] bool is_gated(const Tensor& tensor, std::size_t axis, const SplitRule& rule) const {
@@ -240,8 +245,9 @@ private:
         if (usual_name(cutter.name) == "ep" && !match.is_follower) {
             require_experts(length);
         } else if (divides.empty() || match.is_follower) {
-            if (length % cutter.size != 0)
+            if (length % cutter.size != 0) {
                 uneven_[fmt::format("{}={}", cutter.name, cutter.size)].push_back(tensor.name);
+            }
         } else {
             const std::string name = cutter.size == layout_.mesh.size_of(cutter.name) ? cutter.name : "etp";
             const bool is_groups = divides == "query groups";

@@ -41,8 +41,9 @@ Member member_of(const Tensor& tensor, const Repetition& keys, std::size_t free_
     }
     for (const std::string& run : keys.numbered) {
         const std::size_t rest = find_run(name, run);
-        if (const auto number = number_at(name, rest))
+        if (const auto number = number_at(name, rest)) {
             return {{number, std::nullopt, *number + 1}, name.substr(0, rest)};
+        }
     }
     return {};
 }

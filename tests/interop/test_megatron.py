@@ -134,7 +134,7 @@ def test_megatron_loads_unlike_layers_and_shared_experts(target, tmp_path):
 def test_megatron_resumes_with_its_optimizer_at_another_layout(tmp_path):
     model = (
         f"--num-layers 4 {LLAMA} --num-attention-heads 4 --vocab-size 96 --make-vocab-size-divisible-by 8 "
-        "--use-distributed-optimizer --dist-ckpt-optim-fully-reshardable"
+        "--untie-embeddings-and-output-weights --use-distributed-optimizer --dist-ckpt-optim-fully-reshardable"
     )
     start, _ = saved(tmp_path / "start", "torch_dist", 8, f"{model} {TP} --pipeline-model-parallel-size 4")
     convert(start, tmp_path / "there", "--layout", "tp=4,pp=2")
@@ -156,3 +156,10 @@ def test_megatron_resumes_from_rank_folders_that_kept_their_layout(tmp_path):
     resumed, now_held = saved(tmp_path / "resumed", "torch", 2, f"{flags} --load {tmp_path / 'copy'}")
     assert now_held == held
     assert listing(resumed)["tensors"] == listing(start)["tensors"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["megatron-dist", "megatron-legacy"])
+def test_megatron_loads_a_hugging_face_model_as_its_twin(target, tmp_path):
+    convert(CORPUS / "megatron-hf-llama/ckpt", tmp_path / "out", "--to", target, "--layout", "pp=2")
+    assert loaded(tmp_path / "out", "--pp 2") == tensors_of("megatron-llama-tp2pp2")

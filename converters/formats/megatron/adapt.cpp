@@ -110,8 +110,9 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     if (!has_rng) changes.insert(changes.end(), {{"no_save_rng", true, true}, {"save_rng", false}});
     if (!has_optimizer) changes.insert(changes.end(), {{"no_save_optim", true, true}, {"save_optim", false}});
     // Megatron compares it with the job's, where it is on unless the job turns it off.
-    if (!checkpoint.settings.plain().find("add_position_embedding"))
+    if (!checkpoint.settings.plain().find("add_position_embedding")) {
         changes.push_back({"add_position_embedding", true, true});
+    }
     const ValueRef rows = checkpoint.settings.plain().find("padded_vocab_size");
     if (rows.is(ValueKind::integer)) changes.push_back({"padded_vocab_size", rows.as_integer()});
     restate_args(checkpoint, changes);
@@ -266,8 +267,9 @@ Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
         for (Tensor& tensor : checkpoint.tensors) {
             constexpr std::string_view norm = ".pre_mlp_layernorm.";
             const std::size_t at = tensor.name.find(norm);
-            if (at != std::string::npos)
+            if (at != std::string::npos) {
                 tensor.rename(std::string(tensor.name).replace(at, norm.size(), ".mlp.linear_fc1.layer_norm_"));
+            }
         }
     }
     return checkpoint;

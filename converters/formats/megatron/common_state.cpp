@@ -81,8 +81,9 @@ std::vector<SavedAxis> mesh_of(ValueRef args) {
     mesh.push_back({"vpp", size("virtual_pipeline_model_parallel_size")});
     if (size_in(args, "world_size") != ranks) {
         for (SavedAxis& axis : mesh) axis.stride = 0;
-        if (!size_in(args, "data_parallel_size"))
+        if (!size_in(args, "data_parallel_size")) {
             std::erase_if(mesh, [](const SavedAxis& axis) { return axis.name == "dp"; });
+        }
     }
     return mesh;
 }

@@ -109,8 +109,9 @@ private:
                   [&](const SharedSource& file) {
                       Checkpoint part = torch::open_one_file(file);
                       const KeyPath above{{"optimizer"}, {name}, {"distrib_optim"}};
-                      for (Tensor& tensor : part.tensors)
+                      for (Tensor& tensor : part.tensors) {
                           own_tensors_.push_back(moved_below(above, std::move(tensor), 0));
+                      }
                       for (Item& item : part.items) own_items_.push_back(moved_below(above, std::move(item), 0));
                       std::ranges::move(part.damage, std::back_inserter(checkpoint_.damage));
                   });

@@ -29,8 +29,9 @@ bool is_one_ranks(const Entry& entry) {
 /// The same model-parallel ranks in Megatron's usual order, with no more replicas than the experts need.
 Mesh without_replicas(const Mesh& mesh) {
     std::vector<std::string> terms;
-    for (const char* axis : {"tp", "pp", "ep", "etp", "vpp"})
+    for (const char* axis : {"tp", "pp", "ep", "etp", "vpp"}) {
         terms.push_back(fmt::format("{}={}", axis, mesh.size_of(axis)));
+    }
     std::vector<std::string> counts;
     for (const int layers : mesh.uneven_layers()) counts.push_back(std::to_string(layers));
     if (!counts.empty()) terms.push_back("layers=" + join(counts, "+"));
@@ -57,8 +58,9 @@ public:
         require_known_tensors();
         const std::vector<int> parts = layout_.mesh.layers_per_part(outline_.layer_count);
         for (std::size_t part = 0; part < parts.size(); ++part) {
-            for (int layer = 0; layer < parts[part]; ++layer)
+            for (int layer = 0; layer < parts[part]; ++layer) {
                 layers_.push_back({static_cast<int>(part) / size("pp"), layer});
+            }
         }
         for (const Item& item : checkpoint.items) values_.push_back(item.load());
         plan_.needs_checksums = true;
@@ -129,9 +131,10 @@ private:
             KeyPath keys = entry.path;
             keys.erase(keys.begin() + 1);
             if (keys.size() < 3 || keys[1].text != "distrib_optim") return {state.get(), keys};
-            if (!optimizer)
+            if (!optimizer) {
                 optimizer =
                     std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_optimizer_name), rank);
+            }
             return {optimizer.get(), {keys.begin() + 2, keys.end()}};
         };
         for (std::size_t i = 0; i < checkpoint_.items.size(); ++i) {
@@ -181,8 +184,9 @@ private:
                 const std::string name =
                     fmt::format("decoder.layers.{}.{}", layer.number, local_key(*key, expert, spec_));
                 file.add_tensor(keys_in(layer.chunk, name), index, std::move(shape), {first, end});
-                if (std::string extra = extra_state_of(name); !extra.empty())
+                if (std::string extra = extra_state_of(name); !extra.empty()) {
                     file.add_value(keys_in(layer.chunk, std::move(extra)), none_);
+                }
             } else if (const auto keys = keys_outside_layers(tensor.name, stage)) {
                 file.add_tensor(*keys, index, std::move(shape), {first, end});
             }
@@ -191,8 +195,9 @@ private:
     }
 
     [[nodiscard]] std::optional<KeyPath> keys_outside_layers(const std::string& name, int stage) const {
-        if (name != embedding_name || stage == 0)
+        if (name != embedding_name || stage == 0) {
             return keys_in(name.starts_with("embedding.") ? 0 : size("vpp") - 1, name);
+        }
         // The last stage holds the embedding if there is no output layer, which a selection may have caused too.
         if (flag_in(checkpoint_.settings, "untie_embeddings_and_output_weights").value_or(false)) return std::nullopt;
         return keys_in(size("vpp") - 1, output_name);
@@ -214,9 +219,8 @@ private:
 }  // namespace
 
 std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
-    const bool has_mesh = options.placement && options.placement->mesh;
-    return std::make_unique<LegacyWriter>(
-        checkpoint, has_mesh ? *options.placement->mesh : saved_mesh(checkpoint).value_or(Mesh()));
+    const std::optional<Mesh> mesh = options.placement ? options.placement->mesh : std::nullopt;
+    return std::make_unique<LegacyWriter>(checkpoint, mesh ? *mesh : saved_mesh(checkpoint).value_or(Mesh()));
 }
 
 }  // namespace shardwright::megatron

@@ -115,8 +115,9 @@ Value args_from(ValueRef config) {
     }
     add("group_query_attention", ValueBuilder::boolean(size_in(config, "num_query_groups").has_value()));
     const bool has_gelu = describe(config.find("activation_func"), 200).find("gelu") != std::string::npos;
-    if (const auto is_gated = flag_in(config, "gated_linear_unit"))
+    if (const auto is_gated = flag_in(config, "gated_linear_unit")) {
         add("swiglu", ValueBuilder::boolean(*is_gated && !has_gelu));
+    }
     if (const auto is_tied = flag_in(config, "share_embeddings_and_output_weights")) {
         add("untie_embeddings_and_output_weights", ValueBuilder::boolean(!*is_tied));
     }
@@ -191,8 +192,9 @@ void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
     ValueBuilder builder;
     std::vector<ValueBuilder::Member> members;
     for (const Setting& change : changes) {
-        if (change.is_needed || args.plain().find(change.name))
+        if (change.is_needed || args.plain().find(change.name)) {
             members.emplace_back(change.name, add_to(builder, change));
+        }
     }
     const ValueBuilder::Id edited = builder.edited(args, members);
     checkpoint.settings = std::move(builder).finish(edited);
@@ -209,8 +211,9 @@ void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
 void edit_side_file(Checkpoint& checkpoint, std::string_view name,
                     const std::function<std::string(std::string text)>& edit) {
     for (SharedSource& file : checkpoint.side_files) {
-        if (file->name() == name)
+        if (file->name() == name) {
             file = memory_source(edit(file->read_all(64 * mebibyte)), file->name(), file->label());
+        }
     }
 }
 

@@ -10,7 +10,7 @@ namespace shardwright::megatron {
 
 StateFile::Member& StateFile::add(KeyPath keys) {
     // The members come from several dicts, and none of those is this one.
-    keys.front() = {keys.front().text};
+    keys.front().container = {};
     Member& member = members_.emplace_back();
     member.name = name_of(keys);
     member.path = std::move(keys);

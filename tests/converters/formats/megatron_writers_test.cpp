@@ -22,8 +22,9 @@ Checkpoint converted(Checkpoint source, std::string_view format, const fs::path&
 
 std::map<std::string, std::string> contents_of(const Checkpoint& checkpoint) {
     std::map<std::string, std::string> contents;
-    for (const Tensor& tensor : checkpoint.tensors)
+    for (const Tensor& tensor : checkpoint.tensors) {
         contents[tensor.name] = format_shape(tensor.shape) + bytes_of(tensor);
+    }
     return contents;
 }
 
