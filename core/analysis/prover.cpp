@@ -29,9 +29,11 @@ bool Prover::agree(const Tensor& left, const Tensor& right, const Criterion& cri
         return found.differing == 0;
     };
     try {
-        const Box box = sample_box(left.shape, suspect);
-        if (!check(box, read(left, box).data(), second_reader_, marks_)) return false;
-        if (box.shape == left.shape) return true;
+        // One element comes first, since each of a transposed sample's takes a read of its own.
+        for (const Box& box : {Box{suspect, Dims(suspect.size(), 1)}, sample_box(left.shape, suspect)}) {
+            if (!check(box, read(left, box).data(), second_reader_, marks_)) return false;
+            if (box.shape == left.shape) return true;
+        }
         const TensorJob job{.tensor = &left, .twin = &right};
         engine_.run("Explaining " + left.name, {&job, 1}, [&](const Tile& tile) {
             if (!check(tile.box, tile.bytes.data(), tile.second_reader, tile.scratch)) throw Refuted();

@@ -58,18 +58,27 @@ void ChecksumLedger::settle(int threads, Progress& progress) {
     }
     if (open.empty()) return;
     progress.begin("Checking", bytes);
-    parallel_for(open.size(), threads, [&](std::size_t i) {
-        const Account& account = *open[i];
+    const auto read_rest = [&](const Account& account) {
         for (const ByteRange& gap : account.unseen()) {
             std::int64_t offset = gap.offset - account.record.offset;
-            in_context(fmt::format("'{}'", account.name), [&] {
-                stream_checked(gap, [&](std::span<const std::byte> block) {
-                    progress.throw_if_cancelled();
-                    add(account.record, offset, block, account.name);
-                    offset += std::ssize(block);
-                    progress.advance(std::ssize(block));
-                });
+            stream_checked(gap, [&](std::span<const std::byte> block) {
+                progress.throw_if_cancelled();
+                add(account.record, offset, block, account.name);
+                offset += std::ssize(block);
+                progress.advance(std::ssize(block));
             });
+        }
+    };
+    parallel_for(open.size(), threads, [&](std::size_t i) {
+        const Account& account = *open[i];
+        try {
+            read_rest(account);
+        } catch (const Error& error) {
+            if (!on_wrong_checksum_ || error.kind() != ErrorKind::damaged) {
+                throw error.within(fmt::format("'{}'", account.name));
+            }
+            const std::scoped_lock lock(mutex_);
+            on_wrong_checksum_(account.name, error.what());
         }
     });
 }
