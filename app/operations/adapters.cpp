@@ -7,8 +7,9 @@ namespace shardwright::operations {
 namespace {
 
 lora::Adapter open_adapter(const AdapterRequest& request) {
-    if (request.path.empty())
+    if (request.path.empty()) {
         throw Error(ErrorKind::usage, "--scale and --alpha belong to an adapter, but none is named");
+    }
     Checkpoint checkpoint = open_checkpoint(request.path);
     // A file that is named by itself comes without its folder.
     constexpr const char* settings = "adapter_config.json";

@@ -84,8 +84,9 @@ void Merge::require_effect() const {
     }
     if (total.changed > 0 || replaces_something) return;
     const char* cause = "The updates cancel each other, or are too small even for float32.";
-    if (total.update > 0)
+    if (total.update > 0) {
         cause = "The updates are so small that rounding loses all of them; --dtype float32 keeps them.";
+    }
     if (total.elements == 0) cause = "The selection leaves out all that the adapter has a part in.";
     throw Error(ErrorKind::usage, "the merge changes no weight of {}, not even '{}'. {}", result.label,
                 plan.weights.empty() ? "" : plan.weights.front().name, cause);

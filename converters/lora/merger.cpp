@@ -105,6 +105,7 @@ public:
             add_once(plan.warnings, edits.warnings);
         }
         merge_.replaces_something = std::ranges::count(replaces, true) > 0;
+        edits_.clear();  // With a tensor for each expert, these take tens of megabytes.
         finish_tensors();
         correct_config();
         return std::move(merge_);
@@ -233,7 +234,10 @@ private:
     void finish_tensors() {
         std::erase_if(drafts_, [](const auto& entry) { return entry.second.contributions.empty(); });
         std::map<std::size_t, Tensor> results;
-        for (const auto& [index, draft] : drafts_) results.emplace(index, finished(draft));
+        for (auto& [index, draft] : drafts_) {
+            results.emplace(index, finished(draft));
+            draft.changes = std::vector<Change>();
+        }
         std::ranges::sort(merge_.plan.weights, natural_less, &WeightReport::name);
 
         std::vector<Tensor>& tensors = merge_.result.tensors;

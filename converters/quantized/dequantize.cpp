@@ -44,8 +44,9 @@ const Tensor& companion(const QuantizedWeight& pair, std::string_view part) {
 /// bitsandbytes keeps a weight's shape and block size as JSON text in a tensor of bytes.
 Value state_of(const QuantizedWeight& pair) {
     const Tensor& state = companion(pair, ".quant_state.bitsandbytes__");
-    if (state.byte_count() > mebibyte)
+    if (state.byte_count() > mebibyte) {
         throw Error(ErrorKind::damaged, "'{}' is too large to be what it says", state.name);
+    }
     TileReader reader;
     const auto bytes = reader.read(state, Box::whole(state.shape));
     return parse_python_json({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, state.name);

@@ -51,6 +51,19 @@ Error parted(const Checkpoint& checkpoint, const std::string& kept, const std::s
             checkpoint.label, kept, lost};
 }
 
+/// By what the files call their weights.
+std::multimap<std::string, std::string> omitted_companions(const Checkpoint& checkpoint) {
+    std::multimap<std::string, std::string> found;
+    for (const Omission& omission : checkpoint.omissions) {
+        for (const std::string& name : omission.names) {
+            for (const std::string_view ending : bitsandbytes_companions) {
+                if (name.ends_with(ending)) found.emplace(with_ending(name, ending, ""), name);
+            }
+        }
+    }
+    return found;
+}
+
 /// Where the different quantisers record it.
 ValueRef recorded_block(ValueRef config) {
     const ValueRef quantization = config_json::setting(config, "quantization_config");
@@ -159,13 +172,8 @@ std::vector<QuantizedWeight> quantized_weights(const Checkpoint& checkpoint) {
     for (const QuantizedWeight& pair : pairs) {
         if (pair.scales == nullptr) throw parted(checkpoint, pair.weight->name, pair.weight->quantized_with);
     }
-    for (const Omission& omission : checkpoint.omissions) {
-        for (const std::string& name : omission.names) {
-            for (const std::string_view ending : bitsandbytes_companions) {
-                const auto place = name.ends_with(ending) ? places.find(with_ending(name, ending, "")) : places.end();
-                if (place != places.end()) throw parted(checkpoint, pairs[place->second].weight->name, name);
-            }
-        }
+    for (const auto& [weight, companion] : omitted_companions(checkpoint)) {
+        if (places.contains(weight)) throw parted(checkpoint, pairs[places[weight]].weight->name, companion);
     }
     return pairs;
 }

@@ -87,11 +87,13 @@ void LowRankTerm::lower_part(const Box& part, const Box& tile, UpdateStep& step)
 
 Operand LowRankTerm::right_operand(const Box& box) const {
     const std::scoped_lock lock(mutex_);
-    if (box != latest_box_) {
-        latest_ = Operand::of(right_, box);
+    Operand operand{box == latest_box_ ? latest_.lock() : nullptr, box.shape};
+    if (!operand.program) {
+        operand = Operand::of(right_, box);
+        latest_ = operand.program;
         latest_box_ = box;
     }
-    return latest_;
+    return operand;
 }
 
 }  // namespace shardwright

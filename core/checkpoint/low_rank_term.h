@@ -30,7 +30,7 @@ private:
 
     mutable std::mutex mutex_;
     mutable Box latest_box_;
-    mutable Operand latest_;
+    mutable std::weak_ptr<const TileProgram> latest_;
 };
 
 }  // namespace shardwright

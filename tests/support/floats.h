@@ -15,8 +15,9 @@ struct Floats {
     /// Along an axis of extent 1, any index will do.
     [[nodiscard]] float at(const Dims& index) const {
         std::int64_t offset = 0;
-        for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        for (std::size_t axis = 0; axis < shape.size(); ++axis) {
             offset = offset * shape[axis] + index[axis] % shape[axis];
+        }
         return values.at(static_cast<std::size_t>(offset));
     }
 
@@ -47,8 +48,9 @@ struct Floats {
 /// `formula` at every index of `box`, in C order.
 [[nodiscard]] std::vector<float> tabulated(const Box& box, const auto& formula) {
     std::vector<float> values;
-    for (const Dims& index : indices_in(box))
+    for (const Dims& index : indices_in(box)) {
         values.push_back(formula(index));  // NOLINT(performance-inefficient-vector-operation)
+    }
     return values;
 }
 

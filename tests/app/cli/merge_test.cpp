@@ -57,8 +57,9 @@ class MergeTest : public QObject {
 private slots:
     void each_case_gives_its_reference_data() {
         QTest::addColumn<std::string>("folder");
-        for (const std::string& name : names_in(peft_cases()))
+        for (const std::string& name : names_in(peft_cases())) {
             QTest::newRow(name.c_str()) << (peft_cases() / name).string();
+        }
         QTest::newRow("nemo-lora") << (corpus_folder() / "nemo-lora").string();
     }
     void each_case_gives_its_reference() {
@@ -94,8 +95,9 @@ private slots:
             QVERIFY(!merged.empty());
             for (const QString& weight : merged.keys()) {
                 std::vector<float> wanted;
-                for (const auto value : merged[weight].toArray())
+                for (const auto value : merged[weight].toArray()) {
                     wanted.push_back(static_cast<float>(value.toDouble()));
+                }
                 QVERIFY2(is_close(tensor_in(ours, weight.toStdString()), wanted), qPrintable(weight));
             }
         }

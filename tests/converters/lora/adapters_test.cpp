@@ -16,8 +16,9 @@ Checkpoint random_model(const Shapes& shapes, const std::string& label = "base")
     Checkpoint checkpoint;
     checkpoint.label = label;
     Dice dice(label.size());
-    for (const auto& [name, shape] : shapes)
+    for (const auto& [name, shape] : shapes) {
         checkpoint.tensors.push_back(tensor_of(random_floats(dice, shape).named(name)));
+    }
     return checkpoint;
 }
 

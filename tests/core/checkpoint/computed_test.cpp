@@ -28,8 +28,9 @@ std::pair<Floats, Floats> random_factors(Dice& dice, const Dims& shape, std::int
 
 float product_at(const Floats& first, const Floats& second, const Dims& index) {
     float sum = 0;
-    for (std::int64_t k = 0; k < first.shape.back(); ++k)
+    for (std::int64_t k = 0; k < first.shape.back(); ++k) {
         sum += first.at(with_rank(index, k)) * second.at(with_rank(index, k));
+    }
     return sum;
 }
 
