@@ -37,12 +37,15 @@ make_interop_base() {
 # interop_python FOLDER CACHE: prints the path of a Python that has the libraries pinned in FOLDER.
 interop_python() {
   local conda_requirements=$1/conda-requirements.txt requirements=$1/requirements.txt environment
-  environment=$2/interop-$(fingerprint "$conda_requirements" "$requirements")
+  local bare_requirements=$1/bare-requirements.txt
+  environment=$2/interop-$(fingerprint "$conda_requirements" "$requirements" "$bare_requirements")
   if [[ ! -e $environment/complete ]]; then
     echo "Making $environment" >&2
     make_interop_base "$environment" "$conda_requirements" >&2 &&
       "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
         --requirement "$requirements" >&2 &&
+      "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+        --no-deps --requirement "$bare_requirements" >&2 &&
       touch "$environment/complete" || return
   fi
   echo "$environment/bin/python"
