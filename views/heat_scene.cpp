@@ -80,8 +80,12 @@ void HeatScene::paint_numbers(QPainter& painter) const {
     const int digits = room.width() < metrics.horizontalAdvance("−0.00000000") ? 2 : 4;
     for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
         const double value = picture.cells[i].value;
+        const QString text = number_text(value, digits);
+        const QRectF seen = placed_cell(i) & frame;
+        // A number that the frame cuts would read as another.
+        if (seen.width() < metrics.horizontalAdvance(text) || seen.height() < metrics.height()) continue;
         painter.setPen(ink_on(colors(value)));
-        painter.drawText(placed_cell(i), Qt::AlignCenter, number_text(value, digits));
+        painter.drawText(seen, Qt::AlignCenter, text);
     }
 }
 

@@ -113,6 +113,10 @@ void apply_theme(Theme theme) {
     qApp->setStyleSheet({});
     QApplication::setStyle(QStyleFactory::create("Fusion"));
     QApplication::setPalette(palette);
+    // Fusion draws their outlines a shade darker than the window, which on a dark page cannot be seen.
+    QPalette outlined = palette;
+    if (views::is_dark(palette)) outlined.setColor(QPalette::Window, palette.color(QPalette::Dark).lighter(140));
+    for (const char* type : {"QAbstractSpinBox", "QCheckBox"}) QApplication::setPalette(outlined, type);
     qApp->setStyleSheet(sheet);
 }
 
