@@ -43,13 +43,14 @@ public:
         std::size_t hidden = 0;
         for (const MismatchGroup& group : groups_) {
             if (mismatches_[group.members.front()].role != role) continue;
-            if (style_.all || ++rows <= max_rows) {
+            ++rows;
+            if (style_.all || rows <= max_rows) {
                 add(table, group);
             } else {
                 hidden += group.members.size();
             }
         }
-        if (std::ranges::count(mismatches_, role, &Comparison::role) == 0) return;
+        if (rows == 0) return;
         if (hidden > 0) table.add({more_text(hidden)}, Style::dim);
         table.print();
         print("\n");
@@ -119,7 +120,7 @@ private:
         }
         if (named.size() == total) return fmt::format("all {} shards", total);
         if (named.size() <= max_named_shards) return join(named, " and ");
-        const std::string share = fmt::format("{} of {} shards", named.size(), total);
+        std::string share = fmt::format("{} of {} shards", named.size(), total);
         if (ranks.contains(unknown_rank) || ranks.size() > max_named_ranks) return share;
         return fmt::format("{} (rank{} {})", share, ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "));
     }
@@ -144,7 +145,8 @@ void print_names(const char* title, const std::vector<std::string>& names, const
     std::size_t rows = 0;
     std::size_t hidden = 0;
     for (const std::vector<std::size_t>& group : group_equal(patterns)) {
-        if (!style.all && ++rows > max_rows) {
+        ++rows;
+        if (!style.all && rows > max_rows) {
             hidden += group.size();
             continue;
         }

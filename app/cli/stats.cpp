@@ -26,8 +26,9 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if a 
     }
 
     int run(const CommonOptions& common) override {
-        if (by_ != "tensor" && by_ != "shard")
+        if (by_ != "tensor" && by_ != "shard") {
             throw Error(ErrorKind::usage, "--by takes tensor or shard, not '{}'", by_);
+        }
         if (over_steps_ && by_ == "shard") {
             throw Error(ErrorKind::usage,
                         "--over-steps follows whole tensors. For one step's shards, use --step N --by shard.");
@@ -45,8 +46,9 @@ private:
         }();
         common.json ? print_json(result, by_shard) : print_text(result, by_shard, all_);
         print_messages(result.warnings, result.notices, all_);
-        if (std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); }))
+        if (std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); })) {
             return exit_trouble;
+        }
         return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;
     }
 

@@ -52,6 +52,18 @@ const HistoryPoint* point_at(const TensorHistory& tensor, std::size_t step) {
     return point != tensor.points.end() ? &*point : nullptr;
 }
 
+/// For the steps [begin, end).
+std::vector<std::string> row_of(const TensorHistory& tensor, std::size_t begin, std::size_t end) {
+    std::vector<std::string> cells{tensor.name};
+    for (std::size_t step = begin; step < end; ++step) {
+        const HistoryPoint* point = point_at(tensor, step);
+        const std::optional<double> change = point != nullptr ? point->relative_change : std::nullopt;
+        if (step > 0) cells.push_back(change ? format_figure(*change) : "–");
+        cells.push_back(point == nullptr ? "–" : (point->non_finite > 0 ? "! " : "") + format_figure(point->norm));
+    }
+    return cells;
+}
+
 void print_verdict(const History& history) {
     if (!history.first_non_finite) {
         print(fmt::format("Found no NaN and no infinity in {}.\n", counted(history.steps.size(), "step")));
@@ -93,20 +105,12 @@ void print_text(const History& history, bool all) {
         columns.push_back({title_of(history.steps[step]), true});
     }
     Table table(std::move(columns));
-    for (const TensorHistory& tensor : history.tensors) {
-        std::vector<std::string> cells{tensor.name};
-        for (std::size_t step = begin; step < end; ++step) {
-            const HistoryPoint* point = point_at(tensor, step);
-            const std::optional<double> change = point != nullptr ? point->relative_change : std::nullopt;
-            if (step > 0) cells.push_back(change ? format_figure(*change) : "–");
-            cells.push_back(point == nullptr ? "–" : (point->non_finite > 0 ? "! " : "") + format_figure(point->norm));
-        }
-        table.add(std::move(cells));
-    }
+    for (const TensorHistory& tensor : history.tensors) table.add(row_of(tensor, begin, end));
     table.print();
     print("\nA change is ‖now − before‖ / ‖before‖.");
-    if (end - begin < count)
+    if (end - begin < count) {
         print(fmt::format(" These are {} of {} steps; --all shows every one.", end - begin, count));
+    }
     print("\n");
     print_verdict(history);
 }

@@ -45,8 +45,9 @@ std::string json_of_tensor(const TensorStatistics& tensor, bool by_shard) {
     std::vector<std::string> odd_shards;
     for (const ShardStatistics& shard : tensor.shards) {
         const std::string place = cli::json_fields_of(shard.shard) + R"(, "oddity": )" + json_or_null(shard.oddity);
-        if (by_shard)
+        if (by_shard) {
             shards.push_back(fmt::format("\n   {{{}, {}}}", place, json_fields_of(shard.statistics, tensor.dtype)));
+        }
         if (!shard.oddity.empty()) odd_shards.push_back("{" + place + "}");
     }
     return fmt::format(R"({{"name": {}, "dtype": "{}", "shape": {}, {}, "unreadable": {}, "odd_shards": [{}]{}}})",
@@ -109,8 +110,9 @@ void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, boo
         for (const ShardStatistics& shard : tensor.shards) {
             table.add(row_of("  " + label_of(shard.shard), tensor.dtype, shard.statistics, false), Style::dim);
             if (tensor.shards.size() > 1) add_remarks(table, shard.statistics, "    ");
-            if (!shard.oddity.empty() && shard.statistics.non_finite() == 0)
+            if (!shard.oddity.empty() && shard.statistics.non_finite() == 0) {
                 table.add({"    ! " + shard.oddity}, Style::bold);
+            }
         }
         return;
     }
@@ -119,8 +121,9 @@ void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, boo
         table.add({fmt::format("  ! {} ({}) {}", format_box(shard.shard.box), place_of(shard.shard), shard.oddity)},
                   Style::bold);
     }
-    if (shown < tensor.shards.size())
+    if (shown < tensor.shards.size()) {
         table.add({"  ! and " + counted(tensor.shards.size() - shown, "more odd shard")}, Style::bold);
+    }
 }
 
 bool has_odd_shard(const TensorStatistics& tensor) {

@@ -57,8 +57,9 @@ std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& chec
         }
         ++tensors;
     }
-    if (tensors < 2 || ranks.size() != 1 || *ranks.begin() == unknown_rank || totals_of(checkpoint).ranks < 2)
+    if (tensors < 2 || ranks.size() != 1 || *ranks.begin() == unknown_rank || totals_of(checkpoint).ranks < 2) {
         return std::nullopt;
+    }
     return *ranks.begin();
 }
 
@@ -98,8 +99,9 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
     report.hint = name_hint(sides.left, sides.right);
     for (const Side side : {Side::left, Side::right}) {
         const Checkpoint& checkpoint = side == Side::left ? sides.left : sides.right;
-        for (const std::string& notice : checkpoint.notices)
+        for (const std::string& notice : checkpoint.notices) {
             report.notices.push_back(fmt::format("{}: {}", name_of(side), notice));
+        }
         if (const std::optional<int> rank = sole_rank(report.diff, side, checkpoint)) {
             report.notices.push_back(
                 fmt::format("{}: All differences between tensors lie in the shards of rank {}.", name_of(side), *rank));
@@ -115,8 +117,9 @@ std::string command_line(const DiffRequest& request) {
     std::string line =
         fmt::format("shardwright diff {} {}", path_argument(request.left.path), path_argument(request.right.path));
     if (const std::optional<Tolerance>& tolerance = request.options.tolerance) {
-        if (tolerance->absolute != 0 || tolerance->relative == 0)
+        if (tolerance->absolute != 0 || tolerance->relative == 0) {
             line += fmt::format(" --atol {}", tolerance->absolute);
+        }
         if (tolerance->relative != 0) line += fmt::format(" --rtol {}", tolerance->relative);
     }
     if (request.options.tensors_only) line += " --tensors-only";

@@ -90,8 +90,9 @@ private:
         before_.clear();
         for (Tensor& tensor : now.tensors) {
             const auto points = points_.find(tensor.name);
-            if (points != points_.end() && points->second.back().step == step_)
+            if (points != points_.end() && points->second.back().step == step_) {
                 before_[points->first] = std::move(tensor);
+            }
         }
     }
 

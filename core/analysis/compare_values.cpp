@@ -17,8 +17,9 @@ bool have_same_bytes(const ByteRange& left, const ByteRange& right) {
     if (left.length != right.length) return false;
     for (std::int64_t done = 0; done < left.length; done += mebibyte) {
         const std::int64_t length = std::min(mebibyte, left.length - done);
-        if (left.source->read(left.offset + done, length) != right.source->read(right.offset + done, length))
+        if (left.source->read(left.offset + done, length) != right.source->read(right.offset + done, length)) {
             return false;
+        }
     }
     return true;
 }
@@ -27,8 +28,9 @@ bool have_same_bytes(const ByteRange& left, const ByteRange& right) {
 std::vector<std::size_t> canonical_order(ValueRef container) {
     std::vector<std::size_t> order(container.size());
     std::iota(order.begin(), order.end(), 0);
-    if (container.is(ValueKind::tuple) || container.is(ValueKind::list) || container.is(ValueKind::symbol))
+    if (container.is(ValueKind::tuple) || container.is(ValueKind::list) || container.is(ValueKind::symbol)) {
         return order;
+    }
     std::vector<std::string> keys;
     keys.reserve(order.size());
     for (const std::size_t i : order) {

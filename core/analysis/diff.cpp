@@ -151,10 +151,12 @@ private:
         for (TensorPair& pair : pairs_) {
             Comparison& result = pair.comparison;
             if (result.is_equal || is_undecided(result)) continue;
-            if (!result.explanation && result.unreadable.empty())
+            if (!result.explanation && result.unreadable.empty()) {
                 result.explanation = explain_by_transform(prover_, pair);
-            if (!result.explanation && result.unreadable.empty() && result.remark.empty())
+            }
+            if (!result.explanation && result.unreadable.empty() && result.remark.empty()) {
                 result.explanation = explain_by_place(pair);
+            }
             if (!result.explanation && result.remark.empty()) result.remark = remark_on(pair);
             if (!result.why().empty()) announce(result);
         }

@@ -50,8 +50,9 @@ bool Prover::agree(const Tensor& left, const Tensor& right, const Criterion& cri
 std::optional<std::string> Prover::equal(const Tensor& left, const Tensor& right, const Dims& suspect) {
     if (!are_comparable(left.dtype, right.dtype)) return std::nullopt;
     if (tolerance_ && agree(left, right, {tolerance_}, suspect)) return " within the tolerance";
-    if (left.dtype == right.dtype)
+    if (left.dtype == right.dtype) {
         return !tolerance_ && agree(left, right, {}, suspect) ? std::optional("") : std::nullopt;
+    }
 
     const auto after_cast = [](DType from, DType to) {
         return fmt::format(", after a cast from {} to {}", name_of(from), name_of(to));

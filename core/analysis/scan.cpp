@@ -38,8 +38,9 @@ std::vector<ShardMap::Part> ShardMap::parts_of(const Box& box) const {
     std::vector<Part> parts;
     if (volume(box.shape) == 0) return parts;
     for (const std::size_t shard : index_.candidates(box)) {
-        if (std::optional<Box> common = intersect(shards_[shard].box, box))
+        if (std::optional<Box> common = intersect(shards_[shard].box, box)) {
             parts.push_back({shard, std::move(*common)});
+        }
     }
     return parts;
 }

@@ -45,7 +45,7 @@ std::string ranges_text(const std::set<std::int64_t>& numbers) {
     for (auto next = numbers.begin(); next != numbers.end();) {
         const std::int64_t first = *next;
         std::int64_t last = first;
-        while (++next != numbers.end() && *next - 1 == last) ++last;
+        for (++next; next != numbers.end() && *next - 1 == last; ++next) ++last;
         ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}..{}", first, last));
     }
     if (ranges.size() > max_ranges) {
@@ -69,8 +69,9 @@ std::string folded_name(std::span<const std::string> names) {
     std::vector<std::set<std::int64_t>> numbers(first.numbers.size());
     for (const std::string& name : names) {
         const Cut cut = cut_at_numbers(name);
-        for (std::size_t i = 0; i < std::min(numbers.size(), cut.numbers.size()); ++i)
+        for (std::size_t i = 0; i < std::min(numbers.size(), cut.numbers.size()); ++i) {
             numbers[i].insert(cut.numbers[i]);
+        }
     }
     std::string folded(first.texts.front());
     for (std::size_t i = 0; i < numbers.size(); ++i) (folded += ranges_text(numbers[i])) += first.texts[i + 1];
