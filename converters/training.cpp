@@ -72,6 +72,7 @@ LoadReport Checkpointer::restore(State& state, const runs::Resumption& chosen, L
     if (chosen.start == runs::Start::scratch) return {};
     if (chosen.start == runs::Start::restore) options.weights_only = true;
     if (chosen.adapter.empty()) return load(state, chosen.weights, options);
+    if (chosen.base.empty()) return load(state, chosen.adapter, options);  // PEFT may name it only on the hub.
     options.adapter = chosen.adapter;
     return load(state, chosen.base, options);
 }

@@ -1,7 +1,12 @@
 #include "core/training/stager.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "core/base/checked.h"
 #include "core/base/parallel.h"
@@ -11,10 +16,30 @@ namespace shardwright::training {
 namespace {
 
 constexpr std::int64_t cache_line = 64;
-/// Lets threads share one large tensor, and is long enough for memcpy to bypass the cache.
-constexpr std::int64_t piece_bytes = 128 * mebibyte;
+/// Lets threads share one large tensor.
+constexpr std::int64_t piece_bytes = 32 * mebibyte;
 /// Less is not worth starting a thread for.
 constexpr std::int64_t bytes_per_thread = 8 * mebibyte;
+
+/// memcpy bypasses the cache only for blocks that are larger than most tensors. Through the cache, a state takes half
+/// as long again.
+void copy_past_the_cache(const Memory& source, std::byte* to) {
+    std::int64_t done = 0;
+#ifdef __SSE2__
+    constexpr std::int64_t width = sizeof(__m128i);
+    if (source.is_on_host() && std::bit_cast<std::uintptr_t>(to) % width == 0) {
+        const auto* from = reinterpret_cast<const __m128i_u*>(source.data);
+        const std::int64_t count = source.size / width;
+#pragma GCC unroll 4
+        for (std::int64_t i = 0; i < count; ++i) {
+            _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, _mm_loadu_si128(from + i));
+        }
+        _mm_sfence();
+        done = count * width;
+    }
+#endif
+    if (done < source.size) source.part(done, source.size - done).copy_to_host(to + done);
+}
 
 }  // namespace
 
@@ -60,7 +85,7 @@ Snapshot BlockingStager::stage(std::span<const Memory> sources) {
     const std::int64_t threads = std::clamp<std::int64_t>(size / bytes_per_thread, 1,
                                                           options_.threads > 0 ? options_.threads : available_cores());
     parallel_for(pieces.size(), static_cast<int>(threads),
-                 [&](std::size_t i) { pieces[i].first.copy_to_host(pieces[i].second); });
+                 [&](std::size_t i) { copy_past_the_cache(pieces[i].first, pieces[i].second); });
     return snapshot;
 }
 

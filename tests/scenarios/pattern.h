@@ -23,8 +23,9 @@ namespace shardwright::test {
 /// The global index of the C-order element `number` of `box`.
 [[nodiscard]] inline Dims index_in(const Box& box, std::int64_t number) {
     Dims index = box.origin;
-    for (std::size_t axis = index.size(); axis-- > 0; number /= box.shape[axis])
+    for (std::size_t axis = index.size(); axis-- > 0; number /= box.shape[axis]) {
         index[axis] += number % box.shape[axis];
+    }
     return index;
 }
 

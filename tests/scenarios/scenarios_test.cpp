@@ -56,8 +56,10 @@ Names off_pattern(const fs::path& path, int seed) {
     Names names;
     for (const Tensor& tensor : open_checkpoint(path).tensors) {
         std::vector<float> wanted;
-        for (const Dims& index : indices_in(Box::whole(tensor.shape)))
+        wanted.reserve(volume(tensor.shape));
+        for (const Dims& index : indices_in(Box::whole(tensor.shape))) {
             wanted.push_back(pattern_at(tensor.name, seed, index));
+        }
         const std::string_view bytes(reinterpret_cast<const char*>(wanted.data()), 4 * wanted.size());
         if (bytes_of(tensor) != bytes) names.push_back(tensor.name);
     }
@@ -72,8 +74,9 @@ Names off_record(const fs::path& path, const std::string& corpus_case) {
     const QJsonObject found = fingerprint_of(path);
     Names names;
     for (const QString& name : wanted.keys()) {
-        if (found[QString(name).remove(".value")]["sha256"] != wanted[name]["sha256"])
+        if (found[QString(name).remove(".value")]["sha256"] != wanted[name]["sha256"]) {
             names.push_back(name.toStdString());
+        }
     }
     return names;
 }
@@ -158,8 +161,9 @@ private slots:
         const TemporaryFolder folder;
         VERIFY_STATUS(act(4, {"save-async", folder.path()}), 0);
         QCOMPARE(names_in(folder.path()), (Names{"async", "cached-1", "cached-2", "late", "plain.ckpt", "sync"}));
-        for (const char* name : {"async", "late", "cached-1"})
+        for (const char* name : {"async", "late", "cached-1"}) {
             QCOMPARE(differences(folder / "sync", folder / name), Names{});
+        }
         QCOMPARE(off_pattern(folder / "async", 1), Names{});
         QCOMPARE(off_pattern(folder / "cached-2", 2), Names{});
         QCOMPARE(contents_of(folder / "async")["scheduler.name"], "'cosine'");

@@ -34,8 +34,9 @@ void lift_custom_metadata(Checkpoint& checkpoint) {
     const Value values = item->load();
     for (std::size_t i = 0; values.is(ValueKind::dict) && i < values.size(); ++i) {
         const std::string name = member_name(values, i);
-        if (std::ranges::count(checkpoint.items, name, &Item::name) > 0 || checkpoint.find_tensor(name) != nullptr)
+        if (std::ranges::count(checkpoint.items, name, &Item::name) > 0 || checkpoint.find_tensor(name) != nullptr) {
             continue;
+        }
         checkpoint.items.push_back(make_item({name, {}}, values[i]));
     }
 }
@@ -47,8 +48,9 @@ void use_plain_names(Checkpoint& checkpoint, const std::set<std::string>& wanted
         for (const std::string_view prefix : {"default.", "state."}) name_the_unnamed_item(checkpoint, prefix);
     }
     rename_all(checkpoint, false, [&](std::string name) {
-        if (name.ends_with(variable_suffix) && !wanted.contains(name))
+        if (name.ends_with(variable_suffix) && !wanted.contains(name)) {
             name.resize(name.size() - variable_suffix.size());
+        }
         return name;
     });
     lift_custom_metadata(checkpoint);

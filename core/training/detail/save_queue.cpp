@@ -97,8 +97,9 @@ SaveJob::Input SaveQueue::plan(Draft& draft, const std::vector<std::string>& con
         keep_main_replicas(index);
         cached_ = {draft.description, std::make_shared<const GlobalIndex>(std::move(index))};
     }
-    if (cached_.index->empty() && values.items().empty())
+    if (cached_.index->empty() && values.items().empty()) {
         throw Error(ErrorKind::usage, "the state is empty on all ranks");
+    }
 
     const bool is_sharded = values.has_objects() || std::ranges::any_of(*cached_.index, &GlobalTensor::is_sharded);
     const Destination destination(context_.backend, path, options.format, is_sharded);

@@ -19,8 +19,9 @@ ValueRef member_called(ValueRef value, std::string_view name, std::size_t depth 
         const std::string key = member_name(value, i);
         if (name == key) return value.plain()[i];
         if (!name.starts_with(key + ".")) continue;
-        if (const ValueRef found = member_called(value.plain()[i], name.substr(key.size() + 1), depth + 1))
+        if (const ValueRef found = member_called(value.plain()[i], name.substr(key.size() + 1), depth + 1)) {
             return found;
+        }
     }
     return {};
 }

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <future>
 
 #include "converters/containers/python_json.h"
@@ -196,8 +197,9 @@ private slots:
 
     void values_come_back_from_every_format_data() {
         QTest::addColumn<QString>("format");
-        for (const char* format : {"dcp", "megatron-dist", "orbax", "tunix", "hdf5", "torch"})
+        for (const char* format : {"dcp", "megatron-dist", "orbax", "tunix", "hdf5", "torch"}) {
             QTest::newRow(format) << format;
+        }
     }
     void values_come_back_from_every_format() {
         QFETCH(QString, format);
@@ -282,13 +284,15 @@ private slots:
         };
         const auto outcomes = [&](Strictness mode) { return outcome(mode, false) + " " + outcome(mode, true); };
         using enum Strictness;
-        for (const Strictness mode : {assume_ok_unexpected, raise_unexpected})
+        for (const Strictness mode : {assume_ok_unexpected, raise_unexpected}) {
             QCOMPARE(outcomes(mode), "returns raises");
+        }
         QCOMPARE(outcomes(raise_all), "raises raises");
         QCOMPARE(outcomes(log_unexpected), "returns logs");
         QCOMPARE(outcomes(log_all), "logs logs");
-        for (const Strictness mode : {return_unexpected, return_all, ignore_all})
+        for (const Strictness mode : {return_unexpected, return_all, ignore_all}) {
             QCOMPARE(outcomes(mode), "returns returns");
+        }
     }
 
     void another_shape_or_dtype_needs_permission() {
@@ -369,6 +373,19 @@ private slots:
         first.owner.reset();
         QVERIFY(has_waited && held == std::byte{1});
         QVERIFY(second.get().copies == first.copies && *first.copies[0] == std::byte{2});
+    }
+
+    void a_stager_copies_any_length_from_any_address() {
+        std::string bytes = Dice(1).bytes(300);
+        while (bytes.size() < 40'000'000) bytes += bytes;
+        std::vector<Memory> sources;
+        for (const std::int64_t size : {0, 1, 15, 16, 17, 127, 39'999'001}) {
+            sources.push_back({reinterpret_cast<std::byte*>(bytes.data()) + size % 7, size});
+        }
+        const Snapshot snapshot = BlockingStager().stage(sources);
+        for (std::size_t i = 0; i < sources.size(); ++i) {
+            QCOMPARE(std::memcmp(snapshot.copies[i], sources[i].data, sources[i].size), 0);
+        }
     }
 
     void a_checkpointer_finishes_its_saves_unless_an_exception_passes() {
