@@ -15,7 +15,9 @@
 namespace shardwright::training {
 namespace {
 
-constexpr std::int64_t cache_line = 64;
+/// Copies start on a page. One that lies just after its source within a page is a fifth slower, as its stores hold up
+/// the loads that follow.
+constexpr std::int64_t page = 4 * kibibyte;
 /// Lets threads share one large tensor.
 constexpr std::int64_t piece_bytes = 32 * mebibyte;
 /// Less is not worth starting a thread for.
@@ -50,10 +52,10 @@ struct BlockingStager::Buffer {
 };
 
 Snapshot BlockingStager::stage(std::span<const Memory> sources) {
-    std::int64_t size = 0;
+    std::int64_t size = page;
     const Device* device = &cpu_device();
     for (const Memory& source : sources) {
-        size += round_up(source.size, cache_line);
+        size += round_up(source.size, page);
         if (!source.is_on_host()) device = source.device;
     }
     const std::shared_ptr<Buffer> buffer = cached_ ? cached_ : std::make_shared<Buffer>();
@@ -75,12 +77,13 @@ Snapshot BlockingStager::stage(std::span<const Memory> sources) {
     Snapshot snapshot{{}, {buffer->bytes.get(), give_back}};
     std::vector<std::pair<Memory, std::byte*>> pieces;
     std::byte* next = buffer->bytes.get();
+    next += page - std::bit_cast<std::uintptr_t>(next) % page;
     for (const Memory& source : sources) {
         snapshot.copies.push_back(next);
         for (std::int64_t done = 0; done < source.size; done += piece_bytes) {
             pieces.emplace_back(source.part(done, std::min(piece_bytes, source.size - done)), next + done);
         }
-        next += round_up(source.size, cache_line);
+        next += round_up(source.size, page);
     }
     const std::int64_t threads = std::clamp<std::int64_t>(size / bytes_per_thread, 1,
                                                           options_.threads > 0 ? options_.threads : available_cores());
