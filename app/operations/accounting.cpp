@@ -3,6 +3,15 @@
 #include <unordered_set>
 
 namespace shardwright::operations {
+namespace {
+
+using Place = std::pair<const ByteSource*, std::int64_t>;
+
+Place place_of(const Shard& shard) {
+    return {shard.file.get(), shard.offset};
+}
+
+}  // namespace
 
 Accounting::Accounting(const Checkpoint& opened) {
     names_.reserve(opened.tensors.size());
@@ -22,11 +31,21 @@ std::vector<TensorFate> Accounting::fates(const Checkpoint& written, std::span<c
         for (const std::string& name : omission.names) reasons.try_emplace(name, omission.reason);
     }
     std::unordered_set<std::string_view> names;
-    std::unordered_map<const TensorSource*, std::string_view> names_by_source;
+    std::unordered_map<const TensorSource*, std::string_view> by_source;
+    std::map<Place, std::string_view> new_names;
     for (const Tensor& tensor : written.tensors) {
         names.insert(tensor.name);
-        names_by_source.try_emplace(tensor.source.get(), tensor.name);
+        if (handed_over_.contains(tensor.name)) continue;
+        for (const Shard& shard : tensor.source->shards()) new_names.try_emplace(place_of(shard), tensor.name);
+        by_source.try_emplace(tensor.source.get(), tensor.name);
     }
+    // What the format renamed keeps its source, and what it stacked keeps its shards.
+    const auto new_name_of = [&](const TensorSource& source) {
+        if (by_source.contains(&source)) return by_source.at(&source);
+        const auto found =
+            source.shards().empty() ? new_names.end() : new_names.find(place_of(source.shards().front()));
+        return found == new_names.end() ? std::string_view() : found->second;
+    };
 
     const auto fate_of = [&](const std::string& name) {
         TensorFate fate{name};
@@ -38,8 +57,8 @@ std::vector<TensorFate> Accounting::fates(const Checkpoint& written, std::span<c
                 fate.targets.push_back(later);
             } else if (reasons.contains(later)) {
                 fate.reason = reasons.at(later);
-            } else if (source != handed_over_.end() && names_by_source.contains(source->second.get())) {
-                fate.targets.emplace_back(names_by_source.at(source->second.get()));
+            } else if (source != handed_over_.end() && !new_name_of(*source->second).empty()) {
+                fate.targets.emplace_back(new_name_of(*source->second));
             }
         }
         if (fate.targets.empty() && reasons.contains(name)) fate.reason = reasons.at(name);

@@ -1,6 +1,7 @@
 #include "app/operations/input.h"
 
 #include "app/operations/adapters.h"
+#include "converters/formats/megatron/settings.h"
 #include "converters/shardwright.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -66,6 +67,10 @@ Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request, con
 }
 
 Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
+    // A Megatron save that was converted to another format still has its args, and selection may drop them.
+    if (!checkpoint.settings && (request.translation().changes_names() || request.vocab_size)) {
+        checkpoint.settings = megatron::args_of(checkpoint);
+    }
     checkpoint = select(with_adapters(std::move(checkpoint), request), request.selection);
     std::vector<std::string> selected(lineage != nullptr ? checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint.tensors[i].name;

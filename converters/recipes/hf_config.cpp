@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "converters/formats/config_json.h"
+#include "converters/recipes/tokenizer.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
-#include "converters/recipes/tokenizer.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -215,23 +215,16 @@ void derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& sh
 void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
     const Settings config = Settings::of_hf(hf);
     if (!config) return;
-    Json changes = Json::object();
+    const auto correct = [&](const char* field, const std::string& value) {
+        config_json::edit(hf, field, value);
+        hf.notices.push_back(fmt::format("{} in config.json becomes {}, as the weights have it.", field, value));
+    };
     const Tensor* embedding = hf.find_tensor("model.embed_tokens.weight");
     if (embedding != nullptr && !embedding->shape.empty() && config.size({"vocab_size"}) != embedding->shape[0]) {
-        changes["vocab_size"] = embedding->shape[0];
+        correct("vocab_size", std::to_string(embedding->shape[0]));
     }
     if (is_tied && *is_tied != config.flag({"tie_word_embeddings"}).value_or(false)) {
-        changes["tie_word_embeddings"] = *is_tied;
-    }
-    if (changes.empty()) return;
-
-    const SharedSource file = side_file(hf, "config.json");
-    Json edited = parse_json(file->read_all(64 * mebibyte), file->label());
-    edited.update(changes);
-    set_side_file(hf, memory_source(dump_json(edited, 2) + "\n", file->name(), file->label()));
-    for (const auto& [field, value] : changes.items()) {
-        hf.notices.push_back(
-            fmt::format("{} in config.json becomes {}, as the weights have it.", field, dump_json(value)));
+        correct("tie_word_embeddings", *is_tied ? "true" : "false");
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/json_fields.h"
 #include "core/base/text.h"
 #include "core/tensor/box.h"
 
@@ -19,15 +20,6 @@ constexpr std::string_view llama_rules =
 constexpr std::string_view tunix_rules =
 #include "core/layout/rules/tunix.json.inc"
     ;
-
-void reject_unknown_fields(const Json& object, const std::vector<std::string>& known) {
-    if (!object.is_object()) throw Error(ErrorKind::usage, "expected an object with the fields {}", join(known, ", "));
-    for (const auto& [field, value] : object.items()) {
-        if (std::ranges::find(known, field) != known.end()) continue;
-        throw Error(ErrorKind::usage, "unknown field '{}'; the fields are {}.{}", field, join(known, ", "),
-                    suggestion(field, known));
-    }
-}
 
 std::string text_from(const Json& object, const char* field, std::string_view example) {
     if (!object.contains(field)) return "";
@@ -80,7 +72,7 @@ Repetition repetition_from(const Json& document, const char* field) {
         return json[kind].get<std::vector<std::string>>();
     };
     return in_context(fmt::format("\"{}\"", field), [&] {
-        reject_unknown_fields(json, {"numbered", "stacked"});
+        require_known_fields(json, {"numbered", "stacked"});
         return Repetition{keys("numbered"), keys("stacked")};
     });
 }
@@ -125,11 +117,8 @@ Rules Rules::parse(std::string_view json, std::string_view label) {
     Rules parsed;
     parsed.label_ = label;
     in_context(label, [&] {
-        reject_unknown_fields(document, {"version", "description", "layers", "experts", "rules"});
-        if (document.contains("version") && document["version"] != 1) {
-            throw Error(ErrorKind::unsupported, "its \"version\" is {}, and this program reads only the number 1",
-                        dump_json(document["version"]));
-        }
+        require_known_fields(document, {"version", "description", "layers", "experts", "rules"});
+        require_first_version(document);
         if (!document.contains("rules") || !document["rules"].is_array()) {
             throw Error(ErrorKind::usage, R"(write it as {{"rules": [{{"match": "q_proj.weight", "tp": 0}}]}})");
         }

@@ -10,6 +10,8 @@ import functools
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 
@@ -49,7 +51,11 @@ def loaded(run):
 
 def compute(run, flags):
     model = saved(run, flags) if flags else loaded(run)
-    with torch.no_grad():
+    rotary_pos_embedding = sys.modules["megatron.core.models.common.embeddings.rotary_pos_embedding"]
+    torch.cuda.is_current_stream_capturing = lambda: False
+    # The rotary embedding names a CUDA device itself.
+    on_cpu = SimpleNamespace(**vars(torch) | {"device": lambda *_: torch.device("cpu")})
+    with torch.no_grad(), patch.object(rotary_pos_embedding, "torch", on_cpu):
         return model[0].eval()(TOKENS, torch.arange(16)[None], None)[..., : cpu.get_args().vocab_size]
 
 
