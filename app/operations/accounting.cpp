@@ -69,7 +69,7 @@ std::vector<TensorFate> Accounting::fates(const Checkpoint& written, std::span<c
     for (const std::string& name : names_) {
         TensorFate& fate = fates.emplace_back(fate_of(name));
         // Scales that were multiplied into their weight are where that is.
-        if (fate.targets.empty() && fate.reason.empty() && partners_.contains(name)) {
+        if (fate.targets.empty() && partners_.contains(name)) {
             fate.targets = fate_of(partners_.at(name)).targets;
         }
         if (!fate.targets.empty()) fate.reason.clear();

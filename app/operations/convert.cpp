@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
+#include "converters/recipes/megatron_args.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
@@ -45,7 +47,9 @@ ConversionOptions options_for(const ConvertRequest& request) {
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
     if (!request.like.empty()) {
         if (options.layout) throw Error(ErrorKind::usage, "--layout and --like both give a layout. Leave one out.");
-        options.like = std::make_shared<const Checkpoint>(open_checkpoint(request.like));
+        Checkpoint like = open_checkpoint(request.like);
+        recipes::recover_args(like);
+        options.like = std::make_shared<const Checkpoint>(std::move(like));
         options.layout = layout_of(*options.like);
     }
     if (request.rules.empty()) return options;
@@ -75,19 +79,36 @@ InputRequest input_for(const ConvertRequest& request, const Format& format) {
 
 Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, const Format& format,
                                const ConversionOptions& options) {
-    const bool may_change = options.layout || input.vocab_size || (is_megatrons(format) && source.mesh.empty());
+    const bool may_change =
+        options.layout || input.vocab_size || (is_megatrons(format) && !source.format.starts_with("megatron"));
     if (!may_change) return source;
     if (recipes::naming_of(source) != "megatron") {
         return input.vocab_size ? recipes::trim_vocabulary(std::move(source), *input.vocab_size) : source;
     }
     const auto saved = std::ranges::find(source.mesh, "tp", &SavedAxis::name);
-    const int tp = options.layout ? options.layout->mesh.size_of("tp") : saved != source.mesh.end() ? saved->size : 1;
-    return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size);
+    const auto stated = recipes::Settings::of_trainer(source).size({"tensor_model_parallel_size"});
+    const int own_tp = saved != source.mesh.end() ? saved->size : static_cast<int>(stated.value_or(1));
+    const int tp = options.layout ? options.layout->mesh.size_of("tp") : own_tp;
+    const auto divisor = options.like
+                             ? recipes::Settings::of_trainer(*options.like).size({"make_vocab_size_divisible_by"})
+                             : std::nullopt;
+    return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size, divisor);
+}
+
+/// NeMo's names are Megatron's, inside a wrapper.
+Checkpoint with_nemos_prefix(Checkpoint source) {
+    if (std::ranges::none_of(source.tensors, [](const Tensor& tensor) { return tensor.name.starts_with("decoder."); }))
+        return source;
+    return rename(std::move(source),
+                  {.rules = {R"(^(optimizer\.state\.\w+\.)?(embedding|decoder|output_layer)\.=\1module.\2.)"}});
 }
 
 Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const Format& format,
                        const ConversionOptions& options, Accounting& accounting) {
     InputRequest input = input_for(request, format);
+    recipes::recover_args(source);
+    // Before all that corrects config.json.
+    if (!input.hf_assets.empty()) recipes::add_hf_assets(source, std::exchange(input.hf_assets, {}));
     // Here the merge knows the dtype, and so rounds only once.
     source = with_adapters(std::move(source), input, request.dtype);
     input.adapters.clear();
@@ -103,6 +124,9 @@ Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const F
     if (!casts_first) source = cast(std::move(source));
     source = with_vocabulary_for(std::move(source), input, format, options);
     accounting.hand_over(source);
+    if (format.name == "nemo")
+        return input.translation().changes_names() ? with_nemos_prefix(std::move(source)) : source;
+    if (options.layout && !is_megatrons(format)) recipes::restate_layout(source, options.layout->mesh);
     return source;
 }
 

@@ -1,7 +1,8 @@
 #include "app/operations/input.h"
 
 #include "app/operations/adapters.h"
-#include "converters/formats/megatron/settings.h"
+#include "converters/recipes/megatron_args.h"
+#include "converters/recipes/tokenizer.h"
 #include "converters/shardwright.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -67,10 +68,9 @@ Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request, con
 }
 
 Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
-    // A Megatron save that was converted to another format still has its args, and selection may drop them.
-    if (!checkpoint.settings && (request.translation().changes_names() || request.vocab_size)) {
-        checkpoint.settings = megatron::args_of(checkpoint);
-    }
+    if (request.translation().changes_names() || request.vocab_size) recipes::recover_args(checkpoint);
+    // Before the adapters, which may correct config.json.
+    if (!request.hf_assets.empty()) recipes::add_hf_assets(checkpoint, request.hf_assets);
     checkpoint = select(with_adapters(std::move(checkpoint), request), request.selection);
     std::vector<std::string> selected(lineage != nullptr ? checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint.tensors[i].name;
@@ -78,8 +78,13 @@ Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& reques
     for (std::size_t i = 0; i < selected.size(); ++i) (*lineage)[selected[i]] = {checkpoint.tensors[i].name};
 
     recipes::Translation translation = request.translation();
+    translation.hf_assets.clear();
     translation.tolerates_loose_state = lineage == nullptr;
-    return recipes::translate(std::move(checkpoint), translation, lineage);
+    checkpoint = recipes::translate(std::move(checkpoint), translation, lineage);
+    // The args that a recipe made are no weights either.
+    if (request.selection.weights_only)
+        std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "args"; });
+    return checkpoint;
 }
 
 Checkpoint open_input(const InputRequest& request) {

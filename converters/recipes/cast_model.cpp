@@ -2,8 +2,11 @@
 
 #include <re2/re2.h>
 
+#include <map>
+
 #include "converters/quantized/dequantize.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/cast.h"
 
@@ -21,6 +24,34 @@ void refuse_quantized(const Checkpoint& checkpoint, DType dtype) {
                     "numbers; convert without --dtype, or dequantise with --dtype bfloat16.",
                     checkpoint.label, tensor.name, tensor.quantized_with, name_of(dtype));
     }
+}
+
+/// An 8-bit weight may have scales under a name that was not recognised, or have lost them on an earlier conversion.
+void check_unscaled(Checkpoint& checkpoint, DType dtype) {
+    std::map<std::string_view, const Tensor*> scales;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const std::size_t at = tensor.name.rfind("weight_scale");
+        if (at != std::string::npos) scales[std::string_view(tensor.name).substr(0, at)] = &tensor;
+    }
+    std::vector<std::string> unscaled;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (kind_of(tensor.dtype) != NumberKind::floating || width_of(tensor.dtype) > 1 || tensor.dtype == dtype)
+            continue;
+        const std::size_t at = tensor.name.rfind("weight");
+        if (at == std::string::npos) continue;
+        const auto own = scales.find(std::string_view(tensor.name).substr(0, at));
+        if (own != scales.end()) {
+            throw Error(ErrorKind::unsupported,
+                        "{}: '{}' seems to be the scales of '{}', but not under a name that says how to apply them. "
+                        "Convert with --rename first, so that the names end in weight and weight_scale_inv.",
+                        checkpoint.label, own->second->name, tensor.name);
+        }
+        unscaled.push_back(tensor.name);
+    }
+    if (unscaled.empty()) return;
+    checkpoint.notices.push_back(
+        fmt::format("No scales were found for the 8-bit {}. If there were any, the cast gives wrong numbers.",
+                    quote_some(unscaled)));
 }
 
 /// Edits the text itself, so that all else in the file stays as it is.
@@ -44,6 +75,7 @@ Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
     require_cast_target(dtype);
     if (width_of(dtype) > 1) checkpoint = dequantize(std::move(checkpoint), dtype);
     refuse_quantized(checkpoint, dtype);
+    check_unscaled(checkpoint, dtype);
     checkpoint = cast(std::move(checkpoint), dtype);
     correct_config(checkpoint, dtype);
     return checkpoint;

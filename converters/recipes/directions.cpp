@@ -63,7 +63,9 @@ std::vector<std::optional<Match>> Translator::match_all(Checkpoint& checkpoint, 
     }
     const auto is_optimizers = [](const Item& item) { return role_of(item.name) == Role::optimizer; };
     if (!options.tolerates_loose_state && std::ranges::any_of(checkpoint.items, is_optimizers)) {
-        checkpoint.notices.emplace_back("The optimizer's tensors follow their parameters. Its plain values, such as the names in param_groups, stay as they are.");
+        checkpoint.notices.emplace_back(
+            "The optimizer's tensors follow their parameters. Its plain values, such as the names in param_groups, "
+            "stay as they are, and another framework loads that state only under its own names.");
     }
     for (const std::string& wrapper : wrappers) {
         checkpoint.notices.push_back(fmt::format("The prefix '{}' is removed from the weights' names.", wrapper));

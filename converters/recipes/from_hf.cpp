@@ -64,7 +64,7 @@ PartGrid grid_of(const Group& group, const ModelShape& shape) {
     PartGrid grid;
     std::int64_t cells = 1;
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-        std::int64_t extent = axes[axis] == "layer" ? shape.layers : axes[axis] == "expert" ? shape.experts : 0;
+        std::int64_t extent = shape.count_of(axes[axis]);
         for (const auto& [place, tensor] : group.members) extent = std::max(extent, checked_add(place.first[axis], 1));
         grid.shape.push_back(extent);
         cells = checked_multiply(cells, extent);

@@ -212,6 +212,19 @@ void derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& sh
                                      join(builder.assumptions(), ", ")));
 }
 
+void note_disagreements(Checkpoint& hf, const Settings& trainer, const Settings& config) {
+    const auto compare = [&](const char* name, std::optional<double> stated, std::optional<double> trained) {
+        if (!stated || !trained || *stated == *trained) return;
+        hf.notices.push_back(
+            fmt::format("{} is {} in {}, but the model was trained with {}. It will compute otherwise.", name, *stated,
+                        config.label(), *trained));
+    };
+    const auto theta = config.section({"rope_parameters"}).number({"rope_theta"});
+    compare("rope_theta", theta ? theta : config.number({"rope_theta"}), trainer.number({"rotary_base"}));
+    compare("rms_norm_eps", config.number({"rms_norm_eps"}), trainer.number({"layernorm_epsilon", "norm_epsilon"}));
+    compare("num_experts_per_tok", config.number({"num_experts_per_tok"}), trainer.number({"moe_router_topk"}));
+}
+
 void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
     const Settings config = Settings::of_hf(hf);
     if (!config) return;
@@ -222,6 +235,15 @@ void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
     const Tensor* embedding = hf.find_tensor("model.embed_tokens.weight");
     if (embedding != nullptr && !embedding->shape.empty() && config.size({"vocab_size"}) != embedding->shape[0]) {
         correct("vocab_size", std::to_string(embedding->shape[0]));
+    }
+    // transformers casts to this type as it loads. Only a narrower one loses anything.
+    for (const char* field : {"dtype", "torch_dtype"}) {
+        const auto stated = dtype_named(config.text({field}));
+        if (embedding == nullptr || !stated || *stated == embedding->dtype ||
+            kind_of(embedding->dtype) != NumberKind::floating || width_of(*stated) > width_of(embedding->dtype)) {
+            continue;
+        }
+        correct(field, json_string(name_of(embedding->dtype)));
     }
     if (is_tied && *is_tied != config.flag({"tie_word_embeddings"}).value_or(false)) {
         correct("tie_word_embeddings", *is_tied ? "true" : "false");

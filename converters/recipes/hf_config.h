@@ -12,7 +12,11 @@ void refuse_other_meanings(const Settings& trainer);
 /// family cannot express that, since the export would then load and compute something else.
 void derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Recipe& recipe);
 
-/// Makes the vocabulary size and the tying in the config.json of `hf`, if it has one, those of its tensors.
+/// Notes where a config that was given computes otherwise than the trainer did. That may be meant, as when the context
+/// is extended, so it is no error.
+void note_disagreements(Checkpoint& hf, const Settings& trainer, const Settings& config);
+
+/// Makes the vocabulary size, the dtype and the tying in the config.json of `hf`, if it has one, those of its tensors.
 void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied);
 
 }  // namespace shardwright::recipes

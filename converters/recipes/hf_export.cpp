@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "converters/formats/config_json.h"
 #include "converters/recipes/hf_config.h"
 #include "converters/recipes/matching.h"
 #include "converters/recipes/tokenizer.h"
@@ -13,6 +14,37 @@
 
 namespace shardwright::recipes {
 namespace {
+
+bool is_known_family(const Settings& config) {
+    const std::string type = config.text({"model_type"});
+    return std::ranges::any_of(built_in_recipes(),
+                               [&](const Recipe& recipe) { return std::ranges::count(recipe.model_types, type) > 0; });
+}
+
+void drop_stale_quantization(Checkpoint& hf, const Settings& config) {
+    const auto is_plain = [](const Tensor& tensor) {
+        return kind_of(tensor.dtype) == NumberKind::floating && width_of(tensor.dtype) > 1;
+    };
+    if (!config.field({"quantization_config"}) || !std::ranges::all_of(hf.tensors, is_plain)) return;
+    config_json::edit(hf, "quantization_config", std::nullopt);
+    hf.notices.emplace_back("config.json loses its quantization_config, since no weight is quantised.");
+}
+
+/// Any names pass for Hugging Face's beside a config.json. For the families that we know, that can be checked.
+void require_familys_names(const Checkpoint& hf, const Settings& config) {
+    const std::string type = config.text({"model_type"});
+    const auto is_familys = [](const Tensor& tensor) {
+        // The model without its head has no prefix.
+        const std::string_view name = std::string_view(tensor.name).substr(tensor.name.starts_with("model.") ? 6 : 0);
+        return (name.starts_with("layers.") && (name.ends_with(".weight") || name.ends_with(".bias"))) ||
+               name == "embed_tokens.weight" || name == "norm.weight" || name == "lm_head.weight";
+    };
+    if (hf.tensors.empty() || std::ranges::any_of(hf.tensors, is_familys)) return;
+    throw Error(ErrorKind::usage,
+                "{}: transformers would find no weight of a {} model among names such as '{}'. Mend them with "
+                "--strip-prefix or --rename.",
+                hf.label, type, hf.tensors.front().name);
+}
 
 /// transformers fills a weight that it does not find with random numbers, and only logs that.
 void note_missing_weights(Checkpoint& hf, const Settings& config) {
@@ -56,6 +88,11 @@ Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
                     "safetensors --names hf for the weights alone.",
                     hf.label);
     }
+    if (is_known_family(config)) {
+        require_familys_names(hf, config);
+        reconcile_config(hf, std::nullopt);
+    }
+    drop_stale_quantization(hf, config);
     store_tied_head_once(hf, config);
     note_missing_weights(hf, config);
     if (!has_tokenizer(hf) && hf.find_tensor("model.embed_tokens.weight") != nullptr) {

@@ -1,7 +1,12 @@
 #include "converters/recipes/megatron_args.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/settings.h"
+#include "converters/recipes/translate.h"
 #include "core/base/error.h"
 
 namespace shardwright::recipes {
@@ -52,6 +57,11 @@ private:
     }
 
     void add_choices() {
+        if (const std::string act = config_.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
+            throw Error(ErrorKind::unsupported,
+                        "hidden_act is '{}' in {}, and Megatron's args can only be made for silu", act,
+                        config_.label());
+        }
         text("normalization", "RMSNorm");
         const double epsilon = config_.number({"rms_norm_eps"}).value_or(1e-6);
         real("norm_epsilon", epsilon);  // Older releases read this name, and newer ones the next.
@@ -76,6 +86,12 @@ private:
         flag("add_position_embedding", true);  // Megatron's default, which a job's must equal. It has no effect here.
         const double base = rope.number({"rope_theta"}).value_or(config_.number({"rope_theta"}).value_or(10000));
         size("rotary_base", static_cast<std::int64_t>(std::clamp(base, 0.0, 1e18)));
+        const double share =
+            rope.number({"partial_rotary_factor"}).value_or(config_.number({"partial_rotary_factor"}).value_or(1));
+        if (share != 1) {
+            throw Error(ErrorKind::unsupported, "partial_rotary_factor is {} in {}, which its model type does not have",
+                        share, config_.label());
+        }
         real("rotary_percent", 1);
         flag("rotary_interleaved", false);
 
@@ -132,13 +148,40 @@ void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape&
     megatron.items.push_back(make_item({"args", {{"args"}}}, megatron.settings));
 }
 
+void recover_args(Checkpoint& checkpoint) {
+    if (checkpoint.settings || !checkpoint.damage.empty()) return;
+    Value args = megatron::args_of(checkpoint);
+    if (!args.plain().find("padded_vocab_size")) return;
+    checkpoint.settings = std::move(args);
+    if (checkpoint.mesh.empty() && naming_of(checkpoint) == "megatron")
+        checkpoint.mesh = megatron::mesh_of(checkpoint.settings);
+}
+
+void restate_layout(Checkpoint& checkpoint, const Mesh& mesh) {
+    const auto is_megatrons = [](const MeshAxis& axis) { return std::ranges::count(usual_order, axis.name) > 0; };
+    const auto is_args = [](const Item& item) { return item.name == "args" || item.name.starts_with("args."); };
+    if (!checkpoint.settings || std::ranges::none_of(checkpoint.items, is_args) ||
+        !std::ranges::all_of(mesh.axes(), is_megatrons) || naming_of(checkpoint) != "megatron") {
+        return;
+    }
+    megatron::restate_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
+}
+
 void edit_args(Checkpoint& checkpoint, const std::function<std::vector<ValueBuilder::Member>(ValueBuilder&)>& changes) {
     if (!checkpoint.settings.plain().is(ValueKind::dict)) return;
     ValueBuilder builder;
-    const ValueBuilder::Id root = builder.edited(checkpoint.settings, changes(builder));
+    const std::vector<ValueBuilder::Member> members = changes(builder);
+    const ValueBuilder::Id root = builder.edited(checkpoint.settings, members);
     checkpoint.settings = std::move(builder).finish(root);
     const auto item = std::ranges::find(checkpoint.items, "args", &Item::name);
     if (item != checkpoint.items.end()) *item = make_item(*item, checkpoint.settings);
+    // A format without objects has an item for each member.
+    for (Item& member : checkpoint.items) {
+        if (!member.name.starts_with("args.")) continue;
+        const std::string field = member.name.substr(std::strlen("args."));
+        if (std::ranges::count(members, field, &ValueBuilder::Member::first) == 0) continue;
+        member = make_item(member, checkpoint.settings.plain().find(field));
+    }
 }
 
 }  // namespace shardwright::recipes

@@ -2,11 +2,19 @@
 
 #include "converters/recipes/model_shape.h"
 #include "core/checkpoint/value_builder.h"
+#include "core/layout/mesh.h"
 
 namespace shardwright::recipes {
 
 /// Gives a model that came from Hugging Face the `args` that describe it to Megatron, unless it has some.
 void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape& shape);
+
+/// A Megatron save that was converted to another format still has its `args`. This makes them its settings, so that
+/// they outlast a selection, and its mesh, if it has Megatron's names.
+void recover_args(Checkpoint& checkpoint);
+
+/// Makes the `args` of a checkpoint with Megatron's names tell the layout that it is about to get, if they can.
+void restate_layout(Checkpoint& checkpoint, const Mesh& mesh);
 
 /// Changes the `args` of `checkpoint`, both its settings and its item, if it has any.
 void edit_args(Checkpoint& checkpoint, const std::function<std::vector<ValueBuilder::Member>(ValueBuilder&)>& changes);

@@ -83,6 +83,12 @@ ModelShape ModelShape::of(const Settings& trainer, const Settings& hf) {
     require_same(own.heads.key_value, other.heads.key_value, "key-value heads");
     require_same(own.layers, other.layers, "layers");
     require_same(own.experts, other.experts, "experts");
+    const auto require_same_size = [&](std::string_view own_name, std::string_view other_name, const char* what) {
+        require_same(trainer.size({own_name}).value_or(0), hf.size({other_name}).value_or(0), what);
+    };
+    require_same(own.head_size, other.head_size, "channels in a head");
+    require_same_size("hidden_size", "hidden_size", "hidden channels");
+    if (own.experts == 0) require_same_size("ffn_hidden_size", "intermediate_size", "channels in the MLP");
     if (!own.is_tied) own.is_tied = other.is_tied;
     return own;
 }

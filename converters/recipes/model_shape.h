@@ -17,6 +17,11 @@ struct ModelShape {
     /// Where the sizes come from, for messages.
     std::string label;
 
+    /// How many values a recipe's `{index}` has. 0 if that is not known.
+    [[nodiscard]] std::int64_t count_of(std::string_view index) const {
+        return index == "layer" ? layers : index == "expert" ? experts : 0;
+    }
+
     /// Throws if the two contradict each other.
     [[nodiscard]] static ModelShape of(const Settings& trainer, const Settings& hf);
 

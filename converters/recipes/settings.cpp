@@ -9,7 +9,7 @@
 namespace shardwright::recipes {
 
 Settings Settings::of_trainer(const Checkpoint& checkpoint) {
-    if (Settings args(checkpoint.settings, "the args of " + checkpoint.label); args) return args;
+    if (Settings args(checkpoint.settings, "the settings of " + checkpoint.label); args) return args;
     for (const auto& [name, section] : {std::pair("context/model.yaml", "config"),
                                         std::pair("run_config.yaml", "model"), std::pair("model_config.yaml", "")}) {
         const SharedSource file = side_file(checkpoint, name);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_map>
 
 #include "converters/recipes/directions.h"
@@ -7,6 +8,8 @@
 
 namespace shardwright::recipes {
 namespace {
+
+constexpr std::int64_t max_cells = 1 << 20;
 
 using Matches = std::vector<std::optional<Match>>;
 
@@ -49,8 +52,8 @@ private:
             checkpoint_.notices.push_back(fmt::format(
                 "The true vocabulary size is not known, so all {} rows are kept. --vocab-size removes padding.", rows));
         } else if (size->size < rows) {
-            checkpoint_.notices.push_back(fmt::format("The vocabulary is cut from {} rows to {}, its size in {}.",
-                                                      rows, size->size, size->label));
+            checkpoint_.notices.push_back(fmt::format("The vocabulary is cut from {} rows to {}, its size in {}.", rows,
+                                                      size->size, size->label));
         }
         return size ? size->size : rows;
     }
@@ -60,14 +63,18 @@ private:
     std::map<std::int64_t, std::int64_t> sizes_;  ///< By padded size.
 };
 
-PartGrid grid_of(const Tensor& tensor, const Match& found, const Heads& heads) {
-    const std::size_t stacked_axes = found.rule->native[found.which].stacked.size();
-    // Each part has taken as many steps as the whole.
-    if (found.is_state() && tensor.shape.empty() && stacked_axes == 0) {
-        return {{}, {std::vector(found.rule->parts.size(), tensor)}};
+PartGrid grid_of(const Tensor& tensor, const Match& found, const ModelShape& shape) {
+    const std::vector<std::string>& axes = found.rule->native[found.which].stacked;
+    if (found.is_state() && tensor.shape.empty()) {
+        // Each part has taken as many steps as the whole.
+        Dims extents(axes.size());
+        std::ranges::transform(axes, extents.begin(), [&](const std::string& axis) { return shape.count_of(axis); });
+        const std::int64_t cells = checked_byte_count(extents, 1);
+        if (cells > 0 && cells <= max_cells)
+            return {extents, std::vector(cells, std::vector(found.rule->parts.size(), tensor))};
     }
     return in_context(fmt::format("'{}'", tensor.name),
-                      [&] { return take_apart(*found.rule, tensor, stacked_axes, heads); });
+                      [&] { return take_apart(*found.rule, tensor, axes.size(), shape.heads); });
 }
 
 }  // namespace
@@ -85,7 +92,7 @@ void Translator::to_hf(Checkpoint& checkpoint) const {
             translated.push_back(tensor);
             continue;
         }
-        const PartGrid grid = grid_of(tensor, *found, shape.heads);
+        const PartGrid grid = grid_of(tensor, *found, shape);
         for (std::size_t cell = 0; cell < grid.cells.size(); ++cell) {
             for (std::size_t number = 0; number < grid.cells[cell].size(); ++number) {
                 const Tensor& part = grid.cells[cell][number];

@@ -1,6 +1,7 @@
 #include "converters/recipes/translate.h"
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 
 #include "converters/recipes/directions.h"
@@ -11,7 +12,6 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
-#include <cstring>
 
 namespace shardwright::recipes {
 namespace {
@@ -92,6 +92,7 @@ public:
         leg([&](Lineage& step) { shape.is_tied = settle_tying(checkpoint_, shape.is_tied, step); });
 
         if (!config && trainer && !recipe.model_types.empty()) derive_config(checkpoint_, trainer, shape, recipe);
+        note_disagreements(checkpoint_, trainer, config);
         reconcile_config(checkpoint_, shape.is_tied);
         checkpoint_.settings = {};
         checkpoint_.notices.push_back(fmt::format("The names become Hugging Face's, by the recipe {}.", recipe.name));

@@ -4,12 +4,14 @@
 #include <array>
 #include <unordered_map>
 
+#include "converters/formats/config_json.h"
 #include "converters/recipes/hf_config.h"
 #include "converters/recipes/megatron_args.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
+#include "core/layout/bound_state.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -32,13 +34,15 @@ std::int64_t vocabulary_rows(const Checkpoint& checkpoint) {
 }
 
 /// The size in the trainer's settings, unless it cannot be what `rows` were padded from. Megatron keeps a --vocab-size
-/// that a real tokenizer overrode.
+/// that a real tokenizer overrode, so beside one it means nothing.
 std::optional<std::int64_t> stated_size(const Settings& trainer, std::int64_t rows) {
     const auto stated = trainer.size({"vocab_size"});
     if (!stated) return std::nullopt;
     std::int64_t size = *stated + trainer.size({"vocab_extra_ids"}).value_or(0);
+    const std::string tokenizer = trainer.text({"tokenizer_type"});
+    if (!tokenizer.empty() && tokenizer != "NullTokenizer") return std::nullopt;
     // Until it got options of its own, this tokenizer added a token.
-    if (trainer.text({"tokenizer_type"}) == "NullTokenizer" && !trainer.mentions("null_tokenizer_pad_id")) ++size;
+    if (tokenizer == "NullTokenizer" && !trainer.mentions("null_tokenizer_pad_id")) ++size;
     const std::int64_t multiple = trainer.size({"make_vocab_size_divisible_by"}).value_or(megatrons_divisor) *
                                   trainer.size({"tensor_model_parallel_size"}).value_or(1);
     return size == rows || round_up(size, multiple) == rows ? std::optional(size) : std::nullopt;
@@ -54,6 +58,16 @@ std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, std::int64_
     consider(stated_size(trainer, rows), trainer);
     consider(config.size({"vocab_size"}), config);
     return most;
+}
+
+void refuse_flat_state(const Checkpoint& checkpoint) {
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (binding_of(tensor.name) != Binding::flat_optimizer) continue;
+        throw Error(ErrorKind::usage,
+                    "{}: the vocabulary's rows cannot change, since flat optimizer state such as '{}' holds them too. "
+                    "--weights-only leaves it out.",
+                    checkpoint.label, tensor.name);
+    }
 }
 
 void resize_tensors(Checkpoint& checkpoint, std::int64_t from, std::int64_t to) {
@@ -103,14 +117,18 @@ std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, std::int64_t r
     return TokenCount{rows, "the embedding"};
 }
 
-Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int64_t> given) {
+Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int64_t> given,
+                          std::optional<std::int64_t> divisor) {
     const std::int64_t rows = vocabulary_rows(checkpoint);
     if (rows == 0) return checkpoint;
     const Settings trainer = Settings::of_trainer(checkpoint);
-    const auto divisor = trainer.size({"make_vocab_size_divisible_by"});
+    const auto own_divisor = trainer.size({"make_vocab_size_divisible_by"});
+    if (!divisor) divisor = own_divisor;
     const bool is_padded = divisor && trainer.flag({"pad_vocab_size", "should_pad_vocab"}).value_or(true);
     const bool keeps_tp = trainer.size({"tensor_model_parallel_size"}) == tp;
-    if (!given && (!is_padded || keeps_tp) && rows % tp == 0) return checkpoint;
+    const bool has_stated_rows = trainer.size({"padded_vocab_size"}).value_or(rows) == rows;
+    if (!given && has_stated_rows && (!is_padded || (keeps_tp && divisor == own_divisor)) && rows % tp == 0)
+        return checkpoint;
 
     const std::optional<TokenCount> known = true_vocabulary(checkpoint, rows, given);
     const std::int64_t multiple = divisor.value_or(megatrons_divisor) * tp;
@@ -122,13 +140,17 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
             rows, tp));
     }
     if (wanted != rows) {
+        // A change of tp is refused for the same state, with more to say.
+        if (keeps_tp) refuse_flat_state(checkpoint);
         resize_tensors(checkpoint, rows, wanted);
         checkpoint.notices.push_back(fmt::format("The vocabulary{} is padded to {} rows for tp={}, from {}.",
                                                  known ? fmt::format(" of {} tokens", known->size) : "", wanted, tp,
                                                  rows));
     }
+    if (given && Settings::of_hf(checkpoint)) config_json::edit(checkpoint, "vocab_size", std::to_string(*given));
     edit_args(checkpoint, [&](ValueBuilder& builder) {
         std::vector<ValueBuilder::Member> changes{{"padded_vocab_size", builder.integer(wanted)}};
+        if (divisor) changes.emplace_back("make_vocab_size_divisible_by", builder.integer(*divisor));
         if (given && stated_size(trainer, rows) != given) changes.emplace_back("vocab_size", builder.integer(*given));
         return changes;
     });
@@ -143,6 +165,7 @@ Checkpoint trim_vocabulary(Checkpoint checkpoint, std::int64_t size) {
         return checkpoint;
     }
     std::ignore = true_vocabulary(checkpoint, rows, size);
+    refuse_flat_state(checkpoint);
     resize_tensors(checkpoint, rows, size);
     checkpoint.notices.push_back(fmt::format("The vocabulary is cut from {} rows to {}.", rows, size));
     reconcile_config(checkpoint, std::nullopt);

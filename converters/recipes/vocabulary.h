@@ -16,9 +16,9 @@ namespace shardwright::recipes {
                                                         std::optional<std::int64_t> given);
 
 /// Gives a checkpoint with Megatron's names the padding that a job with `tp` expects. New rows are zero. Rows are only
-/// removed if they are known to be padding.
-[[nodiscard]] Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp,
-                                        std::optional<std::int64_t> given = std::nullopt);
+/// removed if they are known to be padding. A `divisor` takes the place of its `make_vocab_size_divisible_by`.
+[[nodiscard]] Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int64_t> given = std::nullopt,
+                                        std::optional<std::int64_t> divisor = std::nullopt);
 
 /// Cuts the vocabulary tensors down to `size` rows.
 [[nodiscard]] Checkpoint trim_vocabulary(Checkpoint checkpoint, std::int64_t size);

@@ -84,17 +84,41 @@ bool is_part_of_args(const Item& item) {
     return item.path.size() > 1 && item.path.front().text == "args";
 }
 
+/// The members of the container at `depth` that `items` lie in. They share their keys before that depth.
+std::vector<ValueBuilder::Member> members_of(std::span<const Item* const> items, std::size_t depth,
+                                             ValueBuilder& builder) {
+    std::vector<ValueBuilder::Member> members;
+    while (!items.empty()) {
+        const Item& first = *items.front();
+        const Key& key = first.path[depth];
+        const auto is_inside = [&](const Item* item) {
+            return item->path.size() > depth + 1 && item->path[depth].text == key.text;
+        };
+        const auto count = std::max<std::size_t>(std::ranges::find_if_not(items, is_inside) - items.begin(), 1);
+        if (!is_inside(&first)) {
+            members.emplace_back(key.text, builder.copy(first.load()));
+        } else if (const ValueRef whole = key.container.plain().find(key.text)) {
+            members.emplace_back(key.text, builder.copy(whole));
+        } else {
+            const auto inner = members_of(items.first(count), depth + 1, builder);
+            std::vector<ValueBuilder::Id> elements(inner.size());
+            std::ranges::transform(inner, elements.begin(), &ValueBuilder::Member::second);
+            members.emplace_back(key.text,
+                                 first.path[depth + 1].is_index ? builder.list(elements) : builder.dict(inner));
+        }
+        items = items.subspan(count);
+    }
+    return members;
+}
+
 /// A selection has taken them apart, as one does to be rid of a field whose class an older release lacks.
 Value what_is_left_of_args(const Checkpoint& checkpoint) {
-    ValueBuilder builder;
-    std::vector<ValueBuilder::Member> members;
+    std::vector<const Item*> parts;
     for (const Item& item : checkpoint.items) {
-        if (!is_part_of_args(item) || (!members.empty() && members.back().first == item.path[1].text)) continue;
-        const Key& key = item.path[1];
-        members.emplace_back(key.text, item.path.size() == 2 ? builder.copy(item.load())
-                                                             : builder.copy(key.container.plain().find(key.text)));
+        if (is_part_of_args(item)) parts.push_back(&item);
     }
-    const ValueBuilder::Id args = builder.name_space(members);
+    ValueBuilder builder;
+    const ValueBuilder::Id args = builder.name_space(members_of(parts, 1, builder));
     return std::move(builder).finish(args);
 }
 

@@ -22,7 +22,7 @@ void add_notices(Checkpoint& checkpoint) {
     if (std::ranges::none_of(checkpoint.tensors, is_wrapped)) {
         checkpoint.notices.emplace_back(
             "NeMo 2 looks for names that start with 'module.', and no tensor's does. "
-            "--rename '^(embedding|decoder|output_layer)=module.\\1' makes them of Megatron's.");
+            "--names megatron gives the target NeMo's names.");
     }
 }
 

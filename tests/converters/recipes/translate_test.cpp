@@ -6,6 +6,7 @@
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
+#include "core/base/text.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/select.h"
 #include "tests/support/checkpoints.h"
@@ -181,6 +182,11 @@ private slots:
         QCOMPARE(hf_rows(padded), 131);
         QCOMPARE(hf_rows(silent), 160);
         QCOMPARE(hf_rows(with_arg(padded, "vocab_size", 50)), 160);  // That cannot have been padded to 160.
+        Checkpoint overridden = padded;
+        recipes::edit_args(overridden, [](ValueBuilder& builder) {
+            return std::vector<ValueBuilder::Member>{{"tokenizer_type", builder.text("HuggingFaceTokenizer")}};
+        });
+        QCOMPARE(hf_rows(overridden), 160);
         const std::string tokens = R"({"model": {"vocab": {"a": 0, "b": 135}}, "added_tokens": [{"id": 139}]})";
         QCOMPARE(hf_rows(with_file(padded, "tokenizer.json", tokens)), 140);
         std::string pieces;
@@ -192,7 +198,8 @@ private slots:
 
     void a_derived_config_has_the_tokenizers_ids() {
         Checkpoint native = with_file(saved("moe-ep2"), "tokenizer_config.json", R"({"eos_token": "<end>"})");
-        native = with_file(native, "tokenizer.json", R"({"added_tokens": [{"id": 7, "content": "<x>"}, {"id": 9, "content": "<end>"}]})");
+        native = with_file(native, "tokenizer.json",
+                           R"({"added_tokens": [{"id": 7, "content": "<x>"}, {"id": 9, "content": "<end>"}]})");
         const auto config = recipes::Settings::of_hf(as_hf(native));
         QCOMPARE(config.size({"eos_token_id"}), 9);
         QVERIFY(config.mentions("bos_token_id") && !config.field({"bos_token_id"}));
@@ -211,6 +218,80 @@ private slots:
         QCOMPARE(pad_vocabulary(silent, 1, 131).find_tensor(embedding)->shape[0], 144);
         const Checkpoint trained = pad_vocabulary(saved("optim-fully-reshardable"), 8);
         QCOMPARE(trained.find_tensor(std::string("optimizer.state.exp_avg.") + embedding)->shape[0], 256);
+    }
+
+    void a_config_that_is_not_the_models_does_not_pass_silently() {
+        const auto config = [](const std::string& fields) {
+            return R"({"model_type": "llama", "num_attention_heads": 8, "num_key_value_heads": 4, "hidden_size": 32,
+                       "num_hidden_layers": 4, "intermediate_size": )" +
+                   fields + "}";
+        };
+        const Checkpoint native = saved("llama-tp2pp2");
+        VERIFY_REFUSED(as_hf(with_file(native, "config.json", config("99"))), "MLP is 48", "99");
+        VERIFY_MENTIONS(join(as_hf(with_file(native, "config.json", config("48, \"rope_theta\": 5"))).notices, " "),
+                        "rope_theta is 5", "10000");
+        VERIFY_REFUSED(translate(with_file(saved("hf-llama"), "config.json", config("48, \"hidden_act\": \"gelu\"")),
+                                 {.names = "megatron"}),
+                       "hidden_act is 'gelu'");
+        const TemporaryFolder folder;
+        VERIFY_MENTIONS(
+            run_cli({"convert", path_of("hf-llama"), folder / "a", "--to", "hf", "--rename", "$=.value"}).err,
+            "no weight of a llama");
+        VERIFY_MENTIONS(run_cli({"convert", path_of("optim-dp-reshardable"), folder / "b", "--vocab-size", "40"}).err,
+                        "flat optimizer state");
+    }
+
+    void args_stay_true_on_the_way_through_another_format() {
+        const TemporaryFolder folder;
+        for (const std::string format : {"dcp", "orbax", "hdf5"}) {
+            const fs::path hop = folder / format;
+            VERIFY_STATUS(run_cli({"convert", path_of("vocab131-tp1"), hop, "--to", format, "--layout", "tp=2"}), 0);
+            VERIFY_STATUS(run_cli({"convert", hop, folder / "back", "--to", "megatron-dist", "--verify", "--force"}),
+                          0);
+            const Checkpoint back = open_checkpoint(folder / "back");
+            QCOMPARE(back.settings.attribute("tensor_model_parallel_size").as_integer(), 2);
+            QCOMPARE(back.find_tensor(embedding)->shape[0], 160);
+            VERIFY_STATUS(run_cli({"convert", hop, folder / "hf", "--to", "hf", "--force"}), 0);
+            QCOMPARE(open_checkpoint(folder / "hf").find_tensor("lm_head.weight")->shape[0], 131);
+        }
+    }
+
+    void the_way_back_from_hf_names_restores_padding_and_step_counters() {
+        const TemporaryFolder folder;
+        VERIFY_STATUS(
+            run_cli({"convert", path_of("optim-fully-reshardable"), folder / "hf", "--to", "dcp", "--names", "hf"}), 0);
+        VERIFY_STATUS(run_cli({"convert", folder / "hf", folder / "back", "--to", "megatron-dist", "--layout", "tp=2"}),
+                      0);
+        QCOMPARE(open_checkpoint(folder / "back").find_tensor(embedding)->shape[0], 128);
+        const Checkpoint trained = open_checkpoint(tiny_llama());
+        QVERIFY(contents_of(as_hf(translate(trained, {.names = "megatron"}))) == contents_of(as_hf(trained)));
+    }
+
+    void float8_is_never_widened_silently_without_its_scales() {
+        const TemporaryFolder folder;
+        const fs::path model = corpus_folder() / "safetensors-fp8-blocks/ckpt";
+        for (const auto& [rule, status] : {std::pair("$=.value", 2), std::pair("weight_scale_inv=s", 0)}) {
+            VERIFY_STATUS(run_cli({"convert", model, folder / "a.safetensors", "--rename", rule, "--force"}), 0);
+            const Outcome cast =
+                run_cli({"convert", folder / "a.safetensors", folder / "b.safetensors", "--dtype", "bf16"});
+            VERIFY_STATUS(cast, status);
+            VERIFY_MENTIONS(cast.err, "scales", "_proj.weight");
+        }
+        VERIFY_STATUS(run_cli({"convert", model, folder / "hf", "--to", "hf", "--dtype", "bf16", "--hf-assets", model}),
+                      0);
+        QVERIFY(read_file(folder / "hf/config.json").find("quantization_config") == std::string::npos);
+    }
+
+    void an_import_takes_the_padding_of_its_model_and_nemos_prefix() {
+        const TemporaryFolder folder;
+        VERIFY_STATUS(run_cli({"convert", path_of("hf-qwen2"), folder / "like", "--to", "megatron-dist", "--like",
+                               path_of("vocab131-tp2")}),
+                      0);
+        QCOMPARE(open_checkpoint(folder / "like").find_tensor(embedding)->shape[0], 128);
+        VERIFY_STATUS(run_cli({"convert", path_of("hf-llama"), folder / "nemo", "--to", "nemo", "--names", "megatron",
+                               "--verify"}),
+                      0);
+        QVERIFY(open_checkpoint(folder / "nemo").find_tensor("module.decoder.layers.mlp.linear_fc1.weight") != nullptr);
     }
 
     void an_edit_under_hf_names_changes_only_its_rows() {
