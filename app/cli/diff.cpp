@@ -9,7 +9,8 @@
 namespace shardwright::cli {
 namespace {
 
-int status_of(const operations::DiffReport& report) {
+int status_of(const operations::DiffReport& report, const operations::DiffSides& sides) {
+    if (!sides.left.damage.empty() || !sides.right.damage.empty()) return exit_trouble;
     const Diff& diff = report.diff;
     const auto is_partial = [](const Comparison& result) { return !result.unreadable.empty(); };
     if (!diff.undecided.empty() || std::ranges::any_of(diff.mismatches, is_partial)) return exit_trouble;
@@ -51,7 +52,7 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
             return operations::run_diff(request_, sides, progress);
         }();
 
-        const int status = status_of(report);
+        const int status = status_of(report, sides);
         common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
         if (!common.json && !common.quiet) {
             const char* verdict =

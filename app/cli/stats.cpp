@@ -22,7 +22,7 @@ public:
   shardwright stats ckpt --include '*.q_proj.*' --by shard
   shardwright stats run --over-steps --weights-only
 
-Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if a tensor cannot be read.)");
+Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if something cannot be read.)");
     }
 
     int run(const CommonOptions& common) override {
@@ -39,14 +39,20 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if a 
 private:
     [[nodiscard]] int run_on_one(const CommonOptions& common) const {
         const bool by_shard = by_ == "shard";
+        bool is_damaged = false;
         const operations::StatsResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return operations::run_stats({input_, {by_shard}, common.engine}, progress);
+            progress.begin("Opening");
+            Checkpoint selected = operations::open_input(input_);
+            // What a missing file held may not be among the tensors at all.
+            is_damaged = !selected.damage.empty();
+            return operations::run_stats({{}, {by_shard}, common.engine}, std::move(selected), progress);
         }();
         common.json ? print_json(result, by_shard) : print_text(result, by_shard, all_);
         print_messages(result.warnings, result.notices, all_);
-        if (std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); })) {
+        if (is_damaged ||
+            std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); })) {
             return exit_trouble;
         }
         return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;

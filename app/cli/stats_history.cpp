@@ -66,7 +66,8 @@ std::vector<std::string> row_of(const TensorHistory& tensor, std::size_t begin, 
 
 void print_verdict(const History& history) {
     if (!history.first_non_finite) {
-        print(fmt::format("Found no NaN and no infinity in {}.\n", counted(history.steps.size(), "step")));
+        print(fmt::format("Found no NaN and no infinity in {}{}.\n",
+                          history.is_complete ? "" : "what could be read of ", counted(history.steps.size(), "step")));
         return;
     }
     const std::size_t step = *history.first_non_finite;

@@ -130,16 +130,19 @@ bool has_odd_shard(const TensorStatistics& tensor) {
     return std::ranges::any_of(tensor.shards, [](const ShardStatistics& shard) { return !shard.oddity.empty(); });
 }
 
-void print_findings(const std::vector<TensorStatistics>& tensors) {
+void print_findings(const operations::StatsResult& result) {
     std::vector<std::string> non_finite;
     std::vector<std::string> odd;
-    for (const TensorStatistics& tensor : tensors) {
+    for (const TensorStatistics& tensor : result.tensors) {
         if (tensor.statistics.non_finite() > 0) non_finite.push_back(tensor.name);
         if (has_odd_shard(tensor)) odd.push_back(tensor.name);
     }
     if (!non_finite.empty()) print(printable(fmt::format("NaN or infinity in {}.", quote_some(non_finite))) + "\n");
     if (!odd.empty()) print(printable(fmt::format("Odd shards in {}.", quote_some(odd))) + "\n");
-    if (non_finite.empty() && odd.empty()) print("Found no NaN, no infinity and no odd shard.\n");
+    if (!non_finite.empty() || !odd.empty()) return;
+    print(result.warnings.empty()
+              ? "Found no NaN, no infinity and no odd shard.\n"
+              : "The checkpoint is damaged. What could be read has no NaN, no infinity and no odd shard.\n");
 }
 
 }  // namespace
@@ -168,7 +171,7 @@ void print_text(const operations::StatsResult& result, bool by_shard, bool all) 
     for (const TensorStatistics& tensor : result.tensors) add_tensor(table, tensor, by_shard, all);
     table.print();
     print(fmt::format("\n{}\n", styled(Style::bold, result.summary)));
-    print_findings(result.tensors);
+    print_findings(result);
 }
 
 }  // namespace shardwright::cli

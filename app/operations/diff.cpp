@@ -10,7 +10,10 @@
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/analysis/compare_tensors.h"
+#include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/listing.h"
 #include "core/checkpoint/mosaic.h"
 
 namespace shardwright::operations {
@@ -21,6 +24,68 @@ InputRequest request_for(const DiffRequest& request, const InputRequest& side) {
     // A recipe alone leads to the names that a checkpoint lacks, so the two sides would only trade theirs.
     if (input.names.empty() && !request.both.recipe.empty()) input.names = "hf";
     return input;
+}
+
+/// What the selection and the renaming of `input` make of the names of entries that are not there.
+std::vector<std::string> names_under(const InputRequest& input, const std::vector<std::string>& names,
+                                     const std::string& label) {
+    Checkpoint stand_ins;
+    stand_ins.label = label;
+    stand_ins.damage.emplace_back();  // Of a damaged checkpoint, a selection may leave nothing.
+    for (const std::string& name : names) stand_ins.tensors.emplace_back().name = name;
+    stand_ins = rename(select(std::move(stand_ins), input.selection), input.renaming);
+    std::vector<std::string> result;
+    result.reserve(stand_ins.tensors.size());
+    for (Tensor& tensor : stand_ins.tensors) result.push_back(std::move(tensor.name));
+    return result;
+}
+
+/// Applies the input options. An entry that only the damage knows of, as one in a missing safetensors file, becomes an
+/// item that cannot be read, so that the other side does not seem to be alone in having it.
+Checkpoint side_from(Checkpoint checkpoint, const InputRequest& input) {
+    if (checkpoint.damage.empty()) return apply_input_options(std::move(checkpoint), input);
+    std::set<std::string> listed;
+    for (const Tensor& tensor : checkpoint.tensors) listed.insert(tensor.name);
+    for (const Item& item : checkpoint.items) listed.insert(item.name);
+    std::unordered_map<std::string, std::vector<std::string>> lost_by_message;
+    for (const Damage& damage : checkpoint.damage) {
+        for (const std::string& name : damage.names) {
+            if (listed.insert(name).second) lost_by_message[damage.message].push_back(name);
+        }
+    }
+
+    checkpoint = apply_input_options(std::move(checkpoint), input);
+    for (Damage& damage : checkpoint.damage) {
+        const auto lost = lost_by_message.extract(damage.message);
+        if (!lost) continue;
+        for (const std::string& name : names_under(input, lost.mapped(), checkpoint.label)) {
+            Item& item = checkpoint.items.emplace_back();
+            item.name = name;
+            item.load = [message = damage.message]() -> Value { throw Error(ErrorKind::damaged, "{}", message); };
+            item.is_foreign_tensor = true;
+            damage.names.push_back(name);
+        }
+    }
+    return checkpoint;
+}
+
+/// Removes from `strays` the modules' extra states that hold only None, and returns how many those were. They count as
+/// weights since `load_state_dict` asks for them, but they say nothing about the model.
+std::size_t drop_empty_extra_states(std::vector<std::string>& strays, const Checkpoint& checkpoint) {
+    const auto is_extra_state = [](std::string_view key) { return key.starts_with("_extra_state"); };
+    const auto is_none = [](const NamedValue& leaf) { return leaf.value.is(ValueKind::none); };
+    std::set<std::string> empty;
+    for (const Item& item : checkpoint.items) {
+        if (strays.empty() || std::ranges::none_of(split(item.name, '.'), is_extra_state)) continue;
+        try {
+            const std::vector<NamedValue> leaves = values_of(item);
+            if (!std::ranges::all_of(leaves, is_none)) continue;
+            for (const NamedValue& leaf : leaves) empty.insert(leaf.name);
+        } catch (const Error&) {
+            continue;  // The diff has reported it as unreadable.
+        }
+    }
+    return std::erase_if(strays, [&](const std::string& name) { return empty.contains(name); });
 }
 
 /// Cuts the tensors that run over the vocabulary to `size` rows. Besides those that are named so, that is any tensor of
@@ -68,7 +133,7 @@ std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& chec
 DiffSides prepare_diff(const DiffRequest& request, Checkpoint left, Checkpoint right) {
     const InputRequest for_left = request_for(request, request.left);
     const InputRequest for_right = request_for(request, request.right);
-    DiffSides sides{apply_input_options(std::move(left), for_left), apply_input_options(std::move(right), for_right)};
+    DiffSides sides{side_from(std::move(left), for_left), side_from(std::move(right), for_right)};
     ignore_padding(sides.left, sides.right, for_left.vocab_size);
     ignore_padding(sides.right, sides.left, for_right.vocab_size);
     return sides;
@@ -101,6 +166,13 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
         const Checkpoint& checkpoint = side == Side::left ? sides.left : sides.right;
         for (const std::string& notice : checkpoint.notices) {
             report.notices.push_back(fmt::format("{}: {}", name_of(side), notice));
+        }
+        std::vector<std::string>& strays = side == Side::left ? report.diff.only_left : report.diff.only_right;
+        const bool weights_only =
+            request_for(request, side == Side::left ? request.left : request.right).selection.weights_only;
+        if (const std::size_t count = weights_only ? drop_empty_extra_states(strays, checkpoint) : 0; count > 0) {
+            report.notices.push_back(fmt::format("{}: Ignoring {} of None that only this side has.", name_of(side),
+                                                 counted(count, "_extra_state value")));
         }
         if (const std::optional<int> rank = sole_rank(report.diff, side, checkpoint)) {
             report.notices.push_back(

@@ -6,6 +6,7 @@
 
 #include "core/analysis/compare_values.h"
 #include "core/analysis/explain.h"
+#include "core/analysis/losses.h"
 #include "core/analysis/same_content.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -101,11 +102,12 @@ private:
                 ++held;
                 continue;
             }
-            const auto is_value = [](const Holdings::value_type& entry) { return entry.second.tensor == nullptr; };
             for (auto inside = other.lower_bound(held->first);
                  inside != other.end() && inside->first.starts_with(held->first);) {
-                const bool is_below = inside->first == held->first || inside->first[held->first.size()] == '.';
-                inside = is_below && is_value(*inside) ? other.erase(inside) : std::next(inside);
+                const bool is_in_its_place =
+                    inside->first == held->first ||
+                    (inside->first[held->first.size()] == '.' && !side.contains(inside->first));
+                inside = is_in_its_place ? other.erase(inside) : std::next(inside);
             }
             Comparison result;
             result.name = held->first;
@@ -153,6 +155,7 @@ private:
             if (result.is_equal || is_undecided(result)) continue;
             if (!result.explanation && result.unreadable.empty()) {
                 result.explanation = explain_by_transform(prover_, pair);
+                disclose_losses(engine_, pair);
             }
             if (!result.explanation && result.unreadable.empty() && result.remark.empty()) {
                 result.explanation = explain_by_place(pair);

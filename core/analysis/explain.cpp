@@ -22,7 +22,7 @@ Dims suspect_of(const TensorPair& pair) {
     return pair.comparison.first_index.value_or(Dims(pair.left->shape.size(), 0));
 }
 
-/// Between two constant tensors there is always a factor, and rounding often leads back to one.
+/// Rounding often leads from one constant tensor to another.
 bool varies(Prover& prover, const Tensor& tensor, const Dims& index) {
     const Summary there = prover.sample(tensor, index);
     if (there.min < there.max) return true;
@@ -133,6 +133,19 @@ std::string factor_text(double factor, double epsilon) {
     return fmt::format("{:.7g}", factor);
 }
 
+/// Whether the numbers spread so far that agreeing within `rounding` means something. Numbers of a few least steps
+/// agree with any others, and for numbers that are all alike, a factor cannot be told from an added constant.
+bool can_show_factor(Prover& prover, const Tensor& tensor, const Dims& index, double factor,
+                     const Tolerance& rounding) {
+    constexpr double least_steps = 8;
+    const Summary there = prover.sample(tensor, index);
+    const Summary elsewhere = prover.sample(tensor, middle_of(tensor.shape));
+    const Wide min = std::min(there.min, elsewhere.min);
+    const Wide max = std::max(there.max, elsewhere.max);
+    return std::abs(factor) * (max - min) > least_steps * rounding.absolute &&
+           std::abs(factor - 1) * (max - min) > rounding.relative * std::abs(factor * (max + min));
+}
+
 Found by_scaling(Prover& prover, const TensorPair& pair) {
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
@@ -154,7 +167,8 @@ Found by_scaling(Prover& prover, const TensorPair& pair) {
     const Tolerance rounding{of_right.least_step() + std::abs(factor) * of_left.least_step(),
                              std::max(1.1 * epsilon, 1e-14)};
     const Dims suspect = suspect_of(pair);
-    if (!varies(prover, left, suspect) || !prover.agree(left, right, {rounding, factor}, suspect)) return std::nullopt;
+    if (!can_show_factor(prover, left, suspect, factor, rounding)) return std::nullopt;
+    if (!prover.agree(left, right, {rounding, factor}, suspect)) return std::nullopt;
     return Explanation{ExplanationKind::scaled,
                        fmt::format("Scaled: right is left × {}, up to rounding", factor_text(factor, epsilon))};
 }

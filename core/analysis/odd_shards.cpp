@@ -20,6 +20,8 @@ constexpr double least_factor = 8;
 constexpr double least_deviations = 6;
 /// Two shards cannot show how much shards usually vary.
 constexpr double least_factor_of_two = 64;
+/// Where every shard has NaNs or infinities, one is odd if their share in it is this many times the least.
+constexpr double least_factor_of_non_finite = 8;
 
 bool has_non_finite(const Statistics& numbers) {
     return numbers.non_finite() > 0;
@@ -33,8 +35,29 @@ bool is_all_tiny(const Statistics& numbers) {
     return numbers.zeros + numbers.subnormals == numbers.count;
 }
 
-double median_of(std::vector<double> values) {
-    const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+double non_finite_share(const ShardStatistics& shard) {
+    return static_cast<double>(shard.statistics.non_finite()) / static_cast<double>(shard.statistics.count);
+}
+
+/// For shards that all have some.
+void flag_most_non_finite(std::span<ShardStatistics> shards) {
+    double least = 1;
+    for (const ShardStatistics& shard : shards) least = std::min(least, non_finite_share(shard));
+    for (ShardStatistics& shard : shards) {
+        const Statistics& numbers = shard.statistics;
+        if (numbers.finite() == 0 && least < 1) {
+            shard.oddity = "holds no finite number";
+        } else if (numbers.non_finite() >= least_count_for_norm &&
+                   non_finite_share(shard) >= least_factor_of_non_finite * least) {
+            shard.oddity = fmt::format("holds {:.3g} times as much NaN or infinity as another shard",
+                                       non_finite_share(shard) / least);
+        }
+    }
+}
+
+/// Of an even number of values, the lower or the upper of the two in the middle.
+double median_of(std::vector<double> values, bool upper = false) {
+    const auto middle = values.begin() + (std::ssize(values) - (upper ? 0 : 1)) / 2;
     std::ranges::nth_element(values, middle);
     return *middle;
 }
@@ -52,10 +75,15 @@ void flag_far_norms(const std::vector<ShardStatistics*>& shards) {
     for (double& distance : distances) distance = std::abs(distance - usual);
     const double limit = shards.size() == 2 ? std::log(least_factor_of_two)
                                             : std::max(std::log(least_factor), least_deviations * median_of(distances));
+    // If the shards fall into two halves, nothing tells which is the sound one, so each is held against the other.
+    const double upper = median_of(levels, true);
+    const bool is_split = upper - usual > limit;
+    const char* others = shards.size() == 2 ? "the other shard's" : "those of the other half of the shards";
     for (std::size_t i = 0; i < shards.size(); ++i) {
-        if (distances[i] <= limit || !shards[i]->oddity.empty()) continue;
-        shards[i]->oddity = fmt::format("has numbers {:.3g} times as large as {}", std::exp(levels[i] - usual),
-                                        shards.size() == 2 ? "the other shard's" : "the median shard's");
+        if ((!is_split && distances[i] <= limit) || !shards[i]->oddity.empty()) continue;
+        const double reference = is_split && levels[i] <= usual ? upper : usual;
+        shards[i]->oddity = fmt::format("has numbers {:.3g} times as large as {}", std::exp(levels[i] - reference),
+                                        is_split ? others : "the median shard's");
     }
 }
 
@@ -82,6 +110,7 @@ void flag_odd_shards(std::span<ShardStatistics> shards) {
             with_norm.push_back(&shard);
         }
     }
+    if (all_have_non_finite) flag_most_non_finite(shards);
     flag_far_norms(with_norm);
 }
 

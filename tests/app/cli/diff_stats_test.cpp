@@ -139,6 +139,47 @@ private slots:
         QCOMPARE(measured.json()["tensors"].toArray().at(0)["count"], 96);
     }
 
+    void a_missing_file_is_trouble_in_every_format() {
+        for (const char* name : {"safetensors-missing-shard/ckpt", "torch-hf-bin-missing-shard/model"}) {
+            const fs::path path = corpus_folder() / name;
+            VERIFY_STATUS(run_cli({"diff", path, path}), 2);
+            const Outcome measured = run_cli({"stats", path});
+            VERIFY_STATUS(measured, 2);
+            VERIFY_MENTIONS(measured.out, "The checkpoint is damaged");
+            const std::string kept = open_checkpoint(path).tensors.front().name;
+            VERIFY_STATUS(run_cli({"diff", path, path, "--include", kept}), 0);
+            VERIFY_STATUS(run_cli({"stats", path, "--include", kept}), 0);
+        }
+    }
+
+    void lost_tensors_are_not_only_on_the_other_side() {
+        const fs::path whole = corpus_folder() / "safetensors-llama-sharded/ckpt";
+        const fs::path holed = folder_.copy(whole, "lacking");
+        fs::remove(holed / "model-00002-of-00004.safetensors");
+        const Names lost = open_checkpoint(holed).damage.at(0).names;
+        const Outcome compared = run_cli(
+            {"diff", holed, whole, "--json", "--tensors-only", "--strip-prefix", "model.", "--exclude", lost.at(0)});
+        VERIFY_STATUS(compared, 2);
+        QCOMPARE(compared.json()["only_right"], QJsonArray{});
+        QCOMPARE(compared.json()["unreadable"].toArray().size(), std::ssize(lost) - 1);
+        QCOMPARE(compared.json()["warnings"].toArray().size(), 1);
+    }
+
+    void an_empty_extra_state_on_one_side_is_no_weight() {
+        const fs::path path = corpus_folder() / "megatron-llama-tp2pp2/ckpt";
+        VERIFY_STATUS(run_cli({"diff", path, path, "--right-exclude", "*_extra_state*"}), 1);
+        for (const char* option : {"--left-exclude", "--right-exclude"}) {
+            const Outcome compared = run_cli({"diff", path, path, option, "*_extra_state*", "--weights-only"});
+            VERIFY_STATUS(compared, 0);
+            VERIFY_MENTIONS(compared.err, "16 _extra_state values");
+        }
+        VERIFY_STATUS(run_cli({"diff", folder_ / "good",
+                               save("stateful", {weights_.array("layers.0.w"), others_.array("layers.1.w"),
+                                                 others_.array("layers.1._extra_state")}),
+                               "--weights-only"}),
+                      1);
+    }
+
     void stats_flags_an_odd_shard() {
         VERIFY_STATUS(run_cli({"stats", folder_ / "good"}), 0);
         const Outcome measured = run_cli({"stats", folder_ / "bad"});

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/analysis/diff.h"
+#include "core/checkpoint/cast.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "tests/support/matrices.h"
 #include "tests/support/suite.h"
@@ -32,6 +33,15 @@ Names explanations(const std::vector<Array>& lefts, const std::vector<Array>& ri
 
 std::string explanation(const Matrix& left, const Matrix& right, DType right_type = DType::float32) {
     return explanations({left.array()}, {right.array("w", right_type)}).at(0);
+}
+
+/// The explanation or the remark, with each side cast to a dtype.
+std::string why(const Matrix& left, DType left_type, const Matrix& right, DType right_type) {
+    Progress progress;
+    return diff(Engine({}, progress), cast(checkpoint_of({sharded(left.array(), 1, 2)}), left_type),
+                cast(checkpoint_of({sharded(right.array(), 0, 4)}), right_type))
+        .mismatches.at(0)
+        .why();
 }
 
 /// Exchanges two numbers in the last row. That keeps the norm and is far from any sample, so only a check of all the
@@ -118,10 +128,55 @@ private slots:
     void padded() {
         const Matrix longer = Matrix::of(
             rows + 32, columns, [&](auto row, auto column) { return row < rows ? weights_.at(row, column) : 7.0F; });
-        QCOMPARE(explanation(longer, weights_), "padded: Equal in the first 96 rows; left has 32 more");
+        QCOMPARE(explanation(longer, weights_), "padded: Equal in the first 96 rows; left has 32 more, not all zeros");
         VERIFY_MENTIONS(explanation(weights_, longer, DType::bfloat16), "padded: ", "after a cast",
                         "right has 32 more");
         QCOMPARE(explanation(longer, nearly(weights_)), "none");
+    }
+
+    void a_cast_names_what_it_loses() {
+        constexpr DType wide = DType::float32;
+        constexpr DType half = DType::float16;
+        QCOMPARE(why(weights_, wide, weights_, half), "Equal after a cast from float32 to float16");
+        const Matrix tiny = weights_.mapped([](float x) { return x * 1e-10F; });
+        VERIFY_MENTIONS(why(tiny, wide, tiny, half), "after a cast",
+                        "On the right, all non-zero numbers have become zeros");
+        VERIFY_MENTIONS(why(tiny, half, transposed(tiny), wide), "Transposed", "On the left, all non-zero");
+        const Matrix mixed = Matrix::of(
+            rows, columns, [&](auto row, auto column) { return (row < 24 ? weights_ : tiny).at(row, column); });
+        VERIFY_MENTIONS(why(mixed, wide, mixed, half), "75 % of the non-zero numbers");
+        Matrix huge = weights_;
+        huge.at(3, 5) = 1e6F;
+        VERIFY_MENTIONS(why(huge, wide, transposed(huge), half), "Transposed", "1 non-finite value");
+    }
+
+    void extra_rows_are_looked_at() {
+        const auto extended = [&](std::int64_t more, const Matrix& filler) {
+            return Matrix::of(rows + more, columns, [&](auto row, auto column) {
+                return (row < rows ? weights_ : filler).at(row % rows, column);
+            });
+        };
+        QCOMPARE(explanation(weights_, extended(4, others_.mapped([](float) { return NAN; }))),
+                 "non-finite: Equal in the first 96 rows; right has 4 more, with 640 non-finite values");
+        VERIFY_MENTIONS(explanation(weights_, extended(160, others_.mapped([](float) { return 0.0F; }))),
+                        "padded: ", "160 more, all zeros");
+        VERIFY_MENTIONS(explanation(extended(92, others_), weights_), "padded: ", "92 more, not all zeros");
+        QCOMPARE(explanation(extended(96, others_), weights_), "none");
+        VERIFY_MENTIONS(why(extended(96, others_), DType::float32, weights_, DType::float32), "first 96 rows",
+                        "too many for padding");
+    }
+
+    void a_factor_must_show_above_the_rounding() {
+        const auto is_scaled = [](const Matrix& left, const Matrix& right, DType dtype) {
+            return why(left, dtype, right, dtype).starts_with("Scaled");
+        };
+        QVERIFY(!is_scaled(weights_.mapped([](float x) { return x > 0 ? 0x1p-24F : 0; }),
+                           others_.mapped([](float x) { return x > 0.5F ? 0x1p-24F : 0; }), DType::float16));
+        const Matrix subnormal = weights_.mapped([](float x) { return x * 0x1p-16F; });
+        QVERIFY(is_scaled(subnormal, subnormal.mapped([](float x) { return x / 2; }), DType::float16));
+        const Matrix norm = weights_.mapped([](float x) { return 1 + x / 32; });
+        QVERIFY(!is_scaled(norm, norm.mapped([](float x) { return x + 0x1p-5F; }), DType::bfloat16));
+        QVERIFY(is_scaled(norm, norm.mapped([](float x) { return x * 2; }), DType::bfloat16));
     }
 
     void scaled() {

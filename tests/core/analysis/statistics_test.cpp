@@ -123,6 +123,29 @@ private slots:
         QCOMPARE(oddities([](float x) { return x / 30; }).size(), 1);
     }
 
+    void blames_neither_of_two_halves() {
+        const Matrix matrix = Matrix::of(32, 16, [](auto row, auto) { return row < 16 ? 1e-6F : 1.0F; });
+        for (const int count : {2, 4}) {
+            const std::vector<ShardStatistics> odd = measured(sharded(matrix.array(), 0, count)).shards;
+            QCOMPARE(std::ssize(odd), count);
+            VERIFY_MENTIONS(odd.front().oddity, "1e-06 times", "the other");
+            VERIFY_MENTIONS(odd.back().oddity, "1e+06 times", "the other");
+        }
+    }
+
+    void finds_the_source_of_nans_that_every_shard_has() {
+        Matrix matrix = Matrix::random(1, 32, 16);
+        for (std::int64_t row = 0; row < 32; row += 8) matrix.at(row, 0) = NAN;
+        QVERIFY(measured(sharded(matrix.array(), 0, 4)).shards.empty());
+        for (const auto& [count, text] : {std::pair(64, "64 times as much NaN"), {128, "no finite number"}}) {
+            std::fill_n(&matrix.at(8, 0), count, NAN);
+            const std::vector<ShardStatistics> odd = measured(sharded(matrix.array(), 0, 4)).shards;
+            QCOMPARE(odd.size(), 1);
+            QCOMPARE(odd[0].shard.rank, 1);
+            VERIFY_MENTIONS(odd[0].oddity, text);
+        }
+    }
+
     void flags_nothing_that_is_usual() {
         QCOMPARE(oddities([](float x) { return x * 3; }), Names{});
         QCOMPARE(oddities([](float x) { return x > 0 ? x : 0; }), Names{});
