@@ -69,6 +69,7 @@ private:
 
     void add(Checkpoint now) {
         inspection_.note_damage(now);
+        if (!now.damage.empty()) history_.is_complete = false;
         std::vector<TensorPair> pairs;
         std::vector<Tensor> newcomers;
         for (const Tensor& tensor : now.tensors) {

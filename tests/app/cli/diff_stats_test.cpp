@@ -211,6 +211,18 @@ private slots:
         VERIFY_STATUS(run_cli({"stats", folder_ / "good", "--over-steps"}), 2);
     }
 
+    void a_step_that_lacks_a_file_makes_a_run_incomplete() {
+        fs::create_directories(folder_ / "gappy");
+        const fs::path whole = corpus_folder() / "safetensors-llama-sharded/ckpt";
+        const fs::path first = folder_.copy(whole, "gappy/step-1");
+        const fs::path second = folder_.copy(whole, "gappy/step-2");
+        VERIFY_STATUS(run_cli({"stats", first.parent_path(), "--over-steps"}), 0);
+        fs::remove(second / "model-00002-of-00004.safetensors");
+        const Outcome followed = run_cli({"stats", first.parent_path(), "--over-steps"});
+        VERIFY_STATUS(followed, 2);
+        VERIFY_MENTIONS(followed.out, "what could be read of 2 steps");
+    }
+
     void the_command_line_of_a_request_says_all_of_it() {
         operations::DiffRequest request{{"a b"}, {"c"}};
         request.right.step = 3;
