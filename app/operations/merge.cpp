@@ -53,7 +53,7 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     progress.begin("Planning");
     Checkpoint base = open_base(request);
     const std::string base_summary = summary_of(base);
-    const lora::Merge merge = merge_into(std::move(base), request);
+    lora::Merge merge = merge_into(std::move(base), request);
     merge.require_fit();
     for (const AdapterRequest& adapter : request.adapters) {
         refuse_target_in_input({adapter.path}, runs::local_path(request.output.target));
@@ -61,7 +61,10 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     Checkpoint adapters;
     adapters.files = merge.adapter_files;
     refuse_overlap(adapters, runs::local_path(request.output.target));
-    const PreparedConversion prepared = prepare_conversion(request.output, merge.result);
+    ConvertRequest output = request.output;
+    output.source.hf_assets.clear();  // The merge has added and corrected them.
+    const PreparedConversion prepared = prepare_conversion(output, merge.result);
+    merge.narrow_to(select(merge.result, output.source.selection));
 
     MergeReport report{merge.plan, {}};
     const auto judge = [&] {
@@ -71,6 +74,8 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     if (request.output.dry_run && request.measure) {
         fill_tallies(merge, request.output.engine, progress);
         judge();
+    } else if (request.output.dry_run) {
+        merge.probe_effect();
     }
     report.output = run_conversion(request.output, prepared, progress, judge);
     report.output.source_summary = base_summary;

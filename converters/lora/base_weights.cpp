@@ -24,6 +24,7 @@ constexpr auto bodies = std::to_array<std::string_view>({"model", "transformer",
 
 constexpr auto embedding_names = std::to_array<std::string_view>(
     {"embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "shared", "embeddings"});
+constexpr auto megatron_layers = std::to_array<std::string_view>({".linear_qkv.", ".linear_proj.", ".linear_fc"});
 constexpr auto head_names = std::to_array<std::string_view>({"lm_head", "embed_out"});
 
 bool has(Words words, std::string_view word) {
@@ -93,7 +94,8 @@ void BaseWeights::add_tied_head(const Tensor& embedding) {
 
 void BaseWeights::add_name(const std::string& name, std::size_t index) {
     if (role_of(tensors_[index].name) == Role::optimizer) return;
-    by_name_.try_emplace(name, index);
+    const auto entry = by_name_.try_emplace(name, index).first;
+    if (name != tensors_[index].name) entry->second = index;
     std::vector<std::size_t>& alike = by_bare_name_[bare_name(name)];
     if (std::ranges::count(alike, index) == 0) alike.push_back(index);
 }
@@ -102,6 +104,8 @@ std::string BaseWeights::bare_name(std::string_view name) const {
     const std::string_view model_type = config_json::text_of(config_.find("model_type"));
     std::vector<std::string_view> keys = split(name, '.');
     std::erase_if(keys, [](std::string_view key) { return has(inner_wrappers, key); });
+    // Flax NNX keeps each array in a variable's `value`.
+    if (name.ends_with(".weight.value") || name.ends_with(".bias.value")) keys.pop_back();
     const auto is_wrapper = [&](std::string_view key) {
         return has(outer_wrappers, key) || has(bodies, key) || (!key.empty() && model_type.ends_with(key));
     };
@@ -131,7 +135,7 @@ const Tensor* BaseWeights::find(const std::string& name) {
 
 const Tensor& BaseWeights::require(const std::string& name) {
     if (const Tensor* tensor = find(name)) return *tensor;
-    throw Error(ErrorKind::not_found, "The base has no '{}'. {}", name, cause_of_absence(name));
+    throw Error(ErrorKind::not_found, "{} '{}'. {}", absence, name, cause_of_absence(name));
 }
 
 std::string BaseWeights::cause_of_absence(const std::string& name) const {
@@ -151,6 +155,14 @@ std::string BaseWeights::cause_of_absence(const std::string& name) const {
             return fmt::format("If '{}' is meant, say so with --strip-prefix {}.", own,
                                shell_quote(own.substr(0, own.size() - bare.size())));
         }
+    }
+    const auto is_megatrons = [](const std::string& text) {
+        return std::ranges::any_of(megatron_layers,
+                                   [&](std::string_view key) { return text.find(key) != std::string::npos; });
+    };
+    if (is_megatrons(name) && std::ranges::none_of(tensors_, is_megatrons, &Tensor::name)) {
+        return "That is Megatron's name for a layer, and the base has other names. Merge into the NeMo or Megatron "
+               "checkpoint; --to hf then exports the result.";
     }
     if (module == "score" || module.ends_with("classifier")) {
         return "The adapter was trained with a new head: save the base with that head first, and merge into that.";

@@ -18,8 +18,11 @@ namespace shardwright::lora {
 /// an encoder's adapter into a decoder.
 class BaseWeights {
 public:
-    /// The tensors also answer to the names that `renaming` gives them. A base without a head is taken to have a tied
-    /// one if its config.json does not say otherwise, or if it `is_whole_model` for certain.
+    /// How the message of `require` begins.
+    static constexpr std::string_view absence = "The base has no";
+
+    /// The tensors also answer to the names that `renaming` gives them, and those count first. A base without a head is
+    /// taken to have a tied one if its config.json does not say otherwise, or if it `is_whole_model` for certain.
     BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model);
 
     /// The base's tensors, and after them the head if the files leave it out for being tied.

@@ -36,7 +36,9 @@ void Edits::attempt(const std::string& tensor, const std::function<void()>& work
     try {
         work();
     } catch (const Error& error) {
-        misfits.push_back({0, tensor, error.what()});
+        std::string reason = error.what();
+        if (!reason.ends_with('.') && !reason.ends_with('?')) reason += '.';
+        misfits.push_back({0, tensor, std::move(reason)});
     }
 }
 

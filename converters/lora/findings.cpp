@@ -13,7 +13,8 @@ namespace shardwright::lora {
 namespace {
 
 Figures figures_of(const UpdateSums& sums) {
-    return {.update = sums.update == 0 ? 0 : std::sqrt(sums.update / sums.before),
+    const double size = std::isfinite(sums.before) ? sums.before : std::nan("");
+    return {.update = sums.update == 0 ? 0 : std::sqrt(sums.update / size),
             .lost = sums.update == 0 ? 0 : std::min(1.0, std::sqrt(sums.error / sums.update)),
             .changed = static_cast<double>(sums.changed) / static_cast<double>(sums.elements)};
 }
@@ -55,15 +56,53 @@ void Merge::require_fit() const {
                 others.empty() ? "" : fmt::format(" Nor can {}.", quote_some(others, 2)));
 }
 
+void Merge::narrow_to(const Checkpoint& selected) {
+    if (selected.tensors.size() == result.tensors.size()) return;
+    std::set<std::string_view> names;
+    for (const Tensor& tensor : selected.tensors) names.insert(tensor.name);
+    std::set<std::string> left_out;
+    for (const auto& [weight, holder] : holders) left_out.insert(weight);
+    for (const auto& [weight, holder] : holders) {
+        if (names.contains(holder)) left_out.erase(weight);
+    }
+    for (const auto& [weight, holder] : holders) names.erase(holder);
+    plan.untouched = names.size();
+    if (left_out.empty()) return;
+
+    const std::string listed = quote_some(std::vector(left_out.begin(), left_out.end()));
+    std::erase_if(plan.weights, [&](const WeightReport& weight) { return left_out.contains(weight.name); });
+    if (plan.weights.empty()) {
+        throw Error(
+            ErrorKind::usage,
+            "the merge changes no weight of {}. The selection leaves out all that the adapter has a part in: {}.",
+            result.label, listed);
+    }
+    std::erase_if(updated, [&](const Tensor& weight) { return left_out.contains(weight.name); });
+    std::erase_if(tallies, [&](const auto& entry) { return left_out.contains(entry.first); });
+    std::erase_if(replaced, [&](const std::string& name) { return left_out.contains(name); });
+    plan.warnings.push_back(
+        fmt::format("The selection leaves out {}: {}.", counted(left_out.size(), "adapted weight"), listed));
+}
+
 Report Merge::report() const {
     Report report = plan;
     UpdateSums total;
+    std::vector<std::string> unsound;
     for (WeightReport& weight : report.weights) {
         const auto tally = tallies.find(weight.name);
         const UpdateSums sums = tally != tallies.end() ? tally->second->total() : UpdateSums();
         if (sums.elements == 0) continue;
         weight.figures = figures_of(sums);
-        if (std::isfinite(sums.before)) total += sums;
+        if (std::isfinite(sums.before)) {
+            total += sums;
+        } else {
+            unsound.push_back(weight.name);
+        }
+    }
+    if (!unsound.empty()) {
+        report.warnings.push_back(fmt::format(
+            "The base has infinite or NaN values in {}, and so has the result. `shardwright stats` shows where.",
+            quote_some(unsound)));
     }
     if (total.elements > 0) report.overall = figures_of(total);
     add_warnings(report);
@@ -74,27 +113,27 @@ void Merge::require_effect() const {
     UpdateSums total;
     for (const auto& [name, tally] : tallies) {
         const UpdateSums sums = tally->total();
-        if (std::isfinite(sums.before) && !std::isfinite(sums.update)) {
-            throw Error(ErrorKind::damaged,
-                        "the update of '{}' is infinite or NaN. Did training diverge? `shardwright stats` on the "
-                        "adapter shows where.",
-                        name);
+        if (!std::isfinite(sums.update)) {
+            throw Error(ErrorKind::damaged, "the update of '{}' is infinite or NaN. {}", name,
+                        std::isfinite(sums.before)
+                            ? "Did training diverge, or is the scale far too large?"
+                            : "The base has such values there already, and the merge would spread them.");
         }
         total += sums;
     }
-    if (total.changed > 0 || replaces_something) return;
+    if (total.changed > 0 || !replaced.empty()) return;
     const char* cause = "The updates cancel each other, or are too small even for float32.";
     if (total.update > 0) {
         cause = "The updates are so small that rounding loses all of them; --dtype float32 keeps them.";
     }
-    if (total.elements == 0) cause = "The selection leaves out all that the adapter has a part in.";
+    if (total.elements == 0) cause = "The selection leaves out every update, and the replacements equal the base.";
     throw Error(ErrorKind::usage, "the merge changes no weight of {}, not even '{}'. {}", result.label,
                 plan.weights.empty() ? "" : plan.weights.front().name, cause);
 }
 
 void Merge::probe_effect() const {
     TileReader reader;
-    bool has_changed = replaces_something;
+    bool has_changed = !replaced.empty();
     for (const Tensor& weight : updated) {
         const Bands bands(Box::whole(weight.shape), 65'536);
         for (std::int64_t i = 0; i < bands.count() && !has_changed; ++i) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "converters/lora/adapter.h"
 #include "converters/lora/report.h"
@@ -30,14 +31,19 @@ struct Merge {
     Report plan;
     /// By the name of each updated weight. They fill as `result` is read.
     std::map<std::string, std::shared_ptr<const UpdateTally>> tallies;
-    /// Whether a replacement differs from the tensor that it replaces.
-    bool replaces_something = false;
     /// Those weights, which are all that needs reading to fill the tallies.
     std::vector<Tensor> updated;
+    /// The weights whose replacement differs from them.
+    std::set<std::string> replaced = {};
+    /// For each weight of the plan, the tensors of `result` that hold it. Ties and recipes give them other names.
+    std::multimap<std::string, std::string> holders = {};
     std::vector<SharedSource> adapter_files = {};
 
     /// Throws the first misfit, if there is any.
     void require_fit() const;
+
+    /// Forgets the weights that `selected`, which is a part of `result`, does not hold. Throws if that is all of them.
+    void narrow_to(const Checkpoint& selected);
 
     /// The plan with the figures of what has been read so far, and warnings about them.
     [[nodiscard]] Report report() const;
@@ -49,8 +55,9 @@ struct Merge {
     void probe_effect() const;
 };
 
-/// Reads indexes, and of the elements only enough to see that an adapter is trained and that ties hold. Throws for an
-/// adapter that must not be merged at all.
+/// Reads the adapters, and of the base's elements only enough to see that each has an effect and that ties hold. Throws
+/// for an adapter that must not be merged at all. The result has the translation's `hf_assets`, corrected: they must
+/// not be added again.
 [[nodiscard]] Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options = {});
 
 }  // namespace shardwright::lora

@@ -10,6 +10,8 @@
 #include "converters/quantized/dequantize.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
+#include "core/checkpoint/cut_like.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright::lora {
 namespace {
@@ -72,19 +74,38 @@ void add_once(std::vector<std::string>& to, const std::vector<std::string>& text
     }
 }
 
+void require_finite_factors(const Checkpoint& adapter) {
+    for (const Tensor& tensor : adapter.tensors) {
+        if (!is_factor(tensor) || role_of(tensor.name) != Role::model || is_finite(tensor)) continue;
+        throw Error(ErrorKind::damaged, "{}: '{}' has infinite or NaN values. Did training diverge?", adapter.label,
+                    tensor.name);
+    }
+}
+
+/// Whether `update` is as training starts it: a factor is zero, and DoRA's magnitudes are the lengths of the weight's
+/// rows, as nearly as bfloat16 can tell.
+bool is_untrained(const Update& update, const EngineOptions& engine) {
+    if (!is_all_zeros(update.product.second) && !is_all_zeros(update.product.first)) return false;
+    if (!update.magnitude) return true;
+    constexpr float slack = 0x1p-7F;
+    const Tensor direction = cast(*update.weight, DType::float32);
+    return is_within(rescaling(direction, *update.magnitude, engine).scales, 1 - slack, 1 + slack);
+}
+
 class Merger {
 public:
     Merger(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options, bool is_whole_model)
         : adapters_(adapters),
           options_(options),
           quantized_(quantized_names(base)),
-          merge_{dequantize(std::move(base), DType::float32), {}, {}, false, {}},
+          merge_{dequantize(std::move(base), DType::float32), {}, {}, {}},
           weights_(merge_.result, options.renaming, is_whole_model) {}
 
     Merge run() && {
         Report& plan = merge_.plan;
         for (const Adapter& adapter : adapters_) {
             edits_.push_back(edits_of(adapter, weights_));
+            if (edits_.back().misfits.empty()) require_finite_factors(adapter.checkpoint);
             // In a save of a model with its adapter, the other tensors are the base itself.
             if (adapter.checkpoint.label == merge_.result.label) edits_.back().replacements.clear();
             plan.adapters.push_back(
@@ -99,12 +120,14 @@ public:
             for (const Update& update : edits.updates) {
                 edits.attempt(update.tensor, [&] { add_update(i, update); });
             }
-            if (edits.misfits.empty() && !replaces[i]) refuse_untrained(i);
+            if (edits.misfits.empty() && !replaces[i]) {
+                refuse_untrained(i);
+                if (edits_.size() > 1) refuse_negligible(i);
+            }
             for (const Misfit& misfit : edits.misfits) plan.misfits.push_back({i, misfit.tensor, misfit.reason});
             add_once(plan.notices, edits.notices);
             add_once(plan.warnings, edits.warnings);
         }
-        merge_.replaces_something = std::ranges::count(replaces, true) > 0;
         edits_.clear();  // With a tensor for each expert, these take tens of megabytes.
         finish_tensors();
         correct_config();
@@ -165,9 +188,16 @@ private:
             throw Error(ErrorKind::usage, "It replaces '{}' whole, which a negative --scale cannot undo.",
                         draft.start.name);
         }
-        differs = differs || !have_same_elements(draft.start, value);
+        if (!have_same_elements(cast(draft.start, draft.dtype), value)) {
+            // A mask, for one, is infinite in the base too.
+            if (!is_finite(replacement.value) && is_finite(draft.start)) {
+                throw Error(ErrorKind::damaged, "It has infinite or NaN values. Did training diverge?");
+            }
+            differs = true;
+            merge_.replaced.insert(draft.start.name);
+        }
         static_cast<Entry&>(value) = static_cast<const Entry&>(draft.start);
-        draft.start = std::move(value);
+        draft.start = cut_like(std::move(value), draft.start);
         draft.contributions.push_back({adapter, replacement.rows.empty() ? "replaced" : "rows replaced"});
         earlier = &replacement;
     }
@@ -183,6 +213,11 @@ private:
         const double scale = adapters_[adapter].scale;
         if (update.magnitude && scale < 0) {
             throw Error(ErrorKind::usage, "DoRA gives each row a new length, which a negative --scale cannot undo.");
+        }
+        if (update.magnitude && scale != 1) {
+            add_once(edits_[adapter].warnings,
+                     {fmt::format("--scale multiplies only the low-rank part of {}. DoRA's magnitudes apply in full.",
+                                  adapters_[adapter].checkpoint.label)});
         }
         Draft& draft = draft_of(weight);
         if (draft.latest != nullptr && draft.contributions.back().adapter == adapter &&
@@ -207,20 +242,35 @@ private:
 
     void refuse_untrained(std::size_t adapter) const {
         const std::vector<Update>& updates = edits_[adapter].updates;
-        const auto is_zero = [](const Update& update) {
-            return is_all_zeros(update.product.second) || is_all_zeros(update.product.first);
-        };
         const std::string& label = adapters_[adapter].checkpoint.label;
         if (adapters_[adapter].scale == 0 ||
             std::ranges::all_of(updates, [](auto& one) { return one.product.scale == 0; })) {
             throw Error(ErrorKind::usage, "{}: with a scale or an alpha of 0, the merge changes no weight.", label);
         }
-        if (!std::ranges::all_of(updates, is_zero)) return;
+        if (!std::ranges::all_of(updates, [&](const Update& one) { return is_untrained(one, options_.engine); }))
+            return;
         throw Error(
             ErrorKind::usage,
             "{}: the merge changes no weight, since '{}' and every other layer has a factor that is all zeros, "
             "as it is before training. Was the adapter saved before the first step, or were its parameters frozen?",
             label, updates.front().tensor);
+    }
+
+    /// The figures are those of all adapters together, so they cannot show that one of them does nothing.
+    void refuse_negligible(std::size_t adapter) {
+        const std::vector<Update>& updates = edits_[adapter].updates;
+        for (const Update& update : updates) {
+            if (update.magnitude) return;
+            const Draft& draft = draft_of(*update.weight);
+            LowRank product = update.product;
+            product.scale = static_cast<float>(product.scale * adapters_[adapter].scale);
+            if (!have_same_elements(updated(draft.start, {product}, draft.dtype), draft.start)) return;
+        }
+        throw Error(
+            ErrorKind::usage,
+            "{}: this adapter changes no weight, not even '{}'. Its updates are so small that rounding loses all "
+            "of them. Leave it out, or try --dtype float32.",
+            adapters_[adapter].checkpoint.label, updates.front().weight->name);
     }
 
     [[nodiscard]] Tensor finished(const Draft& draft) {
@@ -246,6 +296,7 @@ private:
             Tensor& tensor = tensors[i];
             if (const auto result = results.find(ties_.owners[i]); result != results.end()) {
                 warn_of_new_shape(weights_.tensors()[i], result->second.shape);
+                merge_.holders.emplace(result->second.name, tensor.name);
                 tensor.source = result->second.source;
                 tensor.dtype = result->second.dtype;
                 tensor.shape = result->second.shape;

@@ -20,6 +20,7 @@ const RE2 factor_key(
     R"((.+?)((?:\.base_layer)*)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.(\w[\w-]*))??(\.weight|\.bias)?)");
 const RE2 tokens_key(R"((.+?)(?:\.token_adapter)?\.trainable_tokens_delta(?:\.[\w-]+)?)");
 const RE2 inner_key(R"(\.(?:token_adapter\.)?base_layer\b)");
+const RE2 original_key(R"(\.original_module\b)");
 const RE2 copy_key(R"(\.modules_to_save(?:\.default)?\b)");
 
 /// The name in the model that PEFT wrapped.
@@ -46,6 +47,7 @@ public:
             edits_.attempt(entry.second.any().name,
                            [&] { add_layer(entry.first.first, entry.first.second, entry.second); });
         }
+        if (edits_.misfits.empty()) warn_of_absent_parts();
         if (config_.is_set("use_rslora")) edits_.kind = "PEFT rsLoRA";
         if (std::ranges::any_of(layers_, [](const auto& entry) { return entry.second.magnitude != nullptr; })) {
             edits_.kind = "PEFT DoRA";
@@ -75,8 +77,39 @@ private:
             replace_tokens(module, tensor);
         } else if (key.find("lora_") != std::string::npos) {
             throw Error(ErrorKind::unsupported, "It is no part of a LoRA or DoRA. Is the adapter of another variant?");
-        } else if (key.find(".original_module.") == std::string::npos) {  // That is the value before training.
+        } else if (std::string original = key; RE2::Replace(&original, original_key, "")) {
+            std::ignore = base_.require(original);  // It is the value before training.
+        } else {
             replace(key, tensor);
+        }
+    }
+
+    /// PEFT loads such an adapter with those parts untrained.
+    void warn_of_absent_parts() {
+        const auto warn = [&](const std::string& setting) {
+            edits_.warnings.push_back(fmt::format(
+                "adapter_config.json has {}, but {} has no tensor for it, so that part stays as in the base. Is the "
+                "adapter only a part of a save?",
+                setting, adapter_.checkpoint.label));
+        };
+        const auto has_bias = [](const auto& entry) { return entry.second.bias != nullptr; };
+        if (config_.is_set("lora_bias") && std::ranges::none_of(layers_, has_bias)) warn("lora_bias");
+        const auto has_rows = [](const Replacement& one) { return !one.rows.empty(); };
+        if (config_.is_set("trainable_token_indices") && std::ranges::none_of(edits_.replacements, has_rows)) {
+            warn("trainable_token_indices");
+        }
+        // PEFT lists the usual names of a head, whether or not the model has them.
+        const ValueRef saved = config_["modules_to_save"];
+        for (std::size_t i = 0; saved.is(ValueKind::list) && i < saved.size(); ++i) {
+            const std::string_view module = config_json::text_of(saved[i]);
+            const std::string inner = fmt::format(".{}.", module);
+            const auto is_inside = [&](const std::string& name) {
+                return ("." + name).find(inner) != std::string::npos;
+            };
+            if (std::ranges::none_of(keys_, is_inside) &&
+                std::ranges::any_of(base_.tensors(), is_inside, &Tensor::name)) {
+                warn(fmt::format("'{}' in modules_to_save", module));
+            }
         }
     }
 
@@ -150,7 +183,27 @@ private:
             if (beside != nullptr && beside->shape.size() == 2) return beside->shape[0] < beside->shape[1];
             if (config_json::text_of(base_.config().find("model_type")) == "gpt2") return true;
         }
-        return config_.is_set("fan_in_fan_out");
+        if (!config_.is_set("fan_in_fan_out")) return false;
+        if (may_be_conv1d(module)) return true;
+        edits_.warnings.emplace_back(
+            "adapter_config.json sets fan_in_fan_out, but the base's layers are linear ones, stored as [out, in]. The "
+            "setting is ignored, as PEFT ignores it for such layers.");
+        return false;
+    }
+
+    /// Goes by the adapted weights that are not square, or else by the names that transformers gives a Conv1D.
+    bool may_be_conv1d(const std::string& module) {
+        bool has_linear = false;
+        for (const auto& [key, layer] : layers_) {
+            if (layer.is_embedding || layer.a == nullptr || layer.a->shape.size() != 2) continue;
+            const Tensor* weight = base_.find(key.first + ".weight");
+            if (weight == nullptr || weight == base_.head() || weight->shape.size() != 2) continue;
+            if (weight->shape[0] == weight->shape[1]) continue;
+            if (layer.a->shape[1] == weight->shape[0]) return true;
+            has_linear = true;
+        }
+        const std::string last = module.substr(module.rfind('.') + 1);
+        return !has_linear && (!base_.config().find("model_type") || last.starts_with("c_") || last == "q_attn");
     }
 
     static LowRank convolution_product(const Layer& layer, double scale) {

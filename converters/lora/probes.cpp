@@ -1,7 +1,7 @@
 #include "converters/lora/probes.h"
 
-#include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "core/checkpoint/cast.h"
 #include "core/engine/bands.h"
@@ -33,13 +33,25 @@ bool have_same_elements(const Tensor& tensor, const Tensor& other) {
     });
 }
 
-bool is_all_zeros(const Tensor& tensor) {
+bool is_within(const Tensor& tensor, float least, float most) {
     const Tensor floats = cast(tensor, DType::float32);
     TileReader reader;
     return holds_for_each_band(tensor.shape, [&](const Box& box) {
         const auto* values = reinterpret_cast<const float*>(reader.read(floats, box).data());
-        return std::all_of(values, values + volume(box.shape), [](float value) { return value == 0; });
+        const std::int64_t count = volume(box.shape);
+        int inside = 0;  // Counted, so that the compiler may vectorise it.
+        for (std::int64_t i = 0; i < count; ++i) inside += (values[i] >= least ? 1 : 0) & (values[i] <= most ? 1 : 0);
+        return inside == count;
     });
+}
+
+bool is_all_zeros(const Tensor& tensor) {
+    return is_within(tensor, 0, 0);
+}
+
+bool is_finite(const Tensor& tensor) {
+    constexpr float largest = std::numeric_limits<float>::max();
+    return kind_of(tensor.dtype) != NumberKind::floating || is_within(tensor, -largest, largest);
 }
 
 }  // namespace shardwright::lora

@@ -6,7 +6,9 @@
 #include "converters/recipes/hf_config.h"
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/tokenizer.h"
+#include "converters/recipes/vocabulary.h"
 #include "core/base/error.h"
+#include "core/checkpoint/cut_like.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
 
@@ -44,6 +46,13 @@ void take_changes(Tensor& native, const Match& found, const Heads& heads, const 
     native = {native, joined.dtype, std::move(joined.shape), std::move(joined.source), {}};
 }
 
+const Tensor* vocabulary_tensor_in(std::span<const Tensor> tensors) {
+    const auto found = std::ranges::find_if(tensors, [](const Tensor& tensor) {
+        return tensor.shape.size() == 2 && role_of(tensor.name) == Role::model && is_vocabulary_tensor(tensor.name);
+    });
+    return found != tensors.end() ? &*found : nullptr;
+}
+
 /// The trainer's form of a tensor that the edit added, such as an output layer that is no longer tied.
 Tensor added_tensor(const Tensor& tensor, const Recipe& recipe, const Checkpoint& base, const Heads& heads) {
     const auto found = match(recipe, Side::hf, tensor.name);
@@ -63,7 +72,27 @@ Tensor added_tensor(const Tensor& tensor, const Recipe& recipe, const Checkpoint
     return added;
 }
 
-/// Makes the settings of `base` agree with an embedding that grew and an output layer that was added.
+/// Gives a vocabulary of `size` tokens the padding that the job which saved `base` would.
+void pad_as_saved(Checkpoint& base, std::int64_t size) {
+    const Tensor* embedding = vocabulary_tensor_in(base.tensors);
+    if (embedding == nullptr || naming_of(base) != "megatron") return;
+    const auto axis = std::ranges::find(base.mesh, "tp", &SavedAxis::name);
+    const int tp = axis != base.mesh.end() ? axis->size : 1;
+    if (!Settings::of_trainer(base).size({"make_vocab_size_divisible_by"}) && embedding->shape[0] % tp == 0) return;
+    base = pad_vocabulary(std::move(base), tp, size);
+}
+
+/// Cuts the tensors of `base` as they were in `saved`, and an added output layer as the embedding is.
+void keep_cuts(Checkpoint& base, std::span<const Tensor> saved) {
+    const Tensor* embedding = vocabulary_tensor_in(saved);
+    for (std::size_t i = 0; i < base.tensors.size(); ++i) {
+        Tensor& tensor = base.tensors[i];
+        const Tensor* model = i < saved.size() ? &saved[i] : embedding;
+        if (model != nullptr && model->shape.size() == tensor.shape.size()) tensor = cut_like(tensor, *model);
+    }
+}
+
+/// Makes the settings and the padding of `base` agree with an embedding that grew and an output layer that was added.
 void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const TensorsByName& after, std::int64_t rows) {
     const auto old = before.find("model.embed_tokens.weight");
     const auto fresh = after.find("model.embed_tokens.weight");
@@ -78,6 +107,13 @@ void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const Tens
         changes.emplace_back("padded_vocab_size", builder.integer(std::max(rows, fresh->second.shape[0])));
         return changes;
     });
+    if (!has_grown) return;
+    pad_as_saved(base, fresh->second.shape[0]);
+    if (base.format != "nemo") return;
+    base.notices.push_back(
+        fmt::format("NeMo's context still describes the old vocabulary. Give it the new tokenizer, and export with "
+                    "--vocab-size {}.",
+                    fresh->second.shape[0]));
 }
 
 }  // namespace
@@ -96,9 +132,13 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
 
     Checkpoint hf = base;
     std::erase_if(hf.tensors, [](const Tensor& tensor) { return role_of(tensor.name) != Role::model; });
+    // A size beyond the base's rows can only be that of the edited vocabulary.
+    Translation of_base = how;
+    const Tensor* embedding = vocabulary_tensor_in(base.tensors);
+    if (embedding != nullptr && how.vocab_size > embedding->shape[0]) of_base.vocab_size.reset();
     Lineage lineage;
     in_context(base.label, [&] {
-        Translator{recipe, shape, how, lineage}.to_hf(hf);
+        Translator{recipe, shape, of_base, lineage}.to_hf(hf);
         shape.check(hf);
     });
     hf.notices.clear();
@@ -106,6 +146,7 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     const Checkpoint edited = edit(std::move(hf));
     const TensorsByName after = by_name(edited);
 
+    const std::vector<Tensor> saved = base.tensors;
     std::int64_t padded_rows = 0;
     for (Tensor& native : base.tensors) {
         const auto found = lineage.contains(native.name) ? match(recipe, Side::native, native.name) : std::nullopt;
@@ -116,9 +157,10 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     for (const Tensor& tensor : edited.tensors) {
         if (!before.contains(tensor.name)) base.tensors.push_back(added_tensor(tensor, recipe, base, shape.heads));
     }
-    follow_vocabulary(base, before, after, padded_rows);
     base.side_files = edited.side_files;
     base.notices.insert(base.notices.end(), edited.notices.begin(), edited.notices.end());
+    follow_vocabulary(base, before, after, padded_rows);
+    keep_cuts(base, saved);
     return base;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 
 #include "core/engine/arithmetic.h"
@@ -52,6 +53,13 @@ double squared_distance(const Block& left, const Block& right) {
 void widen(DType dtype, const std::byte* elements, std::int64_t count, Block& block) {
     cast_floats(dtype, DType::float32, elements, reinterpret_cast<std::byte*>(block.data()), count);
     std::fill(block.begin() + count, block.end(), 0.0F);
+}
+
+void round_to(DType dtype, Block& block) {
+    if (width_of(dtype) >= width_of(DType::float32)) return;
+    alignas(Block) std::array<std::byte, sizeof(Block)> narrow;
+    cast_floats(DType::float32, dtype, reinterpret_cast<const std::byte*>(block.data()), narrow.data(), block_length);
+    widen(dtype, narrow.data(), block_length, block);
 }
 
 class PortableArithmetic : public Arithmetic {
@@ -116,13 +124,17 @@ protected:
         widen(block.from, block.before, block.count, before);
         widen(DType::float32, exact_bytes, block.count, exact);
         widen(block.to, block.after, block.count, after);
-        // An element that only rounding moved, as from a wider type, has not been changed by the update.
-        int changed = 0;
-        for (std::size_t i = 0; i < before.size(); ++i) {
-            changed += (after[i] != before[i] ? 1 : 0) & (exact[i] != before[i] ? 1 : 0);
+        const double size = squared_distance(before, zeros);
+        // What was not finite beforehand shows in the size alone, so that it cannot hide an update that is not.
+        for (std::size_t i = 0; !std::isfinite(size) && i < before.size(); ++i) {
+            if (!std::isfinite(before[i])) before[i] = exact[i] = after[i] = 0;
         }
-        sums += {squared_distance(before, zeros), squared_distance(exact, before), squared_distance(after, exact),
-                 changed, block.count};
+        const double update = squared_distance(exact, before);
+        // An element has changed if it is not what a mere cast would have made of it.
+        if (block.from != block.to) round_to(block.to, before);
+        int changed = 0;
+        for (std::size_t i = 0; i < before.size(); ++i) changed += after[i] != before[i] ? 1 : 0;
+        sums += {size, update, squared_distance(after, exact), changed, block.count};
         return overflows;
     }
 };

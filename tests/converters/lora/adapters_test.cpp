@@ -70,6 +70,23 @@ std::vector<float> result_of(const lora::Merge& merge, std::size_t index = 0) {
     return floats_of(merge.result.tensors.at(index)).values;
 }
 
+/// Gives the element at `index` of `tensor` another value.
+void set_element(Tensor& tensor, std::size_t index, float value) {
+    Floats floats = floats_of(tensor);
+    floats.values.at(index) = value;
+    tensor = tensor_of(floats.named(tensor.name));
+}
+
+lora::Report measured(const lora::Merge& merge) {
+    for (const Tensor& weight : merge.updated) std::ignore = bytes_of(weight);
+    merge.require_effect();
+    return merge.report();
+}
+
+std::string config_with(const std::string& setting) {
+    return R"({"r": 2, "lora_alpha": 4, )" + setting + "}";
+}
+
 }  // namespace
 
 class AdaptersTest : public QObject {
@@ -78,9 +95,10 @@ class AdaptersTest : public QObject {
 private slots:
     void wrappers_are_recognised_and_reported() {
         const lora::Adapter adapter = adapter_of(peft_pair());
-        for (const char* name : {"module.model.layers.0.q_proj.weight", "layers.0.q_proj.weight",
-                                 "_orig_mod.model.layers.0._checkpoint_wrapped_module.q_proj.weight",
-                                 "language_model.model.layers.0.q_proj.weight"}) {
+        for (const char* name :
+             {"module.model.layers.0.q_proj.weight", "layers.0.q_proj.weight",
+              "_orig_mod.model.layers.0._checkpoint_wrapped_module.q_proj.weight",
+              "language_model.model.layers.0.q_proj.weight", "model_params.model.layers.0.q_proj.weight.value"}) {
             const Checkpoint base = random_model({{name, {4, 6}}});
             const lora::Merge merge = merged(base, {adapter});
             QVERIFY(result_of(merge) == naive_matrix_merge(base.tensors[0], adapter));
@@ -152,7 +170,7 @@ private slots:
     void a_variant_that_must_not_merge_is_refused() {
         QFETCH(QString, setting);
         QFETCH(QString, reason);
-        const std::string config = "{\"r\": 2, \"lora_alpha\": 4, " + setting.toStdString() + "}";
+        const std::string config = config_with(setting.toStdString());
         VERIFY_REFUSED(merged(usual_base(), {adapter_of(peft_pair(), config)}), reason.toStdString());
     }
 
@@ -188,7 +206,85 @@ private slots:
         lora::Adapter diverged = adapter_of(peft_pair());
         diverged.checkpoint.tensors[1] =
             tensor_of(Floats{{4, 2}, {1, 1, 1, NAN, 1, 1, 1, 1}}.named(peft_pair()[1].first));
-        VERIFY_REFUSED(merged(usual_base(), {diverged}).probe_effect(), "q_proj.weight", "NaN");
+        VERIFY_REFUSED(merged(usual_base(), {diverged}), "q_proj.lora_B", "NaN");
+        lora::Adapter saved = adapter_of(peft_pair() + Shapes{{"model.norm.weight", {6}}});
+        set_element(saved.checkpoint.tensors[2], 5, -INFINITY);
+        VERIFY_REFUSED(merged(usual_base(), {saved}), "model.norm.weight", "NaN");
+        Checkpoint masked = usual_base();
+        set_element(masked.tensors[1], 5, -INFINITY);
+        QCOMPARE(merged(masked, {saved}).plan.weights.size(), 2U);
+    }
+
+    void a_nan_in_the_base_is_reported_and_hides_nothing() {
+        for (const float odd : {NAN, INFINITY}) {
+            Checkpoint base = usual_base();
+            set_element(base.tensors[0], 7, odd);
+            lora::Adapter adapter = adapter_of(peft_pair());
+            const lora::Report report = measured(merged(base, {adapter}));
+            QCOMPARE(report.warnings.size(), 1U);
+            VERIFY_MENTIONS(report.warnings[0], "The base has infinite or NaN", "q_proj");
+            adapter.scale = 1e39;
+            VERIFY_REFUSED(measured(merged(base, {adapter})), "q_proj.weight", "infinite or NaN");
+        }
+    }
+
+    void a_cast_does_not_count_as_a_change() {
+        Checkpoint base = usual_base();
+        base.tensors[0] = tensor_of(Floats{{4, 6}, std::vector(24, 1.001F)}.named(base.tensors[0].name));
+        lora::Adapter faint = adapter_of(peft_pair());
+        faint.scale = 1e-5;
+        QCOMPARE(measured(merged(base, {faint})).weights.size(), 1U);
+        VERIFY_REFUSED(measured(merged(base, {faint}, {DType::bfloat16})), "changes no weight", "rounding");
+        VERIFY_REFUSED(merged(base, {adapter_of(peft_pair()), faint}, {DType::bfloat16}), "this adapter changes no");
+    }
+
+    void dora_may_have_trained_its_magnitudes_alone() {
+        Checkpoint base = usual_base();
+        base.tensors[0] = tensor_of(Floats{{4, 4}, std::vector(16, 1.0F)}.named(base.tensors[0].name));
+        lora::Adapter dora = adapter_of(peft_pair("model.layers.0.q_proj", {2, 4}) +
+                                        Shapes{{"model.layers.0.q_proj.lora_magnitude_vector", {4}}});
+        std::vector<Tensor>& tensors = dora.checkpoint.tensors;
+        tensors[1] = tensor_of(Floats{{4, 2}, std::vector<float>(8)}.named(tensors[1].name));
+        tensors[2] = tensor_of(Floats{{4}, {2, 2, 2.000001F, 2}}.named(tensors[2].name));
+        VERIFY_REFUSED(merged(base, {dora}), "changes no weight", "all zeros");
+        set_element(tensors[2], 3, 3);
+        QCOMPARE(result_of(merged(base, {dora})).back(), 1.5F);
+        dora.scale = 0.5;
+        VERIFY_MENTIONS(merged(base, {dora}).plan.warnings.at(0), "--scale", "magnitudes apply in full");
+    }
+
+    void fan_in_fan_out_yields_to_the_shapes() {
+        const Checkpoint base = random_model({{"q_proj.weight", {6, 6}}, {"v_proj.weight", {4, 6}}});
+        const std::string config = config_with(R"("fan_in_fan_out": true)");
+        const Shapes square = peft_pair("q_proj", {2, 6}, {6, 2});
+        const lora::Adapter both = adapter_of(square + peft_pair("v_proj"), config);
+        const lora::Merge merge = merged(base, {both});
+        QVERIFY(result_of(merge) == naive_matrix_merge(base.tensors[0], both));
+        VERIFY_MENTIONS(merge.plan.warnings.at(0), "fan_in_fan_out", "ignored");
+        QVERIFY(result_of(merged(base, {adapter_of(square, config)})) != result_of(merge));
+    }
+
+    void what_the_config_promises_must_be_there() {
+        const auto warnings = [](const std::string& setting) {
+            return merged(usual_base(), {adapter_of(peft_pair(), config_with(setting))}).plan.warnings;
+        };
+        VERIFY_MENTIONS(warnings(R"("lora_bias": true)").at(0), "lora_bias");
+        VERIFY_MENTIONS(warnings(R"("trainable_token_indices": [1])").at(0), "trainable_token_indices");
+        VERIFY_MENTIONS(warnings(R"("modules_to_save": ["classifier", "norm"])").at(0), "'norm' in modules_to_save");
+        VERIFY_REFUSED(merged(usual_base(), {adapter_of(peft_pair() + Shapes{{"foo.original_module.weight", {6}}})}),
+                       "foo.weight");
+    }
+
+    void each_reason_is_a_sentence() {
+        lora::Adapter adapter = adapter_of(peft_pair());
+        adapter.checkpoint.tensors[0] = tensor_of({peft_pair()[0].first, DType::int8, {2, 6}, std::string(12, '\1')});
+        VERIFY_REFUSED(merged(usual_base(), {adapter}), "are needed.");
+    }
+
+    void a_renamed_weight_comes_before_its_namesake() {
+        const Checkpoint base = random_model({{"q.weight", {4, 6}}, {"ema.q.weight", {4, 6}}});
+        QCOMPARE(merged(base, {adapter_of(peft_pair("q"))}, {.renaming = {{"ema."}}}).plan.weights.at(0).name,
+                 "ema.q.weight");
     }
 
     void what_cannot_be_taken_out_or_combined_is_refused() {
