@@ -8,6 +8,7 @@
 #include "app/cli/terminal.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
+#include <fstream>
 
 namespace shardwright::cli {
 namespace {
@@ -17,6 +18,16 @@ using operations::ConvertReport;
 constexpr std::size_t max_listed_files = 16;
 constexpr std::size_t max_listed_names = 24;
 constexpr std::size_t max_list_length = 400;
+
+/// The most memory that this process has had so far. After planning, that is what the index and the plan take.
+std::int64_t peak_memory() {
+    std::ifstream status("/proc/self/status");
+    std::int64_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+        if (word == "VmHWM:") status >> kibibytes;
+    }
+    return kibibytes * kibibyte;
+}
 
 void print_plan(const ConvertReport& report) {
     Table table({{"FILE"}, {"SIZE", true}});
@@ -28,8 +39,8 @@ void print_plan(const ConvertReport& report) {
     }
     print("\n");
     table.print();
-    print(fmt::format("\nDry run: nothing was written. It needs {} of the {} free, and at most {} of buffers.\n",
-                      format_bytes(report.file_bytes), format_bytes(report.free_bytes),
+    print(fmt::format("\nDry run: nothing was written. It needs {} of the {} free.\nIn memory it needs {} for the plan, and at most {} of buffers.\n",
+                      format_bytes(report.file_bytes), format_bytes(report.free_bytes), format_bytes(peak_memory()),
                       format_bytes(report.memory_bytes)));
 }
 
@@ -126,6 +137,7 @@ Json json_of(const ConvertReport& report) {
         {"bytes", report.file_bytes},
         {"free_bytes", report.free_bytes},
         {"memory_bytes", report.memory_bytes},
+        {"peak_memory_bytes", peak_memory()},
         {"files", files},
         {"uncovered", report.uncovered},
         {"left_out", left_out},

@@ -101,7 +101,7 @@ private slots:
     void a_mistake_is_one_line_and_status_2_data() {
         QTest::addColumn<Names>("arguments");
         QTest::addColumn<QString>("help");
-        QTest::newRow("no command") << Names{} << "ls, show, convert";
+        QTest::newRow("no command") << Names{} << "ls, show, stats, diff, convert";
         QTest::newRow("misspelt command") << Names{"convret"} << "Did you mean 'convert'";
         QTest::newRow("unknown option") << Names{"ls", sample_, "--sha"} << "ls --help";
         QTest::newRow("no such path") << Names{"ls", folder_ / "nowhere"} << "nowhere";
