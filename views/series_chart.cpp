@@ -112,8 +112,9 @@ void SeriesChart::paintPoint(QPainter& painter, std::size_t index) const {
     if (index == highlighted_) painter.fillRect(slot, with_alpha(palette().color(QPalette::Highlight), 150));
     if (!std::isfinite(point.value)) {
         painter.setPen(QPen(color_of(Tone::bad, palette()), 2));
-        for (const double side : {-4.0, 4.0})
+        for (const double side : {-4.0, 4.0}) {
             painter.drawLine(QLineF(x - side, slot.top() - 4, x + side, slot.top() + 4));
+        }
     } else if (style_ == Style::line) {
         painter.setPen(QPen(color, 1.5));
         painter.setBrush(color);

@@ -6,6 +6,12 @@ namespace shardwright::cli {
 
 using operations::AdapterRequest;
 
+void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path) {
+    if (path.empty()) throw Error(ErrorKind::usage, "the path of an adapter is empty");
+    const bool is_begun = !adapters.empty() && adapters.back().path.empty();
+    (is_begun ? adapters.back() : adapters.emplace_back()).path = path;
+}
+
 void declare_adapter_options(const Options& options, std::vector<AdapterRequest>& adapters, const std::string& dashes) {
     const auto latest = [&adapters]() -> AdapterRequest& {
         return adapters.empty() ? adapters.emplace_back() : adapters.back();
@@ -20,10 +26,7 @@ void declare_adapter_options(const Options& options, std::vector<AdapterRequest>
         };
         options.repeated(dashes + word, "X", set, help);
     };
-    const auto add = [&adapters](const std::string& path) {
-        const bool is_begun = !adapters.empty() && adapters.back().path.empty();
-        (is_begun ? adapters.back() : adapters.emplace_back()).path = path;
-    };
+    const auto add = [&adapters](const std::string& path) { add_adapter(adapters, path); };
     options.repeated(dashes + "adapter", "PATH", add, "Merge this LoRA adapter into it");
     number("scale", &AdapterRequest::scale, "Multiply the update of the adapter before it; -1 takes it out");
     number("alpha", &AdapterRequest::alpha, "That adapter's alpha, where it records none, as with Tunix");

@@ -10,4 +10,7 @@ namespace shardwright::cli {
 void declare_adapter_options(const Options& options, std::vector<operations::AdapterRequest>& adapters,
                              const std::string& dashes = "--");
 
+/// Options that came before any adapter belong to this one.
+void add_adapter(std::vector<operations::AdapterRequest>& adapters, const std::string& path);
+
 }  // namespace shardwright::cli

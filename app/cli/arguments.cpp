@@ -81,8 +81,9 @@ void Options::flag(const std::string& name, bool& value, const std::string& help
     app_->add_flag(name, value, help)->group(group_);
 }
 
-void Options::option(const std::string& name, const std::string& type, Handler handle, const std::string& help) const {
-    app_->add_option_function<std::string>(name, std::move(handle), help)->type_name(type)->group(group_);
+void Options::option(const std::string& name, const std::string& type, const Handler& handle,
+                     const std::string& help) const {
+    app_->add_option_function<std::string>(name, handle, help)->type_name(type)->group(group_);
 }
 
 void Options::option(const std::string& name, const std::string& type, std::string& value,
@@ -100,8 +101,9 @@ void Options::option(const std::string& name, const std::string& type, std::opti
     // CLI11 would read the 0000010 of iter_0000010 as octal.
     const auto parse = [&value, name](const std::string& text) {
         value = parse_integer(text);
-        if (!value || *value < 0)
+        if (!value || *value < 0) {
             throw CLI::ValidationError(name, fmt::format("'{}' is not a whole number from 0", text));
+        }
     };
     option(name, type, parse, help);
 }
@@ -113,8 +115,17 @@ void Options::option(const std::string& name, const std::string& type, std::opti
 
 void Options::repeated(const std::string& name, const std::string& type, Handler handle,
                        const std::string& help) const {
-    option(name, type, std::move(handle), help);
-    app_->get_option(name)->trigger_on_parse();
+    const bool is_positional = !name.starts_with('-');
+    const auto in_turn = [app = app_, is_positional, handle = std::move(handle)](const std::string& text) {
+        // CLI11 triggers no positional as it parses, so one that came earlier catches up here.
+        for (CLI::Option* earlier : app->get_options()) {
+            const bool is_due = earlier->get_positional() && earlier->get_trigger_on_parse() && earlier->count() > 0;
+            if (!is_positional && is_due && !earlier->get_callback_run()) earlier->run_callback();
+        }
+        handle(text);
+    };
+    option(name, type, in_turn, help);
+    app_->get_option(name)->trigger_on_parse()->required(is_positional);
 }
 
 void Options::repeated(const std::string& name, const std::string& type, std::vector<std::string>& values,

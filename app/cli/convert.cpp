@@ -2,13 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <fstream>
+
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
+#include "app/operations/merge.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
-#include <fstream>
 
 namespace shardwright::cli {
 namespace {
@@ -39,9 +41,11 @@ void print_plan(const ConvertReport& report) {
     }
     print("\n");
     table.print();
-    print(fmt::format("\nDry run: nothing was written. It needs {} of the {} free.\nIn memory it needs {} for the plan, and at most {} of buffers.\n",
-                      format_bytes(report.file_bytes), format_bytes(report.free_bytes), format_bytes(peak_memory()),
-                      format_bytes(report.memory_bytes)));
+    print(
+        fmt::format("\nDry run: nothing was written. It needs {} of the {} free.\nIn memory it needs {} for the plan, "
+                    "and at most {} of buffers.\n",
+                    format_bytes(report.file_bytes), format_bytes(report.free_bytes), format_bytes(peak_memory()),
+                    format_bytes(report.memory_bytes)));
 }
 
 void print_summary(const ConvertReport& report) {
@@ -63,6 +67,19 @@ void print_summary(const ConvertReport& report) {
     print(styled(Style::good, operations::outcome_of(report)) + "\n");
 }
 
+/// It reads every weight, so it gets the checks and warnings of a merge.
+ConvertReport convert_with_adapters(const operations::ConvertRequest& conversion, Progress& progress) {
+    operations::MergeRequest request{conversion, conversion.source.adapters};
+    request.output.source.adapters.clear();
+    const Interruption interruption(progress);
+    auto [merge, report] = operations::run_merge(request, progress);
+    report.notices.push_back(
+        fmt::format("Merged {}: {}", counted(merge.adapters.size(), "adapter"), operations::outcome_of(merge)));
+    report.notices.insert(report.notices.end(), merge.notices.begin(), merge.notices.end());
+    report.findings.insert(report.findings.end(), merge.warnings.begin(), merge.warnings.end());
+    return std::move(report);
+}
+
 class ConvertCommand final : public Command {
 public:
     void declare(const Options& options) override {
@@ -81,6 +98,7 @@ public:
         const ConvertReport report = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
+            if (!request_.source.adapters.empty()) return convert_with_adapters(request_, progress);
             progress.begin("Planning");
             const operations::PreparedConversion prepared = operations::prepare_conversion(request_);
             const Interruption interruption(progress);
@@ -158,7 +176,9 @@ void print_report(const ConvertReport& report, const CommonOptions& common) {
     }
     if (!common.quiet || !report.is_written) print_summary(report);
     for (const Omission& omission : report.omissions) {
-        const bool is_abridged = omission.names.size() > max_listed_names || (omission.names.size() > 3 && operations::describe(omission, max_listed_names).size() > max_list_length);
+        const bool is_abridged =
+            omission.names.size() > max_listed_names ||
+            (omission.names.size() > 3 && operations::describe(omission, max_listed_names).size() > max_list_length);
         print_note(fmt::format("Not in the target: {}.{}",
                                operations::describe(omission, is_abridged ? 3 : max_listed_names),
                                is_abridged ? " --json lists all." : ""));

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "app/cli/adapter_options.h"
 #include "app/cli/convert.h"
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
@@ -111,10 +112,10 @@ class MergeCommand final : public Command {
 public:
     void declare(const Options& options) override {
         options.argument("BASE", request_.output.source.path, path_help);
-        options.argument("ADAPTER", first_adapter_, "A PEFT, NeMo or Tunix adapter");
+        // It takes its turn among the options, since --scale belongs to the adapter before it.
+        const auto add = [this](const std::string& path) { add_adapter(request_.output.source.adapters, path); };
+        options.repeated("ADAPTER", "", add, "A PEFT, NeMo or Tunix adapter");
         options.argument("TARGET", request_.output.target, "Appears whole or not at all");
-        // It stands for ADAPTER, which is parsed after the options that speak of it.
-        request_.output.source.adapters = {{.path = "ADAPTER"}};
         declare_input_options(options, request_.output.source);
         declare_output_options(options, request_.output);
         options.group("Output").flag("--measure", request_.measure, "With --dry-run: read the weights for the figures");
@@ -127,7 +128,6 @@ public:
     int run(const CommonOptions& common) override {
         request_.output.engine = common.engine;
         request_.adapters = std::exchange(request_.output.source.adapters, {});
-        request_.adapters.front().path = first_adapter_;
         operations::MergeReport report = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
@@ -151,7 +151,6 @@ public:
 
 private:
     operations::MergeRequest request_;
-    std::filesystem::path first_adapter_;
 };
 
 }  // namespace

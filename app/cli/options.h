@@ -33,7 +33,7 @@ public:
     void flag(const std::string& name, bool& value, const std::string& help) const;
 
     /// A name without dashes makes it positional.
-    void option(const std::string& name, const std::string& type, Handler handle, const std::string& help) const;
+    void option(const std::string& name, const std::string& type, const Handler& handle, const std::string& help) const;
     void option(const std::string& name, const std::string& type, std::string& value, const std::string& help) const;
     void option(const std::string& name, const std::string& type, std::filesystem::path& value,
                 const std::string& help) const;

@@ -11,6 +11,35 @@ Place place_of(const Shard& shard) {
     return {shard.file.get(), shard.offset};
 }
 
+/// Finds the tensors that a format renamed, which keep their sources, or stacked, which keep their shards.
+class NewNames {
+public:
+    void add(const Tensor& tensor) {
+        by_source_.try_emplace(tensor.source.get(), tensor.name);
+        for (const Shard& shard : tensor.source->shards()) by_place_.try_emplace(place_of(shard), tensor.name);
+    }
+
+    /// Empty if there is none.
+    [[nodiscard]] std::string_view of(const TensorSource& source) const {
+        if (by_source_.contains(&source)) return by_source_.at(&source);
+        if (source.shards().empty()) return {};
+        const auto found = by_place_.find(place_of(source.shards().front()));
+        return found == by_place_.end() ? std::string_view() : found->second;
+    }
+
+private:
+    std::unordered_map<const TensorSource*, std::string_view> by_source_;
+    std::map<Place, std::string_view> by_place_;
+};
+
+std::unordered_map<std::string_view, std::string_view> reasons_by_name(std::span<const Omission> omissions) {
+    std::unordered_map<std::string_view, std::string_view> reasons;
+    for (const Omission& omission : omissions) {
+        for (const std::string& name : omission.names) reasons.try_emplace(name, omission.reason);
+    }
+    return reasons;
+}
+
 }  // namespace
 
 Accounting::Accounting(const Checkpoint& opened) {
@@ -26,54 +55,35 @@ void Accounting::hand_over(const Checkpoint& checkpoint) {
 }
 
 std::vector<TensorFate> Accounting::fates(const Checkpoint& written, std::span<const Omission> omissions) const {
-    std::unordered_map<std::string_view, std::string_view> reasons;
-    for (const Omission& omission : omissions) {
-        for (const std::string& name : omission.names) reasons.try_emplace(name, omission.reason);
-    }
+    const auto reasons = reasons_by_name(omissions);
     std::unordered_set<std::string_view> names;
-    std::unordered_map<const TensorSource*, std::string_view> by_source;
-    std::map<Place, std::string_view> new_names;
+    NewNames new_names;
     for (const Tensor& tensor : written.tensors) {
         names.insert(tensor.name);
-        if (handed_over_.contains(tensor.name)) continue;
-        for (const Shard& shard : tensor.source->shards()) new_names.try_emplace(place_of(shard), tensor.name);
-        by_source.try_emplace(tensor.source.get(), tensor.name);
+        if (!handed_over_.contains(tensor.name)) new_names.add(tensor);
     }
-    // What the format renamed keeps its source, and what it stacked keeps its shards.
-    const auto new_name_of = [&](const TensorSource& source) {
-        if (by_source.contains(&source)) return by_source.at(&source);
-        const auto found =
-            source.shards().empty() ? new_names.end() : new_names.find(place_of(source.shards().front()));
-        return found == new_names.end() ? std::string_view() : found->second;
-    };
 
-    const auto fate_of = [&](const std::string& name) {
-        TensorFate fate{name};
-        const auto descendants = lineage_.find(name);
-        for (const std::string& later :
-             descendants == lineage_.end() ? std::vector<std::string>() : descendants->second) {
-            const auto source = handed_over_.find(later);
+    const auto follow = [&](const std::string& name, TensorFate& fate) {
+        if (!lineage_.contains(name)) return;
+        for (const std::string& later : lineage_.at(name)) {
             if (names.contains(later)) {
                 fate.targets.push_back(later);
             } else if (reasons.contains(later)) {
                 fate.reason = reasons.at(later);
-            } else if (source != handed_over_.end() && !new_name_of(*source->second).empty()) {
-                fate.targets.emplace_back(new_name_of(*source->second));
+            } else if (handed_over_.contains(later) && !new_names.of(*handed_over_.at(later)).empty()) {
+                fate.targets.emplace_back(new_names.of(*handed_over_.at(later)));
             }
         }
-        if (fate.targets.empty() && reasons.contains(name)) fate.reason = reasons.at(name);
-        return fate;
     };
     std::vector<TensorFate> fates;
     fates.reserve(names_.size());
     for (const std::string& name : names_) {
-        TensorFate& fate = fates.emplace_back(fate_of(name));
+        TensorFate& fate = fates.emplace_back(TensorFate{name, {}, "not a tensor of its own in the target"});
+        if (reasons.contains(name)) fate.reason = reasons.at(name);
+        follow(name, fate);
         // Scales that were multiplied into their weight are where that is.
-        if (fate.targets.empty() && partners_.contains(name)) {
-            fate.targets = fate_of(partners_.at(name)).targets;
-        }
+        if (fate.targets.empty() && partners_.contains(name)) follow(partners_.at(name), fate);
         if (!fate.targets.empty()) fate.reason.clear();
-        if (fate.targets.empty() && fate.reason.empty()) fate.reason = "not a tensor of its own in the target";
     }
     return fates;
 }

@@ -97,8 +97,10 @@ Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, con
 
 /// NeMo's names are Megatron's, inside a wrapper.
 Checkpoint with_nemos_prefix(Checkpoint source) {
-    if (std::ranges::none_of(source.tensors, [](const Tensor& tensor) { return tensor.name.starts_with("decoder."); }))
+    if (std::ranges::none_of(source.tensors,
+                             [](const Tensor& tensor) { return tensor.name.starts_with("decoder."); })) {
         return source;
+    }
     return rename(std::move(source),
                   {.rules = {R"(^(optimizer\.state\.\w+\.)?(embedding|decoder|output_layer)\.=\1module.\2.)"}});
 }
@@ -124,8 +126,9 @@ Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const F
     if (!casts_first) source = cast(std::move(source));
     source = with_vocabulary_for(std::move(source), input, format, options);
     accounting.hand_over(source);
-    if (format.name == "nemo")
+    if (format.name == "nemo") {
         return input.translation().changes_names() ? with_nemos_prefix(std::move(source)) : source;
+    }
     if (options.layout && !is_megatrons(format)) recipes::restate_layout(source, options.layout->mesh);
     return source;
 }

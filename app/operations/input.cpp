@@ -82,8 +82,9 @@ Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& reques
     translation.tolerates_loose_state = lineage == nullptr;
     checkpoint = recipes::translate(std::move(checkpoint), translation, lineage);
     // The args that a recipe made are no weights either.
-    if (request.selection.weights_only)
+    if (request.selection.weights_only) {
         std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "args"; });
+    }
     return checkpoint;
 }
 

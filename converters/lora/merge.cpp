@@ -46,15 +46,17 @@ std::multimap<std::string, std::string> origins_of(const Checkpoint& translated,
     std::map<std::pair<const ByteSource*, std::int64_t>, std::set<std::string_view>> by_place;
     for (const Tensor& tensor : base.tensors) {
         if (role_of(tensor.name) != Role::model) continue;
-        for (const Shard& shard : tensor.source->shards())
+        for (const Shard& shard : tensor.source->shards()) {
             by_place[{shard.file.get(), shard.offset}].insert(tensor.name);
+        }
     }
     std::multimap<std::string, std::string> origins;
     for (const Tensor& tensor : translated.tensors) {
         if (tensor.source->shards().empty()) continue;
         const Shard& first = tensor.source->shards().front();
-        for (const std::string_view name : by_place[{first.file.get(), first.offset}])
+        for (const std::string_view name : by_place[{first.file.get(), first.offset}]) {
             origins.emplace(tensor.name, name);
+        }
     }
     return origins;
 }

@@ -247,8 +247,9 @@ private:
             std::ranges::all_of(updates, [](auto& one) { return one.product.scale == 0; })) {
             throw Error(ErrorKind::usage, "{}: with a scale or an alpha of 0, the merge changes no weight.", label);
         }
-        if (!std::ranges::all_of(updates, [&](const Update& one) { return is_untrained(one, options_.engine); }))
+        if (!std::ranges::all_of(updates, [&](const Update& one) { return is_untrained(one, options_.engine); })) {
             return;
+        }
         throw Error(
             ErrorKind::usage,
             "{}: the merge changes no weight, since '{}' and every other layer has a factor that is all zeros, "

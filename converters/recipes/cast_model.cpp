@@ -35,8 +35,9 @@ void check_unscaled(Checkpoint& checkpoint, DType dtype) {
     }
     std::vector<std::string> unscaled;
     for (const Tensor& tensor : checkpoint.tensors) {
-        if (kind_of(tensor.dtype) != NumberKind::floating || width_of(tensor.dtype) > 1 || tensor.dtype == dtype)
+        if (kind_of(tensor.dtype) != NumberKind::floating || width_of(tensor.dtype) > 1 || tensor.dtype == dtype) {
             continue;
+        }
         const std::size_t at = tensor.name.rfind("weight");
         if (at == std::string::npos) continue;
         const auto own = scales.find(std::string_view(tensor.name).substr(0, at));

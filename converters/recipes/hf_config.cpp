@@ -59,8 +59,9 @@ void refuse_other_computations(const Settings& trainer, const ModelShape& shape,
     if (model_type == "mixtral") expectations.push_back({"moe_router_pre_softmax", {"false"}});
     std::vector<std::string> found = unexpected(trainer, expectations);
     const std::string activation = trainer.section({"activation_func"}).text({"_target_"});
-    if (!activation.empty() && !lower_case(activation).ends_with("silu"))
+    if (!activation.empty() && !lower_case(activation).ends_with("silu")) {
         found.push_back("activation_func=" + activation);
+    }
     if (shape.has_unlike_layers && model_type == "mixtral") found.emplace_back("layers without experts");
     if (found.empty()) return;
     throw Error(ErrorKind::unsupported,

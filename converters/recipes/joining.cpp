@@ -157,8 +157,9 @@ Tensor joined(const Rule& rule, const std::vector<Tensor>& parts, const Heads& h
 Indices PartGrid::indices_of(std::size_t cell, const std::vector<std::string>& axis_names) const {
     Indices indices;
     auto rest = static_cast<std::int64_t>(cell);
-    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
         indices[axis_names[axis]] = rest % shape[axis];
+    }
     return indices;
 }
 

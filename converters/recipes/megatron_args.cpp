@@ -153,8 +153,9 @@ void recover_args(Checkpoint& checkpoint) {
     Value args = megatron::args_of(checkpoint);
     if (!args.plain().find("padded_vocab_size")) return;
     checkpoint.settings = std::move(args);
-    if (checkpoint.mesh.empty() && naming_of(checkpoint) == "megatron")
+    if (checkpoint.mesh.empty() && naming_of(checkpoint) == "megatron") {
         checkpoint.mesh = megatron::mesh_of(checkpoint.settings);
+    }
 }
 
 void restate_layout(Checkpoint& checkpoint, const Mesh& mesh) {

@@ -114,8 +114,9 @@ void ModelShape::check(const Checkpoint& hf) const {
             if (!name.ends_with(gate) || tensor.shape.empty()) continue;
             const auto second = weights.find(name.substr(0, name.size() - gate.size()) + down);
             if (second == weights.end() || second->second->shape.empty() ||
-                second->second->shape.back() == tensor.shape[0])
+                second->second->shape.back() == tensor.shape[0]) {
                 continue;
+            }
             throw Error(ErrorKind::unsupported, "'{}' would be {} beside '{}' of {}, so this is not a gated MLP", name,
                         format_shape(tensor.shape), second->first, format_shape(second->second->shape));
         }

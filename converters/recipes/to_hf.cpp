@@ -70,8 +70,9 @@ PartGrid grid_of(const Tensor& tensor, const Match& found, const ModelShape& sha
         Dims extents(axes.size());
         std::ranges::transform(axes, extents.begin(), [&](const std::string& axis) { return shape.count_of(axis); });
         const std::int64_t cells = checked_byte_count(extents, 1);
-        if (cells > 0 && cells <= max_cells)
+        if (cells > 0 && cells <= max_cells) {
             return {extents, std::vector(cells, std::vector(found.rule->parts.size(), tensor))};
+        }
     }
     return in_context(fmt::format("'{}'", tensor.name),
                       [&] { return take_apart(*found.rule, tensor, axes.size(), shape.heads); });

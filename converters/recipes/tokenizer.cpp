@@ -139,7 +139,8 @@ std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::
         return file ? read_python_json(*file) : Value();
     };
     const Value config = json_of("tokenizer_config.json");
-    const ValueRef token = config.find(role).is(ValueKind::dict) ? config.find(role).find("content") : config.find(role);
+    const ValueRef token =
+        config.find(role).is(ValueKind::dict) ? config.find(role).find("content") : config.find(role);
     if (!token.is(ValueKind::text)) return std::nullopt;
     const auto is_it = [&](ValueRef added) {
         return added.find("content").is(ValueKind::text) && added.find("content").as_string() == token.as_string();

@@ -127,8 +127,9 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
     const bool is_padded = divisor && trainer.flag({"pad_vocab_size", "should_pad_vocab"}).value_or(true);
     const bool keeps_tp = trainer.size({"tensor_model_parallel_size"}) == tp;
     const bool has_stated_rows = trainer.size({"padded_vocab_size"}).value_or(rows) == rows;
-    if (!given && has_stated_rows && (!is_padded || (keeps_tp && divisor == own_divisor)) && rows % tp == 0)
+    if (!given && has_stated_rows && (!is_padded || (keeps_tp && divisor == own_divisor)) && rows % tp == 0) {
         return checkpoint;
+    }
 
     const std::optional<TokenCount> known = true_vocabulary(checkpoint, rows, given);
     const std::int64_t multiple = divisor.value_or(megatrons_divisor) * tp;

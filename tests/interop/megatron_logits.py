@@ -27,7 +27,9 @@ COMPUTATION = ["layernorm_epsilon", "rotary_base", "use_rope_scaling", "rope_sca
 def start(flags, inherited=None):
     def model(*arguments, plain=cpu.GPTModel, **options):
         args = cpu.get_args()
-        return plain(*arguments, rope_scaling=args.use_rope_scaling, rope_scaling_factor=args.rope_scaling_factor, **options)
+        return plain(
+            *arguments, rope_scaling=args.use_rope_scaling, rope_scaling_factor=args.rope_scaling_factor, **options
+        )
 
     cpu.GPTModel = functools.wraps(cpu.GPTModel, updated=())(model)
     return cpu.start(flags, inherited)

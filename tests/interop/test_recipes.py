@@ -87,7 +87,7 @@ def save_random_model(family, folder, **more):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Megatron's saves and its logits for them, and its logits for our imports. It takes long to start, so it runs once."""
+    """Megatron's saves, and its logits for them and for our imports. It is slow to start, so it runs once."""
     root = tmp_path_factory.mktemp("recipes")
     jobs = [{"run": f"{root}/saved-{family}", "flags": flags} for family, flags in MEGATRON_FLAGS.items()]
     for family in HF_OPTIONS:

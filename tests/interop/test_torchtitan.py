@@ -36,7 +36,9 @@ class CausalAttention(torch.nn.Module):
 
     def forward(self, query, key, value, **_):
         heads_first = (part.transpose(0, 1) for part in (query, key, value))
-        return torch.nn.functional.scaled_dot_product_attention(*heads_first, is_causal=True, enable_gqa=True).transpose(0, 1)
+        return torch.nn.functional.scaled_dot_product_attention(
+            *heads_first, is_causal=True, enable_gqa=True
+        ).transpose(0, 1)
 
 
 @pytest.fixture

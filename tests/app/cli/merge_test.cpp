@@ -49,6 +49,38 @@ const Tensor& tensor_in(const Checkpoint& checkpoint, const std::string& name) {
     return *tensor;
 }
 
+/// Writes an adapter of rank 2 for the first `o_proj` of the Hugging Face model `twin`, which also replaces the tensors
+/// `saved` with ones that have `more_rows`.
+void write_adapter(const fs::path& folder, const fs::path& twin, const Names& saved = {}, std::int64_t more_rows = 0) {
+    const Checkpoint model = open_checkpoint(twin);
+    const std::string module = "model.layers.0.self_attn.o_proj";
+    const Dims shape = tensor_in(model, module + ".weight").shape;
+    Dims vocabulary = tensor_in(model, "model.embed_tokens.weight").shape;
+    vocabulary[0] += more_rows;
+    Dice dice(1);
+    Checkpoint adapter =
+        checkpoint_of({tensor_of(random_floats(dice, {2, shape[1]}).named(module + ".lora_A.weight")),
+                       tensor_of(random_floats(dice, {shape[0], 2}).named(module + ".lora_B.weight"))});
+    for (const std::string& name : saved) {
+        adapter.tensors.push_back(tensor_of(random_floats(dice, vocabulary).named(name)));
+    }
+    write(adapter, "safetensors", folder / "");
+    write_file(folder / "adapter_config.json", R"({"r": 2, "lora_alpha": 2})");
+}
+
+fs::path corpus_checkpoint(const std::string& name) {
+    return corpus_folder() / name / "ckpt";
+}
+
+/// How many rows each shard has.
+Dims rows_of(const fs::path& path, const std::string& name) {
+    const Checkpoint checkpoint = open_checkpoint(path);
+    const std::span<const Shard> shards = tensor_in(checkpoint, name).source->shards();
+    Dims rows(shards.size());
+    std::ranges::transform(shards, rows.begin(), [](const Shard& shard) { return shard.box.shape[0]; });
+    return rows;
+}
+
 }  // namespace
 
 class MergeTest : public QObject {
@@ -139,6 +171,113 @@ private slots:
         QCOMPARE(names_in(folder.path()), Names{"out"});
         QCOMPARE(names_in(folder / "out"), Names{"data"});
         VERIFY_MENTIONS(merge(given, folder / "new", {"--include", "*norm*"}).err, "changes no weight", "selection");
+    }
+
+    void the_report_is_of_the_selection() {
+        const TemporaryFolder folder;
+        const Outcome part = merge(peft_cases() / "lora-plain", folder / "out", {"--exclude", "*v_proj*"});
+        VERIFY_MENTIONS(part.out, "2 weights updated, 17 tensors untouched");
+        VERIFY_MENTIONS(part.err, "leaves out 2 adapted weights");
+        const Outcome none = merge(peft_cases() / "lora-resized-vocab", folder / "none", {"--include", "*norm*"});
+        VERIFY_STATUS(none, 2);
+        VERIFY_MENTIONS(none.err, "changes no weight", "selection");
+    }
+
+    void convert_makes_the_checks_of_a_merge() {
+        const fs::path given = peft_cases() / "lora-plain";
+        const TemporaryFolder folder;
+        const auto convert = [&](const char* scale) {
+            return run_cli({"convert", given / "base", folder / "out", "--adapter", given / "adapter", "--scale", scale,
+                            "--dtype", "bfloat16"});
+        };
+        VERIFY_MENTIONS(convert("1e-12").err, "changes no weight");
+        VERIFY_MENTIONS(convert("0.002").err, "Rounding to bfloat16");
+    }
+
+    void a_scale_belongs_to_the_adapter_before_it() {
+        const fs::path given = peft_cases() / "lora-plain";
+        const TemporaryFolder folder;
+        const fs::path other = folder.copy(given / "adapter", "other");
+        const Outcome planned = run_cli({"merge", "--adapter", other, given / "base", given / "adapter", "--scale", "3",
+                                         folder / "out", "--dry-run", "--json"});
+        VERIFY_STATUS(planned, 0);
+        const QJsonArray adapters = planned.json()["adapters"].toArray();
+        QCOMPARE(adapters.size(), 2);
+        for (const auto entry : adapters) {
+            const QJsonObject adapter = entry.toObject();
+            QCOMPARE(adapter["scale"].toInt(), adapter["path"].toString().endsWith("other") ? 1 : 3);
+        }
+    }
+
+    void given_assets_are_corrected_too() {
+        const fs::path given = peft_cases() / "lora-resized-vocab";
+        const TemporaryFolder folder;
+        VERIFY_STATUS(merge(given, folder / "out", {"--hf-assets", given / "base", "--to", "hf"}), 0);
+        QCOMPARE(json_in(folder / "out/config.json")["vocab_size"].toInt(), 53);
+
+        const fs::path tied = peft_cases() / "lora-embedding-tied";
+        Checkpoint twice = checkpoint_of(open_checkpoint(tied / "base").tensors);
+        Tensor head = tensor_of(floats_of(tensor_in(twice, "model.embed_tokens.weight")).named("lm_head.weight"));
+        twice.tensors.push_back(std::move(head));
+        write(twice, "safetensors", folder / "twice.safetensors");
+        VERIFY_STATUS(run_cli({"merge", folder / "twice.safetensors", tied / "adapter", folder / "tied/", "--hf-assets",
+                               tied / "base"}),
+                      0);
+        QVERIFY(is_close(tensor_in(open_checkpoint(folder / "tied"), "lm_head.weight"),
+                         floats_of(tensor_in(open_checkpoint(tied / "merged"), "model.embed_tokens.weight")).values));
+    }
+
+    void a_replaced_tensor_keeps_the_layout() {
+        const TemporaryFolder folder;
+        const Names both{"model.embed_tokens.weight", "lm_head.weight"};
+        write_adapter(folder / "grown", corpus_checkpoint("megatron-hf-llama"), both, 5);
+        for (const char* name : {"megatron-llama-tp2pp2", "megatron-llama-legacy-tp2pp2"}) {
+            VERIFY_STATUS(run_cli({"merge", corpus_checkpoint(name), folder / "grown", folder / name}), 0);
+            // Megatron pads 133 tokens to a multiple of 32 for each of 2 ranks.
+            QCOMPARE(rows_of(folder / name, "embedding.word_embeddings.weight"), (Dims{96, 96}));
+            QCOMPARE(rows_of(folder / name, "output_layer.weight"), (Dims{96, 96}));
+        }
+        VERIFY_STATUS(run_cli({"merge", corpus_checkpoint("megatron-llama-tp2pp2"), folder / "grown", folder / "hf",
+                               "--to", "hf", "--vocab-size", "133"}),
+                      0);
+        QCOMPARE(rows_of(folder / "hf", "lm_head.weight"), Dims{133});
+        write_adapter(folder / "head", corpus_checkpoint("megatron-hf-qwen2"), {"lm_head.weight"});
+        VERIFY_STATUS(run_cli({"merge", corpus_checkpoint("megatron-tied-tp2pp2"), folder / "head", folder / "untied"}),
+                      0);
+        QCOMPARE(rows_of(folder / "untied", "output_layer.weight"), (Dims{64, 64}));
+
+        const fs::path given = peft_cases() / "lora-resized-vocab";
+        VERIFY_STATUS(run_cli({"convert", given / "base", folder / "dcp", "--to", "dcp", "--layout", "fsdp=2"}), 0);
+        VERIFY_STATUS(run_cli({"merge", folder / "dcp", given / "adapter", folder / "out"}), 0);
+        QCOMPARE(rows_of(folder / "out", "lm_head.weight"), (Dims{27, 26}));
+    }
+
+    void a_merge_through_a_recipe_is_checked_alike() {
+        const TemporaryFolder folder;
+        fs::create_directory_symlink(corpus_checkpoint("megatron-llama-tp2pp2"), folder / "base");
+        write_adapter(folder / "adapter", corpus_checkpoint("megatron-hf-llama"));
+        VERIFY_MENTIONS(merge(folder.path(), folder / "out", {"--exclude", "*linear_proj*"}).err, "selection");
+        VERIFY_MENTIONS(merge(folder.path(), folder / "out", {"--scale", "1e-4", "--dtype", "float8_e5m2"}).err,
+                        "Rounding to float8_e5m2");
+        VERIFY_STATUS(merge(folder.path(), folder / "part", {"--include", "*linear_proj*", "--to", "dcp"}), 0);
+    }
+
+    void a_refusal_has_the_true_cause() {
+        const TemporaryFolder folder;
+        const fs::path nemo = corpus_folder() / "nemo-lora";
+        const fs::path peft = peft_cases() / "lora-plain";
+        const auto refusal = [&](Names arguments) {
+            arguments.insert(arguments.begin(), "merge");
+            arguments.push_back(folder / "out");
+            return run_cli(arguments).err;
+        };
+        VERIFY_MENTIONS(refusal({peft / "base", nemo / "adapter"}), "Megatron's name", "--to hf");
+        VERIFY_MENTIONS(refusal({nemo / "base", nemo / "adapter", "--adapter", peft / "adapter"}), "one merge");
+        VERIFY_MENTIONS(refusal({corpus_checkpoint("megatron-llama-tp2pp2"), peft / "adapter"}), "do not fit");
+        VERIFY_MENTIONS(
+            refusal({corpus_checkpoint("safetensors-fp8-blocks"), peft / "adapter", "--dtype", "float8_e4m3fn"}),
+            "no new scales");
+        QVERIFY(!fs::exists(folder / "out"));
     }
 
     void a_negative_scale_takes_an_adapter_out() {

@@ -61,8 +61,9 @@ std::int64_t hf_rows(Checkpoint checkpoint) {
 
 std::map<std::string, std::string> contents_of(const Checkpoint& checkpoint) {
     std::map<std::string, std::string> contents;
-    for (const Tensor& tensor : checkpoint.tensors)
+    for (const Tensor& tensor : checkpoint.tensors) {
         contents[tensor.name] = format_shape(tensor.shape) + bytes_of(tensor);
+    }
     return contents;
 }
 
@@ -298,8 +299,9 @@ private slots:
         const Checkpoint base = saved("tied-tp2pp2");
         const Checkpoint edited = recipes::edit_as_hf(base, [](Checkpoint hf) {
             for (Tensor& tensor : hf.tensors) {
-                if (tensor.name != "model.embed_tokens.weight" && tensor.name != "model.layers.0.mlp.up_proj.weight")
+                if (tensor.name != "model.embed_tokens.weight" && tensor.name != "model.layers.0.mlp.up_proj.weight") {
                     continue;
+                }
                 tensor = resized(resized(tensor, 0, 0), 0, tensor.shape[0]);
             }
             return hf;
