@@ -56,6 +56,20 @@ void require_extent(const ModelShape& shape, const Tensor& tensor, std::size_t a
                 format_shape(tensor.shape), heads, shape.head_size, shape.label);
 }
 
+using Weights = std::unordered_map<std::string_view, const Tensor*>;
+
+/// If the name of `tensor` ends in `gate`, its rows must be the columns of the weight whose name ends in `down`.
+void require_gated(const Tensor& tensor, const Weights& weights, std::string_view gate, const char* down) {
+    const std::string& name = tensor.name;
+    if (!name.ends_with(gate) || tensor.shape.empty()) return;
+    const auto second = weights.find(name.substr(0, name.size() - gate.size()) + down);
+    if (second == weights.end()) return;
+    const Dims& shape = second->second->shape;
+    if (shape.empty() || shape.back() == tensor.shape[0]) return;
+    throw Error(ErrorKind::unsupported, "'{}' would be {} beside '{}' of {}, so this is not a gated MLP", name,
+                format_shape(tensor.shape), second->first, format_shape(shape));
+}
+
 /// The number after `key` in a name, or -1.
 std::int64_t index_after(const std::string& name, std::string_view key) {
     const auto keys = split(name, '.');
@@ -94,7 +108,7 @@ ModelShape ModelShape::of(const Settings& trainer, const Settings& hf) {
 }
 
 void ModelShape::check(const Checkpoint& hf) const {
-    std::unordered_map<std::string_view, const Tensor*> weights;
+    Weights weights;
     for (const Tensor& tensor : hf.tensors) {
         if (role_of(tensor.name) == Role::model) weights[tensor.name] = &tensor;
     }
@@ -108,18 +122,8 @@ void ModelShape::check(const Checkpoint& hf) const {
             if (count == 0 || index_after(name, key) < count) continue;
             throw Error(ErrorKind::usage, "there is '{}', but the number of {} is {} in {}", name, key, count, label);
         }
-        for (const auto& [gate, down] :
-             {std::pair<std::string_view, const char*>(".gate_proj.weight", ".down_proj.weight"),
-              std::pair<std::string_view, const char*>(".w1.weight", ".w2.weight")}) {
-            if (!name.ends_with(gate) || tensor.shape.empty()) continue;
-            const auto second = weights.find(name.substr(0, name.size() - gate.size()) + down);
-            if (second == weights.end() || second->second->shape.empty() ||
-                second->second->shape.back() == tensor.shape[0]) {
-                continue;
-            }
-            throw Error(ErrorKind::unsupported, "'{}' would be {} beside '{}' of {}, so this is not a gated MLP", name,
-                        format_shape(tensor.shape), second->first, format_shape(second->second->shape));
-        }
+        require_gated(tensor, weights, ".gate_proj.weight", ".down_proj.weight");
+        require_gated(tensor, weights, ".w1.weight", ".w2.weight");
     }
 }
 
