@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from load_with_torch import load, summarize
-from support import CORPUS, convert
+from support import CORPUS, convert, listing, shardwright
 
 CASES = {file.parent.name: json.loads(file.read_text()) for file in sorted(CORPUS.glob("*/expected.json"))}
 SOUND = [name for name, expected in CASES.items() if "error" not in expected]
@@ -35,7 +35,16 @@ def test_the_real_library_loads_the_same_tensors_and_values(name, target, tmp_pa
         if target != "safetensors" or tensor["dtype"] != "complex128"
     }
     unfit = [f"--exclude={name}" for name in expected["tensors"].keys() - wanted.keys()]
-    convert(CORPUS / name / expected["path"], tmp_path / "out", "--to", *target.split(), *unfit)
+    source = CORPUS / name / expected["path"]
+    if "--layout" in target and expected["format"].startswith("megatron"):
+        # Other sizes of these axes rightly change the args and the padding, and stop at flat optimizer state.
+        saved = listing(source)["layout"] or {}
+        target += "".join(f",{axis}={saved[axis]}" for axis in ("tp", "pp", "vpp") if axis in saved)
+    if "--layout" in target and name == "safetensors-fp8-blocks":
+        refusal = shardwright("convert", source, tmp_path / "out", "--to", *target.split(), status=2)
+        assert "inside a block" in refusal.stderr
+        return
+    convert(source, tmp_path / "out", "--to", *target.split(), *unfit)
 
     loaded = summarize(load(tmp_path / "out", trust=name in NEED_TRUST, mmap=True))
     if expected.get("exhaustive", True):
