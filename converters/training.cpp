@@ -1,5 +1,7 @@
 #include "converters/training.h"
 
+#include <algorithm>
+
 #include "converters/formats/megatron/dist_writer.h"
 #include "converters/formats/orbax/plain_names.h"
 #include "converters/runs/managed.h"
@@ -11,6 +13,22 @@ namespace {
 
 void undecorate(Checkpoint& checkpoint, const std::set<std::string>& wanted) {
     if (checkpoint.format == "orbax") orbax::use_plain_names(checkpoint, wanted);
+}
+
+/// A folder that only has a step's name, such as one of evaluation results, is neither counted nor ever deleted.
+std::vector<SavedStep> finished_steps(const std::filesystem::path& root) {
+    std::vector<SavedStep> steps = runs::finished_managed_steps(root);
+    std::erase_if(steps, [](const SavedStep& step) {
+        const std::string name = step.path.filename().string();
+        if (name != runs::managed_step_name("dcp", step.number) &&
+            name != runs::managed_step_name("orbax", step.number)) {
+            return false;
+        }
+        const Location location = Location::of(step.path);
+        return std::ranges::none_of(
+            formats(), [&](const Format& format) { return format.detect != nullptr && format.detect(location); });
+    });
+    return steps;
 }
 
 std::unique_ptr<Writer> make_bare_dist_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
@@ -59,7 +77,7 @@ const Backend& all_formats() {
         .open = [](const std::filesystem::path& path) { return open_checkpoint(path); },
         .undecorate = undecorate,
         .step_name = runs::managed_step_name,
-        .finished_steps = runs::finished_managed_steps,
+        .finished_steps = finished_steps,
     };
     return backend;
 }

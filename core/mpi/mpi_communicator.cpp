@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <exception>
+#include <functional>
 #include <limits>
 #include <thread>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/engine/device.h"
 
 namespace shardwright::training {
 namespace {
@@ -113,6 +117,7 @@ public:
         }
         while (!window_.empty()) complete_oldest();
         is_busy_ = false;
+        if (device_failure_) std::rethrow_exception(std::exchange(device_failure_, nullptr));
     }
 
 private:
@@ -121,17 +126,29 @@ private:
         is_busy_ = true;
     }
 
+    /// The other ranks wait for this one's messages, so a device's failure is thrown only when all have passed.
+    void on_device(const std::function<void()>& work) {
+        try {
+            work();
+        } catch (const std::exception&) {
+            if (!device_failure_) device_failure_ = std::current_exception();
+        }
+    }
+
     void post(const Transfer& transfer) {
         Message& message = window_.emplace_back(Message{transfer});
         const Memory& memory = transfer.memory;
-        if (!memory.is_on_host()) message.on_host = memory.device->allocate(memory.size);
+        if (!memory.is_on_host()) {
+            on_device([&] { message.on_host = memory.device->allocate(memory.size); });
+            if (!message.on_host) message.on_host = cpu_device().allocate(memory.size);
+        }
         std::byte* bytes = message.on_host ? message.on_host.get() : memory.data;
         const auto count = static_cast<int>(memory.size);
         if (transfer.direction == Transfer::Direction::receive) {
             check(MPI_Irecv(bytes, count, MPI_BYTE, transfer.peer, 0, ranks_, &message.request), "MPI_Irecv");
             return;
         }
-        if (message.on_host) memory.copy_to_host(bytes);
+        if (message.on_host) on_device([&] { memory.copy_to_host(bytes); });
         check(MPI_Isend(bytes, count, MPI_BYTE, transfer.peer, 0, ranks_, &message.request), "MPI_Isend");
     }
 
@@ -139,7 +156,7 @@ private:
         Message& message = window_.front();
         await(message.request);
         if (message.on_host && message.transfer.direction == Transfer::Direction::receive) {
-            message.transfer.memory.copy_from_host(message.on_host.get());
+            on_device([&] { message.transfer.memory.copy_from_host(message.on_host.get()); });
         }
         window_.pop_front();
     }
@@ -167,6 +184,7 @@ private:
     bool owns_mpi_ = false;
     MPI_Comm ranks_ = MPI_COMM_NULL;
     /// Stays set if a collective fails half-way. MPI may then still use the members below.
+    std::exception_ptr device_failure_;
     bool is_busy_ = false;
     std::int64_t own_length_ = 0;
     std::vector<std::int64_t> lengths_;

@@ -100,7 +100,7 @@ bool BasicCheckpointManager::save(std::int64_t step, const State& model_params, 
     if (step < 0) throw Error(ErrorKind::usage, "a step cannot be negative, as {} is", step);
     if (!has_looked_) newest_ = latest_step();
     has_looked_ = true;
-    if (checkpointer_.poll() && newest_ == step) newest_ = latest_step();  // Its save may have failed.
+    if (checkpointer_.poll() && newest_ >= step) newest_ = latest_step();  // Its save may have failed.
     if (newest_ == step) return false;
     if (newest_ > step) {
         throw Error(ErrorKind::usage,

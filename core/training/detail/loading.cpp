@@ -72,7 +72,9 @@ public:
             throw Error(ErrorKind::usage, "{}: the state's dtypes are too narrow for {}", checkpoint_.label,
                         counted(overflows, "value"));
         });
-        if (options_.fully_parallel) context_.ranks.exchange(transfers_);
+        if (options_.fully_parallel) {
+            run_together(context_.ranks, "exchanging shards", [&] { context_.ranks.exchange(transfers_); });
+        }
         run_together(context_.ranks, "ending a load", [&] {
             for (std::size_t i = 0; i < match_.values.size(); ++i) {
                 if (match_.values[i]) *local_->values[i].value = match_.values[i];
@@ -88,9 +90,10 @@ private:
         local_ = std::make_unique<LocalState>(state);
         checkpoint_ = open_either(context_.backend, path);
         if (options_.transform) checkpoint_ = options_.transform(std::move(checkpoint_));
-        if (!options_.adapter.empty()) lay_over(checkpoint_, open_either(context_.backend, options_.adapter));
+        if (!options_.adapter.empty()) adapter_ = open_either(context_.backend, options_.adapter);
         Packer packer;
-        packer.text(checkpoint_.label + (options_.weights_only ? " for its weights" : "") +
+        packer.text(checkpoint_.label + (adapter_ ? " with " + adapter_->label : "") +
+                    (options_.weights_only ? " for its weights" : "") +
                     (options_.fully_parallel ? " fully parallel" : ""));
         for (const LocalTensor& tensor : local_->tensors) packer.text(tensor.name);
         for (const LocalValue& value : local_->values) packer.text(value.name);
@@ -107,6 +110,11 @@ private:
             while (unpacker.has_more()) names_of_all_ranks_.emplace(unpacker.text());
         }
         context_.backend.undecorate(checkpoint_, names_of_all_ranks_);
+        if (adapter_) {
+            // Each has its own format's decorations, so only their plain names can be compared.
+            context_.backend.undecorate(*adapter_, names_of_all_ranks_);
+            lay_over(checkpoint_, *adapter_);
+        }
         match_ = in_context(checkpoint_.label, [&] { return match(*local_, checkpoint_, options_); });
 
         Packer packer;
@@ -175,6 +183,7 @@ private:
     const LoadOptions& options_;
     std::unique_ptr<LocalState> local_;
     Checkpoint checkpoint_;
+    std::optional<Checkpoint> adapter_;
     std::set<std::string> names_of_all_ranks_;
     Match match_;
     std::vector<Read> reads_;

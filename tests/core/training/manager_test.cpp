@@ -42,6 +42,41 @@ private slots:
         QCOMPARE(names_in(root.path()), (Names{"step_3", "step_4", "step_5"}));
     }
 
+    void a_folder_that_only_has_a_steps_name_is_neither_counted_nor_deleted() {
+        const TemporaryFolder root;
+        CheckpointManager manager(root.path(), single_process(),
+                                  {.interval = Steps{10}, .keep = {.last = 2}, .async = false});
+        write_file(root / "step_15/eval.json", "{}");
+        for (const int step : {10, 20}) QVERIFY(manager.save(step, model_));
+        QCOMPARE(names_in(root.path()), (Names{"step_10", "step_15", "step_20"}));
+        QVERIFY(manager.save(30, model_));
+        QCOMPARE(names_in(root.path()), (Names{"step_15", "step_20", "step_30"}));
+        write_file(root / "step_40/config.json", "{}");
+        VERIFY_REFUSED(manager.save(40, model_), "step_40");
+    }
+
+    void training_goes_on_from_the_step_before_one_that_is_gone() {
+        const TemporaryFolder root;
+        CheckpointManager manager(root.path(), single_process(), {.interval = Steps{1}, .async = false});
+        for (const int step : {100, 200}) QVERIFY(manager.save(step, model_));
+        fs::remove_all(root / "step_200");
+        QCOMPARE(manager.maybe_restore(model_).step, 100);
+        QVERIFY(manager.save(101, model_));
+    }
+
+    void an_adapter_in_another_format_replaces_the_bases_tensor() {
+        const TemporaryFolder folder;
+        Checkpointer checkpointer;
+        State state{{"model_params", model_}};
+        weight_[0] = 1;
+        checkpointer.save(state, folder / "base", {.format = "dcp"});
+        weight_[0] = 2;
+        checkpointer.save(state, folder / "adapter", {.format = "tunix"});
+        weight_[0] = 0;
+        checkpointer.load(state, folder / "base", {.adapter = folder / "adapter"});
+        QCOMPARE(weight_[0], 2.0F);
+    }
+
     void all_ranks_go_by_rank_0s_clock() {
         const TemporaryFolder root;
         const auto work = [&](Communicator& ranks) {
