@@ -83,7 +83,8 @@ Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, con
         options.layout || input.vocab_size || (is_megatrons(format) && !source.format.starts_with("megatron"));
     if (!may_change) return source;
     if (recipes::naming_of(source) != "megatron") {
-        return input.vocab_size ? recipes::trim_vocabulary(std::move(source), *input.vocab_size) : source;
+        if (!input.vocab_size) return source;
+        return recipes::trim_vocabulary(std::move(source), *input.vocab_size);
     }
     const auto saved = std::ranges::find(source.mesh, "tp", &SavedAxis::name);
     const auto stated = recipes::Settings::of_trainer(source).size({"tensor_model_parallel_size"});
@@ -114,22 +115,23 @@ Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const F
     // Here the merge knows the dtype, and so rounds only once.
     source = with_adapters(std::move(source), input, request.dtype);
     input.adapters.clear();
-    const auto cast = [&](Checkpoint checkpoint) {
-        return request.dtype.empty() ? checkpoint : cast_model(std::move(checkpoint), parse_dtype(request.dtype));
+    const auto cast = [&] {
+        if (!request.dtype.empty()) source = cast_model(std::move(source), parse_dtype(request.dtype));
     };
     // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
     const bool casts_first =
         input.translation().changes_names() &&
         std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
-    if (casts_first) source = cast(std::move(source));
+    if (casts_first) cast();
     source = apply_input_options(std::move(source), input, &accounting.lineage());
-    if (!casts_first) source = cast(std::move(source));
+    if (!casts_first) cast();
     source = with_vocabulary_for(std::move(source), input, format, options);
     accounting.hand_over(source);
     if (format.name == "nemo") {
-        return input.translation().changes_names() ? with_nemos_prefix(std::move(source)) : source;
+        if (input.translation().changes_names()) source = with_nemos_prefix(std::move(source));
+    } else if (options.layout && !is_megatrons(format)) {
+        recipes::restate_layout(source, options.layout->mesh);
     }
-    if (options.layout && !is_megatrons(format)) recipes::restate_layout(source, options.layout->mesh);
     return source;
 }
 
@@ -140,7 +142,6 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     const Format& format = format_for(request, opened);
     const std::filesystem::path target = runs::local_path(request.target);
     refuse_target_in_input(request.source, target);
-    if (options.like) refuse_overlap(*options.like, target);
     ConvertReport report;
     report.source = opened.label;
     report.source_summary = summary_of(opened);
