@@ -1,0 +1,65 @@
+#pragma once
+
+#include <vector>
+
+#include "app/operations/input.h"
+#include "app/operations/ranks/launch_options.h"
+#include "core/analysis/check.h"
+
+namespace shardwright::operations {
+
+/// A save in one layout and a load in another, by real ranks.
+struct RoundTrip {
+    std::string save_as = {};
+    std::string load_as = {};
+    std::string format = {};  ///< Empty for DCP.
+    bool is_async = false;
+    bool is_fully_parallel = false;
+};
+
+/// Either one round trip, or a suite of them.
+struct RoundTripRequest {
+    RoundTrip trip = {};
+    std::string suite = {};      ///< A file, or "builtin".
+    std::string synthetic = {};  ///< A size such as "2GB", to make a state of instead of reading one.
+    std::filesystem::path rules = {};
+    std::filesystem::path scratch = {};  ///< Empty for the system's folder of temporary files.
+    std::string device = "auto";
+    LaunchOptions launch = {};
+
+    [[nodiscard]] bool is_wanted() const {
+        return !trip.save_as.empty() || !trip.load_as.empty() || !suite.empty() || !synthetic.empty();
+    }
+};
+
+/// The time that one rank spent on one phase, in seconds since the first launch.
+struct RankPhase {
+    int rank;
+    std::string name;
+    double began;
+    double ended;
+};
+
+struct RoundTripReport {
+    int ranks = 0;          ///< The most that any launch had.
+    std::string device;     ///< "cpu" or "cuda".
+    std::string transport;  ///< "mpi" or "nccl".
+    std::vector<Check> checks;
+    std::vector<RankPhase> phases;
+};
+
+using CheckListener = std::function<void(const Check&)>;
+
+/// Throws what is wrong with the request itself, without starting a rank or reading a tensor.
+void require_valid(const RoundTripRequest& request);
+
+/// A rank that differs, fails, dies or hangs is a failed check. Not being able to start ranks at all is an Error.
+/// `source` is not opened for a synthetic state. The listeners may be empty.
+[[nodiscard]] RoundTripReport run_round_trips(const InputRequest& source, const RoundTripRequest& request,
+                                              const EngineOptions& engine, Progress& progress,
+                                              const CheckListener& on_check, const RankListener& on_event);
+
+/// The options of `request` as a shell reads them, each after a space.
+[[nodiscard]] std::string round_trip_arguments(const RoundTripRequest& request);
+
+}  // namespace shardwright::operations
