@@ -5,9 +5,10 @@
 #include "core/analysis/verify.h"
 #include "core/base/parallel.h"
 #include "core/base/text.h"
-#include "core/engine/write_tiles.h"
+#include "core/engine/work_shares.h"
 #include "core/layout/bound_state.h"
 #include "core/storage/staged_target.h"
+#include "core/training/shared_write.h"
 
 namespace shardwright {
 namespace {
@@ -63,7 +64,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, std::filesystem:
     prepend(plan_.notices, source_.notices);
 
     free_space_ = free_space_at(target_);
-    if (plan_.total_bytes() > free_space_) {
+    if (options_.checks_space && plan_.total_bytes() > free_space_) {
         throw Error(ErrorKind::io, "not enough free space for {}: it needs {}, and {} is free", target_.string(),
                     format_bytes(plan_.total_bytes()), format_bytes(free_space_));
     }
@@ -124,7 +125,7 @@ void Conversion::plan_side_files() {
     }
 }
 
-Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& engine) const {
+Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& engine, const Delegate& delegate) const {
     Progress& progress = engine.progress();
     if (plan_.is_folder && ::mkdir(path.c_str(), 0777) != 0) throw system_error("create", target_, errno);
     OutputFiles files;
@@ -138,7 +139,8 @@ Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& e
                            (plan_.is_folder ? target_ / file.name : target_).string(), file.size);
     }
 
-    Receipts receipts = write_tiles(engine, source_, plan_, files);
+    Receipts receipts = delegate ? training::SharedWrite(source_, *writer_, path, target_).combine(delegate(path))
+                                 : write_tiles(engine, source_, plan_, files, work_shares(source_, 1).front());
     progress.begin("Finishing");
     for (std::size_t i = 0; i < side_files_.size(); ++i) {
         copy_range(ByteRange::all_of(side_files_[i]), files[files.size() - side_files_.size() + i], 0, progress);
@@ -153,14 +155,21 @@ Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& e
     return receipts;
 }
 
-std::vector<std::string> Conversion::run(const Engine& engine, const std::function<void()>& once_written) const {
+std::vector<std::string> Conversion::run(const Engine& engine, const std::function<void()>& once_written,
+                                         const Delegate& delegate) const {
     StagedTarget staged(target_, options_.force);
-    const Receipts receipts = write_to(staged.path(), engine);
+    const Receipts receipts = write_to(staged.path(), engine, delegate);
     if (once_written) once_written();
     if (options_.verify) verify_copy(engine, source_, format_.open(Location::of(staged.path())), plan_.omissions);
     engine.progress().throw_if_cancelled();
     staged.commit();
     return overflow_notices(source_, receipts);
+}
+
+std::string Conversion::write_share(const Engine& engine, const std::filesystem::path& staged, int rank,
+                                    int ranks) const {
+    return training::SharedWrite(source_, *writer_, staged, target_)
+        .write(engine, work_shares(source_, ranks).at(rank));
 }
 
 }  // namespace shardwright

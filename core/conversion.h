@@ -19,6 +19,8 @@ struct ConversionOptions {
     bool verify = false;
     /// Without a layout: take the mesh of this checkpoint, or else its boxes.
     std::shared_ptr<const Checkpoint> like = nullptr;
+    /// Off where the target's space has been taken already, as for a rank that writes a share.
+    bool checks_space = true;
 };
 
 /// Throws if writing `target` could change one of the files of `source`, or would add to its folder.
@@ -27,6 +29,9 @@ void refuse_overlap(const Checkpoint& source, const std::filesystem::path& targe
 /// The writing of one checkpoint to one target: planned and checked when it is made, and carried out by `run`.
 class Conversion {
 public:
+    /// Has other processes, each with a Conversion like this one, call `write_share`. Returns what they returned.
+    using Delegate = std::function<std::vector<std::string>(const std::filesystem::path& staged)>;
+
     /// Touches nothing on disk. Throws if the source is damaged, the format cannot hold one of its tensors, or the
     /// target overlaps the source, exists without `force` or lacks the space.
     Conversion(Checkpoint source, const Format& format, std::filesystem::path target, ConversionOptions options = {});
@@ -42,16 +47,21 @@ public:
     [[nodiscard]] std::int64_t free_space() const { return free_space_; }
 
     /// Writes the target, whole or not at all. Returns notices about what only the data could show. `once_written` may
-    /// still throw to keep the target from appearing.
-    [[nodiscard]] std::vector<std::string> run(const Engine& engine,
-                                               const std::function<void()>& once_written = {}) const;
+    /// still throw to keep the target from appearing. With a `delegate`, this process writes all but the tensors.
+    [[nodiscard]] std::vector<std::string> run(const Engine& engine, const std::function<void()>& once_written = {},
+                                               const Delegate& delegate = {}) const;
+
+    /// Writes and syncs one rank's share of the tensors into the files at `staged`, and returns its receipt.
+    [[nodiscard]] std::string write_share(const Engine& engine, const std::filesystem::path& staged, int rank,
+                                          int ranks) const;
 
 private:
     void settle_layout();
     [[nodiscard]] Placement placement() const;
     void plan_writing();
     void plan_side_files();
-    [[nodiscard]] Receipts write_to(const std::filesystem::path& path, const Engine& engine) const;
+    [[nodiscard]] Receipts write_to(const std::filesystem::path& path, const Engine& engine,
+                                    const Delegate& delegate) const;
 
     Checkpoint source_;
     const Format& format_;

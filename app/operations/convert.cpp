@@ -42,7 +42,7 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
 }
 
 ConversionOptions options_for(const ConvertRequest& request) {
-    ConversionOptions options{.force = request.force, .verify = request.verify};
+    ConversionOptions options{.force = request.force, .verify = request.verify, .checks_space = request.checks_space};
     if (!request.max_file_size.empty()) options.max_file_size = parse_bytes(request.max_file_size);
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
     if (!request.like.empty()) {
@@ -178,12 +178,12 @@ PreparedConversion prepare_conversion(const ConvertRequest& request) {
 }
 
 ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress,
-                             const std::function<void()>& once_written) {
+                             const std::function<void()>& once_written, Conversion::Delegate delegate) {
     const Engine engine(request.engine, progress);
     ConvertReport report = prepared.report;
     if (request.dry_run) return report;
     const auto started = std::chrono::steady_clock::now();
-    report.findings = prepared.conversion->run(engine, once_written);
+    report.findings = prepared.conversion->run(engine, once_written, delegate);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     report.is_written = true;
     report.is_verified = request.verify;

@@ -7,6 +7,7 @@
 
 #include "app/operations/accounting.h"
 #include "app/operations/input.h"
+#include "app/operations/ranks/launch_options.h"
 #include "core/conversion.h"
 
 namespace shardwright::operations {
@@ -25,6 +26,11 @@ struct ConvertRequest {
     bool verify = false;
     bool force = false;
     EngineOptions engine = {};
+    /// How many worker processes write the tensors. With 0, this process does.
+    int ranks = 0;
+    LaunchOptions launch = {};
+    /// As in `ConversionOptions`.
+    bool checks_space = true;
 };
 
 struct ConvertReport {
@@ -67,9 +73,11 @@ struct PreparedConversion {
 /// Opens the source and prepares.
 [[nodiscard]] PreparedConversion prepare_conversion(const ConvertRequest& request);
 
-/// Writes the target, unless the request is a dry run. `once_written` is that of `Conversion::run`.
+/// Writes the target, unless the request is a dry run. The last two are those of `Conversion::run`; without a
+/// `delegate`, the request's ranks convert its source.
 [[nodiscard]] ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared,
-                                           Progress& progress, const std::function<void()>& once_written = {});
+                                           Progress& progress, const std::function<void()>& once_written = {},
+                                           Conversion::Delegate delegate = {});
 
 /// The formats that can be written.
 [[nodiscard]] std::vector<Format> target_formats();

@@ -30,7 +30,7 @@ struct Merge {
     /// Without the figures.
     Report plan;
     /// By the name of each updated weight. They fill as `result` is read.
-    std::map<std::string, std::shared_ptr<const UpdateTally>> tallies;
+    std::map<std::string, std::shared_ptr<UpdateTally>> tallies;
     /// Those weights, which are all that needs reading to fill the tallies.
     std::vector<Tensor> updated;
     /// The weights whose replacement differs from them.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 
+#include "core/engine/bands.h"
 #include "core/engine/device.h"
 #include "core/storage/crc32.h"
 #include "core/tensor/box_index.h"
@@ -11,46 +13,84 @@ namespace shardwright {
 namespace {
 
 /// The elements of `part` in C order: in place if they are consecutive in the tile, otherwise gathered.
-std::span<const std::byte> part_of(const Tile& tile, const Box& part, std::int64_t width, const Device& device) {
+const std::byte* elements_of(const Tile& tile, const Box& part, std::int64_t width, const Device& device) {
     const Dims strides = c_strides(tile.box.shape);
     const std::byte* first = tile.bytes.data() + offset_of(part.origin, tile.box.origin, strides) * width;
-    const std::int64_t length = volume(part.shape) * width;
-    if (is_c_order(part.shape, strides)) return {first, static_cast<std::size_t>(length)};
-    const std::span<std::byte> gathered = tile.scratch.take(length);
-    device.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered.data());
+    if (is_c_order(part.shape, strides)) return first;
+    std::byte* gathered = tile.scratch.take(volume(part.shape) * width).data();
+    device.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered);
     return gathered;
+}
+
+/// How many elements of `part` lie one after another in a C-order array of `shape`.
+std::int64_t run_length(const Dims& part, const Dims& shape) {
+    std::int64_t length = 1;
+    for (std::size_t axis = part.size(); axis-- > 0;) {
+        length *= part[axis];
+        if (part[axis] != shape[axis]) break;
+    }
+    return length;
+}
+
+/// Writes the elements of `part` into `shard`, and returns their share of its CRC. A band of the whole tensor is one
+/// run there; a band of a rank's box may be many.
+std::uint32_t write_into(const PlannedShard& shard, const OutputFile& file, const Box& part, const std::byte* elements,
+                         std::int64_t width, bool needs_checksum) {
+    const Dims strides = c_strides(shard.box.shape);
+    const std::int64_t length = run_length(part.shape, shard.box.shape);
+    const Bands runs(part, length);
+    std::uint32_t crc = 0;
+    for (std::int64_t i = 0; i < runs.count(); ++i, elements += length * width) {
+        const std::span run(elements, length * width);
+        const std::int64_t first = offset_of(runs[i].origin, shard.box.origin, strides);
+        if (needs_checksum) crc ^= crc_share(crc_of(run), (volume(shard.box.shape) - first - length) * width);
+        file.write(shard.offset + first * width, run);
+    }
+    return crc;
+}
+
+/// How many of `shards` lie side by side in the first row of `box`.
+std::int64_t fan_out(std::span<const PlannedShard> shards, const BoxIndex& index, const Box& box) {
+    if (volume(box.shape) == 0) return 1;
+    Box row = box;
+    for (std::size_t axis = 0; axis + 1 < row.axes(); ++axis) row.shape[axis] = 1;
+    if (row.axes() == 1) row.shape[0] = 1;
+    return std::ranges::count_if(index.candidates(row),
+                                 [&](std::size_t i) { return intersect(row, shards[i].box).has_value(); });
 }
 
 }  // namespace
 
-Receipts write_tiles(const Engine& engine, const Checkpoint& checkpoint, const Plan& plan, const OutputFiles& files) {
+Receipts blank_receipts(const Plan& plan) {
     Receipts receipts{{}, std::vector<std::int64_t>(plan.tensors.size())};
+    receipts.crcs.reserve(plan.tensors.size());
+    for (const std::vector<PlannedShard>& shards : plan.tensors) receipts.crcs.emplace_back(shards.size());
+    return receipts;
+}
+
+Receipts write_tiles(const Engine& engine, const Checkpoint& checkpoint, const Plan& plan, const OutputFiles& files,
+                     std::span<const TensorPart> parts) {
     std::vector<TensorJob> jobs;
-    std::vector<BoxIndex> targets;
-    for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-        const std::vector<PlannedShard>& shards = plan.tensors[i];
-        receipts.crcs.emplace_back(shards.size());
+    std::map<std::size_t, BoxIndex> targets;
+    for (const auto& [tensor, box] : parts) {
+        const std::vector<PlannedShard>& shards = plan.tensors[tensor];
         if (shards.empty()) continue;
-        const auto side_by_side = std::ranges::count_if(shards, starts_in_first_row, &PlannedShard::box);
-        jobs.push_back({.tensor = &checkpoint.tensors[i], .fan_out = side_by_side});
-        targets.emplace_back(checkpoint.tensors[i].shape, shards);
+        const BoxIndex& index = targets.try_emplace(tensor, checkpoint.tensors[tensor].shape, shards).first->second;
+        jobs.push_back({.tensor = &checkpoint.tensors[tensor], .fan_out = fan_out(shards, index, box), .box = box});
     }
 
+    Receipts receipts = blank_receipts(plan);
     engine.run("Writing", jobs, [&](const Tile& tile) {
         const auto tensor = static_cast<std::size_t>(jobs[tile.job].tensor - checkpoint.tensors.data());
         const std::int64_t width = width_of(checkpoint.tensors[tensor].dtype);
         std::atomic_ref(receipts.overflows[tensor]) += tile.overflows;
-        for (const std::size_t index : targets[tile.job].candidates(tile.box)) {
+        for (const std::size_t index : targets.at(tensor).candidates(tile.box)) {
             const PlannedShard& shard = plan.tensors[tensor][index];
             const std::optional<Box> part = intersect(tile.box, shard.box);
             if (!part) continue;
-            const auto bytes = part_of(tile, *part, width, engine.device());
-            const std::int64_t begin = offset_of(part->origin, shard.box.origin, c_strides(shard.box.shape)) * width;
-            if (plan.needs_checksums) {
-                const std::int64_t bytes_after = volume(shard.box.shape) * width - begin - std::ssize(bytes);
-                std::atomic_ref(receipts.crcs[tensor][index]) ^= crc_share(crc_of(bytes), bytes_after);
-            }
-            files[shard.file].write(shard.offset + begin, bytes);
+            const std::byte* elements = elements_of(tile, *part, width, engine.device());
+            std::atomic_ref(receipts.crcs[tensor][index]) ^=
+                write_into(shard, files[shard.file], *part, elements, width, plan.needs_checksums);
         }
     });
     return receipts;

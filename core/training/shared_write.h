@@ -1,15 +1,8 @@
 #pragma once
 
-#include "core/engine/engine.h"
-#include "core/engine/writer.h"
+#include "core/engine/write_tiles.h"
 
 namespace shardwright::training {
-
-/// The box `box` of the tensor at `tensor` in a Checkpoint.
-struct TensorPart {
-    std::size_t tensor;
-    Box box;
-};
 
 /// One rank's side of writing a checkpoint that all ranks have the same Writer for. It makes no collective call, so it
 /// may run on any thread. Each rank writes its parts, and rank 0 then finishes with the receipts of all.
@@ -23,12 +16,14 @@ public:
     /// not be the target's shards.
     [[nodiscard]] std::string write(const Engine& engine, std::span<const TensorPart> parts) const;
 
-    /// Adds all that is not tensor data, and syncs. Throws if a rank planned otherwise or bytes are unaccounted for.
+    /// Throws if a rank planned otherwise, or elements are unaccounted for.
+    [[nodiscard]] Receipts combine(const std::vector<std::string>& receipts) const;
+
+    /// Combines the receipts, adds all that is not tensor data, and syncs.
     void finish(const Engine& engine, const std::vector<std::string>& receipts) const;
 
 private:
     [[nodiscard]] std::int64_t fingerprint() const;
-    [[nodiscard]] Receipts blank_receipts() const;
     void sync(const Engine& engine) const;
 
     const Checkpoint& checkpoint_;
