@@ -1,7 +1,7 @@
 #include "app/operations/adapters.h"
 
-#include "converters/formats/config_json.h"
 #include "converters/shardwright.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::operations {
 namespace {
@@ -13,7 +13,7 @@ lora::Adapter open_adapter(const AdapterRequest& request) {
     Checkpoint checkpoint = open_checkpoint(request.path);
     // A file that is named by itself comes without its folder.
     constexpr const char* settings = "adapter_config.json";
-    if (!checkpoint.is_folder && !config_json::side_file(checkpoint, settings)) {
+    if (!checkpoint.is_folder && !side_file_anywhere(checkpoint, settings)) {
         const Location location = Location::of(runs::local_path(request.path));
         if (location.folder->has_file(settings)) checkpoint.side_files.push_back(location.folder->open(settings));
     }

@@ -4,7 +4,7 @@
 
 #include "converters/containers/python_json.h"
 #include "core/base/error.h"
-#include "core/base/units.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::config_json {
 namespace {
@@ -68,22 +68,10 @@ bool edit_member(std::string& text, std::size_t open, std::string_view key, std:
     return true;
 }
 
-SharedSource own_file(const Checkpoint& checkpoint) {
-    const auto found = std::ranges::find(checkpoint.side_files, file_name, &ByteSource::name);
-    return found != checkpoint.side_files.end() ? *found : nullptr;
-}
-
 }  // namespace
 
-SharedSource side_file(const Checkpoint& checkpoint, std::string_view name) {
-    const auto found = std::ranges::find_if(checkpoint.side_files, [&](const SharedSource& file) {
-        return std::string_view(file->name()).substr(file->name().rfind('/') + 1) == name;
-    });
-    return found != checkpoint.side_files.end() ? *found : nullptr;
-}
-
 Value read(const Checkpoint& checkpoint) {
-    const SharedSource file = own_file(checkpoint);
+    const SharedSource file = side_file(checkpoint, file_name);
     return file ? read_python_json(*file) : Value();
 }
 
@@ -98,24 +86,21 @@ std::string_view text_of(ValueRef field) {
 
 bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value) {
     if (!read(checkpoint).is(ValueKind::dict)) return false;
-    const SharedSource file = own_file(checkpoint);
-    const std::string before = file->read_all(64 * mebibyte);
-    std::string text = before;
-    const std::size_t open = text.find('{');
-    bool is_there = edit_member(text, open, key, value);
-    const std::vector<Member> members = members_at(text, open);
-    if (const auto inner = std::ranges::find(members, "text_config", &Member::key);
-        inner != members.end() && text[inner->value] == '{') {
-        is_there = edit_member(text, inner->value, key, value) || is_there;
-    }
-    if (!is_there && value) {
-        const std::string indent = members.empty() ? "" : text.substr(open + 1, members.front().begin - open - 1);
-        text.insert(members.empty() ? open + 1 : members.back().end,
-                    fmt::format("{}{}\"{}\": {}", members.empty() ? "" : ",", indent, key, *value));
-    }
-    if (text == before) return false;
-    std::ranges::replace(checkpoint.side_files, file, memory_source(std::move(text), file->name(), file->label()));
-    return true;
+    return edit_side_file(checkpoint, file_name, [&](std::string text) {
+        const std::size_t open = text.find('{');
+        bool is_there = edit_member(text, open, key, value);
+        const std::vector<Member> members = members_at(text, open);
+        if (const auto inner = std::ranges::find(members, "text_config", &Member::key);
+            inner != members.end() && text[inner->value] == '{') {
+            is_there = edit_member(text, inner->value, key, value) || is_there;
+        }
+        if (!is_there && value) {
+            const std::string indent = members.empty() ? "" : text.substr(open + 1, members.front().begin - open - 1);
+            text.insert(members.empty() ? open + 1 : members.back().end,
+                        fmt::format("{}{}\"{}\": {}", members.empty() ? "" : ",", indent, key, *value));
+        }
+        return text;
+    });
 }
 
 }  // namespace shardwright::config_json

@@ -8,9 +8,6 @@
 /// The config.json that travels with a Hugging Face model. Edits go into its text, so all else stays as it is.
 namespace shardwright::config_json {
 
-/// The side file whose name, less any folders, is `name`. Null if there is none.
-[[nodiscard]] SharedSource side_file(const Checkpoint& checkpoint, std::string_view name);
-
 /// Absent if the checkpoint has none.
 [[nodiscard]] Value read(const Checkpoint& checkpoint);
 

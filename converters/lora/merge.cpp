@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -123,8 +124,7 @@ void take_tokenizer(Merge& merge, const Checkpoint& adapter) {
                                      name == "vocab.json" || name == "vocab.txt" || name == "merges.txt" ||
                                      name == "spiece.model";
         if (!is_of_tokenizer || adapter.label == merge.result.label) continue;
-        std::erase_if(merge.result.side_files, [&](const SharedSource& own) { return own->name() == name; });
-        merge.result.side_files.push_back(file);
+        set_side_file(merge.result, file);
         taken.push_back(name);
     }
     if (taken.empty()) return;

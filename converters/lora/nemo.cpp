@@ -12,6 +12,7 @@
 #include "converters/formats/config_json.h"
 #include "converters/lora/edits.h"
 #include "core/base/text.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -54,7 +55,7 @@ Settings settings_of(const Checkpoint& adapter) {
     for (const auto& [name, lora_key, model_key] :
          {std::tuple("model.yaml", "model_transform", "config"), std::tuple("run_config.yaml", "peft", "model"),
           std::tuple("model_config.yaml", "peft", "")}) {
-        const SharedSource file = config_json::side_file(adapter, name);
+        const SharedSource file = side_file_anywhere(adapter, name);
         const Value all = file ? read_yaml(*file) : Value();
         const ValueRef lora = all.find(lora_key);
         if (const ValueRef tuning = lora.find("lora_tuning")) {
@@ -66,7 +67,7 @@ Settings settings_of(const Checkpoint& adapter) {
                     Value(all.find(model_key))};
         }
     }
-    const SharedSource file = config_json::side_file(adapter, "io.json");
+    const SharedSource file = side_file_anywhere(adapter, "io.json");
     const Value graph = file ? read_python_json(*file) : Value();
     const ValueRef root = graph.find("objects").find(config_json::text_of(graph.find("root").find("key")));
     const ValueRef lora = fiddle_argument(graph, fiddle_argument(graph, root, "model"), "model_transform");

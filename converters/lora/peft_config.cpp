@@ -9,6 +9,7 @@
 #include "converters/containers/python_json.h"
 #include "converters/formats/config_json.h"
 #include "core/base/text.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -45,7 +46,7 @@ bool ends_with_keys(std::string_view name, std::string_view ending) {
 }
 
 PeftConfig::PeftConfig(const Adapter& adapter) {
-    const SharedSource file = config_json::side_file(adapter.checkpoint, "adapter_config.json");
+    const SharedSource file = side_file_anywhere(adapter.checkpoint, "adapter_config.json");
     if (adapter.alpha) alpha_ = *adapter.alpha;
     if (!file) return;
     config_ = read_python_json(*file);

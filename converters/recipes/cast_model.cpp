@@ -7,8 +7,8 @@
 #include "converters/quantized/dequantize.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
 #include "core/checkpoint/cast.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright {
 namespace {
@@ -55,19 +55,15 @@ void check_unscaled(Checkpoint& checkpoint, DType dtype) {
                     quote_some(unscaled)));
 }
 
-/// Edits the text itself, so that all else in the file stays as it is.
+/// Every tower of a model has a dtype of its own, at any depth.
 void correct_config(Checkpoint& checkpoint, DType dtype) {
     static const RE2 field(R"re(("(?:torch_)?dtype"\s*:\s*)"(?:float64|float32|float16|bfloat16)")re");
     if (width_of(dtype) == 1) return;  // transformers cannot build a model in 8 bits.
-    for (SharedSource& file : checkpoint.side_files) {
-        if (file->name() != "config.json") continue;
-        const std::string before = file->read_all(64 * mebibyte);
-        std::string after = before;
-        RE2::GlobalReplace(&after, field, fmt::format(R"(\1"{}")", name_of(dtype)));
-        if (after == before) continue;
-        file = memory_source(std::move(after), file->name(), file->label());
-        checkpoint.notices.push_back(fmt::format("The dtype in config.json becomes {}.", name_of(dtype)));
-    }
+    const bool has_changed = edit_side_file(checkpoint, "config.json", [&](std::string text) {
+        RE2::GlobalReplace(&text, field, fmt::format(R"(\1"{}")", name_of(dtype)));
+        return text;
+    });
+    if (has_changed) checkpoint.notices.push_back(fmt::format("The dtype in config.json becomes {}.", name_of(dtype)));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/settings.h"
 #include "converters/recipes/translate.h"
+#include "converters/recipes/vocabulary.h"
 #include "core/base/error.h"
 
 namespace shardwright::recipes {
@@ -51,7 +52,7 @@ private:
         if (embedding == nullptr || embedding->shape.empty()) return;
         size("vocab_size", embedding->shape[0]);
         size("padded_vocab_size", embedding->shape[0]);
-        size("make_vocab_size_divisible_by", 128);
+        size("make_vocab_size_divisible_by", megatrons_divisor);
         flag("bf16", embedding->dtype == DType::bfloat16);
         flag("fp16", embedding->dtype == DType::float16);
     }

@@ -5,6 +5,7 @@
 #include "converters/containers/python_json.h"
 #include "converters/containers/yaml.h"
 #include "core/base/error.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 
@@ -72,16 +73,6 @@ std::optional<bool> Settings::flag(Names names) const {
 std::string Settings::text(Names names) const {
     const ValueRef value = field_of_kind(names, {ValueKind::text}, "text");
     return value ? std::string(value.as_string()) : "";
-}
-
-SharedSource side_file(const Checkpoint& checkpoint, std::string_view name) {
-    const auto found = std::ranges::find(checkpoint.side_files, name, &ByteSource::name);
-    return found == checkpoint.side_files.end() ? nullptr : *found;
-}
-
-void set_side_file(Checkpoint& checkpoint, SharedSource file) {
-    std::erase_if(checkpoint.side_files, [&](const SharedSource& old) { return old->name() == file->name(); });
-    checkpoint.side_files.push_back(std::move(file));
 }
 
 }  // namespace shardwright::recipes

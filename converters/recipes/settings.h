@@ -43,10 +43,4 @@ private:
     std::string label_;
 };
 
-/// The side file `name`, or null.
-[[nodiscard]] SharedSource side_file(const Checkpoint& checkpoint, std::string_view name);
-
-/// Adds `file`, in place of any of its name.
-void set_side_file(Checkpoint& checkpoint, SharedSource file);
-
 }  // namespace shardwright::recipes

@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/side_files.h"
 #include "core/storage/store.h"
 
 namespace shardwright::recipes {

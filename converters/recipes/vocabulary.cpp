@@ -16,8 +16,6 @@
 namespace shardwright::recipes {
 namespace {
 
-constexpr std::int64_t megatrons_divisor = 128;
-
 constexpr auto vocabulary_modules = std::to_array<std::string_view>(
     {"word_embeddings", "output_layer", "embed_tokens", "lm_head", "tok_embeddings", "wte"});
 

@@ -6,6 +6,9 @@
 /// mean nothing, but are not zero.
 namespace shardwright::recipes {
 
+/// The default of `make_vocab_size_divisible_by`.
+inline constexpr std::int64_t megatrons_divisor = 128;
+
 /// Whether the first axis of the tensor `name` runs over the vocabulary: an embedding, an output layer, or the
 /// optimizer state of one.
 [[nodiscard]] bool is_vocabulary_tensor(const std::string& name);

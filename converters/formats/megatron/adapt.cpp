@@ -9,6 +9,7 @@
 #include "converters/formats/megatron/settings.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/layout/bound_state.h"
 #include "core/layout/model_outline.h"

@@ -8,6 +8,7 @@
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
 
 namespace shardwright::megatron {
@@ -153,10 +154,10 @@ Value args_from(ValueRef config) {
 }  // namespace
 
 void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std::string_view section) {
-    const auto file = std::ranges::find(checkpoint.side_files, file_name, &ByteSource::name);
-    if (checkpoint.settings || file == checkpoint.side_files.end()) return;
+    const SharedSource file = side_file(checkpoint, file_name);
+    if (checkpoint.settings || !file) return;
     try {
-        const Value whole = read_yaml(**file);
+        const Value whole = read_yaml(*file);
         if (!size_in(whole.find(section), "num_layers")) return;
         checkpoint.settings = args_from(whole.find(section));
     } catch (const Error& error) {
@@ -230,15 +231,6 @@ void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
         std::erase(omission.names, "args");
     }
     std::erase_if(checkpoint.omissions, [](const Omission& omission) { return omission.names.empty(); });
-}
-
-void edit_side_file(Checkpoint& checkpoint, std::string_view name,
-                    const std::function<std::string(std::string text)>& edit) {
-    for (SharedSource& file : checkpoint.side_files) {
-        if (file->name() == name) {
-            file = memory_source(edit(file->read_all(64 * mebibyte)), file->name(), file->label());
-        }
-    }
 }
 
 std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes) {

@@ -38,10 +38,6 @@ void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std:
 /// Makes `args`, with `changes`, the checkpoint's item and its settings. Does nothing if it has no `args`.
 void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
 
-/// Replaces the side file `name`, if there is one, by what `edit` makes of its text.
-void edit_side_file(Checkpoint& checkpoint, std::string_view name,
-                    const std::function<std::string(std::string text)>& edit);
-
 /// `yaml` with new values for the fields that it has, at any depth. All else stays byte for byte.
 [[nodiscard]] std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes);
 

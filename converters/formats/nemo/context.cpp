@@ -5,6 +5,7 @@
 
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/settings.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::nemo {
 namespace {
@@ -55,11 +56,10 @@ void restate_context(Checkpoint& checkpoint, const Mesh& mesh) {
         // None follows tp, whatever a later recipe makes that.
         if (change.name == expert_tp_name && mesh.size_of("etp") == mesh.size_of("tp")) change.value = {};
     }
-    megatron::edit_side_file(checkpoint, model_name, [&](const std::string& yaml) {
+    edit_side_file(checkpoint, model_name, [&](const std::string& yaml) {
         return with_missing_sizes(megatron::restate_yaml(yaml, changes), changes);
     });
-    megatron::edit_side_file(checkpoint, graph_name,
-                             [&](std::string json) { return restate_graph(std::move(json), changes); });
+    edit_side_file(checkpoint, graph_name, [&](std::string json) { return restate_graph(std::move(json), changes); });
 }
 
 }  // namespace shardwright::nemo
