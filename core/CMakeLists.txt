@@ -7,7 +7,11 @@ target_compile_features(shardwright_core PUBLIC cxx_std_20)
 target_include_directories(shardwright_core PUBLIC ${PROJECT_SOURCE_DIR} PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(shardwright_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB)
+  PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+include(GNUInstallDirs)
+set_source_files_properties(gpu/cuda.cpp PROPERTIES
+  COMPILE_DEFINITIONS "SHARDWRIGHT_LIBRARY_FOLDER=\"${CMAKE_INSTALL_LIBDIR}\"")
 
 # Without trapping math, the compiler may compute both sides of a choice, which is what lets it vectorise the casts.
 file(GLOB kernels engine/cpu_*.cpp)

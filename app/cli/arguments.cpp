@@ -38,7 +38,7 @@ struct CommonArguments {
             ->type_name("N")
             ->group(title);
         options.option("--memory", "SIZE", memory, "Cap on buffers (default: 128MiB)");
-        options.option("--device", "DEVICE", device, "auto or cpu");
+        options.option("--device", "DEVICE", device, "auto, cpu, cuda (all GPUs) or cuda:N");
     }
 
     [[nodiscard]] CommonOptions finish() {

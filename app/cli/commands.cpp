@@ -13,6 +13,7 @@ std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_merge();
 std::unique_ptr<Command> make_steps();
 std::unique_ptr<Command> make_resume();
+std::unique_ptr<Command> make_devices();
 
 std::span<const CommandRow> commands() {
     static constexpr auto table = std::to_array<CommandRow>({
@@ -24,6 +25,7 @@ std::span<const CommandRow> commands() {
         {"merge", "Merge LoRA adapters into a base", make_merge},
         {"steps", "List a run's steps with size, time and state", make_steps},
         {"resume", "Print the step that a run should go on from", make_resume},
+        {"devices", "List what --device can be, or say why there is no GPU", make_devices},
     });
     return table;
 }

@@ -99,13 +99,4 @@ void refuse_target_in_input(const InputRequest& request, const std::filesystem::
                 target.string(), request.path.string());
 }
 
-const Device& device_named(const std::string& name) {
-    const std::string wanted = lower_case(name);
-    if (wanted == "auto" || wanted == "cpu") return cpu_device();
-    if (wanted == "cuda" || wanted.starts_with("cuda:")) {
-        throw Error(ErrorKind::unsupported, "--device {}: this build has no CUDA module. Use --device cpu.", name);
-    }
-    throw Error(ErrorKind::usage, "'{}' is not a device. The devices are auto, cpu and cuda.", name);
-}
-
 }  // namespace shardwright::operations

@@ -8,6 +8,7 @@
 #include "core/base/parallel.h"
 #include "core/checkpoint/tile_program.h"
 #include "core/engine/bands.h"
+#include "core/engine/device.h"
 #include "core/engine/stream_limit.h"
 
 namespace shardwright {
@@ -113,7 +114,8 @@ Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
         const AccessPattern pattern{own.wants_large_tiles || other.wants_large_tiles,
                                     own.is_sequential || other.is_sequential};
         const std::int64_t wanted =
-            std::max(usual_tile_bytes, std::max({job.fan_out, fan_in(tensor), fan_in(twin)}) * least_transfer_bytes);
+            std::max({usual_tile_bytes, device_.least_worthwhile_tile(),
+                      std::max({job.fan_out, fan_in(tensor), fan_in(twin)}) * least_transfer_bytes});
         const std::int64_t bytes = pattern.wants_large_tiles ? max_tile_bytes_ : std::min(wanted, max_tile_bytes_);
         const Bands bands(box, bytes / std::max(footprint_of(tensor, box), footprint_of(twin, box)));
         return Schedule{bands, job.is_ordered || pattern.is_sequential,

@@ -79,9 +79,11 @@ struct TileReader::Steps {
     void operator()(const ScaleStep& step) { change(step, reinterpret_cast<float*>(tile.data())); }
 
     void operator()(const UpdateStep& step) {
-        const std::span<std::byte> wide = reader.spare_.take(count * width_of(DType::float32));
-        reader.overflows_ += reader.device_.cast(dtype, DType::float32, tile.data(), wide.data(), count);
-        auto* exact = reinterpret_cast<float*>(wide.data());
+        const std::int64_t wide_bytes = count * width_of(DType::float32);
+        const Device::Buffer resident = reader.device_.borrow_resident(wide_bytes);
+        std::byte* wide = resident ? resident.get() : reader.spare_.take(wide_bytes).data();
+        reader.overflows_ += reader.device_.cast(dtype, DType::float32, tile.data(), wide, count);
+        auto* exact = reinterpret_cast<float*>(wide);
         for (const auto& one : step.changes) std::visit([&](const auto& known) { change(known, exact); }, one);
 
         const std::span<std::byte> result = reader.staging_.take(count * width_of(step.to));

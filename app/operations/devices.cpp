@@ -1,0 +1,57 @@
+#include "app/operations/devices.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "app/operations/input.h"
+#include "core/base/error.h"
+#include "core/base/parallel.h"
+#include "core/base/text.h"
+#include "core/gpu/cuda.h"
+
+namespace shardwright::operations {
+namespace {
+
+constexpr std::string_view gpu_prefix = "cuda:";
+
+std::optional<int> ordinal_in(std::string_view name) {
+    if (!name.starts_with(gpu_prefix)) return std::nullopt;
+    const std::optional<std::int64_t> number = parse_integer(name.substr(gpu_prefix.size()));
+    if (!number || *number < 0 || *number > std::numeric_limits<int>::max()) return std::nullopt;
+    return static_cast<int>(*number);
+}
+
+}  // namespace
+
+DevicesResult list_devices() {
+    const CudaSurvey& cuda = cuda_survey();
+    const auto usable = std::ranges::count_if(cuda.gpus, [](const GpuInfo& gpu) { return gpu.obstacle.empty(); });
+    std::vector<DeviceChoice> choices{
+        {"cpu", counted(available_cores(), "core")},
+        {"cuda", usable == 0 ? "no GPU" : counted(usable, "GPU"), cuda.reason},
+    };
+    for (const GpuInfo& gpu : cuda.gpus) {
+        choices.push_back({fmt::format("{}{}", gpu_prefix, gpu.index),
+                           fmt::format("{}, sm_{}, {}", gpu.name, gpu.compute_capability, format_bytes(gpu.memory)),
+                           gpu.obstacle.empty() ? "" : fmt::format("It cannot be used: {}.", gpu.obstacle)});
+    }
+    return {choices, "cpu", "Work on files is usually bound by the disk, and no measurement shows a GPU to be faster.",
+            cuda};
+}
+
+const Device& device_named(const std::string& name) {
+    const std::string wanted = lower_case(name);
+    if (wanted == "auto" || wanted == "cpu") return cpu_device();
+    const std::optional<int> gpu = ordinal_in(wanted);
+    if (wanted != "cuda" && !gpu) {
+        throw Error(ErrorKind::usage, "'{}' is not a device. The devices are auto, cpu, cuda and cuda:N.", name);
+    }
+    try {
+        return cuda_device(gpu);
+    } catch (const Error& error) {
+        throw Error(error.kind(), "--device {}: {} Use --device cpu, or see `shardwright devices`.", name,
+                    error.what());
+    }
+}
+
+}  // namespace shardwright::operations

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/gpu/cuda_module.h"
+
+namespace shardwright::operations {
+
+struct DeviceChoice {
+    std::string name;         ///< As `device_named` takes it: "cpu", "cuda" or "cuda:1".
+    std::string description;  ///< "16 cores", "NVIDIA H100, sm_90, 85 GB".
+    /// Why it cannot be used, in sentences. Empty if it can.
+    std::string obstacle = {};
+};
+
+struct DevicesResult {
+    /// Always "cpu" and "cuda", which is all usable GPUs together, and then each GPU that was found.
+    std::vector<DeviceChoice> choices;
+    /// What "auto" stands for, and why.
+    std::string automatic;
+    std::string automatic_reason;
+    CudaSurvey cuda;
+};
+
+/// It loads the CUDA module and starts the driver, which can take seconds. It does not throw.
+[[nodiscard]] DevicesResult list_devices();
+
+}  // namespace shardwright::operations
