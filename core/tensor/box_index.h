@@ -8,36 +8,40 @@
 namespace shardwright {
 
 /// Finds the boxes of one tensor that a region may touch, without testing them all.
+///
+/// The boxes are put in C order, and each few neighbours get a box around them, level upon level. For a grid of any
+/// form, a search then costs the logarithm of their number for each one that it finds.
 class BoxIndex {
 public:
     BoxIndex() = default;
 
     /// Indexes the `box` member of each of `parts`. All must lie inside `shape`.
     template <typename Parts>
-    BoxIndex(const Dims& shape, const Parts& parts) : strides_(c_strides(shape)) {
-        std::size_t position = 0;
-        for (const auto& part : parts) add(part.box, position++);
-        sort();
+    BoxIndex(const Dims& shape, const Parts& parts) : axes_(shape.size()) {
+        std::vector<const Box*> boxes;
+        boxes.reserve(std::size(parts));
+        for (const auto& part : parts) boxes.push_back(&part.box);
+        build(boxes);
     }
 
-    /// The positions of all boxes that intersect `region`, and perhaps of some that only come near it.
+    /// The positions of all boxes that intersect `region`, and perhaps of some that only come near it. They are in the
+    /// order of the boxes' origins.
     [[nodiscard]] std::vector<std::size_t> candidates(const Box& region) const;
 
 private:
-    /// A box by the C-order numbers of its first and last elements.
-    struct Interval {
-        std::int64_t first;
-        std::int64_t last;
-        std::int64_t furthest;  ///< The highest `last` of this and all earlier intervals.
-        std::size_t position;
+    struct Range {
+        std::int64_t begin;
+        std::int64_t end;
     };
+    /// For each group of the level below, a Range for each axis.
+    using Level = std::vector<Range>;
 
-    [[nodiscard]] Interval interval_of(const Box& box, std::size_t position) const;
-    void add(const Box& box, std::size_t position);
-    void sort();
+    void build(std::span<const Box* const> boxes);
+    void search(const Box& region, std::size_t level, std::size_t group, std::vector<std::size_t>& found) const;
 
-    Dims strides_;
-    std::vector<Interval> intervals_;
+    std::size_t axes_ = 0;
+    std::vector<std::size_t> positions_;  ///< Of the boxes that are not empty.
+    std::vector<Level> levels_;           ///< From the finest. The last is one group.
 };
 
 }  // namespace shardwright

@@ -89,6 +89,26 @@ private slots:
         }
     }
 
+    void the_index_offers_few_boxes_beyond_those_touched_in_a_grid_of_any_form() {
+        struct Part {
+            Box box;
+        };
+        Dice dice(5);
+        for (const Dims& grid : {Dims{4099, 1}, Dims{1, 4099}, Dims{67, 61}, Dims{3, 41, 37}}) {
+            std::vector<Part> parts;
+            for (const Dims& cell : indices_in(Box::whole(grid))) parts.push_back({{cell, Dims(grid.size(), 1)}});
+            std::ranges::reverse(parts);
+            const BoxIndex index(grid, parts);
+            for (int round = 0; round < 20; ++round) {
+                const Box region = round % 2 == 0 ? random_box(dice, grid) : parts[parts.size() * round / 20].box;
+                const std::vector<std::size_t> found = index.candidates(region);
+                const auto is_touched = [&](std::size_t i) { return holds(region, parts[i].box.origin); };
+                QCOMPARE(std::ranges::count_if(found, is_touched), volume(region.shape));
+                QVERIFY(std::ssize(found) <= 12 * volume(region.shape));
+            }
+        }
+    }
+
     void coverage_agrees_with_counting_each_element() {
         Dice dice(4);
         int faulty = 0;
