@@ -1,9 +1,19 @@
 #include "core/checkpoint/value.h"
 
+#include <bit>
+
 #include "core/base/error.h"
 #include "core/checkpoint/value_graph.h"
 
 namespace shardwright {
+namespace {
+
+/// Apart from `expect`, so that the check itself is small enough to be inlined.
+[[noreturn, gnu::noinline]] void refuse(ValueRef found, std::string_view wanted) {
+    throw Error(ErrorKind::damaged, "expected {}, but found {}", wanted, describe(found));
+}
+
+}  // namespace
 
 Value::Value(ValueRef value) : ValueRef(value) {
     if (value.graph() != nullptr) owner_ = value.graph()->shared_from_this();
@@ -14,7 +24,7 @@ ValueKind ValueRef::kind() const {
 }
 
 void ValueRef::expect(bool is_right_kind, std::string_view wanted) const {
-    if (!is_right_kind) throw Error(ErrorKind::damaged, "expected {}, but found {}", wanted, describe(*this));
+    if (!is_right_kind) refuse(*this, wanted);
 }
 
 bool ValueRef::as_boolean() const {
@@ -29,7 +39,7 @@ std::int64_t ValueRef::as_integer() const {
 
 double ValueRef::as_real() const {
     expect(is(ValueKind::real), "a float");
-    return graph_->real(id_);
+    return std::bit_cast<double>(graph_->bits(id_));
 }
 
 std::string_view ValueRef::as_string() const {
@@ -71,11 +81,11 @@ ValueRef ValueRef::find(std::string_view name) const {
 
 ValueRef ValueRef::part(ObjectPart part) const {
     expect(is(ValueKind::object), "an object");
-    return {graph_, graph_->children(id_)[static_cast<std::size_t>(part)]};
+    return {graph_, graph_->part(id_, part)};
 }
 
 bool ValueRef::is_instance() const {
-    return is(ValueKind::object) && graph_->is_instance(id_);
+    return is(ValueKind::object) && graph_->has_flag(id_);
 }
 
 ValueRef ValueRef::named_symbol() const {

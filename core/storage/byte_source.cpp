@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/base/checked.h"
+#include "core/base/huge_pages.h"
 #include "core/base/units.h"
 
 namespace shardwright {
@@ -55,7 +56,10 @@ void ByteSource::read(std::int64_t offset, std::span<std::byte> into) const {
 
 std::string ByteSource::read(std::int64_t offset, std::int64_t length) const {
     require(offset, length);
-    std::string bytes(static_cast<std::size_t>(length), '\0');
+    std::string bytes;
+    bytes.reserve(static_cast<std::size_t>(length));
+    prefer_huge_pages(bytes.data(), bytes.capacity());
+    bytes.resize(static_cast<std::size_t>(length));
     read(offset, std::as_writable_bytes(std::span(bytes)));
     return bytes;
 }

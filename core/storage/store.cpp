@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "core/base/text.h"
 #include "core/storage/posix_file.h"
@@ -157,7 +158,7 @@ SharedSource open_file(const fs::path& path) {
 }
 
 bool is_placeholder(const ByteSource& source) {
-    return dynamic_cast<const Placeholder*>(&source) != nullptr;
+    return typeid(source) == typeid(Placeholder);
 }
 
 }  // namespace shardwright

@@ -16,12 +16,18 @@ std::uint64_t weight_before(std::size_t axis, std::int64_t index) {
     return x % prime;
 }
 
+/// The product modulo `prime` of numbers below 2^61 and 2^62. Since 2^61 is 1 there, it takes no long division.
+std::uint64_t times(std::uint64_t a, std::uint64_t b) {
+    const __uint128_t product = static_cast<__uint128_t>(a) * b;
+    return (static_cast<std::uint64_t>(product & prime) + static_cast<std::uint64_t>(product >> 61)) % prime;
+}
+
 std::uint64_t weight_of(const Box& box) {
-    __uint128_t weight = 1;
+    std::uint64_t weight = 1;
     for (std::size_t axis = 0; axis < box.axes(); ++axis) {
-        weight = weight * (prime + weight_before(axis, box.end(axis)) - weight_before(axis, box.origin[axis])) % prime;
+        weight = times(weight, prime + weight_before(axis, box.end(axis)) - weight_before(axis, box.origin[axis]));
     }
-    return static_cast<std::uint64_t>(weight);
+    return weight;
 }
 
 }  // namespace

@@ -82,34 +82,49 @@ Id numpy_number(ValueGraph& graph, ValueRef arguments) {
 
 }  // namespace
 
-Id recognize_call(ValueGraph& graph, Id object) {
+StandardType standard_type_of(ValueRef callable) {
+    if (!callable.is(ValueKind::symbol)) return StandardType::other;
+    const std::string_view module = callable.module_name();
+    const std::string_view name = callable.type_name();
+    if (name == "Namespace" || name == "SimpleNamespace") return StandardType::name_space;
+    if (name.ends_with("UserDict")) return StandardType::user_dict;  // Or IterableUserDict.
+    if (module == "torch" && name == "Size") return StandardType::torch_size;
+    if (module == "_codecs" && name == "encode") return StandardType::encoded_bytes;
+    if (module == "builtins" || module == "__builtin__") return StandardType::builtin;
+    if (module == "collections" && name == "Counter") return StandardType::counter;
+    if (module == "collections" && (name == "OrderedDict" || name == "defaultdict")) return StandardType::dict_subclass;
+    return module.starts_with("numpy.") && name == "scalar" ? StandardType::numpy_scalar : StandardType::other;
+}
+
+Id recognize_call(ValueGraph& graph, Id object, StandardType type) {
     const ValueRef call = graph.at(object);
     const ValueRef arguments = call.part(ObjectPart::arguments);
-    const std::string_view module = call.module_name();
-    const std::string name(call.type_name());  // A copy, since the graph's strings move as it grows.
-    if (module == "torch") {
-        if (name == "Size" && has_kinds(arguments, {ValueKind::tuple})) graph.set_plain(object, arguments[0].id());
-    } else if (module == "_codecs" && name == "encode") {
-        return encoded_bytes(graph, arguments).value_or(object);
-    } else if (module == "builtins" || module == "__builtin__") {
-        return builtin_value(graph, name, arguments).value_or(object);
-    } else if (module == "collections" && name == "Counter" && has_kinds(arguments, {ValueKind::dict})) {
-        graph.set_plain(object, arguments[0].id());
-    } else if (module == "collections" && (name == "OrderedDict" || name == "defaultdict")) {
-        take_pairs(graph, object, members_of_object(graph, object, ValueKind::dict));
-    } else if (module.starts_with("numpy.") && name == "scalar") {
-        graph.set_plain(object, numpy_number(graph, arguments));
+    const auto stand_for_argument = [&](ValueKind kind) {
+        if (arguments.size() != 1) return;
+        if (const Id only = arguments[0].id(); graph.kind(only) == kind) graph.set_plain(object, only);
+    };
+    switch (type) {
+        case StandardType::torch_size: stand_for_argument(ValueKind::tuple); break;
+        case StandardType::counter: stand_for_argument(ValueKind::dict); break;
+        case StandardType::encoded_bytes: return encoded_bytes(graph, arguments).value_or(object);
+        // The name is copied, since the graph's strings move as it grows.
+        case StandardType::builtin:
+            return builtin_value(graph, std::string(call.type_name()), arguments).value_or(object);
+        case StandardType::dict_subclass:
+            take_pairs(graph, object, members_of_object(graph, object, ValueKind::dict));
+            break;
+        case StandardType::numpy_scalar: graph.set_plain(object, numpy_number(graph, arguments)); break;
+        default: break;
     }
     return object;
 }
 
-void recognize_state(ValueGraph& graph, Id object) {
+void recognize_state(ValueGraph& graph, Id object, StandardType type) {
     const ValueRef value = graph.at(object);
     const ValueRef state = value.part(ObjectPart::state);
-    const std::string_view name = value.type_name();
-    if ((name == "Namespace" || name == "SimpleNamespace") && state.is(ValueKind::dict)) {
+    if (type == StandardType::name_space && state.is(ValueKind::dict)) {
         graph.set_plain(object, state.id());
-    } else if (name.ends_with("UserDict") && state.find("data").is(ValueKind::dict)) {  // Or IterableUserDict.
+    } else if (type == StandardType::user_dict && state.find("data").is(ValueKind::dict)) {
         graph.set_plain(object, state.find("data").id());
     } else if (value.is_instance() && value.plain() == value.part(ObjectPart::arguments)) {
         graph.set_plain(object, ValueGraph::absent_id);  // It has state, so it was no named tuple after all.

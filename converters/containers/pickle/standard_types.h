@@ -6,15 +6,30 @@
 /// protocol has one for an OrderedDict, so a pickle spells them as calls.
 namespace shardwright::pickle {
 
+enum class StandardType : std::uint8_t {
+    other,
+    torch_size,
+    encoded_bytes,
+    builtin,  ///< Any name of the module `builtins`.
+    counter,
+    dict_subclass,
+    numpy_scalar,
+    name_space,
+    user_dict,
+};
+
+/// What the class or function `callable` is. It depends on its name alone.
+[[nodiscard]] StandardType standard_type_of(ValueRef callable);
+
 /// The built-in value that the call `object` makes, or `object` itself, with its plain value set if it has one.
-[[nodiscard]] ValueGraph::Id recognize_call(ValueGraph& graph, ValueGraph::Id object);
+[[nodiscard]] ValueGraph::Id recognize_call(ValueGraph& graph, ValueGraph::Id object, StandardType type);
 
 /// Takes a new instance with several arguments for a named tuple, which nothing else in a pickle tells. A subclass of
 /// str, int or tuple has one argument.
 void recognize_instance(ValueGraph& graph, ValueGraph::Id object);
 
 /// Sets the plain value of `object` if its state is all there is to it, as for a Namespace.
-void recognize_state(ValueGraph& graph, ValueGraph::Id object);
+void recognize_state(ValueGraph& graph, ValueGraph::Id object, StandardType type);
 
 /// The list or dict that gathers what is appended or assigned to `object`. It is created if need be.
 [[nodiscard]] ValueGraph::Id members_of_object(ValueGraph& graph, ValueGraph::Id object, ValueKind kind);

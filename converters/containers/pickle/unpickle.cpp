@@ -7,6 +7,7 @@
 #include "converters/containers/pickle/opcode.h"
 #include "converters/containers/pickle/standard_types.h"
 #include "core/base/error.h"
+#include "core/base/huge_pages.h"
 #include "core/base/little_endian.h"
 #include "core/base/text.h"
 
@@ -22,18 +23,18 @@ public:
     explicit Unpickler(std::shared_ptr<const std::string> text)
         : text_(*text), graph_(std::make_shared<ValueGraph>(std::move(text))) {
         memo_.reserve(text_.size() / 4);
+        prefer_huge_pages(memo_.data(), memo_.capacity() * sizeof(Id));
     }
 
-    Unpickled run() {
-        for (auto opcode = take<Opcode>(); opcode != Opcode::stop; opcode = take<Opcode>()) {
-            if (!step_memo(opcode) && !step_container(opcode) && !step_object(opcode)) stack_.push_back(atom(opcode));
-        }
+    /// An index has tens of millions of opcodes, most of which take less time than a call.
+    [[gnu::flatten]] Unpickled run() {
+        for (auto opcode = take<Opcode>(); opcode != Opcode::stop; opcode = take<Opcode>()) step(opcode);
         return {graph_, Value(graph_->at(pop())), at_};
     }
 
 private:
-    [[nodiscard]] Error malformed(std::string_view what) const {
-        return {ErrorKind::damaged, "its pickle is malformed at byte {}: {}", at_, what};
+    [[noreturn, gnu::noinline]] void refuse(std::string_view what) const {
+        throw Error(ErrorKind::damaged, "its pickle is malformed at byte {}: {}", at_, what);
     }
 
     std::string_view take_bytes(std::uint64_t count) {
@@ -60,7 +61,7 @@ private:
 
     /// Where the top `count` values begin. They must all lie above the last mark.
     [[nodiscard]] std::size_t top(std::size_t count) const {
-        if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back())) throw malformed("too few operands");
+        if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back())) refuse("too few operands");
         return stack_.size() - count;
     }
 
@@ -70,21 +71,22 @@ private:
         return id;
     }
 
+    void drop_from(std::size_t begin) {
+        stack_.erase(stack_.begin() + static_cast<std::ptrdiff_t>(begin), stack_.end());
+    }
+
     std::size_t pop_mark() {
-        if (marks_.empty()) throw malformed("no mark");
+        if (marks_.empty()) refuse("no mark");
         const std::size_t mark = marks_.back();
         marks_.pop_back();
         return mark;
     }
 
-    Id atom(Opcode opcode) {
+    [[gnu::noinline]] Id rarer_atom(Opcode opcode) {
         switch (opcode) {
             case Opcode::none: return ValueGraph::none_id;
             case Opcode::newtrue: return ValueGraph::true_id;
             case Opcode::newfalse: return ValueGraph::false_id;
-            case Opcode::binint1: return graph_->add_integer(take<std::uint8_t>());
-            case Opcode::binint2: return graph_->add_integer(take<std::uint16_t>());
-            case Opcode::binint: return graph_->add_integer(take<std::int32_t>());
             case Opcode::long1: return long_integer(take_bytes(take<std::uint8_t>()));
             case Opcode::long4: return long_integer(take_bytes(take<std::uint32_t>()));
             case Opcode::text_int:
@@ -99,7 +101,7 @@ private:
             case Opcode::binbytes: return take_string<std::uint32_t>(ValueKind::bytes);
             case Opcode::binbytes8: return take_string<std::uint64_t>(ValueKind::bytes);
             case Opcode::bytearray8: return take_string<std::uint64_t>(ValueKind::byte_array);
-            default: throw malformed(fmt::format("unknown opcode {:#04x}", static_cast<int>(opcode)));
+            default: refuse(fmt::format("unknown opcode {:#04x}", static_cast<int>(opcode)));
         }
     }
 
@@ -116,8 +118,12 @@ private:
         return add_decimal_integer(*graph_, line.substr(0, line.find('L')));
     }
 
-    bool step_memo(Opcode opcode) {
+    void step(Opcode opcode) {
         switch (opcode) {
+            case Opcode::binint1: stack_.push_back(graph_->add_integer(take<std::uint8_t>())); break;
+            case Opcode::binint2: stack_.push_back(graph_->add_integer(take<std::uint16_t>())); break;
+            case Opcode::binint: stack_.push_back(graph_->add_integer(take<std::int32_t>())); break;
+
             case Opcode::memoize: memo_.push_back(stack_[top(1)]); break;
             case Opcode::binput: remember(take<std::uint8_t>()); break;
             case Opcode::long_binput: remember(take<std::uint32_t>()); break;
@@ -125,28 +131,11 @@ private:
             case Opcode::long_binget: recall(take<std::uint32_t>()); break;
             case Opcode::mark: marks_.push_back(stack_.size()); break;
             case Opcode::pop: pop(); break;
-            case Opcode::pop_mark: stack_.resize(pop_mark()); break;
+            case Opcode::pop_mark: drop_from(pop_mark()); break;
             case Opcode::dup: stack_.push_back(stack_[top(1)]); break;
             case Opcode::proto: take<std::uint8_t>(); break;
             case Opcode::frame: take<std::uint64_t>(); break;
-            default: return false;
-        }
-        return true;
-    }
 
-    void remember(std::size_t index) {
-        if (index > at_) throw malformed("a memo index beyond all that came before");
-        if (index >= memo_.size()) memo_.resize(index + 1, ValueGraph::absent_id);
-        memo_[index] = stack_[top(1)];
-    }
-
-    void recall(std::size_t index) {
-        if (index >= memo_.size() || memo_[index] == ValueGraph::absent_id) throw malformed("an unknown memo index");
-        stack_.push_back(memo_[index]);
-    }
-
-    bool step_container(Opcode opcode) {
-        switch (opcode) {
             case Opcode::empty_tuple: collect(ValueKind::tuple, top(0)); break;
             case Opcode::tuple1: collect(ValueKind::tuple, top(1)); break;
             case Opcode::tuple2: collect(ValueKind::tuple, top(2)); break;
@@ -163,39 +152,7 @@ private:
             case Opcode::setitem: fill(ValueKind::dict, top(2)); break;
             case Opcode::setitems: fill(ValueKind::dict, pop_mark()); break;
             case Opcode::additems: fill(ValueKind::set, pop_mark()); break;
-            default: return false;
-        }
-        return true;
-    }
 
-    [[nodiscard]] std::span<const Id> members_from(std::size_t begin, ValueKind kind) const {
-        if (kind == ValueKind::dict && (stack_.size() - begin) % 2 != 0) throw malformed("a key without a value");
-        return std::span(stack_).subspan(begin);
-    }
-
-    /// Replaces the values from `begin` on with a container of them.
-    void collect(ValueKind kind, std::size_t begin) {
-        const Id container = graph_->add_parent(kind, members_from(begin, kind));
-        stack_.resize(begin);
-        stack_.push_back(container);
-    }
-
-    /// Moves the values from `begin` on into the container, or the object, below them.
-    void fill(ValueKind kind, std::size_t begin) {
-        const auto members = members_from(begin, kind);
-        const ValueRef target = graph_->at(stack_[top(members.size() + 1)]);
-        if (target.is(ValueKind::object) && kind != ValueKind::set) {
-            graph_->extend(members_of_object(*graph_, target.id(), kind), members);
-        } else if (target.is(kind)) {
-            graph_->extend(target.id(), members);
-        } else {
-            throw malformed("members are added to something that cannot hold them");
-        }
-        stack_.resize(begin);
-    }
-
-    bool step_object(Opcode opcode) {
-        switch (opcode) {
             case Opcode::global:
                 stack_.push_back(graph_->add_string(ValueKind::text, take_line()));
                 stack_.push_back(graph_->add_string(ValueKind::text, take_line()));
@@ -206,16 +163,52 @@ private:
             case Opcode::newobj_ex: make_object(true, pop()); break;
             case Opcode::build: set_state(pop()); break;
             case Opcode::binpersid: stack_.push_back(persistent_value(*graph_, pop())); break;
-            default: return false;
+            default: stack_.push_back(rarer_atom(opcode));
         }
-        return true;
     }
 
-    void make_symbol() {
+    void remember(std::size_t index) {
+        if (index > at_) refuse("a memo index beyond all that came before");
+        if (index >= memo_.size()) memo_.resize(index + 1, ValueGraph::absent_id);
+        memo_[index] = stack_[top(1)];
+    }
+
+    void recall(std::size_t index) {
+        if (index >= memo_.size() || memo_[index] == ValueGraph::absent_id) refuse("an unknown memo index");
+        stack_.push_back(memo_[index]);
+    }
+
+    [[nodiscard]] std::span<const Id> members_from(std::size_t begin, ValueKind kind) const {
+        if (kind == ValueKind::dict && (stack_.size() - begin) % 2 != 0) refuse("a key without a value");
+        return std::span(stack_).subspan(begin);
+    }
+
+    /// Replaces the values from `begin` on with a container of them.
+    void collect(ValueKind kind, std::size_t begin) {
+        const Id container = graph_->add_parent(kind, members_from(begin, kind));
+        drop_from(begin);
+        stack_.push_back(container);
+    }
+
+    /// Moves the values from `begin` on into the container, or the object, below them.
+    void fill(ValueKind kind, std::size_t begin) {
+        const auto members = members_from(begin, kind);
+        const Id target = stack_[top(members.size() + 1)];
+        if (graph_->kind(target) == ValueKind::object && kind != ValueKind::set) {
+            graph_->extend(members_of_object(*graph_, target, kind), members);
+        } else if (graph_->kind(target) == kind) {
+            graph_->extend(target, members);
+        } else {
+            refuse("members are added to something that cannot hold them");
+        }
+        drop_from(begin);
+    }
+
+    [[gnu::noinline]] void make_symbol() {
         for (const Id id : std::span(stack_).subspan(top(2))) {
             const ValueRef name = graph_->at(id);
             if (!name.is(ValueKind::text) || name.as_string().find('\n') != std::string_view::npos) {
-                throw malformed("a class without a name");
+                refuse("a class without a name");
             }
         }
         collect(ValueKind::symbol, top(2));
@@ -224,18 +217,25 @@ private:
     void make_object(bool is_instance, Id keywords) {
         const Id arguments = pop();
         const Id callable = pop();
-        if (!graph_->at(arguments).is(ValueKind::tuple)) throw malformed("arguments that are not a tuple");
+        if (graph_->kind(arguments) != ValueKind::tuple) refuse("arguments that are not a tuple");
         const Id object = graph_->add_object(callable, arguments, is_instance);
-        graph_->set_part(object, ObjectPart::keywords, keywords);
-        if (is_instance) recognize_instance(*graph_, object);
-        stack_.push_back(is_instance ? object : recognize_call(*graph_, object));
+        if (keywords != ValueGraph::absent_id) graph_->set_part(object, ObjectPart::keywords, keywords);
+        if (is_instance && arguments != ValueGraph::empty_tuple_id) recognize_instance(*graph_, object);
+        stack_.push_back(is_instance ? object : recognize_call(*graph_, object, type_of(callable)));
     }
 
     void set_state(Id state) {
         const Id object = stack_[top(1)];
-        if (!graph_->at(object).is(ValueKind::object)) throw malformed("state is given to a plain value");
+        if (graph_->kind(object) != ValueKind::object) refuse("state is given to a plain value");
         graph_->set_part(object, ObjectPart::state, state);
-        recognize_state(*graph_, object);
+        recognize_state(*graph_, object, type_of(graph_->at(object).part(ObjectPart::callable).id()));
+    }
+
+    StandardType type_of(Id callable) {
+        auto& [known, type] = recent_types_[callable % recent_types_.size()];
+        if (known != callable) type = standard_type_of(graph_->at(callable));
+        known = callable;
+        return type;
     }
 
     std::string_view text_;
@@ -244,6 +244,8 @@ private:
     std::vector<Id> stack_;
     std::vector<std::size_t> marks_;
     std::vector<Id> memo_;
+    /// A pickle has many objects of few classes.
+    std::array<std::pair<Id, StandardType>, 61> recent_types_ = {};
 };
 
 }  // namespace

@@ -35,11 +35,50 @@ KeyPath path_from(ValueRef keys, const std::string& name) {
     return name_of(path) == name ? path : KeyPath();
 }
 
+/// Joins the chunks of one tensor to their bytes, by their offsets. The `index` beside those is only a hint.
+class PlaceFinder {
+public:
+    /// `own` are the tensor's entries of `storage`.
+    PlaceFinder(ValueRef storage, std::span<const std::uint32_t> own) : storage_(storage), own_(own) {}
+
+    /// Absent if there is none. Both lists are nearly always in one order, so the chunk's `position` is tried first.
+    ValueRef find(const Dims& origin, std::size_t position) {
+        if (position < own_.size() && spells(offset_of(own_[position]), origin)) return storage_[own_[position]];
+        if (!by_offset_) {
+            by_offset_.emplace();
+            for (const std::uint32_t i : own_) {
+                if (const ValueRef offset = offset_of(i)) by_offset_->emplace(dims_from(offset), i);
+            }
+        }
+        const auto found = by_offset_->find(origin);
+        return found != by_offset_->end() ? storage_[found->second] : ValueRef();
+    }
+
+private:
+    [[nodiscard]] ValueRef offset_of(std::uint32_t entry) const {
+        const ValueRef offset = storage_.key(entry).find_attribute("offset").plain();
+        return offset.is(ValueKind::none) ? ValueRef() : offset;
+    }
+
+    static bool spells(ValueRef offset, const Dims& origin) {
+        if (!offset || offset.size() != origin.size()) return false;
+        for (std::size_t axis = 0; axis < origin.size(); ++axis) {
+            if (offset[axis].plain().as_integer() != origin[axis]) return false;
+        }
+        return true;
+    }
+
+    ValueRef storage_;
+    std::span<const std::uint32_t> own_;
+    std::optional<std::map<Dims, std::uint32_t>> by_offset_;
+};
+
 class MetadataReader {
 public:
     explicit MetadataReader(ValueRef root)
         : tensors_(root.attribute("state_dict_metadata").plain()), storage_(root.attribute("storage_data").plain()) {
-        for (std::size_t i = 0; i < storage_.size(); ++i) {
+        const std::size_t places = storage_.size();
+        for (std::size_t i = 0; i < places; ++i) {
             stored_[storage_.key(i).attribute("fqn").as_string()].push_back(static_cast<std::uint32_t>(i));
         }
         const ValueRef paths = root.find_attribute("planner_data").plain();
@@ -96,21 +135,18 @@ private:
         entry.shape = dims_from(tensor.attribute("size"));
         std::ignore = checked_byte_count(entry.shape, width_of(*entry.dtype));
 
-        // A chunk is joined to its bytes by its offset. The `index` beside that is only a hint.
-        std::map<Dims, std::uint32_t> by_offset;
-        for (const std::uint32_t i : stored_for(entry.name)) {
-            const ValueRef offset = storage_.key(i).find_attribute("offset");
-            if (offset && !offset.is(ValueKind::none)) by_offset.emplace_hint(by_offset.end(), dims_from(offset), i);
-        }
         const ValueRef chunks = tensor.attribute("chunks");
-        entry.chunks.reserve(chunks.size());
-        for (std::size_t i = 0; i < chunks.size(); ++i) {
-            Box box{dims_from(chunks[i].attribute("offsets")), dims_from(chunks[i].attribute("sizes"))};
-            const auto stored = by_offset.find(box.origin);
-            if (stored == by_offset.end()) continue;
+        const std::size_t count = chunks.size();
+        PlaceFinder finder(storage_, stored_for(entry.name));
+        entry.chunks.reserve(count);
+        for (std::size_t i = 0; i < count; ++i) {
+            const ValueRef chunk = chunks[i];
+            Box box{dims_from(chunk.attribute("offsets")), dims_from(chunk.attribute("sizes"))};
+            const ValueRef stored = finder.find(box.origin, i);
+            if (!stored) continue;
             // Some releases put an empty chunk beyond the end. It holds nothing, so it cannot be wrong.
             if (std::ranges::count(box.shape, 0) > 0 && !lies_inside(box, entry.shape)) continue;
-            entry.chunks.push_back({std::move(box), place_from(storage_[stored->second])});
+            entry.chunks.push_back({std::move(box), place_from(stored)});
         }
     }
 
