@@ -104,7 +104,8 @@ private slots:
                 const std::vector<std::size_t> found = index.candidates(region);
                 const auto is_touched = [&](std::size_t i) { return holds(region, parts[i].box.origin); };
                 QCOMPARE(std::ranges::count_if(found, is_touched), volume(region.shape));
-                QVERIFY(std::ssize(found) <= 12 * volume(region.shape));
+                // Its own group of four, and on each later axis two that wrap around from one line to the next.
+                QVERIFY(std::ssize(found) <= 4 * (2 * std::ssize(grid) - 1) * volume(region.shape));
             }
         }
     }
