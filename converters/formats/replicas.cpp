@@ -13,6 +13,8 @@ namespace shardwright {
 namespace {
 
 constexpr std::int64_t band_bytes = 64 * kibibyte;
+constexpr std::string_view reason_to_omit = "the other ranks' copies, which differ from the first rank's";
+constexpr std::string_view end_of_omitted = " on other ranks";
 
 Tensor tensor_over(const StoredArray& array, DType dtype, const Dims& shape) {
     const std::vector<Shard> whole{{Box::whole(shape), array.record.source}};
@@ -51,13 +53,24 @@ bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArr
 
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names) {
     if (names.empty()) return;
-    for (const std::string& name : names) {
-        omit(checkpoint.omissions, "the other ranks' copies, which differ from the first rank's",
-             name + " on other ranks");
-    }
+    for (const std::string& name : names)
+        omit(checkpoint.omissions, reason_to_omit, name + std::string(end_of_omitted));
     checkpoint.notices.push_back(fmt::format(
         "The ranks hold different contents for {}, with nothing to say how they join. The first rank's is used.",
         quote_some(names)));
+}
+
+std::vector<std::string> differing_copies_in(const Checkpoint& checkpoint) {
+    const auto omission = std::ranges::find(checkpoint.omissions, reason_to_omit, &Omission::reason);
+    if (omission == checkpoint.omissions.end()) return {};
+    std::vector<std::string> names;
+    for (std::string name : omission->names) {
+        name.resize(name.size() - end_of_omitted.size());
+        if (checkpoint.find_tensor(name) != nullptr || std::ranges::count(checkpoint.items, name, &Item::name) > 0) {
+            names.push_back(std::move(name));
+        }
+    }
+    return names;
 }
 
 }  // namespace shardwright

@@ -18,4 +18,7 @@ namespace shardwright {
 /// Records that the first rank's copies of `names` stand for others that differ from them.
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names);
 
+/// The entries of `checkpoint` for which that was recorded.
+[[nodiscard]] std::vector<std::string> differing_copies_in(const Checkpoint& checkpoint);
+
 }  // namespace shardwright

@@ -76,8 +76,24 @@ AccessPattern StoredTensor::access_pattern() const {
             .is_sequential = array.record.source->is_sequential()};
 }
 
+std::shared_ptr<const StoredTensor> StoredTensor::replica(std::size_t index) const {
+    Shard whole = replicas_.at(index);
+    whole.box = Box::whole(whole.box.shape);
+    const auto locate_replica = [self = shared_from_this(), index](const Shard&, std::size_t) {
+        return self->locator_(self->replicas_[index], self->shards_.size() + index);
+    };
+    return std::make_shared<StoredTensor>(dtype_, whole.box.shape, std::vector{whole}, locate_replica);
+}
+
 StoredArray locate_bare_shard(const Shard& shard, std::size_t /*index*/) {
     return {{shard.file, shard.offset, shard.length}, 0, c_strides(shard.box.shape)};
+}
+
+Tensor file_as_tensor(const SharedSource& file) {
+    const Dims shape{file->size()};
+    const Shard shard{Box::whole(shape), file, unknown_rank, 0, file->size()};
+    auto source = std::make_shared<StoredTensor>(DType::uint8, shape, std::vector{shard}, locate_bare_shard);
+    return {{file->name(), {}, 0}, DType::uint8, shape, std::move(source), {}};
 }
 
 }  // namespace shardwright

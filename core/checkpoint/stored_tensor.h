@@ -11,10 +11,10 @@
 namespace shardwright {
 
 /// A tensor as it lies in files. Every reader makes these, and supplies only the way to find a shard's elements.
-class StoredTensor final : public TensorSource {
+class StoredTensor final : public TensorSource, public std::enable_shared_from_this<StoredTensor> {
 public:
     /// Finds the elements of `shard`, the one at `index` in the list given to the constructor. It is called when the
-    /// shard is first read, so opening a checkpoint touches only its index.
+    /// shard is first read, so opening a checkpoint touches only its index. The replicas are numbered after the shards.
     using Locator = std::function<StoredArray(const Shard& shard, std::size_t index)>;
 
     /// Throws if the shape is impossible. Shards that do not tile it are reported by `fault`.
@@ -28,6 +28,9 @@ public:
     [[nodiscard]] std::span<const Shard> replicas() const override { return replicas_; }
     [[nodiscard]] TileProgram lower(const Box& box) const override;
     [[nodiscard]] AccessPattern access_pattern() const override;
+
+    /// Replica number `index` as an array of its own.
+    [[nodiscard]] std::shared_ptr<const StoredTensor> replica(std::size_t index) const;
 
 private:
     [[nodiscard]] StoredArray locate(std::size_t index) const;
@@ -44,5 +47,10 @@ private:
 
 /// The Locator for shards that are bare C-order elements at their offsets.
 [[nodiscard]] StoredArray locate_bare_shard(const Shard& shard, std::size_t index);
+
+struct Tensor;
+
+/// A whole file as a tensor of bytes, so that the engine streams it on all cores within its memory cap.
+[[nodiscard]] Tensor file_as_tensor(const SharedSource& file);
 
 }  // namespace shardwright

@@ -66,19 +66,28 @@ std::vector<Shard> TensorAssembly::shards_within(const Tensor& from, const Box& 
 }
 
 void TensorAssembly::place(const Tensor& from, const Box& part, const Dims& origin, int rank) {
+    put(from, part, origin, rank, shards_, starts_);
+}
+
+void TensorAssembly::place_replica(const Tensor& from, const Box& part, const Dims& origin, int rank) {
+    put(from, part, origin, rank, replicas_, replica_starts_);
+}
+
+void TensorAssembly::put(const Tensor& from, const Box& part, const Dims& origin, int rank, std::vector<Shard>& shards,
+                         Starts& starts) const {
     if (origin.size() < part.axes()) {
         throw Error(ErrorKind::damaged, "'{}' has more axes than {}", from.name, format_shape(shape_));
     }
     const std::size_t added = origin.size() - part.axes();
     for (Shard& shard : shards_within(from, part, rank)) {
-        starts_.add(from, shard.box.origin, false);
+        starts.add(from, shard.box.origin, false);
         Box placed{origin, Dims(origin.size(), 1)};
         for (std::size_t axis = 0; axis < part.axes(); ++axis) {
             placed.origin[added + axis] += shard.box.origin[axis] - part.origin[axis];
             placed.shape[added + axis] = shard.box.shape[axis];
         }
         shard.box = std::move(placed);
-        shards_.push_back(std::move(shard));
+        shards.push_back(std::move(shard));
     }
 }
 
@@ -101,9 +110,13 @@ void TensorAssembly::place_flat(const Tensor& from, const Box& run, const Box& r
 }
 
 Tensor TensorAssembly::finish(Entry entry) && {
-    auto locate = [starts = std::move(starts_)](const Shard& shard, std::size_t i) { return starts.locate(shard, i); };
+    auto locate = [count = shards_.size(), starts = std::move(starts_), further = std::move(replica_starts_)](
+                      const Shard& shard, std::size_t i) {
+        return i < count ? starts.locate(shard, i) : further.locate(shard, i - count);
+    };
     shards_.shrink_to_fit();
-    auto source = std::make_shared<StoredTensor>(dtype_, shape_, std::move(shards_), std::move(locate));
+    auto source =
+        std::make_shared<StoredTensor>(dtype_, shape_, std::move(shards_), std::move(locate), std::move(replicas_));
     return {std::move(entry), dtype_, std::move(shape_), std::move(source), {}};
 }
 

@@ -18,6 +18,9 @@ public:
     /// With `unknown_rank`, the shards keep the ranks that they have.
     void place(const Tensor& from, const Box& part, const Dims& origin, int rank = unknown_rank);
 
+    /// As `place`, for a further copy of elements that are placed already.
+    void place_replica(const Tensor& from, const Box& part, const Dims& origin, int rank = unknown_rank);
+
     /// Puts `run`, a box of `from` with extent 1 on all axes but the last, into the C-order elements of `region` from
     /// number `start` on. That is how a flattened tensor is cut, at any point of a row.
     void place_flat(const Tensor& from, const Box& run, const Box& region, std::int64_t start, int rank = unknown_rank);
@@ -46,10 +49,15 @@ private:
     /// The shards of `from` that hold some of `part`, each cut down to that. Throws if `from` does not fit.
     [[nodiscard]] std::vector<Shard> shards_within(const Tensor& from, const Box& part, int rank) const;
 
+    void put(const Tensor& from, const Box& part, const Dims& origin, int rank, std::vector<Shard>& shards,
+             Starts& starts) const;
+
     DType dtype_;
     Dims shape_;
     std::vector<Shard> shards_;
     Starts starts_;
+    std::vector<Shard> replicas_;
+    Starts replica_starts_;
 };
 
 }  // namespace shardwright

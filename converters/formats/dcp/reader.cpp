@@ -134,13 +134,13 @@ private:
     }
 
     /// Leaves in `entry` the first chunk of each box.
-    std::vector<Shard> take_replicas(MetadataEntry& entry, DType dtype) {
+    std::vector<Chunk> take_replicas(MetadataEntry& entry, DType dtype) {
         const auto locator_of = [&](const Chunk& chunk) {
             return [&] { return locator_->locate(entry.name, dtype, shard_of(chunk), chunk.place.is_zstd); };
         };
         std::map<std::pair<Dims, Dims>, std::size_t> firsts;
         std::vector<Chunk> kept;
-        std::vector<Shard> replicas;
+        std::vector<Chunk> replicas;
         bool differs = false;
         for (const Chunk& chunk : entry.chunks) {
             const auto [first, is_new] = firsts.try_emplace({chunk.box.origin, chunk.box.shape}, kept.size());
@@ -148,7 +148,7 @@ private:
                 kept.push_back(chunk);
                 continue;
             }
-            replicas.push_back(shard_of(chunk));
+            replicas.push_back(chunk);
             differs =
                 differs || copies_differ(dtype, chunk.box.shape, locator_of(kept[first->second]), locator_of(chunk));
         }
@@ -173,14 +173,19 @@ private:
     }
 
     std::shared_ptr<const TensorSource> tensor_source(MetadataEntry& entry, DType dtype) {
-        std::vector<Shard> replicas = may_repeat_ ? take_replicas(entry, dtype) : std::vector<Shard>();
-        std::vector<Shard> shards;
+        std::vector<Chunk> repeated = may_repeat_ ? take_replicas(entry, dtype) : std::vector<Chunk>();
         std::vector<bool> is_zstd;
-        shards.reserve(entry.chunks.size());
-        for (Chunk& chunk : entry.chunks) {
-            is_zstd.push_back(chunk.place.is_zstd);
-            shards.push_back(shard_of(std::move(chunk)));
-        }
+        const auto shards_of = [&](std::vector<Chunk>& chunks) {
+            std::vector<Shard> shards;
+            shards.reserve(chunks.size());
+            for (Chunk& chunk : chunks) {
+                is_zstd.push_back(chunk.place.is_zstd);
+                shards.push_back(shard_of(std::move(chunk)));
+            }
+            return shards;
+        };
+        std::vector<Shard> shards = shards_of(entry.chunks);
+        std::vector<Shard> replicas = shards_of(repeated);
         auto locate = [locator = locator_, name = entry.name, dtype, is_zstd](const Shard& shard, std::size_t i) {
             return locator->locate(name, dtype, shard, is_zstd[i]);
         };

@@ -40,10 +40,7 @@ std::vector<Part> parts_of(const std::vector<RankState>& ranks) {
             };
             const bool has_separate_norms = has(".input_layernorm.weight") && has(".linear_qkv.weight");
             for (const Tensor& tensor : rank.chunks[chunk]) {
-                ParameterName name = ParameterName::parse(tensor.name, has_separate_norms);
-                if (!rank.is_dense_replica || belongs_to_experts(name)) {
-                    parts.push_back({&tensor, &rank, chunk, std::move(name)});
-                }
+                parts.push_back({&tensor, &rank, chunk, ParameterName::parse(tensor.name, has_separate_norms)});
             }
         }
     }
@@ -124,6 +121,10 @@ public:
             part.tp_index = part.holder->tp % part.tp_count;
             if (part.name.block == "decoder.layers.") layers = std::max(layers, part.name.layer + 1);
             std::string name = logical_name(part, part.name.key);
+            if (part.holder->is_dense_replica && !belongs_to_experts(part.name)) {
+                dense_replicas_[name].push_back(std::move(part));
+                continue;
+            }
             if (!groups_.contains(name)) names.push_back(name);
             groups_[name].push_back(std::move(part));
         }
@@ -184,7 +185,27 @@ private:
         }
         if (does_any_differ) differing_.push_back(name);
         if (split == Split::unknown && firsts.size() < parts.size()) taken_for_copies_.push_back(name);
-        join(name, firsts, axis);
+        join(name, firsts, axis, copies_of(name, firsts));
+    }
+
+    /// The parts that repeat `firsts`: on other tensor-parallel and expert ranks, and on the last stage if it is tied.
+    [[nodiscard]] std::vector<Part> copies_of(const std::string& name, const std::vector<Part>& firsts) const {
+        std::set<const Tensor*> used;
+        for (const Part& part : firsts) used.insert(part.tensor);
+        const Tensor& model = *firsts.front().tensor;
+        std::vector<Part> copies;
+        const auto take = [&](const std::string& key) {
+            for (const auto* groups : {&groups_, &dense_replicas_}) {
+                if (!groups->contains(key)) continue;
+                std::ranges::copy_if(groups->at(key), std::back_inserter(copies), [&](const Part& part) {
+                    const Tensor& copy = *part.tensor;
+                    return !used.contains(&copy) && copy.dtype == model.dtype && copy.shape == model.shape;
+                });
+            }
+        };
+        take(name);
+        if (facts_.is_tied && name == "embedding.word_embeddings.weight") take("output_layer.weight");
+        return copies;
     }
 
     void keep_apart(const std::string& name, const std::vector<Part>& parts) {
@@ -214,7 +235,8 @@ private:
     }
 
     /// `axis` is the one that tensor parallelism cuts, if any.
-    void join(const std::string& name, const std::vector<Part>& parts, std::optional<std::size_t> axis) {
+    void join(const std::string& name, const std::vector<Part>& parts, std::optional<std::size_t> axis,
+              const std::vector<Part>& copies = {}) {
         const Tensor& model = *parts.front().tensor;
         if (axis && *axis >= model.shape.size()) {
             throw Error(ErrorKind::damaged, "its shape is {}", format_shape(model.shape));
@@ -231,19 +253,23 @@ private:
         if (axis) shape[stacked + *axis] = checked_multiply(model.shape[*axis], parts.front().tp_count);
 
         TensorAssembly assembly(model.dtype, shape);
-        for (const Part& part : parts) {
-            if (part.tensor->shape != model.shape) {
-                throw Error(ErrorKind::damaged, "one rank's part is {} and another's {}", format_shape(model.shape),
-                            format_shape(part.tensor->shape));
-            }
+        const auto put = [&](const Part& part, auto place) {
             Dims origin = place_in_stack(part);
             origin.resize(shape.size());
             for (std::int64_t half = 0; half < halves; ++half) {
                 const Box piece = axis ? chunk(Box::whole(model.shape), *axis, half, halves) : Box::whole(model.shape);
                 if (axis) origin[stacked + *axis] = (half * part.tp_count + part.tp_index) * piece.shape[*axis];
-                assembly.place(*part.tensor, piece, origin, part.holder->rank);
+                (assembly.*place)(*part.tensor, piece, origin, part.holder->rank);
             }
+        };
+        for (const Part& part : parts) {
+            if (part.tensor->shape != model.shape) {
+                throw Error(ErrorKind::damaged, "one rank's part is {} and another's {}", format_shape(model.shape),
+                            format_shape(part.tensor->shape));
+            }
+            put(part, &TensorAssembly::place);
         }
+        for (const Part& copy : copies) put(copy, &TensorAssembly::place_replica);
         checkpoint_.tensors.push_back(std::move(assembly).finish({name, {}, checkpoint_.tensors.size()}));
     }
 
@@ -258,6 +284,7 @@ private:
     const ModelFacts& facts_;
     Checkpoint& checkpoint_;
     std::map<std::string, std::vector<Part>> groups_;  ///< By logical name.
+    std::map<std::string, std::vector<Part>> dense_replicas_;
     std::vector<std::string> differing_;
     std::vector<std::string> kept_apart_;
     std::vector<std::string> taken_for_copies_;

@@ -15,7 +15,7 @@ struct RankState {
     int rank = unknown_rank;
     /// The tensors of each virtual chunk, named as in its state dict.
     std::vector<std::vector<Tensor>> chunks = {};
-    /// Then only its experts count, since another rank has the same of all else.
+    /// Then only its experts are read, since another rank has the same of all else.
     bool is_dense_replica = false;
 };
 

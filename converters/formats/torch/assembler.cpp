@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/soundness.h"
+#include "core/checkpoint/tensor_assembly.h"
 #include "core/checkpoint/value_walk.h"
 
 namespace shardwright::torch {
@@ -57,6 +58,16 @@ void add_to(Checkpoint& checkpoint, std::variant<Tensor, Item> version, std::opt
     }
 }
 
+std::shared_ptr<const TensorSource> with_replicas(const Tensor& tensor, std::span<const Tensor> copies) {
+    const Box whole = Box::whole(tensor.shape);
+    TensorAssembly assembly(tensor.dtype, tensor.shape);
+    assembly.place(tensor, whole, whole.origin);
+    for (const Tensor& copy : copies) {
+        if (copy.dtype == tensor.dtype && copy.shape == tensor.shape) assembly.place_replica(copy, whole, whole.origin);
+    }
+    return std::move(assembly).finish({}).source;
+}
+
 void notice_hidden_tensors(Checkpoint& checkpoint) {
     std::vector<std::string> names;
     for (const Item& item : checkpoint.items) {
@@ -100,6 +111,10 @@ void Assembler::add_entry(File& file, Entry entry, ValueRef value, bool is_prefi
     }
     Whole& whole = wholes_[identity];
     whole.is_prefixed = is_prefixed;
+    const auto* tensor = std::get_if<Tensor>(&version);
+    if (tensor != nullptr && !whole.versions.empty()) {
+        whole.later_tensors.push_back({{}, tensor->dtype, tensor->shape, tensor->source, {}});
+    }
     whole.versions.try_emplace(fingerprint, std::move(version));
     whole.fingerprints.emplace_back(file.rank, fingerprint);
 }
@@ -130,7 +145,10 @@ void Assembler::add_share(const File& file, const Entry& entry, const LocalShare
         if (!twin) {
             joined.locators.push_back(std::move(locator));
             joined.coordinates.push_back(share.coordinates);
-        } else if (copies_differ(share.dtype, part.box.shape, joined.locators[*twin], locator)) {
+            continue;
+        }
+        joined.replica_locators.push_back(std::move(locator));
+        if (copies_differ(share.dtype, part.box.shape, joined.locators[*twin], joined.replica_locators.back())) {
             joined.has_differing_replicas = true;
             if (joined.coordinates[*twin] != share.coordinates) continue;
             throw Error(ErrorKind::unsupported,
@@ -142,7 +160,7 @@ void Assembler::add_share(const File& file, const Entry& entry, const LocalShare
 }
 
 void Assembler::finish_whole(const Whole& whole, std::vector<std::string>& differing) {
-    const auto& first = whole.versions.at(whole.fingerprints.front().second);
+    auto first = whole.versions.at(whole.fingerprints.front().second);
     const std::string name = std::visit([](const Entry& entry) { return entry.name; }, first);
     if (whole.versions.size() > 1 && whole.is_prefixed) {
         for (const auto& [rank, fingerprint] : whole.fingerprints) {
@@ -150,7 +168,13 @@ void Assembler::finish_whole(const Whole& whole, std::vector<std::string>& diffe
         }
         return;
     }
-    add_to(checkpoint_, first, std::nullopt);
+    auto* tensor = std::get_if<Tensor>(&first);
+    if (tensor != nullptr && !whole.later_tensors.empty() && volume(tensor->shape) > 0) {
+        auto& source = replicated_[tensor->source.get()];
+        if (!source) source = with_replicas(*tensor, whole.later_tensors);
+        tensor->source = source;
+    }
+    add_to(checkpoint_, std::move(first), std::nullopt);
     if (whole.versions.size() > 1) differing.push_back(name);
 }
 
@@ -160,6 +184,7 @@ void Assembler::finish() {
     for (auto& [identity, joined] : joined_) {
         if (faults_.contains(joined.tensor.name)) continue;
         if (joined.has_differing_replicas) differing.push_back(joined.tensor.name);
+        std::ranges::move(joined.replica_locators, std::back_inserter(joined.locators));
         Tensor& tensor = checkpoint_.tensors.emplace_back(std::move(joined.tensor));
         tensor.source =
             std::move(joined.shards)

@@ -43,6 +43,7 @@ private:
         ShardCollector shards;
         std::vector<std::function<StoredArray()>> locators;  ///< One for each shard, as are the coordinates.
         std::vector<Dims> coordinates;
+        std::vector<std::function<StoredArray()>> replica_locators;
         bool has_differing_replicas = false;
     };
 
@@ -51,6 +52,7 @@ private:
         /// One for each different content, by a fingerprint of it.
         std::map<std::string, std::variant<Tensor, Item>> versions;
         std::vector<std::pair<int, std::string>> fingerprints;  ///< By rank.
+        std::vector<Tensor> later_tensors;                      ///< Of the ranks after the first.
         bool is_prefixed = false;
     };
 
@@ -63,6 +65,8 @@ private:
     std::size_t next_position_ = 0;
     std::map<std::string, Joined> joined_;
     std::map<std::string, Whole> wholes_;
+    /// What each source became with its replicas, so that tied tensors stay tied.
+    std::map<const TensorSource*, std::shared_ptr<const TensorSource>> replicated_;
     std::map<std::string, std::string> faults_;  ///< By entry name.
 };
 
