@@ -18,6 +18,7 @@ constexpr const char* overview = R"(Examples:
   shardwright ls ckpt
   shardwright show ckpt model.norm.weight
   shardwright convert ckpt ckpt-tp2 --layout tp=2
+  shardwright validate ckpt
   shardwright resume run
 
 Exit status: 0 fine, 1 a difference or a finding, 2 could not do it.)";
@@ -26,7 +27,6 @@ Exit status: 0 fine, 1 a difference or a finding, 2 could not do it.)";
 struct CommonArguments {
     CommonOptions parsed;
     std::string memory;
-    std::string device = "auto";
 
     void declare(CLI::App& app) {
         const std::string title = "General";
@@ -38,11 +38,11 @@ struct CommonArguments {
             ->type_name("N")
             ->group(title);
         options.option("--memory", "SIZE", memory, "Cap on buffers (default: 128MiB)");
-        options.option("--device", "DEVICE", device, "auto, cpu, cuda (all GPUs) or cuda:N");
+        options.option("--device", "DEVICE", parsed.device, "auto, cpu, cuda (all GPUs) or cuda:N");
     }
 
-    [[nodiscard]] CommonOptions finish() {
-        parsed.engine.device = &operations::device_named(device);
+    [[nodiscard]] CommonOptions finish(const Command& command) {
+        if (!command.leaves_device_to_ranks()) parsed.engine.device = &operations::device_named(parsed.device);
         if (!memory.empty()) parsed.engine.memory = parse_bytes(memory);
         return parsed;
     }
@@ -168,7 +168,9 @@ std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
     } catch (const CLI::ParseError& failure) {
         throw usage_error(app, failure.what(), argc, argv);
     }
-    return Invocation{std::move(made.at(app.get_subcommands().front())), common.finish()};
+    std::unique_ptr<Command>& command = made.at(app.get_subcommands().front());
+    CommonOptions options = common.finish(*command);
+    return Invocation{std::move(command), std::move(options)};
 }
 
 }  // namespace shardwright::cli

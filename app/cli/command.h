@@ -18,6 +18,7 @@ struct CommonOptions {
     bool json = false;
     bool quiet = false;
     EngineOptions engine = {};
+    std::string device = "auto";  ///< As it was typed.
 };
 
 class Command {
@@ -26,6 +27,8 @@ public:
 
     /// Binds the command's arguments to its members.
     virtual void declare(const Options& options) = 0;
+    /// Whether --device is meant for ranks, which may run where this process does not. Its own engine has the CPU then.
+    [[nodiscard]] virtual bool leaves_device_to_ranks() const { return false; }
     /// Prints the result and returns the exit status.
     virtual int run(const CommonOptions& common) = 0;
 };

@@ -24,6 +24,8 @@ struct ValidateReport {
     std::vector<Check> checks;
     std::vector<RankPhase> phases;
     double seconds = 0;
+    /// What the user should know besides, such as which step of a run was taken.
+    std::vector<std::string> notices;
 };
 
 /// Damage is a failed check, also where it keeps the checkpoint from opening. `on_check` gets each check as it ends.
@@ -37,5 +39,8 @@ struct ValidateReport {
 [[nodiscard]] std::string report_as_text(const ValidateReport& report);
 [[nodiscard]] std::string report_as_json(const ValidateReport& report);
 [[nodiscard]] std::string report_as_junit(const ValidateReport& report);
+
+/// Of the text, only the checks that failed or warned.
+[[nodiscard]] std::string faults_as_text(const ValidateReport& report);
 
 }  // namespace shardwright::operations

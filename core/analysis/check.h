@@ -33,4 +33,21 @@ struct Check {
     double seconds = 0;
 };
 
+/// A check that passes with the message `if_none`, or has the status `severity` and the message `if_any`.
+[[nodiscard]] Check verdict(std::string name, std::vector<Finding> findings, CheckStatus severity, std::string if_none,
+                            std::string if_any);
+
+[[nodiscard]] Check skipped(std::string name, std::string reason);
+
+/// A finding in the file and on the rank of `shard`.
+[[nodiscard]] Finding finding_in(const Shard& shard, std::string tensor, std::string message);
+
+struct Tensor;
+
+/// A finding about all of `tensor`. It names a file and a rank if one holds all of it.
+[[nodiscard]] Finding finding_about(const Tensor& tensor, std::string message);
+
+/// What findings are about: "2 tensors in 1 file".
+[[nodiscard]] std::string extent_of(std::span<const Finding> findings);
+
 }  // namespace shardwright

@@ -10,27 +10,25 @@
 namespace shardwright {
 namespace {
 
-class Sha256 {
-public:
-    Sha256() { check(context_ ? EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) : 0); }
-
-    void add(std::span<const std::byte> bytes) { check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size())); }
-
-    [[nodiscard]] std::string finish() {
-        std::array<unsigned char, 32> digest{};
-        check(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr));
-        return fmt::format("{:02x}", fmt::join(digest, ""));
-    }
-
-private:
-    static void check(int status) {
-        if (status != 1) throw Error(ErrorKind::io, "OpenSSL could not compute a SHA-256");
-    }
-
-    std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
+void check(int status) {
+    if (status != 1) throw Error(ErrorKind::io, "OpenSSL could not compute a SHA-256");
+}
 
 }  // namespace
+
+Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+    check(context_ ? EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) : 0);
+}
+
+void Sha256::add(std::span<const std::byte> bytes) {
+    check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+}
+
+std::string Sha256::finish() {
+    std::array<unsigned char, 32> digest{};
+    check(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr));
+    return fmt::format("{:02x}", fmt::join(digest, ""));
+}
 
 std::vector<std::string> sha256_of_tensors(const Engine& engine, const Checkpoint& checkpoint) {
     std::vector<TensorJob> jobs;

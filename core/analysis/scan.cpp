@@ -4,6 +4,8 @@
 
 #include <mutex>
 
+#include "core/engine/device.h"
+
 namespace shardwright {
 namespace {
 
@@ -67,6 +69,15 @@ Dims index_at(const Box& box, std::int64_t position) {
 
 std::string format_index(const Dims& index) {
     return fmt::format("[{}]", fmt::join(index, ", "));
+}
+
+const std::byte* consecutive(const Device& device, const Tile& tile, const Box& part, std::int64_t width) {
+    const Dims strides = c_strides(tile.box.shape);
+    const std::byte* first = tile.bytes.data() + offset_of(part.origin, tile.box.origin, strides) * width;
+    if (is_c_order(part.shape, strides)) return first;
+    std::byte* gathered = tile.scratch.take(volume(part.shape) * width).data();
+    device.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered);
+    return gathered;
 }
 
 void scan(const Engine& engine, const std::string& stage, std::span<const TensorJob> jobs,

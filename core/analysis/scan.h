@@ -43,6 +43,9 @@ private:
 /// "[902, 77]"
 [[nodiscard]] std::string format_index(const Dims& index);
 
+/// The elements of `part` of the tile, each `width` bytes, one after another. They may lie in the tile's scratch.
+[[nodiscard]] const std::byte* consecutive(const Device& device, const Tile& tile, const Box& part, std::int64_t width);
+
 /// Gathers the result of one job from its tiles.
 class Tally {
 public:

@@ -42,8 +42,8 @@ public:
 
     void take(const Tile& tile) override {
         for (const ShardMap::Part& part : map_.parts_of(tile.box)) {
-            const Summary summary =
-                device_.reductions().summarize({tensor_.dtype, consecutive(tile, part.box)}, volume(part.box.shape));
+            const Elements elements{tensor_.dtype, consecutive(device_, tile, part.box, width_of(tensor_.dtype))};
+            const Summary summary = device_.reductions().summarize(elements, volume(part.box.shape));
             const std::scoped_lock lock(mutex_);
             summaries_[part.shard].merge(summary);
         }
@@ -70,17 +70,6 @@ public:
     }
 
 private:
-    /// The elements of `part` of the tile, one after another.
-    [[nodiscard]] const std::byte* consecutive(const Tile& tile, const Box& part) const {
-        const std::int64_t width = width_of(tensor_.dtype);
-        const Dims strides = c_strides(tile.box.shape);
-        const std::byte* first = tile.bytes.data() + offset_of(part.origin, tile.box.origin, strides) * width;
-        if (is_c_order(part.shape, strides)) return first;
-        std::byte* gathered = tile.scratch.take(volume(part.shape) * width).data();
-        device_.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered);
-        return gathered;
-    }
-
     const Device& device_;
     const Tensor& tensor_;
     const StatisticsOptions& options_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/megatron/integrity.h"
 #include "converters/formats/megatron/settings.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
@@ -117,9 +118,10 @@ void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
 }
 
 void adopt_iteration(Checkpoint& checkpoint, const Store& folder) {
-    for (const char* name : {config_name, "integrity.json"}) {
+    for (const char* name : {config_name, integrity_name}) {
         if (SharedSource file = folder.find(name)) checkpoint.files.push_back(std::move(file));
     }
+    check_index_integrity(checkpoint, folder);
     if (folder.has_file(train_state_name)) {
         open_part(checkpoint, folder, train_state_name, {"train_state"},
                   [&](const SharedSource& file) { add_train_state(checkpoint, file); });

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/analysis/check.h"
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::checks {
+
+/// Holds the shapes of a language model's weights, and the number of its layers and experts, against its config.json
+/// or its trainer's saved arguments. `checkpoint` must be whole and have the names in its files.
+[[nodiscard]] Check check_config(Checkpoint checkpoint);
+
+}  // namespace shardwright::checks

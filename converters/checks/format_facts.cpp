@@ -1,0 +1,60 @@
+#include "converters/checks/format_facts.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "core/layout/bound_state.h"
+
+namespace shardwright::checks {
+namespace {
+
+/// Each parameter starts at a multiple of this many elements.
+constexpr std::int64_t bucket_alignment = 64;
+
+bool has_file(const Checkpoint& checkpoint, std::string_view end_of_name) {
+    return std::ranges::any_of(checkpoint.files,
+                               [&](const SharedSource& file) { return file->name().ends_with(end_of_name); });
+}
+
+}  // namespace
+
+std::string_view sign_of_finish(const Checkpoint& checkpoint) {
+    const std::string& format = checkpoint.format;
+    if (!checkpoint.is_folder) return "";
+    if (format == "dcp") return "The index is there, which is written last";
+    if (format == "megatron-dist" || format == "megatron-zarr") return "metadata.json is there, which is written last";
+    if (format == "nemo") return "No marker calls it unfinished";
+    if (format == "orbax" && has_file(checkpoint, "_CHECKPOINT_METADATA")) return "The save was committed";
+    return "";
+}
+
+std::string_view why_no_checksums(const Checkpoint& checkpoint) {
+    const std::string& format = checkpoint.format;
+    if (format == "safetensors") return "safetensors stores none";
+    if (format == "hdf5") return "HDF5 stores none but in Fletcher-32 and gzip chunks; any such were verified";
+    if (format == "megatron-zarr") return "zarr stores none of the data";
+    if (format == "orbax") {
+        return "Orbax stores none of the data; any CRC-32Cs of OCDBT's index and zarr's chunk tables were verified";
+    }
+    return "None were written, as in torch's old format, DCP's safetensors items, or after set_crc32_options(False)";
+}
+
+Padding bucket_padding(const Tensor& tensor) {
+    const bool is_bucket = tensor.shape.size() == 1 && tensor.name.find(".bucket_idx_") != std::string::npos &&
+                           binding_of(tensor.name) == Binding::flat_optimizer;
+    if (!is_bucket) return {};
+    // Megatron stores a shard for each parameter and each gap. With one for each rank, the bucket was cut anew.
+    const std::span<const Shard> shards = tensor.source->shards();
+    std::set<int> ranks;
+    for (const Shard& shard : shards) ranks.insert(shard.rank);
+    Padding padding{bucket_alignment};
+    if (shards.size() <= ranks.size()) return padding;
+    for (const Shard& shard : shards) {
+        const std::int64_t phase = shard.box.origin[0] % bucket_alignment;
+        padding.is_gap.push_back(phase > 0 && phase + shard.box.shape[0] <= bucket_alignment);
+    }
+    return padding;
+}
+
+}  // namespace shardwright::checks

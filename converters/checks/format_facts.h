@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/analysis/checks/survey.h"
+#include "core/checkpoint/checkpoint.h"
+
+/// What the format-neutral checks must be told about other people's files.
+namespace shardwright::checks {
+
+/// What shows that the save has finished, given that the reader found no sign against it. Empty if nothing can.
+[[nodiscard]] std::string_view sign_of_finish(const Checkpoint& checkpoint);
+
+/// Why none of the checkpoint's tensors may have a CRC-32, and what is verified instead.
+[[nodiscard]] std::string_view why_no_checksums(const Checkpoint& checkpoint);
+
+/// The uninitialised gaps in a bucket of Megatron's distributed optimizer. None for any other tensor.
+[[nodiscard]] Padding bucket_padding(const Tensor& tensor);
+
+}  // namespace shardwright::checks

@@ -1,0 +1,137 @@
+#include "core/analysis/checks/index_checks.h"
+
+#include <fmt/format.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/analysis/checks/file_finder.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::checks {
+namespace {
+
+/// A thousand lost files may each have held a part of a thousand tensors. Every file is still named.
+constexpr std::size_t max_findings_of_damage = 20'000;
+
+enum class DamageKind : std::uint8_t { index, unfinished, file, coverage };
+
+DamageKind kind_in(const Damage& damage) {
+    const auto says = [&](const char* words) { return damage.message.find(words) != std::string::npos; };
+    if (says(" unfinished") || says(" finish its")) return DamageKind::unfinished;
+    if (says(" missing") || says(" truncated") || says(" LFS")) return DamageKind::file;
+    return says("shards") ? DamageKind::coverage : DamageKind::index;
+}
+
+std::vector<Finding> damage_of_kind(const Checkpoint& checkpoint, DamageKind kind) {
+    if (checkpoint.damage.empty()) return {};
+    const FileFinder finder(checkpoint);
+    const std::size_t most = std::max<std::size_t>(1, max_findings_of_damage / checkpoint.damage.size());
+    std::vector<Finding> findings;
+    for (const Damage& damage : checkpoint.damage) {
+        if (kind_in(damage) != kind) continue;
+        std::ranges::move(finder.findings_of(damage, most), std::back_inserter(findings));
+    }
+    return findings;
+}
+
+/// The numbers below the greatest that are not among `numbers`: "2, 5 to 7".
+std::string gaps_in(const std::set<std::int64_t>& numbers) {
+    std::vector<std::string> gaps;
+    std::int64_t next = 0;
+    for (const std::int64_t number : numbers) {
+        if (number == next + 1) gaps.push_back(std::to_string(next));
+        if (number > next + 1) gaps.push_back(fmt::format("{} to {}", next, number - 1));
+        next = number + 1;
+    }
+    return join(gaps, ", ");
+}
+
+/// The numbers in each list of layers or experts, by the start of its members' names.
+std::map<std::string, std::set<std::int64_t>> numbered_lists(const Checkpoint& checkpoint) {
+    static const RE2 member(R"((?:^|\.)(?:layers?|h|blocks?|(?:local_)?experts)[._](\d{1,9})\b)");
+    std::map<std::string, std::set<std::int64_t>> lists;
+    for (const std::string_view name : weight_names(checkpoint)) {
+        if (name.find("lora") != std::string_view::npos) continue;  // An adapter may be for any of the layers.
+        re2::StringPiece rest(name.data(), name.size());
+        re2::StringPiece digits;
+        while (RE2::FindAndConsume(&rest, member, &digits)) {
+            lists[std::string(name.data(), digits.data())].insert(
+                parse_integer({digits.data(), digits.size()}).value_or(0));
+        }
+    }
+    return lists;
+}
+
+}  // namespace
+
+Check check_finished(const Checkpoint& checkpoint, std::string_view sign) {
+    std::vector<Finding> findings = damage_of_kind(checkpoint, DamageKind::unfinished);
+    if (findings.empty() && sign.empty()) return skipped("finished", "Nothing in this format marks a finished save");
+    return verdict("finished", std::move(findings), CheckStatus::fail, std::string(sign), "The save did not finish");
+}
+
+Check check_entries(const Checkpoint& checkpoint) {
+    return verdict("index", damage_of_kind(checkpoint, DamageKind::index), CheckStatus::fail,
+                   "It lists " + counted(checkpoint.tensors.size(), "tensor"), "Parts of the index cannot be used");
+}
+
+Check check_files(const Checkpoint& checkpoint) {
+    return verdict("files", damage_of_kind(checkpoint, DamageKind::file), CheckStatus::fail,
+                   counted(checkpoint.files.size(), "file") + ", none missing or short",
+                   "Files are missing, short or not what the index says");
+}
+
+Check check_coverage(const Checkpoint& checkpoint) {
+    std::vector<Finding> findings = damage_of_kind(checkpoint, DamageKind::coverage);
+    std::string if_any = "Elements are missing or stored twice in " + extent_of(findings);
+    return verdict("coverage", std::move(findings), CheckStatus::fail,
+                   "The index places every element once, in " + counted(totals_of(checkpoint).shards, "shard"),
+                   std::move(if_any));
+}
+
+Check check_empty_weights(const Checkpoint& checkpoint) {
+    std::vector<Finding> findings;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        // Transformer Engine's modules keep an empty tensor there unless they train in FP8.
+        const bool is_extra_state = tensor.name.find("_extra_state") != std::string::npos;
+        if (volume(tensor.shape) > 0 || is_extra_state || role_of(tensor.name) != Role::model) continue;
+        findings.push_back(finding_about(tensor, fmt::format("its shape is {}", format_shape(tensor.shape))));
+    }
+    if (checkpoint.tensors.empty() && checkpoint.damage.empty()) {
+        return {"empty-weights", CheckStatus::warn, "It holds no tensor", {{checkpoint.label + " holds no tensor"}}};
+    }
+    std::string if_any = fmt::format("No elements in {}, as when a ZeRO-3 or FSDP model is saved without gathering it",
+                                     counted(findings.size(), "weight"));
+    return verdict("empty-weights", std::move(findings), CheckStatus::warn, "No weight is empty", std::move(if_any));
+}
+
+Check check_numbering(const Checkpoint& checkpoint) {
+    const auto lists = numbered_lists(checkpoint);
+    if (lists.empty()) return skipped("numbering", "No name has the number of a layer or an expert");
+    std::vector<Finding> findings;
+    for (const auto& [start, numbers] : lists) {
+        const std::string gaps = gaps_in(numbers);
+        if (gaps.empty()) continue;
+        findings.push_back({fmt::format("the numbers go up to {} but lack {}", *numbers.rbegin(), gaps), start + "*"});
+    }
+    std::string if_any = "Gaps in " + counted(findings.size(), "list") + " of layers or experts";
+    return verdict("numbering", std::move(findings), CheckStatus::warn, "Layers and experts are numbered without a gap",
+                   std::move(if_any));
+}
+
+std::vector<std::string_view> weight_names(const Checkpoint& checkpoint) {
+    std::vector<std::string_view> names;
+    names.reserve(checkpoint.tensors.size());
+    for (const Tensor& tensor : checkpoint.tensors) names.emplace_back(tensor.name);
+    for (const Damage& damage : checkpoint.damage) names.insert(names.end(), damage.names.begin(), damage.names.end());
+    std::ranges::sort(names);
+    names.erase(std::ranges::unique(names).begin(), names.end());
+    std::erase_if(names, [](std::string_view name) { return role_of(name) != Role::model; });
+    return names;
+}
+
+}  // namespace shardwright::checks

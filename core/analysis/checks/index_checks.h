@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/analysis/check.h"
+#include "core/checkpoint/checkpoint.h"
+
+/// The checks that read nothing but the index.
+namespace shardwright::checks {
+
+/// `sign` is what shows in this format that a save has finished, or is empty if nothing does.
+[[nodiscard]] Check check_finished(const Checkpoint& checkpoint, std::string_view sign);
+
+/// Whatever damage the other checks do not claim.
+[[nodiscard]] Check check_entries(const Checkpoint& checkpoint);
+[[nodiscard]] Check check_files(const Checkpoint& checkpoint);
+[[nodiscard]] Check check_coverage(const Checkpoint& checkpoint);
+[[nodiscard]] Check check_empty_weights(const Checkpoint& checkpoint);
+[[nodiscard]] Check check_numbering(const Checkpoint& checkpoint);
+
+/// The names of the model's tensors, and of those that only the damage still knows of.
+[[nodiscard]] std::vector<std::string_view> weight_names(const Checkpoint& checkpoint);
+
+}  // namespace shardwright::checks
