@@ -1,5 +1,8 @@
 add_subdirectory(operations)
 add_subdirectory(cli)
+if(TARGET shardwright_mpi)
+  add_subdirectory(worker)
+endif()
 if(TARGET shardwright_views)
   add_subdirectory(gui)
 endif()

@@ -217,4 +217,14 @@ void MpiCommunicator::exchange(std::span<const Transfer> transfers) {
     channel_->exchange(transfers);
 }
 
+std::unique_ptr<MpiCommunicator> MpiCommunicator::first_ranks(int count, MpiOptions options) {
+    MPI_Comm part = MPI_COMM_NULL;
+    check(MPI_Comm_split(channel_->ranks(), rank_ < count ? 0 : MPI_UNDEFINED, rank_, &part), "MPI_Comm_split");
+    if (part == MPI_COMM_NULL) return nullptr;
+    options.communicator = MPI_Comm_c2f(part);
+    auto members = std::make_unique<MpiCommunicator>(options);
+    MPI_Comm_free(&part);
+    return members;
+}
+
 }  // namespace shardwright::training

@@ -31,6 +31,10 @@ public:
     /// Device memory goes through the host, a few megabytes at a time.
     void exchange(std::span<const Transfer> transfers) override;
 
+    /// Collective. A Communicator of just the ranks below `count` for those, and null for the others. It must be
+    /// destroyed before this one.
+    [[nodiscard]] std::unique_ptr<MpiCommunicator> first_ranks(int count, MpiOptions options = {});
+
 private:
     class Channel;
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "app/operations/ranks/launch_options.h"
+#include "core/base/error.h"
 #include "core/base/progress.h"
 
 namespace shardwright::operations {
@@ -11,17 +12,20 @@ namespace shardwright::operations {
 /// Work for `shardwright-worker`. Every rank gets the same.
 struct WorkerJob {
     std::string task;     ///< A row of the worker's table of tasks.
-    std::string request;  ///< JSON.
+    std::string request;  ///< Any bytes. request_json.h helps to make them.
     int ranks;
-    /// A folder that all the ranks can read, where the request is put for them.
+    /// A folder that all the ranks can read and write, where the request and the results are put for a while.
     std::filesystem::path shared_folder;
+    /// Removed once the ranks have ended, if this process is killed while they run.
+    std::filesystem::path leftovers = {};
 };
 
 /// The first rank that failed, died or fell silent.
 struct RankFailure {
-    int rank;  ///< -1 if the launcher does not tell.
-    std::string message;
+    int rank;             ///< -1 if the launcher does not tell.
+    std::string message;  ///< It names the rank.
     std::string last_output;
+    ErrorKind kind = ErrorKind::io;  ///< Of what the task threw.
 };
 
 struct LaunchOutcome {
@@ -30,9 +34,16 @@ struct LaunchOutcome {
 };
 
 /// Starts the ranks and follows them to their end. However it returns or throws, no process of theirs is left.
-/// Throws if there is no worker or launcher, or if `progress` is cancelled. The ranks' progress is added to it.
+/// Throws if the ranks cannot be started, or if `progress` is cancelled. `progress` shows the stage of rank 0, with the
+/// bytes of all ranks in that stage.
+///
+/// In a program that `shardwright-worker` started inside an MPI job, the first ranks of that job do the work. After a
+/// failure they cannot be used again.
 [[nodiscard]] LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options, Progress& progress,
                                            const RankListener& on_event = {});
+
+/// Throws what is wrong with the options themselves.
+void require_valid(const LaunchOptions& options);
 
 /// The options as a shell reads them, each after a space.
 [[nodiscard]] std::string launch_arguments(const LaunchOptions& options);

@@ -1,0 +1,80 @@
+#include "app/operations/ranks/launch.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "app/operations/ranks/job_folder.h"
+#include "app/operations/ranks/rank_group.h"
+#include "app/operations/ranks/rank_watch.h"
+#include "app/operations/ranks/scratch_folder.h"
+#include "core/base/text.h"
+
+namespace shardwright::operations {
+namespace {
+
+/// Often enough for a progress bar, and for a short timeout, but with no flood from many ranks.
+std::chrono::milliseconds pulse_interval(int ranks, double timeout_seconds) {
+    const double seconds = std::min(std::max(0.2, ranks / 320.0), timeout_seconds / 8);
+    return std::chrono::milliseconds(std::max(10L, std::lround(seconds * 1000)));
+}
+
+void follow(RankGroup& group, RankWatch& watch, const Progress& progress) {
+    while (!watch.failure()) {
+        progress.throw_if_cancelled();
+        const std::optional<int> status = group.listen([&](std::string_view line) { watch.hear(line); });
+        if (status) return watch.hear_of_exit(*status);
+        if (watch.are_all_done() && (group.outlives_jobs() || watch.is_all_quiet())) return;
+        watch.look_for_hang();
+    }
+}
+
+}  // namespace
+
+LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options, Progress& progress,
+                             const RankListener& on_event) {
+    require_valid(options);
+    if (job.ranks < 1) throw Error(ErrorKind::usage, "the number of ranks must be at least 1, and is {}", job.ranks);
+    const ScratchFolder scratch(job.shared_folder, ".shardwright-ranks-");
+    const JobFolder folder{scratch.path()};
+    folder.post({job.task, job.request, job.ranks, pulse_interval(job.ranks, options.timeout_seconds)});
+
+    progress.begin("Starting the ranks");
+    RankWatch watch(job.ranks, options.timeout_seconds, progress, on_event);
+    {
+        const std::unique_ptr<RankGroup> group = start_ranks(job, folder, options);
+        follow(*group, watch, progress);
+        if (watch.failure()) return {{}, watch.failure()};
+        group->release();
+    }
+    LaunchOutcome outcome;
+    for (int rank = 0; rank < job.ranks; ++rank) outcome.results.push_back(folder.result_of(rank));
+    return outcome;
+}
+
+void require_valid(const LaunchOptions& options) {
+    if (!std::isfinite(options.timeout_seconds) || options.timeout_seconds <= 0) {
+        throw Error(ErrorKind::usage, "--timeout must be a positive number of seconds, and is {}",
+                    options.timeout_seconds);
+    }
+    if (options.host_file.empty()) return;
+    if (!trim(options.launcher).empty()) {
+        throw Error(ErrorKind::usage,
+                    "--hostfile is for the default mpirun. Name the hosts within --launcher instead.");
+    }
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(options.host_file, ignored)) {
+        throw Error(ErrorKind::not_found, "there is no host file {}", options.host_file.string());
+    }
+}
+
+std::string launch_arguments(const LaunchOptions& options) {
+    std::string line;
+    if (!options.launcher.empty()) line += " --launcher " + shell_quote(options.launcher);
+    if (!options.host_file.empty()) line += " --hostfile " + shell_quote(options.host_file.string());
+    if (options.timeout_seconds != LaunchOptions().timeout_seconds) {
+        line += fmt::format(" --timeout {}", options.timeout_seconds);
+    }
+    return line;
+}
+
+}  // namespace shardwright::operations

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "app/operations/ranks/process.h"
+
+/// The life of a rank's own process. Both functions return its exit status, and print its messages for the watcher.
+namespace shardwright::worker {
+
+/// Does the one job in `folder`.
+[[nodiscard]] int run_launched_rank(const std::filesystem::path& folder);
+
+/// Does one job after another, as they come to rank 0 through `orders`, until that ends. The other ranks have none.
+[[nodiscard]] int run_joined_rank(operations::Pipe* orders);
+
+}  // namespace shardwright::worker

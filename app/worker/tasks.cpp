@@ -1,0 +1,35 @@
+#include "app/worker/tasks.h"
+
+#include <array>
+
+#include "core/base/error.h"
+
+namespace shardwright::worker {
+namespace {
+
+/// Shows that the ranks start and reach each other, with no checkpoint.
+std::string echo(const std::string& request, const RankContext& context) {
+    context.enter_phase("exchange");
+    const auto all = context.ranks.all_gather(fmt::format("{}: {}", context.ranks.rank(), request));
+    return all[(context.ranks.rank() + 1) % context.ranks.size()];
+}
+
+struct Row {
+    std::string_view name;
+    Task run;
+};
+
+constexpr std::array tasks{
+    Row{"echo", echo},
+};
+
+}  // namespace
+
+Task task_named(std::string_view name) {
+    for (const Row& row : tasks) {
+        if (row.name == name) return row.run;
+    }
+    throw Error(ErrorKind::unsupported, "shardwright-worker has no task '{}'. Is it of another version?", name);
+}
+
+}  // namespace shardwright::worker
