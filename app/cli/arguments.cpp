@@ -7,7 +7,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "app/operations/input.h"
+#include "app/operations/devices.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "app/operations/input.h"
 #include "core/base/error.h"
 #include "core/base/parallel.h"
 #include "core/base/text.h"

@@ -23,6 +23,9 @@ struct DevicesResult {
     CudaSurvey cuda;
 };
 
+/// The Device for "auto", "cpu" or "cuda[:N]". Throws the reason if it cannot be used.
+[[nodiscard]] const Device& device_named(const std::string& name);
+
 /// It loads the CUDA module and starts the driver, which can take seconds. It does not throw.
 [[nodiscard]] DevicesResult list_devices();
 

@@ -57,7 +57,4 @@ struct InputRequest {
 /// which is read.
 void refuse_target_in_input(const InputRequest& request, const std::filesystem::path& target);
 
-/// The Device for "auto", "cpu" or "cuda[:N]".
-[[nodiscard]] const Device& device_named(const std::string& name);
-
 }  // namespace shardwright::operations

@@ -75,6 +75,26 @@ std::optional<bool> settle_tying(Checkpoint& hf, std::optional<bool> is_said_to_
     return true;
 }
 
+Lineage unchanged_lineage(const Checkpoint& checkpoint) {
+    Lineage lineage;
+    for (const Tensor& tensor : checkpoint.tensors) lineage[tensor.name] = {tensor.name};
+    return lineage;
+}
+
+/// Extends `lineage` by a further step, which started from the names that it ends in.
+void continue_lineage(Lineage& lineage, const Lineage& step) {
+    for (auto& [source, targets] : lineage) {
+        std::vector<std::string> further;
+        for (const std::string& target : targets) {
+            const auto next = step.find(target);
+            for (const std::string& name : next == step.end() ? std::vector{target} : next->second) {
+                if (further.empty() || further.back() != name) further.push_back(name);
+            }
+        }
+        targets = std::move(further);
+    }
+}
+
 /// The legs of one translation.
 class Journey {
 public:
@@ -185,25 +205,6 @@ void follow_detection(Journey& journey, const Checkpoint& checkpoint, const std:
 }
 
 }  // namespace
-
-Lineage unchanged_lineage(const Checkpoint& checkpoint) {
-    Lineage lineage;
-    for (const Tensor& tensor : checkpoint.tensors) lineage[tensor.name] = {tensor.name};
-    return lineage;
-}
-
-void continue_lineage(Lineage& lineage, const Lineage& step) {
-    for (auto& [source, targets] : lineage) {
-        std::vector<std::string> further;
-        for (const std::string& target : targets) {
-            const auto next = step.find(target);
-            for (const std::string& name : next == step.end() ? std::vector{target} : next->second) {
-                if (further.empty() || further.back() != name) further.push_back(name);
-            }
-        }
-        targets = std::move(further);
-    }
-}
 
 Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage) {
     if (!translation.hf_assets.empty()) add_hf_assets(checkpoint, translation.hf_assets);

@@ -16,6 +16,7 @@ enum class ErrorKind : std::uint8_t {
     damaged,      ///< The input is cut short, inconsistent or fails its checksum.
     io,           ///< The operating system refused.
     cancelled,
+    device,  ///< A GPU or its driver failed. It says nothing about the input.
 };
 
 /// The one exception type. Its message names the file, the tensor, the cause and, where one is known, the remedy.
@@ -26,6 +27,9 @@ public:
         : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)), kind_(kind) {}
 
     [[nodiscard]] ErrorKind kind() const { return kind_; }
+
+    /// Whether no input is to blame, so that work which passes over an unreadable tensor must stop all the same.
+    [[nodiscard]] bool ends_the_run() const { return kind_ == ErrorKind::cancelled || kind_ == ErrorKind::device; }
 
     /// The same error with "`context`: " in front, unless the message has that context already.
     [[nodiscard]] Error within(std::string_view context) const {

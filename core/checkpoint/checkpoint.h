@@ -9,11 +9,19 @@
 
 namespace shardwright {
 
+enum class DamageKind : std::uint8_t {
+    index,       ///< It contradicts itself, or describes something that cannot be read.
+    unfinished,  ///< By the signs that the trainer leaves.
+    file,        ///< One is missing, short, or not what the index says.
+    coverage,    ///< A tensor's shards leave a hole or overlap.
+};
+
 /// Something that keeps entries from being read: a missing or short file, a hole in a tensor.
 struct Damage {
     std::string message;
     /// The entries that it affects, by their names in the files. Empty if that cannot be told.
     std::vector<std::string> names;
+    DamageKind kind = DamageKind::index;
 };
 
 /// Entries or files that are not carried along, and why.

@@ -34,6 +34,7 @@ std::vector<ByteRange> ChecksumLedger::Account::unseen() const {
 
 void ChecksumLedger::add(const ByteRange& record, std::int64_t offset, std::span<const std::byte> bytes,
                          const std::string& name) {
+    bytes_read_ += std::ssize(bytes);
     if (!record.crc || bytes.empty()) return;
     const std::int64_t end = offset + std::ssize(bytes);
     const std::uint32_t share = crc_share(crc_of(bytes), record.length - end);

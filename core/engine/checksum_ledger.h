@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -30,6 +31,9 @@ public:
     /// No other thread may use the ledger meanwhile.
     void settle(int threads, Progress& progress);
 
+    /// All that was passed to `add` or read by `settle`, with or without a checksum. Bytes read twice count twice.
+    [[nodiscard]] std::int64_t bytes_read() const { return bytes_read_; }
+
 private:
     struct Account {
         ByteRange record;
@@ -44,6 +48,7 @@ private:
     };
 
     Listener on_wrong_checksum_;
+    std::atomic<std::int64_t> bytes_read_ = 0;
     std::mutex mutex_;
     std::map<std::pair<const ByteSource*, std::int64_t>, Account> accounts_;
 };

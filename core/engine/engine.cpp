@@ -101,7 +101,8 @@ Engine::Engine(const EngineOptions& options, Progress& progress)
       progress_(progress),
       threads_(thread_count(options)),
       max_tile_bytes_(options.memory / (buffers_per_thread * threads_)),
-      on_wrong_checksum_(options.on_wrong_checksum) {}
+      on_wrong_checksum_(options.on_wrong_checksum),
+      lent_ledger_(options.ledger) {}
 
 Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
     const Tensor& tensor = *job.tensor;
@@ -152,7 +153,8 @@ void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
         return latest;
     };
 
-    ChecksumLedger ledger(on_wrong_checksum_);
+    ChecksumLedger own_ledger(on_wrong_checksum_);
+    ChecksumLedger& ledger = lent_ledger_ != nullptr ? *lent_ledger_ : own_ledger;
     StreamLimit stream_limit;
     run_on_threads(threads_, [&](const std::atomic<bool>& has_failed) {
         TileReader reader(device_, &ledger);
@@ -172,7 +174,7 @@ void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
             }
         }
     });
-    ledger.settle(threads_, progress_);
+    own_ledger.settle(threads_, progress_);
 }
 
 }  // namespace shardwright

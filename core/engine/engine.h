@@ -12,11 +12,14 @@
 namespace shardwright {
 
 struct EngineOptions {
-    int threads = 0;                       ///< 0 for one on each core, as far as `memory` allows.
+    /// 0 for one on each core, and more while they wait for slow storage, as far as `memory` allows.
+    int threads = 0;
     std::int64_t memory = 128 * mebibyte;  ///< A cap on all buffers together.
     const Device* device = &cpu_device();
     /// If set, a wrong checksum is no error: this gets the message, on one thread at a time, and the run goes on.
     ChecksumLedger::Listener on_wrong_checksum = {};
+    /// If set, runs keep their accounts here and the caller settles them, so that a record may be read over several.
+    ChecksumLedger* ledger = nullptr;
 };
 
 /// A request to stream all of one tensor.
@@ -64,14 +67,17 @@ public:
 
 private:
     struct Schedule;
+    class Run;
 
     [[nodiscard]] Schedule schedule_for(const TensorJob& job) const;
 
+    bool may_add_threads_ = false;
     const Device& device_;
     Progress& progress_;
     int threads_;
     std::int64_t max_tile_bytes_;
     ChecksumLedger::Listener on_wrong_checksum_;
+    ChecksumLedger* lent_ledger_;
 };
 
 }  // namespace shardwright
