@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "app/operations/devices.h"
 #include "converters/runs/paths.h"
 #include "core/base/parallel.h"
 #include "core/engine/device.h"
