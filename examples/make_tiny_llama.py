@@ -1,12 +1,14 @@
-"""Write examples/tiny-llama with the real libraries: python make_tiny_llama.py FOLDER.
+"""Write two of the examples with the real libraries: python make_tiny_llama.py FOLDER.
 
-A two-layer Llama with random weights, trained for three steps and saved with its Adam state by four
-ranks: FSDP over 2 times tensor parallelism over 2.
+tiny-llama  A two-layer Llama with random weights, trained for three steps and saved with its Adam state by four
+            ranks: FSDP over 2 times tensor parallelism over 2.
+tiny-run    Its weights after 100, 200 and 300 steps, and a save that was cut short. Step 300 has two planted faults.
 """
 
 import os
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 RANKS = 4
 STEPS = 3
+STEPS_OF_RUN = (100, 200, 300, 400)
 
 
 def placements(name: str, tensor: torch.Tensor) -> list[Placement]:
@@ -40,6 +43,31 @@ def sharded(node: Any, mesh: DeviceMesh, name: str = "") -> Any:
     return node
 
 
+def train(model: LlamaForCausalLM, optimizer: torch.optim.Optimizer, steps: int) -> None:
+    for _ in range(steps):
+        optimizer.zero_grad()
+        tokens = torch.randint(model.config.vocab_size, (4, 16))
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+
+
+def save_run(model: LlamaForCausalLM, optimizer: torch.optim.Optimizer, mesh: DeviceMesh) -> None:
+    for before, step in pairwise((STEPS, *STEPS_OF_RUN)):
+        train(model, optimizer, step - before)
+        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        if step == 300:
+            weights["model.layers.1.mlp.up_proj.weight"][29, 5] = torch.nan
+            weights["model.layers.0.mlp.gate_proj.weight"][12:24] = 0
+        folder = Path(f"tiny-run/step-{step}")
+        dcp.save(sharded({"model": weights, "step": step}, mesh), checkpoint_id=folder)
+        if dist.get_rank() == 0 and step != STEPS_OF_RUN[-1]:
+            model.config.save_pretrained(folder)
+    if dist.get_rank() == 0:
+        for file in folder.iterdir():
+            if file.name != "__0_0.distcp":
+                file.unlink()
+
+
 def save(rank: int, folder: Path, rendezvous: str) -> None:
     dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
     torch.manual_seed(0)
@@ -56,17 +84,14 @@ def save(rank: int, folder: Path, rendezvous: str) -> None:
     )
     model = LlamaForCausalLM(config)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        tokens = torch.randint(config.vocab_size, (4, 16))
-        model(tokens, labels=tokens).loss.backward()
-        optimizer.step()
+    train(model, optimizer, STEPS)
     weights, moments = get_state_dict(model, optimizer)
-    state = sharded({"model": weights, "optim": moments, "step": STEPS}, init_device_mesh("cpu", (2, 2)))
-    os.chdir(folder.parent)  # DCP records the path that it is given.
-    dcp.save(state, checkpoint_id=folder.name)
+    mesh = init_device_mesh("cpu", (2, 2))
+    os.chdir(folder)  # DCP records the path that it is given.
+    dcp.save(sharded({"model": weights, "optim": moments, "step": STEPS}, mesh), checkpoint_id="tiny-llama")
     if rank == 0:
-        config.save_pretrained(folder)
+        config.save_pretrained("tiny-llama")
+    save_run(model, optimizer, mesh)
     dist.destroy_process_group()
 
 
