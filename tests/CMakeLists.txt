@@ -36,4 +36,8 @@ if(TARGET shardwright_window)
   shardwright_test_program(shardwright-gui-tests gui_main.cpp views app/gui)
   target_link_libraries(shardwright-gui-tests PRIVATE shardwright_window)
   add_dependencies(shardwright-gui-tests shardwright shardwright-gui)
+
+  add_executable(window-bench bench/window.cpp bench/file_calls.cpp)
+  target_link_libraries(window-bench PRIVATE shardwright_window Qt6::Test ${CMAKE_DL_LIBS})
+  target_compile_options(window-bench PRIVATE -O0)
 endif()

@@ -66,6 +66,7 @@ void HeatMap::setPicture(Picture picture) {
 void HeatMap::setMessage(const QString& text, Tone tone) {
     plane_.reset();
     patches_.clear();
+    marked_.reset();
     message_ = text;
     message_tone_ = tone;
     setPicture({});
@@ -121,6 +122,7 @@ const Picture::Cell* HeatMap::cellAt(const QPointF& point) const {
 QStringList HeatMap::describe(const QPointF& point) const {
     const Picture::Cell* cell = cellAt(point);
     if (cell == nullptr || !plane_) return {};
+    if (cell->row < 0) return {tr("Cannot be read")};
     const Box element{{cell->row, cell->column}, {1, 1}};
     QStringList lines{index_text(plane_->box_of(element).origin) + value_text(cell->value, dtype_)};
     const auto patch = std::ranges::find_if(
@@ -136,6 +138,11 @@ QString HeatMap::caption() const {
     if (picture_.cells.empty()) return tr("Reading…");
     if (!picture_.is_exact) return tr("A first look. Reading all of it…");
     QStringList parts;
+    if (!picture_.unreadable.empty()) parts << tr("Hatched: cannot be read");
+    if (marked_ && volume(picture_.block) == 1) {
+        const QStringList lines = describe(pointOf(marked_->origin[0], marked_->origin[1]));
+        if (!lines.isEmpty()) return lines.join(" · ");
+    }
     if (plane_ && visibleArea() != wholeArea()) parts << shown(format_box(plane_->box_of(visibleArea())));
     if (volume(picture_.block) > 1) parts << tr("largest of each %1").arg(shown(format_shape(picture_.block)));
     if (parts.isEmpty() && hasFocus()) parts << tr("+ and − zoom, Home shows all");
@@ -164,10 +171,19 @@ void HeatMap::paintEvent(QPaintEvent* /*event*/) {
         HeatScene{picture_, patches_, colors, palette(), visible(), frame()}.paint(canvas);
     }
     painter.drawPixmap(0, 0, drawn_);
-    painter.setPen(color_of(Tone::muted, palette()));
+    if (marked_) paintMark(painter, *marked_);
+    painter.setPen(color_of(picture_.unreadable.empty() ? Tone::muted : Tone::bad, palette()));
     const QRectF below(frame().left(), frame().bottom() + 4, width() - frame().left(), fontMetrics().height());
     painter.drawText(below, fontMetrics().elidedText(caption(), Qt::ElideRight, qRound(below.width())));
     if (pointer_) paintCard(painter, *pointer_);
+}
+
+void HeatMap::paintMark(QPainter& painter, const Box& element) const {
+    const QRectF rect = rect_of(element);
+    const QRectF placed(mapped(rect.topLeft(), visible(), frame()), mapped(rect.bottomRight(), visible(), frame()));
+    if (volume(picture_.block) > 1 || !placed.intersects(frame())) return;
+    painter.setPen(QPen(color_of(Tone::plain, palette()), 2, Qt::SolidLine, Qt::SquareCap, Qt::MiterJoin));
+    painter.drawRect(placed & frame());
 }
 
 void HeatMap::paintCard(QPainter& painter, const QPointF& point) const {

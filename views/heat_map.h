@@ -29,6 +29,8 @@ public:
     /// Widens the colour scale to at least `limit`, so that several maps can have the same.
     void setLeastLimit(double limit);
     void setViewport(const Viewport& viewport);
+    /// Zooms to single numbers around an element of the plane, marks it, and tells of it in the caption.
+    void zoomTo(std::int64_t row, std::int64_t column);
 
     [[nodiscard]] const std::optional<Plane>& plane() const { return plane_; }
     [[nodiscard]] const Picture& picture() const { return picture_; }
@@ -68,8 +70,8 @@ private:
     [[nodiscard]] const Picture::Cell* cellAt(const QPointF& point) const;
     [[nodiscard]] QString caption() const;
     void navigate(const Viewport& viewport);
-    void zoomTo(const Picture::Cell& cell);
     void redraw();
+    void paintMark(QPainter& painter, const Box& element) const;
     void paintCard(QPainter& painter, const QPointF& point) const;
 
     std::optional<Plane> plane_;
@@ -82,6 +84,7 @@ private:
     Coloring coloring_ = Coloring::with_sign;
     double least_limit_ = 0;
     Viewport viewport_;
+    std::optional<Box> marked_;  ///< The area of one element.
     std::optional<QPointF> pointer_;
     QPixmap drawn_;  ///< All but the card under the pointer. Null when it is out of date.
 };

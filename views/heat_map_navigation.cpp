@@ -13,6 +13,7 @@ constexpr double wheel_angle_per_doubling = 240;
 constexpr double key_step = 0.25;
 
 double prominence(const Picture::Cell& cell) {
+    if (cell.row < 0) return -1;
     return std::isnan(cell.value) ? INFINITY : std::abs(cell.value);
 }
 
@@ -24,8 +25,9 @@ void HeatMap::navigate(const Viewport& viewport) {
     emit navigated(viewport);
 }
 
-void HeatMap::zoomTo(const Picture::Cell& cell) {
-    navigate({rect_of({{cell.row, cell.column}, {1, 1}}).center(), Viewport::deepest_zoom(wholeArea())});
+void HeatMap::zoomTo(std::int64_t row, std::int64_t column) {
+    marked_ = Box{{row, column}, {1, 1}};
+    navigate({rect_of(*marked_).center(), Viewport::deepest_zoom(wholeArea())});
 }
 
 void HeatMap::wheelEvent(QWheelEvent* event) {
@@ -49,7 +51,10 @@ void HeatMap::keyPressEvent(QKeyEvent* event) {
         case Qt::Key_Home: return navigate({});
         case Qt::Key_Return:
         case Qt::Key_Enter:
-            if (!picture_.cells.empty()) zoomTo(*std::ranges::max_element(picture_.cells, {}, prominence));
+            if (!picture_.cells.empty()) {
+                const Picture::Cell& largest = *std::ranges::max_element(picture_.cells, {}, prominence);
+                zoomTo(largest.row, largest.column);
+            }
             return;
         default: QWidget::keyPressEvent(event);
     }
@@ -70,7 +75,8 @@ void HeatMap::mouseMoveEvent(QMouseEvent* event) {
 
 void HeatMap::mouseDoubleClickEvent(QMouseEvent* event) {
     const Picture::Cell* cell = cellAt(event->position());
-    cell != nullptr&& viewport_.zoom < Viewport::deepest_zoom(wholeArea()) ? zoomTo(*cell) : navigate({});
+    if (cell == nullptr || viewport_.zoom >= Viewport::deepest_zoom(wholeArea())) return navigate({});
+    if (cell->row >= 0) zoomTo(cell->row, cell->column);
 }
 
 void HeatMap::leaveEvent(QEvent* /*event*/) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "views/colors.h"
 #include "views/numbers.h"
@@ -36,6 +37,7 @@ void HeatScene::paint(QPainter& painter) const {
     painter.setClipRect(frame);
     painter.fillRect(frame, colors(0));
     paint_cells(painter);
+    if (!picture.unreadable.empty()) hatch_lost_cells(painter);
     paint_numbers(painter);
     paint_borders(painter);
     ring_non_finite(painter);
@@ -72,6 +74,17 @@ void HeatScene::paint_cells(QPainter& painter) const {
     }
 }
 
+void HeatScene::hatch_lost_cells(QPainter& painter) const {
+    const QBrush hatching(with_alpha(color_of(Tone::bad, palette), 150), Qt::BDiagPattern);
+    QRectF run;
+    for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
+        const bool is_lost = picture.cells[i].row < 0;
+        if (is_lost) run |= placed_cell(i) & frame;
+        if (is_lost && (i + 1) % picture.grid[1] != 0) continue;
+        if (!run.isEmpty()) painter.fillRect(std::exchange(run, {}), hatching);
+    }
+}
+
 void HeatScene::paint_numbers(QPainter& painter) const {
     if (picture.cells.empty() || volume(picture.block) > 1) return;
     const QFontMetricsF metrics(painter.font());
@@ -80,6 +93,7 @@ void HeatScene::paint_numbers(QPainter& painter) const {
     const int digits = room.width() < metrics.horizontalAdvance("−0.00000000") ? 2 : 4;
     for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
         const double value = picture.cells[i].value;
+        if (picture.cells[i].row < 0) continue;
         const QString text = number_text(value, digits);
         const QRectF seen = placed_cell(i) & frame;
         // A number that the frame cuts would read as another.

@@ -30,6 +30,7 @@ private:
     [[nodiscard]] QRectF placed(const Box& area) const;
     [[nodiscard]] QRectF placed_cell(std::int64_t cell) const;
     void paint_cells(QPainter& painter) const;
+    void hatch_lost_cells(QPainter& painter) const;
     void paint_numbers(QPainter& painter) const;
     void ring_non_finite(QPainter& painter) const;
     void paint_borders(QPainter& painter) const;

@@ -1,37 +1,40 @@
 #include "views/name_tree_model.h"
 
-#include <fmt/core.h>
-
 #include <QGuiApplication>
 #include <algorithm>
 
 #include "core/base/units.h"
-#include "views/colors.h"
+#include "views/share_bar_delegate.h"
 #include "views/text.h"
 
 namespace shardwright::views {
 namespace {
 
-std::string cell_text(const NameNode& node, int column) {
+using Kind = OutlineRow::Kind;
+
+std::string shape_text(const OutlineRow& row) {
+    if (row.shard != nullptr) return format_shape(row.shard->box.shape);
+    if (row.tensor != nullptr) return format_shape(row.tensor->shape);
+    if (row.value != nullptr) return "= " + describe(row.value->value, 40);
+    if (row.kind == Kind::rank || row.kind == Kind::file) return counted(row.tensor_count, "shard");
+    return row.tensor_count == 0 && row.value_count > 0 ? counted(row.value_count, "value") : "";
+}
+
+std::string cell_text(const OutlineRow& row, int column) {
     switch (column) {
-        case NameTreeModel::name_column: return node.label.empty() ? "(unnamed)" : node.label;
-        case NameTreeModel::shape_column:
-            if (node.tensor != nullptr) return format_shape(node.tensor->shape);
-            if (node.value != nullptr) return "= " + describe(node.value->value, 40);
-            return node.tensor_count == 0 ? counted(node.value_count, "value") : "";
+        case NameTreeModel::name_column: return row.title().empty() ? "(unnamed)" : row.title();
+        case NameTreeModel::shape_column: return shape_text(row);
         case NameTreeModel::type_column:
-            return node.tensor != nullptr ? std::string(short_name_of(node.tensor->dtype)) : "";
-        default: return node.tensor_count > 0 ? format_bytes(node.bytes) : "";
+            return row.tensor != nullptr ? std::string(short_name_of(row.tensor->dtype)) : "";
+        default: return row.tensor_count > 0 ? format_bytes(row.bytes) : "";
     }
 }
 
-QString search_text(const NameNode& node) {
-    if (node.value != nullptr) return shown(node.value->name);
-    if (node.tensor == nullptr) return {};
-    const Tensor& tensor = *node.tensor;
-    const QString shape = shown(format_shape(tensor.shape));
-    return shown(fmt::format("{} {} {} ", tensor.name, name_of(tensor.dtype), short_name_of(tensor.dtype))) + shape +
-           ' ' + QString(shape).replace(u'×', u'x');
+QVariant color_of_cell(const OutlineRow& row, int column) {
+    if (column == NameTreeModel::shape_column || column == NameTreeModel::type_column) {
+        return color_of(Tone::muted, QGuiApplication::palette());
+    }
+    return row.is_damaged ? color_of(Tone::bad, QGuiApplication::palette()) : QVariant();
 }
 
 QVariant alignment_of(int column) {
@@ -40,62 +43,36 @@ QVariant alignment_of(int column) {
 
 }  // namespace
 
-void NameTreeModel::setTree(std::shared_ptr<const NameNode> root) {
+void NameTreeModel::setOutline(std::shared_ptr<const OutlineRow> root) {
     beginResetModel();
     root_ = std::move(root);
-    parents_.clear();
-    if (root_) recordParents(*root_);
+    most_bytes_ = 1;
+    if (root_) {
+        for (const OutlineRow& top : root_->children) most_bytes_ = std::max(most_bytes_, top.bytes);
+    }
     endResetModel();
 }
 
-void NameTreeModel::recordParents(const NameNode& node) {
-    for (const NameNode& child : node.children) {
-        if (child.children.empty()) continue;
-        parents_[&child] = &node;
-        recordParents(child);
-    }
+const OutlineRow* NameTreeModel::rowAt(const QModelIndex& index) const {
+    return index.isValid() ? static_cast<const OutlineRow*>(index.constInternalPointer()) : root_.get();
 }
 
-// An index points to its parent's node.
-const NameNode* NameTreeModel::nodeAt(const QModelIndex& index) const {
-    if (!index.isValid()) return root_.get();
-    return &static_cast<const NameNode*>(index.constInternalPointer())->children[index.row()];
-}
-
-std::string NameTreeModel::nameAt(const QModelIndex& index) const {
-    if (!index.isValid()) return "";
-    const std::string& label = nodeAt(index)->label;
-    return index.parent().isValid() ? nameAt(index.parent()) + "." + label : label;
-}
-
-QModelIndex NameTreeModel::indexOf(std::string_view name) const {
-    return indexBelow({}, name);
-}
-
-QModelIndex NameTreeModel::indexBelow(const QModelIndex& parent, std::string_view rest) const {
-    for (int row = 0; row < rowCount(parent); ++row) {
-        const QModelIndex child = index(row, name_column, parent);
-        const std::string& label = nodeAt(child)->label;
-        if (rest == label) return child;
-        if (!rest.starts_with(label + ".")) continue;
-        if (const QModelIndex found = indexBelow(child, rest.substr(label.size() + 1)); found.isValid()) return found;
-    }
-    return {};
+QModelIndex NameTreeModel::indexOf(const OutlineRow* row) const {
+    if (row == nullptr) return {};
+    const OutlineRow& above = row->parent != nullptr ? *row->parent : *root_;
+    return createIndex(static_cast<int>(row - above.children.data()), name_column, row);
 }
 
 QModelIndex NameTreeModel::index(int row, int column, const QModelIndex& parent) const {
-    return hasIndex(row, column, parent) ? createIndex(row, column, nodeAt(parent)) : QModelIndex();
+    return hasIndex(row, column, parent) ? createIndex(row, column, &rowAt(parent)->children[row]) : QModelIndex();
 }
 
 QModelIndex NameTreeModel::parent(const QModelIndex& child) const {
-    const auto* node = static_cast<const NameNode*>(child.constInternalPointer());
-    if (!child.isValid() || node == root_.get()) return {};
-    const NameNode* above = parents_.at(node);
-    return createIndex(static_cast<int>(node - above->children.data()), name_column, above);
+    return child.isValid() ? indexOf(rowAt(child)->parent) : QModelIndex();
 }
 
 int NameTreeModel::rowCount(const QModelIndex& parent) const {
-    return root_ && parent.column() <= name_column ? static_cast<int>(nodeAt(parent)->children.size()) : 0;
+    return root_ && parent.column() <= name_column ? static_cast<int>(rowAt(parent)->children.size()) : 0;
 }
 
 int NameTreeModel::columnCount(const QModelIndex& /*parent*/) const {
@@ -104,16 +81,18 @@ int NameTreeModel::columnCount(const QModelIndex& /*parent*/) const {
 
 QVariant NameTreeModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
-    const NameNode& node = *nodeAt(index);
-    const bool is_detail = index.column() == shape_column || index.column() == type_column;
+    const OutlineRow& row = *rowAt(index);
     switch (role) {
-        case Qt::DisplayRole: return shown(cell_text(node, index.column()));
-        case Qt::ToolTipRole: return plain_tool_tip(shown(node.tensor != nullptr ? node.tensor->name : nameAt(index)));
+        case Qt::DisplayRole: {
+            // Red alone would not tell everybody.
+            const bool is_marked = row.is_damaged && index.column() == name_column;
+            return (is_marked ? "⚠ " : "") + shown(cell_text(row, index.column()));
+        }
+        case Qt::ToolTipRole:
+            return plain_tool_tip(shown(row.name().empty() || row.shard != nullptr ? row.title() : row.name()));
         case Qt::TextAlignmentRole: return alignment_of(index.column());
-        case Qt::ForegroundRole: return is_detail ? color_of(Tone::muted, QGuiApplication::palette()) : QVariant();
-        case share_role:
-            return static_cast<double>(node.bytes) / static_cast<double>(std::max<std::int64_t>(root_->bytes, 1));
-        case search_role: return search_text(node);
+        case Qt::ForegroundRole: return color_of_cell(row, index.column());
+        case share_role: return static_cast<double>(row.bytes) / static_cast<double>(most_bytes_);
         default: return {};
     }
 }
@@ -123,21 +102,6 @@ QVariant NameTreeModel::headerData(int section, Qt::Orientation orientation, int
     if (role == Qt::TextAlignmentRole) return alignment_of(section);
     if (role != Qt::DisplayRole) return {};
     return QStringList{tr("Name"), tr("Shape"), tr("Type"), tr("Size")}.value(section);
-}
-
-NameFilterProxy::NameFilterProxy(QObject* parent) : QSortFilterProxyModel(parent) {
-    setRecursiveFilteringEnabled(true);
-}
-
-void NameFilterProxy::setWords(const QString& text) {
-    words_ = text.split(' ', Qt::SkipEmptyParts);
-    invalidateFilter();
-}
-
-bool NameFilterProxy::filterAcceptsRow(int row, const QModelIndex& parent) const {
-    if (words_.isEmpty()) return true;
-    const QString text = sourceModel()->index(row, 0, parent).data(NameTreeModel::search_role).toString();
-    return std::ranges::all_of(words_, [&](const QString& word) { return text.contains(word, Qt::CaseInsensitive); });
 }
 
 }  // namespace shardwright::views

@@ -1,37 +1,44 @@
 #include "views/number_table_model.h"
 
 #include "core/tensor/element.h"
+#include "views/color_map.h"
+#include "views/colors.h"
 
 namespace shardwright::views {
 
-void NumberTableModel::setNumbers(DType dtype, Box area, std::vector<std::byte> bytes) {
+QString Numbers::text_at(int row, int column) const {
+    return QString::fromStdString(format_element(dtype, &bytes[(row * area.shape[1] + column) * width_of(dtype)]));
+}
+
+void NumberTableModel::setNumbers(std::shared_ptr<const Numbers> numbers) {
     beginResetModel();
-    dtype_ = dtype;
-    area_ = std::move(area);
-    bytes_ = std::move(bytes);
+    numbers_ = std::move(numbers);
     endResetModel();
 }
 
 int NumberTableModel::rowCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : static_cast<int>(area_.shape[0]);
+    return parent.isValid() ? 0 : static_cast<int>(numbers_->area.shape[0]);
 }
 
 int NumberTableModel::columnCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : static_cast<int>(area_.shape[1]);
+    return parent.isValid() ? 0 : static_cast<int>(numbers_->area.shape[1]);
 }
 
 QVariant NumberTableModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
     if (role == Qt::TextAlignmentRole) return {Qt::AlignRight | Qt::AlignVCenter};
-    if (role != Qt::DisplayRole) return {};
-    const std::int64_t element = index.row() * area_.shape[1] + index.column();
-    return QString::fromStdString(format_element(dtype_, &bytes_[element * width_of(dtype_)]));
+    if (role != Qt::DisplayRole && role != Qt::BackgroundRole && role != Qt::ForegroundRole) return {};
+    const QString text = numbers_->text_at(index.row(), index.column());
+    if (role == Qt::DisplayRole) return text;
+    if (!text.contains("nan", Qt::CaseInsensitive) && !text.contains("inf", Qt::CaseInsensitive)) return {};
+    const QColor amber(ColorMap::non_finite);
+    return role == Qt::BackgroundRole ? amber : ink_on(amber);
 }
 
 QVariant NumberTableModel::headerData(int section, Qt::Orientation orientation, int role) const {
     if (role == Qt::TextAlignmentRole) return {Qt::AlignRight | Qt::AlignVCenter};
     if (role != Qt::DisplayRole) return {};
-    return QString::number(area_.origin[orientation == Qt::Vertical ? 0 : 1] + section);
+    return QString::number(numbers_->area.origin[orientation == Qt::Vertical ? 0 : 1] + section);
 }
 
 }  // namespace shardwright::views

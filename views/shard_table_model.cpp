@@ -30,6 +30,10 @@ void ShardTableModel::setShards(const Tensor& tensor, std::vector<MappedShard> s
     endResetModel();
 }
 
+QModelIndex ShardTableModel::indexOf(const Box& box) const {
+    return index(static_cast<int>(std::ranges::find(shards_, box, &MappedShard::box) - shards_.begin()), 0);
+}
+
 int ShardTableModel::rowCount(const QModelIndex& parent) const {
     return parent.isValid() ? 0 : static_cast<int>(shards_.size());
 }

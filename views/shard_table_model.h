@@ -21,6 +21,8 @@ public:
     using QAbstractTableModel::QAbstractTableModel;
 
     void setShards(const Tensor& tensor, std::vector<MappedShard> shards);
+    /// Invalid if no shard has that box.
+    [[nodiscard]] QModelIndex indexOf(const Box& box) const;
 
     [[nodiscard]] int rowCount(const QModelIndex& parent) const override;
     [[nodiscard]] int columnCount(const QModelIndex& parent) const override;

@@ -10,16 +10,14 @@ constexpr std::chrono::milliseconds tick(100);
 
 }  // namespace
 
-ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget* parent) : QWidget(parent) {
+ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget* parent)
+    : QWidget(parent), separator_(orientation == Qt::Vertical ? u'\n' : u' ') {
     bar_->setTextVisible(false);
+    bar_->setAccessibleName(tr("Progress"));
     status_->setMinimumWidth(1);
     status_->setWordWrap(orientation == Qt::Vertical);
-    auto* cancel = new QToolButton;
+    QPushButton* cancel = make_cross_button(tr("Cancel"));
     cancel->setObjectName("cancel");
-    cancel->setText("✕");
-    cancel->setAutoRaise(true);
-    cancel->setToolTip(tr("Cancel"));
-    cancel->setAccessibleName(tr("Cancel"));
     auto* layout = new QGridLayout(this);
     layout->setContentsMargins({});
     layout->setVerticalSpacing(0);
@@ -35,7 +33,7 @@ ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget
     }
     hide();
 
-    connect(cancel, &QToolButton::clicked, &runner, &JobRunner::cancel);
+    connect(cancel, &QPushButton::clicked, &runner, &JobRunner::cancel);
     connect(&ticker_, &QTimer::timeout, &runner, [this, &runner] { showProgress(runner.snapshot()); });
     connect(&runner, &JobRunner::runningChanged, this, [this, &runner] {
         runner.isRunning() ? ticker_.start(tick) : ticker_.stop();
@@ -47,7 +45,9 @@ ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget
 void ActivityBar::showProgress(const Progress::Snapshot& now) {
     bar_->setRange(0, now.total > 0 ? bar_steps : 0);
     bar_->setValue(static_cast<int>(now.fraction() * bar_steps));
-    status_->setText(now.stage.empty() ? tr("Starting…") : views::shown(now.stage + " " + now.describe()));
+    status_->setText(now.stage.empty()
+                         ? tr("Starting…")
+                         : (views::shown(now.stage) + separator_ + views::shown(now.describe())).trimmed());
 }
 
 }  // namespace shardwright::gui

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <QProgressBar>
-#include <QToolButton>
 
 #include "app/gui/job_runner.h"
 #include "app/gui/widgets.h"
@@ -19,6 +18,7 @@ public:
 private:
     void showProgress(const Progress::Snapshot& now);
 
+    QChar separator_;  ///< Between the stage and its figures.
     QTimer ticker_;
     QProgressBar* bar_ = new QProgressBar;
     QLabel* status_ = make_label({}, Tone::muted);

@@ -1,58 +1,71 @@
 #include "app/gui/browse_page.h"
 
+#include <QKeyEvent>
 #include <algorithm>
 
+#include "app/gui/banner.h"
+#include "app/gui/command_bar.h"
 #include "app/gui/commands.h"
+#include "app/gui/detail_panel.h"
+#include "app/gui/disposal.h"
 #include "app/gui/report_lines.h"
-#include "views/file_tree.h"
+#include "core/analysis/check.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
+using views::OutlineRow;
 using views::shown;
 
-constexpr std::size_t max_banner_faults = 3;
+constexpr std::size_t most_banner_lines = 3;
 
-std::vector<MessageCard::Line> banner_for(const Checkpoint& checkpoint) {
-    std::vector<MessageCard::Line> lines;
-    const std::size_t named = std::min(checkpoint.damage.size(), max_banner_faults);
-    lines.reserve(named + 1 + checkpoint.notices.size());
-    for (std::size_t i = 0; i < named; ++i) {
-        lines.push_back({BrowsePage::tr("Damaged: %1").arg(shown(checkpoint.damage[i].message)), Tone::bad});
+Lines banner_for(const Checkpoint& checkpoint) {
+    Lines lines;
+    const std::size_t named = std::min(checkpoint.damage.size(), most_banner_lines);
+    for (const Damage& damage : std::span(checkpoint.damage).first(named)) {
+        lines.push_back({BrowsePage::tr("Damaged: %1").arg(shown(damage.message)), Tone::bad});
     }
     if (named < checkpoint.damage.size()) {
         lines.push_back({BrowsePage::tr("And %1 more. “shardwright ls --all” names every one.")
                              .arg(checkpoint.damage.size() - named),
                          Tone::bad});
     }
-    add_notices(lines, checkpoint.notices, Tone::warning);
+    Lines notices;
+    add_notices(notices, checkpoint.notices, Tone::warning);
+    std::ranges::copy(abridged(std::move(notices), most_banner_lines), std::back_inserter(lines));
     return lines;
 }
 
-/// A tensor whose shard map shows how the checkpoint is cut: the first of those with the most shards.
-std::string most_cut_tensor(const Checkpoint& checkpoint) {
-    const auto most = std::ranges::max_element(checkpoint.tensors, {},
-                                               [](const Tensor& tensor) { return tensor.source->shards().size(); });
-    return most == checkpoint.tensors.end() ? "" : most->name;
+const Shard* shard_of(const Finding& finding, const Tensor& tensor) {
+    if (finding.rank == unknown_rank && finding.file.empty()) return nullptr;
+    const std::span<const Shard> shards = tensor.source->shards();
+    const auto found = std::ranges::find_if(shards, [&](const Shard& shard) {
+        return (finding.rank == unknown_rank || finding.rank == shard.rank) &&
+               (finding.file.empty() || finding.file == shard.file->name());
+    });
+    return found == shards.end() ? nullptr : &*found;
 }
 
 }  // namespace
 
-BrowsePage::BrowsePage(QWidget* parent) : QWidget(parent) {
+BrowsePage::BrowsePage(QWidget* parent)
+    : QWidget(parent),
+      banner_(new Banner("damage banner")),
+      names_(new NameTreeView(tr("Name tree"))),
+      files_(new NameTreeView(tr("File tree"))),
+      details_(new DetailPanel),
+      command_(new CommandBar) {
     set_background(*this, "page");
-    banner_->setObjectName("damage banner");
     filter_->setObjectName("filter");
     filter_->setPlaceholderText(tr("Filter by name, dtype or shape"));
     filter_->setClearButtonEnabled(true);
     filter_->setAccessibleName(tr("Filter"));
+    filter_->installEventFilter(this);
     by_file_->setObjectName("by file");
     by_file_->setToolTip(tr("Arrange the shards by rank and file"));
-    files_->setTextElideMode(Qt::ElideMiddle);
-    for (const int column : {views::NameTreeModel::shape_column, views::NameTreeModel::type_column}) {
-        files_->hideColumn(column);
-    }
-    files_->setColumnWidth(views::NameTreeModel::size_column, 120);
+    files_->hideColumn(views::NameTreeModel::type_column);
+    files_->setColumnWidth(views::NameTreeModel::shape_column, fontMetrics().horizontalAdvance("00,000 shards") + 12);
     files_->hide();
 
     auto* trees = new QWidget;
@@ -60,69 +73,135 @@ BrowsePage::BrowsePage(QWidget* parent) : QWidget(parent) {
     grid->setContentsMargins(10, 10, 10, 0);
     grid->addWidget(filter_, 0, 0);
     grid->addWidget(by_file_, 0, 1);
-    grid->addWidget(banner_, 1, 0, 1, 2);
-    for (NameTreeView* tree : {names_, files_}) grid->addWidget(tree, 2, 0, 1, 2);
-    grid->setRowStretch(2, 1);
+    for (NameTreeView* view : {names_, files_}) {
+        grid->addWidget(view, 1, 0, 1, 2);
+        connect(view, &NameTreeView::chosenChanged, this, &BrowsePage::showChosen);
+    }
+    grid->setRowStretch(1, 1);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->setSpacing(0);
+    layout->addWidget(banner_);
     layout->addWidget(make_splitter(Qt::Horizontal, {trees, details_}, {900, 1100}), 1);
     layout->addWidget(command_);
 
     connect(details_, &DetailPanel::commandChanged, command_, &CommandBar::setCommand);
-    for (NameTreeView* tree : {names_, files_}) {
-        connect(filter_, &QLineEdit::textChanged, tree, &NameTreeView::setWords);
-    }
-    connect(by_file_, &QPushButton::toggled, this, &BrowsePage::arrange);
-    connect(names_, &NameTreeView::currentNodeChanged, this, &BrowsePage::showCurrent);
-    connect(files_, &NameTreeView::currentNodeChanged, this, [this] {
-        const NameNode* node = files_->currentNode();
-        if (node != nullptr && node->tensor != nullptr) names_->select(node->tensor->name);
+    connect(details_, &DetailPanel::rowClicked, this, &BrowsePage::choose);
+    connect(filter_, &QLineEdit::textChanged, this, [this](const QString& words) { tree().setWords(words); });
+    connect(by_file_, &QPushButton::toggled, this, [this](bool is_by_file) {
+        // A tensor that was found through its file stays on show.
+        const OutlineRow* shard = is_by_file ? nullptr : files_->chosen();
+        if (shard != nullptr && shard->tensor != nullptr) names_->choose(*rowNamed(shard->tensor->name));
+        arrange();
     });
 }
 
+NameTreeView& BrowsePage::tree() const {
+    return *(by_file_->isChecked() ? files_ : names_);
+}
+
+const OutlineRow* BrowsePage::rowNamed(std::string_view name) const {
+    // A tensor comes before a group of the same name. The group of side files has none.
+    return names_->find(
+        [&](const OutlineRow& row) { return row.name() == name && (row.children.empty() || !name.empty()); });
+}
+
 void BrowsePage::setDocument(const SharedDocument& document) {
-    const std::string selected = names_->currentName();
+    const std::string selected(names_->chosen() != nullptr ? names_->chosen()->name() : "");
     document_ = document;
-    names_->setTree(document ? std::shared_ptr<const NameNode>(document, &document->tree) : nullptr);
-    banner_->setLines(document ? banner_for(document->checkpoint()) : std::vector<MessageCard::Line>());
-    showCurrent();
+    wanted_file_.clear();
+    arranger_.abandon();
+    files_->setOutline(nullptr);
+    names_->setOutline(document ? SharedOutline(document, &document->names) : nullptr);
+    banner_->setLines(document ? banner_for(document->checkpoint()) : Lines());
+    const OutlineRow* row = selected.empty() ? nullptr : rowNamed(selected);
+    if (row == nullptr && document) row = rowNamed(document->most_cut_tensor);
+    if (row != nullptr) {
+        const QSignalBlocker quiet(names_);
+        names_->choose(*row);
+    }
     arrange();
-    if (document && !select(selected)) select(most_cut_tensor(document->checkpoint()));
+}
+
+void BrowsePage::choose(const OutlineRow& row) {
+    if (!tree().choose(row)) filter_->clear();
 }
 
 bool BrowsePage::select(std::string_view name) {
-    if (!names_->has(name)) return false;
-    if (names_->select(name)) return true;
-    filter_->clear();
-    return names_->select(name);
+    const OutlineRow* row = rowNamed(name);
+    if (row == nullptr) return false;
+    by_file_->setChecked(false);
+    choose(*row);
+    return true;
+}
+
+bool BrowsePage::reveal(const Finding& finding) {
+    if (!finding.tensor.empty() && select(finding.tensor)) {
+        const Tensor* tensor = names_->chosen()->tensor;
+        if (tensor == nullptr) return true;
+        if (finding.index) {
+            details_->tensorPanel().showElement(*finding.index);
+        } else if (const Shard* shard = shard_of(finding, *tensor)) {
+            details_->tensorPanel().showShard(*shard);
+        }
+        return true;
+    }
+    if (finding.file.empty() || !document_) return false;
+    if (select(finding.file)) return true;
+    wanted_file_ = finding.file;
+    by_file_->isChecked() ? arrange() : by_file_->setChecked(true);
+    return true;
 }
 
 void BrowsePage::focusFilter() {
-    filter_->setFocus();
+    filter_->setFocus(Qt::ShortcutFocusReason);
     filter_->selectAll();
 }
 
+QList<QAction*> BrowsePage::savingActions() const {
+    return details_->tensorPanel().actions();
+}
+
+bool BrowsePage::eventFilter(QObject* /*watched*/, QEvent* event) {
+    if (event->type() != QEvent::KeyPress) return false;
+    switch (static_cast<QKeyEvent*>(event)->key()) {
+        case Qt::Key_Down:
+        case Qt::Key_Return:
+        case Qt::Key_Enter: tree().enter(); return true;
+        case Qt::Key_Escape: filter_->clear(); return true;
+        default: return false;
+    }
+}
+
 void BrowsePage::arrange() {
-    arranger_.abandon();
-    files_->setTree(nullptr);
     files_->setVisible(by_file_->isChecked());
     names_->setVisible(!by_file_->isChecked());
+    tree().setWords(filter_->text());
+    showChosen();
     if (!document_ || !by_file_->isChecked()) return;
+    if (files_->outline()) return chooseFile();
     arranger_.start(
         [document = document_](Progress&) {
-            const auto both = std::make_shared<std::pair<SharedDocument, NameNode>>(
-                document, views::make_file_tree(document->checkpoint()));
-            return std::shared_ptr<const NameNode>(both, &both->second);
+            const auto both = share_off_thread(std::pair(document, views::outline_by_file(document->checkpoint())));
+            return SharedOutline(both, &both->second);
         },
-        [this](const std::shared_ptr<const NameNode>& tree) { files_->setTree(tree); },
+        [this](const SharedOutline& outline) {
+            files_->setOutline(outline);
+            if (by_file_->isChecked()) chooseFile();
+        },
         [this](const Error& error) { banner_->setLines({{shown(error.what()), Tone::bad}}); });
 }
 
-void BrowsePage::showCurrent() {
-    if (const NameNode* node = names_->currentNode()) {
-        return details_->showNode(document_, names_->currentName(), *node);
-    }
+void BrowsePage::chooseFile() {
+    const std::string wanted = std::exchange(wanted_file_, {});
+    const auto is_wanted = [&](const OutlineRow& row) { return row.file && row.file->name() == wanted; };
+    if (const OutlineRow* file = wanted.empty() ? nullptr : files_->find(is_wanted)) return choose(*file);
+    const OutlineRow* first = files_->find([](const OutlineRow& row) { return row.kind != OutlineRow::Kind::range; });
+    if (files_->chosen() == nullptr && first != nullptr) files_->choose(*first);
+}
+
+void BrowsePage::showChosen() {
+    if (const OutlineRow* row = tree().chosen()) return details_->showRow(document_, tree().outline(), *row);
     details_->clear();
     command_->setCommand(document_ ? ls_command(document_->place, "") : "");
 }

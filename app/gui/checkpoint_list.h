@@ -5,6 +5,8 @@
 
 #include "app/gui/document.h"
 
+class QLabel;
+
 namespace shardwright::gui {
 
 /// The open checkpoints and runs. One checkpoint or step is current. A step is opened when it is first chosen.
@@ -14,12 +16,15 @@ class CheckpointList : public QWidget {
 public:
     explicit CheckpointList(QWidget* parent = nullptr);
 
-    /// Makes `document` current. It takes the place of one that was opened from the same place.
+    /// Makes `document` current. It takes the place of one that was opened from the same place. For a run, it then
+    /// finds in the background which step a trainer would resume from.
     void add(const SharedDocument& document);
     /// Makes it current, or asks for it to be opened.
     void choose(const Place& place);
     /// Of a run it closes all steps.
     void closeCurrent();
+    /// Closes what was opened from `folder`, or from inside it.
+    void closeAllIn(const std::filesystem::path& folder);
     /// Moves the highlight back from a step that could not be opened.
     void markCurrent();
 
@@ -39,14 +44,20 @@ protected:
 private:
     struct Row : NotedPlace {
         SharedDocument document = nullptr;
+        NotedPlace heading = {};  ///< Of a step: the row of its run.
         QTreeWidgetItem* item = nullptr;
     };
 
     [[nodiscard]] Row* rowOf(const Place& place);
+    void closeIf(const std::function<bool(const Place&)>& is_closed);
+    void findResumption(const SharedDocument& run);
+    [[nodiscard]] QString nameOf(const std::filesystem::path& opened) const;
+    QTreeWidgetItem* addItem(QTreeWidgetItem* parent, const QString& name, const NotedPlace& noted) const;
     void fill();
 
     std::vector<Row> rows_;  ///< The steps of a run are neighbours.
     SharedDocument current_;
+    QLabel* nothing_;
     QTreeWidget* tree_ = new QTreeWidget;
 };
 

@@ -17,6 +17,7 @@ CommandBar::CommandBar(QWidget* parent) : QWidget(parent) {
     command_->setFont(fixed);
     auto* copy = new QPushButton(tr("Copy command"));
     copy->setObjectName("copy command");
+    copy->setToolTip(tr("Ctrl+Shift+C"));
     auto* layout = new QHBoxLayout(this);
     layout->setContentsMargins(16, 6, 16, 10);
     layout->addWidget(command_, 1);

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "app/operations/input.h"
-#include "core/checkpoint/name_tree.h"
 #include "views/colors.h"
+#include "views/outline.h"
 
 namespace shardwright::gui {
 
@@ -17,6 +17,8 @@ struct Place {
     std::filesystem::path run = {};                   ///< Empty unless it is a step of a run that is open.
 
     [[nodiscard]] operations::InputRequest input() const { return {path, {}, {}, step}; }
+    /// Its run if it has one, and otherwise its own path.
+    [[nodiscard]] const std::filesystem::path& opened() const { return run.empty() ? path : run; }
     /// "llama", or "pretrain / step 6000".
     [[nodiscard]] QString title() const;
     /// The last part of the title.
@@ -30,6 +32,7 @@ struct NotedPlace {
     QString note;
     views::Tone tone = views::Tone::muted;
     QString remark = {};
+    std::filesystem::path path = {};  ///< Of a step: its own folder or file.
 };
 
 /// A checkpoint that is open in the window. It never changes, so pages and jobs share it freely.
@@ -43,7 +46,9 @@ struct Document {
     /// If a run was opened: the finished step before this one.
     std::optional<Place> previous_step;
     Listing listing;
-    NameNode tree;  ///< Points into `listing`.
+    views::OutlineRow names;  ///< Points into `listing`.
+    /// The first of those with the most shards, whose map shows how the checkpoint is cut.
+    std::string most_cut_tensor;
     Totals totals;
     std::string summary;
     /// A guess from its names, good only for filling in a form.
@@ -54,8 +59,13 @@ struct Document {
 
 using SharedDocument = std::shared_ptr<const Document>;
 
-/// Reads the index and the values, which may take a while: call it in a job.
+/// Reads the index and the values, which may take a while: call it in a job. If the latest step of a run does not open,
+/// it opens an earlier one, with a notice.
 [[nodiscard]] SharedDocument open_document(const Place& place, Progress& progress);
+
+/// The steps of `run` of which `shardwright resume` has something to say: the one that it takes, and those that it
+/// passes over. Throws what that command would. It opens indexes: call it in a job.
+[[nodiscard]] std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress);
 
 [[nodiscard]] std::filesystem::path to_path(const QString& text);
 [[nodiscard]] QString from_path(const std::filesystem::path& path);

@@ -47,13 +47,13 @@ void JobRunner::launch(std::function<Delivery(Progress&)> job, Failed failed) {
         } catch (const std::exception& failure) {
             delivery = [failed, error = Error(ErrorKind::io, "{}", failure.what())] { failed(error); };
         }
-        const auto deliver = [this, progress, delivery] {
+        auto deliver = [this, progress, delivery = std::move(delivery)] {
             if (progress != progress_) return;
             progress_.reset();
             emit runningChanged();
             delivery();
         };
-        QMetaObject::invokeMethod(this, deliver, Qt::QueuedConnection);
+        QMetaObject::invokeMethod(this, std::move(deliver), Qt::QueuedConnection);
     };
     pause_.interval() > 0 ? pause_.start() : startWaiting();
     emit runningChanged();

@@ -14,10 +14,6 @@ WritingJob::WritingJob(const QString& title, const std::filesystem::path& target
     : QWidget(parent) {
     const std::filesystem::path name = (target / "").parent_path().filename();
     dismiss_->setObjectName("dismiss job");
-    dismiss_->setText("✕");
-    dismiss_->setAutoRaise(true);
-    dismiss_->setToolTip(tr("Dismiss"));
-    dismiss_->setAccessibleName(tr("Dismiss"));
     dismiss_->hide();
     open_->setObjectName("open result");
     open_->hide();
@@ -31,7 +27,7 @@ WritingJob::WritingJob(const QString& title, const std::filesystem::path& target
     layout->addLayout(news_, 1, 0, 1, 2);
     layout->addWidget(open_, 2, 0, Qt::AlignLeft);
 
-    connect(dismiss_, &QToolButton::clicked, this, &QObject::deleteLater);
+    connect(dismiss_, &QPushButton::clicked, this, &WritingJob::dismissed);
     connect(open_, &QPushButton::clicked, this, [this, path = from_path(target)] { emit openRequested(path); });
     runner_.start(
         std::move(work), [this](const Outcome& outcome) { end(outcome, true); },
@@ -62,6 +58,7 @@ JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
     auto* scroller = new QScrollArea;
     scroller->setFrameShape(QFrame::NoFrame);
     scroller->setWidgetResizable(true);
+    scroller->setFocusPolicy(Qt::NoFocus);
     scroller->setWidget(content);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -72,14 +69,48 @@ JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
 const WritingJob* JobsPanel::start(const QString& title, const std::filesystem::path& target, WritingJob::Work work) {
     auto* job = new WritingJob(title, target, std::move(work));
     connect(job, &WritingJob::openRequested, this, &JobsPanel::openRequested);
+    connect(job, &WritingJob::dismissed, this, [this, job] {
+        job->hide();
+        job->deleteLater();
+        showIfNeeded();
+    });
     rows_->insertWidget(1, job);
     show();
     job->show();
     return job;
 }
 
+void JobsPanel::follow(JobRunner& runner, const QString& title) {
+    constexpr std::chrono::milliseconds moment(400);
+    followed_.push_back(&runner);
+    auto* row = new QWidget;
+    auto* layout = new QVBoxLayout(row);
+    layout->setContentsMargins({});
+    layout->addWidget(make_paragraph(title));
+    layout->addWidget(new ActivityBar(runner, Qt::Vertical));
+    rows_->insertWidget(1, row);
+    row->hide();
+    auto* delay = new QTimer(row);
+    delay->setSingleShot(true);
+    const auto refresh = [this, row, &runner] {
+        row->setVisible(runner.isRunning());
+        showIfNeeded();
+    };
+    connect(delay, &QTimer::timeout, row, refresh);
+    connect(&runner, &JobRunner::runningChanged, row,
+            [&runner, delay, moment, refresh] { runner.isRunning() ? delay->start(moment) : refresh(); });
+}
+
+void JobsPanel::showIfNeeded() {
+    // The title comes first, and a stretch last.
+    bool has_row = false;
+    for (int i = 1; i + 1 < rows_->count(); ++i) has_row = has_row || !rows_->itemAt(i)->widget()->isHidden();
+    setVisible(has_row);
+}
+
 bool JobsPanel::hasRunningJobs() const {
-    return std::ranges::any_of(findChildren<WritingJob*>(), &WritingJob::isRunning);
+    return std::ranges::any_of(followed_, &JobRunner::isRunning) ||
+           std::ranges::any_of(findChildren<WritingJob*>(), &WritingJob::isRunning);
 }
 
 }  // namespace shardwright::gui

@@ -23,17 +23,19 @@ public:
 signals:
     void ended(const shardwright::gui::Lines& lines, bool has_succeeded);
     void openRequested(const QString& path);
+    void dismissed();
 
 private:
     void end(Outcome outcome, bool has_succeeded);
 
     JobRunner runner_{this};
     QVBoxLayout* news_ = new QVBoxLayout;
-    QToolButton* dismiss_ = new QToolButton;
+    QPushButton* dismiss_ = make_cross_button(tr("Dismiss"));
     QPushButton* open_ = new QPushButton(tr("Open the result"));
 };
 
-/// The jobs that write, and those that have ended and were not dismissed. It hides itself until there is one.
+/// The long jobs: those that write, until they are dismissed, and those that it follows, while they run. It hides
+/// itself while there is none.
 class JobsPanel : public QWidget {
     Q_OBJECT
 
@@ -42,12 +44,17 @@ public:
 
     /// The panel owns the job.
     const WritingJob* start(const QString& title, const std::filesystem::path& target, WritingJob::Work work);
+    /// Lists each job of `runner` that takes more than a moment. `runner` must last as long as the window.
+    void follow(JobRunner& runner, const QString& title);
     [[nodiscard]] bool hasRunningJobs() const;
 
 signals:
     void openRequested(const QString& path);
 
 private:
+    void showIfNeeded();
+
+    std::vector<const JobRunner*> followed_;
     QVBoxLayout* rows_ = new QVBoxLayout;
 };
 

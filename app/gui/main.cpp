@@ -89,6 +89,7 @@ int main(int argc, char** argv) {
     }
     QApplication application(argc, argv);
     QApplication::setApplicationVersion(SHARDWRIGHT_VERSION);
+    QApplication::setDesktopFileName("shardwright");
 
     QCommandLineParser parser;
     describe_options(parser);

@@ -2,13 +2,15 @@
 
 #include <QDropEvent>
 #include <QFileDialog>
-#include <QMenuBar>
 #include <QMessageBox>
 #include <QMimeData>
-#include <QPainter>
 #include <QStatusBar>
 #include <algorithm>
 
+#include "app/gui/examples.h"
+#include "app/gui/focus_ring.h"
+#include "app/operations/devices.h"
+#include "core/analysis/check.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -17,6 +19,7 @@ namespace {
 using views::shown;
 
 constexpr int sidebar_width = 230;
+constexpr std::size_t most_failures_shown = 4;
 
 QStringList local_paths_in(const QMimeData& dropped) {
     QStringList paths;
@@ -26,19 +29,10 @@ QStringList local_paths_in(const QMimeData& dropped) {
     return paths;
 }
 
-/// A tensor in four shards.
-QIcon make_icon() {
-    QPixmap icon(128, 128);
-    icon.fill(Qt::transparent);
-    QPainter painter(&icon);
-    painter.setRenderHint(QPainter::Antialiasing);
-    painter.setPen(Qt::NoPen);
-    for (const int rank : {0, 1, 2, 3}) {
-        painter.setBrush(views::rank_color(rank));
-        painter.drawRoundedRect(QRect(6 + 62 * (rank % 2), 6 + 62 * (rank / 2), 54, 54), 10, 10);
-    }
-    painter.end();
-    return icon;
+QString device_text(const operations::DevicesResult& devices) {
+    const auto cuda = std::ranges::find(devices.choices, "cuda", &operations::DeviceChoice::name);
+    const bool has_gpu = cuda != devices.choices.end() && cuda->obstacle.empty();
+    return has_gpu ? MainWindow::tr("Devices: CPU and CUDA") : MainWindow::tr("Device: CPU (no usable GPU)");
 }
 
 }  // namespace
@@ -53,10 +47,9 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     layout->addWidget(makeBody(), 1);
     setCentralWidget(center);
     addMenus();
-    statusBar()->addWidget(status_, 1);
-    status_->setMinimumWidth(1);
-    statusBar()->setSizeGripEnabled(false);
-    setWindowIcon(make_icon());
+    addStatusBar();
+    setWindowIcon(QIcon(":/shardwright.png"));
+    new FocusRing(*this);
     setAcceptDrops(true);
     // A text field would take a dropped path as text.
     for (QWidget* child : findChildren<QWidget*>()) child->setAcceptDrops(false);
@@ -79,13 +72,17 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     connect(welcome_, &WelcomePage::openRequested, this, &MainWindow::open);
     connect(welcome_, &WelcomePage::folderRequested, this, &MainWindow::chooseFolder);
     connect(welcome_, &WelcomePage::fileRequested, this, &MainWindow::chooseFile);
+    connect(welcome_, &WelcomePage::exampleRequested, this, &MainWindow::tryExample);
+    std::ignore = examples_folder();  // Before the event loop, which does not wait for a disk.
     showDocument();
+    checkpoints_->setFocus();
 }
 
 QWidget* MainWindow::makeHeader() {
     for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA")}) tabs_->addTab(name);
     tabs_->setAccessibleName(tr("Pages"));
     tabs_->setDrawBase(false);
+    tabs_->setFocusPolicy(Qt::TabFocus);
     auto* open_button = new QPushButton(tr("Open…"));
     open_button->setObjectName("open");
     connect(open_button, &QPushButton::clicked, this, &MainWindow::chooseFolder);
@@ -101,11 +98,13 @@ QWidget* MainWindow::makeHeader() {
 
 QWidget* MainWindow::makeBody() {
     auto* sidebar = new QSplitter(Qt::Vertical);
+    auto* opening = new ActivityBar(opener_, Qt::Vertical);
+    opening->setContentsMargins(6, 0, 6, 12);
+    checkpoints_->layout()->addWidget(opening);
     sidebar->addWidget(checkpoints_);
     sidebar->addWidget(jobs_);
     sidebar->setSizes({700, 300});
     sidebar->setMinimumWidth(sidebar_width);
-    failure_card_->setObjectName("open failures");
     for (QWidget* page : std::initializer_list<QWidget*>{browse_, compare_, convert_, merge_, welcome_}) {
         pages_->addWidget(page);
     }
@@ -113,55 +112,46 @@ QWidget* MainWindow::makeBody() {
     auto* layout = new QVBoxLayout(work);
     layout->setContentsMargins({});
     layout->setSpacing(0);
-    layout->addWidget(failure_card_);
+    layout->addWidget(failure_banner_);
     layout->addWidget(pages_, 1);
     auto* body = new QSplitter;
     body->addWidget(sidebar);
     body->addWidget(work);
     body->setStretchFactor(1, 1);
     body->setSizes({sidebar_width, 1});
-    for (QSplitter* splitter : {sidebar, body}) splitter->setHandleWidth(1);
+    for (QSplitter* splitter : {sidebar, body}) {
+        splitter->setHandleWidth(1);
+        splitter->setChildrenCollapsible(false);
+    }
     return body;
 }
 
-void MainWindow::addMenus() {
-    QMenu* file = menuBar()->addMenu(tr("&File"));
-    file->addAction(tr("&Open Folder…"), QKeySequence::Open, this, &MainWindow::chooseFolder);
-    file->addAction(tr("Open &File…"), tr("Ctrl+Shift+O"), this, &MainWindow::chooseFile);
-    QMenu* recent = file->addMenu(tr("Open &Recent"));
-    recent->setObjectName("recent");
-    connect(recent, &QMenu::aboutToShow, this, [this, recent] { fillRecent(*recent); });
-    file->addAction(tr("&Close Checkpoint"), tr("Ctrl+W"), checkpoints_, &CheckpointList::closeCurrent);
-    file->addSeparator();
-    file->addAction(tr("&Quit"), tr("Ctrl+Q"), this, &QWidget::close);
-    QMenu* view = menuBar()->addMenu(tr("&View"));
-    for (int page = 0; page < tabs_->count(); ++page) {
-        view->addAction(tabs_->tabText(page), tr("Ctrl+%1").arg(page + 1), this,
-                        [this, page] { tabs_->setCurrentIndex(page); });
-    }
-    view->addSeparator();
-    view->addAction(tr("&Filter Names"), QKeySequence::Find, this, [this] {
-        showPage(Page::browse);
-        browse_->focusFilter();
-    });
-    QMenu* themes = view->addMenu(tr("&Theme"));
-    for (const auto& [name, theme] : {std::pair(tr("As the &System"), Theme::system),
-                                      std::pair(tr("&Light"), Theme::light), std::pair(tr("&Dark"), Theme::dark)}) {
-        themes->addAction(name, this, [this, chosen = theme] { apply_theme(preferences_.theme = chosen); });
-    }
-    menuBar()->addMenu(tr("&Help"))->addAction(tr("&About"), this, [this] {
-        QMessageBox::about(
-            this, tr("Shardwright"),
-            tr("Shardwright %1\nInspect, compare, convert and merge sharded checkpoints.").arg(SHARDWRIGHT_VERSION));
-    });
+void MainWindow::addStatusBar() {
+    QLabel* device = make_label();
+    device->setObjectName("automatic device");
+    status_->setMinimumWidth(1);
+    statusBar()->addWidget(status_, 1);
+    statusBar()->addPermanentWidget(device);
+    statusBar()->setSizeGripEnabled(false);
+    device_finder_.start([](Progress&) { return operations::list_devices(); },
+                         [device](const operations::DevicesResult& devices) {
+                             device->setText(device_text(devices));
+                             device->setToolTip(views::plain_tool_tip(shown(devices.automatic_reason)));
+                         },
+                         [device](const Error& error) { device->setText(shown(error.what())); });
 }
 
-void MainWindow::fillRecent(QMenu& menu) {
-    menu.clear();
-    for (const QString& path : std::as_const(preferences_.recent)) {
-        menu.addAction(QString(path).replace("&", "&&"), this, [this, path] { open(path); });
-    }
-    if (menu.isEmpty()) menu.addAction(tr("Nothing yet"))->setEnabled(false);
+void MainWindow::tryExample(int index) {
+    const Example example = examples().at(index);
+    // The pages fill in their forms from what is open.
+    checkpoints_->closeAllIn(to_path(examples_folder()));
+    for (const QString& path : example.paths) open(examples_folder() + '/' + path);
+    if (!example.layout.isEmpty()) proposeLayout(example.layout);
+    afterOpening([this, index, example] {
+        showPage(static_cast<Page>(index));
+        if (!example.selected.isEmpty()) select(example.selected);
+        startPage();
+    });
 }
 
 Preferences MainWindow::preferences() const {
@@ -195,10 +185,11 @@ void MainWindow::openPlace(const Place& place) {
 }
 
 void MainWindow::openNext() {
-    failure_card_->setLines(failures_);
+    failure_banner_->setLines(abridged(failures_, most_failures_shown));
     if (waiting_.empty()) {
         const SharedDocument document = checkpoints_->current();
         status_->setText(document ? shown(document->summary) : QString());
+        if (const auto next = std::exchange(after_opening_, nullptr)) next();
         return;
     }
     const Place place = waiting_.front();
@@ -210,30 +201,44 @@ void MainWindow::openNext() {
                       openNext();
                   },
                   [this](const Error& error) {
-                      failures_.push_back({shown(error.what()), Tone::bad});
+                      after_opening_ = nullptr;
                       checkpoints_->markCurrent();
-                      emit openFailed(failures_.back().text);
+                      if (error.kind() == ErrorKind::cancelled) {
+                          waiting_.clear();
+                      } else {
+                          failures_.push_back({shown(error.what()), Tone::bad});
+                          emit openFailed(failures_.back().text);
+                      }
                       openNext();
                   });
+}
+
+void MainWindow::afterOpening(std::function<void()> next) {
+    if (!opener_.isRunning()) return next();
+    after_opening_ = std::move(next);
 }
 
 void MainWindow::add(const SharedDocument& document) {
     checkpoints_->add(document);
     const bool is_step_of_open_run = !document->place.run.empty() && document->steps.empty();
     if (is_step_of_open_run) return;
-    preferences_.add_recent(from_path(document->steps.empty() ? document->place.path : document->place.run));
+    preferences_.add_recent(from_path(document->place.opened()));
     compare_->offer(*document);
     merge_->offer(document);
 }
 
 void MainWindow::showDocument() {
     const SharedDocument document = checkpoints_->current();
-    failure_card_->setLines({});
+    failure_banner_->setLines({});
     browse_->setDocument(document);
     convert_->setDocument(document);
-    tabs_->setEnabled(document != nullptr);
+    for (int page = 1; page < tabs_->count(); ++page) tabs_->setTabEnabled(page, document != nullptr);
+    for (QAction* action : std::as_const(document_actions_)) action->setEnabled(document != nullptr);
+    if (!document) welcome_->setRecent(preferences_.recent);
     status_->setText(document ? shown(document->summary) : QString());
-    setWindowTitle(document ? tr("%1 – Shardwright").arg(document->place.title()) : tr("Shardwright"));
+    // Qt takes a lone "[*]" for the place of a mark.
+    setWindowTitle(document ? tr("%1 – Shardwright").arg(document->place.title().replace("[*]", "[*][*]"))
+                            : tr("Shardwright"));
     showCurrentPage();
 }
 
@@ -256,8 +261,19 @@ bool MainWindow::select(const QString& name) {
            (page == merge_ && merge_->select(name)) || is_in_tree;
 }
 
+void MainWindow::reveal(const Place& place, const Finding& finding) {
+    checkpoints_->choose(place);
+    afterOpening([this, finding] {
+        showPage(Page::browse);
+        browse_->reveal(finding);
+    });
+}
+
 bool MainWindow::isBusy() const {
-    return opener_.isRunning() || std::ranges::any_of(pages_->findChildren<JobRunner*>(), &JobRunner::isRunning);
+    const auto is_busy = [](const QWidget* part) {
+        return std::ranges::any_of(part->findChildren<JobRunner*>(), &JobRunner::isRunning);
+    };
+    return opener_.isRunning() || device_finder_.isRunning() || is_busy(checkpoints_) || is_busy(pages_);
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
@@ -275,11 +291,13 @@ void MainWindow::dropEvent(QDropEvent* event) {
 
 void MainWindow::closeEvent(QCloseEvent* event) {
     if (!jobs_->hasRunningJobs()) return;
-    const auto answer = QMessageBox::question(
-        this, tr("Shardwright"),
-        tr("A checkpoint is still being written. Cancel it and quit? Its target stays as it was."),
-        QMessageBox::Yes | QMessageBox::No, QMessageBox::No);
-    event->setAccepted(answer == QMessageBox::Yes);
+    QMessageBox question(QMessageBox::Question, tr("Shardwright"), tr("A job is still running. Cancel it and quit?"),
+                         QMessageBox::NoButton, this);
+    question.setInformativeText(tr("A target that is being written stays as it was before."));
+    const QPushButton* quit = question.addButton(tr("Cancel It and &Quit"), QMessageBox::DestructiveRole);
+    question.setDefaultButton(question.addButton(tr("&Keep Running"), QMessageBox::RejectRole));
+    question.exec();
+    event->setAccepted(question.clickedButton() == quit);
 }
 
 }  // namespace shardwright::gui

@@ -5,6 +5,7 @@
 #include <QTabBar>
 #include <deque>
 
+#include "app/gui/banner.h"
 #include "app/gui/browse_page.h"
 #include "app/gui/checkpoint_list.h"
 #include "app/gui/compare_page.h"
@@ -34,6 +35,8 @@ public:
     void startPage();
     /// Selects on the page on show, and in Browse. False if neither has such a name.
     bool select(const QString& name);
+    /// Goes to Browse, and there to the finding's place in the checkpoint at `place`.
+    void reveal(const Place& place, const Finding& finding);
 
     /// Whether it is still opening, planning or reading what it shows. Jobs that write do not count.
     [[nodiscard]] bool isBusy() const;
@@ -49,13 +52,20 @@ protected:
 private:
     [[nodiscard]] QWidget* makeHeader();
     [[nodiscard]] QWidget* makeBody();
+    void addStatusBar();
     void addMenus();
-    void fillRecent(QMenu& menu);
+    void fillFileMenu(QMenu& menu);
+    void fillRecentMenu(QMenu& menu);
+    void fillViewMenu(QMenu& menu);
+    void fillHelpMenu(QMenu& menu);
+    void tryExample(int index);
     void chooseFolder();
     void chooseFile();
     [[nodiscard]] QString dialogFolder() const;
     void openPlace(const Place& place);
     void openNext();
+    /// Calls `next` once all that is waiting has been opened, unless any of it fails.
+    void afterOpening(std::function<void()> next);
     void add(const SharedDocument& document);
     void showDocument();
     void showCurrentPage();
@@ -63,12 +73,15 @@ private:
     Preferences preferences_;
     std::deque<Place> waiting_;
     std::vector<MessageCard::Line> failures_;
+    std::function<void()> after_opening_;
     JobRunner opener_;
+    JobRunner device_finder_;
+    QList<QAction*> document_actions_;  ///< Those that need an open checkpoint.
 
     QTabBar* tabs_ = new QTabBar;
     CheckpointList* checkpoints_ = new CheckpointList;
     JobsPanel* jobs_ = new JobsPanel;
-    MessageCard* failure_card_ = new MessageCard;
+    Banner* failure_banner_ = new Banner("open failures");
     QStackedWidget* pages_ = new QStackedWidget;
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage;

@@ -2,11 +2,14 @@
 
 #include <QTreeView>
 
+#include "app/gui/job_runner.h"
 #include "views/name_tree_model.h"
 
 namespace shardwright::gui {
 
-/// A tree of NameNodes with size bars, which can be filtered.
+using SharedOutline = std::shared_ptr<const views::OutlineRow>;
+
+/// An outline with size bars, filtered in the background. Its calls speak of the rows of the unfiltered outline.
 class NameTreeView : public QTreeView {
     Q_OBJECT
 
@@ -14,26 +17,38 @@ public:
     /// `name` is for tests and screen readers.
     explicit NameTreeView(const QString& name, QWidget* parent = nullptr);
 
-    /// As `NameTreeModel::setTree`.
-    void setTree(std::shared_ptr<const NameNode> root);
+    /// As `NameTreeModel::setOutline`. The words stay, and no row is chosen.
+    void setOutline(SharedOutline root);
     void setWords(const QString& words);
+    /// Chooses `row` even if the filter hides it, in which case it returns false.
+    bool choose(const views::OutlineRow& row);
+    /// Takes the focus, on the first match if the filter hides the chosen row.
+    void enter();
 
-    [[nodiscard]] bool has(std::string_view name) const { return model_->indexOf(name).isValid(); }
-    /// False if no node has that name, or the filter hides it.
-    bool select(std::string_view name);
-    /// Null if there is none.
-    [[nodiscard]] const NameNode* currentNode() const;
-    [[nodiscard]] std::string currentName() const;
+    [[nodiscard]] const SharedOutline& outline() const { return whole_; }
+    /// Null if there is none. It is never a range.
+    [[nodiscard]] const views::OutlineRow* chosen() const { return chosen_; }
+    [[nodiscard]] const views::OutlineRow* find(const views::RowTest& test) const;
 
 signals:
-    void currentNodeChanged();
+    void chosenChanged();
+
+protected:
+    void currentChanged(const QModelIndex& current, const QModelIndex& previous) override;
+    void keyPressEvent(QKeyEvent* event) override;
+    void paintEvent(QPaintEvent* event) override;
 
 private:
-    void unfold();
+    void filter();
+    void present(SharedOutline root);
+    void unfold(const views::OutlineRow& row, int& rows_left);
+    bool markChosen();
 
-    bool is_filtered_ = false;
+    SharedOutline whole_;
+    const views::OutlineRow* chosen_ = nullptr;
+    QString words_;
+    JobRunner filterer_{this};
     views::NameTreeModel* model_ = new views::NameTreeModel(this);
-    views::NameFilterProxy* proxy_ = new views::NameFilterProxy(this);
 };
 
 }  // namespace shardwright::gui

@@ -1,6 +1,9 @@
 #include "app/gui/number_table.h"
 
+#include <QClipboard>
+#include <QGuiApplication>
 #include <QHeaderView>
+#include <QKeyEvent>
 #include <algorithm>
 
 #include "app/operations/show.h"
@@ -18,6 +21,12 @@ NumberTable::NumberTable(QWidget* parent) : QWidget(parent) {
     table_->setObjectName("number table");
     table_->setAccessibleName(tr("Elements"));
     table_->setModel(model_);
+    table_->setSelectionMode(QAbstractItemView::ContiguousSelection);
+    table_->setCornerButtonEnabled(false);
+    table_->installEventFilter(this);
+    // To draw a heading that can be pressed, Qt asks of each of its cells whether it is selected.
+    for (QHeaderView* header : {table_->horizontalHeader(), table_->verticalHeader()})
+        header->setSectionsClickable(false);
     table_->setTabKeyNavigation(false);
     table_->verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 10);
     auto* layout = new QVBoxLayout(this);
@@ -39,16 +48,40 @@ void NumberTable::showArea(const Tensor& tensor, const Plane& plane, const Box& 
     const QString widest(std::max<std::int64_t>(10, 6 + 2 * width_of(tensor.dtype)), '0');
     table_->horizontalHeader()->setDefaultSectionSize(fontMetrics().horizontalAdvance(widest) + 8);
     reader_.start(
-        [tensor, box](Progress& progress) {
-            std::vector<std::byte> bytes;
+        [tensor, box, part](Progress& progress) {
+            auto numbers = std::make_shared<views::Numbers>(views::Numbers{tensor.dtype, part});
             operations::read_box(tensor, box, false, progress, [&](std::span<const std::byte> stretch) {
-                bytes.insert(bytes.end(), stretch.begin(), stretch.end());
+                numbers->bytes.insert(numbers->bytes.end(), stretch.begin(), stretch.end());
             });
-            return bytes;
+            return numbers;
         },
-        [this, dtype = tensor.dtype, part](const std::vector<std::byte>& bytes) {
-            model_->setNumbers(dtype, part, bytes);
+        [this](const std::shared_ptr<views::Numbers>& numbers) { model_->setNumbers(numbers); },
+        [this](const Error& error) { showNote(views::shown(error.what()), Tone::bad); });
+}
+
+bool NumberTable::eventFilter(QObject* /*watched*/, QEvent* event) {
+    if (event->type() != QEvent::KeyPress || !static_cast<QKeyEvent*>(event)->matches(QKeySequence::Copy)) return false;
+    copySelection();
+    return true;
+}
+
+void NumberTable::copySelection() {
+    QRect cells;
+    for (const QItemSelectionRange& range : table_->selectionModel()->selection()) {
+        cells |= QRect(range.left(), range.top(), range.width(), range.height());
+    }
+    if (cells.isEmpty()) return;
+    copier_.start(
+        [numbers = model_->numbers(), cells](Progress&) {
+            QString text;
+            for (int row = cells.top(); row <= cells.bottom(); ++row) {
+                for (int column = cells.left(); column <= cells.right(); ++column) {
+                    text += numbers->text_at(row, column) + (column < cells.right() ? '\t' : '\n');
+                }
+            }
+            return text.chopped(1);
         },
+        [](const QString& text) { QGuiApplication::clipboard()->setText(text); },
         [this](const Error& error) { showNote(views::shown(error.what()), Tone::bad); });
 }
 

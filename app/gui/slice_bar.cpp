@@ -36,6 +36,10 @@ void SliceBar::setShape(const Dims& shape) {
 void SliceBar::passThrough(const Dims& index) {
     if (index.size() != shape_.size()) return;
     for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
+        const bool is_cut_off = index[axis] < plane_.box.origin[axis] || index[axis] >= plane_.box.end(axis);
+        if (is_cut_off && !isHeld(axis)) plane_ = Plane::of(shape_);
+    }
+    for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
         if (isHeld(axis) && index[axis] < shape_[axis]) plane_.box.origin[axis] = index[axis];
     }
     showPlane();

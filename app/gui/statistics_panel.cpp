@@ -106,6 +106,8 @@ void StatisticsPanel::showTensor(const Place& place, const Tensor& tensor, const
     slice_ = slice;
     scopes_->button(static_cast<int>(Scope::slice))->setVisible(slice != Box::whole(tensor.shape));
     scopes_->button(static_cast<int>(Scope::steps))->setVisible(!place.run.empty());
+    scopes_->button(static_cast<int>(Scope::tensor))
+        ->setVisible(slice != Box::whole(tensor.shape) || !place.run.empty());
     if (!is_same || scope() != before || scope() == Scope::slice) read();
 }
 
@@ -168,6 +170,7 @@ void StatisticsPanel::showStatistics(const operations::StatsResult& result) {
                  {tr("zeros"), share(all.zeros)},
                  {tr("subnormal"), share(all.subnormals)},
                  {tr("NaN / Inf"), QString("%L1 / %L2").arg(all.nans).arg(all.infinities)}});
+    if (!tensor.unreadable.empty()) caption_->setText(tr("Distribution of what could be read"));
     if (all.non_finite() > 0) set_tone(*figures_.back().second, Tone::bad);
 
     Lines lines;

@@ -26,6 +26,7 @@ TensorPanel::TensorPanel(QWidget* parent) : QWidget(parent) {
     layout->addWidget(statistics_);
 
     connect(slices_, &SliceBar::planeChanged, this, [this] {
+        if (!document_) return;
         showPlane();
         emit commandChanged();
     });
@@ -42,15 +43,15 @@ QLayout* TensorPanel::makeToolbar() {
     auto* toolbar = new QHBoxLayout;
     toolbar->setSpacing(4);
     toolbar->addWidget(slices_, 1);
-    auto* modes = new QButtonGroup(this);
     for (const QString& name : {tr("Values"), tr("Shards"), tr("Table")}) {
         QPushButton* button = make_toggle(name, "segment");
         button->setObjectName(name.toLower());
-        button->setChecked(modes->buttons().isEmpty());
-        modes->addButton(button, static_cast<int>(modes->buttons().size()));
+        button->setShortcut(tr("Alt+%1").arg(modes_->buttons().size() + 1));
+        button->setChecked(modes_->buttons().isEmpty());
+        modes_->addButton(button, static_cast<int>(modes_->buttons().size()));
         toolbar->addWidget(button);
     }
-    connect(modes, &QButtonGroup::idClicked, views_, &QStackedWidget::setCurrentIndex);
+    connect(modes_, &QButtonGroup::idClicked, views_, &QStackedWidget::setCurrentIndex);
 
     auto* menu = new QMenu(this);
     QAction* magnitude = menu->addAction(tr("Colour by &Magnitude"), this, [this](bool is_on) {
@@ -58,8 +59,12 @@ QLayout* TensorPanel::makeToolbar() {
     });
     magnitude->setCheckable(true);
     menu->addSeparator();
-    menu->addAction(tr("Save the &Picture…"), this, &TensorPanel::savePicture)->setObjectName("save picture");
-    menu->addAction(tr("Save the &Slice for NumPy…"), this, &TensorPanel::saveSlice)->setObjectName("save slice");
+    addAction(tr("Save the &Picture…"), tr("Ctrl+Shift+S"), this, &TensorPanel::savePicture)
+        ->setObjectName("save picture");
+    addAction(tr("Save the &Slice for NumPy…"), QKeySequence::Save, this, &TensorPanel::saveSlice)
+        ->setObjectName("save slice");
+    for (QAction* action : actions()) action->setEnabled(false);
+    menu->addActions(actions());
     auto* more = new QPushButton("⋯");
     more->setProperty("role", "narrow");
     more->setAccessibleName(tr("Colours and saving"));
@@ -70,16 +75,17 @@ QLayout* TensorPanel::makeToolbar() {
 }
 
 QWidget* TensorPanel::makeShardView() {
-    QTreeView* table = make_table(shards_, tr("Shard table"));
-    table->setIconSize({10, 10});
-    table->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
-    table->header()->setSectionResizeMode(views::ShardTableModel::file_column, QHeaderView::Stretch);
+    shard_table_->setIconSize({10, 10});
+    shard_table_->header()->setResizeContentsPrecision(0);
+    shard_table_->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
+    shard_table_->header()->setSectionResizeMode(views::ShardTableModel::file_column, QHeaderView::Stretch);
     connect(shard_map_, &views::ShardMap::shardClicked, this,
-            [this, table](int shard) { table->setCurrentIndex(shards_->index(shard, 0)); });
-    connect(table->selectionModel(), &QItemSelectionModel::currentRowChanged, this, [this](const QModelIndex& row) {
-        shard_map_->setHighlighted(row.isValid() ? std::optional<std::size_t>(row.row()) : std::nullopt);
-    });
-    return make_splitter(Qt::Vertical, {shard_map_, table}, {600, 400});
+            [this](int shard) { shard_table_->setCurrentIndex(shards_->index(shard, 0)); });
+    connect(shard_table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
+            [this](const QModelIndex& row) {
+                shard_map_->setHighlighted(row.isValid() ? std::optional<std::size_t>(row.row()) : std::nullopt);
+            });
+    return make_splitter(Qt::Vertical, {shard_map_, shard_table_}, {600, 400});
 }
 
 void TensorPanel::showTensor(SharedDocument document, const Tensor& tensor) {
@@ -91,6 +97,47 @@ void TensorPanel::showTensor(SharedDocument document, const Tensor& tensor) {
     shard_map_->setShards(tensor.shape, std::move(shards));
     slices_->setShape(tensor.shape);
     showPlane();
+}
+
+void TensorPanel::release() {
+    document_ = nullptr;
+    values_->setMessage({});
+}
+
+void TensorPanel::markShard(const Shard& shard) {
+    if (!lies_inside(shard.box, tensor_.shape)) return;
+    const Plane before = slices_->plane();
+    slices_->passThrough(shard.box.origin);
+    if (slices_->plane() != before) showPlane();
+    shard_table_->setCurrentIndex(shards_->indexOf(shard.box));
+}
+
+void TensorPanel::showShard(const Shard& shard) {
+    markShard(shard);
+    showView(shard_map_->parentWidget());
+}
+
+void TensorPanel::showElement(const Dims& index) {
+    const Box element{index, Dims(index.size(), 1)};
+    if (!lies_inside(element, tensor_.shape)) return;
+    slices_->passThrough(index);
+    showPlane();
+    const Dims at = slices_->plane().area_of(element).origin;
+    values_->zoomTo(at[0], at[1]);
+    showView(values_);
+}
+
+void TensorPanel::showView(QWidget* view) {
+    modes_->button(views_->indexOf(view))->click();
+    emit commandChanged();
+}
+
+void TensorPanel::showEvent(QShowEvent* /*event*/) {
+    for (QAction* action : actions()) action->setEnabled(true);
+}
+
+void TensorPanel::hideEvent(QHideEvent* /*event*/) {
+    for (QAction* action : actions()) action->setEnabled(false);
 }
 
 void TensorPanel::showPlane() {
@@ -125,6 +172,7 @@ void TensorPanel::savePicture() {
 
 void TensorPanel::saveSlice() {
     const QString file = QFileDialog::getSaveFileName(this, tr("Save the slice"), "slice.npy", tr("NumPy (*.npy)"));
+    if (!document_) return;
     const Slice slice = parse_slice(slices_->plane().text(tensor_.shape), tensor_.shape);
     save(file, [file, slice, document = document_, tensor = tensor_](Progress& progress) {
         // The dialog has asked before replacing a file.

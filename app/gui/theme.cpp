@@ -1,8 +1,8 @@
 #include "app/gui/theme.h"
 
 #include <QApplication>
-#include <QStyleFactory>
 
+#include "app/gui/flat_style.h"
 #include "views/colors.h"
 
 namespace shardwright::gui {
@@ -16,6 +16,12 @@ constexpr const char* style_sheet = R"(
 QMenuBar, QStatusBar, [role="chrome"] { background: palette(window); }
 QMenuBar::item { padding: 5px 10px; background: transparent; }
 QMenuBar::item:selected { background: palette(highlight); }
+QMenu { background: palette(base); border: 1px solid palette(dark); padding: 4px; }
+QMenu::item { padding: 5px 22px 5px 16px; border-radius: 4px; }
+QMenu::item:selected { background: palette(highlight); }
+QMenu::indicator { left: 6px; }
+QMenu::separator { height: 1px; background: palette(mid); margin: 4px 6px; }
+QToolTip { background: #1f2430; color: white; border: 1px solid #4a515d; padding: 4px; }
 QStatusBar { border-top: 1px solid palette(mid); }
 QStatusBar::item { border: none; }
 QStatusBar QLabel { color: @muted; padding: 3px 8px; }
@@ -23,6 +29,8 @@ QSplitter::handle { background: palette(mid); }
 [role="rule"] { background: palette(mid); }
 [role="page"] { background: palette(base); }
 [role="card"] { background: palette(window); border: 1px solid palette(mid); border-radius: 6px; }
+[role="banner"] { border-bottom: 1px solid palette(mid); }
+[role="drop zone"] { background: palette(window); border: 1px dashed palette(dark); border-radius: 10px; }
 
 QTabBar::tab { padding: 10px 26px; background: transparent; border-bottom: 2px solid transparent; }
 QTabBar::tab:selected { color: @accent; border-bottom-color: @accent; }
@@ -38,18 +46,19 @@ QLineEdit { padding: 5px 6px; }
 QLineEdit:focus, QPushButton:focus, QPushButton:hover { border-color: @accent; }
 QLineEdit:read-only, QLineEdit:disabled { background: palette(window); }
 QAbstractSpinBox QLineEdit { border: none; padding: 0; }
-QComboBox { min-height: 22px; }
-QAbstractSpinBox { min-height: 24px; }
+QAbstractSpinBox { min-height: 28px; }
 QPushButton { padding: 6px 16px; }
-QPushButton[role="primary"] { background: @accent; border-color: @accent; color: white; font-weight: 600; }
+QPushButton[role="primary"] { background: @accent; border-color: @accent; color: palette(base); font-weight: 600; }
 QPushButton[role="primary"]:focus { border-color: palette(text); }
 QPushButton[role="primary"]:disabled { background: palette(mid); border-color: palette(mid); color: @muted; }
-QPushButton[role="link"] { color: @accent; border: none; padding: 3px 0; text-align: left; }
-QPushButton[role="link"]:focus { text-decoration: underline; }
+QPushButton[role="link"] { color: @accent; background: transparent; border: none; padding: 3px 0; text-align: left; }
+QPushButton[role="link"]:focus, QPushButton[role="link"]:hover { text-decoration: underline; }
+QPushButton[role="cross"] { color: @muted; background: transparent; border-color: transparent; padding: 2px 5px; }
+QPushButton[role="cross"]:focus, QPushButton[role="cross"]:hover { border-color: @accent; }
 QPushButton[role="narrow"] { padding: 6px 10px; }
 QPushButton[role="narrow"]::menu-indicator { width: 0; }
 QPushButton[role="segment"] { padding: 6px 12px; }
-QPushButton[role="segment"]:checked { background: @accent; border-color: @accent; color: white; }
+QPushButton[role="segment"]:checked { background: @accent; border-color: @accent; color: palette(base); }
 QPushButton[role="segment"]:checked:focus { border-color: palette(text); }
 QPushButton[role="tab"] { color: @muted; border: 1px solid transparent; padding: 3px 9px; }
 QPushButton[role="tab"]:checked { color: palette(text); background: palette(highlight); }
@@ -73,9 +82,10 @@ QProgressBar { background: palette(mid); border: none; border-radius: 3px; max-h
 QProgressBar::chunk { background: @accent; border-radius: 3px; }
 )";
 
-/// For each tone: its name, its colour, and a tint of that.
+/// For each tone: its name, its colour, a tint of that, and a paler tint.
 constexpr const char* toned_style_sheet = R"(
 QLabel[tone="%1"], QPushButton[tone="%1"] { color: %2; }
+[role="banner"][tone="%1"] { background: %4; }
 QPushButton[tone="%1"] { background: %3; border-color: %2; }
 QPushButton[tone="%1"]:checked { background: %2; color: palette(base); }
 QPushButton[tone="%1"]:focus { border-color: palette(text); }
@@ -108,15 +118,12 @@ void apply_theme(Theme theme) {
     for (const Tone tone : {Tone::muted, Tone::accent, Tone::good, Tone::warning, Tone::bad}) {
         const QColor color = color_of(tone, palette);
         sheet += QString(toned_style_sheet)
-                     .arg(views::name_of(tone), color.name(), views::with_alpha(color, 36).name(QColor::HexArgb));
+                     .arg(views::name_of(tone), color.name(), views::with_alpha(color, 36).name(QColor::HexArgb),
+                          views::with_alpha(color, 20).name(QColor::HexArgb));
     }
     qApp->setStyleSheet({});
-    QApplication::setStyle(QStyleFactory::create("Fusion"));
+    QApplication::setStyle(new FlatStyle);
     QApplication::setPalette(palette);
-    // Fusion draws their outlines a shade darker than the window, which on a dark page cannot be seen.
-    QPalette outlined = palette;
-    if (views::is_dark(palette)) outlined.setColor(QPalette::Window, palette.color(QPalette::Dark).lighter(140));
-    for (const char* type : {"QAbstractSpinBox", "QCheckBox"}) QApplication::setPalette(outlined, type);
     qApp->setStyleSheet(sheet);
 }
 

@@ -2,6 +2,8 @@
 
 #include <QWidget>
 
+class QVBoxLayout;
+
 namespace shardwright::gui {
 
 /// What the window shows while nothing is open.
@@ -11,14 +13,21 @@ class WelcomePage : public QWidget {
 public:
     explicit WelcomePage(QWidget* parent = nullptr);
 
+    /// The latest first.
+    void setRecent(const QStringList& paths);
+
 signals:
     void folderRequested();
     void fileRequested();
     void openRequested(const QString& path);
+    /// A position in `examples()`.
+    void exampleRequested(int example);
 
 private:
-    /// `paths` are in the folder of examples beside that of the program.
-    [[nodiscard]] QWidget* makeExample(const QString& text, const QStringList& paths);
+    [[nodiscard]] QWidget* makeDropZone();
+    [[nodiscard]] QLayout* makeCards();
+
+    QVBoxLayout* recent_;
 };
 
 }  // namespace shardwright::gui

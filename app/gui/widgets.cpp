@@ -73,6 +73,15 @@ QPushButton* make_primary_button(const QString& text) {
     return button;
 }
 
+QPushButton* make_cross_button(const QString& purpose) {
+    auto* button = new QPushButton("✕");
+    button->setProperty("role", "cross");
+    button->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Fixed);
+    button->setToolTip(purpose);
+    button->setAccessibleName(purpose);
+    return button;
+}
+
 QPushButton* make_toggle(const QString& text, const char* role) {
     auto* button = new QPushButton(text);
     button->setCheckable(true);
@@ -99,6 +108,7 @@ QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::f
 QWidget* scrolling(QWidget* content) {
     set_background(*content, "page");
     auto* scroller = new QScrollArea;
+    scroller->setAccessibleName(QObject::tr("Details"));
     scroller->setFrameShape(QFrame::NoFrame);
     scroller->setWidgetResizable(true);
     scroller->setWidget(content);
@@ -114,7 +124,9 @@ QWidget* above_action(QWidget* form, QPushButton* action) {
     auto* both = new QWidget;
     auto* column = new QVBoxLayout(both);
     column->setContentsMargins({});
-    column->addWidget(scrolling(form), 1);
+    QWidget* scroller = scrolling(form);
+    scroller->setFocusPolicy(Qt::NoFocus);  // It follows the focus through its fields.
+    column->addWidget(scroller, 1);
     column->addLayout(footer);
     return both;
 }

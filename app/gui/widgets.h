@@ -28,6 +28,8 @@ using views::Tone;
 [[nodiscard]] QWidget* make_rule();
 [[nodiscard]] QPushButton* make_primary_button(const QString& text);
 
+/// A small "✕". `purpose` is its tool tip and its accessible name.
+[[nodiscard]] QPushButton* make_cross_button(const QString& purpose);
 /// A button that stays down, in the style "segment", "tab", "chip" or "link".
 [[nodiscard]] QPushButton* make_toggle(const QString& text, const char* role);
 /// `field` beside a button that calls `browse`.
@@ -45,7 +47,7 @@ using views::Tone;
 /// Colours a label or a chip.
 void set_tone(QWidget& widget, Tone tone);
 
-/// Gives `widget` one of the backgrounds of the theme: "page", "chrome" or "card".
+/// Gives `widget` one of the backgrounds of the theme: "page", "chrome", "card", "banner" or "drop zone".
 void set_background(QWidget& widget, const char* role);
 
 /// A whole number that may be left empty, which gives 0.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/base/error.h"
 #include "core/base/parallel.h"
 #include "core/base/units.h"
 #include "core/engine/bands.h"
@@ -75,6 +76,14 @@ Picture blank_picture(const PictureRequest& request) {
     return picture;
 }
 
+Picture unless_all_lost(Picture picture) {
+    if (!picture.unreadable.empty() &&
+        std::ranges::all_of(picture.cells, [](const auto& cell) { return cell.row < 0; })) {
+        throw Error(ErrorKind::damaged, "{}", picture.unreadable);
+    }
+    return picture;
+}
+
 /// Reads parts of the area into a picture of its own. Each thread has one.
 class Pooler {
 public:
@@ -83,6 +92,28 @@ public:
     [[nodiscard]] Picture& picture() { return picture_; }
 
     void add(const Box& part) {
+        if (try_to_read(part)) return;
+        const Box box = request_.plane.box_of(part);
+        for (const Shard& shard : request_.tensor.source->shards()) {
+            if (!lies_inside(shard.box, request_.tensor.shape)) continue;
+            if (const auto common = intersect(shard.box, box)) try_to_read(request_.plane.area_of(*common));
+        }
+    }
+
+private:
+    bool try_to_read(const Box& part) {
+        try {
+            read(part);
+            return true;
+        } catch (const Error& error) {
+            const bool is_lost = error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;
+            if (!is_lost || request_.baseline) throw;
+            if (picture_.unreadable.empty()) picture_.unreadable = error.what();
+            return false;
+        }
+    }
+
+    void read(const Box& part) {
         const Box box = request_.plane.box_of(part);
         const std::byte* own = reader_.read(request_.tensor, box).data();
         const std::byte* other = request_.baseline ? baseline_reader_.read(*request_.baseline, box).data() : nullptr;
@@ -99,7 +130,6 @@ public:
         }
     }
 
-private:
     void subtract(DType dtype, const std::byte* bytes, std::span<double> run) {
         widen(dtype, bytes, std::span(baseline_run_).first(run.size()));
         for (std::size_t i = 0; i < run.size(); ++i) {
@@ -167,7 +197,7 @@ Picture sketch_picture(const PictureRequest& request, Progress& progress) {
                 {{area.origin[0] + line * picture.block[0], column}, {1, std::min(length, area.end(1) - column)}});
         }
     }
-    return std::move(picture);
+    return unless_all_lost(std::move(picture));
 }
 
 Picture exact_picture(const PictureRequest& request, Progress& progress) {
@@ -189,11 +219,12 @@ Picture exact_picture(const PictureRequest& request, Progress& progress) {
             progress.advance(volume(bands[band].shape) * width_of(request.tensor.dtype));
         }
         const std::scoped_lock lock(mutex);
+        if (picture.unreadable.empty()) picture.unreadable = pooler.picture().unreadable;
         for (std::size_t i = 0; i < picture.cells.size(); ++i) {
             if (pooler.picture().cells[i].row >= 0) offer(picture.cells[i], pooler.picture().cells[i]);
         }
     });
-    return picture;
+    return unless_all_lost(std::move(picture));
 }
 
 }  // namespace shardwright

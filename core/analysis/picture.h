@@ -27,6 +27,8 @@ struct Picture {
     std::vector<Cell> cells = {};
     /// False for a sketch, in which each cell has seen only some of its elements.
     bool is_exact = true;
+    /// If some of the shards could not be read: why, for one of them. The cells know only the others.
+    std::string unreadable = {};
 
     /// The cell that stands for an element, or null outside the area.
     [[nodiscard]] const Cell* cell_at(std::int64_t row, std::int64_t column) const;
@@ -48,7 +50,8 @@ struct PictureRequest {
 /// Reads about one row of each cell.
 [[nodiscard]] Picture sketch_picture(const PictureRequest& request, Progress& progress);
 
-/// Reads all of the area and nothing else, so stored checksums are not checked.
+/// Reads all of the area and nothing else, so stored checksums are not checked. Lost shards are left out,
+/// unless nothing else is there or the picture is a difference.
 [[nodiscard]] Picture exact_picture(const PictureRequest& request, Progress& progress);
 
 }  // namespace shardwright

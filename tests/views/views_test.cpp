@@ -7,6 +7,7 @@
 #include "views/colors.h"
 #include "views/name_tree_model.h"
 #include "views/shard_table_model.h"
+#include "views/share_bar_delegate.h"
 
 namespace shardwright::test {
 namespace {
@@ -27,38 +28,56 @@ QStringList outline_of(const QAbstractItemModel& model, const QModelIndex& paren
     return lines;
 }
 
+const OutlineRow* row_named(const OutlineRow& root, std::string_view name) {
+    return find_row(root, [&](const OutlineRow& row) { return row.name() == name; });
+}
+
 }  // namespace
 
 class ViewsTest : public QObject {
     Q_OBJECT
 
     Listing listing_ = list(checkpoint_with({"h.10.up", "h.9.up", "h.9.down", "norm"}, {2, 5}));
-    std::shared_ptr<const NameNode> tree_ = std::make_shared<NameNode>(make_name_tree(listing_));
+    std::shared_ptr<const OutlineRow> tree_ = std::make_shared<OutlineRow>(outline_by_name(listing_));
 
 private slots:
     void the_tree_is_in_natural_order_with_totals() {
         NameTreeModel model;
         const QAbstractItemModelTester tester(&model);
-        model.setTree(tree_);
+        model.setOutline(tree_);
         QCOMPARE(outline_of(model), (QStringList{"h 120 B", "  9 80 B", "    down 2×5 f32 40 B", "    up 2×5 f32 40 B",
                                                  "  10.up 2×5 f32 40 B", "norm 2×5 f32 40 B"}));
-        QCOMPARE(model.indexOf("h").data(share_role), 0.75);
-        QCOMPARE(model.nameAt(model.indexOf("h.10.up")), "h.10.up");
-        QVERIFY(!model.indexOf("h.1").isValid());
-        model.setTree(nullptr);
+        QCOMPARE(model.indexOf(row_named(*tree_, "h.9")).data(share_role), 2.0 / 3);
+        QCOMPARE(model.indexOf(row_named(*tree_, "h.10.up")).data(), "10.up");
+        model.setOutline(nullptr);
         QCOMPARE(outline_of(model), QStringList());
     }
 
     void the_filter_keeps_what_has_every_word() {
         NameTreeModel model;
-        model.setTree(tree_);
-        NameFilterProxy proxy;
-        const QAbstractItemModelTester tester(&proxy);
-        proxy.setSourceModel(&model);
-        proxy.setWords("UP h.9 2x5");
-        QCOMPARE(outline_of(proxy), (QStringList{"h 120 B", "  9 80 B", "    up 2×5 f32 40 B"}));
-        proxy.setWords("up bfloat16");
-        QCOMPARE(outline_of(proxy), QStringList());
+        const QAbstractItemModelTester tester(&model);
+        const Progress progress;
+        model.setOutline(std::make_shared<OutlineRow>(filtered(*tree_, "UP  h.9 2x5", progress)));
+        QCOMPARE(outline_of(model), (QStringList{"h 40 B", "  9 40 B", "    up 2×5 f32 40 B"}));
+        QCOMPARE(row_named(*model.outline(), "h.9.up")->original, row_named(*tree_, "h.9.up"));
+        QVERIFY(filtered(*tree_, "up bfloat16", progress).children.empty());
+    }
+
+    void very_many_siblings_are_split_into_ranges_until_the_filter_leaves_few() {
+        std::vector<std::string> names(2500);
+        for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("g.t{}", i);
+        const Listing listing = list(checkpoint_with(names, {1}));
+        NameTreeModel model;
+        const QAbstractItemModelTester tester(&model);
+        model.setOutline(std::make_shared<OutlineRow>(outline_by_name(listing)));
+        QCOMPARE(outline_of(model).filter("…"),
+                 (QStringList{"  t0 … t999 4.00 kB", "  t1000 … t1999 4.00 kB", "  t2000 … t2499 2.00 kB"}));
+        std::vector<std::string> listed;
+        for (const OutlineRow* row : members_of(model.outline()->children.at(0))) listed.emplace_back(row->name());
+        QCOMPARE(listed, names);
+        const OutlineRow few = filtered(*model.outline(), "999", Progress());
+        QCOMPARE(few.children.at(0).children.size(), 2U);
+        QCOMPARE(few.children.at(0).children.back().label, "t1999");
     }
 
     void the_table_has_a_row_for_each_shard() {

@@ -1,8 +1,14 @@
+#include <QApplication>
 #include <QFileDialog>
 #include <QMouseEvent>
+#include <QPlainTextEdit>
+#include <QTableView>
 #include <cmath>
 
+#include "core/analysis/check.h"
 #include "tests/app/gui/user.h"
+#include "views/heat_map.h"
+#include "views/series_chart.h"
 
 namespace shardwright::test {
 namespace {
@@ -16,6 +22,15 @@ QRgb color_at(HeatMap& map, std::int64_t row, std::int64_t column) {
 /// Each element is its own number, so [i, j, k] is 100 i + 10 j + k.
 Tensor counting_cube(const std::string& name) {
     return floats(name, {4, 10, 10}, [](int i) { return static_cast<float>(i); });
+}
+
+/// Answers the next file dialog.
+void choose_file(const fs::path& file) {
+    QTimer::singleShot(0, [file] {
+        auto* dialog = qobject_cast<QFileDialog*>(QApplication::activeModalWidget());
+        dialog->findChild<QLineEdit*>("fileNameEdit")->setText(file.c_str());
+        static_cast<QDialog*>(dialog)->accept();
+    });
 }
 
 }  // namespace
@@ -94,6 +109,12 @@ private slots:
         QCOMPARE(table.index(0, 4).data().toDouble(), 174.0);
         QCOMPARE(table.headerData(1, Qt::Vertical), "2");
         QCOMPARE(user.run_command("--json").json()["data"].toArray().at(4).toDouble(), 174.0);
+        auto& cells = user.the<QTableView>("number table");
+        user.click_at(*cells.viewport(), cells.visualRect(table.index(0, 0)).center());
+        for (const Qt::Key key : {Qt::Key_Right, Qt::Key_Down}) QTest::keyClick(&cells, key, Qt::ShiftModifier);
+        QTest::keyClick(&cells, Qt::Key_C, Qt::ControlModifier);
+        user.wait();
+        QCOMPARE(QGuiApplication::clipboard()->text().remove(".0"), "170\t171\n270\t271");
 
         user.click("values");
         user.click("of tensor");
@@ -135,13 +156,65 @@ private slots:
         const auto one = [](int) { return 1.0F; };
         user.open(saved_by_four_ranks({floats("a", {10, 5}, one), floats("b", {4}, one)}, folder_ / "uneven"));
         user.click("by file");
-        QCOMPARE(user.outline("file tree").filter("rank"), (QStringList{"rank 0 |  |  | 64 B", "rank 1 |  |  | 64 B",
-                                                                        "rank 2 |  |  | 64 B", "rank 3 |  |  | 24 B"}));
+        QCOMPARE(
+            user.outline("file tree").filter("rank").mid(2),
+            (QStringList{"rank 2 · __2_0.distcp | 2 shards |  | 64 B", "rank 3 · __3_0.distcp | 2 shards |  | 24 B"}));
+        VERIFY_MENTIONS(user.label("balance").toStdString(), "1.19 times the mean", "24 B in rank 3");
+        auto& chart = user.the<views::SeriesChart>("sizes");
+        user.click_at(chart, chart.slotOf(3).center());
+        QCOMPARE(user.label("dtypes"), "float32 · 2 shards · 6 elements · 24 B");
+        VERIFY_MENTIONS(user.run_command().out, "__3_0.distcp");
         user.click_row("file tree", "b[3:4]");
         QCOMPARE(user.label("detail title"), "b");
+        QCOMPARE(user.the<QTreeView>("shard table").currentIndex().row(), 3);
+        user.click("by file");
+        QCOMPARE(user.the<QTreeView>("name tree").currentIndex().data(), "b");
     }
 
-    void what_cannot_be_read_is_said_in_place_of_the_map() {
+    void values_and_configs_are_shown_as_text() {
+        User user;
+        user.open(tiny_llama());
+        const auto text = [&] { return user.the<QPlainTextEdit>("detail text").toPlainText().toStdString(); };
+        user.click_row("name tree", "config.json");
+        QCOMPARE(text(), read_file(tiny_llama() / "config.json"));
+        user.click_row("name tree", "param_groups.0");
+        VERIFY_MENTIONS(text(), "\nlr = 0.001\n");
+        VERIFY_MENTIONS(user.run_command().out, "lr", "0.001");
+    }
+
+    void the_selection_outlasts_the_filter() {
+        User user;
+        user.open(tiny_llama());
+        user.click_row("name tree", "norm.weight");
+        user.type("filter", "no such name");
+        QCOMPARE(user.rows_in("name tree"), 0);
+        QCOMPARE(user.label("detail title"), "model.model.norm.weight");
+        user.key(user.the<QLineEdit>("filter"), Qt::Key_Escape);
+        QCOMPARE(user.the<QTreeView>("name tree").currentIndex().data(), "norm.weight");
+    }
+
+    void a_finding_leads_to_its_element_its_shard_or_its_file() {
+        User user;
+        const fs::path path = saved_by_four_ranks({counting_cube("a"), counting_cube("b")}, folder_ / "found");
+        user.open(path);
+        user.type("slice", "0, 0:2");
+        user.open(tiny_llama(), Page::convert);
+        const auto reveal = [&](const Finding& finding) {
+            user.window.reveal({path}, finding);
+            user.wait();
+        };
+        reveal({.message = "", .tensor = "b", .index = Dims{2, 7, 9}});
+        auto& map = user.the<HeatMap>("values map");
+        QVERIFY(map.isVisible() && volume(map.picture().area.shape) < 100);
+        QCOMPARE(map.describe(map.pointOf(7, 9)).first(), "[2, 7, 9] = 279");
+        reveal({.message = "", .tensor = "a", .rank = 3});
+        QVERIFY(user.the<QTreeView>("shard table").isVisible());
+        QCOMPARE(user.the<QTreeView>("shard table").currentIndex().data(), "3");
+        reveal({.message = "", .file = "__1_0.distcp"});
+        QCOMPARE(user.label("detail title"), "rank 1 · __1_0.distcp");
+    }
+
+    void the_map_shows_the_shards_that_can_be_read_and_says_what_cannot() {
         const fs::path lost = saved_by_four_ranks({counting_cube("cube")}, folder_ / "lost");
         fs::remove(lost / "__3_0.distcp");
         User user;
@@ -150,22 +223,28 @@ private slots:
         QCOMPARE(map.picture().largest_finite(), 99.0);
         user.type("slice", "3");
         VERIFY_MENTIONS(map.message().toStdString(), "__3_0.distcp");
+        user.type("slice", ":, 4");
+        QCOMPARE(map.describe(map.pointOf(2, 5)).first(), "[2, 4, 5] = 245");
+        QCOMPARE(map.describe(map.pointOf(3, 5)).first(), "Cannot be read");
+        VERIFY_MENTIONS(map.picture().unreadable, "__3_0.distcp");
     }
 
-    void a_slice_is_saved_as_the_command_line_saves_it() {
+    void a_slice_is_saved_as_the_command_line_saves_it_and_a_picture_as_it_is_seen() {
         User user;
         user.open(saved_by_four_ranks({counting_cube("<b>cube</b>")}, folder_ / "saved"));
         QCOMPARE(user.the<QLabel>("detail title").textFormat(), Qt::PlainText);
         user.type("slice", "2, 1:4");
-        QTimer::singleShot(0, [this] {
-            auto* dialog = qobject_cast<QFileDialog*>(QApplication::activeModalWidget());
-            dialog->findChild<QLineEdit*>("fileNameEdit")->setText((folder_ / "window.npy").c_str());
-            static_cast<QDialog*>(dialog)->accept();
-        });
+        choose_file(folder_ / "window.npy");
         user.window.findChild<QAction*>("save slice")->trigger();
         user.wait();
         VERIFY_STATUS(user.run_command("--out " + (folder_ / "shell.npy").string()), 0);
         QCOMPARE(read_file(folder_ / "window.npy"), read_file(folder_ / "shell.npy"));
+
+        choose_file(folder_ / "map.png");
+        user.window.findChild<QAction*>("save picture")->trigger();
+        user.wait();
+        auto& map = user.the<HeatMap>("values map");
+        QCOMPARE(QImage((folder_ / "map.png").c_str()).pixel(map.pointOf(3, 0).toPoint()), color_at(map, 3, 0));
     }
 };
 

@@ -1,11 +1,35 @@
+#include <QApplication>
 #include <QFileDialog>
 #include <QMenu>
+#include <QMessageBox>
 #include <QMimeData>
+#include <QTextDocumentFragment>
+#include <QWindow>
 
+#include "app/gui/examples.h"
 #include "app/gui/theme.h"
 #include "tests/app/gui/user.h"
 
 namespace shardwright::test {
+namespace {
+
+fs::path tiny_run() {
+    return tiny_llama().parent_path() / "tiny-run";
+}
+
+/// Presses a button of the next message box.
+void answer_with(QMessageBox::ButtonRole role, int& questions) {
+    QTimer::singleShot(0, [role, &questions] {
+        const auto* box = qobject_cast<QMessageBox*>(QApplication::activeModalWidget());
+        if (box == nullptr) return;
+        ++questions;
+        for (QAbstractButton* button : box->buttons()) {
+            if (box->buttonRole(button) == role) QTest::mouseClick(button, Qt::LeftButton);
+        }
+    });
+}
+
+}  // namespace
 
 class WindowTest : public QObject {
     Q_OBJECT
@@ -14,7 +38,7 @@ private slots:
     void an_opened_checkpoint_shows_its_tree_and_a_tensors_shards() {
         User user;
         user.open(tiny_llama());
-        QCOMPARE(user.rows_in("name tree"), 3);  // model, optim, step
+        QCOMPARE(user.rows_in("name tree"), 4);  // model, optim, step, config.json
         QCOMPARE(user.rows_in("shard table"), 4);
         QVERIFY(user.window.select("model.model.norm.weight"));
         QCOMPARE(user.the<QLabel>("detail title").text(), "model.model.norm.weight");
@@ -31,7 +55,7 @@ private slots:
         user.open(run);
         const QStringList rows = user.outline("checkpoints");
         QCOMPARE(rows.size(), 5);
-        QCOMPARE(rows.mid(3), (QStringList{"  step 3 | latest", "  step 4 | unfinished"}));
+        QCOMPARE(rows.mid(3), (QStringList{"  step 3 | resumes here", "  step 4 | unfinished"}));
         VERIFY_MENTIONS(user.window.windowTitle().toStdString(), "run / step 3");
         user.click_row("checkpoints", "step 1");
         VERIFY_MENTIONS(user.window.windowTitle().toStdString(), "run / step 1");
@@ -43,22 +67,128 @@ private slots:
         QCOMPARE(user.rows_in("checkpoints"), 0);
     }
 
-    void the_example_fills_every_page_on_a_small_screen_in_both_themes() {
+    void the_step_that_resumes_is_the_one_that_the_command_line_takes() {
+        const TemporaryFolder folder;
+        const fs::path run = folder.copy(tiny_run(), "run");
+        fs::remove(run / "step-300/__2_0.distcp");
         User user;
-        user.click("tiny-lora/base");
-        QCOMPARE(user.rows_in("checkpoints"), 3);
+        user.open(run);
+        QCOMPARE(user.outline("checkpoints"),
+                 (QStringList{"run | ", "  step 100 | finished", "  step 200 | resumes here", "  step 300 | damaged",
+                              "  step 400 | unfinished"}));
+        VERIFY_MENTIONS(run_cli({"resume", run}).out, "step-200");
+
+        for (const char* step : {"step-100", "step-200"}) fs::remove(run / step / "__1_0.distcp");
+        user.open(run);
+        QCOMPARE(user.outline("checkpoints").first(), "run | does not resume");
+        VERIFY_STATUS(run_cli({"resume", run}), 2);
+    }
+
+    void a_run_whose_latest_step_does_not_open_shows_an_earlier_one_and_says_so() {
+        const TemporaryFolder folder;
+        const fs::path run = folder.copy(tiny_run(), "run");
+        fs::resize_file(run / "step-300/.metadata", 100);
+        User user;
+        user.open(run);
+        VERIFY_MENTIONS(user.window.windowTitle().toStdString(), "run / step 200");
+        VERIFY_MENTIONS(user.message("damage banner"), "This is step-200", "step-300/.metadata");
+        QVERIFY(user.outline("checkpoints").contains("  step 300 | damaged"));
+    }
+
+    void each_example_fills_its_page_on_a_small_screen_in_both_themes() {
+        User user;
         for (const gui::Theme theme : {gui::Theme::dark, gui::Theme::light}) {
             gui::apply_theme(theme);
-            for (const Page page : {Page::browse, Page::compare, Page::convert, Page::merge}) {
-                user.go_to(page);
-                user.window.startPage();
-                user.wait();
+            for (int page = 0; page < user.window.findChild<QTabBar*>()->count(); ++page) {
+                user.click(qPrintable("try " + gui::examples().at(page).page.toLower()));
+                QCOMPARE(user.window.findChild<QTabBar*>()->currentIndex(), page);
                 QVERIFY(user.window.minimumSizeHint().boundedTo({1280, 720}) == user.window.minimumSizeHint());
                 const QImage picture = user.window.grab().toImage();
                 QCOMPARE(picture.pixelColor(picture.width() - 3, 80).lightness() < 128, theme == gui::Theme::dark);
+                switch (static_cast<Page>(page)) {
+                    case Page::browse: QCOMPARE(user.label("NaN / Inf"), "1 / 0"); break;
+                    case Page::compare: QVERIFY(user.rows_in("differences") > 0); break;
+                    case Page::convert: QVERIFY(user.the<QAbstractButton>("convert").isEnabled()); break;
+                    case Page::merge: QVERIFY(user.the<QAbstractButton>("merge").isEnabled()); break;
+                }
+                user.window.findChild<gui::CheckpointList*>()->closeAllIn("/");
+                user.wait();
             }
         }
-        QVERIFY(user.rows_in("differences") > 0 && user.rows_in("weights") > 0);
+    }
+
+    void a_job_tells_its_time_left_and_closing_asks_before_cancelling_it() {
+        const TemporaryFolder folder;
+        int questions = 0;
+        std::atomic<bool> has_stopped = false;
+        {
+            User user;
+            user.the<gui::JobsPanel>("jobs").start("Wait for %1", folder / "target", [&](Progress& progress) {
+                const auto stopping = qScopeGuard([&] { has_stopped = true; });
+                progress.begin("Writing", 4000);
+                progress.advance(1000);
+                for (;; QThread::msleep(1)) progress.throw_if_cancelled();
+                return gui::Outcome();
+            });
+            User::wait_until([&] {
+                return std::ranges::any_of(user.the<QWidget>("jobs").findChildren<QLabel*>(), [](const QLabel* label) {
+                    return label->text().contains("1.00 kB of 4.00 kB") && label->text().endsWith(" left");
+                });
+            });
+            answer_with(QMessageBox::RejectRole, questions);
+            QVERIFY(!user.window.close() && !has_stopped);
+            answer_with(QMessageBox::DestructiveRole, questions);
+            QVERIFY(user.window.close());
+        }
+        QCOMPARE(questions, 2);
+        QVERIFY(has_stopped);
+    }
+
+    void a_followed_job_has_a_row_while_it_runs() {
+        User user;
+        auto& jobs = user.the<gui::JobsPanel>("jobs");
+        auto* runner = new gui::JobRunner(&user.window);
+        jobs.follow(*runner, "Waiting");
+        std::optional<ErrorKind> end;
+        runner->start(
+            [](Progress& progress) {
+                for (;; QThread::msleep(1)) progress.throw_if_cancelled();
+                return 0;
+            },
+            [](int) {}, [&](const Error& error) { end = error.kind(); });
+        QVERIFY(jobs.hasRunningJobs());
+        User::wait_until([&] { return jobs.isVisible(); });
+        user.press("cancel");
+        user.wait_for_jobs();
+        QVERIFY(end == ErrorKind::cancelled && !jobs.isVisible());
+    }
+
+    void names_from_files_are_never_markup() {
+        const QString name = "<b>a&b[*]<img src=x>";
+        const TemporaryFolder folder;
+        User user;
+        user.open(saved_by_four_ranks({floats(name.toStdString(), {4, 4}, [](int) { return 1.0F; })},
+                                      folder / name.toStdString()));
+        QVERIFY(user.window.windowHandle()->title().startsWith(name));
+        for (const char* view : {"name tree", "checkpoints"}) {
+            const QString tip = user.the<QTreeView>(view).currentIndex().data(Qt::ToolTipRole).toString();
+            QVERIFY(QTextDocumentFragment::fromHtml(tip).toPlainText().endsWith(name));
+        }
+        int showing_it = 0;
+        for (int page = 0; page < user.window.findChild<QTabBar*>()->count(); ++page) {
+            user.go_to(static_cast<Page>(page));
+            for (const QLabel* label : user.window.findChildren<QLabel*>()) {
+                if (!label->text().contains("<b>")) continue;
+                ++showing_it;
+                QCOMPARE(label->textFormat(), Qt::PlainText);
+            }
+        }
+        QVERIFY(showing_it > 0);
+        user.window.findChild<gui::CheckpointList*>()->closeCurrent();
+        user.wait();
+        QVERIFY(user.the<QPushButton>("recent link").shortcut().isEmpty());
+        user.click("recent link");
+        QCOMPARE(user.rows_in("checkpoints"), 1);
     }
 
     void a_checkpoint_opens_from_the_dialog() {
@@ -93,11 +223,13 @@ private slots:
         user.open(tiny_llama());
         user.open(corpus_folder() / "torch-tied/model.pt");
         user.open(tiny_llama());
+        user.window.resize(user.window.minimumSizeHint().expandedTo({640, 500}));
         gui::MainWindow next(user.window.preferences());
+        QCOMPARE(next.height(), user.window.height());
         auto* recent = next.findChild<QMenu*>("recent");
         recent->popup({});
-        QCOMPARE(recent->actions().size(), 2);
-        QTest::mouseClick(recent, Qt::LeftButton, {}, recent->actionGeometry(recent->actions().last()).center());
+        QCOMPARE(recent->actions().size(), 4);  // With a separator and "Clear".
+        QTest::mouseClick(recent, Qt::LeftButton, {}, recent->actionGeometry(recent->actions().at(1)).center());
         User::wait_until([&] { return !next.isBusy(); });
         VERIFY_MENTIONS(next.windowTitle().toStdString(), "model.pt");
     }
@@ -114,6 +246,8 @@ private slots:
         user.open(corpus_folder() / "dcp-missing-shard/ckpt", Page::convert);
         VERIFY_MENTIONS(user.message("damage banner"), "__2_0.distcp");
         QVERIFY(user.window.select("model.embed.weight"));
+        QCOMPARE(user.outline("name tree").filter("embed").first().section(" |", 0, 0), "  ⚠ embed.weight");
+        QVERIFY(!user.outline("name tree").last().contains("⚠"));
         VERIFY_MENTIONS(user.message("plan summary"), "__2_0.distcp");
         QVERIFY(!user.the<QAbstractButton>("convert").isEnabled());
     }

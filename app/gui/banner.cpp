@@ -1,0 +1,31 @@
+#include "app/gui/banner.h"
+
+#include <QAccessible>
+
+namespace shardwright::gui {
+
+Banner::Banner(const QString& name, QWidget* parent) : QWidget(parent) {
+    set_background(*this, "banner");
+    card_->setObjectName(name);
+    set_background(*card_, "none");
+    QAbstractButton* dismiss = make_cross_button(tr("Dismiss"));
+    dismiss->setObjectName("dismiss " + name);
+    auto* layout = new QHBoxLayout(this);
+    layout->setContentsMargins(4, 0, 10, 0);
+    layout->addWidget(card_, 1);
+    layout->addWidget(dismiss);
+    hide();
+    connect(dismiss, &QAbstractButton::clicked, this, &QWidget::hide);
+}
+
+void Banner::setLines(const std::vector<MessageCard::Line>& lines) {
+    card_->setLines(lines);
+    setVisible(!lines.empty());
+    if (lines.empty()) return;
+    set_tone(*this, lines.front().tone);
+    setAccessibleName(card_->text());
+    QAccessibleEvent alert(this, QAccessible::Alert);
+    QAccessible::updateAccessibility(&alert);
+}
+
+}  // namespace shardwright::gui

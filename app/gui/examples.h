@@ -1,0 +1,23 @@
+#pragma once
+
+#include <QStringList>
+#include <vector>
+
+namespace shardwright::gui {
+
+/// Bundled checkpoints with which to try a page.
+struct Example {
+    QString page;
+    QString text;
+    QStringList paths;  ///< In `examples_folder`.
+    QString selected = {};
+    QString layout = {};
+};
+
+/// One for each page, in the order of the tabs.
+[[nodiscard]] std::vector<Example> examples();
+
+/// Beside the program's folder, be that built or installed. Only the first call looks at the disk.
+[[nodiscard]] const QString& examples_folder();
+
+}  // namespace shardwright::gui
