@@ -26,8 +26,8 @@ struct DiffRow {
 class DiffRows {
 public:
     explicit DiffRows(Diff diff);
-    DiffRows(const DiffRows&) = delete;
-    DiffRows& operator=(const DiffRows&) = delete;
+    /// Rows point into the Diff's vectors, so it can be moved but not copied.
+    DiffRows(DiffRows&&) = default;
 
     [[nodiscard]] const std::vector<DiffRow>& with(Verdict verdict) const { return rows_[static_cast<int>(verdict)]; }
     /// Of names, not of rows.

@@ -5,7 +5,6 @@
 #include <QToolTip>
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "views/color_map.h"
 #include "views/colors.h"
@@ -18,12 +17,13 @@ namespace {
 
 constexpr double widest_cell = 44;
 constexpr int gap = 10;
+constexpr int heading_rows = 2;  ///< The legend, and the layers' numbers.
 /// So that the least change can be told from none.
 constexpr double faintest = 0.2;
 
 QColor color_for(const LayerGrid::Cell& cell, double largest, const QPalette& palette) {
     if (!cell.change) return color_of(Tone::muted, palette);
-    if (*cell.change == 0) return palette.color(QPalette::Window);
+    if (*cell.change == 0) return with_alpha(palette.color(QPalette::Mid), 150);
     return ColorMap(Coloring::with_sign, 1, palette)(faintest + (1 - faintest) * *cell.change / largest);
 }
 
@@ -55,32 +55,40 @@ LayerGrid::Arrangement LayerGrid::Arrangement::of(std::vector<Cell> cells) {
 
 LayerGrid::LayerGrid(QWidget* parent) : QWidget(parent) {
     setAccessibleName(tr("Change by layer and module"));
+    setFocusPolicy(Qt::StrongFocus);
 }
 
 void LayerGrid::setArrangement(std::shared_ptr<const Arrangement> arrangement) {
     grid_ = std::move(arrangement);
+    highlighted_.reset();
     const auto longest = std::ranges::max_element(grid_->modules, {}, &std::string::size);
     widest_module_ = longest == grid_->modules.end() ? 0 : fontMetrics().horizontalAdvance(shown(*longest)) + 3 * gap;
-    setMinimumHeight((static_cast<int>(grid_->modules.size()) + 1) * rowHeight() + gap);
+    setMinimumHeight((static_cast<int>(grid_->modules.size()) + heading_rows) * rowHeight() + gap);
     update();
 }
 
-void LayerGrid::setHighlighted(std::string name) {
-    highlighted_ = std::move(name);
+void LayerGrid::setHighlighted(std::string_view name) {
+    highlighted_ = placeOf(name);
+    setAccessibleDescription(shown(name));
     update();
 }
 
 QRectF LayerGrid::rectAt(int row, int column) const {
     const double left = std::min(widest_module_, width() / 2);
     const double side = std::min((width() - left - gap) / static_cast<double>(grid_->layers.size()), widest_cell);
-    return {left + column * side, (row + 1.0) * rowHeight(), side, static_cast<double>(rowHeight())};
+    return {left + column * side, static_cast<double>(row + heading_rows) * rowHeight(), side, static_cast<double>(rowHeight())};
+}
+
+std::optional<LayerGrid::Place> LayerGrid::placeOf(std::string_view name) const {
+    for (const auto& [place, cell] : grid_->cells) {
+        if (cell.name == name) return place;
+    }
+    return std::nullopt;
 }
 
 QRectF LayerGrid::rectOf(std::string_view name) const {
-    for (const auto& [place, cell] : grid_->cells) {
-        if (cell.name == name) return rectAt(place.first, place.second);
-    }
-    return {};
+    const std::optional<Place> place = placeOf(name);
+    return place ? rectAt(place->first, place->second) : QRectF();
 }
 
 const LayerGrid::Cell* LayerGrid::cellAt(const QPointF& point) const {
@@ -91,12 +99,30 @@ const LayerGrid::Cell* LayerGrid::cellAt(const QPointF& point) const {
     return found == grid_->cells.end() ? nullptr : &found->second;
 }
 
+void LayerGrid::paintLegend(QPainter& painter) const {
+    const double side = fontMetrics().ascent();
+    QPointF at(rectAt(0, 0).left(), (rowHeight() - side) / 2);
+    const auto explain = [&](const std::vector<std::optional<double>>& changes, const QString& meaning) {
+        for (const std::optional<double>& change : changes) {
+            painter.fillRect(QRectF(at, QSizeF(side, side)), color_for({{}, change}, grid_->largest, palette()));
+            at.rx() += side;
+        }
+        painter.drawText(QRectF(at.x() + gap / 2.0, 0, width(), rowHeight()), Qt::AlignVCenter, meaning);
+        at.rx() += fontMetrics().horizontalAdvance(meaning) + 2 * gap;
+    };
+    explain({0}, tr("equal"));
+    if (const double most = grid_->largest; most > 0) {
+        explain({most / 100, most / 3, 2 * most / 3, most}, tr("relative L2, up to %1").arg(number_text(most)));
+    }
+    explain({NAN}, tr("not finite"));
+    explain({std::nullopt}, tr("differs otherwise"));
+}
+
 void LayerGrid::paintHeadings(QPainter& painter) const {
     painter.setPen(color_of(Tone::muted, palette()));
-    const QRectF corner(0, 0, rectAt(0, 0).left() - gap, rowHeight());
-    painter.drawText(
-        corner, Qt::AlignRight | Qt::AlignVCenter,
-        grid_->largest > 0 ? tr("Relative L2, up to %1, by layer").arg(number_text(grid_->largest)) : tr("Layer"));
+    paintLegend(painter);
+    painter.drawText(QRectF(0, rowHeight(), rectAt(0, 0).left() - gap, rowHeight()), Qt::AlignRight | Qt::AlignVCenter,
+                     tr("Layer"));
     const double room = fontMetrics().horizontalAdvance(QString::number(grid_->layers.back().value_or(0))) + 4;
     const auto stride = static_cast<int>(std::ceil(room / std::max(rectAt(0, 0).width(), 0.01)));
     for (int column = 0; column < std::ssize(grid_->layers); column += stride) {
@@ -109,7 +135,7 @@ void LayerGrid::paintEvent(QPaintEvent* event) {
     if (grid_->cells.empty()) return;
     QPainter painter(this);
     paintHeadings(painter);
-    const int first = std::max(event->rect().top() / rowHeight() - 1, 0);
+    const int first = std::max(event->rect().top() / rowHeight() - heading_rows, 0);
     const int end = std::min(event->rect().bottom() / rowHeight() + 1, static_cast<int>(grid_->modules.size()));
     painter.setPen(color_of(Tone::plain, palette()));
     for (int row = first; row < end; ++row) {
@@ -121,12 +147,32 @@ void LayerGrid::paintEvent(QPaintEvent* event) {
         const QRectF whole = rectAt(at->first.first, at->first.second);
         const QRectF rect = whole.adjusted(0, 0, whole.width() > 4 ? -2 : 0, -2);
         painter.fillRect(rect, color_for(at->second, grid_->largest, palette()));
-        if (at->second.name == highlighted_) painter.drawRect(rect);
     }
+    if (!highlighted_) return;
+    painter.setPen(QPen(color_of(hasFocus() ? Tone::accent : Tone::plain, palette()), 2));
+    painter.drawRect(rectAt(highlighted_->first, highlighted_->second).adjusted(-1, -1, -1, -1));
 }
 
 void LayerGrid::mousePressEvent(QMouseEvent* event) {
-    if (const Cell* cell = cellAt(event->position())) emit tensorClicked(cell->name);
+    if (const Cell* cell = cellAt(event->position())) emit tensorChosen(cell->name);
+}
+
+void LayerGrid::keyPressEvent(QKeyEvent* event) {
+    const int down = (event->key() == Qt::Key_Down ? 1 : 0) - (event->key() == Qt::Key_Up ? 1 : 0);
+    const int across = (event->key() == Qt::Key_Right ? 1 : 0) - (event->key() == Qt::Key_Left ? 1 : 0);
+    if (grid_->cells.empty() || (down == 0 && across == 0)) return QWidget::keyPressEvent(event);
+    auto next = grid_->cells.begin();
+    if (highlighted_ && across != 0) {
+        next = grid_->cells.find(*highlighted_);
+        if (across < 0 && next == grid_->cells.begin()) return;
+        std::advance(next, across);
+    } else if (highlighted_) {
+        // Every row has a cell, though maybe none in this column or to its right.
+        const int row = std::clamp(highlighted_->first + down, 0, static_cast<int>(grid_->modules.size()) - 1);
+        next = grid_->cells.lower_bound({row, highlighted_->second});
+        if (next == grid_->cells.end() || next->first.first != row) --next;
+    }
+    if (next != grid_->cells.end()) emit tensorChosen(next->second.name);
 }
 
 bool LayerGrid::event(QEvent* event) {

@@ -20,11 +20,14 @@ public:
         std::optional<double> change;
     };
 
+    /// A row and a column.
+    using Place = std::pair<int, int>;
+
     /// The tensors by their rows and columns. It may be made on any thread.
     struct Arrangement {
         std::vector<std::string> modules;
         std::vector<std::optional<std::int64_t>> layers;
-        std::map<std::pair<int, int>, Cell> cells;
+        std::map<Place, Cell> cells;
         double largest = 0;
 
         [[nodiscard]] static Arrangement of(std::vector<Cell> cells);
@@ -33,26 +36,31 @@ public:
     explicit LayerGrid(QWidget* parent = nullptr);
 
     void setArrangement(std::shared_ptr<const Arrangement> arrangement);
-    void setHighlighted(std::string name);
+    /// Until the next arrangement.
+    void setHighlighted(std::string_view name);
     /// Null if there is no such tensor.
     [[nodiscard]] QRectF rectOf(std::string_view name) const;
 
 signals:
-    void tensorClicked(const std::string& name);
+    /// By a click or an arrow key.
+    void tensorChosen(const std::string& name);
 
 protected:
     bool event(QEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
     void mousePressEvent(QMouseEvent* event) override;
+    void keyPressEvent(QKeyEvent* event) override;
 
 private:
-    [[nodiscard]] int rowHeight() const { return fontMetrics().height() + 3; }
+    [[nodiscard]] int rowHeight() const { return fontMetrics().height() + 4; }
+    [[nodiscard]] std::optional<Place> placeOf(std::string_view name) const;
     [[nodiscard]] QRectF rectAt(int row, int column) const;
     [[nodiscard]] const Cell* cellAt(const QPointF& point) const;
     void paintHeadings(QPainter& painter) const;
+    void paintLegend(QPainter& painter) const;
 
     std::shared_ptr<const Arrangement> grid_ = std::make_shared<Arrangement>();
-    std::string highlighted_;
+    std::optional<Place> highlighted_;
     int widest_module_ = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <QToolButton>
 #include <algorithm>
 
-#include "app/gui/widgets.h"
+#include "app/gui/fields.h"
 
 namespace shardwright::gui {
 namespace {
@@ -31,55 +31,86 @@ protected:
 
 }  // namespace
 
-AdapterList::AdapterList(QWidget* parent) : QWidget(parent) {
-    auto* another = new QPushButton(tr("+ Another adapter"));
-    another->setObjectName("add adapter");
-    another->setProperty("role", "link");
+AdapterList::AdapterList(QString name, QWidget* parent) : QWidget(parent), name_(std::move(name)) {
+    another_->setObjectName("add adapter");
+    another_->setProperty("role", "link");
     layout_->setContentsMargins({});
-    layout_->setSpacing(8);
-    layout_->addWidget(another);
+    layout_->setSpacing(4);
+    layout_->addWidget(another_);
     addRow();
-    connect(another, &QPushButton::clicked, this, [this] { addRow()->setFocus(); });
+    refresh();
+    connect(another_, &QPushButton::clicked, this, [this] {
+        addRow().path->setFocus();
+        refresh();
+    });
 }
 
-PathField* AdapterList::addRow() {
-    const Row row{new QWidget, new PathField(tr("Adapter"), PathField::Kind::folder, tr("Its folder or file")),
-                  new NumberBox(tr("Scale"), -1e6, 1, 0.1), new NumberBox(tr("Alpha"), 0, 0, 1)};
+const AdapterList::Row& AdapterList::addRow() {
+    const Row row{new QWidget,
+                  new PathField(name_, PathField::Kind::any, tr("Its folder or file")),
+                  new QWidget,
+                  new NumberBox(tr("Scale"), -1e6, 1, 0.1),
+                  new NumberBox(tr("Alpha"), 0, 0, 1),
+                  new QCheckBox(tr("The base is rewritten"))};
+    layOutOptions(row);
+    auto* column = new QVBoxLayout(row.box);
+    column->setContentsMargins({});
+    column->setSpacing(5);
+    column->addWidget(row.path);
+    column->addWidget(row.options);
+    layout_->insertWidget(layout_->count() - 1, row.box);
+
+    // Tab would come to a new row last in the whole window. Qt moves a widget with its children if it has a proxy.
+    row.box->setFocusPolicy(Qt::TabFocus);
+    row.box->setFocusProxy(row.path);
+    setTabOrder(another_, row.box);
+    setTabOrder(row.box, another_);
+    row.box->setFocusProxy(nullptr);
+    row.box->setFocusPolicy(Qt::NoFocus);
+    on_change({row.path, row.scale, row.alpha, row.is_base_rewritten}, [this] { refresh(); });
+    return rows_.emplace_back(row);
+}
+
+void AdapterList::layOutOptions(const Row& row) {
     row.scale->setToolTip(tr("Multiplies the update. A negative scale takes the adapter out."));
     row.alpha->setToolTip(tr("In place of the adapter's own. Tunix adapters record none."));
     row.alpha->setSpecialValueText(tr("Own"));
+    row.is_base_rewritten->setObjectName("rewritten base");
+    row.is_base_rewritten->setToolTip(
+        tr("The base is the one that PiSSA, OLoRA or their like left behind (--adapter-base rewritten)"));
     auto* close = new QToolButton;
     close->setObjectName("remove adapter");
     close->setText("✕");
     close->setAutoRaise(true);
     close->setToolTip(tr("Remove this adapter"));
     close->setAccessibleName(close->toolTip());
-    auto* grid = new QGridLayout(row.box);
+    auto* grid = new QGridLayout(row.options);
     grid->setContentsMargins({});
     grid->setSpacing(5);
-    grid->addWidget(row.path, 0, 0, 1, 5);
-    grid->addWidget(make_label(tr("Scale")), 1, 0);
-    grid->addWidget(row.scale, 1, 1);
-    grid->addWidget(make_label(tr("Alpha")), 1, 2);
-    grid->addWidget(row.alpha, 1, 3);
-    grid->addWidget(close, 1, 4);
+    grid->addWidget(make_label(tr("Scale")), 0, 0);
+    grid->addWidget(row.scale, 0, 1);
+    grid->addWidget(make_label(tr("Alpha")), 0, 2);
+    grid->addWidget(row.alpha, 0, 3);
+    grid->addWidget(close, 0, 4);
+    grid->addWidget(row.is_base_rewritten, 1, 0, 1, -1);
     for (const int column : {1, 3}) grid->setColumnStretch(column, 1);
-    layout_->insertWidget(layout_->count() - 1, row.box);
-    rows_.push_back(row);
-
-    connect(row.path, &PathField::changed, this, &AdapterList::changed);
-    for (QDoubleSpinBox* number : {row.scale, row.alpha}) {
-        connect(number, &QDoubleSpinBox::valueChanged, this, &AdapterList::changed);
-    }
-    connect(close, &QToolButton::clicked, this, [this, box = row.box] { remove(box); });
-    return row.path;
+    connect(close, &QToolButton::clicked, this, [this, box = row.box] {
+        remove(box);
+        if (rows_.empty()) addRow();
+        rows_.back().path->setFocus();
+        refresh();
+    });
 }
 
 void AdapterList::remove(QWidget* box) {
     std::erase_if(rows_, [&](const Row& row) { return row.box == box; });
     box->hide();
     box->deleteLater();
-    if (rows_.empty()) addRow();
+}
+
+void AdapterList::refresh() {
+    for (const Row& row : rows_) row.options->setVisible(!row.path->path().empty());
+    another_->setVisible(!rows_.back().path->path().empty());
     emit changed();
 }
 
@@ -87,7 +118,20 @@ void AdapterList::add(const std::filesystem::path& path) {
     const auto path_of = [](const Row& row) { return row.path->path(); };
     if (std::ranges::count(rows_, path, path_of) > 0) return;
     const auto blank = std::ranges::find(rows_, std::filesystem::path(), path_of);
-    (blank == rows_.end() ? addRow() : blank->path)->setPath(path);
+    (blank == rows_.end() ? addRow() : *blank).path->setPath(path);
+}
+
+void AdapterList::setRequests(const std::vector<operations::AdapterRequest>& requests) {
+    while (!rows_.empty()) remove(rows_.back().box);
+    for (const operations::AdapterRequest& request : requests) {
+        const Row& row = addRow();
+        row.path->setPath(request.path);
+        row.scale->setValue(request.scale.value_or(1));
+        row.alpha->setValue(request.alpha.value_or(0));
+        row.is_base_rewritten->setChecked(request.is_base_rewritten);
+    }
+    if (rows_.empty()) addRow();
+    refresh();
 }
 
 std::vector<operations::AdapterRequest> AdapterList::requests() const {
@@ -98,6 +142,7 @@ std::vector<operations::AdapterRequest> AdapterList::requests() const {
         request.path = row.path->path();
         if (row.scale->value() != 1) request.scale = row.scale->value();
         if (row.alpha->value() != 0) request.alpha = row.alpha->value();
+        request.is_base_rewritten = row.is_base_rewritten->isChecked();
     }
     return requests;
 }

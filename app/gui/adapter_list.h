@@ -1,22 +1,27 @@
 #pragma once
 
 #include <QBoxLayout>
+#include <QCheckBox>
 #include <QDoubleSpinBox>
+#include <QPushButton>
 
 #include "app/gui/path_field.h"
 #include "app/operations/adapter_request.h"
 
 namespace shardwright::gui {
 
-/// The adapters of a merge, each with its scale and alpha. There is always at least one row, which may be blank.
+/// The adapters to merge into a checkpoint. There is always at least one row, which shows its options once it has a
+/// path.
 class AdapterList : public QWidget {
     Q_OBJECT
 
 public:
-    explicit AdapterList(QWidget* parent = nullptr);
+    /// `name` is that of each path's field, for tests and screen readers.
+    explicit AdapterList(QString name, QWidget* parent = nullptr);
 
     /// In the first blank row, or in a new one. Does nothing if it is listed already.
     void add(const std::filesystem::path& path);
+    void setRequests(const std::vector<operations::AdapterRequest>& requests);
     /// Those whose path is filled in.
     [[nodiscard]] std::vector<operations::AdapterRequest> requests() const;
 
@@ -27,15 +32,21 @@ private:
     struct Row {
         QWidget* box;
         PathField* path;
+        QWidget* options;
         QDoubleSpinBox* scale;
         QDoubleSpinBox* alpha;
+        QCheckBox* is_base_rewritten;
     };
 
-    PathField* addRow();
+    const Row& addRow();
+    void layOutOptions(const Row& row);
     void remove(QWidget* box);
+    void refresh();
 
+    QString name_;
     std::vector<Row> rows_;
     QVBoxLayout* layout_ = new QVBoxLayout(this);
+    QPushButton* another_ = new QPushButton(tr("+ Another adapter"));
 };
 
 }  // namespace shardwright::gui

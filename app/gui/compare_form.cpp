@@ -8,8 +8,6 @@
 namespace shardwright::gui {
 namespace {
 
-constexpr int options_in_a_row = 3;
-
 double tolerance_in(const QLineEdit* field) {
     bool is_number = true;
     const double number = text_of(field).empty() ? 0 : field->text().toDouble(&is_number);
@@ -24,24 +22,18 @@ double tolerance_in(const QLineEdit* field) {
 
 CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent) {
     add_naming_choices(*names_, tr("As stored"));
-    names_->setObjectName("names");
-    names_->setAccessibleName(tr("Names"));
     auto* swap = new QPushButton("⇄");
     swap->setObjectName("swap");
     swap->setProperty("role", "narrow");
     swap->setAccessibleName(tr("Swap the sides"));
     swap->setToolTip(swap->accessibleName());
-    QPushButton* more = make_toggle(tr("Options"), "segment");
-    more->setObjectName("more options");
+    QWidget* options = makeOptions();
+    QPushButton* more = make_options_toggle(options);
     auto* row = new QHBoxLayout;
-    row->addWidget(make_label(tr("Left"), Tone::muted));
-    row->addWidget(left_, 1);
+    add_field(*row, tr("Left"), left_.place, 1);
     row->addWidget(swap);
-    row->addWidget(make_label(tr("Right"), Tone::muted));
-    row->addWidget(right_, 1);
-    row->addSpacing(6);
-    row->addWidget(make_label(tr("Names"), Tone::muted));
-    row->addWidget(names_);
+    add_field(*row, tr("Right"), right_.place, 1);
+    add_field(*row, tr("Names"), names_);
     row->addSpacing(6);
     row->addWidget(make_label(tr("Tolerance"), Tone::muted));
     for (const auto& [field, name] : {std::pair(atol_, "atol"), std::pair(rtol_, "rtol")}) {
@@ -54,94 +46,90 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
     }
     row->addWidget(more);
     row->addWidget(action);
-    QWidget* options = makeOptions();
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->addLayout(row);
     layout->addWidget(options);
-    options->hide();
 
-    connect(more, &QPushButton::toggled, options, &QWidget::setVisible);
     connect(swap, &QPushButton::clicked, this, &CompareForm::swapSides);
-    for (PlaceBox* side : {left_, right_}) {
-        connect(side, &PlaceBox::placeChanged, this, &CompareForm::changed);
-        connect(side, &PlaceBox::activated, this, &CompareForm::settle);
+    for (const SideFields& side : {left_, right_}) {
+        connect(side.place, &PlaceBox::placeChanged, this, &CompareForm::changed);
+        connect(side.place, &PlaceBox::activated, this, &CompareForm::settle);
+        connect(side.adapters, &AdapterList::changed, this, &CompareForm::changed);
     }
-    for (QLineEdit* field : {atol_, rtol_, left_prefix_, right_prefix_, include_, exclude_}) {
-        connect(field, &QLineEdit::textChanged, this, &CompareForm::changed);
-    }
-    for (QCheckBox* flag : {weights_only_, tensors_only_}) {
-        connect(flag, &QCheckBox::toggled, this, &CompareForm::changed);
-    }
-    connect(names_, &QComboBox::currentIndexChanged, this, &CompareForm::changed);
-    connect(vocabulary_, &QSpinBox::valueChanged, this, &CompareForm::changed);
+    const QList<QWidget*> hidden{left_.prefixes, right_.prefixes, left_.renaming, right_.renaming, include_, exclude_,
+               recipe_, vocabulary_, device_, weights_only_, tensors_only_};
+    on_change(hidden + QList<QWidget*>{names_, atol_, rtol_}, [this] { emit changed(); });
+    connect(this, &CompareForm::changed, more, [this, more, hidden] {
+        count_options(*more, hidden, left_.adapters->requests().size() + right_.adapters->requests().size());
+    });
 }
 
 QWidget* CompareForm::makeOptions() {
     set_up_vocabulary(*vocabulary_);
     include_->setPlaceholderText(tr("Patterns, such as *.mlp.*"));
     exclude_->setPlaceholderText(tr("Patterns, such as *.inv_freq"));
-    for (QLineEdit* prefix : {left_prefix_, right_prefix_}) prefix->setPlaceholderText(tr("A prefix, such as module."));
-    auto* options = new QWidget;
-    auto* grid = new QGridLayout(options);
-    grid->setContentsMargins({});
-    int place = 0;
-    for (const auto& [name, field] :
-         std::initializer_list<std::pair<QString, QWidget*>>{{tr("Strip left"), left_prefix_},
-                                                             {tr("Only"), include_},
-                                                             {tr("Vocabulary"), vocabulary_},
-                                                             {tr("Strip right"), right_prefix_},
-                                                             {tr("Leave out"), exclude_}}) {
-        field->setObjectName(name.toLower());
-        field->setAccessibleName(name);
-        grid->addWidget(make_label(name, Tone::muted), place / options_in_a_row, 2 * (place % options_in_a_row));
-        grid->addWidget(field, place / options_in_a_row, 2 * (place % options_in_a_row) + 1);
-        grid->setColumnStretch(2 * (place++ % options_in_a_row) + 1, 1);
+    for (const SideFields& side : {left_, right_}) {
+        side.prefixes->setPlaceholderText(tr("A prefix, such as module."));
+        set_up_renaming(*side.renaming);
     }
-    auto* flags = new QHBoxLayout;
-    for (QCheckBox* flag : {weights_only_, tensors_only_}) {
-        flag->setObjectName(flag->text().toLower());
-        flags->addWidget(flag);
-    }
-    grid->addLayout(flags, 1, 2 * options_in_a_row - 2, 1, 2);
-    return options;
+    auto* flags = new QWidget;
+    auto* row = new QHBoxLayout(flags);
+    row->setContentsMargins(6, 0, 0, 0);
+    for (QCheckBox* flag : {weights_only_, tensors_only_}) add_flag(*row, flag);
+    row->addStretch();
+    return make_field_grid(
+        {{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, flags}},
+         {{tr("Strip left"), left_.prefixes}, {tr("Strip right"), right_.prefixes}, {tr("Recipe"), recipe_}},
+         {{tr("Rename left"), left_.renaming}, {tr("Rename right"), right_.renaming}, {tr("Vocabulary"), vocabulary_}},
+         {{tr("Adapter left"), left_.adapters}, {tr("Adapter right"), right_.adapters}, {tr("Device"), device_}}});
 }
 
 void CompareForm::setPlaces(const std::vector<Place>& places) {
-    for (PlaceBox* side : {left_, right_}) side->setPlaces(places);
+    for (PlaceBox* side : {left_.place, right_.place}) side->setPlaces(places);
 }
 
 void CompareForm::offer(const Document& document) {
-    if (is_settled_ && left_->place() && right_->place()) return;
+    PlaceBox& left = *left_.place;
+    PlaceBox& right = *right_.place;
+    if (is_settled_ && left.place() && right.place()) return;
     if (last_offered_ == document.place || (document.looks_like_adapter && last_offered_ && !was_adapter_offered_)) {
         return;
     }
     was_adapter_offered_ = document.looks_like_adapter;
-    left_->setPlace(std::exchange(last_offered_, document.place));
-    if (!left_->place() && document.previous_step) left_->setPlace(document.previous_step);
-    right_->setPlace(left_->place() ? last_offered_ : std::nullopt);
-    if (!left_->place()) left_->setPlace(document.place);
+    left.setPlace(std::exchange(last_offered_, document.place));
+    if (!left.place() && document.previous_step) left.setPlace(document.previous_step);
+    right.setPlace(left.place() ? last_offered_ : std::nullopt);
+    if (!left.place()) left.setPlace(document.place);
 }
 
 void CompareForm::swapSides() {
     settle();
-    const std::optional<Place> left = left_->place();
-    left_->setPlace(right_->place());
-    right_->setPlace(left);
-    const QString prefix = left_prefix_->text();
-    left_prefix_->setText(right_prefix_->text());
-    right_prefix_->setText(prefix);
+    const std::optional<Place> place = left_.place->place();
+    left_.place->setPlace(right_.place->place());
+    right_.place->setPlace(place);
+    const std::vector<operations::AdapterRequest> adapters = left_.adapters->requests();
+    left_.adapters->setRequests(right_.adapters->requests());
+    right_.adapters->setRequests(adapters);
+    for (QLineEdit* SideFields::* field : {&SideFields::prefixes, &SideFields::renaming}) {
+        const QString text = (left_.*field)->text();
+        (left_.*field)->setText((right_.*field)->text());
+        (right_.*field)->setText(text);
+    }
+}
+
+operations::InputRequest CompareForm::SideFields::request() const {
+    const std::optional<Place> chosen = place->place();
+    if (!chosen) throw Error(ErrorKind::not_found, "Open two checkpoints, or a run, and choose a left and a right.");
+    operations::InputRequest input = chosen->input();
+    input.renaming = {words_of(prefixes), rules_of(renaming)};
+    input.adapters = adapters->requests();
+    return input;
 }
 
 operations::DiffRequest CompareForm::request() const {
-    const std::optional<Place> left = left_->place();
-    const std::optional<Place> right = right_->place();
-    if (!left || !right) {
-        throw Error(ErrorKind::not_found, "Open two checkpoints, or a run, and choose a left and a right.");
-    }
-    operations::DiffRequest request{left->input(), right->input()};
-    request.left.renaming.strip_prefixes = words_of(left_prefix_);
-    request.right.renaming.strip_prefixes = words_of(right_prefix_);
+    operations::DiffRequest request{left_.request(), right_.request()};
+    request.both.recipe = recipe_->path().string();
     request.both.names = choice_of(names_);
     request.both.vocab_size = number_in(vocabulary_);
     request.both.selection.include = words_of(include_);

@@ -2,6 +2,8 @@
 
 #include <QCheckBox>
 
+#include "app/gui/adapter_list.h"
+#include "app/gui/device_box.h"
 #include "app/gui/place_box.h"
 #include "app/gui/widgets.h"
 #include "app/operations/diff.h"
@@ -25,25 +27,37 @@ public:
 
     /// Throws if a side is missing or a tolerance is no number.
     [[nodiscard]] operations::DiffRequest request() const;
+    [[nodiscard]] NamedDevice device() const { return device_->device(); }
 
 signals:
     void changed();
 
 private:
+    /// The fields that apply to one side.
+    struct SideFields {
+        PlaceBox* place;
+        AdapterList* adapters;
+        QLineEdit* prefixes = new QLineEdit;
+        QLineEdit* renaming = new QLineEdit;
+
+        /// Throws if no checkpoint is chosen.
+        [[nodiscard]] operations::InputRequest request() const;
+    };
+
     [[nodiscard]] QWidget* makeOptions();
     void swapSides();
 
     bool is_settled_ = false;
     std::optional<Place> last_offered_;
     bool was_adapter_offered_ = false;
-    PlaceBox* left_ = new PlaceBox(tr("Left"));
-    PlaceBox* right_ = new PlaceBox(tr("Right"));
+    SideFields left_{new PlaceBox(tr("Left")), new AdapterList(tr("Adapter left"))};
+    SideFields right_{new PlaceBox(tr("Right")), new AdapterList(tr("Adapter right"))};
     QComboBox* names_ = new QComboBox;
     QLineEdit* atol_ = new QLineEdit;
     QLineEdit* rtol_ = new QLineEdit;
     OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
-    QLineEdit* left_prefix_ = new QLineEdit;
-    QLineEdit* right_prefix_ = new QLineEdit;
+    PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in, by model family"));
+    DeviceBox* device_ = new DeviceBox;
     QLineEdit* include_ = new QLineEdit;
     QLineEdit* exclude_ = new QLineEdit;
     QCheckBox* weights_only_ = new QCheckBox(tr("Weights only"));

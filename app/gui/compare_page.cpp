@@ -5,6 +5,8 @@
 #include <mutex>
 
 #include "app/gui/activity_bar.h"
+#include "app/gui/disposal.h"
+#include "app/gui/fields.h"
 #include "app/gui/report_lines.h"
 #include "views/text.h"
 
@@ -54,7 +56,7 @@ public:
             }
         }
         std::ranges::stable_sort(diff.mismatches, is_worse);
-        return {sides_, std::make_shared<views::DiffRows>(std::move(diff))};
+        return {sides_, share_off_thread(views::DiffRows(std::move(diff)))};
     }
 
 private:
@@ -66,7 +68,7 @@ private:
 
 ComparePage::ComparePage(QWidget* parent) : QWidget(parent) {
     set_background(*this, "page");
-    compare_->setObjectName("compare");
+    make_main_action(*compare_, "compare");
     summary_->setObjectName("compare summary");
     outcome_->setObjectName("outcome");
     outcome_->setMinimumWidth(1);
@@ -102,15 +104,12 @@ void ComparePage::refresh() {
     std::string command;
     invitation_->setText(tr("Press Compare to read both. Nothing is written."));
     try {
-        command = operations::command_line(form_->request());
+        command = operations::command_line(form_->request()) + form_->device().argument();
     } catch (const Error& error) {
         error.kind() == ErrorKind::not_found ? invitation_->setText(error.what())
                                              : lines.push_back({shown(error.what()), Tone::bad});
     }
-    if (!compared_.empty() && command != compared_) {
-        lines.push_back(
-            {tr("The form has changed. The results below are those of: %1").arg(shown(compared_)), Tone::warning});
-    }
+    if (!compared_.empty() && command != compared_) lines.push_back(stale_results_line(compared_));
     summary_->setLines(lines);
     command_->setCommand(command);
     compare_->setEnabled(!command.empty());
@@ -124,18 +123,20 @@ void ComparePage::compare() {
     arranger_.abandon();
     inbox_ = std::make_shared<Inbox>();
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
-    compared_ = operations::command_line(request);
+    compared_ = operations::command_line(request) + form_->device().argument();
     remarks_.clear();
     panel_->clear();
     refresh();
     ticker_.start(arrival_tick);
     comparer_.start(
-        [request, inbox = inbox_](Progress& progress) {
+        [request, device = form_->device(), inbox = inbox_](Progress& progress) {
             progress.begin("Opening");
-            const auto sides = std::make_shared<const DiffSides>(operations::prepare_diff(request));
+            operations::DiffRequest placed = request;
+            placed.engine = device.engine();
+            const auto sides = share_off_thread(operations::prepare_diff(placed));
             inbox->set_sides(sides);
-            DiffReport report = operations::run_diff(request, *sides, progress);
-            const DiffPanel::Results results{sides, std::make_shared<views::DiffRows>(std::exchange(report.diff, {}))};
+            DiffReport report = operations::run_diff(placed, *sides, progress);
+            const DiffPanel::Results results{sides, share_off_thread(views::DiffRows(std::exchange(report.diff, {})))};
             return std::pair(std::move(report), results);
         },
         [this](const auto& ended) { finish(ended.first, ended.second); }, [this](const Error& error) { fail(error); });

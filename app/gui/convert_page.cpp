@@ -1,5 +1,7 @@
 #include "app/gui/convert_page.h"
 
+#include "app/gui/disposal.h"
+#include "app/gui/fields.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -7,7 +9,7 @@ namespace shardwright::gui {
 ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(jobs) {
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
-    convert_->setObjectName("convert");
+    make_main_action(*convert_, "convert");
     convert_->setEnabled(false);
     planner_.setPause(typing_pause);
 
@@ -54,14 +56,15 @@ void ConvertPage::plan() {
     convert_->setEnabled(false);
     is_plan_stale_ = !isVisible();
     if (!document_ || is_plan_stale_) return;
-    command_->setCommand(operations::command_line(form_->request()));
+    command_->setCommand(operations::command_line(form_->request()) + form_->device().argument());
+    if (summary_->text().isEmpty()) summary_->setLines({{tr("Planning…"), Tone::muted}});
     planner_.start(
         [request = form_->request(), document = document_](Progress&) {
-            return PlanPreview::of(operations::prepare_conversion(request, document->checkpoint()));
+            return share_off_thread(PlanPreview::of(operations::prepare_conversion(request, document->checkpoint())));
         },
-        [this](const PlanPreview& preview) {
+        [this](const std::shared_ptr<const PlanPreview>& preview) {
             picture_->showPlan(preview);
-            summary_->setLines(plan_lines(preview.prepared.report));
+            summary_->setLines(plan_lines(preview->prepared.report));
             convert_->setEnabled(true);
         },
         [this](const Error& error) {
@@ -73,14 +76,15 @@ void ConvertPage::plan() {
 void ConvertPage::convert() {
     convert_->setEnabled(false);
     summary_->setLines({{tr("Converting in the background. The target appears when it is complete.")}});
-    const operations::ConvertRequest request = form_->request();
-    const WritingJob* job =
-        jobs_.start(tr("Convert to %1"), request.target, [request, source = document_](Progress& progress) {
-            // Planned again, since the disk may have changed while the plan was on show.
-            progress.begin("Planning");
-            const auto prepared = operations::prepare_conversion(request, source->checkpoint());
-            return outcome_lines(operations::run_conversion(request, prepared, progress));
-        });
+    const auto work = [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {
+        // Planned again, since the disk may have changed while the plan was on show.
+        progress.begin("Planning");
+        operations::ConvertRequest request = asked;
+        request.engine = device.engine();
+        const auto prepared = operations::prepare_conversion(request, source->checkpoint());
+        return outcome_lines(operations::run_conversion(request, prepared, progress));
+    };
+    const WritingJob* job = jobs_.start(tr("Convert to %1"), form_->request().target, work);
     connect(job, &WritingJob::ended, this, [this, revision = revision_](const Lines& lines, bool has_succeeded) {
         if (revision != revision_) return;
         summary_->setLines(lines);

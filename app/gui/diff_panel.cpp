@@ -2,6 +2,7 @@
 
 #include <QButtonGroup>
 #include <QHeaderView>
+#include <QScrollArea>
 #include <QScrollBar>
 
 #include "views/numbers.h"
@@ -74,18 +75,24 @@ DiffPanel::DiffPanel(QWidget* status, QWidget* parent) : QWidget(parent) {
     }
     grid_->setObjectName("layer grid");
     arrangements_->addWidget(table_);
-    arrangements_->addWidget(scrolling(grid_));
+    auto* overview = static_cast<QScrollArea*>(scrolling(grid_));
+    overview->setFocusPolicy(Qt::NoFocus);
+    arrangements_->addWidget(overview);
     maps_->layout()->setContentsMargins(0, 6, 0, 0);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->addLayout(makeToolbar(status));
-    layout->addWidget(make_splitter(Qt::Vertical, {arrangements_, maps_}, {1900, 3100}), 1);
+    layout->addWidget(make_splitter(Qt::Vertical, {arrangements_, maps_}, {2250, 2750}), 1);
 
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, [this](const QModelIndex& index) {
         if (const DiffRow* row = model_->rowAt(index)) chosen_ = row->label;
         showCurrent();
     });
-    connect(grid_, &views::LayerGrid::tensorClicked, this, [this](const std::string& name) { select(name); });
+    connect(grid_, &views::LayerGrid::tensorChosen, this, [this, overview](const std::string& name) {
+        select(name);
+        const QPoint middle = grid_->rectOf(name).center().toPoint();
+        overview->ensureVisible(middle.x(), middle.y(), 0, fontMetrics().height());
+    });
     clear();
 }
 

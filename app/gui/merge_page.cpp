@@ -1,5 +1,7 @@
 #include "app/gui/merge_page.h"
 
+#include "app/gui/disposal.h"
+#include "app/gui/fields.h"
 #include "views/numbers.h"
 #include "views/text.h"
 
@@ -17,6 +19,12 @@ std::int64_t adapted_bytes(const lora::Report& report) {
     std::int64_t bytes = 0;
     for (const lora::WeightReport& weight : report.weights) bytes += volume(weight.shape) * width_of(weight.dtype);
     return bytes;
+}
+
+/// Call it in a job.
+MergeRequest on_device(MergeRequest request, const NamedDevice& device) {
+    request.output.engine = device.engine();
+    return request;
 }
 
 Lines verdict_lines(const lora::Report& report) {
@@ -43,7 +51,7 @@ Lines verdict_lines(const lora::Report& report) {
 MergePage::MergePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(jobs) {
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
-    merge_->setObjectName("merge");
+    make_main_action(*merge_, "merge");
     for (JobRunner* runner : {&previewer_, &planner_}) runner->setPause(typing_pause);
     auto* settings = new QWidget;
     auto* column = new QVBoxLayout(settings);
@@ -116,7 +124,7 @@ void MergePage::refresh() {
     is_stale_ = !isVisible();
     if (is_stale_) return;
     if (base_ && !adapters_->requests().empty()) {
-        command_->setCommand(operations::command_line(request()));
+        command_->setCommand(operations::command_line(request()) + form_->device().argument());
         preview(request());
         return plan(request());
     }
@@ -138,7 +146,7 @@ void MergePage::preview(const MergeRequest& request) {
     measurer_.abandon();
     measure_->hide();
     previewer_.start(
-        [essence](Progress&) { return std::make_shared<const MergePreview>(operations::preview_merge(essence)); },
+        [essence](Progress&) { return share_off_thread(operations::preview_merge(essence)); },
         [this](const std::shared_ptr<const MergePreview>& preview) {
             panel_->showPreview(preview);
             verdict_->setLines(verdict_lines(preview->report));
@@ -153,10 +161,13 @@ void MergePage::preview(const MergeRequest& request) {
 
 void MergePage::plan(MergeRequest request) {
     request.output.dry_run = true;
-    planner_.start([request](Progress& progress) { return operations::run_merge(request, progress); },
-                   [this](const operations::MergeReport& report) {
-                       Lines lines = plan_lines(report.output);
-                       add_lines(lines, report.merge.warnings, Tone::warning);
+    planner_.start([request](Progress& progress) {
+ const operations::MergeReport report = operations::run_merge(request, progress);
+ Lines lines = plan_lines(report.output);
+ add_lines(lines, report.merge.warnings, Tone::warning);
+ return lines;
+},
+                   [this](const Lines& lines) {
                        summary_->setLines(lines);
                        merge_->setEnabled(true);
                    },
@@ -165,7 +176,7 @@ void MergePage::plan(MergeRequest request) {
 
 void MergePage::measure() {
     measure_->hide();
-    measurer_.start([request = request()](Progress& progress) { return operations::measure_merge(request, progress); },
+    measurer_.start([request = request(), device = form_->device()](Progress& progress) { return operations::measure_merge(on_device(request, device), progress); },
                     [this](const lora::Report& report) { showReport(report); },
                     [this](const Error& error) {
                         measure_->show();
@@ -186,8 +197,8 @@ void MergePage::merge() {
     summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
     const auto report = std::make_shared<lora::Report>();
     const WritingJob* job =
-        jobs_.start(tr("Merge into %1"), request().output.target, [request = request(), report](Progress& progress) {
-            const operations::MergeReport merged = operations::run_merge(request, progress);
+        jobs_.start(tr("Merge into %1"), request().output.target, [request = request(), device = form_->device(), report](Progress& progress) {
+            const operations::MergeReport merged = operations::run_merge(on_device(request, device), progress);
             *report = merged.merge;
             Outcome outcome = outcome_lines(merged.output);
             outcome.news.insert(outcome.news.begin(), {shown(operations::outcome_of(merged.merge)), Tone::good});

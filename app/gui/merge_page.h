@@ -49,7 +49,7 @@ private:
     JobRunner planner_{this};
 
     PlaceBox* base_box_ = new PlaceBox(tr("Base"));
-    AdapterList* adapters_ = new AdapterList;
+    AdapterList* adapters_ = new AdapterList(tr("Adapter"));
     OutputForm* form_ =
         new OutputForm(OutputForm::Purpose::merge, {{tr("Base"), base_box_}, {tr("Adapters"), adapters_}});
     MessageCard* summary_ = new MessageCard;

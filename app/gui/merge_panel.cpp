@@ -22,6 +22,14 @@ SeriesChart* make_chart(const char* name) {
     return chart;
 }
 
+/// A layer's number, or else a name: a weight outside the layers, or one that stacks them all, has a bar of its own.
+using Bar = std::pair<std::optional<std::int64_t>, std::string>;
+
+Bar bar_of(const std::string& weight) {
+    const std::optional<std::int64_t> layer = views::LayerName::of(weight).layer;
+    return {layer, layer ? "" : weight};
+}
+
 MapTrio::Side side_of(const Checkpoint& checkpoint, const std::string& name) {
     const Tensor* tensor = checkpoint.find_tensor(name);
     if (tensor == nullptr) return {std::nullopt, {}, MergePanel::tr("It has no tensor of this name")};
@@ -77,13 +85,11 @@ void MergePanel::showReport(const lora::Report& report) {
 }
 
 void MergePanel::fill(LayerChart& chart) const {
-    // A weight outside the layers, or one that stacks them all, has a bar of its own.
-    std::map<std::pair<std::optional<std::int64_t>, std::string>, std::pair<double, std::string>> largest;
+    std::map<Bar, std::pair<double, std::string>> largest;
     for (const lora::WeightReport& weight : model_->report().weights) {
         if (!weight.figures) continue;
-        const std::optional<std::int64_t> layer = views::LayerName::of(weight.name).layer;
         const double figure = (*weight.figures).*chart.figure;
-        auto& held = largest.try_emplace({layer, layer ? "" : weight.name}, figure, weight.name).first->second;
+        auto& held = largest.try_emplace(bar_of(weight.name), figure, weight.name).first->second;
         if (!(figure <= held.first)) held = {figure, weight.name};
     }
     std::vector<SeriesChart::Point> bars;
@@ -111,6 +117,10 @@ void MergePanel::showCurrent() {
         maps_->showText(shown(misfit->tensor), shown(misfit->reason), Tone::bad);
     } else if (const lora::WeightReport* weight = model_->weightAt(row); weight != nullptr && preview_) {
         chosen_ = weight->name;
+        for (const LayerChart& chart : charts_) {
+            const auto bar = std::ranges::find(chart.weights, bar_of(chosen_), bar_of);
+            chart.chart->setHighlighted(bar == chart.weights.end() ? std::nullopt : std::optional<std::size_t>(bar - chart.weights.begin()));
+        }
         maps_->showSides(shown(chosen_), side_of(preview_->base, chosen_), side_of(preview_->merged, chosen_));
     }
 }

@@ -2,6 +2,8 @@
 
 #include <QFileDialog>
 #include <algorithm>
+#include <limits>
+#include <map>
 
 #include "app/gui/fields.h"
 #include "views/text.h"
@@ -26,25 +28,20 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
     rows_->setHorizontalSpacing(12);
     rows_->setVerticalSpacing(7);
     fillChoices();
-    for (const auto& [name, field] : inputs) addRow(name, field);
+    for (const auto& [name, field] : inputs) rows_->addRow(label_for(*field, name), field);
     addRows();
 
-    connect(target_, &QLineEdit::textEdited, this, [this] { is_target_chosen_ = true; });
-    for (QLineEdit* field : {max_file_size_, include_, exclude_, strip_prefix_, target_}) {
-        connect(field, &QLineEdit::textEdited, this, &OutputForm::refresh);
-    }
     for (QComboBox* choice : {format_, names_, dtype_, content_}) {
         choice->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-        connect(choice, &QComboBox::currentIndexChanged, this, &OutputForm::refresh);
     }
-    for (PathField* field : {like_, rules_, recipe_, assets_}) {
-        connect(field, &PathField::changed, this, &OutputForm::refresh);
-    }
-    for (QAbstractButton* flag : std::initializer_list<QAbstractButton*>{verify_, force_, more_}) {
-        connect(flag, &QAbstractButton::toggled, this, &OutputForm::refresh);
-    }
+    connect(target_, &QLineEdit::textEdited, this, [this] {
+        is_target_chosen_ = true;
+        refresh();
+    });
     connect(layout_, &LayoutField::changed, this, &OutputForm::refresh);
-    connect(vocabulary_, &QSpinBox::valueChanged, this, &OutputForm::refresh);
+    on_change({format_, like_, rules_, max_file_size_, names_, recipe_, assets_, dtype_, vocabulary_, content_, include_,
+               exclude_, strip_prefix_, renaming_, device_, ranks_, launcher_, verify_, force_, more_},
+              [this] { refresh(); });
     refresh();
 }
 
@@ -61,18 +58,17 @@ void OutputForm::fillChoices() {
     include_->setPlaceholderText(tr("Patterns, such as *.mlp.*"));
     exclude_->setPlaceholderText(tr("Patterns, such as *.inv_freq"));
     strip_prefix_->setPlaceholderText(tr("Such as model."));
+    set_up_renaming(*renaming_);
+    ranks_->setRange(0, std::numeric_limits<int>::max());
+    ranks_->setPlaceholderText(tr("None: this process writes"));
+    ranks_->setToolTip(tr("Divide the writing among this many MPI ranks"));
+    launcher_->setPlaceholderText(tr("mpirun here, or such as srun -N4"));
+    verify_->setObjectName("verify");
     verify_->setChecked(true);
+    force_->setObjectName("force");
     target_->setObjectName("target");
     target_->setAccessibleName(tr("Save to"));
     more_->setObjectName("more options");
-}
-
-void OutputForm::addRow(const QString& name, QWidget* field) {
-    QLabel* label = make_label(name, Tone::muted);
-    label->setFixedHeight(target_->sizeHint().height());  // So its text is level with the field's.
-    if (field->objectName().isEmpty()) field->setObjectName(name.toLower());
-    if (field->accessibleName().isEmpty()) field->setAccessibleName(name);
-    rows_->addRow(label, field);
 }
 
 void OutputForm::addRows() {
@@ -91,19 +87,23 @@ void OutputForm::addRows() {
                                 {tr("Data type"), dtype_, false},
                                 {tr("Vocabulary"), vocabulary_, is_merge},
                                 {tr("Include"), content_, is_merge},
-                                {tr("Save to"), target, false},
+                                {tr("Device"), device_, is_merge},
+{tr("Save to"), target, false},
                                 {tr("Rules"), rules_, true},
                                 {tr("Recipe"), recipe_, true},
                                 {tr("Tokenizer"), assets_, true},
                                 {tr("Only"), include_, true},
                                 {tr("Leave out"), exclude_, true},
-                                {tr("Strip prefix"), strip_prefix_, true}};
+                                {tr("Strip prefix"), strip_prefix_, true},
+{tr("Rename"), renaming_, true},
+{tr("Ranks"), ranks_, true},
+{tr("Launcher"), launcher_, true}};
     for (const Row& row : rows) {
-        if (!row.is_rare) addRow(row.name, row.field);
+        if (!row.is_rare) rows_->addRow(label_for(*row.field, row.name), row.field);
     }
     for (QWidget* flag : std::initializer_list<QWidget*>{verify_, force_, more_}) rows_->addRow(flag);
     for (const Row& row : rows) {
-        if (row.is_rare) addRow(row.name, rare_fields_.emplace_back(row.field));
+        if (row.is_rare) rows_->addRow(label_for(*row.field, row.name), rare_fields_.emplace_back(row.field));
     }
 }
 
@@ -139,15 +139,14 @@ std::filesystem::path OutputForm::suggestedTarget() const {
 }
 
 void OutputForm::refresh() {
-    const auto offer = [this](QWidget* field, bool applies) {
-        rows_->setRowVisible(field, applies && (more_->isChecked() || std::ranges::count(rare_fields_, field) == 0));
-    };
     const bool has_shards = format().has_shards;
-    for (QWidget* field : rare_fields_) {
-        if (field != layout_ && field != like_ && field != rules_ && field != max_file_size_) offer(field, true);
-    }
-    for (QWidget* field : std::initializer_list<QWidget*>{layout_, like_, rules_}) offer(field, has_shards);
-    offer(max_file_size_, !has_shards);
+    std::map<QWidget*, bool> applies{{layout_, has_shards},
+                                     {like_, has_shards},
+                                     {rules_, has_shards},
+                                     {max_file_size_, !has_shards},
+                                     {launcher_, ranks_->value() > 0}};
+    for (QWidget* field : rare_fields_) applies.try_emplace(field, true).first->second &= more_->isChecked();
+    for (const auto& [field, is_shown] : applies) rows_->setRowVisible(field, is_shown);
     more_->setText(more_->isChecked() ? tr("▾ Fewer options") : tr("▸ More options"));
     if (!is_target_chosen_) target_->setText(source_ ? from_path(suggestedTarget()) : QString());
     emit changed();
@@ -179,7 +178,9 @@ operations::ConvertRequest OutputForm::request() const {
     request.source.selection.weights_only = content_->currentData().toBool();
     request.source.selection.include = words_of(include_);
     request.source.selection.exclude = words_of(exclude_);
-    request.source.renaming.strip_prefixes = words_of(strip_prefix_);
+    request.source.renaming = {words_of(strip_prefix_), rules_of(renaming_)};
+    request.ranks = ranks_->value();
+    if (request.ranks > 0) request.launch.launcher = text_of(launcher_);
     request.verify = verify_->isChecked();
     request.force = force_->isChecked();
     return request;

@@ -4,6 +4,7 @@
 #include <QComboBox>
 #include <QFormLayout>
 
+#include "app/gui/device_box.h"
 #include "app/gui/document.h"
 #include "app/gui/layout_field.h"
 #include "app/gui/path_field.h"
@@ -27,13 +28,13 @@ public:
     void proposeLayout(const QString& layout) { layout_->setText(layout); }
     /// There must be a source.
     [[nodiscard]] operations::ConvertRequest request() const;
+    [[nodiscard]] NamedDevice device() const { return device_->device(); }
 
 signals:
     void changed();
 
 private:
     void fillChoices();
-    void addRow(const QString& name, QWidget* field);
     void addRows();
     void refresh();
     void chooseDestination();
@@ -50,7 +51,7 @@ private:
     QFormLayout* rows_ = new QFormLayout(this);
     QComboBox* format_ = new QComboBox;
     LayoutField* layout_ = new LayoutField;
-    PathField* like_ = new PathField(tr("Like"), PathField::Kind::folder, tr("A checkpoint whose layout to copy"));
+    PathField* like_ = new PathField(tr("Like"), PathField::Kind::any, tr("A checkpoint whose layout to copy"));
     PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
     QLineEdit* max_file_size_ = new QLineEdit;
     QComboBox* names_ = new QComboBox;
@@ -62,6 +63,10 @@ private:
     QLineEdit* include_ = new QLineEdit;
     QLineEdit* exclude_ = new QLineEdit;
     QLineEdit* strip_prefix_ = new QLineEdit;
+    QLineEdit* renaming_ = new QLineEdit;
+    DeviceBox* device_ = new DeviceBox;
+    OptionalSpinBox* ranks_ = new OptionalSpinBox;
+    QLineEdit* launcher_ = new QLineEdit;
     QLineEdit* target_ = new QLineEdit;
     QCheckBox* verify_ = new QCheckBox(tr("Read the result back and check it"));
     QCheckBox* force_ = new QCheckBox(tr("Replace the target if it exists (--force)"));

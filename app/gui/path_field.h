@@ -10,7 +10,8 @@ class PathField : public QWidget {
     Q_OBJECT
 
 public:
-    enum class Kind : std::uint8_t { folder, json_file };
+    /// For `any`, the button asks whether it is a folder or a file, since no dialog takes both.
+    enum class Kind : std::uint8_t { folder, file, json_file, any };
 
     /// `name` is for the dialog, tests and screen readers.
     PathField(const QString& name, Kind kind, const QString& placeholder, QWidget* parent = nullptr);
@@ -22,6 +23,8 @@ signals:
     void changed();
 
 private:
+    void choose(Kind kind);
+
     QLineEdit* text_ = new QLineEdit;
 };
 

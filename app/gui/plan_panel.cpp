@@ -1,5 +1,6 @@
 #include "app/gui/plan_panel.h"
 
+#include <QCompleter>
 #include <QListView>
 #include <algorithm>
 
@@ -32,7 +33,8 @@ PlanPreview PlanPreview::of(operations::PreparedConversion prepared) {
     QStringList names;
     for (const Tensor& tensor : source.tensors) names << shown(tensor.name);
     std::vector<RankFlow> flows = flows_of(source, prepared.conversion->plan());
-    return {std::move(prepared), std::move(flows), totals_of(source).ranks, names};
+    const int telling = most_telling_tensor(*prepared.conversion);
+    return {std::move(prepared), std::move(flows), totals_of(source).ranks, names, telling};
 }
 
 PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
@@ -41,7 +43,16 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     tensors_->setView(list);
     tensors_->setModel(names_);
     tensors_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+    tensors_->setObjectName("planned tensor");
     tensors_->setAccessibleName(tr("Tensor to show"));
+    tensors_->setToolTip(tr("Type any part of a name"));
+    tensors_->setEditable(true);
+    tensors_->setInsertPolicy(QComboBox::NoInsert);
+    tensors_->completer()->setCompletionMode(QCompleter::PopupCompletion);
+    tensors_->completer()->setFilterMode(Qt::MatchContains);
+    before_->setAccessibleName(tr("The tensor's shards now"));
+    after_->setAccessibleName(tr("The tensor's shards afterwards"));
+    after_->setObjectName("planned shards");
 
     auto* captions = new QHBoxLayout;
     captions->addWidget(before_caption_, 1);
@@ -69,11 +80,13 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     clear();
 
     connect(tensors_, &QComboBox::currentIndexChanged, this, &PlanPanel::showTensor);
+    connect(tensors_->lineEdit(), &QLineEdit::editingFinished, this,
+            [this] { tensors_->setEditText(tensors_->itemText(tensors_->currentIndex())); });
     connect(tensors_, &QComboBox::textActivated, this, [this](const QString& name) { chosen_tensor_ = name; });
 }
 
 void PlanPanel::clear() {
-    conversion_.reset();
+    preview_.reset();
     content_->hide();
 }
 
@@ -83,24 +96,24 @@ bool PlanPanel::select(const QString& name) {
     return index >= 0;
 }
 
-void PlanPanel::showPlan(const PlanPreview& preview) {
-    const operations::ConvertReport& report = preview.prepared.report;
-    conversion_ = preview.prepared.conversion;
-    before_caption_->setText(tr("Now: %1").arg(ranks_text(preview.source_ranks)));
-    after_caption_->setText(
-        tr("After: %1").arg(report.layout.empty() ? ranks_text(report.ranks) : shown(report.layout)));
-    flows_->setFlows(preview.flows, preview.source_ranks > 0, report.ranks > 0);
-    names_->setStringList(preview.tensor_names);
-    const auto chosen = static_cast<int>(preview.tensor_names.indexOf(chosen_tensor_));
-    tensors_->setCurrentIndex(chosen >= 0 ? chosen : most_telling_tensor(*conversion_));
+void PlanPanel::showPlan(std::shared_ptr<const PlanPreview> preview) {
+    preview_ = std::move(preview);
+    const operations::ConvertReport& report = preview_->prepared.report;
+    before_caption_->setText(tr("Now: %1").arg(ranks_text(preview_->source_ranks)));
+    after_caption_->setText(tr("After: %1").arg(ranks_text(report.ranks)) +
+                            (report.layout.empty() ? "" : " · " + shown(report.layout)));
+    flows_->setFlows(preview_->flows, preview_->source_ranks > 0, report.ranks > 0);
+    names_->setStringList(preview_->tensor_names);
+    const auto chosen = static_cast<int>(preview_->tensor_names.indexOf(chosen_tensor_));
+    tensors_->setCurrentIndex(chosen >= 0 ? chosen : preview_->telling_tensor);
     showTensor(tensors_->currentIndex());
-    content_->setVisible(!preview.tensor_names.isEmpty());
+    content_->setVisible(!preview_->tensor_names.isEmpty());
 }
 
 void PlanPanel::showTensor(int index) {
-    if (!conversion_ || index < 0 || index >= std::ssize(conversion_->source().tensors)) return;
-    const Tensor& tensor = conversion_->source().tensors[index];
-    const Plan& plan = conversion_->plan();
+    if (!preview_ || index < 0 || index >= preview_->tensor_names.size()) return;
+    const Tensor& tensor = preview_->prepared.conversion->source().tensors[index];
+    const Plan& plan = preview_->prepared.conversion->plan();
     std::vector<views::MappedShard> planned;
     for (const PlannedShard& shard : plan.tensors[index]) {
         planned.push_back({shard.box, shard.rank, plan.files[shard.file].name});

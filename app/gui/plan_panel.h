@@ -16,6 +16,7 @@ struct PlanPreview {
     std::vector<RankFlow> flows;
     int source_ranks = 0;
     QStringList tensor_names;
+    int telling_tensor = 0;  ///< The one to draw until the user chooses.
 
     /// Call it in a job.
     [[nodiscard]] static PlanPreview of(operations::PreparedConversion prepared);
@@ -28,7 +29,7 @@ class PlanPanel : public QWidget {
 public:
     explicit PlanPanel(QWidget* parent = nullptr);
 
-    void showPlan(const PlanPreview& preview);
+    void showPlan(std::shared_ptr<const PlanPreview> preview);
     void clear();
     /// False if the plan has no tensor of that name.
     bool select(const QString& name);
@@ -36,7 +37,7 @@ public:
 private:
     void showTensor(int index);
 
-    std::shared_ptr<const Conversion> conversion_;
+    std::shared_ptr<const PlanPreview> preview_;
     QString chosen_tensor_;
 
     QWidget* content_ = new QWidget;

@@ -38,13 +38,17 @@ Lines abridged(Lines lines, std::size_t most) {
     return lines;
 }
 
+MessageCard::Line stale_results_line(const std::string& command) {
+    return {QObject::tr("The form has changed. The results below are those of: %1").arg(shown(command)), Tone::warning};
+}
+
 Lines plan_lines(const ConvertReport& report) {
-    const QString writes =
-        QObject::tr("Writes %1: %2 in %3, with at most %4 of buffers")
-            .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
-                 shown(counted(report.files.size(), "file")), shown(format_bytes(report.memory_bytes)));
+    const QString writes = QObject::tr("Writes %1: %2 in %3")
+                               .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
+                                    shown(counted(report.files.size(), "file")));
+    const QString memory = QObject::tr("Uses at most %1 of memory for buffers").arg(shown(format_bytes(report.memory_bytes)));
     const QString free = QObject::tr("%1 free at the destination").arg(shown(format_bytes(report.free_bytes)));
-    return with_caveats({{writes}, {free, Tone::good}}, report);
+    return with_caveats({{writes}, {memory}, {free, Tone::good}}, report);
 }
 
 Outcome outcome_lines(const ConvertReport& report) {

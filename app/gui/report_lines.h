@@ -21,6 +21,9 @@ void add_notices(Lines& lines, std::span<const std::string> notices, Tone tone);
 /// No more than `most` lines, of which the last may count the rest.
 [[nodiscard]] Lines abridged(Lines lines, std::size_t most);
 
+/// Says that the results on show are those of `command`, not of the form as it is now.
+[[nodiscard]] MessageCard::Line stale_results_line(const std::string& command);
+
 /// What will be written and needed, and what will be lost.
 [[nodiscard]] Lines plan_lines(const operations::ConvertReport& report);
 

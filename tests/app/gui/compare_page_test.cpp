@@ -132,6 +132,56 @@ private slots:
         VERIFY_STATUS(user.run_command(), 0);
     }
 
+    void a_recipe_reaches_the_comparison() {
+        User user;
+        user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt");
+        user.open(corpus_folder() / "megatron-hf-llama/ckpt", Page::compare);
+        user.click("more options");
+        user.click("tensors only");
+        user.type("recipe", (folder_ / "absent.json").c_str());
+        user.click("compare");
+        VERIFY_MENTIONS(user.run_command().err, "absent.json", user.message("compare summary"));
+        VERIFY_MENTIONS(user.message("compare summary"), "absent.json");
+        user.type("recipe", "megatron-llama");
+        user.click("compare");
+        QCOMPARE(user.the<QPushButton>("equal").text(), "39 equal");
+        VERIFY_STATUS(user.run_command(), 0);
+    }
+
+    void an_adapter_and_a_renaming_belong_to_a_side_and_swap_with_it() {
+        VERIFY_STATUS(run_cli({"convert", peft("merged"), folder_ / "tuned/", "--rename", "layers=blocks"}), 0);
+        User user;
+        user.open(peft("base"));
+        user.open(folder_ / "tuned", Page::compare);
+        user.click("more options");
+        user.type("atol", "1e-6");
+        user.type("rename right", "b[a-z]{4,5}=layers");
+        user.click("compare");
+        QCOMPARE(user.the<QPushButton>("differ").text(), "4 differ");
+        user.type("adapter left", peft("adapter").c_str());
+        user.click("swap");
+        QCOMPARE(user.the<QPushButton>("more options").text(), "Options (2)");
+        VERIFY_MENTIONS(user.command(), "--left-rename", "--right-adapter");
+        user.click("compare");
+        QCOMPARE(user.the<QPushButton>("equal").text(), "21 equal");
+        VERIFY_STATUS(user.run_command(), 0);
+    }
+
+    void the_keyboard_compares_and_walks_the_overview() {
+        User user;
+        open_both(user);
+        QVERIFY(QTest::qWaitForWindowActive(&user.window));
+        QTest::keyClick(&user.window, Qt::Key_Return, Qt::ControlModifier);
+        User::wait_until([&] { return user.the<QPushButton>("differ").text() == "3 differ"; });
+        user.key(user.the<QPushButton>("by layer"), Qt::Key_Space);
+        auto& grid = user.the<views::LayerGrid>("layer grid");
+        for (const auto& [key, name] : {std::pair(Qt::Key_Down, ".q"), std::pair(Qt::Key_Right, "h.1.q"),
+                                        std::pair(Qt::Key_Up, "h.1.o"), std::pair(Qt::Key_Left, "h.0.o")}) {
+            user.key(grid, key);
+            VERIFY_MENTIONS(user.label("pictured name").toStdString(), name);
+        }
+    }
+
     void a_run_offers_its_last_two_steps() {
         User user;
         user.open(corpus_folder() / "orbax-tunix-steps/ckpt", Page::compare);

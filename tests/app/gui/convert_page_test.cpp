@@ -1,3 +1,6 @@
+#include <QCompleter>
+#include <QJsonDocument>
+
 #include "tests/app/gui/user.h"
 
 namespace shardwright::test {
@@ -14,6 +17,14 @@ auto written_both_ways(const User& user) {
     const Outcome shell = user.run_command();
     if (shell.status != 0) throw std::runtime_error(shell.err);
     return std::pair(by_window, snapshot_of(target));
+}
+
+/// The dtypes, shapes and hashes of a fingerprint, without their names.
+QByteArrayList contents_in(const QJsonObject& fingerprint) {
+    QByteArrayList contents;
+    for (const auto& tensor : fingerprint) contents << QJsonDocument(QJsonArray{tensor}).toJson();
+    std::ranges::sort(contents);
+    return contents;
 }
 
 }  // namespace
@@ -37,12 +48,71 @@ private slots:
         QCOMPARE(user.rows_in("shard table"), 2);
     }
 
-    void every_format_that_can_be_written_is_offered() {
-        const User user;
-        for (const char* name :
-             {"dcp", "megatron-dist", "megatron-legacy", "nemo", "torch", "safetensors", "orbax", "hf", "tunix"}) {
-            QVERIFY2(user.the<QComboBox>("format").findData(name) >= 0, name);
+    void every_format_is_written_with_the_real_tools_numbers_data() {
+        QTest::addColumn<QString>("format");
+        for (const Format& format : operations::target_formats()) {
+            QTest::newRow(std::string(format.name).c_str()) << std::string(format.name).c_str();
         }
+    }
+
+    void every_format_is_written_with_the_real_tools_numbers() {
+        QFETCH(QString, format);
+        const fs::path source = corpus_folder() / "megatron-llama-tp2pp2/ckpt";
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(source, "run"), Page::convert);
+        user.choose("format", format);
+        const fs::path target = user.the<QLineEdit>("target").text().toStdString();
+        user.click("convert");
+        user.wait_for_jobs();
+        VERIFY_MENTIONS(user.message("plan summary"), "verified");
+        // Some formats have names of their own, some stamp their files with the time, and in torch.save the tensors
+// of the random state are entries too.
+        const QJsonObject by_window = fingerprint_of(target);
+        const fs::path expected = format == "hf" ? corpus_folder() / "megatron-hf-llama/ckpt" : source;
+        QVERIFY(std::ranges::includes(contents_in(by_window), contents_in(fingerprint_of(expected))));
+        fs::remove_all(target);
+        VERIFY_STATUS(user.run_command(), 0);
+        QCOMPARE(fingerprint_of(target), by_window);
+    }
+
+    void the_devices_are_those_that_the_command_line_takes() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(tiny_llama(), "llama"), Page::convert);
+        auto& devices = user.the<QComboBox>("device");
+        const QModelIndex cuda = devices.model()->index(devices.findData("cuda"), 0);
+        const bool has_gpu = run_cli({"stats", tiny_llama(), "--device", "cuda"}).status == 0;
+        QCOMPARE(cuda.flags().testFlag(Qt::ItemIsEnabled), has_gpu);
+        QCOMPARE(cuda.data(Qt::ToolTipRole).toString().isEmpty(), has_gpu);
+        user.choose("device", has_gpu ? "cuda" : "cpu");
+        VERIFY_MENTIONS(user.command(), has_gpu ? "--device cuda" : "--device cpu");
+        const auto [by_window, by_shell] = written_both_ways(user);
+        QVERIFY(by_window == by_shell);
+    }
+
+    void the_plan_draws_a_renamed_tensor_that_is_found_by_typing() {
+        const TemporaryFolder folder;
+        const auto zero = [](int) { return 0.0F; };
+        User user;
+        user.open(saved_by_four_ranks({floats("h.0", {8, 8}, zero), floats("h.10", {2, 8}, zero)}, folder / "model"),
+                  Page::convert);
+        user.type("layout", "fsdp=8");
+        user.click("more options");
+        user.type("rename", R"(^h\.(\d{1,2})=layer_\1)");
+        const auto& after = user.the<views::ShardMap>("planned shards");
+        const auto lowest_shard = [&] { return after.shardAt(QPointF(after.width() * 0.5, after.height() * 0.7)); };
+        QVERIFY(lowest_shard() > 4U);
+        auto& tensors = user.the<QComboBox>("planned tensor");
+        tensors.lineEdit()->selectAll();
+        QTest::keyClicks(&tensors, "r_1");
+        user.key(*tensors.completer()->popup(), Qt::Key_Down);
+        user.key(*tensors.completer()->popup(), Qt::Key_Return);
+        QCOMPARE(tensors.currentText(), "layer_10");
+        QVERIFY(lowest_shard() == 1U);
+        const auto [by_window, by_shell] = written_both_ways(user);
+        QVERIFY(by_window == by_shell);
+        QCOMPARE(fingerprint_of(folder / "model-fsdp8").keys(), (QStringList{"layer_0", "layer_10"}));
     }
 
     void the_boxes_and_the_text_of_a_layout_follow_each_other_and_are_checked() {

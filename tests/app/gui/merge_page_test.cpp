@@ -113,6 +113,40 @@ private slots:
         QVERIFY2(user.the<QPushButton>("merge").isEnabled(), user.message("plan summary").c_str());
     }
 
+    void an_adapter_that_rewrote_its_base_needs_the_users_word() {
+        const TemporaryFolder folder;
+        const fs::path settings = folder.copy(peft("adapter"), "pissa") / "adapter_config.json";
+        QString text = read_file(settings).c_str();
+        write_file(settings,
+                   text.replace(R"("init_lora_weights": true)", R"("init_lora_weights": "pissa")").toStdString());
+        User user;
+        user.open(folder.copy(peft("base"), "base"));
+        user.open(folder / "pissa", Page::merge);
+        VERIFY_MENTIONS(user.message("verdict"), "pissa", "rewrites the base");
+        QVERIFY(!user.the<QPushButton>("merge").isEnabled());
+        user.click("rewritten base");
+        user.click("merge");
+        user.wait_for_jobs();
+        QCOMPARE(status_of_diff(folder / "base-merged", peft("merged")), 0);
+        VERIFY_STATUS(user.run_command("--force"), 0);
+    }
+
+    void tab_goes_through_an_added_adapter_in_its_place() {
+        User user;
+        user.open(peft("base"));
+        user.open(peft("adapter"), Page::merge);
+        QVERIFY(QTest::qWaitForWindowActive(&user.window));
+        user.click("add adapter");
+        QTest::keyClicks(QApplication::focusWidget(), "x");
+        QStringList visited;
+        for (int step = 0; step < 7; ++step) {
+            QTest::keyClick(QApplication::focusWidget(), Qt::Key_Tab);
+            visited << QApplication::focusWidget()->objectName();
+        }
+        QCOMPARE(visited,
+                 (QStringList{"", "scale", "alpha", "remove adapter", "rewritten base", "add adapter", "format"}));
+    }
+
     void a_merge_can_be_cancelled() {
         const TemporaryFolder folder;
         Checkpoint base = open_checkpoint(peft("base"));

@@ -1,0 +1,49 @@
+#include "app/gui/device_box.h"
+
+#include <QStandardItemModel>
+
+#include "app/gui/fields.h"
+#include "app/operations/devices.h"
+#include "app/operations/input.h"
+#include "views/text.h"
+
+namespace shardwright::gui {
+
+using views::plain_tool_tip;
+using views::shown;
+
+EngineOptions NamedDevice::engine() const {
+    return {.device = &operations::device_named(name)};
+}
+
+std::string NamedDevice::argument() const {
+    return name == NamedDevice().name ? "" : " --device " + shell_quote(name);
+}
+
+DeviceBox::DeviceBox(QWidget* parent) : QComboBox(parent) {
+    setSizeAdjustPolicy(AdjustToMinimumContentsLengthWithIcon);
+    addItem(tr("Auto"), shown(NamedDevice().name));
+}
+
+NamedDevice DeviceBox::device() const {
+    return {choice_of(this)};
+}
+
+void DeviceBox::showEvent(QShowEvent* event) {
+    QComboBox::showEvent(event);
+    if (count() > 1 || surveyor_.isRunning()) return;
+    surveyor_.start([](Progress&) { return operations::list_devices(); },
+                    [this](const operations::DevicesResult& found) {
+                        setItemData(0, shown(found.automatic_reason), Qt::ToolTipRole);
+                        for (const auto& [name, description, obstacle] : found.choices) {
+                            addItem(QString("%1 (%2)").arg(shown(name).toUpper(), shown(description)), shown(name));
+                            if (obstacle.empty()) continue;
+                            QStandardItem* item = static_cast<QStandardItemModel*>(model())->item(count() - 1);
+                            item->setEnabled(false);
+                            item->setToolTip(plain_tool_tip(shown(obstacle)));
+                        }
+                    },
+                    [this](const Error& error) { setToolTip(plain_tool_tip(shown(error.what()))); });
+}
+
+}  // namespace shardwright::gui
