@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_TIDY = "clang-tidy-19"
+NEEDING_CUDA = ("gpu/", "tests/gpu/bench", "tests/gpu/simulated")
 
 
 def output_of(*command: str | Path) -> str:
@@ -50,6 +51,7 @@ class CachedTidy:
         self.inputs = inputs_by_object(build)
         database = json.loads((build / "compile_commands.json").read_text())
         self.commands: dict[str, str] = {entry["file"]: entry["command"] for entry in database}
+        self.has_cuda = any(file.endswith(".cu") for file in self.commands)
         version = next(line for line in output_of(CLANG_TIDY, "--version").splitlines() if "version" in line)
         self.settings = version.encode() + hash_of(ROOT / ".clang-tidy")
         passed.mkdir(parents=True, exist_ok=True)
@@ -62,6 +64,9 @@ class CachedTidy:
 
     def check(self, source: str) -> bool:
         command = self.commands.get(str(ROOT / source))
+        if command is None and source.startswith(NEEDING_CUDA) and not self.has_cuda:
+            print(f"{source}: skipped, since this build has no CUDA")
+            return True
         if command is None:
             print(f"{source}: no target builds it, so it cannot be linted")
             return False
@@ -89,7 +94,7 @@ def main() -> int:
     parser.add_argument("--cache", type=Path, required=True, help="where clang-tidy's passes are remembered")
     options = parser.parse_args()
     results = {
-        "clang-format": passes("clang-format-19", "--dry-run", "--Werror", *project_files("*.cpp", "*.h")),
+        "clang-format": passes("clang-format-19", "--dry-run", "--Werror", *project_files("*.cpp", "*.h", "*.cu")),
         "shellcheck": passes("shellcheck", *project_files("run", ".ci/run", "*.sh")),
         "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet"),
         "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),

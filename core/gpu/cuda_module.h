@@ -37,7 +37,7 @@ struct CudaOptions {
     /// Ordinals. Work on host memory goes to each in turn, and work on resident memory to the GPU that holds it.
     /// `allocate_resident` uses the first.
     std::vector<int> gpus;
-    /// The most of one array that a stream takes at a time. A Device holds at most 80 times this on each GPU.
+    /// The most of one array that a stream takes at a time. A Device holds up to about 80 times this on each GPU.
     std::int64_t chunk_bytes = 4 * mebibyte;
 };
 

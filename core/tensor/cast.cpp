@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <span>
 
 #include "core/base/error.h"
@@ -38,12 +37,12 @@ SHARDWRIGHT_VECTORIZED int encode_block(std::span<const float> block, std::byte*
     return overflows;
 }
 
-int narrow_doubles(const std::byte* source, std::span<float> block) {
+SHARDWRIGHT_VECTORIZED int narrow_doubles(const std::byte* source, std::span<float> block) {
     int overflows = 0;
     for (std::size_t i = 0; i < block.size(); ++i) {
-        const auto wide = load<double>(source + i * sizeof(double));
-        block[i] = static_cast<float>(wide);
-        overflows += std::isinf(block[i]) && std::isfinite(wide) ? 1 : 0;
+        const auto code = load<Float64::Bits>(source + i * sizeof(double));
+        block[i] = Float64::decode(code);
+        overflows += Float64::exceeds_float32(code) ? 1 : 0;
     }
     return overflows;
 }
@@ -66,12 +65,12 @@ int decode(DType from, const std::byte* source, std::span<float> block) {
 int encode(DType from, DType to, std::span<const float> block, std::byte* target) {
     switch (to) {
         case DType::float64:
-            for (std::size_t i = 0; i < block.size(); ++i) store<double>(target + i * sizeof(double), block[i]);
+            for (std::size_t i = 0; i < block.size(); ++i)
+                store(target + i * sizeof(double), Float64::encode(block[i]));
             return 0;
         case DType::float32: std::memcpy(target, block.data(), block.size_bytes()); return 0;
         case DType::float16: return encode_block<Float16>(block, target);
-        case DType::bfloat16:
-            return encode_block<BFloat16>(block, target, BFloat16::Bits(width_of(from) >= 4 ? 0xffff : 0x7fc0));
+        case DType::bfloat16: return encode_block<BFloat16>(block, target, BFloat16::nan_from(width_of(from)));
         case DType::float8_e4m3fn: return encode_block<Float8E4M3>(block, target);
         case DType::float8_e5m2: return encode_block<Float8E5M2>(block, target);
         case DType::float8_e4m3fnuz: return encode_block<Float8E4M3Fnuz>(block, target);
