@@ -46,7 +46,7 @@ Device::Buffer allocate_with(int gpu, std::int64_t bytes, const char* call, cons
 
 void check(cudaError_t status, const char* call) {
     if (status == cudaSuccess) return;
-    throw Error(ErrorKind::io, "{} failed: {} ({}). {}", call, cudaGetErrorString(status), cudaGetErrorName(status),
+    throw Error(ErrorKind::device, "{} failed: {} ({}). {}", call, cudaGetErrorString(status), cudaGetErrorName(status),
                 remedy_for(status));
 }
 

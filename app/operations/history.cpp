@@ -42,7 +42,7 @@ public:
             try {
                 add(open(history_.steps[step_]));
             } catch (const Error& error) {
-                if (error.kind() == ErrorKind::cancelled) throw;
+                if (error.ends_the_run()) throw;
                 if (!first_failure) first_failure = error;
                 note_unreadable({}, error.what());
                 before_ = {};

@@ -30,7 +30,7 @@ Condition examine_part(const fs::path& path, std::span<const Format> formats, co
         check(*location, formats, deep);
         return {};
     } catch (const Error& error) {
-        if (error.kind() == ErrorKind::io || error.kind() == ErrorKind::cancelled) throw;
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         std::string cause = error.what();
         if (cause.ends_with('.')) cause.pop_back();
         const bool is_lost = error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;

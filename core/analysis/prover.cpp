@@ -42,7 +42,7 @@ bool Prover::agree(const Tensor& left, const Tensor& right, const Criterion& cri
     } catch (const Refuted&) {
         return false;
     } catch (const Error& error) {
-        if (error.kind() == ErrorKind::cancelled) throw;
+        if (error.ends_the_run()) throw;
         return false;
     }
 }

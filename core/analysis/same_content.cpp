@@ -33,7 +33,7 @@ std::optional<Look> look_of(Prover& prover, const Tensor& tensor) {
             const std::span<const std::byte> bytes = prover.read(tensor, sample_box(tensor.shape, index));
             look.sample.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
         } catch (const Error& error) {
-            if (error.kind() == ErrorKind::cancelled) throw;
+            if (error.ends_the_run()) throw;
             return std::nullopt;
         }
         if (!look.sample.starts_with(std::string_view(look.sample).substr(width))) return look;

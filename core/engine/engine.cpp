@@ -75,8 +75,7 @@ public:
         try {
             if (!is_ended_[job]) work();
         } catch (const Error& error) {
-            const ErrorKind kind = error.kind();
-            if (!listener_ || kind == ErrorKind::cancelled || kind == ErrorKind::usage) throw;
+            if (!listener_ || error.ends_the_run() || error.kind() == ErrorKind::usage) throw;
             const std::scoped_lock lock(mutex_);
             if (!is_ended_[job].exchange(true)) listener_(job, error.what());
         }

@@ -18,7 +18,7 @@ Driver load_driver() {
     void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     const auto find = [&](const char* name) {
         void* function = library == nullptr ? nullptr : dlsym(library, name);
-        if (function == nullptr) throw Error(ErrorKind::io, "CUDA's driver, libcuda.so.1, does not offer {}", name);
+        if (function == nullptr) throw Error(ErrorKind::device, "CUDA's driver, libcuda.so.1, does not offer {}", name);
         return function;
     };
     return {reinterpret_cast<decltype(&cuCtxGetCurrent)>(find("cuCtxGetCurrent")),
@@ -36,7 +36,7 @@ void* current_context() {
     CUcontext context = nullptr;
     const CUresult status = driver().get_context(&context);
     if (status != CUDA_SUCCESS) {
-        throw Error(ErrorKind::io, "cuCtxGetCurrent failed with the driver's error {}", static_cast<int>(status));
+        throw Error(ErrorKind::device, "cuCtxGetCurrent failed with the driver's error {}", static_cast<int>(status));
     }
     return context;
 }

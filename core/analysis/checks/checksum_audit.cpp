@@ -34,7 +34,7 @@ std::string fault_of(const ByteRange& record, const std::function<void()>& betwe
         stream_checked(record, [&](std::span<const std::byte>) { between_blocks(); });
         return "";
     } catch (const Error& error) {
-        if (error.kind() == ErrorKind::cancelled) throw;
+        if (error.ends_the_run()) throw;
         return error.what();
     }
 }
