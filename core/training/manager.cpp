@@ -1,6 +1,7 @@
 #include "core/training/manager.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/checkpoint/value_builder.h"
 #include "core/checkpoint/value_walk.h"
@@ -30,6 +31,18 @@ Value as_value(const State& values) {
     ValueBuilder builder;
     const ValueBuilder::Id root = in_context("the step's metadata", [&] { return add_values(builder, values); });
     return std::move(builder).finish(root);
+}
+
+/// The format tunix has no other place than the metadata for the items' plain values, and keeps them under these keys.
+constexpr std::array reserved_keys{model_item, optimizer_item};
+
+Value metadata_of(const State& metadata) {
+    for (const char* key : reserved_keys) {
+        if (!metadata.members().contains(key)) continue;
+        throw Error(ErrorKind::usage, "the metadata cannot have the key '{}', which names one of the step's items",
+                    key);
+    }
+    return as_value(metadata);
 }
 
 State as_state(ValueRef value, std::size_t depth = 0) {
@@ -112,7 +125,7 @@ bool BasicCheckpointManager::save(std::int64_t step, const State& model_params, 
 
     State state{{model_item, model_params}, {optimizer_item, optimizer_state}};
     run_together(ranks_, "describing a step", [&] {
-        if (!options.metadata.members().empty()) state[metadata_item] = as_value(options.metadata);
+        if (!options.metadata.members().empty()) state[metadata_item] = metadata_of(options.metadata);
         State metrics;
         for (const auto& [name, value] : options.metrics) metrics[name] = value;
         if (!options.metrics.empty()) state[detail::metrics_item] = as_value(metrics);
@@ -146,6 +159,9 @@ Restored BasicCheckpointManager::maybe_restore(State& model_params, State& optim
     loading.transform = [&](Checkpoint step) {
         if (const Value metadata = detail::StoredValues(step.items).find(metadata_item)) {
             restored.metadata = as_state(metadata);
+            if (auto* members = std::get_if<State::Members>(&restored.metadata.content())) {
+                for (const char* key : reserved_keys) members->erase(key);
+            }
         }
         return options.load.transform ? options.load.transform(std::move(step)) : std::move(step);
     };

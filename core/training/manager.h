@@ -29,7 +29,7 @@ struct ManagerOptions {
 };
 
 struct StepOptions {
-    /// Plain values, which `maybe_restore` gives back.
+    /// Plain values, which `maybe_restore` gives back. The names of the two items cannot be keys.
     State metadata = {};
     /// For `Retention::best`.
     std::map<std::string, double> metrics = {};

@@ -61,14 +61,26 @@ KeyPath keys_for(const Item& item, bool is_from_orbax) {
     }
     // Any other leaf would make a tree differ from that of the model, which has only arrays.
     if (keys.front().text == custom_metadata_key || (is_from_orbax && is_in_own_item(keys))) return keys;
+    if (keys.front().text == metrics_key) return keys;  // Orbax's manager keeps a step's metrics in such an item.
     keys.front().is_index = false;
     keys.insert(keys.begin(), {custom_metadata_key});
     return keys;
 }
 
+/// Other values can join the custom metadata only if it is not one value itself.
+void open_custom_metadata(std::vector<Item>& items) {
+    const auto whole = std::ranges::find(items, custom_metadata_key, &Item::name);
+    if (whole == items.end()) return;
+    const Value value = in_context(fmt::format("'{}'", whole->name), whole->load);
+    if (!value.plain().is(ValueKind::dict)) return;
+    const std::vector<Item> members = whole->members(value);
+    items.insert(items.erase(whole), members.begin(), members.end());
+}
+
 }  // namespace
 
 Checkpoint with_tunix_keys(Checkpoint checkpoint) {
+    open_custom_metadata(checkpoint.items);
     const bool is_from_orbax = checkpoint.format == "orbax";
     for (Tensor& tensor : checkpoint.tensors) set_keys(tensor, keys_for(tensor, is_from_orbax));
     for (Item& item : checkpoint.items) set_keys(item, keys_for(item, is_from_orbax));
@@ -81,6 +93,7 @@ Checkpoint with_tunix_keys(Checkpoint checkpoint) {
 }
 
 Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/) {
+    open_custom_metadata(checkpoint.items);
     const std::vector<Entry> old_tensors(checkpoint.tensors.begin(), checkpoint.tensors.end());
     const std::vector<Entry> old_items(checkpoint.items.begin(), checkpoint.items.end());
     Checkpoint adapted = with_tunix_keys(std::move(checkpoint));
