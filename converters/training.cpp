@@ -15,6 +15,12 @@ void undecorate(Checkpoint& checkpoint, const std::set<std::string>& wanted) {
     if (checkpoint.format == "orbax") orbax::use_plain_names(checkpoint, wanted);
 }
 
+bool is_checkpoint(const std::filesystem::path& path) {
+    const Location location = Location::of(path);
+    return std::ranges::any_of(
+        formats(), [&](const Format& format) { return format.detect != nullptr && format.detect(location); });
+}
+
 /// A folder that only has a step's name, such as one of evaluation results, is neither counted nor ever deleted.
 std::vector<SavedStep> finished_steps(const std::filesystem::path& root) {
     std::vector<SavedStep> steps = runs::finished_managed_steps(root);
@@ -24,9 +30,7 @@ std::vector<SavedStep> finished_steps(const std::filesystem::path& root) {
             name != runs::managed_step_name("orbax", step.number)) {
             return false;
         }
-        const Location location = Location::of(step.path);
-        return std::ranges::none_of(
-            formats(), [&](const Format& format) { return format.detect != nullptr && format.detect(location); });
+        return !is_checkpoint(step.path);
     });
     return steps;
 }
@@ -77,6 +81,7 @@ const Backend& all_formats() {
         .open = [](const std::filesystem::path& path) { return open_checkpoint(path); },
         .undecorate = undecorate,
         .step_name = runs::managed_step_name,
+        .is_checkpoint = is_checkpoint,
         .finished_steps = finished_steps,
     };
     return backend;

@@ -122,7 +122,7 @@ public:
 
 private:
     void begin() {
-        if (is_busy_) throw Error(ErrorKind::io, "contact with the other ranks was lost earlier");
+        if (is_busy_) throw Error(ErrorKind::io, "contact with the other ranks is lost{}", cause_);
         is_busy_ = true;
     }
 
@@ -162,7 +162,7 @@ private:
     }
 
     /// MPI's own waits spin. The pauses grow with the wait, so a short one is not made much longer.
-    void await(MPI_Request& request) const {
+    void await(MPI_Request& request) {
         constexpr int tests_between_pauses =
             16;  // MPI moves a collective or a long message on only while it is called.
         const auto start = std::chrono::steady_clock::now();
@@ -173,8 +173,11 @@ private:
             }
             const auto waited = std::chrono::steady_clock::now() - start;
             if (waited > timeout_) {
-                throw Error(ErrorKind::io, "not all ranks answered within {}. Has one died, hung or skipped a call?",
-                            format_duration(std::chrono::duration<double>(timeout_).count()));
+                const Error silence(ErrorKind::io,
+                                    "not all ranks answered within {}. Has one died, hung or skipped a call?",
+                                    format_duration(std::chrono::duration<double>(timeout_).count()));
+                cause_ = fmt::format(": {}", silence.what());
+                throw Error(silence);
             }
             std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 16, 20us, 5ms));
         }
@@ -183,8 +186,10 @@ private:
     std::chrono::milliseconds timeout_;
     bool owns_mpi_ = false;
     MPI_Comm ranks_ = MPI_COMM_NULL;
-    /// Stays set if a collective fails half-way. MPI may then still use the members below.
     std::exception_ptr device_failure_;
+    /// For later calls to repeat, since the first Error may be caught in order to tell the other ranks of it.
+    std::string cause_;
+    /// Stays set if a collective fails half-way. MPI may then still use the members below.
     bool is_busy_ = false;
     std::int64_t own_length_ = 0;
     std::vector<std::int64_t> lengths_;

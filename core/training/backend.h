@@ -27,6 +27,8 @@ struct Backend {
     void (*undecorate)(Checkpoint& checkpoint, const std::set<std::string>& wanted);
 
     std::string (*step_name)(std::string_view format, std::int64_t step);
+    /// Whether a format knows the folder at `path`, however damaged it may be.
+    bool (*is_checkpoint)(const std::filesystem::path& path);
     /// Oldest first. None if `root` does not exist.
     std::vector<SavedStep> (*finished_steps)(const std::filesystem::path& root);
 };

@@ -1,8 +1,5 @@
 #include "core/training/checkpointer.h"
 
-#include <cstdio>
-
-#include "core/base/text.h"
 #include "core/training/detail/loading.h"
 #include "core/training/detail/save_queue.h"
 
@@ -12,13 +9,7 @@ namespace {
 CheckpointerOptions completed(CheckpointerOptions options, int rank) {
     if (options.max_pending_saves < 1) throw Error(ErrorKind::usage, "max_pending_saves must be at least 1");
     if (!options.stager) options.stager = std::make_shared<BlockingStager>();
-    if (!options.log) {
-        options.log = [](const std::string& text) { fmt::print(stderr, "shardwright: {}\n", printable(text)); };
-    }
-    options.log = [rank, log = std::move(options.log),
-                   said = std::set<std::string>()](const std::string& text) mutable {
-        if (rank == 0 && said.insert(text).second) log(text);
-    };
+    options.log = detail::log_of_rank(std::move(options.log), rank);
     return options;
 }
 

@@ -44,7 +44,8 @@ public:
     SaveReport save(const State& state, const std::filesystem::path& path, const SaveOptions& options = {});
 
     /// Returns once the snapshot is taken, and the state may change. The checkpoint appears when a later `poll` or
-    /// `wait` finalises it. Until then there is a file "<path>-unfinished", unless an older checkpoint is at the path.
+    /// `wait` finalises it. Until then there is a file "<path>-unfinished", or "<path>.new-unfinished" if it replaces
+    /// an older checkpoint.
     PendingSave async_save(const State& state, const std::filesystem::path& path, const SaveOptions& options = {});
 
     /// Moves saves on, in the order in which they began, as far as it can without waiting for a disk. Call it once a

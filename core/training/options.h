@@ -9,6 +9,8 @@
 
 namespace shardwright::training {
 
+using Log = std::function<void(const std::string&)>;
+
 struct CheckpointerOptions {
     /// Threads and buffers, for each rank.
     EngineOptions engine = {};
@@ -17,7 +19,7 @@ struct CheckpointerOptions {
     /// With this many saves unfinished, the next first waits for the oldest. It bounds the snapshots in memory.
     int max_pending_saves = 2;
     /// Gets each warning once, on rank 0. Without one they go to stderr.
-    std::function<void(const std::string&)> log = {};
+    Log log = {};
 };
 
 struct SaveOptions {
@@ -57,13 +59,16 @@ enum class Strictness : std::uint8_t {
 
 struct LoadOptions {
     Strictness strictness = Strictness::raise_unexpected;
-    /// A part that several ranks want is read by one and sent to the others.
+    /// Each stored shard is read by one rank, which sends its parts to those that want them. The buffers for that take
+    /// as much memory again as the engine's. Otherwise each rank reads what it wants, and the rest of each shard that
+    /// it touches if that has a checksum.
     bool fully_parallel = false;
     /// Convert between floating-point types. Otherwise another dtype is an error.
     bool cast = false;
     /// Leave the state's optimizer, bookkeeping and plain values as they are, judging by their names.
     bool weights_only = false;
-    /// Applied to the checkpoint first, on every rank: a renaming, a recipe.
+    /// Applied to the checkpoint first, on every rank: a renaming, a recipe. With `fully_parallel` it must be the
+    /// same on all.
     std::function<Checkpoint(Checkpoint)> transform = {};
     /// A second checkpoint, whose entries are added to the first's and replace those of the same name.
     std::filesystem::path adapter = {};
@@ -75,7 +80,7 @@ struct LoadReport {
     std::vector<std::string> only_in_state = {};
     /// Tensors and sharded objects that are stored, but that no rank asked for.
     std::vector<std::string> only_in_checkpoint = {};
-    /// Of tensors, from files, by this rank.
+    /// Of stored tensors, by this rank, with what was read only to check a checksum. Compressed ones count as decoded.
     std::int64_t bytes_read = 0;
 };
 

@@ -8,6 +8,10 @@
 
 namespace shardwright::training {
 
+namespace detail {
+struct SnapshotBuffer;
+}
+
 /// Copies in host memory. A save holds them until they are written, and then lets go of `owner`, on another thread.
 struct Snapshot {
     /// One for each source, in order.
@@ -52,10 +56,8 @@ public:
     void close() override { cached_.reset(); }
 
 private:
-    struct Buffer;
-
     Options options_;
-    std::shared_ptr<Buffer> cached_;
+    std::shared_ptr<detail::SnapshotBuffer> cached_;
 };
 
 }  // namespace shardwright::training

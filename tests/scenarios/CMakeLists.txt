@@ -6,6 +6,7 @@ add_executable(train-example ${PROJECT_SOURCE_DIR}/examples/train.cpp)
 foreach(program scenario-rank train-example)
   target_link_libraries(${program} PRIVATE Shardwright::Shardwright Shardwright::Mpi)
 endforeach()
+target_link_libraries(scenario-rank PRIVATE MPI::MPI_CXX)
 
 add_executable(shardwright-scenarios ../main.cpp scenarios_test.cpp)
 shardwright_automoc(shardwright-scenarios)

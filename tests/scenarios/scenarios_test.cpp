@@ -1,4 +1,5 @@
 #include <QJsonDocument>
+#include <sstream>
 
 #include "core/checkpoint/listing.h"
 #include "tests/scenarios/pattern.h"
@@ -229,6 +230,46 @@ private slots:
     void ranks_exchange_more_than_fits_in_flight() {
         const Outcome outcome = act(2, {"exchange-much"});
         VERIFY_STATUS(outcome, 0);
+    }
+
+    void a_device_that_fails_in_an_exchange_leaves_the_ranks_in_step() {
+        const Outcome outcome = act(2, {"fail-while-exchanging"});
+        VERIFY_STATUS(outcome, 0);
+    }
+
+    void parts_of_the_world_save_and_load_by_themselves() {
+        const TemporaryFolder folder;
+        VERIFY_STATUS(act(4, {"save-in-halves", folder.path()}), 0);
+        for (const int seed : {1, 2}) QCOMPARE(off_pattern(folder / std::to_string(seed), seed), Names{});
+    }
+
+    void a_fully_parallel_load_of_another_layout_reads_each_byte_once() {
+        const TemporaryFolder folder;
+        const Outcome outcome = act(4, {"count-reads", folder / "rows"});
+        VERIFY_STATUS(outcome, 0);
+        constexpr std::int64_t stored = mebibyte;
+        constexpr std::int64_t index_and_headers = 64 * kibibyte;
+        std::istringstream lines(outcome.out);
+        for (int line = 0; line < 8; ++line) {
+            std::int64_t reported = 0;
+            std::int64_t measured = 0;
+            QVERIFY(lines >> reported >> measured);
+            QVERIFY2(line < 4 ? reported >= stored : reported == stored / 4, outcome.out.c_str());
+            QVERIFY2(measured >= reported && measured < reported + index_and_headers, outcome.out.c_str());
+        }
+    }
+
+    void a_live_state_changes_its_layout_without_a_disk_data() {
+        QTest::addColumn<int>("ranks");
+        QTest::newRow("tp2-pp4 pp2-tp4") << 8;
+        QTest::newRow("tp2-dp2-pp2 dp4-tp2") << 8;
+        QTest::newRow("dp4 pp2-tp2") << 4;
+        QTest::newRow("tp1 tp1") << 1;
+    }
+    void a_live_state_changes_its_layout_without_a_disk() {
+        QFETCH(int, ranks);
+        const QStringList layouts = QString(QTest::currentDataTag()).split(' ');
+        VERIFY_STATUS(act(ranks, {"reshard-live", layouts[0].toStdString(), layouts[1].toStdString()}), 0);
     }
 
     void the_example_resumes_on_another_number_of_ranks() {

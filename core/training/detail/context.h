@@ -14,6 +14,9 @@ struct Context {
     const CheckpointerOptions& options;
 };
 
+/// Passes each text to `log` once, or else to stderr, but on rank 0 only.
+[[nodiscard]] Log log_of_rank(Log log, int rank);
+
 /// A checkpoint's path as a folder and as a single file: "ckpt" and "ckpt.ckpt".
 struct TwinPaths {
     TwinPaths(const std::filesystem::path& path, std::string_view suffix) {
@@ -34,5 +37,8 @@ struct TwinPaths {
 }
 
 inline constexpr std::string_view unfinished_suffix = "-unfinished";
+/// The marker of a save that replaces a checkpoint. The usual one would brand the older checkpoint, which stays whole
+/// until the commit, and NeMo deletes whatever it finds marked.
+inline constexpr std::string_view replacing_suffix = ".new-unfinished";
 
 }  // namespace shardwright::training::detail

@@ -9,14 +9,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool holds_something(const fs::path& path) {
+    std::error_code absent;
+    return is_present(path) && !(fs::is_directory(path, absent) && fs::is_empty(path, absent));
+}
+
 const fs::path& cleared_path(const Destination& destination, bool overwrite) {
     const fs::path& path = destination.path;
     if (is_present(destination.twin)) {
         throw Error(ErrorKind::usage, "{} exists, and a load could take it for {}. Remove it, or choose another path.",
                     destination.twin.string(), path.string());
     }
-    if (std::error_code absent;
-        !overwrite && is_present(path) && !(fs::is_directory(path) && fs::is_empty(path, absent))) {
+    if (!overwrite && holds_something(path)) {
         throw Error(ErrorKind::usage, "{} already exists. Choose another path, or set `overwrite`.", path.string());
     }
     return path;
@@ -36,29 +40,35 @@ Destination::Destination(const Backend& backend, const fs::path& asked, const st
            : is_one_file                                                  ? asked
                                                                           : paths.folder;
     twin = path == paths.file ? paths.folder : paths.file;
-    marker = paths.folder.string().append(unfinished_suffix);
+    stem = paths.folder;
 }
 
 Reservation::Reservation(const Destination& destination, bool overwrite)
-    : staged_(cleared_path(destination, overwrite), overwrite), marker_(destination.marker) {
-    // An older checkpoint stays whole until it is replaced, and NeMo deletes whatever it finds marked.
-    if (is_present(destination.path)) return;
+    : staged_(cleared_path(destination, overwrite), overwrite),
+      stem_(destination.stem),
+      marker_(stem_.string().append(holds_something(destination.path) ? replacing_suffix : unfinished_suffix)) {
     const Descriptor created(marker_, O_WRONLY | O_CREAT | O_NOFOLLOW);
-    has_marked_ = true;
 }
 
 Reservation::~Reservation() {
-    if (std::error_code ignored; has_marked_) fs::remove(marker_, ignored);
+    if (std::error_code ignored; !marker_.empty()) fs::remove(marker_, ignored);
 }
 
 void Reservation::commit() {
     staged_.commit();
-    has_marked_ = false;
-    std::error_code failure;
-    fs::remove(marker_, failure);
-    if (failure) throw system_error("remove", marker_, failure.value());
+    marker_.clear();
+    remove_markers(stem_);
     // Otherwise a power cut could bring the marker back, after older steps were deleted in favour of this one.
-    sync_folder(fs::absolute(marker_).parent_path());
+    sync_folder(fs::absolute(stem_).parent_path());
+}
+
+void remove_markers(const fs::path& stem) {
+    for (const std::string_view suffix : {unfinished_suffix, replacing_suffix}) {
+        const fs::path marker = stem.string().append(suffix);
+        std::error_code failure;
+        fs::remove(marker, failure);
+        if (failure) throw system_error("remove", marker, failure.value());
+    }
 }
 
 }  // namespace shardwright::training::detail

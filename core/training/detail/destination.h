@@ -14,7 +14,8 @@ struct Destination {
     std::filesystem::path path;
     /// The other name that a load of `path` would try.
     std::filesystem::path twin;
-    std::filesystem::path marker;
+    /// The path without a file's suffix, after which markers are named.
+    std::filesystem::path stem;
     bool is_one_file = false;
 };
 
@@ -32,8 +33,12 @@ public:
 
 private:
     StagedTarget staged_;
+    std::filesystem::path stem_;
+    /// Empty once it is gone.
     std::filesystem::path marker_;
-    bool has_marked_ = false;
 };
+
+/// Removes either marker of a save to `stem`, also one that a killed job left.
+void remove_markers(const std::filesystem::path& stem);
 
 }  // namespace shardwright::training::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/training/detail/global_index.h"
 
@@ -84,13 +85,17 @@ void GatheredValues::add_objects(int rank, std::string_view objects) {
     }
 }
 
-void GatheredValues::require_whole_objects() const {
+void GatheredValues::check(const Log& log) const {
     for (const auto& [name, grid] : grids_) {
         const std::int64_t cells = checked_byte_count(grid.shape, 1);
         if (std::ssize(grid.main_ranks) == cells) continue;
         throw Error(ErrorKind::usage, "'{}': only {} of its {} cells have a replica 0", name, grid.main_ranks.size(),
                     cells);
     }
+    if (differing_.empty()) return;
+    log(fmt::format(
+        "The ranks disagree on {}, and the lowest rank's is taken. What differs by rank belongs in a ShardedObject.",
+        quote_some(differing_)));
 }
 
 }  // namespace shardwright::training::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/training/detail/local_state.h"
+#include "core/training/options.h"
 
 namespace shardwright::training::detail {
 
@@ -14,13 +15,12 @@ public:
     /// Ranks are added in order. Of a plain value that several have, the first is kept.
     void add(int rank, std::string_view plain_values, std::string_view objects);
 
-    /// Throws unless every cell of every sharded object has exactly one main replica.
-    void require_whole_objects() const;
+    /// Throws unless every cell of every sharded object has exactly one main replica. Warns of plain values on which
+    /// ranks disagree.
+    void check(const Log& log) const;
 
     [[nodiscard]] bool has_objects() const { return !grids_.empty(); }
     [[nodiscard]] const std::vector<Item>& items() const { return items_; }
-    /// The plain values on which ranks disagree.
-    [[nodiscard]] const std::vector<std::string>& differing() const { return differing_; }
 
 private:
     struct Grid {

@@ -1,6 +1,7 @@
 #include "core/training/detail/global_index.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -126,23 +127,34 @@ void keep_main_replicas(GlobalIndex& index) {
     for (GlobalTensor& tensor : index) keep_main_replicas(tensor);
 }
 
+std::vector<std::size_t> choose_evenly(const std::vector<Chore>& chores, int ranks) {
+    // Chores with the least choice go first, and then the largest, so that the small ones even out the rest.
+    std::vector<std::size_t> order(chores.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {},
+                             [&](std::size_t i) { return std::pair(chores[i].ranks.size(), -chores[i].bytes); });
+    std::vector<std::int64_t> loads(ranks);
+    std::vector<std::size_t> chosen(chores.size());
+    for (const std::size_t i : order) {
+        const auto lightest = std::ranges::min_element(chores[i].ranks, {}, [&](int rank) { return loads[rank]; });
+        chosen[i] = lightest - chores[i].ranks.begin();
+        loads[*lightest] += chores[i].bytes;
+    }
+    return chosen;
+}
+
 void balance(GlobalIndex& index, int ranks) {
-    std::vector<std::pair<SharedBox*, std::int64_t>> work;
+    std::vector<SharedBox*> boxes;
+    std::vector<Chore> chores;
     for (GlobalTensor& tensor : index) {
         for (SharedBox& shared : tensor.boxes) {
-            work.emplace_back(&shared, volume(shared.box.shape) * width_of(tensor.dtype));
+            boxes.push_back(&shared);
+            Chore& chore = chores.emplace_back(Chore{volume(shared.box.shape) * width_of(tensor.dtype)});
+            std::ranges::transform(shared.holders, std::back_inserter(chore.ranks), &Holder::rank);
         }
     }
-    // Boxes with the least choice go first, and then the largest, so that the small ones even out the rest.
-    std::ranges::stable_sort(work, {},
-                             [](const auto& one) { return std::pair(one.first->holders.size(), -one.second); });
-    std::vector<std::int64_t> loads(ranks);
-    for (const auto& [shared, bytes] : work) {
-        const auto lightest =
-            std::ranges::min_element(shared->holders, {}, [&](const Holder& holder) { return loads[holder.rank]; });
-        shared->chosen = lightest - shared->holders.begin();
-        loads[lightest->rank] += bytes;
-    }
+    const std::vector<std::size_t> chosen = choose_evenly(chores, ranks);
+    for (std::size_t i = 0; i < boxes.size(); ++i) boxes[i]->chosen = chosen[i];
 }
 
 }  // namespace shardwright::training::detail

@@ -18,7 +18,7 @@ struct SharedBox {
     std::vector<Holder> holders = {};
     /// Those of `holders` that are the main replica, by position.
     std::vector<std::size_t> mains = {};
-    /// The position of the holder that writes or reads it.
+    /// The position of the holder that writes it.
     std::size_t chosen = 0;
 
     [[nodiscard]] const Holder& worker() const { return holders[chosen]; }
@@ -46,7 +46,16 @@ void pack_path(Packer& packer, const Entry& entry);
 /// Keeps the boxes that have a main replica, and chooses that. Throws unless these hold every element exactly once.
 void keep_main_replicas(GlobalIndex& index);
 
-/// Chooses among each box's holders so that the ranks get about the same number of bytes.
+/// Work that any one of `ranks` can do.
+struct Chore {
+    std::int64_t bytes = 0;
+    std::vector<int> ranks = {};
+};
+
+/// For each chore a position among its ranks, so that all ranks get about the same number of bytes.
+[[nodiscard]] std::vector<std::size_t> choose_evenly(const std::vector<Chore>& chores, int ranks);
+
+/// Chooses among each box's holders in that way.
 void balance(GlobalIndex& index, int ranks);
 
 }  // namespace shardwright::training::detail

@@ -5,7 +5,9 @@
 
 #include "core/base/text.h"
 #include "core/training/collective.h"
+#include "core/training/detail/exchange.h"
 #include "core/training/detail/matching.h"
+#include "core/training/detail/shared_reading.h"
 
 namespace shardwright::training::detail {
 namespace {
@@ -35,59 +37,77 @@ void lay_over(Checkpoint& base, const Checkpoint& adapter) {
     base.label += " with " + adapter.label;
 }
 
-/// A block of this rank's, and the tensor that fills it.
+/// A box of a tensor, and the memory for its elements in C order.
 struct Read {
     const Tensor* tensor;
-    const Block* block;
+    Box box;
+    Memory memory;
 };
 
-/// Returns how many finite numbers a cast made infinite.
-std::int64_t read_blocks(const std::vector<Read>& reads, const EngineOptions& options) {
-    std::vector<TensorJob> jobs;
-    jobs.reserve(reads.size());
-    for (const auto& [tensor, block] : reads) jobs.push_back({.tensor = tensor, .box = block->box});
-    Progress progress;
-    std::atomic<std::int64_t> overflows = 0;
-    Engine(options, progress).run("Loading", jobs, [&](const Tile& tile) {
-        const auto& [tensor, block] = reads[tile.job];
-        const std::int64_t first = offset_of(tile.box.origin, block->box.origin, c_strides(block->box.shape));
-        block->memory.part(first * width_of(tensor->dtype), std::ssize(tile.bytes)).copy_from_host(tile.bytes.data());
-        overflows += tile.overflows;
-    });
-    return overflows;
-}
+/// Reads boxes in as many turns as its caller likes, and keeps the account of their checksums over all of them.
+class Reader {
+public:
+    explicit Reader(EngineOptions options)
+        : ledger_(options.on_wrong_checksum), engine_(lent(std::move(options)), progress_) {}
+
+    void read(const std::vector<Read>& reads) {
+        std::vector<TensorJob> jobs;
+        jobs.reserve(reads.size());
+        for (const Read& read : reads) jobs.push_back({.tensor = read.tensor, .box = read.box});
+        engine_.run("Loading", jobs, [&](const Tile& tile) {
+            const auto& [tensor, box, memory] = reads[tile.job];
+            const std::int64_t first = offset_of(tile.box.origin, box.origin, c_strides(box.shape));
+            memory.part(first * width_of(tensor->dtype), std::ssize(tile.bytes)).copy_from_host(tile.bytes.data());
+            overflows_ += tile.overflows;
+        });
+    }
+
+    /// Checks what was read only in part, and returns the bytes read in all.
+    std::int64_t finish(const std::string& label) {
+        ledger_.settle(engine_.threads(), progress_);
+        if (overflows_ == 0) return ledger_.bytes_read();
+        throw Error(ErrorKind::usage, "{}: the state's dtypes are too narrow for {}", label,
+                    counted(overflows_.load(), "value"));
+    }
+
+private:
+    EngineOptions lent(EngineOptions options) {
+        options.ledger = &ledger_;
+        return options;
+    }
+
+    ChecksumLedger ledger_;
+    Progress progress_;
+    Engine engine_;
+    /// Finite numbers that a cast made infinite.
+    std::atomic<std::int64_t> overflows_ = 0;
+};
 
 class Load {
 public:
     Load(const Context& context, const LoadOptions& options) : context_(context), options_(options) {}
 
     LoadReport run(State& state, const std::filesystem::path& path) {
-        const auto requests = gather_results(context_.ranks, "beginning a load", [&] { return request(state, path); });
-        const auto findings = gather_results(context_.ranks, "matching a state", [&] { return find(requests); });
+        Communicator& ranks = context_.ranks;
+        const auto requests = gather_results(ranks, "beginning a load", [&] { return request(state, path); });
+        const auto findings = gather_results(ranks, "matching a state", [&] { return find(requests); });
         LoadReport report;
-        run_together(context_.ranks, "planning a load", [&] { report = plan(findings); });
-        run_together(context_.ranks, "loading", [&] {
-            const std::int64_t overflows = read_blocks(reads_, context_.options.engine);
-            if (overflows == 0) return;
-            throw Error(ErrorKind::usage, "{}: the state's dtypes are too narrow for {}", checkpoint_.label,
-                        counted(overflows, "value"));
+        run_together(ranks, "judging names", [&] {
+            report = judge(checkpoint_, names_of_all_ranks_, findings, options_, context_.options.log);
         });
-        if (options_.fully_parallel) {
-            run_together(context_.ranks, "exchanging shards", [&] { context_.ranks.exchange(transfers_); });
-        }
-        run_together(context_.ranks, "ending a load", [&] {
-            for (std::size_t i = 0; i < match_.values.size(); ++i) {
-                if (match_.values[i]) *local_->values[i].value = match_.values[i];
-            }
-            local_->hand_back();
+        if (options_.fully_parallel) read_together();
+        run_together(ranks, "loading", [&] {
+            if (!options_.fully_parallel) read_alone();
+            report.bytes_read = reader_->finish(checkpoint_.label);
         });
-        for (const Read& read : reads_) report.bytes_read += read.block->memory.size;
+        run_together(ranks, "ending a load", [&] { hand_over(match_, *local_); });
         return report;
     }
 
 private:
     std::string request(State& state, const std::filesystem::path& path) {
         local_ = std::make_unique<LocalState>(state);
+        reader_ = std::make_unique<Reader>(context_.options.engine);
         checkpoint_ = open_either(context_.backend, path);
         if (options_.transform) checkpoint_ = options_.transform(std::move(checkpoint_));
         if (!options_.adapter.empty()) adapter_ = open_either(context_.backend, options_.adapter);
@@ -95,9 +115,7 @@ private:
         packer.text(checkpoint_.label + (adapter_ ? " with " + adapter_->label : "") +
                     (options_.weights_only ? " for its weights" : "") +
                     (options_.fully_parallel ? " fully parallel" : ""));
-        for (const LocalTensor& tensor : local_->tensors) packer.text(tensor.name);
-        for (const LocalValue& value : local_->values) packer.text(value.name);
-        return packer.finish();
+        return packer.text(pack_names(*local_)).finish();
     }
 
     std::string find(const std::vector<std::string>& requests) {
@@ -107,7 +125,7 @@ private:
             if (const std::string_view source = unpacker.text(); source != first_source) {
                 throw Error(ErrorKind::usage, "rank 0 loads {}, but rank {} loads {}", first_source, rank, source);
             }
-            while (unpacker.has_more()) names_of_all_ranks_.emplace(unpacker.text());
+            add_names(unpacker.text(), names_of_all_ranks_);
         }
         context_.backend.undecorate(checkpoint_, names_of_all_ranks_);
         if (adapter_) {
@@ -116,67 +134,43 @@ private:
             lay_over(checkpoint_, *adapter_);
         }
         match_ = in_context(checkpoint_.label, [&] { return match(*local_, checkpoint_, options_); });
-
-        Packer packer;
-        packer.text(options_.fully_parallel ? describe_tensors(*local_) : "").count(match_.warnings.size());
-        for (const std::string& warning : match_.warnings) packer.text(warning);
-        for (const std::string& name : match_.lacking) packer.text(name);
-        return packer.finish();
-    }
-
-    LoadReport plan(const std::vector<std::string>& findings) {
-        std::vector<std::string> descriptions;
-        descriptions.reserve(findings.size());
-        std::set<std::string> warnings;
-        std::set<std::string> lacking;
-        for (const std::string& finding : findings) {
-            Unpacker unpacker(finding);
-            descriptions.emplace_back(unpacker.text());
-            for (std::size_t left = unpacker.count(); left > 0; --left) warnings.emplace(unpacker.text());
-            while (unpacker.has_more()) lacking.emplace(unpacker.text());
-        }
-        LoadReport report = judge_names(context_, checkpoint_, names_of_all_ranks_, lacking, options_);
-        for (const std::string& warning : warnings) context_.options.log(warning);
-        options_.fully_parallel ? share_reading(descriptions) : read_alone();
-        return report;
+        return pack_findings(match_);
     }
 
     void read_alone() {
+        std::vector<Read> reads;
         for (std::size_t i = 0; i < local_->tensors.size(); ++i) {
             if (!match_.tensors[i].source) continue;
-            for (const Block& block : local_->tensors[i].blocks) reads_.push_back({&match_.tensors[i], &block});
+            for (const Block& block : local_->tensors[i].blocks)
+                reads.push_back({&match_.tensors[i], block.box, block.memory});
         }
+        reader_->read(reads);
     }
 
-    /// Each box that ranks share is read by one of them, and the transfers bring it to the others.
-    void share_reading(const std::vector<std::string>& descriptions) {
-        GlobalIndex index = join_descriptions(descriptions);
-        balance(index, context_.ranks.size());
-        const int rank = context_.ranks.rank();
-        for (const GlobalTensor& tensor : index) {
-            for (const SharedBox& shared : tensor.boxes) {
-                const Holder& reader = shared.worker();
-                for (const Holder& holder : shared.holders) {
-                    if (holder.rank == rank) take_part(holder, reader);
-                    if (holder.rank == rank || reader.rank != rank || !is_found(reader)) continue;
-                    transfers_.push_back({Transfer::Direction::send, holder.rank, block_of(reader).memory});
-                }
-            }
+    void read_together() {
+        Communicator& ranks = context_.ranks;
+        const auto descriptions =
+            gather_results(ranks, "describing a state", [&] { return describe_tensors(*local_); });
+        std::unique_ptr<const SharedReading> shared;
+        const auto fingerprints = gather_results(ranks, "sharing out a load", [&] {
+            shared = std::make_unique<const SharedReading>(descriptions, *local_, checkpoint_, options_);
+            return shared->fingerprint();
+        });
+        for (std::size_t rank = 0; rank < fingerprints.size(); ++rank) {
+            if (fingerprints[rank] == fingerprints.front()) continue;
+            throw Error(ErrorKind::usage,
+                        "{}: rank {} finds other tensors than rank 0. A fully parallel load needs the same files and "
+                        "the same `transform` on all ranks.",
+                        checkpoint_.label, rank);
         }
-    }
-
-    void take_part(const Holder& own, const Holder& reader) {
-        if (!is_found(own)) return;
-        if (reader.rank == own.rank) {
-            reads_.push_back({&match_.tensors[own.tensor], &block_of(own)});
-        } else {
-            transfers_.push_back({Transfer::Direction::receive, reader.rank, block_of(own).memory});
-        }
-    }
-
-    [[nodiscard]] bool is_found(const Holder& own) const { return match_.tensors[own.tensor].source != nullptr; }
-    [[nodiscard]] const Block& block_of(const Holder& own) const {
-        return local_->tensors[own.tensor].blocks[own.block];
+        const auto read_bands = [&](std::span<const Band> bands, std::span<const Memory> into) {
+            std::vector<Read> reads;
+            reads.reserve(bands.size());
+            for (std::size_t i = 0; i < bands.size(); ++i)
+                reads.push_back({&shared->tensor_of(bands[i]), bands[i].box, into[i]});
+            reader_->read(reads);
+        };
+        exchange(ranks, {shared->wanted(), *local_, shared->supplies(), read_bands, context_.options.engine.memory});
     }
 
     const Context& context_;
@@ -186,8 +180,7 @@ private:
     std::optional<Checkpoint> adapter_;
     std::set<std::string> names_of_all_ranks_;
     Match match_;
-    std::vector<Read> reads_;
-    std::vector<Transfer> transfers_;
+    std::unique_ptr<Reader> reader_;
 };
 
 }  // namespace
@@ -201,16 +194,16 @@ State load_plain(const Context& context, const std::filesystem::path& path) {
     const Checkpoint checkpoint = open_either(context.backend, path);
     checkpoint.require_sound();
     State state;
-    std::deque<Block> blocks;
     std::vector<Read> reads;
     reads.reserve(checkpoint.tensors.size());
     for (const Tensor& tensor : checkpoint.tensors) {
         const Device::Buffer bytes = cpu_device().allocate(tensor.byte_count());
         state[tensor.name] = TensorView{bytes.get(), tensor.dtype, tensor.shape, &cpu_device(), bytes};
-        blocks.push_back({Box::whole(tensor.shape), {bytes.get(), tensor.byte_count()}, true});
-        reads.push_back({&tensor, &blocks.back()});
+        reads.push_back({&tensor, Box::whole(tensor.shape), {bytes.get(), tensor.byte_count()}});
     }
-    read_blocks(reads, context.options.engine);
+    Reader reader(context.options.engine);
+    reader.read(reads);
+    reader.finish(checkpoint.label);
     for (const Item& item : checkpoint.items) state[item.name] = in_context(fmt::format("'{}'", item.name), item.load);
     return state;
 }

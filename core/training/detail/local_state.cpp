@@ -98,6 +98,7 @@ std::optional<std::string> key_of_cell(const std::string& name) {
 LocalState::LocalState(State& state) {
     add(state, {});
     require_distinct_names();
+    wait_for_devices();
 }
 
 void LocalState::add(State& state, const KeyPath& path) {
@@ -151,6 +152,14 @@ void LocalState::require_distinct_names() const {
                                   values[i - 1].name == values[i].name;
         if (!is_next_cell) claim(values[i]);
     }
+}
+
+void LocalState::wait_for_devices() const {
+    std::set<const Device*> devices;
+    for (const LocalTensor& tensor : tensors) {
+        for (const Block& block : tensor.blocks) devices.insert(block.memory.device);
+    }
+    for (const Device* device : devices) device->synchronize();
 }
 
 void LocalState::hand_back() const {

@@ -38,7 +38,8 @@ struct LocalValue : Entry {
 /// One rank's State as flat lists, with each Stateful object replaced by its state. It points into `state`.
 class LocalState {
 public:
-    /// Throws if an entry is impossible in itself, or two have the same name.
+    /// Throws if an entry is impossible in itself, or two have the same name. It waits for all that the trainer has
+    /// queued on the tensors' devices, which may still read or write them.
     explicit LocalState(State& state);
     LocalState(const LocalState&) = delete;
     LocalState& operator=(const LocalState&) = delete;
@@ -53,6 +54,7 @@ private:
     void add(State& state, const KeyPath& path);
     void add_leaf(State::Content& content, const Entry& entry);
     void require_distinct_names() const;
+    void wait_for_devices() const;
 
     std::deque<std::pair<Stateful*, State>> statefuls_;
 };

@@ -20,9 +20,22 @@ struct Match {
 /// Throws if an entry is stored but damaged, or does not fit.
 [[nodiscard]] Match match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options);
 
-/// The two lists of a report, from the names and the `lacking` of all ranks. Throws or logs as the strictness says.
-[[nodiscard]] LoadReport judge_names(const Context& context, const Checkpoint& checkpoint,
-                                     const std::set<std::string>& asked, const std::set<std::string>& lacking,
-                                     const LoadOptions& options);
+/// For each tensor of all ranks, what their Matches have. All of those must have been made without an Error.
+[[nodiscard]] std::vector<Tensor> match_all(const GlobalIndex& wanted, const Checkpoint& checkpoint,
+                                            const LoadOptions& options);
+
+/// Replaces the state's values, and gives Stateful objects their state back.
+void hand_over(const Match& found, const LocalState& local);
+
+/// The names of a state's entries, for `add_names` on other ranks.
+[[nodiscard]] std::string pack_names(const LocalState& local);
+void add_names(std::string_view packed, std::set<std::string>& names);
+
+/// What `judge` needs of one rank's Match.
+[[nodiscard]] std::string pack_findings(const Match& found);
+
+/// The two lists of a report, from the names and the findings of all ranks. Throws or logs as the strictness says.
+[[nodiscard]] LoadReport judge(const Checkpoint& checkpoint, const std::set<std::string>& asked,
+                               const std::vector<std::string>& findings, const LoadOptions& options, const Log& log);
 
 }  // namespace shardwright::training::detail

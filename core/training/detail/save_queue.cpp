@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/text.h"
 #include "core/training/collective.h"
 #include "core/training/detail/live_checkpoint.h"
 
@@ -84,13 +83,7 @@ SaveJob::Input SaveQueue::plan(Draft& draft, const std::vector<std::string>& con
         const std::string_view plain_values = unpacker.text();
         values.add(rank, plain_values, unpacker.text());
     }
-    values.require_whole_objects();
-    if (!values.differing().empty()) {
-        context_.options.log(
-            fmt::format("The ranks disagree on {}, and the lowest rank's is saved. What differs by "
-                        "rank belongs in a ShardedObject.",
-                        quote_some(values.differing())));
-    }
+    values.check(context_.options.log);
     if (!draft.reuses_plan) {
         cached_ = {};
         GlobalIndex index = join_descriptions(descriptions);

@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/storage/staged_target.h"
+#include "core/training/detail/destination.h"
 #include "core/training/detail/stored_values.h"
 
 namespace shardwright::training::detail {
@@ -20,8 +21,8 @@ std::optional<std::int64_t> number_in(std::string_view name) {
     return parse_integer(name.substr(0, name.find_first_not_of(digits)));
 }
 
-fs::path marker_of(const fs::path& step) {
-    return step.string().append(unfinished_suffix);
+bool has_marker(const fs::path& step, std::string_view suffix) {
+    return is_present(step.string().append(suffix));
 }
 
 }  // namespace
@@ -46,7 +47,8 @@ std::optional<SavedStep> StepFolder::choose(std::optional<std::int64_t> wanted) 
 }
 
 bool StepFolder::is_leftover(std::int64_t step) const {
-    return is_present(marker_of(path_for(step)));
+    const fs::path path = path_for(step);
+    return has_marker(path, unfinished_suffix) && is_present(path) && backend_.is_checkpoint(path);
 }
 
 std::optional<double> StepFolder::metric_of(std::int64_t step) {
@@ -79,12 +81,17 @@ void StepFolder::remove_leftovers_before(std::int64_t committed) const {
     std::set<std::int64_t> mentioned;
     for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
         const std::optional<std::int64_t> step = number_in(entry.path().filename().string());
-        if (step && *step < committed && !is_present(path_for(*step))) mentioned.insert(*step);
+        if (step && *step < committed) mentioned.insert(*step);
     }
     for (const std::int64_t step : mentioned) {
+        const fs::path path = path_for(step);
+        const bool is_doomed = is_leftover(step);
+        const bool was_being_replaced = has_marker(path, replacing_suffix) && !has_marker(path, unfinished_suffix);
+        if (is_present(path) && !is_doomed && !was_being_replaced) continue;
         // Taking the target clears its hidden folder, and fails if another process is at work there.
-        const StagedTarget taken(path_for(step), false);
-        fs::remove(marker_of(path_for(step)));
+        StagedTarget taken(path, true);
+        if (is_doomed) taken.remove_target();
+        remove_markers(path);
     }
 }
 

@@ -20,7 +20,7 @@ public:
     [[nodiscard]] std::vector<std::int64_t> numbers() const;
     /// The step `wanted`, which must be there, or else the latest, if there is one.
     [[nodiscard]] std::optional<SavedStep> choose(std::optional<std::int64_t> wanted) const;
-    /// Whether a killed job left `step` marked as unfinished.
+    /// Whether a killed job left `step` as a checkpoint that is marked as unfinished.
     [[nodiscard]] bool is_leftover(std::int64_t step) const;
 
     /// Once `committed` is safe: deletes the earlier steps that are not kept, and what killed jobs left of such.

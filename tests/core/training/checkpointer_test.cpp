@@ -3,10 +3,10 @@
 
 #include "converters/containers/python_json.h"
 #include "core/checkpoint/value_walk.h"
+#include "tests/core/training/scattering.h"
 #include "tests/core/training/thread_ranks.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
-#include "tests/support/foreign_device.h"
 #include "tests/support/places.h"
 #include "tests/support/suite.h"
 
@@ -14,38 +14,6 @@ namespace shardwright::test {
 namespace {
 
 using namespace training;
-
-/// Arrays cut at random among ranks, with copies and flattened ranges.
-struct Scattering {
-    Scattering(Dice& dice, const std::vector<Array>& arrays, int ranks, const ForeignDevice& device) : states(ranks) {
-        for (const Array& array : arrays) {
-            for (const Box& box : random_tiling(dice, array.shape)) {
-                for (int replica = static_cast<int>(dice.between(0, 2)); replica >= 0; --replica) {
-                    add(dice, array, box, replica, device);
-                }
-            }
-        }
-    }
-
-    void add(Dice& dice, const Array& array, const Box& box, int replica, const ForeignDevice& device) {
-        const std::int64_t width = width_of(array.dtype);
-        const std::string bytes = array.part(box);
-        const std::int64_t count = std::ssize(bytes) / width;
-        const bool is_flat = dice.one_in(3);
-        for (std::int64_t begin = 0, end = 0; begin < count; begin = end) {
-            end = is_flat ? dice.between(begin + 1, count) : count;
-            TensorView view{memory.emplace_back(bytes.substr(begin * width, (end - begin) * width)).data(), array.dtype,
-                            is_flat ? Dims{end - begin} : box.shape};
-            if (dice.one_in(2)) view = {ForeignDevice::address_of(view.data), view.dtype, view.shape, &device};
-            ShardedTensor shard{view, array.shape, box.origin, {.replica = replica}};
-            if (is_flat) shard.options.flattened_range = FlattenedRange{box.shape, begin};
-            states[dice.between(0, std::ssize(states) - 1)][array.name].add(shard);
-        }
-    }
-
-    std::vector<State> states;
-    std::deque<std::string> memory;
-};
 
 ShardedTensor half_of(std::vector<float>& numbers, std::int64_t index, int replica = 0) {
     return ShardedTensor::from_rank_offsets(TensorView::of(numbers, {std::ssize(numbers)}), {{0, index, 2}},
@@ -105,8 +73,7 @@ private slots:
             for (const Array& array : arrays) QVERIFY(bytes_of(*written.find_tensor(array.name)) == array.bytes);
 
             Scattering loaded(dice, arrays, 3, device);
-            const std::deque<std::string> wanted = loaded.memory;
-            for (std::string& bytes : loaded.memory) std::ranges::fill(bytes, 'x');
+            const std::deque<std::string> wanted = loaded.wipe();
             const auto load = [&](Communicator& ranks) {
                 Checkpointer(ranks, small)
                     .load(loaded.states[ranks.rank()], folder / "out", {.fully_parallel = seed % 4 < 2});
@@ -333,7 +300,7 @@ private slots:
         VERIFY_REFUSED(checkpointer.save({{"step", 2}}, folder / "a", {.format = "dcp", .overwrite = true}),
                        "a.ckpt exists");
         checkpointer.async_save({{"step", 2}}, folder / "a", {.overwrite = true});
-        QVERIFY(!fs::exists(folder / "a-unfinished"));
+        QCOMPARE(names_in(folder.path()), (Names{".a.ckpt.shardwright-partial", "a.ckpt", "a.new-unfinished"}));
         QCOMPARE(checkpointer.load_plain(folder / "a").at("step").value().as_integer(), 1);
         checkpointer.async_save({{"step", 3}}, folder / "a", {.overwrite = true}).wait();
         QCOMPARE(checkpointer.load_plain(folder / "a").at("step").value().as_integer(), 3);
@@ -432,6 +399,22 @@ private slots:
         const runs::Resumption chosen = resume({.from = corpus_case / "adapter", .restore = corpus_case / "base"});
         Checkpointer().restore(receiver.state, chosen, {.strictness = Strictness::raise_all});
         QVERIFY(receiver.holds(both));
+    }
+
+    void an_adapter_whose_base_is_not_at_hand_is_restored_alone() {
+        const fs::path path = tiny_llama().parent_path() / "tiny-lora/adapter";
+        const Checkpoint adapter = open_checkpoint(path);
+        const TemporaryFolder folder;
+        const runs::Resumption chosen = resume({.restore = folder.copy(path, "adapter")});
+        QVERIFY(chosen.base.empty() && !chosen.adapter.empty());
+        Receiver receiver(adapter);
+        Checkpointer().restore(receiver.state, chosen, {.strictness = Strictness::raise_all});
+        QVERIFY(receiver.holds(adapter));
+
+        // A state that also asks for the base's weights must not go on with those that it was initialised with.
+        std::vector<float> weight{5};
+        receiver.state["lm_head.weight"] = TensorView::of(weight, {1});
+        VERIFY_REFUSED(Checkpointer().restore(receiver.state, chosen), "lacks 'lm_head.weight'");
     }
 };
 

@@ -168,6 +168,48 @@ private slots:
         VERIFY_REFUSED(CheckpointManager(root.path()).maybe_restore(model_), ".metadata is missing");
     }
 
+    void what_killed_saves_left_is_cleared_once_a_later_step_is_committed() {
+        const TemporaryFolder root;
+        const ManagerOptions options{.interval = Steps{1}, .keep = {.last = std::nullopt}, .async = false};
+        for (const int step : {1, 2, 9}) CheckpointManager(root.path(), single_process(), options).save(step, model_);
+        for (const char* name : {"step_1.new-unfinished", ".step_1.shardwright-partial/new/part", "step_2-unfinished",
+                                 "step_3/eval.json", "step_3-unfinished", "step_9-unfinished"}) {
+            write_file(root / name, "");
+        }
+        CheckpointManager manager(root.path(), single_process(), options);
+        QCOMPARE(manager.maybe_restore(model_).step, 1);
+        QCOMPARE(resume({.run = root.path()}).path, root / "step_1");
+        VERIFY_REFUSED(manager.save(3, model_), "step_3 already exists");
+        QVERIFY(manager.save(4, model_));
+        QCOMPARE(names_in(root.path()),
+                 (Names{"step_1", "step_3", "step_3-unfinished", "step_4", "step_9", "step_9-unfinished"}));
+    }
+
+    void metadata_metrics_and_plain_values_do_not_mix_data() {
+        a_step_stays_if_any_rule_keeps_it_also_after_a_restart_data();
+    }
+    void metadata_metrics_and_plain_values_do_not_mix() {
+        QFETCH(QString, format);
+        const TemporaryFolder root;
+        CheckpointManager manager(
+            root.path(), single_process(),
+            {.format = format.toStdString(), .interval = Steps{1}, .keep = {.last = 1, .best = BestSteps{"loss"}}});
+        const State metadata{{"data", {{"name", "c4"}}}, {"metrics", {{"loss", -1}}}};
+        for (const int step : {1, 2, 3}) {
+            manager.save(step, model_, {{"lr", 0.5 * step}},
+                         {.metadata = step < 3 ? metadata : State(), .metrics = {{"loss", step == 2 ? 0.5 : 2.0}}});
+        }
+        State optimizer{{"lr", 0.0}};
+        QVERIFY(manager.maybe_restore(model_, optimizer).metadata.members().empty());
+        QCOMPARE(manager.steps(), (Dims{2, 3}));
+        const Restored best = manager.maybe_restore(model_, optimizer, {.step = 2});
+        QCOMPARE(optimizer.at("lr").value().as_real(), 1.0);
+        QCOMPARE(best.metadata.members().size(), 2U);
+        QCOMPARE(best.metadata.at("data").at("name").value().as_string(), "c4");
+        QCOMPARE(best.metadata.at("metrics").at("loss").value().as_integer(), -1);
+        VERIFY_REFUSED(manager.save(4, model_, {}, {.metadata = {{"optimizer_state", 1}}}), "'optimizer_state'");
+    }
+
     void references_into_a_state_outlive_a_restore() {
         const TemporaryFolder root;
         State optimizer{{"lr", 0.5}};

@@ -17,8 +17,17 @@ void load_other_spec(Communicator& ranks, const Words& words);
 void save_async(Communicator& ranks, const Words& words);
 /// FOLDER
 void fail_on_one_rank(Communicator& ranks, const Words& words);
-/// Needs two ranks.
+/// FOLDER: the even and the odd ranks of four are jobs of their own, and save GPTs to FOLDER/1 and FOLDER/2.
+void save_in_halves(Communicator& ranks, const Words& words);
+
+/// GRID GRID: reshards a GPT from one to the other, and to a wider padding.
+void reshard_live(Communicator& ranks, const Words& words);
+/// PATH: four ranks save rows and load columns, each for itself and then fully parallel. For each load and rank it
+/// prints the bytes read, by the report and by the kernel.
+void count_reads(Communicator& ranks, const Words& words);
+/// These need two ranks.
 void exchange_much(Communicator& ranks, const Words& words);
+void fail_while_exchanging(Communicator& ranks, const Words& words);
 
 /// ROOT FORMAT FSDP TP: step 1 with the model, AdamW's state and metadata.
 void save_step(Communicator& ranks, const Words& words);

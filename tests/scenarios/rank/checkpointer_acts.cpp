@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "core/base/checked.h"
 #include "core/base/text.h"
 #include "tests/scenarios/rank/acts.h"
 
@@ -10,12 +11,6 @@ namespace shardwright::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::int64_t sum_over(Communicator& ranks, std::int64_t own) {
-    std::int64_t sum = 0;
-    for (const std::string& text : ranks.all_gather(std::to_string(own))) sum += std::stoll(text);
-    return sum;
-}
 
 std::string name_for(const std::string& format, bool fully_parallel) {
     return fully_parallel ? format + "-parallel" : format;
@@ -107,15 +102,6 @@ void save_with_stagers(Communicator& ranks, Model& model, const fs::path& folder
     require(stager->is_closed);
 }
 
-std::string failure_of(const std::function<void()>& work) {
-    try {
-        work();
-    } catch (const Error& error) {
-        return error.what();
-    }
-    return "no error";
-}
-
 }  // namespace
 
 void save_gpt(Communicator& ranks, const Words& words) {
@@ -150,7 +136,9 @@ void reshard_gpt(Communicator& ranks, const Words& words) {
             const SaveReport saved = checkpointer.save(model.state, fs::path(words[1]) / name,
                                                        {.format = format, .fully_parallel = parallel});
             const std::int64_t read = sum_over(ranks, loaded.bytes_read);
-            require(!parallel || read == sum_over(ranks, saved.bytes_written), "each part is read once");
+            const bool is_padded_alike = round_up(131, std::stoi(words[3])) == std::stoi(words[4]);
+            require(!parallel || !is_padded_alike || read == sum_over(ranks, saved.bytes_written),
+                    "each byte is read once");
         }
     }
 }
@@ -224,25 +212,6 @@ void fail_on_one_rank(Communicator& ranks, const Words& words) {
     model.fill(2);
     checkpointer.load(model.state, folder / "good");
     model.check(1);
-}
-
-void exchange_much(Communicator& ranks, const Words& /*words*/) {
-    constexpr std::int64_t count = 11'000'001;  // More than is ever in flight at once.
-    const ForeignDevice device;
-    std::vector<std::int32_t> own(count);
-    std::vector<std::int32_t> other(count);
-    std::iota(own.begin(), own.end(), ranks.rank());
-    const auto memory_of = [&](std::vector<std::int32_t>& numbers) -> Memory {
-        if (ranks.rank() == 0) return {reinterpret_cast<std::byte*>(numbers.data()), 4 * count};
-        return {static_cast<std::byte*>(ForeignDevice::address_of(numbers.data())), 4 * count, &device};
-    };
-    const int peer = 1 - ranks.rank();
-    std::vector<Transfer> transfers{{Transfer::Direction::send, peer, memory_of(own)},
-                                    {Transfer::Direction::receive, peer, memory_of(other)}};
-    if (ranks.rank() == 1) std::ranges::reverse(transfers);
-    ranks.exchange(transfers);
-    std::iota(own.begin(), own.end(), peer);
-    require(own == other);
 }
 
 }  // namespace shardwright::test

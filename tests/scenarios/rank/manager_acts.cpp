@@ -58,8 +58,9 @@ void save_step(Communicator& ranks, const Words& words) {
     optimizer.step = optimizer.count = optimizer.inner_count = 1;
     optimizer.hyperparameters = saved_hyperparameters;
     CheckpointManager manager(words[0], ranks, {.format = words[1]});
-    require(manager.save(1, model.state, optimizer.moments.state,
-                         {.metadata = {{"foo", 1}, {"data", {{"name", "c4"}, {"share", 0.5}}}}}));
+    require(manager.save(
+        1, model.state, optimizer.moments.state,
+        {.metadata = {{"foo", 1}, {"data", {{"name", "c4"}, {"share", 0.5}}}}, .metrics = {{"loss", 0.25}}}));
     manager.close();
 }
 

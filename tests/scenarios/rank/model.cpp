@@ -46,6 +46,21 @@ void require(bool holds, std::string_view what, std::source_location where) {
     if (!holds) throw std::runtime_error(fmt::format("{}:{} does not hold. {}", where.file_name(), where.line(), what));
 }
 
+std::string failure_of(const std::function<void()>& work) {
+    try {
+        work();
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "no error";
+}
+
+std::int64_t sum_over(Communicator& ranks, std::int64_t own) {
+    std::int64_t sum = 0;
+    for (const std::string& text : ranks.all_gather(std::to_string(own))) sum += std::stoll(text);
+    return sum;
+}
+
 void Model::add(const std::string& name, const Dims& shape, const std::vector<RankOffset>& cuts,
                 const ShardOptions& options, std::int64_t count) {
     Box box = Box::whole(shape);

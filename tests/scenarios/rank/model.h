@@ -13,6 +13,11 @@ using namespace training;
 /// Throws, and so fails the job, unless `holds`.
 void require(bool holds, std::string_view what = "", std::source_location where = std::source_location::current());
 
+/// The message of the Error that `work` throws, or "no error".
+[[nodiscard]] std::string failure_of(const std::function<void()>& work);
+
+[[nodiscard]] std::int64_t sum_over(Communicator& ranks, std::int64_t own);
+
 /// One rank's parts of tensors, which hold -1 until they are filled or loaded.
 class Model {
 public:
