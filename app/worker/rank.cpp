@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "app/operations/ranks/job_folder.h"
 #include "app/worker/reporter.h"
@@ -15,6 +14,7 @@ namespace shardwright::worker {
 namespace {
 
 using namespace std::chrono_literals;
+using operations::host_name;
 using operations::JobFolder;
 using operations::PostedJob;
 using training::MpiCommunicator;
@@ -23,12 +23,6 @@ using Kind = RankMessage::Kind;
 constexpr int exit_trouble = 2;
 /// It is for the launching program to tell a hang from a long wait, since that hears all ranks.
 constexpr training::MpiOptions patient{.timeout = std::chrono::years(1)};
-
-std::string host_name() {
-    std::array<char, 256> name{};
-    gethostname(name.data(), name.size() - 1);
-    return name.data();
-}
 
 /// The other ranks may be inside a collective, so MPI is not finalised and no destructor runs.
 [[noreturn]] void give_up(const Reporter& reporter, Kind kind, const std::string& text) {
@@ -84,7 +78,7 @@ void run_job(const JobFolder& folder, const PostedJob& job, MpiCommunicator& wor
     const RankContext context{
         ranks,
         reporter.progress(),
-        [&](std::string_view phase) { reporter.send(Kind::phase, std::string(phase)); },
+        [&](std::string_view phase) { reporter.enter_phase(phase); },
         static_cast<int>(std::count(hosts.begin(), own, *own)),
         static_cast<int>(std::ranges::count(hosts, *own)),
     };

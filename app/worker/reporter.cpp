@@ -39,30 +39,43 @@ void Reporter::start_pulses(std::chrono::milliseconds interval) {
     pulses_ = std::jthread([this, interval](const std::stop_token& stop) { send_pulses(stop, interval); });
 }
 
+void Reporter::enter_phase(std::string_view phase) {
+    const std::scoped_lock lock(mutex_);
+    phase_ = phase;
+    show(phase_);
+}
+
+void Reporter::show(const std::string& phase) {
+    if (std::exchange(shown_phase_, phase) != phase) send(RankMessage::Kind::phase, phase);
+}
+
 void Reporter::send_pulses(const std::stop_token& stop, std::chrono::milliseconds interval) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
+    std::unique_lock lock(mutex_);
     std::condition_variable_any pause;
     std::int64_t last_traffic = traffic();
     std::int64_t last_done = 0;
     while (!pause.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
+        const bool is_waiting = !wait_.empty();
+        if (is_waiting && !phase_.empty()) show(wait_);
         const Progress::Snapshot now = progress_.snapshot();
         const std::int64_t before = std::exchange(last_traffic, traffic());
-        const std::int64_t moved = last_traffic - before;
-        if (std::exchange(last_done, now.done) != now.done || (moved > least_traffic && !is_waiting_)) ++activity_;
-        send(RankMessage::Kind::pulse,
-             operations::Pulse{activity_, is_waiting_, now.done, now.total, now.stage}.text());
+        const bool has_traffic = last_traffic - before > least_traffic && !is_waiting;
+        if (std::exchange(last_done, now.done) != now.done || has_traffic) ++activity_;
+        send(RankMessage::Kind::pulse, operations::Pulse{activity_, is_waiting, now.done, now.total, now.stage}.text());
     }
 }
 
-Reporter::Wait::Wait(Reporter& reporter) : reporter_(reporter) {
+Reporter::Wait::Wait(Reporter& reporter, std::string_view name) : reporter_(reporter) {
+    const std::scoped_lock lock(reporter_.mutex_);
     ++reporter_.activity_;
-    reporter_.is_waiting_ = true;
+    reporter_.wait_ = name;
 }
 
 Reporter::Wait::~Wait() {
+    const std::scoped_lock lock(reporter_.mutex_);
     ++reporter_.activity_;
-    reporter_.is_waiting_ = false;
+    reporter_.wait_.clear();
+    reporter_.show(reporter_.phase_);
 }
 
 std::vector<std::string> ReportingCommunicator::all_gather(std::string_view message) {
@@ -71,7 +84,7 @@ std::vector<std::string> ReportingCommunicator::all_gather(std::string_view mess
 }
 
 void ReportingCommunicator::exchange(std::span<const training::Transfer> transfers) {
-    const Reporter::Wait wait(reporter_);
+    const Reporter::Wait wait(reporter_, "exchange");
     ranks_.exchange(transfers);
 }
 

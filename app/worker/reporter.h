@@ -23,14 +23,16 @@ public:
     void send(RankMessage::Kind kind, std::string text = {}) const;
     void set_rank(int rank) { rank_ = rank; }
 
+    void enter_phase(std::string_view phase);
+
     void start_pulses(std::chrono::milliseconds interval);
     void stop_pulses() { pulses_ = {}; }
     [[nodiscard]] Progress& progress() { return progress_; }
 
-    /// While one lives, the rank waits for others.
+    /// While one lives, the rank waits for others. If that lasts until a pulse, it is shown as the phase `name`.
     class Wait {
     public:
-        explicit Wait(Reporter& reporter);
+        explicit Wait(Reporter& reporter, std::string_view name = "wait");
         Wait(const Wait&) = delete;
         Wait& operator=(const Wait&) = delete;
         ~Wait();
@@ -40,12 +42,16 @@ public:
     };
 
 private:
+    void show(const std::string& phase);
     void send_pulses(const std::stop_token& stop, std::chrono::milliseconds interval);
 
     std::atomic<int> rank_;
     Progress progress_;
-    std::atomic<std::int64_t> activity_ = 0;
-    std::atomic<bool> is_waiting_ = false;
+    std::mutex mutex_;
+    std::int64_t activity_ = 0;
+    std::string phase_;
+    std::string wait_;  ///< Empty unless it waits.
+    std::string shown_phase_;
     std::jthread pulses_;
 };
 

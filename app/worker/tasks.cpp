@@ -2,17 +2,12 @@
 
 #include <array>
 
+#include "app/operations/ranks/trip_order.h"
+#include "app/worker/round_trip/halves.h"
 #include "core/base/error.h"
 
 namespace shardwright::worker {
 namespace {
-
-/// Shows that the ranks start and reach each other, with no checkpoint.
-std::string echo(const std::string& request, const RankContext& context) {
-    context.enter_phase("exchange");
-    const auto all = context.ranks.all_gather(fmt::format("{}: {}", context.ranks.rank(), request));
-    return all[(context.ranks.rank() + 1) % context.ranks.size()];
-}
 
 struct Row {
     std::string_view name;
@@ -20,7 +15,8 @@ struct Row {
 };
 
 constexpr std::array tasks{
-    Row{"echo", echo},
+    Row{operations::save_task, save_half},
+    Row{operations::load_task, load_half},
 };
 
 }  // namespace

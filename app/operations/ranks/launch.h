@@ -42,6 +42,9 @@ struct LaunchOutcome {
 [[nodiscard]] LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options, Progress& progress,
                                            const RankListener& on_event = {});
 
+/// False once the ranks of a joined MPI job have failed.
+[[nodiscard]] bool can_launch();
+
 /// Throws what is wrong with the options themselves.
 void require_valid(const LaunchOptions& options);
 

@@ -131,6 +131,12 @@ std::optional<Ending> ending_of(pid_t child) {
     return Ending{status};
 }
 
+std::string host_name() {
+    std::array<char, 256> name{};
+    gethostname(name.data(), name.size() - 1);
+    return name.data();
+}
+
 std::filesystem::path sibling_program(std::string_view name) {
     std::error_code ignored;
     return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;

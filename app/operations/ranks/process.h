@@ -67,6 +67,8 @@ struct Ending {
 /// Nothing while the child runs. It can be asked only until it answers.
 [[nodiscard]] std::optional<Ending> ending_of(pid_t child);
 
+[[nodiscard]] std::string host_name();
+
 /// The program `name` in the folder of the one that is running.
 [[nodiscard]] std::filesystem::path sibling_program(std::string_view name);
 

@@ -19,6 +19,9 @@ using namespace std::chrono_literals;
 
 constexpr auto moment = 20ms;
 
+/// Stays set if a job of theirs does not come to its end.
+bool are_joined_ranks_busy = false;
+
 /// Ranks under a launcher. That runs under the worker's keeper, which ends them all if this process cannot.
 class LaunchedRanks final : public RankGroup {
 public:
@@ -71,11 +74,11 @@ private:
 class JoinedRanks final : public RankGroup {
 public:
     JoinedRanks(int channel, const WorkerJob& job, JobFolder folder) : folder_(std::move(folder)), tails_(job.ranks) {
-        if (is_busy_) throw Error(ErrorKind::io, "the MPI job has lost a rank, and can run nothing more");
+        if (are_joined_ranks_busy) throw Error(ErrorKind::io, "the MPI job has lost a rank, and can run nothing more");
         for (int rank = 0; rank < job.ranks; ++rank) {
             const Descriptor created(folder_.messages_of(rank), O_WRONLY | O_CREAT);
         }
-        is_busy_ = true;
+        are_joined_ranks_busy = true;
         if (!write_all(channel, RankMessage{RankMessage::Kind::opened, 0, folder_.path.string()}.line())) {
             throw system_error("reach", "rank 0 of the MPI job", errno);
         }
@@ -96,7 +99,7 @@ public:
     }
 
     [[nodiscard]] bool outlives_jobs() const override { return true; }
-    void release() override { is_busy_ = false; }
+    void release() override { are_joined_ranks_busy = false; }
 
 private:
     struct Tail {
@@ -104,12 +107,15 @@ private:
         LineSplitter lines;
     };
 
-    static inline bool is_busy_ = false;
     JobFolder folder_;
     std::vector<Tail> tails_;
 };
 
 }  // namespace
+
+bool can_launch() {
+    return !are_joined_ranks_busy;
+}
 
 std::unique_ptr<RankGroup> start_ranks(const WorkerJob& job, const JobFolder& folder, const LaunchOptions& options) {
     if (const auto channel = number_in_environment({joined_job_variable})) {

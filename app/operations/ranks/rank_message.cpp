@@ -78,6 +78,11 @@ Error error_from(std::string_view text) {
     return {kind ? static_cast<ErrorKind>(*kind) : ErrorKind::io, "{}", text};
 }
 
+int rank_named_in(std::string_view error) {
+    if (take_word(error) != "rank") return -1;
+    return static_cast<int>(parse_integer(error.substr(0, error.find_first_of(" :"))).value_or(-1));
+}
+
 void LineSplitter::add(std::string_view bytes, const LineListener& on_line) {
     for (const char byte : bytes) {
         if (byte != '\n') rest_ += byte;

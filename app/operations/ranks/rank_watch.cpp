@@ -163,12 +163,9 @@ bool RankWatch::is_all_quiet() const {
     return now() - std::ranges::max_element(ranks_, {}, &Rank::last_active)->last_active > timeout_;
 }
 
-/// The library gives one rank's error to all, with that rank's number in front.
 void RankWatch::fail_with(int reporter, const Error& error) {
-    const std::string_view text = error.what();
-    const std::optional<int> named = text.starts_with("rank ") ? number_after("rank ", text) : std::nullopt;
-    fail(named.value_or(reporter), named ? std::string(text) : fmt::format("rank {}: {}", reporter, text),
-         error.kind());
+    if (const int named = rank_named_in(error.what()); named >= 0) return fail(named, error.what(), error.kind());
+    fail(reporter, fmt::format("rank {}: {}", reporter, error.what()), error.kind());
 }
 
 void RankWatch::fail(int rank, const std::string& message, ErrorKind kind) {

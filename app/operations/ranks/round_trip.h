@@ -15,7 +15,17 @@ struct RoundTrip {
     std::string format = {};  ///< Empty for DCP.
     bool is_async = false;
     bool is_fully_parallel = false;
+
+    /// Only a suite sets these. docs/ranks.md explains them.
+    std::string name = {};
+    std::string stager = {};
+    bool saves_again = false;
+    bool pads_vocabulary = false;
+    bool expects_other_seed = false;
 };
+
+/// The format that leaves the choice to the library.
+inline constexpr std::string_view default_format = "default";
 
 /// Either one round trip, or a suite of them.
 struct RoundTripRequest {
@@ -26,6 +36,7 @@ struct RoundTripRequest {
     std::filesystem::path scratch = {};  ///< Empty for the system's folder of temporary files.
     std::string device = "auto";
     LaunchOptions launch = {};
+    std::string rank_memory = {};  ///< The most state that a rank holds at a time. Empty to go by the free memory.
 
     [[nodiscard]] bool is_wanted() const {
         return !trip.save_as.empty() || !trip.load_as.empty() || !suite.empty() || !synthetic.empty();
@@ -42,8 +53,8 @@ struct RankPhase {
 
 struct RoundTripReport {
     int ranks = 0;          ///< The most that any launch had.
-    std::string device;     ///< "cpu" or "cuda".
-    std::string transport;  ///< "mpi" or "nccl".
+    std::string device;     ///< "cpu", "cuda", or both with a "+" if launches differed. Empty if none ended.
+    std::string transport;  ///< "mpi" or "nccl", likewise.
     std::vector<Check> checks;
     std::vector<RankPhase> phases;
 };
@@ -54,7 +65,7 @@ using CheckListener = std::function<void(const Check&)>;
 void require_valid(const RoundTripRequest& request);
 
 /// A rank that differs, fails, dies or hangs is a failed check. Not being able to start ranks at all is an Error.
-/// `source` is not opened for a synthetic state. The listeners may be empty.
+/// `source` is not opened for a synthetic state. The listeners may be empty. Events count from the first launch.
 [[nodiscard]] RoundTripReport run_round_trips(const InputRequest& source, const RoundTripRequest& request,
                                               const EngineOptions& engine, Progress& progress,
                                               const CheckListener& on_check, const RankListener& on_event);

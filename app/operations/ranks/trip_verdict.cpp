@@ -1,0 +1,87 @@
+#include "app/operations/ranks/trip_verdict.h"
+
+#include <algorithm>
+#include <set>
+
+#include "app/operations/ranks/trip_suite.h"
+#include "core/base/error.h"
+
+namespace shardwright::operations {
+namespace {
+
+std::vector<Finding> faults_of(const TripRecord& record) {
+    std::vector<Finding> faults = record.faults;
+    std::set<std::pair<std::string, std::string>> known;
+    for (const auto* half : {&record.saved, &record.loaded}) {
+        for (const TripResult& result : *half) {
+            // The library gives one rank's error to all, and several ranks may read one damaged shard.
+            std::ranges::copy_if(result.faults, std::back_inserter(faults), [&](const Finding& fault) {
+                return known.emplace(fault.message, fault.tensor).second;
+            });
+        }
+    }
+    return faults;
+}
+
+std::string memory_of(const TripResult& result) {
+    if (result.is_on_gpu) return "GPU memory and NCCL";
+    return result.why_not_on_gpu.empty() ? "host memory and MPI"
+                                         : fmt::format("host memory and MPI ({})", result.why_not_on_gpu);
+}
+
+std::string pace_of(const std::vector<TripResult>& half, std::int64_t bytes) {
+    const double seconds = std::ranges::max(half, {}, &TripResult::seconds).seconds;
+    const auto rate = static_cast<std::int64_t>(static_cast<double>(bytes) / std::max(seconds, 1e-6));
+    return fmt::format("{} at {}/s", counted(half.size(), "rank"), format_bytes(rate));
+}
+
+std::string account_of(const Checkpoint& model, const TripRecord& record) {
+    std::int64_t bytes = 0;
+    for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
+    const TripResult& saver = record.saved.front();
+    const TripResult& loader = record.loaded.front();
+    std::string text = fmt::format("{} in {} and {}", format_bytes(bytes), counted(model.tensors.size(), "tensor"),
+                                   counted(saver.values, "value"));
+    if (saver.groups.size() > 1) text += fmt::format(", in {} groups", saver.groups.size());
+    text += fmt::format("; saved by {}, loaded by {}; ", pace_of(record.saved, bytes), pace_of(record.loaded, bytes));
+    text += saver.is_on_gpu == loader.is_on_gpu ? memory_of(loader)
+                                                : fmt::format("{}, then {}", memory_of(saver), memory_of(loader));
+    if (record.uncovered > 0) text += fmt::format("; no rule cuts {}", counted(record.uncovered, "tensor"));
+    return text;
+}
+
+}  // namespace
+
+bool TripRecord::has_faults() const {
+    return !faults_of(*this).empty();
+}
+
+void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check) {
+    check.findings = faults_of(record);
+    const std::size_t faults = check.findings.size();
+    std::set<std::string> differing;
+    for (const TripResult& result : record.loaded) {
+        for (const Finding& difference : result.differences) differing.insert(difference.tensor);
+        if (!order.trip.expects_other_seed) std::ranges::copy(result.differences, std::back_inserter(check.findings));
+    }
+    for (const Tensor& tensor : model.tensors) {
+        if (!order.trip.expects_other_seed || faults > 0 || differing.contains(tensor.name)) continue;
+        check.findings.push_back({fmt::format("'{}' was taken for equal to another seed's", tensor.name), tensor.name});
+    }
+
+    std::string verdict;
+    if (check.findings.empty()) {
+        const bool is_uncut = record.uncovered == model.tensors.size();
+        check.status = is_uncut ? CheckStatus::warn : CheckStatus::pass;
+        verdict = order.trip.expects_other_seed ? "the same names, and every tensor differs" : "bit for bit equal";
+        verdict += fmt::format(", {}{}", account_of(model, record), is_uncut ? ". Give --rules" : "");
+    } else {
+        check.status = CheckStatus::fail;
+        const std::string& first = check.findings.front().message;
+        verdict = first.substr(0, first.find('\n'));
+        if (check.findings.size() > 1) verdict += fmt::format(" (and {} more)", check.findings.size() - 1);
+    }
+    check.message = fmt::format("{}: {}", describe(order.trip), verdict);
+}
+
+}  // namespace shardwright::operations

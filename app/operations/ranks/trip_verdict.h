@@ -1,0 +1,22 @@
+#pragma once
+
+#include "app/operations/ranks/trip_order.h"
+
+namespace shardwright::operations {
+
+/// What came of a round trip, as far as it got.
+struct TripRecord {
+    std::vector<TripResult> saved = {};  ///< One for each rank, if they came to an end.
+    std::vector<TripResult> loaded = {};
+    /// What the launching program found: a rank's death, or a difference between two saves.
+    std::vector<Finding> faults = {};
+    /// The tensors that the layouts leave whole for want of a rule.
+    std::size_t uncovered = 0;
+
+    [[nodiscard]] bool has_faults() const;
+};
+
+/// Gives `check` its status, message and findings.
+void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check);
+
+}  // namespace shardwright::operations
