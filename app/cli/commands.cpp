@@ -11,6 +11,7 @@ std::unique_ptr<Command> make_stats();
 std::unique_ptr<Command> make_diff();
 std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_merge();
+std::unique_ptr<Command> make_validate();
 std::unique_ptr<Command> make_steps();
 std::unique_ptr<Command> make_resume();
 std::unique_ptr<Command> make_devices();
@@ -23,6 +24,7 @@ std::span<const CommandRow> commands() {
         {"diff", "Compare two checkpoints, and say where and why they differ", make_diff},
         {"convert", "Write a checkpoint in another layout, format or dtype", make_convert},
         {"merge", "Merge LoRA adapters into a base", make_merge},
+        {"validate", "Check a checkpoint, or try saves and loads on real ranks", make_validate},
         {"steps", "List a run's steps with size, time and state", make_steps},
         {"resume", "Print the step that a run should go on from", make_resume},
         {"devices", "List what --device can be, or say why there is no GPU", make_devices},

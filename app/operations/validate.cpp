@@ -27,10 +27,10 @@ double seconds_since(Clock::time_point start) {
 
 void require_sense(const ValidateRequest& request) {
     const bool is_synthetic = !request.round_trips.synthetic.empty();
-    if (request.input.path.empty() && !is_synthetic) {
+    if (request.input.path.empty() && !is_synthetic && request.round_trips.suite.empty()) {
         throw Error(ErrorKind::usage, "name a checkpoint to validate, or try the cluster with --synthetic SIZE");
     }
-    if (is_synthetic && (!request.input.path.empty() || !request.against.empty())) {
+    if (request.input.path.empty() ? !request.against.empty() : is_synthetic) {
         throw Error(ErrorKind::usage, "--synthetic makes a state of its own, so it takes no PATH and no --against");
     }
     if (request.round_trips.is_wanted()) {
@@ -62,7 +62,8 @@ public:
         const Clock::time_point start = Clock::now();
         report_.device = request_.engine.device->name();
         if (request_.input.path.empty()) {
-            report_.subject = fmt::format("A synthetic state of {}", request_.round_trips.synthetic);
+            const std::string& size = request_.round_trips.synthetic;
+            report_.subject = size.empty() ? "The suite's synthetic state" : "A synthetic state of " + size;
         } else {
             check_checkpoint();
         }

@@ -39,7 +39,9 @@ LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options,
     folder.post({job.task, job.request, job.ranks, pulse_interval(job.ranks, options.timeout_seconds)});
 
     progress.begin("Starting the ranks");
-    RankWatch watch(job.ranks, options.timeout_seconds, progress, on_event);
+    RankWatch watch(job.ranks, options.timeout_seconds, progress, on_event, [start = std::chrono::steady_clock::now()] {
+        return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    });
     {
         const std::unique_ptr<RankGroup> group = start_ranks(job, folder, options);
         follow(*group, watch, progress);

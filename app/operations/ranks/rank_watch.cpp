@@ -39,8 +39,13 @@ std::optional<int> rank_blamed_in(std::string_view line) {
 
 }  // namespace
 
-RankWatch::RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event)
-    : ranks_(ranks), timeout_(timeout_seconds), progress_(progress), on_event_(std::move(on_event)) {}
+RankWatch::RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event,
+                     std::function<double()> now)
+    : ranks_(ranks),
+      timeout_(timeout_seconds),
+      progress_(progress),
+      on_event_(std::move(on_event)),
+      now_(std::move(now)) {}
 
 void RankWatch::hear(std::string_view line) {
     const std::optional<RankMessage> message = RankMessage::take_from(line);
@@ -65,7 +70,7 @@ void RankWatch::hear_from_launcher(std::string_view line) {
 
 void RankWatch::hear_from_rank(const RankMessage& message) {
     Rank& rank = ranks_[message.rank];
-    rank.last_heard = now();
+    rank.last_heard = now_();
     if (message.kind == RankMessage::Kind::output) {
         keep(rank.output, printable(message.text));
         return tell(RankEvent::Kind::output, message.rank, rank.output.back());
@@ -132,7 +137,7 @@ void RankWatch::hear_of_exit(int launcher_status) {
 
 void RankWatch::look_for_hang() {
     // While this process was stopped, or a listener kept it, the ranks could not be heard.
-    const double time = now();
+    const double time = now_();
     if (const double away = time - std::exchange(last_look_, time); away > std::max(1.0, timeout_ / 2)) {
         for (Rank& rank : ranks_) rank.last_active = rank.last_heard = time;
     }
@@ -160,7 +165,7 @@ bool RankWatch::are_all_done() const {
 }
 
 bool RankWatch::is_all_quiet() const {
-    return now() - std::ranges::max_element(ranks_, {}, &Rank::last_active)->last_active > timeout_;
+    return now_() - std::ranges::max_element(ranks_, {}, &Rank::last_active)->last_active > timeout_;
 }
 
 void RankWatch::fail_with(int reporter, const Error& error) {
@@ -178,7 +183,7 @@ void RankWatch::fail(int rank, const std::string& message, ErrorKind kind) {
 }
 
 void RankWatch::tell(RankEvent::Kind kind, int rank, const std::string& text) const {
-    if (on_event_) on_event_({kind, rank, text, now()});
+    if (on_event_) on_event_({kind, rank, text, now_()});
 }
 
 void RankWatch::require_any_started(std::string_view otherwise) const {
@@ -193,10 +198,6 @@ std::string RankWatch::subject(int rank) const {
     if (rank < 0) return "a rank";
     if (!is_of_job(rank) || ranks_[rank].phase.empty()) return fmt::format("rank {}", rank);
     return fmt::format("rank {}, in the phase '{}',", rank, ranks_[rank].phase);
-}
-
-double RankWatch::now() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 }  // namespace shardwright::operations

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 
 #include "app/operations/ranks/launch.h"
@@ -12,7 +11,9 @@ namespace shardwright::operations {
 /// if the ranks turn out not to have been started properly.
 class RankWatch {
 public:
-    RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event);
+    /// `now` gives the seconds since the launch.
+    RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event,
+              std::function<double()> now);
 
     void hear(std::string_view line);
     void hear_of_exit(int launcher_status);
@@ -50,13 +51,12 @@ private:
     void require_any_started(std::string_view otherwise) const;
     [[nodiscard]] bool is_of_job(int rank) const { return rank >= 0 && rank < std::ssize(ranks_); }
     [[nodiscard]] std::string subject(int rank) const;
-    [[nodiscard]] double now() const;
 
     std::vector<Rank> ranks_;
     double timeout_;
     Progress& progress_;
     RankListener on_event_;
-    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+    std::function<double()> now_;
     double last_look_ = 0;
     Pulse shown_;
     Lines launcher_output_;

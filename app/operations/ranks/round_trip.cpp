@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "app/operations/devices.h"
 #include "app/operations/ranks/launch.h"
 #include "app/operations/ranks/scratch_folder.h"
 #include "app/operations/ranks/trip_suite.h"
@@ -67,7 +68,10 @@ public:
             throw Error(ErrorKind::usage, "a round trip needs a checkpoint, or a size such as --synthetic 2GB");
         }
         if (size.empty()) {
-            refuse_target_in_input(source, scratch_parent() / "shardwright-scratch");
+            if (overlaps(scratch_parent() / "shardwright-scratch", runs::local_path(source.path))) {
+                throw Error(ErrorKind::usage, "{} is in the source, which is never changed. Choose another --scratch.",
+                            scratch_parent().string());
+            }
             common_.source = with_fixed_step(source);
             source_ = common_.open_model();
         } else {

@@ -1,0 +1,136 @@
+#include "app/operations/validate.h"
+
+#include <fstream>
+
+#include "app/cli/command.h"
+#include "app/cli/input_options.h"
+#include "app/cli/interruption.h"
+#include "app/cli/progress_bar.h"
+#include "app/cli/terminal.h"
+#include "core/base/error.h"
+#include "core/storage/posix_file.h"
+#include "core/storage/store.h"
+
+namespace shardwright::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A file for the JUnit report. It is emptied before the checks, so that a bad path is told at once, and a run that is
+/// killed does not leave an earlier run's verdict.
+class ReportFile {
+public:
+    explicit ReportFile(fs::path path) : path_(std::move(path)) {
+        if (is_regular_file(path_) && file_size(path_) > 0 && path_.extension() != ".xml" &&
+            !open_file(path_)->head(5).starts_with("<?xml")) {
+            throw Error(ErrorKind::usage, "--junit {} would replace a file that is no XML. Name another.",
+                        path_.string());
+        }
+        std::error_code ignored;  // Opening the file tells the cause.
+        create_directories(path_.parent_path(), ignored);
+        stream_.open(path_, std::ios::binary);
+        if (!stream_) throw system_error("create", path_, errno);
+    }
+
+    void write(const std::string& text) {
+        stream_ << text << std::flush;
+        if (!stream_) throw system_error("write", path_, errno);
+    }
+
+private:
+    fs::path path_;
+    std::ofstream stream_;
+};
+
+class ValidateCommand final : public Command {
+public:
+    void declare(const Options& options) override {
+        options.option("PATH", "", request_.input.path, path_help);
+        options.flag("--quick", request_.quick, "Look at the index alone");
+        options.flag("--strict", request_.strict, "Fail on warnings too");
+        options.option("--against", "PATH", request_.against,
+                       "Every bit must be as in this checkpoint, or this output of ls --json --sha256");
+        options.option("--junit", "FILE", junit_, "Also write the report as JUnit XML");
+        declare_run_options(options.group("Saving and loading on real ranks"));
+        declare_input_options(options, request_.input);
+        options.examples(R"(  shardwright validate ckpt
+  shardwright validate run --quick
+  shardwright validate copy --against listing.json --junit report.xml
+  shardwright validate ckpt --save-as tp=2,pp=4 --load-as tp=4,pp=2 --async
+  shardwright validate --synthetic 2GB --suite builtin --scratch /lustre/tmp
+
+Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if the checks could not be made.)");
+    }
+
+    [[nodiscard]] bool leaves_device_to_ranks() const override { return request_.round_trips.is_wanted(); }
+
+    int run(const CommonOptions& common) override {
+        request_.engine = common.engine;
+        if (leaves_device_to_ranks()) request_.round_trips.device = common.device;
+        if (timeout_) {
+            if (*timeout_ <= 0) throw Error(ErrorKind::usage, "--timeout takes a number of seconds above 0");
+            request_.round_trips.launch.timeout_seconds = *timeout_;
+        }
+        std::optional<ReportFile> junit;
+        if (!junit_.empty()) junit.emplace(junit_);
+
+        const operations::ValidateReport report = validate(common, junit);
+        for (const std::string& notice : report.notices) print_note(notice);
+        if (junit) junit->write(operations::report_as_junit(report));
+        if (common.json) {
+            print(operations::report_as_json(report));
+        } else {
+            print(common.quiet ? operations::faults_as_text(report) : operations::report_as_text(report));
+        }
+        return report.is_ok ? exit_fine : exit_finding;
+    }
+
+private:
+    void declare_run_options(const Options& options) {
+        operations::RoundTripRequest& runs = request_.round_trips;
+        options.option("--save-as", "LAYOUT", runs.trip.save_as, "The layout in which ranks save it, as tp=2,pp=4");
+        options.option("--load-as", "LAYOUT", runs.trip.load_as, "The layout in which ranks load that and compare");
+        options.option("--to", "FORMAT", runs.trip.format, "The format that they save in (default: dcp)");
+        options.flag("--async", runs.trip.is_async, "Save in the background, and overwrite the state meanwhile");
+        options.flag("--fully-parallel", runs.trip.is_fully_parallel, "Share the saving among replicas");
+        options.option("--suite", "FILE", runs.suite, "Run a matrix of layouts, formats and modes, or \"builtin\"");
+        options.option("--synthetic", "SIZE", runs.synthetic, "With no PATH, use a GPT-shaped state of this size");
+        options.option("--rules", "FILE", runs.rules, "How tensors are cut, before the built-in rules");
+        options.option("--scratch", "FOLDER", runs.scratch, "Where they save (default: the temporary folder)");
+        options.option("--rank-memory", "SIZE", runs.rank_memory,
+                       "The most state that a rank holds at a time (default: by the free memory)");
+        options.option("--launcher", "COMMAND", runs.launch.launcher,
+                       "What starts them, as 'srun -N4' (default: mpirun)");
+        options.option("--hostfile", "FILE", runs.launch.host_file, "The machines for mpirun");
+        options.option("--timeout", "SECONDS", timeout_, "How long a rank may make no progress (default: 1800)");
+    }
+
+    /// If the checks cannot be made, the JUnit report says why, since CI may show nothing else.
+    [[nodiscard]] operations::ValidateReport validate(const CommonOptions& common,
+                                                      std::optional<ReportFile>& junit) const {
+        Progress progress;
+        const Interruption interruption(progress);
+        const ProgressBar bar(progress, common.quiet);
+        try {
+            return operations::validate(request_, progress);
+        } catch (const Error& error) {
+            operations::ValidateReport report;
+            report.subject = request_.input.path.string();
+            report.checks.push_back({"validate", CheckStatus::fail, error.what()});
+            if (junit) junit->write(operations::report_as_junit(report));
+            throw;
+        }
+    }
+
+    operations::ValidateRequest request_;
+    fs::path junit_;
+    std::optional<double> timeout_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_validate() {
+    return std::make_unique<ValidateCommand>();
+}
+
+}  // namespace shardwright::cli
