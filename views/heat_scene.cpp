@@ -57,11 +57,21 @@ void HeatScene::paint(QPainter& painter) const {
 
 void HeatScene::paint_cells(QPainter& painter) const {
     // While the next picture is read, this one may be stretched beyond what a painter can place. Hence no image.
-    for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
-        const QRectF cell = placed_cell(i) & frame;
-        const QPoint end = cell.bottomRight().toPoint() - QPoint(1, 1);
-        if (!cell.isEmpty()) {
-            painter.fillRect(QRect(cell.topLeft().toPoint(), end), QColor(colors(picture.cells[i].value)));
+    const auto pixels_of = [this](std::int64_t cell) {
+        const QRectF rect = placed_cell(cell);
+        const auto nearest = [this](const QPointF& point) {
+            return QPoint(qRound(std::clamp(point.x(), frame.left(), frame.right())),
+                          qRound(std::clamp(point.y(), frame.top(), frame.bottom())));
+        };
+        return QRect(nearest(rect.topLeft()), nearest(rect.bottomRight()) - QPoint(1, 1));
+    };
+    std::vector<QRect> columns(picture.grid[1]);
+    for (std::int64_t column = 0; column < picture.grid[1]; ++column) columns[column] = pixels_of(column);
+    for (std::int64_t first = 0; first < std::ssize(picture.cells); first += picture.grid[1]) {
+        const QRect row = pixels_of(first);
+        for (std::int64_t i = 0; i < picture.grid[1]; ++i) {
+            const QRect cell(columns[i].left(), row.top(), columns[i].width(), row.height());
+            if (!cell.isEmpty()) painter.fillRect(cell, QColor(colors(picture.cells[first + i].value)));
         }
     }
     // The last cells may be a sliver, which must not hide what they hold.

@@ -28,13 +28,15 @@ void TensorMap::read() {
     const std::optional<Plane>& shown_plane = plane();
     if (is_stale_ || !shown_plane) return;
     const PictureRequest request{tensor_, baseline_, *shown_plane, visibleArea(), roomForCells()};
-    if (!is_worth_sketching(request)) return readExactly(request);
-    reader_.start([request](Progress& progress) { return sketch_picture(request, progress); },
-                  [this, request](const Picture& sketch) {
-                      setPicture(sketch);
-                      readExactly(request);
-                  },
-                  [this](const Error& error) { fail(error); });
+    reader_.start(
+        [request](Progress& progress) {
+            return is_worth_sketching(request) ? sketch_picture(request, progress) : exact_picture(request, progress);
+        },
+        [this, request](const Picture& picture) {
+            setPicture(picture);
+            if (!picture.is_exact) readExactly(request);
+        },
+        [this](const Error& error) { fail(error); });
 }
 
 void TensorMap::readExactly(const PictureRequest& request) {

@@ -59,9 +59,22 @@ void widen(DType dtype, const std::byte* bytes, std::span<double> numbers) {
     }
 }
 
+bool tells_of_loss(const Error& error) {
+    return error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;
+}
+
+AccessPattern pattern_of(const Tensor& tensor) {
+    try {
+        return tensor.source->access_pattern();
+    } catch (const Error& error) {
+        if (!tells_of_loss(error)) throw;
+        return {};  // The shard that tells it is lost, but others may not be.
+    }
+}
+
 AccessPattern pattern_of(const PictureRequest& request) {
-    const AccessPattern own = request.tensor.source->access_pattern();
-    const AccessPattern other = request.baseline ? request.baseline->source->access_pattern() : own;
+    const AccessPattern own = pattern_of(request.tensor);
+    const AccessPattern other = request.baseline ? pattern_of(*request.baseline) : own;
     return {own.wants_large_tiles || other.wants_large_tiles, own.is_sequential || other.is_sequential};
 }
 
@@ -106,8 +119,7 @@ private:
             read(part);
             return true;
         } catch (const Error& error) {
-            const bool is_lost = error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;
-            if (!is_lost || request_.baseline) throw;
+            if (!tells_of_loss(error) || request_.baseline) throw;
             if (picture_.unreadable.empty()) picture_.unreadable = error.what();
             return false;
         }

@@ -44,7 +44,7 @@ struct PictureRequest {
     Dims most_cells;  ///< Down and across.
 };
 
-/// Whether a sketch would be ready much sooner than the exact picture.
+/// Whether a sketch would be ready much sooner than the exact picture. This may read a header.
 [[nodiscard]] bool is_worth_sketching(const PictureRequest& request);
 
 /// Reads about one row of each cell.

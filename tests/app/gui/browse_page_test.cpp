@@ -229,6 +229,18 @@ private slots:
         VERIFY_MENTIONS(map.picture().unreadable, "__3_0.distcp");
     }
 
+    void a_tensor_whose_first_shard_is_garbage_is_drawn_from_the_others() {
+        const fs::path spoilt =
+            saved_by_four_ranks({floats("w", {8, 2}, [](int i) { return static_cast<float>(i); })}, folder_ / "spoilt");
+        write_file(spoilt / "__0_0.distcp", std::string(fs::file_size(spoilt / "__0_0.distcp"), '\0'));
+        User user;
+        user.open(spoilt);
+        auto& map = user.the<HeatMap>("values map");
+        QCOMPARE(map.describe(map.pointOf(1, 0)).first(), "Cannot be read");
+        QCOMPARE(map.describe(map.pointOf(2, 1)).first(), "[2, 1] = 5");
+        VERIFY_MENTIONS(user.message("oddities"), "__0_0.distcp");
+    }
+
     void a_slice_is_saved_as_the_command_line_saves_it_and_a_picture_as_it_is_seen() {
         User user;
         user.open(saved_by_four_ranks({counting_cube("<b>cube</b>")}, folder_ / "saved"));
