@@ -13,7 +13,8 @@ namespace {
 using Kind = OutlineRow::Kind;
 
 std::string shape_text(const OutlineRow& row) {
-    if (row.shard != nullptr) return format_shape(row.shard->box.shape);
+    if (row.shard != nullptr && !lies_inside(row.shard->box, row.tensor->shape)) return "outside the tensor";
+    if (row.shard != nullptr && row.shard->box.shape != row.tensor->shape) return format_box(row.shard->box);
     if (row.tensor != nullptr) return format_shape(row.tensor->shape);
     if (row.value != nullptr) return "= " + describe(row.value->value, 40);
     if (row.kind == Kind::rank || row.kind == Kind::file) return counted(row.tensor_count, "shard");
@@ -89,7 +90,8 @@ QVariant NameTreeModel::data(const QModelIndex& index, int role) const {
             return (is_marked ? "⚠ " : "") + shown(cell_text(row, index.column()));
         }
         case Qt::ToolTipRole:
-            return plain_tool_tip(shown(row.name().empty() || row.shard != nullptr ? row.title() : row.name()));
+            if (index.column() == shape_column) return plain_tool_tip(shown(shape_text(row)));
+            return plain_tool_tip(shown(row.name().empty() ? row.title() : row.name()));
         case Qt::TextAlignmentRole: return alignment_of(index.column());
         case Qt::ForegroundRole: return color_of_cell(row, index.column());
         case share_role: return static_cast<double>(row.bytes) / static_cast<double>(most_bytes_);

@@ -27,6 +27,28 @@ void add_child(OutlineRow& parent, OutlineRow child) {
     parent.children.push_back(std::move(child));
 }
 
+/// The "key" of values that are named "key/shard_…": pieces of one object, one for each layer or rank. Otherwise empty.
+std::string object_of(const OutlineRow& row) {
+    const std::size_t slash = row.tensor_count == 0 ? row.label.find("/shard_") : std::string::npos;
+    return slash == std::string::npos ? "" : row.label.substr(0, slash);
+}
+
+void gather_pieces(OutlineRow& row) {
+    for (OutlineRow& child : row.children) gather_pieces(child);
+    if (std::ranges::all_of(row.children, [](const OutlineRow& child) { return object_of(child).empty(); })) return;
+    std::vector<OutlineRow> rows;
+    for (OutlineRow& child : row.children) {
+        const std::string label = object_of(child) + "/…";
+        if (object_of(child).empty()) {
+            rows.push_back(std::move(child));
+            continue;
+        }
+        if (rows.empty() || rows.back().label != label) rows.push_back({.kind = Kind::range, .label = label});
+        add_child(rows.back(), std::move(child));
+    }
+    row.children = std::move(rows);
+}
+
 void split_into_ranges(OutlineRow& row) {
     for (OutlineRow& child : row.children) split_into_ranges(child);
     if (row.children.size() <= most_children) return;
@@ -49,6 +71,7 @@ void link_children(OutlineRow& row) {
 }
 
 OutlineRow finished(OutlineRow root) {
+    gather_pieces(root);
     split_into_ranges(root);
     for (OutlineRow& top : root.children) link_children(top);
     return root;
@@ -172,12 +195,6 @@ void add_matches(OutlineRow& to, const OutlineRow& from, const RowTest& matches)
 
 }  // namespace
 
-std::string OutlineRow::title() const {
-    if (shard == nullptr) return label;
-    const bool is_part = lies_inside(shard->box, tensor->shape) && shard->box.shape != tensor->shape;
-    return is_part ? tensor->name + format_box(shard->box) : tensor->name;
-}
-
 std::string_view OutlineRow::name() const {
     if (tensor != nullptr) return tensor->name;
     if (value != nullptr) return value->name;
@@ -235,7 +252,7 @@ std::vector<const OutlineRow*> members_of(const OutlineRow& row) {
             members.push_back(&child);
             continue;
         }
-        for (const OutlineRow& member : child.children) members.push_back(&member);
+        std::ranges::copy(members_of(child), std::back_inserter(members));
     }
     return members;
 }

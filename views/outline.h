@@ -15,7 +15,7 @@ namespace shardwright::views {
 struct OutlineRow {
     enum class Kind : std::uint8_t {
         group,  ///< Names with a common start.
-        range,  ///< Some of very many siblings.
+        range,  ///< Some of very many siblings, or the pieces of one object.
         tensor,
         value,
         text,  ///< A side file, or the header's metadata.
@@ -44,7 +44,7 @@ struct OutlineRow {
     std::vector<OutlineRow> children = {};
 
     /// What its first column shows.
-    [[nodiscard]] std::string title() const;
+    [[nodiscard]] const std::string& title() const { return shard != nullptr ? tensor->name : label; }
     /// The whole name of a tensor, value, text or group. Empty for the other kinds.
     [[nodiscard]] std::string_view name() const;
 };

@@ -65,7 +65,9 @@ BrowsePage::BrowsePage(QWidget* parent)
     by_file_->setObjectName("by file");
     by_file_->setToolTip(tr("Arrange the shards by rank and file"));
     files_->hideColumn(views::NameTreeModel::type_column);
-    files_->setColumnWidth(views::NameTreeModel::shape_column, fontMetrics().horizontalAdvance("00,000 shards") + 12);
+    files_->setColumnWidth(views::NameTreeModel::shape_column,
+                           fontMetrics().horizontalAdvance("[0000:0000, 0:0000]") + 12);
+    files_->setTextElideMode(Qt::ElideLeft);
     files_->hide();
 
     auto* trees = new QWidget;
@@ -160,6 +162,10 @@ void BrowsePage::focusFilter() {
 
 QList<QAction*> BrowsePage::savingActions() const {
     return details_->tensorPanel().actions();
+}
+
+JobRunner& BrowsePage::saver() const {
+    return details_->tensorPanel().saver();
 }
 
 bool BrowsePage::eventFilter(QObject* /*watched*/, QEvent* event) {

@@ -32,6 +32,8 @@ public:
     void focusFilter();
     /// For the File menu. They are enabled while a tensor is on show.
     [[nodiscard]] QList<QAction*> savingActions() const;
+    /// It runs their jobs.
+    [[nodiscard]] JobRunner& saver() const;
 
 protected:
     bool eventFilter(QObject* watched, QEvent* event) override;

@@ -75,7 +75,8 @@ void CheckpointList::findResumption(const SharedDocument& run) {
                   [this, finder](const std::vector<NotedPlace>& notes) {
                       finder->deleteLater();
                       for (const NotedPlace& noted : notes) {
-                          if (Row* row = rowOf(noted.place)) static_cast<NotedPlace&>(*row) = noted;
+                          Row* row = rowOf(noted.place);
+                          if (row != nullptr && row->tone != Tone::bad) static_cast<NotedPlace&>(*row) = noted;
                       }
                       fill();
                   },

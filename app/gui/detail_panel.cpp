@@ -116,6 +116,9 @@ void DetailPanel::showRow(const SharedDocument& document, const SharedOutline& o
     const std::string name(row.name());
     title_->setText(shown(name.empty() ? row.label : name));
     subtitle_->setText(subtitle_of(row));
+    // What is out of sight must not keep a closed checkpoint in memory.
+    group_->clear();
+    if (row.tensor == nullptr) tensor_->release();
     if (row.tensor != nullptr) {
         tensor_->showTensor(document, *row.tensor);
         if (row.shard != nullptr) tensor_->markShard(*row.shard);

@@ -91,7 +91,7 @@ GroupPanel::GroupPanel(QWidget* parent) : QWidget(parent), chart_(new SeriesChar
     layout->addStretch(1);
     connect(chart_, &SeriesChart::pointClicked, this, [this](int bar) {
         const OutlineRow& part = charted_->children[bar];
-        emit rowClicked(part.kind == Kind::range ? part.children.front() : part);
+        emit rowClicked(part.kind == Kind::range ? *views::members_of(part).front() : part);
     });
 }
 

@@ -50,6 +50,7 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     addStatusBar();
     setWindowIcon(QIcon(":/shardwright.png"));
     new FocusRing(*this);
+    jobs_->follow(browse_->saver(), tr("Save from Browse"));
     setAcceptDrops(true);
     // A text field would take a dropped path as text.
     for (QWidget* child : findChildren<QWidget*>()) child->setAcceptDrops(false);
@@ -293,6 +294,7 @@ void MainWindow::closeEvent(QCloseEvent* event) {
     if (!jobs_->hasRunningJobs()) return;
     QMessageBox question(QMessageBox::Question, tr("Shardwright"), tr("A job is still running. Cancel it and quit?"),
                          QMessageBox::NoButton, this);
+    question.setIconPixmap(windowIcon().pixmap(48));
     question.setInformativeText(tr("A target that is being written stays as it was before."));
     const QPushButton* quit = question.addButton(tr("Cancel It and &Quit"), QMessageBox::DestructiveRole);
     question.setDefaultButton(question.addButton(tr("&Keep Running"), QMessageBox::RejectRole));

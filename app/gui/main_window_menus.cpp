@@ -22,7 +22,7 @@ QString table_of_keys() {
         {"Enter, Home", MainWindow::tr("In a map: go to the largest element, or see all")}};
     QString table = "<table cellpadding=4>";
     for (const auto& [key, action] : keys) {
-        table += QString("<tr><td nowrap><b>%1</b></td><td nowrap>%2</td></tr>").arg(key, action);
+        table += QString("<tr><td nowrap><b>%1</b></td><td>%2</td></tr>").arg(key, action);
     }
     return table + "</table>";
 }

@@ -63,7 +63,7 @@ void NameTreeView::present(SharedOutline root) {
     model_->setOutline(std::move(root));
     int rows_left = most_unfolded_rows;
     if (model_->outline() && model_->outline() != whole_) unfold(*model_->outline(), rows_left);
-    markChosen();
+    if (!markChosen()) scrollToTop();
 }
 
 void NameTreeView::unfold(const OutlineRow& row, int& rows_left) {

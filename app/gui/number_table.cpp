@@ -45,7 +45,7 @@ void NumberTable::showArea(const Tensor& tensor, const Plane& plane, const Box& 
                  ? QString()
                  : tr("Only %1. Type a slice, or zoom the map, for another part.").arg(views::shown(format_box(box))),
              Tone::muted);
-    const QString widest(std::max<std::int64_t>(10, 6 + 2 * width_of(tensor.dtype)), '0');
+    const QString widest(std::max<std::int64_t>(11, 7 + 2 * width_of(tensor.dtype)), '0');
     table_->horizontalHeader()->setDefaultSectionSize(fontMetrics().horizontalAdvance(widest) + 8);
     reader_.start(
         [tensor, box, part](Progress& progress) {

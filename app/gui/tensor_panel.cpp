@@ -21,7 +21,6 @@ TensorPanel::TensorPanel(QWidget* parent) : QWidget(parent) {
     layout->setSpacing(4);
     layout->addLayout(makeToolbar());
     layout->addWidget(notice_);
-    layout->addWidget(new ActivityBar(saver_, Qt::Horizontal));
     layout->addWidget(views_, 1);
     layout->addWidget(statistics_);
 
@@ -32,6 +31,7 @@ TensorPanel::TensorPanel(QWidget* parent) : QWidget(parent) {
     });
     connect(slices_, &SliceBar::refused, this,
             [this](const QString& reason) { notice_->setLines({{reason, Tone::bad}}); });
+    connect(&saver_, &JobRunner::runningChanged, this, &TensorPanel::enableSaving);
     connect(statistics_, &StatisticsPanel::scopeChanged, this, &TensorPanel::commandChanged);
     connect(views_, &QStackedWidget::currentChanged, this, [this] {
         showTable();
@@ -63,7 +63,7 @@ QLayout* TensorPanel::makeToolbar() {
         ->setObjectName("save picture");
     addAction(tr("Save the &Slice for NumPy…"), QKeySequence::Save, this, &TensorPanel::saveSlice)
         ->setObjectName("save slice");
-    for (QAction* action : actions()) action->setEnabled(false);
+    enableSaving();
     menu->addActions(actions());
     auto* more = new QPushButton("⋯");
     more->setProperty("role", "narrow");
@@ -132,12 +132,17 @@ void TensorPanel::showView(QWidget* view) {
     emit commandChanged();
 }
 
+void TensorPanel::enableSaving() {
+    // A second job would cancel the first.
+    for (QAction* action : actions()) action->setEnabled(isVisible() && !saver_.isRunning());
+}
+
 void TensorPanel::showEvent(QShowEvent* /*event*/) {
-    for (QAction* action : actions()) action->setEnabled(true);
+    enableSaving();
 }
 
 void TensorPanel::hideEvent(QHideEvent* /*event*/) {
-    for (QAction* action : actions()) action->setEnabled(false);
+    enableSaving();
 }
 
 void TensorPanel::showPlane() {

@@ -30,6 +30,7 @@ public:
     void showElement(const Dims& index);
     /// The command line that gives the figures on show, or the numbers of the slice.
     [[nodiscard]] std::string command() const;
+    [[nodiscard]] JobRunner& saver() { return saver_; }
 
 signals:
     void commandChanged();
@@ -41,6 +42,7 @@ protected:
 private:
     [[nodiscard]] QLayout* makeToolbar();
     [[nodiscard]] QWidget* makeShardView();
+    void enableSaving();
     void showView(QWidget* view);
     void showPlane();
     void showTable();

@@ -46,7 +46,7 @@ QLineEdit { padding: 5px 6px; }
 QLineEdit:focus, QPushButton:focus, QPushButton:hover { border-color: @accent; }
 QLineEdit:read-only, QLineEdit:disabled { background: palette(window); }
 QAbstractSpinBox QLineEdit { border: none; padding: 0; }
-QAbstractSpinBox { min-height: 28px; }
+QAbstractSpinBox { min-height: 22px; }
 QPushButton { padding: 6px 16px; }
 QPushButton[role="primary"] { background: @accent; border-color: @accent; color: palette(base); font-weight: 600; }
 QPushButton[role="primary"]:focus { border-color: palette(text); }
@@ -70,6 +70,7 @@ QTableView QTableCornerButton::section, QHeaderView { background: palette(base);
 QSlider::groove:horizontal { height: 4px; background: palette(mid); border-radius: 2px; }
 QSlider::handle:horizontal { background: @accent; width: 14px; margin: -6px 0; border-radius: 4px; }
 QSlider::handle:horizontal:focus { border: 1px solid palette(text); }
+QAbstractScrollArea::corner { background: transparent; border: none; }
 QScrollBar { background: transparent; }
 QScrollBar:vertical { width: 10px; }
 QScrollBar:horizontal { height: 10px; }

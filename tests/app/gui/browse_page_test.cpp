@@ -2,6 +2,7 @@
 #include <QFileDialog>
 #include <QMouseEvent>
 #include <QPlainTextEdit>
+#include <QRegularExpression>
 #include <QTableView>
 #include <cmath>
 
@@ -164,7 +165,9 @@ private slots:
         user.click_at(chart, chart.slotOf(3).center());
         QCOMPARE(user.label("dtypes"), "float32 · 2 shards · 6 elements · 24 B");
         VERIFY_MENTIONS(user.run_command().out, "__3_0.distcp");
-        user.click_row("file tree", "b[3:4]");
+        user.click_row("file tree", "rank 3 · __3_0.distcp");
+        for (const Qt::Key key : {Qt::Key_Right, Qt::Key_End}) user.key(user.the<QTreeView>("file tree"), key);
+        QCOMPARE(user.outline("file tree").last(), "  b | [3:4] | f32 | 4 B");
         QCOMPARE(user.label("detail title"), "b");
         QCOMPARE(user.the<QTreeView>("shard table").currentIndex().row(), 3);
         user.click("by file");
@@ -180,6 +183,14 @@ private slots:
         user.click_row("name tree", "param_groups.0");
         VERIFY_MENTIONS(text(), "\nlr = 0.001\n");
         VERIFY_MENTIONS(user.run_command().out, "lr", "0.001");
+    }
+
+    void the_pieces_of_a_sharded_object_share_one_row() {
+        User user;
+        user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt");
+        QCOMPARE(user.outline("name tree").filter(QRegularExpression("^rng_state")),
+                 QStringList{"rng_state/… | 2,548 values |  | "});
+        QVERIFY(user.window.select("rng_state/shard_1"));
     }
 
     void the_selection_outlasts_the_filter() {
