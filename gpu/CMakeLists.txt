@@ -43,12 +43,13 @@ endif()
 
 add_library(shardwright_cuda_kernels OBJECT real/kernels.cu)
 target_include_directories(shardwright_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
-set_property(TARGET shardwright_cuda_kernels PROPERTY CXX_STANDARD)
-# This replaces the project's warning flags, which are not nvcc's. CMake 3.25 cannot ask nvcc for C++20. Results must be
-# the CPU's, so nothing is contracted or flushed to zero. The PTX is kept for the test that reads the machine code.
+# CMake 3.25 cannot ask nvcc for C++20, and the kernels do not need it.
+set_target_properties(shardwright_cuda_kernels PROPERTIES CUDA_STANDARD 17)
+# This replaces the project's warning flags, which are not nvcc's. Results must be the CPU's, so nothing is contracted
+# or flushed to zero. The PTX and the cubins are kept for the tests that read them.
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kept)
 set_property(TARGET shardwright_cuda_kernels PROPERTY COMPILE_OPTIONS
-  -std=c++20 --fmad=false --ftz=false --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/kept)
+  --fmad=false --ftz=false --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/kept)
 
 add_library(shardwright_cuda MODULE ${real_sources})
 set_target_properties(shardwright_cuda PROPERTIES

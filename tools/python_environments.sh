@@ -1,15 +1,15 @@
 # shellcheck shell=bash
-# The Python environments of ./run lint and ./run interop. Each is named after the hash of its requirements, so that a
-# change of pins makes a new one, and is marked when complete, so that an interrupted set-up starts again.
+# The Python environments of ./run. Each is named after the hash of its requirements, so that a change of pins makes a
+# new one, and is marked when complete, so that an interrupted set-up starts again.
 
 fingerprint() {
   cat "$@" | sha256sum | cut -c1-12
 }
 
-# lint_python REQUIREMENTS CACHE: prints the path of a Python that has the linters.
-lint_python() {
+# pinned_python REQUIREMENTS CACHE NAME: prints the path of a Python that has those packages.
+pinned_python() {
   local environment
-  environment=$2/lint-$(fingerprint "$1")
+  environment=$2/$3-$(fingerprint "$1")
   if [[ ! -e $environment/complete ]]; then
     echo "Making $environment" >&2
     python3 -m venv --clear "$environment" >&2 &&

@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::string_view gpu_prefix = "cuda:";
 
+std::string name_of_gpu(int index) {
+    return fmt::format("{}{}", gpu_prefix, index);
+}
+
 std::optional<int> ordinal_in(std::string_view name) {
     if (!name.starts_with(gpu_prefix)) return std::nullopt;
     const std::optional<std::int64_t> number = parse_integer(name.substr(gpu_prefix.size()));
@@ -30,12 +34,21 @@ DevicesResult list_devices() {
         {"cuda", usable == 0 ? "no GPU" : counted(usable, "GPU"), cuda.reason},
     };
     for (const GpuInfo& gpu : cuda.gpus) {
-        choices.push_back({fmt::format("{}{}", gpu_prefix, gpu.index),
+        choices.push_back({name_of_gpu(gpu.index),
                            fmt::format("{}, sm_{}, {}", gpu.name, gpu.compute_capability, format_bytes(gpu.memory)),
                            gpu.obstacle.empty() ? "" : fmt::format("It cannot be used: {}.", gpu.obstacle)});
     }
     return {choices, "cpu", "Work on files is usually bound by the disk, and no measurement shows a GPU to be faster.",
             cuda};
+}
+
+std::string name_of_device(const Device& device) {
+    if (&device == &cpu_device()) return "cpu";
+    if (&device == &cuda_device()) return "cuda";
+    for (const GpuInfo& gpu : cuda_survey().gpus) {
+        if (gpu.obstacle.empty() && &device == &cuda_device(gpu.index)) return name_of_gpu(gpu.index);
+    }
+    throw Error(ErrorKind::usage, "the device '{}' has no name that another process could use", device.name());
 }
 
 const Device& device_named(const std::string& name) {

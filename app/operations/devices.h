@@ -26,6 +26,9 @@ struct DevicesResult {
 /// The Device for "auto", "cpu" or "cuda[:N]". Throws the reason if it cannot be used.
 [[nodiscard]] const Device& device_named(const std::string& name);
 
+/// The name for which `device_named` gives `device`. Unlike `Device::name`, it tells one GPU from all.
+[[nodiscard]] std::string name_of_device(const Device& device);
+
 /// It loads the CUDA module and starts the driver, which can take seconds. It does not throw.
 [[nodiscard]] DevicesResult list_devices();
 

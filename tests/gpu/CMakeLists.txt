@@ -1,6 +1,6 @@
 # These tests use neither Qt nor MPI. on_device.sh builds them with kit/CMakeLists.txt as the top level.
 
-add_library(shardwright_gpu_harness STATIC harness.cpp harness.h arrays.cpp arrays.h)
+add_library(shardwright_gpu_harness STATIC main.cpp harness.cpp harness.h arrays.cpp arrays.h)
 target_link_libraries(shardwright_gpu_harness PUBLIC shardwright_core)
 target_compile_options(shardwright_gpu_harness PUBLIC -O1 -ffp-contract=off)
 
@@ -45,3 +45,24 @@ add_dependencies(shardwright-gpu-tests shardwright_cuda shardwright_cuda_simulat
 shardwright_gpu_test(conformance-simulated shardwright_cuda_simulated shardwright-gpu-tests cuda)
 shardwright_gpu_test(conformance-hardware shardwright_cuda shardwright-gpu-tests cuda)
 shardwright_gpu_test(pipeline-simulated shardwright_cuda_simulated shardwright-gpu-simulation-tests cuda)
+
+set(kept ${PROJECT_BINARY_DIR}/gpu/kept)
+shardwright_gpu_test(no-spills "" ${CMAKE_CURRENT_SOURCE_DIR}/machine_code.sh report ${kept} ${CUDAToolkit_BIN_DIR}/ptxas)
+shardwright_gpu_test(wide-loads "" ${CMAKE_CURRENT_SOURCE_DIR}/machine_code.sh loads ${kept})
+
+if(TARGET shardwright)
+  set(comparison ${CMAKE_CURRENT_SOURCE_DIR}/compare_with_cpu.sh $<TARGET_FILE:shardwright>)
+  shardwright_gpu_test(commands-simulated shardwright_cuda_simulated ${comparison})
+  # Without a module named, this also shows that the program finds the one beside it.
+  shardwright_gpu_test(commands-hardware "" ${comparison})
+  shardwright_gpu_test(errors-simulated shardwright_cuda_simulated
+    ${CMAKE_CURRENT_SOURCE_DIR}/device_errors.sh $<TARGET_FILE:shardwright>)
+endif()
+
+add_library(shardwright_gpu_bench OBJECT bench.cpp)
+target_link_libraries(shardwright_gpu_bench PUBLIC shardwright_gpu_harness)
+target_include_directories(shardwright_gpu_bench SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+add_executable(gpu-bench)
+target_link_libraries(gpu-bench PRIVATE shardwright_gpu_bench CUDA::cudart_static)
+add_executable(gpu-bench-simulated EXCLUDE_FROM_ALL)
+target_link_libraries(gpu-bench-simulated PRIVATE shardwright_gpu_bench shardwright_cuda_simulated)

@@ -68,6 +68,8 @@ std::map<std::string, std::unique_ptr<Device>> open_gpus() {
     return devices;
 }
 
+}  // namespace
+
 int run_checks(bool uses_gpus, std::string_view filter) {
     if (uses_gpus && cuda_survey().state != CudaState::ready) {
         fmt::print("SKIP  {}\n", cuda_survey().reason);
@@ -92,8 +94,6 @@ int run_checks(bool uses_gpus, std::string_view filter) {
     return tally.passed == 0 ? exit_skipped : 0;
 }
 
-}  // namespace
-
 void fail(const char* file, int line, const std::string& what) {
     throw std::logic_error(fmt::format("{}:{}: {}", file, line, what));
 }
@@ -112,14 +112,3 @@ bool add_check(const char* name, void (*on_each_device)(const Device&), void (*w
 }
 
 }  // namespace shardwright::test
-
-int main(int argc, char** argv) try {
-    const std::vector<std::string_view> arguments(argv + 1, argv + argc);
-    if (arguments.empty() || (arguments[0] != "cpu" && arguments[0] != "cuda")) {
-        throw std::invalid_argument("the arguments are cpu or cuda, and perhaps a part of a check's name");
-    }
-    return shardwright::test::run_checks(arguments[0] == "cuda", arguments.size() > 1 ? arguments[1] : "");
-} catch (const std::exception& failure) {
-    std::fprintf(stderr, "%s\n", failure.what());
-    return 1;
-}

@@ -21,18 +21,21 @@ void describe_case(std::string description);
 
 bool add_check(const char* name, void (*on_each_device)(const Device&), void (*with_gpus)()) noexcept;
 
+/// Runs those whose names contain `filter`, and returns the exit status.
+[[nodiscard]] int run_checks(bool uses_gpus, std::string_view filter);
+
 }  // namespace shardwright::test
 
 /// Runs on the CPU, or else on one GPU as users get it and on all GPUs with chunks of a few kilobytes.
-#define DEVICE_CHECK(name)                                                           \
-    void name(const Device& device);                                                 \
-    const bool name##_is_added = shardwright::test::add_check(#name, name, nullptr); \
+#define DEVICE_CHECK(name)                                                                     \
+    void name(const Device& device);                                                           \
+    const bool name##_is_added = shardwright::test::add_check("device/" #name, name, nullptr); \
     void name(const Device& device)
 
 /// Runs once, where `cuda_module()` has a GPU.
-#define GPU_CHECK(name)                                                              \
-    void name();                                                                     \
-    const bool name##_is_added = shardwright::test::add_check(#name, nullptr, name); \
+#define GPU_CHECK(name)                                                                        \
+    void name();                                                                               \
+    const bool name##_is_added = shardwright::test::add_check("module/" #name, nullptr, name); \
     void name()
 
 #define EXPECT(condition) ((condition) ? void() : shardwright::test::fail(__FILE__, __LINE__, #condition))

@@ -112,7 +112,7 @@ InputRequest input_from_json(const Json& json) {
 }
 
 Json json_of(const EngineOptions& options) {
-    return {{"threads", options.threads}, {"memory", options.memory}, {"device", options.device->name()}};
+    return {{"threads", options.threads}, {"memory", options.memory}, {"device", name_of_device(*options.device)}};
 }
 
 EngineOptions engine_from_json(const Json& json, int ranks_on_host) {
