@@ -6,12 +6,13 @@ kit_fingerprint() {
   (cd "$1" && find core converters app/cli app/operations -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum)
 }
 
-# make_kit ROOT: fills ROOT/gpu-kit.
+# make_kit ROOT STRICT: fills ROOT/gpu-kit. With the main build's STRICT, ccache has nearly all of it.
 make_kit() {
   local root=$1 build=$1/build-gpu-kit kit=$1/gpu-kit headers size
   # shellcheck disable=SC2016 # The loader expands $ORIGIN.
   cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-    -DSHARDWRIGHT_{CUDA,GUI,HDF5,MPI,TESTS}=OFF '-DCMAKE_BUILD_RPATH=$ORIGIN/../lib' >/dev/null
+    -DSHARDWRIGHT_{CUDA,GUI,HDF5,MPI,TESTS}=OFF '-DCMAKE_BUILD_RPATH=$ORIGIN/../lib' "-DCMAKE_COMPILE_WARNING_AS_ERROR=$2" \
+    >/dev/null
   cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target shardwright
 
   rm -rf "$kit"
