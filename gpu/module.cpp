@@ -3,6 +3,9 @@
 #include <atomic>
 
 #include "gpu/cuda_device.h"
+#include "gpu/nccl_link.h"
+#include "gpu/runtime.h"
+#include "gpu/side_stream.h"
 #include "gpu/survey.h"
 
 namespace shardwright {
@@ -16,6 +19,27 @@ public:
 
     [[nodiscard]] std::unique_ptr<Device> open(const CudaOptions& options) const override {
         return std::make_unique<gpu::CudaDevice>(options);
+    }
+
+    [[nodiscard]] bool is_resident(const void* address, int gpu) const override {
+        const gpu::OnGpu current(gpu);
+        cudaPointerAttributes attributes{};
+        gpu::check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+        return attributes.type == cudaMemoryTypeDevice && attributes.device == gpu;
+    }
+
+    [[nodiscard]] std::unique_ptr<SideStream> open_side_stream(int gpu) const override {
+        return gpu::open_side_stream(gpu);
+    }
+
+    [[nodiscard]] std::unique_ptr<NcclLink> open_nccl_link(
+        [[maybe_unused]] int gpu, [[maybe_unused]] std::chrono::milliseconds timeout) const override {
+#ifdef SHARDWRIGHT_HAS_NCCL
+        return gpu::open_nccl_link(gpu, timeout);
+#else
+        throw Error(ErrorKind::unsupported,
+                    "The CUDA module was built without NCCL. Build it where CMake finds nccl.h, as under NCCL_ROOT.");
+#endif
     }
 };
 

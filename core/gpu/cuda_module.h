@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,9 @@
 
 /// The seam between the programs, which link nothing of CUDA, and the module that gpu/ builds.
 namespace shardwright {
+
+class NcclLink;
+class SideStream;
 
 struct GpuInfo {
     int index;  ///< CUDA's ordinal, which counts only what CUDA_VISIBLE_DEVICES shows.
@@ -45,7 +50,7 @@ struct CudaOptions {
 class CudaModule {
 public:
     /// Raise it with every change to this header or to the interfaces that it hands out.
-    static constexpr int interface_version = 1;
+    static constexpr int interface_version = 2;
 
     virtual ~CudaModule() = default;
 
@@ -53,6 +58,13 @@ public:
 
     /// A Device named "cuda", whose `allocate` gives pinned memory. The GPUs must be usable. Buffers may outlive it.
     [[nodiscard]] virtual std::unique_ptr<Device> open(const CudaOptions& options) const = 0;
+
+    /// Whether `address` is in the own memory of `gpu`. Pinned and managed memory are not.
+    [[nodiscard]] virtual bool is_resident(const void* address, int gpu) const = 0;
+    [[nodiscard]] virtual std::unique_ptr<SideStream> open_side_stream(int gpu) const = 0;
+    /// `timeout` is for each of its calls. Throws with the reason if NCCL cannot be had.
+    [[nodiscard]] virtual std::unique_ptr<NcclLink> open_nccl_link(int gpu,
+                                                                   std::chrono::milliseconds timeout) const = 0;
 };
 
 /// The module's one exported function. It has its own copy of the few parts of core that it uses, and takes `host` as

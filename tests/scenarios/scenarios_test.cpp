@@ -1,7 +1,9 @@
 #include <QJsonDocument>
+#include <bit>
 #include <sstream>
 
 #include "core/checkpoint/listing.h"
+#include "core/gpu/cuda.h"
 #include "tests/scenarios/pattern.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
@@ -80,6 +82,19 @@ Names off_record(const fs::path& path, const std::string& corpus_case) {
         }
     }
     return names;
+}
+
+/// `environment` is mpirun's options for what the ranks get beside ours.
+void verify_work_on_gpus(int ranks, const std::string& from, const std::string& to, Names environment = {}) {
+    const TemporaryFolder folder;
+    environment.insert(environment.begin(), std::to_string(ranks));
+    environment.insert(environment.end(), {built_program("scenario-rank"), "work-on-gpus", folder.path(), from, to});
+    const Outcome outcome = run_program(ON_RANKS, environment);
+    for (const char* lack : {"built without NCCL", "NCCL cannot be loaded"}) {
+        if (outcome.err.find(lack) != std::string::npos) QSKIP(lack);
+    }
+    VERIFY_STATUS(outcome, 0);
+    for (const int seed : {1, 2, 3}) QCOMPARE(off_pattern(folder / std::to_string(seed), seed), Names{});
 }
 
 }  // namespace
@@ -270,6 +285,19 @@ private slots:
         QFETCH(int, ranks);
         const QStringList layouts = QString(QTest::currentDataTag()).split(' ');
         VERIFY_STATUS(act(ranks, {"reshard-live", layouts[0].toStdString(), layouts[1].toStdString()}), 0);
+    }
+
+    void ranks_save_load_and_reshard_on_simulated_gpus() {
+        const fs::path module = built_program("libshardwright-cuda-simulated.so");
+        if (!fs::exists(module)) QSKIP("CUDA's toolkit was not found");
+        verify_work_on_gpus(4, "tp2-pp2", "dp2-tp2",
+                            {"-x", "SIMULATED_GPUS=4", "-x", "SHARDWRIGHT_CUDA_MODULE=" + module.string()});
+    }
+
+    void ranks_save_load_and_reshard_on_real_gpus() {
+        if (cuda_survey().state != CudaState::ready) QSKIP(cuda_survey().reason.c_str());
+        const int ranks = static_cast<int>(std::bit_floor(std::min<std::size_t>(cuda_survey().gpus.size(), 8)));
+        verify_work_on_gpus(ranks, fmt::format("pp{}", ranks), fmt::format("tp{}", ranks));
     }
 
     void the_example_resumes_on_another_number_of_ranks() {

@@ -2,13 +2,14 @@
 #include <future>
 
 #include "converters/containers/python_json.h"
+#include "converters/training.h"
 #include "core/checkpoint/value_walk.h"
 #include "tests/core/training/scattering.h"
-#include "tests/core/training/thread_ranks.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/suite.h"
+#include "tests/support/thread_ranks.h"
 
 namespace shardwright::test {
 namespace {

@@ -2,14 +2,15 @@
 
 #include <numeric>
 
+#include "converters/training.h"
 #include "core/training/detail/exchange_plan.h"
 #include "core/training/reshard.h"
 #include "tests/core/training/scattering.h"
-#include "tests/core/training/thread_ranks.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/suite.h"
+#include "tests/support/thread_ranks.h"
 
 namespace shardwright::test {
 namespace {

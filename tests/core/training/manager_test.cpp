@@ -1,10 +1,11 @@
 #include <cmath>
 
 #include "converters/shardwright.h"
-#include "tests/core/training/thread_ranks.h"
+#include "converters/training.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/suite.h"
+#include "tests/support/thread_ranks.h"
 
 namespace shardwright::test {
 

@@ -25,6 +25,9 @@ void reshard_live(Communicator& ranks, const Words& words);
 /// PATH: four ranks save rows and load columns, each for itself and then fully parallel. For each load and rank it
 /// prints the bytes read, by the report and by the kernel.
 void count_reads(Communicator& ranks, const Words& words);
+/// FOLDER GRID GRID: with a GPU for each rank, saves GPTs of the seeds 1 to 3 to FOLDER/SEED from the first grid, and
+/// loads and reshards onto the second.
+void work_on_gpus(Communicator& mpi, const Words& words);
 /// These need two ranks.
 void exchange_much(Communicator& ranks, const Words& words);
 void fail_while_exchanging(Communicator& ranks, const Words& words);

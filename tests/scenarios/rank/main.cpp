@@ -26,6 +26,7 @@ int main(int argc, char** argv) try {
         {"fail-on-one-rank", fail_on_one_rank},
         {"save-in-halves", save_in_halves},
         {"reshard-live", reshard_live},
+        {"work-on-gpus", work_on_gpus},
         {"count-reads", count_reads},
         {"fail-while-exchanging", fail_while_exchanging},
         {"exchange-much", exchange_much},

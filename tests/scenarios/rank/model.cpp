@@ -68,10 +68,14 @@ void Model::add(const std::string& name, const Dims& shape, const std::vector<Ra
     box.origin.resize(box.shape.size());
     for (const RankOffset& cut : cuts) box.origin[cut.axis] = cut.index * box.shape[cut.axis];
     const auto& range = options.flattened_range;
-    Part& part = parts_.emplace_back(Part{name, box, range ? range->begin : 0, options.allow_shape_mismatch,
-                                          std::vector<float>(range ? count : volume(shape), -1)});
-    TensorView view = TensorView::of(part.numbers, range ? Dims{count} : shape);
-    if (device != nullptr) view = {ForeignDevice::address_of(view.data), view.dtype, view.shape, device};
+    const Device& holder = device != nullptr ? *device : cpu_device();
+    const std::vector<float> unset(range ? count : volume(shape), -1);
+    const std::int64_t bytes = std::ssize(unset) * width_of(DType::float32);
+    const Device::Buffer buffer = holder.allocate_resident(bytes);
+    parts_.push_back(
+        {name, box, range ? range->begin : 0, options.allow_shape_mismatch, buffer, {buffer.get(), bytes, &holder}});
+    parts_.back().memory.copy_from_host(reinterpret_cast<const std::byte*>(unset.data()));
+    const TensorView view{buffer.get(), DType::float32, range ? Dims{count} : shape, &holder};
     State* place = &state;
     for (const std::string_view key : is_nested ? split(name, '.') : std::vector<std::string_view>{name}) {
         place = &(*place)[key];
@@ -80,21 +84,24 @@ void Model::add(const std::string& name, const Dims& shape, const std::vector<Ra
 }
 
 void Model::fill(int seed) {
-    for (Part& part : parts_) {
-        for (std::int64_t i = 0; i < std::ssize(part.numbers); ++i) {
-            part.numbers[i] = pattern_at(part.name, seed, index_in(part.box, part.first + i));
+    for (const Part& part : parts_) {
+        std::vector<float> numbers(part.memory.size / sizeof(float));
+        for (std::int64_t i = 0; i < std::ssize(numbers); ++i) {
+            numbers[i] = pattern_at(part.name, seed, index_in(part.box, part.first + i));
         }
+        part.memory.copy_from_host(reinterpret_cast<const std::byte*>(numbers.data()));
     }
 }
 
 void Model::check(int seed, const std::string& glob, std::int64_t stored_rows) const {
     for (const Part& part : parts_) {
-        for (std::int64_t i = 0; glob_matches(glob, part.name) && i < std::ssize(part.numbers); ++i) {
+        std::vector<float> numbers(part.memory.size / sizeof(float));
+        part.memory.copy_to_host(reinterpret_cast<std::byte*>(numbers.data()));
+        for (std::int64_t i = 0; glob_matches(glob, part.name) && i < std::ssize(numbers); ++i) {
             const Dims index = index_in(part.box, part.first + i);
             const float wanted = part.is_vocabulary && index[0] >= stored_rows ? 0 : pattern_at(part.name, seed, index);
-            if (part.numbers[i] == wanted) continue;
-            require(false,
-                    fmt::format("{} at {} is {}, not {}", part.name, format_shape(index), part.numbers[i], wanted));
+            if (numbers[i] == wanted) continue;
+            require(false, fmt::format("{} at {} is {}, not {}", part.name, format_shape(index), numbers[i], wanted));
         }
     }
 }

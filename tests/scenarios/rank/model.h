@@ -34,7 +34,7 @@ public:
     /// Whether the dots in the names of parts that are added make dicts, as in Flax.
     bool is_nested = false;
     /// If set, parts that are added are in its memory.
-    const ForeignDevice* device = nullptr;
+    const Device* device = nullptr;
 
 private:
     struct Part {
@@ -42,7 +42,8 @@ private:
         Box box;
         std::int64_t first;
         bool is_vocabulary;
-        std::vector<float> numbers;
+        Device::Buffer buffer;
+        Memory memory;
     };
 
     std::deque<Part> parts_;

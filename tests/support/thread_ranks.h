@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <barrier>
+#include <functional>
 #include <thread>
 
-#include "converters/training.h"
+#include "core/base/error.h"
+#include "core/training/communicator.h"
 
 namespace shardwright::test {
 
