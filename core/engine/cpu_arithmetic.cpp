@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "core/base/avx2.h"
 #include "core/engine/arithmetic.h"
 #include "core/engine/cpu_avx2.h"
 #include "core/tensor/cast.h"
@@ -162,7 +163,7 @@ const Arithmetic& portable_arithmetic() {
 const Arithmetic& cpu_arithmetic() {
 #ifdef __x86_64__
     static const Avx2Arithmetic arithmetic;
-    if (avx2::is_available()) return arithmetic;
+    if (has_avx2()) return arithmetic;
 #endif
     return portable_arithmetic();
 }

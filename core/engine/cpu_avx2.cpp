@@ -9,9 +9,8 @@
 #include <cmath>
 #include <vector>
 
+#include "core/base/avx2.h"
 #include "core/base/checked.h"
-
-#define SHARDWRIGHT_AVX2 __attribute__((target("avx2,fma")))
 
 // NOLINTBEGIN(portability-simd-intrinsics, modernize-avoid-c-arrays): std::array drops a vector type's alignment.
 namespace shardwright::avx2 {
@@ -115,10 +114,6 @@ SHARDWRIGHT_AVX2 double total_of(__m256 vector) {
 }
 
 }  // namespace
-
-bool is_available() {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
 
 void add_low_rank(const LowRankSum& sum) {
     const std::int64_t panel_width = round_up(divide_up(panel_floats, sum.rank), strip_width);

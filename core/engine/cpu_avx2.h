@@ -2,10 +2,8 @@
 
 #include "core/engine/arithmetic.h"
 
-/// The kernels of `cpu_arithmetic` that are written for AVX2 and FMA. They exist on x86-64 only.
+/// The kernels of `cpu_arithmetic` that are written for AVX2 and FMA. They exist on x86-64 only, and need `has_avx2`.
 namespace shardwright::avx2 {
-
-[[nodiscard]] bool is_available();
 
 void add_low_rank(const LowRankSum& sum);
 

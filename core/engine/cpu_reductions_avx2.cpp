@@ -8,10 +8,8 @@
 #include <bit>
 #include <cmath>
 
+#include "core/base/avx2.h"
 #include "core/engine/cpu_numbers.h"
-
-// Only these functions use the wider instructions, so the program still starts on any x86-64 processor.
-#define SHARDWRIGHT_AVX2 __attribute__((target("avx2,fma,f16c,popcnt")))
 
 namespace shardwright::cpu {
 namespace {
@@ -182,8 +180,7 @@ std::optional<Difference> compare(Elements left, Elements right, std::int64_t co
 
 const FastKernels* avx2_kernels() {
     static constexpr FastKernels kernels{survey, spread, compare};
-    // Every processor that has AVX2 and FMA has F16C.
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : nullptr;
+    return has_avx2() ? &kernels : nullptr;
 }
 
 }  // namespace shardwright::cpu

@@ -15,4 +15,7 @@ namespace shardwright {
 /// Returns how many finite numbers were beyond the range of `to`.
 std::int64_t cast_floats(DType from, DType to, const std::byte* source, std::byte* target, std::int64_t count);
 
+/// The same without AVX2 and F16C, as a processor that lacks them runs it.
+std::int64_t portable_cast_floats(DType from, DType to, const std::byte* source, std::byte* target, std::int64_t count);
+
 }  // namespace shardwright

@@ -42,15 +42,38 @@ constexpr auto narrow_types = std::to_array<Narrow>({
     {DType::float8_e4m3fnuz, 3, 8, 0x7f, false},
 });
 
+/// The portable code is held to the specifications, and the vector code to the portable.
 template <typename To, typename From>
 To cast_one(DType from, DType to, From value) {
     To result{};
-    cast_floats(from, to, reinterpret_cast<const std::byte*>(&value), reinterpret_cast<std::byte*>(&result), 1);
+    portable_cast_floats(from, to, reinterpret_cast<const std::byte*>(&value), reinterpret_cast<std::byte*>(&result),
+                         1);
     return result;
 }
 
 std::uint32_t narrowed(float value, DType to) {
     return cast_one<std::uint32_t>(DType::float32, to, value);
+}
+
+/// Every pattern of a narrow type. For float32, every pattern of the high half, with the low halves that lie on and
+/// beside a tie of any narrow type. For float64, those as the high half, and low bits that tip some of the ties.
+std::string patterns_of(DType dtype) {
+    const auto width = static_cast<std::size_t>(width_of(dtype));
+    std::vector<std::uint64_t> lows{0};
+    for (std::uint64_t tie = 0x1000; width >= 4 && tie <= 0x10000; tie += 0x1000) {
+        lows.insert(lows.end(), {tie - 1, tie % 0x10000, tie % 0x10000 + 1});
+    }
+    const std::uint64_t highs = width == 1 ? 0x100 : 0x10000;
+    std::string bytes(highs * lows.size() * width, '\0');
+    char* next = bytes.data();
+    for (const std::uint64_t low : lows) {
+        for (std::uint64_t high = 0; high < highs; ++high, next += width) {
+            const std::uint64_t single = width >= 4 ? high << 16 | low : high;
+            const std::uint64_t bits = width == 8 ? single << 32 | (low & 1) : single;
+            std::memcpy(next, &bits, width);
+        }
+    }
+    return bytes;
 }
 
 void add_a_row_for_each_narrow_type() {
@@ -126,6 +149,30 @@ private slots:
             std::memcpy(&value, &source[1 + 4 * i], 4);
             std::memcpy(&code, &target[1 + width_of(to) * i], width_of(to));
             QCOMPARE(code, narrowed(value, to));
+        }
+    }
+
+    void vector_and_portable_casts_agree_on_every_pattern_data() {
+        QTest::addColumn<int>("source");
+        std::vector<DType> sources{DType::float64, DType::float32, DType::float8_e8m0fnu};
+        for (const Narrow& type : narrow_types) sources.push_back(type.dtype);
+        for (const DType dtype : sources) QTest::newRow(std::string(name_of(dtype)).c_str()) << static_cast<int>(dtype);
+    }
+    void vector_and_portable_casts_agree_on_every_pattern() {
+        QFETCH(int, source);
+        const auto from = static_cast<DType>(source);
+        const std::string patterns = patterns_of(from);
+        const auto* bytes = reinterpret_cast<const std::byte*>(patterns.data());
+        const std::int64_t count = std::ssize(patterns) / width_of(from);
+        std::vector<DType> targets{DType::float64, DType::float32};
+        for (const Narrow& type : narrow_types) targets.push_back(type.dtype);
+        for (const DType to : targets) {
+            std::string fast(count * width_of(to), 'a');
+            std::string plain(fast.size(), 'b');
+            QCOMPARE(cast_floats(from, to, bytes, reinterpret_cast<std::byte*>(fast.data()), count),
+                     portable_cast_floats(from, to, bytes, reinterpret_cast<std::byte*>(plain.data()), count));
+            QVERIFY2(fast == plain, std::string(name_of(to)).c_str());
+            QVERIFY(to != from || plain == patterns);
         }
     }
 
