@@ -19,6 +19,11 @@ Pickler::Pickler(Substitute substitute) : substitute_(std::move(substitute)) {
     out_ += '\2';
 }
 
+std::string Pickler::drain() {
+    drained_ += out_.size();
+    return std::exchange(out_, {});
+}
+
 std::string Pickler::finish() {
     emit(Opcode::stop);
     return std::move(out_);
@@ -26,9 +31,9 @@ std::string Pickler::finish() {
 
 void Pickler::marked(const Body& members, Opcode closing) {
     emit(Opcode::mark);
-    const std::size_t start = out_.size();
+    const std::size_t start = drained_ + out_.size();
     members();
-    if (out_.size() > start) {
+    if (drained_ + out_.size() > start) {
         emit(closing);
         return;
     }
@@ -47,8 +52,8 @@ void Pickler::recall(std::uint32_t index) {
     index < 256 ? append(out_, static_cast<std::uint8_t>(index)) : append(out_, index);
 }
 
-bool Pickler::recall_known(const std::string& key) {
-    const auto known = known_names_.find(key);
+bool Pickler::recall_known() {
+    const auto known = known_names_.find(key_);
     if (known != known_names_.end()) recall(known->second);
     return known != known_names_.end();
 }
@@ -88,10 +93,10 @@ void Pickler::text(std::string_view value) {
 }
 
 void Pickler::shared_text(std::string_view value) {
-    std::string key = "'" + std::string(value);
-    if (recall_known(key)) return;
+    key_.assign(1, '\'').append(value);
+    if (recall_known()) return;
     text(value);
-    known_names_[std::move(key)] = remember();
+    known_names_[key_] = remember();
 }
 
 void Pickler::bytes(std::string_view value) {
@@ -108,8 +113,9 @@ void Pickler::bytes(std::string_view value) {
 }
 
 void Pickler::symbol(std::string_view module, std::string_view name) {
-    std::string line = fmt::format("{}{}\n{}\n", static_cast<char>(Opcode::global), module, name);
-    if (recall_known(line)) return;
+    key_.assign(1, static_cast<char>(Opcode::global)).append(module).append(1, '\n').append(name).append(1, '\n');
+    if (recall_known()) return;
+    std::string line = key_;
     if (const std::size_t dot = name.rfind('.'); dot != std::string_view::npos && name.size() < max_depth) {
         call("__builtin__", "getattr", [&] {
             symbol(module, name.substr(0, dot));

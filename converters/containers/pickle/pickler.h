@@ -49,6 +49,10 @@ public:
     /// A container of the same class and attributes as `model`, but with other members.
     void container_like(ValueRef model, const Body& members);
 
+    /// Hands over what has been written so far, so that a long pickle need not be held. Only right after a value.
+    [[nodiscard]] std::string drain();
+
+    /// All that has not been drained.
     [[nodiscard]] std::string finish();
 
 private:
@@ -57,7 +61,8 @@ private:
     std::uint32_t remember();
     void recall(std::uint32_t index);
     void remember_built(ValueRef value);
-    bool recall_known(const std::string& key);
+    /// Looks for `key_`.
+    bool recall_known();
 
     void long_integer(std::string_view little_endian);
     void bytes(std::string_view value);
@@ -67,10 +72,12 @@ private:
     void members(ValueRef container, Opcode closing);
 
     std::string out_;
+    std::size_t drained_ = 0;
     Substitute substitute_;
     std::uint32_t memo_size_ = 0;
     std::unordered_map<ValueRef, std::uint32_t, ValueIdentity> known_values_;
-    std::map<std::string, std::uint32_t, std::less<>> known_names_;
+    std::unordered_map<std::string, std::uint32_t> known_names_;
+    std::string key_;  ///< Kept for its room, since an index looks up tens of millions of names.
     std::size_t depth_ = 0;
     /// During `container_like`: the container whose members are replaced, and what writes them.
     std::pair<ValueRef, const Body*> replaced_;

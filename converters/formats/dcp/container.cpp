@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/checked.h"
+#include "core/base/units.h"
 #include "core/checkpoint/value_walk.h"
 #include "core/storage/crc32.h"
 
@@ -65,29 +66,49 @@ void Container::add_item(const Item& item, KeyPath keys) {
     entries_.push_back({item.position, {item.name, std::move(keys), std::nullopt, {}, {{{}, planned.place}}}});
 }
 
-std::vector<Chunk> Container::chunks_of(const PlannedEntry& planned) {
+std::vector<Chunk> Container::chunks_of(const PlannedEntry& planned) const {
     if (!planned.entry.dtype) return planned.entry.chunks;
     const DType dtype = *planned.entry.dtype;
     std::vector<Chunk> chunks;
     chunks.reserve(plan_.tensors[planned.tensor].size());
     for (const PlannedShard& shard : plan_.tensors[planned.tensor]) {
-        const torch::ArchiveWriter& archive = archive_of(dtype, shard.box.shape);
+        const torch::ArchiveWriter& archive = chunk_archives_.at({dtype, shard.box.shape});
         chunks.push_back({shard.box, {shard.file, shard.offset - archive.offset_of(0), archive.size()}});
     }
     return chunks;
 }
 
-void Container::seal() {
-    std::ranges::stable_sort(entries_, {}, &PlannedEntry::position);
+void Container::make_index(const std::function<void(std::string_view)>& take) const {
     std::vector<std::string> files(plan_.files.size());
     for (const auto& [rank, number] : file_numbers_) files[number] = plan_.files[number].name.substr(prefix_.size());
     std::vector<const MetadataEntry*> entries;
     entries.reserve(entries_.size());
     for (const PlannedEntry& planned : entries_) entries.push_back(&planned.entry);
-    index_ = pickle_metadata(files, entries, [&](std::size_t entry) { return chunks_of(entries_[entry]); });
-    entries_ = std::vector<PlannedEntry>();
+    pickle_metadata(files, entries, [&](std::size_t entry) { return chunks_of(entries_[entry]); }, take);
+}
+
+void Container::seal() {
+    std::ranges::stable_sort(entries_, {}, &PlannedEntry::position);
+    std::int64_t size = 0;
+    make_index([&](std::string_view part) { size += std::ssize(part); });
     index_file_ = plan_.files.size();
-    plan_.files.push_back({prefix_ + metadata_name, std::ssize(index_)});
+    plan_.files.push_back({prefix_ + metadata_name, size});
+}
+
+void Container::write_index(const OutputFile& file, Progress& progress) const {
+    std::int64_t written = 0;
+    std::string pending;
+    const auto flush = [&] {
+        progress.throw_if_cancelled();
+        file.write(written, pending);
+        written += std::ssize(pending);
+        pending.clear();
+    };
+    make_index([&](std::string_view part) {
+        pending += part;
+        if (std::ssize(pending) >= mebibyte) flush();
+    });
+    flush();
 }
 
 void Container::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
@@ -113,7 +134,7 @@ void Container::write(const OutputFiles& files, const Receipts& receipts, Progre
             copy_range(item.copied, files[item.place.file], item.place.offset, progress);
         });
     }
-    files[index_file_].write(0, index_);
+    write_index(files[index_file_], progress);
 }
 
 }  // namespace shardwright::dcp

@@ -41,7 +41,10 @@ private:
     Place reserve(int rank, std::int64_t length);
     const torch::ArchiveWriter& archive_of(DType dtype, const Dims& shape);
     const torch::ArchiveWriter& archive_of(const Value& value);
-    [[nodiscard]] std::vector<Chunk> chunks_of(const PlannedEntry& planned);
+    [[nodiscard]] std::vector<Chunk> chunks_of(const PlannedEntry& planned) const;
+    /// The index is made twice, to learn its size and to be written, since it may have hundreds of megabytes.
+    void make_index(const std::function<void(std::string_view)>& take) const;
+    void write_index(const OutputFile& file, Progress& progress) const;
 
     Plan& plan_;
     std::string prefix_;
@@ -54,7 +57,6 @@ private:
     std::vector<std::pair<std::size_t, DType>> tensors_;
     std::vector<PlannedItem> items_;
     std::size_t index_file_ = 0;
-    std::string index_;
 };
 
 }  // namespace shardwright::dcp

@@ -43,10 +43,10 @@ struct Metadata {
 /// Classes are matched by their attributes, since their names vary between releases and trainers.
 [[nodiscard]] Metadata read_metadata(const ByteSource& file, const std::function<void(ValueRef root)>& inspect);
 
-/// A pickle that every torch from 2.0 on loads, under any Python. `chunks_of` gives the chunks of the entry with
-/// a number, in place of its own, so that they need not all be in memory at once.
-[[nodiscard]] std::string pickle_metadata(const std::vector<std::string>& files,
-                                          const std::vector<const MetadataEntry*>& entries,
-                                          const std::function<std::vector<Chunk>(std::size_t)>& chunks_of);
+/// Passes to `take`, part by part, a pickle that every torch from 2.0 on loads, under any Python. `chunks_of` gives the
+/// chunks of the entry with a number, in place of its own. So neither they nor the pickle are ever held whole.
+void pickle_metadata(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
+                     const std::function<std::vector<Chunk>(std::size_t)>& chunks_of,
+                     const std::function<void(std::string_view)>& take);
 
 }  // namespace shardwright::dcp

@@ -12,10 +12,11 @@ constexpr std::string_view properties_module = "torch.distributed._shard.sharded
 class MetadataPickler {
 public:
     MetadataPickler(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
-                    const std::function<std::vector<Chunk>(std::size_t)>& chunks_of)
-        : files_(files), entries_(entries), chunks_of_(chunks_of) {}
+                    const std::function<std::vector<Chunk>(std::size_t)>& chunks_of,
+                    const std::function<void(std::string_view)>& take)
+        : files_(files), entries_(entries), chunks_of_(chunks_of), take_(take) {}
 
-    std::string run() && {
+    void run() && {
         record(metadata_module, "Metadata", [&] {
             by_name("state_dict_metadata", [&](std::size_t i) { description(*entries_[i], chunks_of_(i)); });
             by_name("planner_data", [&](std::size_t i) { path(*entries_[i]); });
@@ -26,7 +27,7 @@ public:
             field("storage_meta").none();
             field("version").text("1.0.0");
         });
-        return out_.finish();
+        take_(out_.finish());
     }
 
 private:
@@ -48,6 +49,7 @@ private:
             for (std::size_t i = 0; i < entries_.size(); ++i) {
                 out_.shared_text(entries_[i]->name);
                 value(i);
+                take_(out_.drain());
             }
         });
     }
@@ -106,19 +108,22 @@ private:
                 field("length").integer(chunk.place.length);
             });
         }
+        if (!chunks.empty()) take_(out_.drain());
     }
 
     const std::vector<std::string>& files_;
     const std::vector<const MetadataEntry*>& entries_;
     const std::function<std::vector<Chunk>(std::size_t)>& chunks_of_;
+    const std::function<void(std::string_view)>& take_;
     pickle::Pickler out_;
 };
 
 }  // namespace
 
-std::string pickle_metadata(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
-                            const std::function<std::vector<Chunk>(std::size_t)>& chunks_of) {
-    return MetadataPickler(files, entries, chunks_of).run();
+void pickle_metadata(const std::vector<std::string>& files, const std::vector<const MetadataEntry*>& entries,
+                     const std::function<std::vector<Chunk>(std::size_t)>& chunks_of,
+                     const std::function<void(std::string_view)>& take) {
+    MetadataPickler(files, entries, chunks_of, take).run();
 }
 
 }  // namespace shardwright::dcp
