@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/analysis/verify.h"
-#include "core/base/parallel.h"
+#include "core/base/crew.h"
 #include "core/base/text.h"
 #include "core/engine/work_shares.h"
 #include "core/layout/bound_state.h"
@@ -147,11 +147,14 @@ Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& e
     }
     writer_->finish(files, receipts, progress);
     progress.begin("Syncing");
-    parallel_for(files.size(), engine.threads(), [&](std::size_t i) {
-        progress.throw_if_cancelled();
-        files[i].sync();
-        if (options_.verify) files[i].drop_cache();
-    });
+    overlapped_for(
+        files.size(),
+        [&](std::size_t i) {
+            progress.throw_if_cancelled();
+            files[i].sync();
+            if (options_.verify) files[i].drop_cache();
+        },
+        engine.threads());
     return receipts;
 }
 

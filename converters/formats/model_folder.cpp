@@ -5,13 +5,16 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 #include <set>
 
+#include "core/base/crew.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/soundness.h"
+#include "core/storage/open_all.h"
 
 namespace shardwright {
 namespace {
@@ -190,13 +193,35 @@ private:
     std::vector<std::string> strays_;
 };
 
+/// Records `file` as a part of `whole`, and an Error from `take` as damage to `names`.
+void take_part(Checkpoint& whole, const SharedSource& file, const std::vector<std::string>& names,
+               const std::function<void()>& take) {
+    whole.files.push_back(file);
+    try {
+        take();
+    } catch (const Error& error) {
+        std::string message = as_sentence(error.within(file->label()).what());
+        if (!names.empty()) message += fmt::format(" It should hold {}.", quote_some(names));
+        whole.damage.push_back({std::move(message), names});
+    }
+}
+
 Checkpoint open_set(const Store& folder, const FileSet& set, const FileFamily& family) {
     Checkpoint whole;
     if (!set.index.empty()) whole.files.push_back(folder.open(set.index));
     SetReader reader(set, whole);
-    for (const std::string& name : set.files) {
-        open_part(whole, folder, name, reader.names_in(name),
-                  [&](const SharedSource& file) { reader.add(family.open_file(file), *file); });
+    const std::vector<SharedSource> files = open_all(folder, set.files);
+    // The headers are read side by side, and what came of each, or went wrong, is taken in order.
+    std::vector<std::future<Checkpoint>> parts(files.size());
+    overlapped_for(files.size(), [&](std::size_t i) {
+        parts[i] = std::async(std::launch::deferred, [&family, &file = files[i]] {
+            reject_stand_in(*file);
+            return family.open_file(file);
+        });
+        parts[i].wait();
+    });
+    for (std::size_t i = 0; i < files.size(); ++i) {
+        take_part(whole, files[i], reader.names_in(set.files[i]), [&] { reader.add(parts[i].get(), *files[i]); });
     }
     reader.report_strays();
     return whole;
@@ -244,15 +269,10 @@ Checkpoint open_model_files(const Location& location, const FileFamily& family) 
 void open_part(Checkpoint& whole, const Store& folder, const std::string& name, const std::vector<std::string>& names,
                const std::function<void(const SharedSource&)>& open) {
     const SharedSource file = folder.open_or_placeholder(name);
-    whole.files.push_back(file);
-    try {
+    take_part(whole, file, names, [&] {
         reject_stand_in(*file);
         open(file);
-    } catch (const Error& error) {
-        std::string message = as_sentence(error.within(file->label()).what());
-        if (!names.empty()) message += fmt::format(" It should hold {}.", quote_some(names));
-        whole.damage.push_back({std::move(message), names});
-    }
+    });
 }
 
 void add_side_file(Checkpoint& checkpoint, const Store& folder, const std::string& name) {

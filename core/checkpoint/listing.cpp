@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "core/base/crew.h"
 #include "core/base/error.h"
 #include "core/checkpoint/value_walk.h"
 
@@ -20,14 +21,20 @@ std::vector<NamedValue> values_of(const Item& item) {
 Listing list(Checkpoint checkpoint) {
     std::unordered_set<std::string> known_to_be_lost;
     for (const Damage& damage : checkpoint.damage) known_to_be_lost.insert(damage.names.begin(), damage.names.end());
-    std::vector<NamedValue> values;
-    for (const Item& item : checkpoint.items) {
-        if (known_to_be_lost.contains(item.name)) continue;
+    const std::vector<Item>& items = checkpoint.items;
+    std::vector<std::vector<NamedValue>> found(items.size());
+    std::vector<std::string> faults(items.size());
+    overlapped_for(items.size(), [&](std::size_t i) {
         try {
-            for (NamedValue& value : values_of(item)) values.push_back(std::move(value));
+            if (!known_to_be_lost.contains(items[i].name)) found[i] = values_of(items[i]);
         } catch (const Error& error) {
-            checkpoint.damage.push_back({error.within(checkpoint.label).what(), {item.name}});
+            faults[i] = error.within(checkpoint.label).what();
         }
+    });
+    std::vector<NamedValue> values;
+    for (std::size_t i = 0; i < items.size(); ++i) {
+        for (NamedValue& value : found[i]) values.push_back(std::move(value));
+        if (!faults[i].empty()) checkpoint.damage.push_back({std::move(faults[i]), {items[i].name}});
     }
     return {std::move(checkpoint), std::move(values)};
 }

@@ -4,21 +4,20 @@
 #include <mutex>
 #include <optional>
 
+#include "core/base/crew.h"
 #include "core/base/error.h"
 #include "core/base/parallel.h"
-#include "core/checkpoint/tile_program.h"
-#include "core/engine/bands.h"
 #include "core/engine/device.h"
+#include "core/engine/job_schedule.h"
 #include "core/engine/stream_limit.h"
+#include "core/storage/read_ahead.h"
 
 namespace shardwright {
 namespace {
 
-constexpr std::int64_t buffers_per_thread = 2 * TileReader::buffer_count + 1;
-/// Small enough to stay in a core's cache between the read, the checksum and the write.
-constexpr std::int64_t usual_tile_bytes = 512 * kibibyte;
+/// Two readers, the consumer's scratch, and what is read ahead.
+constexpr std::int64_t buffers_per_thread = 2 * TileReader::buffer_count + 2;
 constexpr std::int64_t least_tile_bytes = 4 * kibibyte;
-constexpr std::int64_t least_transfer_bytes = 128 * kibibyte;
 
 int thread_count(const EngineOptions& options) {
     if (options.memory < buffers_per_thread * least_tile_bytes) {
@@ -29,41 +28,6 @@ int thread_count(const EngineOptions& options) {
     const std::int64_t tile = options.threads > 0 ? least_tile_bytes : usual_tile_bytes;
     return static_cast<int>(std::clamp<std::int64_t>(options.memory / (buffers_per_thread * tile), 1, wanted));
 }
-
-/// The bytes of buffer that an element takes between the file and the consumer.
-std::int64_t footprint_of(const Tensor& tensor, const Box& box) {
-    return tensor.source->lower({box.origin, Dims(box.axes(), 1)}).footprint();
-}
-
-/// A source may look at a shard that the job does not need. If the job does need it, the reading reports the damage.
-AccessPattern pattern_of(const Tensor& tensor) {
-    try {
-        return tensor.source->access_pattern();
-    } catch (const Error&) {
-        return {};
-    }
-}
-
-/// How many shards lie side by side in the first row of the tensor.
-std::int64_t fan_in(const Tensor& tensor) {
-    return std::ranges::count_if(tensor.source->shards(), starts_in_first_row, &Shard::box);
-}
-
-/// How many shards are begun and not finished while one index of the first axis is read.
-std::int64_t shards_in_first_slab(const Tensor& tensor) {
-    return std::ranges::count_if(tensor.source->shards(), [](const Shard& shard) { return shard.box.origin[0] == 0; });
-}
-
-Box box_of(const TensorJob& job) {
-    return job.box.value_or(Box::whole(job.tensor->shape));
-}
-
-/// Consecutive bands of one job.
-struct Task {
-    std::size_t job;
-    std::int64_t first_band;
-    std::int64_t end_band;
-};
 
 /// Ends the jobs that meet damage, and lets the others go on.
 class DamageGuard {
@@ -87,43 +51,170 @@ private:
     std::vector<std::atomic<bool>> is_ended_;
 };
 
+/// Consecutive bands of one large job, or consecutive small jobs.
+struct Task {
+    std::size_t job = 0;
+    std::size_t end_job = 0;
+    std::int64_t first_band = 0;
+    std::int64_t end_band = 0;
+};
+
 }  // namespace
 
-struct Engine::Schedule {
-    Bands bands{Box::whole({0}), 1};
-    bool is_ordered = false;
-    std::int64_t streams = 0;  ///< Compressed shards that stay open from one band to the next.
+/// One call of `run`.
+class Engine::Run {
+public:
+    Run(const Engine& engine, std::span<const TensorJob> jobs, const std::function<void(const Tile&)>& consume,
+        const Engine::DamageListener& on_damage, ChecksumLedger& ledger)
+        : engine_(engine),
+          ahead_bytes_(std::min(usual_tile_bytes, engine.max_tile_bytes_)),
+          jobs_(jobs),
+          consume_(consume),
+          ledger_(ledger),
+          guard_(jobs.size(), on_damage),
+          plans_(jobs.size()) {}
+
+    /// Returns how many threads it came to use.
+    int stream() {
+        const int most_threads = engine_.may_add_threads_ ? most_calls_in_flight() : engine_.threads();
+        overlapped_for(jobs_.size(), [&](std::size_t job) { plan(job); }, engine_.threads(), most_threads);
+        std::int64_t largest_tile = ahead_bytes_;
+        std::int64_t small_bytes = 0;
+        for (const JobPlan& planned : plans_) {
+            small_bytes += planned.small_bytes;
+            if (planned.schedule) largest_tile = std::max(largest_tile, planned.schedule->tile_bytes);
+        }
+        batch_bytes_ = std::min(ahead_bytes_, small_bytes / engine_.threads());
+        // More threads share the memory that the first ones would have had for tiles of the largest size.
+        const std::int64_t affordable = engine_.threads() * engine_.max_tile_bytes_ / largest_tile;
+        return Crew::run(engine_.threads(), static_cast<int>(std::min<std::int64_t>(most_threads, affordable)),
+                         [&](Crew& crew) { work(crew); });
+    }
+
+private:
+    /// A small job has no schedule until it is read, since making one reads headers that its batch will bring anyway.
+    struct JobPlan {
+        std::unique_ptr<Schedule> schedule;
+        std::int64_t small_bytes = 0;
+    };
+
+    struct Worker {
+        Crew& crew;
+        Crew::Watch watch;
+        TileReader reader;
+        TileReader second_reader;
+        Scratch scratch;
+    };
+
+    void plan(std::size_t job) {
+        engine_.progress().throw_if_cancelled();
+        guard_.attempt(job, [&] {
+            std::vector<SmallShards> small_shards = small_shards_of(jobs_[job]);
+            const std::int64_t bytes = volume(box_of(jobs_[job]).shape) * width_of(jobs_[job].tensor->dtype);
+            std::int64_t stored = 0;
+            for (const SmallShards& side : small_shards) stored += side.stored_bytes();
+            if (bytes <= least_transfer_bytes && stored > 0 && std::max(bytes, stored) <= ahead_bytes_) {
+                plans_[job].small_bytes = std::max(bytes, stored);
+                return;
+            }
+            plans_[job].schedule = std::make_unique<Schedule>(engine_.schedule_for(jobs_[job]));
+            plans_[job].schedule->small_shards = std::move(small_shards);
+        });
+    }
+
+    std::optional<Task> next_task() {
+        const std::scoped_lock lock(mutex_);
+        for (; next_job_ < jobs_.size() && plans_[next_job_].schedule; ++next_job_, next_band_ = 0) {
+            const Schedule& schedule = *plans_[next_job_].schedule;
+            if (next_band_ == schedule.bands.count()) continue;
+            const std::int64_t first = next_band_;
+            next_band_ = schedule.is_ordered ? schedule.bands.count() : first + 1;
+            return Task{next_job_, next_job_ + 1, first, next_band_};
+        }
+        if (next_job_ == jobs_.size()) return std::nullopt;
+        const std::size_t first = next_job_++;
+        for (std::int64_t bytes = plans_[first].small_bytes; next_job_ < jobs_.size(); ++next_job_) {
+            bytes += plans_[next_job_].small_bytes;
+            if (plans_[next_job_].schedule || bytes > batch_bytes_) break;
+        }
+        return Task{first, next_job_};
+    }
+
+    void work(Crew& crew) {
+        const Device& device = engine_.device();
+        Worker worker{crew, Crew::Watch(crew), TileReader(device, &ledger_), TileReader(device, &ledger_),
+                      Scratch(device)};
+        while (const std::optional<Task> task = crew.has_failed() ? std::nullopt : next_task()) {
+            if (const auto& schedule = plans_[task->job].schedule) {
+                stream_bands(worker, task->job, *schedule, task->first_band, task->end_band);
+            } else {
+                stream_batch(worker, *task);
+            }
+        }
+    }
+
+    void stream_batch(Worker& worker, const Task& task) {
+        std::vector<ByteRange> ranges;
+        for (std::size_t job = task.job; job < task.end_job; ++job) {
+            guard_.attempt(job, [&] {
+                for (const SmallShards& side : small_shards_of(jobs_[job]))
+                    side.list_within(box_of(jobs_[job]), ranges);
+            });
+        }
+        worker.watch.start();
+        const ReadAhead ahead(std::move(ranges), ahead_bytes_);
+        worker.watch.stop();
+        for (std::size_t job = task.job; job < task.end_job; ++job) {
+            Schedule schedule;
+            guard_.attempt(job, [&] { schedule = engine_.schedule_for(jobs_[job]); });
+            stream_bands(worker, job, schedule, 0, schedule.bands.count());
+        }
+    }
+
+    void stream_bands(Worker& worker, std::size_t job, const Schedule& schedule, std::int64_t first, std::int64_t end) {
+        const StreamLimit::Share streams(stream_limit_, schedule.streams);
+        for (std::int64_t band = first; band < end && !worker.crew.has_failed(); ++band) {
+            engine_.progress().throw_if_cancelled();
+            guard_.attempt(job, [&] { stream_tile(worker, job, schedule, schedule.bands[band]); });
+        }
+    }
+
+    /// Only reading is watched, since more threads would not help a slow writer. With a twin, the consumer reads too.
+    void stream_tile(Worker& worker, std::size_t job, const Schedule& schedule, Box box) {
+        std::vector<ByteRange> ranges;
+        for (const SmallShards& side : schedule.small_shards) side.list_within(box, ranges);
+        worker.watch.start();
+        const ReadAhead ahead(std::move(ranges), std::max(ahead_bytes_, schedule.tile_bytes));
+        const auto bytes = worker.reader.read(*jobs_[job].tensor, box);
+        if (jobs_[job].twin == nullptr) worker.watch.stop();
+        consume_({job, std::move(box), bytes, worker.reader.overflows(), worker.scratch, worker.second_reader});
+        if (jobs_[job].twin != nullptr) worker.watch.stop();
+        engine_.progress().advance(std::ssize(bytes));
+    }
+
+    const Engine& engine_;
+    std::int64_t ahead_bytes_;
+    std::int64_t batch_bytes_ = 0;
+    std::span<const TensorJob> jobs_;
+    const std::function<void(const Tile&)>& consume_;
+    ChecksumLedger& ledger_;
+    DamageGuard guard_;
+    StreamLimit stream_limit_;
+    std::vector<JobPlan> plans_;
+
+    std::mutex mutex_;
+    std::size_t next_job_ = 0;
+    std::int64_t next_band_ = 0;
 };
 
 Engine::Engine(const EngineOptions& options, Progress& progress)
-    : device_(*options.device),
+    : may_add_threads_(options.threads == 0),
+      device_(*options.device),
       progress_(progress),
       threads_(thread_count(options)),
       max_tile_bytes_(options.memory / (buffers_per_thread * threads_)),
       on_wrong_checksum_(options.on_wrong_checksum),
       lent_ledger_(options.ledger) {}
-
-Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
-    const Tensor& tensor = *job.tensor;
-    const Box box = box_of(job);
-    if (volume(box.shape) == 0) return {};
-    return in_context(fmt::format("'{}'", tensor.name), [&] {
-        const Tensor& twin = job.twin != nullptr ? *job.twin : tensor;
-        const AccessPattern own = pattern_of(tensor);
-        const AccessPattern other = pattern_of(twin);
-        const AccessPattern pattern{own.wants_large_tiles || other.wants_large_tiles,
-                                    own.is_sequential || other.is_sequential};
-        const std::int64_t wanted =
-            std::max({usual_tile_bytes, device_.least_worthwhile_tile(),
-                      std::max({job.fan_out, fan_in(tensor), fan_in(twin)}) * least_transfer_bytes});
-        const std::int64_t bytes = pattern.wants_large_tiles ? max_tile_bytes_ : std::min(wanted, max_tile_bytes_);
-        const Bands bands(box, bytes / std::max(footprint_of(tensor, box), footprint_of(twin, box)));
-        return Schedule{bands, job.is_ordered || pattern.is_sequential,
-                        pattern.is_sequential && bands.count() > 1
-                            ? std::max(shards_in_first_slab(tensor), shards_in_first_slab(twin))
-                            : 0};
-    });
-}
 
 void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
                  const std::function<void(const Tile&)>& consume, const DamageListener& on_damage) const {
@@ -131,49 +222,10 @@ void Engine::run(const std::string& stage, std::span<const TensorJob> jobs,
     for (const TensorJob& job : jobs) total += volume(box_of(job).shape) * width_of(job.tensor->dtype);
     progress_.begin(stage, total);
 
-    DamageGuard guard(jobs.size(), on_damage);
-    std::vector<Schedule> schedules(jobs.size());
-    parallel_for(jobs.size(), threads_, [&](std::size_t i) {
-        progress_.throw_if_cancelled();
-        guard.attempt(i, [&] { schedules[i] = schedule_for(jobs[i]); });
-    });
-
-    std::mutex mutex;
-    Task latest{0, 0, 0};
-    const auto next_task = [&]() -> std::optional<Task> {
-        const std::scoped_lock lock(mutex);
-        while (latest.job < jobs.size() && latest.end_band == schedules[latest.job].bands.count()) {
-            latest = {latest.job + 1, 0, 0};
-        }
-        if (latest.job == jobs.size()) return std::nullopt;
-        const Schedule& schedule = schedules[latest.job];
-        latest.first_band = latest.end_band;
-        latest.end_band = schedule.is_ordered ? schedule.bands.count() : latest.first_band + 1;
-        return latest;
-    };
-
     ChecksumLedger own_ledger(on_wrong_checksum_);
-    ChecksumLedger& ledger = lent_ledger_ != nullptr ? *lent_ledger_ : own_ledger;
-    StreamLimit stream_limit;
-    run_on_threads(threads_, [&](const std::atomic<bool>& has_failed) {
-        TileReader reader(device_, &ledger);
-        TileReader second_reader(device_, &ledger);
-        Scratch scratch(device_);
-        while (const std::optional<Task> task = next_task()) {
-            const StreamLimit::Share streams(stream_limit, schedules[task->job].streams);
-            for (std::int64_t band = task->first_band; band < task->end_band; ++band) {
-                if (has_failed) return;
-                progress_.throw_if_cancelled();
-                guard.attempt(task->job, [&] {
-                    Box box = schedules[task->job].bands[band];
-                    const auto bytes = reader.read(*jobs[task->job].tensor, box);
-                    consume({task->job, std::move(box), bytes, reader.overflows(), scratch, second_reader});
-                    progress_.advance(std::ssize(bytes));
-                });
-            }
-        }
-    });
-    own_ledger.settle(threads_, progress_);
+    const int threads =
+        Run(*this, jobs, consume, on_damage, lent_ledger_ != nullptr ? *lent_ledger_ : own_ledger).stream();
+    own_ledger.settle(threads, progress_);
 }
 
 }  // namespace shardwright

@@ -6,6 +6,7 @@
 #include "core/base/checked.h"
 #include "core/base/huge_pages.h"
 #include "core/base/units.h"
+#include "core/storage/read_ahead.h"
 
 namespace shardwright {
 namespace {
@@ -51,7 +52,9 @@ void ByteSource::require(std::int64_t offset, std::int64_t length) const {
 
 void ByteSource::read(std::int64_t offset, std::span<std::byte> into) const {
     require(offset, std::ssize(into));
-    if (!into.empty()) read_within(offset, into);
+    if (into.empty()) return;
+    const std::size_t served = ReadAhead::serve(*this, offset, into);
+    if (served < into.size()) read_within(offset + static_cast<std::int64_t>(served), into.subspan(served));
 }
 
 std::string ByteSource::read(std::int64_t offset, std::int64_t length) const {

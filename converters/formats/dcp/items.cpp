@@ -3,6 +3,8 @@
 #include "converters/containers/compressed.h"
 #include "converters/formats/torch/saved_array.h"
 #include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/storage/read_ahead.h"
 
 namespace shardwright::dcp {
 namespace {
@@ -23,17 +25,19 @@ ByteRange archive_in(const ByteRange& item, bool is_zstd) {
 }
 
 const ChunkLocator::Image& ChunkLocator::image_at(const Shard& shard) {
-    const std::scoped_lock lock(mutex_);
     const std::pair key(shard.file.get(), shard.offset);
-    if (!images_.contains(key)) {
-        Image image;
-        for (const auto& entry : safetensors::read_header(*shard.file, shard.offset).entries) image[entry.name] = entry;
-        images_[key] = std::move(image);
-    }
-    return images_[key];
+    std::unique_lock lock(mutex_);
+    if (const auto known = images_.find(key); known != images_.end()) return known->second;
+    lock.unlock();  // So that threads do not queue for a slow file. Two may read one header, with the same result.
+    Image image;
+    for (const auto& entry : safetensors::read_header(*shard.file, shard.offset).entries) image[entry.name] = entry;
+    lock.lock();
+    return images_.try_emplace(key, std::move(image)).first->second;
 }
 
 StoredArray ChunkLocator::locate(const std::string& name, DType dtype, const Shard& shard, bool is_zstd) {
+    // Telling the format and reading the archive both begin here, and need not ask the storage three times.
+    const ReadAhead start({{shard.file, shard.offset, std::min(shard.length, kibibyte)}}, kibibyte);
     if (!is_zstd && safetensors::looks_like_header(*shard.file, shard.offset)) {
         const Image& image = image_at(shard);
         const auto found = image.find(name);

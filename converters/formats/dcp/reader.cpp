@@ -13,6 +13,7 @@
 #include "core/checkpoint/soundness.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/layout/mesh.h"
+#include "core/storage/open_all.h"
 
 namespace shardwright::dcp {
 namespace {
@@ -77,9 +78,9 @@ private:
     /// Indexes of single ranks each have the whole shapes, but only that rank's chunks.
     void add(Metadata metadata) {
         const std::size_t first_file = files_.size();
-        for (const std::string& name : metadata.files) {
-            files_.push_back({folder_.open_or_placeholder(name), rank_in(name)});
-            checkpoint_.files.push_back(files_.back().source);
+        for (const SharedSource& file : open_all(folder_, metadata.files)) {
+            files_.push_back({file, rank_in(metadata.files[files_.size() - first_file])});
+            checkpoint_.files.push_back(file);
         }
         for (MetadataEntry& entry : metadata.entries) {
             for (Chunk& chunk : entry.chunks) chunk.place.file += first_file;

@@ -7,6 +7,7 @@
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/storage/open_all.h"
 
 namespace shardwright::deepspeed {
 namespace {
@@ -17,7 +18,9 @@ constexpr std::size_t max_causes_told = 3;
 
 RankSet::RankSet(const Store& folder, int count, const std::function<std::string(int)>& name_of_file)
     : losses_(static_cast<std::size_t>(count)) {
-    for (int rank = 0; rank < count; ++rank) files_.push_back(folder.open_or_placeholder(name_of_file(rank)));
+    std::vector<std::string> names(losses_.size());
+    for (int rank = 0; rank < count; ++rank) names[rank] = name_of_file(rank);
+    files_ = open_all(folder, names);
 }
 
 void RankSet::read(const std::function<void(RankFile)>& take) {

@@ -40,6 +40,9 @@ public:
         }
         const zip::Record* byte_order = zip_.find(top_ + "byteorder");
         is_big_endian_ = byte_order != nullptr && zip_.read(*byte_order, head_bytes) == "big";
+        header_offsets_.reserve(zip_.records().size());
+        for (const auto& [name, record] : zip_.records()) header_offsets_.push_back(record.header_offset);
+        std::ranges::sort(header_offsets_);
     }
 
     [[nodiscard]] std::string read_pickle() const { return zip_.read(pickle_, pickle::max_bytes); }
@@ -48,7 +51,11 @@ public:
     [[nodiscard]] std::optional<ByteRange> estimate(const std::string& key) const override {
         const zip::Record* record = zip_.find(top_ + "data/" + key);
         if (record == nullptr) return std::nullopt;
-        return with_real_crc({bytes_.source, bytes_.offset + record->header_offset, record->stored_size, record->crc});
+        // How long its header is only that can tell, but it ends before the next begins.
+        const auto next = std::ranges::upper_bound(header_offsets_, record->header_offset);
+        const std::int64_t length =
+            std::max(record->stored_size, next != header_offsets_.end() ? *next - record->header_offset : 0);
+        return with_real_crc({bytes_.source, bytes_.offset + record->header_offset, length, record->crc});
     }
 
     [[nodiscard]] ByteRange locate(const std::string& key) const override {
@@ -70,6 +77,7 @@ private:
     zip::Reader zip_;
     zip::Record pickle_;
     std::string top_;
+    std::vector<std::int64_t> header_offsets_;
     bool is_big_endian_ = false;
 };
 

@@ -170,7 +170,7 @@ private slots:
         QProcess process;
         process.start(built_program("shardwright").c_str(),
                       {"convert", (folder / "source").c_str(), (folder / "work/out").c_str(), "--to", "dcp", "--layout",
-                       "tp=64", "--memory", "28KiB", "--force"});
+                       "tp=64", "--memory", "32KiB", "--force"});
         QVERIFY(process.waitForStarted());
         while (names_in(folder / "work").size() == 1) QVERIFY(!process.waitForFinished(1));
         QCOMPARE(::kill(static_cast<pid_t>(process.processId()), SIGINT), 0);
