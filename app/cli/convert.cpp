@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <fstream>
 
 #include "app/cli/input_options.h"
@@ -11,12 +12,14 @@
 #include "app/operations/merge.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
+#include "app/cli/launch_options.h"
 
 namespace shardwright::cli {
 namespace {
 
 using operations::ConvertReport;
 
+constexpr int max_ranks = 65536;
 constexpr std::size_t max_listed_files = 16;
 constexpr std::size_t max_listed_names = 24;
 constexpr std::size_t max_list_length = 400;
@@ -128,6 +131,17 @@ void declare_output_options(const Options& options, operations::ConvertRequest& 
     group.flag("--dry-run", request.dry_run, "Check and print the plan; write nothing");
     group.flag("--verify", request.verify, "Read the result back and compare it before it takes its name");
     group.flag("--force", request.force, "Replace TARGET, once the new one is complete");
+
+    const Options ranks = options.group("Ranks");
+    const auto set_ranks = [&request](const std::string& text) {
+        const double count = number_from("--ranks", text);
+        if (count < 1 || count > max_ranks || count != std::floor(count)) {
+            throw Error(ErrorKind::usage, "--ranks takes a whole number from 1 to {}, not '{}'", max_ranks, text);
+        }
+        request.ranks = static_cast<int>(count);
+    };
+    ranks.option("--ranks", "N", set_ranks, "Divide the writing among N processes, started through MPI");
+    declare_launch_options(ranks, request.launch);
 }
 
 Json json_of(const ConvertReport& report) {

@@ -8,6 +8,8 @@
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
+#include "app/operations/ranks/launch.h"
+#include "app/operations/ranks/shared_conversion.h"
 
 namespace shardwright::operations {
 namespace {
@@ -139,6 +141,10 @@ Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const F
 
 PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint opened) {
     const ConversionOptions options = options_for(request);
+    require_valid(request.launch);
+    if (request.ranks == 0 && !launch_arguments(request.launch).empty()) {
+        throw Error(ErrorKind::usage, "--launcher, --hostfile and --timeout concern ranks. Say how many with --ranks.");
+    }
     const Format& format = format_for(request, opened);
     const std::filesystem::path target = runs::local_path(request.target);
     refuse_target_in_input(request.source, target);
@@ -178,12 +184,13 @@ PreparedConversion prepare_conversion(const ConvertRequest& request) {
 }
 
 ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress,
-                             const std::function<void()>& once_written, Conversion::Delegate delegate) {
+                             const std::function<void()>& once_written, const Conversion::Delegate& ranks) {
     const Engine engine(request.engine, progress);
     ConvertReport report = prepared.report;
     if (request.dry_run) return report;
     const auto started = std::chrono::steady_clock::now();
-    report.findings = prepared.conversion->run(engine, once_written, delegate);
+    const Conversion::Delegate delegate = ranks ? ranks : on_ranks(request, prepared, progress);
+    report.findings = prepared.conversion->run(engine, once_written, request.ranks > 0 ? delegate : nullptr);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     report.is_written = true;
     report.is_verified = request.verify;
@@ -213,6 +220,7 @@ std::string command_line(const ConvertRequest& request) {
     option("--dtype", request.dtype);
     option("--max-file-size", request.max_file_size);
     line += input_arguments(request.source);
+    if (request.ranks > 0) line += fmt::format(" --ranks {}{}", request.ranks, launch_arguments(request.launch));
     flag("--dry-run", request.dry_run);
     flag("--verify", request.verify);
     flag("--force", request.force);

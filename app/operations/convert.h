@@ -73,11 +73,11 @@ struct PreparedConversion {
 /// Opens the source and prepares.
 [[nodiscard]] PreparedConversion prepare_conversion(const ConvertRequest& request);
 
-/// Writes the target, unless the request is a dry run. The last two are those of `Conversion::run`; without a
-/// `delegate`, the request's ranks convert its source.
+/// Writes the target, unless the request is a dry run. `once_written` is that of `Conversion::run`. If the request
+/// has ranks, they convert its source, unless `ranks` gives them other work.
 [[nodiscard]] ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared,
                                            Progress& progress, const std::function<void()>& once_written = {},
-                                           Conversion::Delegate delegate = {});
+                                           const Conversion::Delegate& ranks = {});
 
 /// The formats that can be written.
 [[nodiscard]] std::vector<Format> target_formats();

@@ -6,6 +6,7 @@
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
+#include "app/operations/ranks/shared_conversion.h"
 
 namespace shardwright::operations {
 namespace {
@@ -49,8 +50,7 @@ lora::Report measure_merge(const MergeRequest& request, Progress& progress) {
     return merge.report();
 }
 
-MergeReport run_merge(const MergeRequest& request, Progress& progress) {
-    progress.begin("Planning");
+PreparedMerge prepare_merge(const MergeRequest& request) {
     Checkpoint base = open_base(request);
     const std::string base_summary = summary_of(base);
     lora::Merge merge = merge_into(std::move(base), request);
@@ -63,9 +63,16 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     refuse_overlap(adapters, runs::local_path(request.output.target));
     ConvertRequest output = request.output;
     output.source.hf_assets.clear();  // The merge has added and corrected them.
-    const PreparedConversion prepared = prepare_conversion(output, merge.result);
+    PreparedConversion prepared = prepare_conversion(output, merge.result);
+    prepared.report.source_summary = base_summary;
     merge.narrow_to(select(merge.result, output.source.selection));
+    return {std::move(merge), std::move(prepared)};
+}
 
+MergeReport run_merge(const MergeRequest& request, Progress& progress) {
+    progress.begin("Planning");
+    const PreparedMerge prepared = prepare_merge(request);
+    const lora::Merge& merge = prepared.merge;
     MergeReport report{merge.plan, {}};
     const auto judge = [&] {
         merge.require_effect();
@@ -77,9 +84,8 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     } else if (request.output.dry_run) {
         merge.probe_effect();
     }
-    report.output = run_conversion(request.output, prepared, progress, judge);
-    report.output.source_summary = base_summary;
-    warn_of_optimizer(prepared.conversion->source(), report.merge);
+    report.output = run_conversion(request.output, prepared.output, progress, judge, on_ranks(request, prepared, progress));
+    warn_of_optimizer(prepared.output.conversion->source(), report.merge);
     return report;
 }
 

@@ -4,10 +4,23 @@
 
 #include "app/operations/ranks/trip_order.h"
 #include "app/worker/round_trip/halves.h"
+#include "app/operations/ranks/shared_conversion.h"
 #include "core/base/error.h"
 
 namespace shardwright::worker {
 namespace {
+
+/// Shows that the ranks start and reach each other, with no checkpoint.
+std::string echo(const std::string& request, const RankContext& context) {
+    context.enter_phase("exchange");
+    const auto all = context.ranks.all_gather(fmt::format("{}: {}", context.ranks.rank(), request));
+    return all[(context.ranks.rank() + 1) % context.ranks.size()];
+}
+
+std::string write_share(const std::string& request, const RankContext& context) {
+    context.enter_phase("write");
+    return operations::write_share(request, context.ranks.rank(), context.ranks_on_host, context.progress);
+}
 
 struct Row {
     std::string_view name;
@@ -17,6 +30,7 @@ struct Row {
 constexpr std::array tasks{
     Row{operations::save_task, save_half},
     Row{operations::load_task, load_half},
+    Row{"write-share", write_share},
 };
 
 }  // namespace
