@@ -5,6 +5,7 @@
 #include "app/cli/command.h"
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
+#include "app/cli/launch_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
@@ -67,10 +68,6 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
     int run(const CommonOptions& common) override {
         request_.engine = common.engine;
         if (leaves_device_to_ranks()) request_.round_trips.device = common.device;
-        if (timeout_) {
-            if (*timeout_ <= 0) throw Error(ErrorKind::usage, "--timeout takes a number of seconds above 0");
-            request_.round_trips.launch.timeout_seconds = *timeout_;
-        }
         std::optional<ReportFile> junit;
         if (!junit_.empty()) junit.emplace(junit_);
 
@@ -99,10 +96,7 @@ private:
         options.option("--scratch", "FOLDER", runs.scratch, "Where they save (default: the temporary folder)");
         options.option("--rank-memory", "SIZE", runs.rank_memory,
                        "The most state that a rank holds at a time (default: by the free memory)");
-        options.option("--launcher", "COMMAND", runs.launch.launcher,
-                       "What starts them, as 'srun -N4' (default: mpirun)");
-        options.option("--hostfile", "FILE", runs.launch.host_file, "The machines for mpirun");
-        options.option("--timeout", "SECONDS", timeout_, "How long a rank may make no progress (default: 1800)");
+        declare_launch_options(options, runs.launch);
     }
 
     /// If the checks cannot be made, the JUnit report says why, since CI may show nothing else.
@@ -124,7 +118,6 @@ private:
 
     operations::ValidateRequest request_;
     fs::path junit_;
-    std::optional<double> timeout_;
 };
 
 }  // namespace

@@ -2,20 +2,13 @@
 
 #include <array>
 
+#include "app/operations/ranks/shared_conversion.h"
 #include "app/operations/ranks/trip_order.h"
 #include "app/worker/round_trip/halves.h"
-#include "app/operations/ranks/shared_conversion.h"
 #include "core/base/error.h"
 
 namespace shardwright::worker {
 namespace {
-
-/// Shows that the ranks start and reach each other, with no checkpoint.
-std::string echo(const std::string& request, const RankContext& context) {
-    context.enter_phase("exchange");
-    const auto all = context.ranks.all_gather(fmt::format("{}: {}", context.ranks.rank(), request));
-    return all[(context.ranks.rank() + 1) % context.ranks.size()];
-}
 
 std::string write_share(const std::string& request, const RankContext& context) {
     context.enter_phase("write");
@@ -30,7 +23,7 @@ struct Row {
 constexpr std::array tasks{
     Row{operations::save_task, save_half},
     Row{operations::load_task, load_half},
-    Row{"write-share", write_share},
+    Row{operations::share_task, write_share},
 };
 
 }  // namespace

@@ -84,11 +84,11 @@ std::vector<std::string> gather_receipts(const MergeRequest& request, const Prep
     Json order = json_of(request.output, request.adapters);
     order["staged"] = staged.string();
     order["inputs"] = inputs_of(conversion, merge);
-    const WorkerJob job{"write-share", encode_message(std::move(order)), request.output.ranks, staged.parent_path()};
+    const WorkerJob job{share_task, encode_message(std::move(order)), request.output.ranks, staged.parent_path()};
     const LaunchOutcome outcome = launch_workers(job, request.output.launch, progress);
     if (const std::optional<RankFailure>& failure = outcome.failure) {
-        throw Error(failure->kind, "{}{}{}", failure->message, failure->last_output.empty() ? "" : " Its last output: ",
-                    failure->last_output);
+        throw Error(failure->kind, "{}{}{}", failure->message,
+                    failure->last_output.empty() ? "" : " Its last output: ", failure->last_output);
     }
     std::vector<std::string> receipts;
     for (const std::string& text : outcome.results) {

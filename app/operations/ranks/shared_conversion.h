@@ -6,6 +6,8 @@
 /// the tensors. Each rank makes the same plan and writes its share of those, so the ranks need not talk to each other.
 namespace shardwright::operations {
 
+inline constexpr const char* share_task = "write-share";
+
 /// The arguments must outlive the result.
 [[nodiscard]] Conversion::Delegate on_ranks(const ConvertRequest& request, const PreparedConversion& prepared,
                                             Progress& progress);

@@ -62,14 +62,14 @@ private slots:
     void a_rank_that_meets_damage_leaves_no_target() {
         const TemporaryFolder folder;
         const fs::path source = folder.copy(tiny_llama(), "source");
-        const std::string name = "model.model.norm.weight";
-        VERIFY_STATUS(run_cli({"convert", source, folder / "one.safetensors", "--to", "safetensors", "--include", name}),
-                      0);
+        const std::string name = "model.lm_head.weight";
+        VERIFY_STATUS(
+            run_cli({"convert", source, folder / "one.safetensors", "--to", "safetensors", "--include", name}), 0);
         const std::string numbers = read_file(folder / "one.safetensors");
-        flip_bit_within(source / "__2_0.distcp", numbers.substr(numbers.size() - 16));
+        flip_bit_within(source / "__3_0.distcp", numbers.substr(numbers.size() - 16));
         const Outcome outcome = run_cli({"convert", source, folder / "out", "--ranks", "2"});
         VERIFY_STATUS(outcome, 2);
-        VERIFY_MENTIONS(outcome.err, "ank ", "__2_0.distcp", "CRC");
+        VERIFY_MENTIONS(outcome.err, "ank ", "__3_0.distcp", "CRC");
         QCOMPARE(names_in(folder.path()), (Names{"one.safetensors", "source"}));
     }
 
