@@ -1,16 +1,7 @@
 # `./run` installs these from Debian. Qt and MPI are optional: the library and the command line build without them.
 
-find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/Libraries.cmake)
 find_package(CLI11 2.1 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(deflate REQUIRED IMPORTED_TARGET libdeflate)
-pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
-pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
-pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 
 if(SHARDWRIGHT_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

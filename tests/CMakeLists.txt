@@ -28,6 +28,10 @@ add_dependencies(shardwright-tests shardwright reshard-example)
 add_executable(async-save-bench bench/async_save.cpp)
 target_link_libraries(async-save-bench PRIVATE Shardwright::Shardwright)
 
+if(TARGET installed)
+  add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
+endif()
+
 if(TARGET shardwright_mpi)
   add_subdirectory(scenarios)
 endif()

@@ -95,7 +95,7 @@ def main() -> int:
     options = parser.parse_args()
     results = {
         "clang-format": passes("clang-format-19", "--dry-run", "--Werror", *project_files("*.cpp", "*.h", "*.cu")),
-        "shellcheck": passes("shellcheck", *project_files("run", ".ci/run", "*.sh")),
+        "shellcheck": passes("shellcheck", *project_files("run", ".ci/run", "*.sh", "*.bash")),
         "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet"),
         "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),
         "mypy": passes(sys.executable, "-m", "mypy", "--no-error-summary"),

@@ -8,6 +8,7 @@ build_packages=(
   libopenmpi-dev openmpi-bin
   qt6-base-dev qt6-qpa-plugins fonts-dejavu-core
 )
+packaging_packages=(dpkg-dev file)
 interop_packages=(time)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck git python3-venv)
 
