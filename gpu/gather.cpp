@@ -157,8 +157,9 @@ std::map<int, std::vector<Located>> by_gpu(Gpus& gpus, std::span<const Gather> p
 }  // namespace
 
 void require_cast(DType from, DType to) {
-    if (kind_of(from) != NumberKind::floating)
+    if (kind_of(from) != NumberKind::floating) {
         throw Error(ErrorKind::unsupported, "cannot cast from {}", name_of(from));
+    }
     if (!is_cast_target(to)) throw Error(ErrorKind::unsupported, "cannot cast to {}", name_of(to));
 }
 

@@ -12,20 +12,20 @@ constexpr std::int64_t borrowed_chunks = 32;
 constexpr std::int64_t largest_pooled = 32 * mebibyte;
 constexpr std::int64_t pinned_budget = 192 * mebibyte;
 
-const CudaOptions& checked(const CudaOptions& options) {
+std::vector<int> checked_ordinals(const CudaOptions& options) {
     constexpr std::int64_t step = 4 * kibibyte;
     if (options.gpus.empty()) throw Error(ErrorKind::usage, "a CUDA device needs at least one GPU");
     if (options.chunk_bytes < step || options.chunk_bytes > gibibyte || options.chunk_bytes % step != 0) {
         throw Error(ErrorKind::usage, "chunk_bytes is {}, but must be a multiple of 4 KiB, up to 1 GiB",
                     options.chunk_bytes);
     }
-    return options;
+    return options.gpus;
 }
 
 }  // namespace
 
 Gpus::Gpus(const CudaOptions& options)
-    : ordinals_(checked(options).gpus),
+    : ordinals_(checked_ordinals(options)),
       chunk_bytes_(options.chunk_bytes),
       pinned_([gpu = ordinals_.front()](std::int64_t bytes) { return allocate_pinned(gpu, bytes); }, largest_pooled,
               pinned_budget) {

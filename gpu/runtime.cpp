@@ -37,8 +37,9 @@ Device::Buffer allocate_with(int gpu, std::int64_t bytes, const char* call, cons
     const OnGpu current(gpu);
     void* memory = nullptr;
     const cudaError_t status = allocate(&memory, static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1)));
-    if (status != cudaSuccess)
+    if (status != cudaSuccess) {
         check(status, fmt::format("{} of {} for GPU {}", call, format_bytes(bytes), gpu).c_str());
+    }
     return {static_cast<std::byte*>(memory), released_on(gpu, release)};
 }
 

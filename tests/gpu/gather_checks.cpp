@@ -24,9 +24,10 @@ Dims random_strides(Dice& dice, const Dims& shape) {
     for (const std::size_t axis : order) {
         strides[axis] = stride;
         stride *= std::max<std::int64_t>(shape[axis], 1);
-        if (has_gaps)
+        if (has_gaps) {
             stride = dice.pick<std::int64_t>(
                 {stride, stride + 1, (stride / 16 + 1) * 16, stride < 999 ? stride * 3 : stride});
+        }
     }
     return strides;
 }

@@ -8,7 +8,7 @@ kit_fingerprint() {
 
 # make_kit ROOT STRICT: fills ROOT/gpu-kit. With the main build's STRICT, ccache has nearly all of it.
 make_kit() {
-  local root=$1 build=$1/build-gpu-kit kit=$1/gpu-kit headers size
+  local root=$1 build=$1/build-gpu-kit kit=$1/gpu-kit size
   # shellcheck disable=SC2016 # The loader expands $ORIGIN.
   cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     -DSHARDWRIGHT_{CUDA,GUI,HDF5,MPI,TESTS}=OFF '-DCMAKE_BUILD_RPATH=$ORIGIN/../lib' "-DCMAKE_COMPILE_WARNING_AS_ERROR=$2" \
@@ -22,9 +22,8 @@ make_kit() {
   # The C and C++ libraries must be the other machine's own, since its driver and its compiler's output need them.
   ldd "$build/bin/shardwright" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so/ { print $3 }' |
     xargs cp --dereference --target-directory "$kit/lib"
-  for headers in fmt:fmt nlohmann_json:nlohmann; do
-    cp -r "$(pkg-config --variable=includedir "${headers%:*}")/${headers#*:}" "$kit/include"
-  done
+  # The libraries' headers, from wherever the compiler found them.
+  ninja -C "$build" -t deps | grep -Eo '/[^ ]*/(fmt|nlohmann)/' | sort -u | xargs cp -r --target-directory "$kit/include"
   kit_fingerprint "$root" >"$kit/fingerprint"
 
   size=$(du -sb "$kit" | cut -f 1)

@@ -133,7 +133,8 @@ GPU_CHECK(a_kernels_fault_fails_every_later_operation) {
 GPU_CHECK(no_context_is_made_on_another_gpu) {
     auto device = fresh_device({1});
     EveryOperation().run_on(*device);
-    std::thread([buffer = device->allocate_resident(8), owned = std::move(device)] {}).join();
+    Device::Buffer resident = device->allocate_resident(8);
+    std::thread([buffer = std::move(resident), owned = std::move(device)] {}).join();
     EXPECT(simulation::record().with_context == std::set{1});
 }
 
