@@ -76,7 +76,8 @@ void LayerGrid::setHighlighted(std::string_view name) {
 QRectF LayerGrid::rectAt(int row, int column) const {
     const double left = std::min(widest_module_, width() / 2);
     const double side = std::min((width() - left - gap) / static_cast<double>(grid_->layers.size()), widest_cell);
-    return {left + column * side, static_cast<double>(row + heading_rows) * rowHeight(), side, static_cast<double>(rowHeight())};
+    return {left + column * side, static_cast<double>(row + heading_rows) * rowHeight(), side,
+            static_cast<double>(rowHeight())};
 }
 
 std::optional<LayerGrid::Place> LayerGrid::placeOf(std::string_view name) const {

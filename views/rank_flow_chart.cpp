@@ -122,7 +122,7 @@ void RankFlowChart::paintEvent(QPaintEvent* /*event*/) {
         const double thickness = bytes * height_per_byte;
         painter.fillPath(ribbon({block_width, source.attach(blocks.first, thickness)},
                                 {width() - block_width, target.attach(blocks.second, thickness)}, thickness),
-                         with_alpha(rank_color(blocks.first), 105));
+                         with_alpha(rank_color(blocks.first), is_dark(palette()) ? 160 : 105));
     }
     source.paint(painter, source_has_ranks_);
     target.paint(painter, target_has_ranks_);

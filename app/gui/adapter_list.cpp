@@ -1,6 +1,5 @@
 #include "app/gui/adapter_list.h"
 
-#include <QToolButton>
 #include <algorithm>
 
 #include "app/gui/fields.h"
@@ -78,12 +77,8 @@ void AdapterList::layOutOptions(const Row& row) {
     row.is_base_rewritten->setObjectName("rewritten base");
     row.is_base_rewritten->setToolTip(
         tr("The base is the one that PiSSA, OLoRA or their like left behind (--adapter-base rewritten)"));
-    auto* close = new QToolButton;
+    QPushButton* close = make_cross_button(tr("Remove this adapter"));
     close->setObjectName("remove adapter");
-    close->setText("✕");
-    close->setAutoRaise(true);
-    close->setToolTip(tr("Remove this adapter"));
-    close->setAccessibleName(close->toolTip());
     auto* grid = new QGridLayout(row.options);
     grid->setContentsMargins({});
     grid->setSpacing(5);
@@ -94,7 +89,7 @@ void AdapterList::layOutOptions(const Row& row) {
     grid->addWidget(close, 0, 4);
     grid->addWidget(row.is_base_rewritten, 1, 0, 1, -1);
     for (const int column : {1, 3}) grid->setColumnStretch(column, 1);
-    connect(close, &QToolButton::clicked, this, [this, box = row.box] {
+    connect(close, &QPushButton::clicked, this, [this, box = row.box] {
         remove(box);
         if (rows_.empty()) addRow();
         rows_.back().path->setFocus();

@@ -1,5 +1,6 @@
 #include "app/gui/compare_form.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "app/gui/fields.h"
@@ -57,8 +58,9 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
         connect(side.place, &PlaceBox::activated, this, &CompareForm::settle);
         connect(side.adapters, &AdapterList::changed, this, &CompareForm::changed);
     }
-    const QList<QWidget*> hidden{left_.prefixes, right_.prefixes, left_.renaming, right_.renaming, include_, exclude_,
-               recipe_, vocabulary_, device_, weights_only_, tensors_only_};
+    const QList<QWidget*> hidden{left_.prefixes, right_.prefixes, left_.renaming, right_.renaming,
+                                 include_,       exclude_,        recipe_,        vocabulary_,
+                                 device_,        weights_only_,   tensors_only_};
     on_change(hidden + QList<QWidget*>{names_, atol_, rtol_}, [this] { emit changed(); });
     connect(this, &CompareForm::changed, more, [this, more, hidden] {
         count_options(*more, hidden, left_.adapters->requests().size() + right_.adapters->requests().size());
@@ -87,6 +89,7 @@ QWidget* CompareForm::makeOptions() {
 
 void CompareForm::setPlaces(const std::vector<Place>& places) {
     for (PlaceBox* side : {left_.place, right_.place}) side->setPlaces(places);
+    if (std::ranges::count(places, last_offered_) == 0) last_offered_.reset();
 }
 
 void CompareForm::offer(const Document& document) {

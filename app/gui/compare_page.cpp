@@ -66,7 +66,8 @@ private:
     std::atomic<bool> has_news_ = false;
 };
 
-ComparePage::ComparePage(QWidget* parent) : QWidget(parent) {
+ComparePage::ComparePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
+    jobs.follow(comparer_, tr("Compare"));
     set_background(*this, "page");
     make_main_action(*compare_, "compare");
     summary_->setObjectName("compare summary");

@@ -3,6 +3,7 @@
 #include "app/gui/command_bar.h"
 #include "app/gui/compare_form.h"
 #include "app/gui/diff_panel.h"
+#include "app/gui/jobs_panel.h"
 
 namespace shardwright::gui {
 
@@ -11,7 +12,8 @@ class ComparePage : public QWidget {
     Q_OBJECT
 
 public:
-    explicit ComparePage(QWidget* parent = nullptr);
+    /// `jobs` lists the work while it runs.
+    explicit ComparePage(JobsPanel& jobs, QWidget* parent = nullptr);
 
     void setPlaces(const std::vector<Place>& places) { form_->setPlaces(places); }
     void offer(const Document& document) { form_->offer(document); }

@@ -29,6 +29,14 @@ NamedDevice DeviceBox::device() const {
     return {choice_of(this)};
 }
 
+void DeviceBox::setRemote(bool is_remote) {
+    is_remote_ = is_remote;
+    for (int row = 1; row < count(); ++row) {
+        QStandardItem* item = static_cast<QStandardItemModel*>(model())->item(row);
+        item->setEnabled(is_remote || item->toolTip().isEmpty());
+    }
+}
+
 void DeviceBox::showEvent(QShowEvent* event) {
     QComboBox::showEvent(event);
     if (count() > 1 || surveyor_.isRunning()) return;
@@ -37,11 +45,10 @@ void DeviceBox::showEvent(QShowEvent* event) {
                         setItemData(0, shown(found.automatic_reason), Qt::ToolTipRole);
                         for (const auto& [name, description, obstacle] : found.choices) {
                             addItem(QString("%1 (%2)").arg(shown(name).toUpper(), shown(description)), shown(name));
-                            if (obstacle.empty()) continue;
-                            QStandardItem* item = static_cast<QStandardItemModel*>(model())->item(count() - 1);
-                            item->setEnabled(false);
-                            item->setToolTip(plain_tool_tip(shown(obstacle)));
+                            if (!obstacle.empty())
+                                setItemData(count() - 1, plain_tool_tip(shown(obstacle)), Qt::ToolTipRole);
                         }
+                        setRemote(is_remote_);
                     },
                     [this](const Error& error) { setToolTip(plain_tool_tip(shown(error.what()))); });
 }

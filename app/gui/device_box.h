@@ -26,11 +26,14 @@ public:
     explicit DeviceBox(QWidget* parent = nullptr);
 
     [[nodiscard]] NamedDevice device() const;
+    /// Work on other machines may choose a device that this one lacks.
+    void setRemote(bool is_remote);
 
 protected:
     void showEvent(QShowEvent* event) override;
 
 private:
+    bool is_remote_ = false;
     JobRunner surveyor_{this};
 };
 

@@ -18,7 +18,10 @@ std::vector<Example> examples() {
              "fsdp=3,tp=2"},
             {QObject::tr("Merge LoRA"),
              QObject::tr("Fold an adapter into its base. PEFT's own merge is there too."),
-             {"tiny-lora/base", "tiny-lora/adapter", "tiny-lora/merged"}}};
+             {"tiny-lora/base", "tiny-lora/adapter", "tiny-lora/merged"}},
+            {QObject::tr("Validate"),
+             QObject::tr("Check that run's last step, and follow each finding to its place."),
+             {"tiny-run"}}};
 }
 
 const QString& examples_folder() {

@@ -64,7 +64,9 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
         compare_->setPlaces(places);
         convert_->setPlaces(places);
         merge_->setPlaces(places);
+        validate_->setPlaces(places);
     });
+    connect(validate_, &ValidatePage::findingChosen, this, &MainWindow::reveal);
     connect(convert_, &ConvertPage::sourceChosen, checkpoints_, &CheckpointList::choose);
     connect(jobs_, &JobsPanel::openRequested, this, [this](const QString& path) {
         open(path);
@@ -80,7 +82,8 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
 }
 
 QWidget* MainWindow::makeHeader() {
-    for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA")}) tabs_->addTab(name);
+    for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA"), tr("Validate")})
+        tabs_->addTab(name);
     tabs_->setAccessibleName(tr("Pages"));
     tabs_->setDrawBase(false);
     tabs_->setFocusPolicy(Qt::TabFocus);
@@ -106,7 +109,7 @@ QWidget* MainWindow::makeBody() {
     sidebar->addWidget(jobs_);
     sidebar->setSizes({700, 300});
     sidebar->setMinimumWidth(sidebar_width);
-    for (QWidget* page : std::initializer_list<QWidget*>{browse_, compare_, convert_, merge_, welcome_}) {
+    for (QWidget* page : std::initializer_list<QWidget*>{browse_, compare_, convert_, merge_, validate_, welcome_}) {
         pages_->addWidget(page);
     }
     auto* work = new QWidget;
@@ -233,7 +236,12 @@ void MainWindow::showDocument() {
     failure_banner_->setLines({});
     browse_->setDocument(document);
     convert_->setDocument(document);
-    for (int page = 1; page < tabs_->count(); ++page) tabs_->setTabEnabled(page, document != nullptr);
+    if (document) validate_->setPlace(document->place);
+    if (!document) showPage(Page::browse);
+    // Validate can try the machines on a synthetic state, with nothing open.
+    for (const Page page : {Page::compare, Page::convert, Page::merge}) {
+        tabs_->setTabEnabled(static_cast<int>(page), document != nullptr);
+    }
     for (QAction* action : std::as_const(document_actions_)) action->setEnabled(document != nullptr);
     if (!document) welcome_->setRecent(preferences_.recent);
     status_->setText(document ? shown(document->summary) : QString());
@@ -244,7 +252,8 @@ void MainWindow::showDocument() {
 }
 
 void MainWindow::showCurrentPage() {
-    pages_->setCurrentIndex(checkpoints_->current() ? tabs_->currentIndex() : pages_->indexOf(welcome_));
+    const bool has_work = checkpoints_->current() || tabs_->currentIndex() == static_cast<int>(Page::validate);
+    pages_->setCurrentIndex(has_work ? tabs_->currentIndex() : pages_->indexOf(welcome_));
 }
 
 void MainWindow::showPage(Page page) {
@@ -253,6 +262,7 @@ void MainWindow::showPage(Page page) {
 
 void MainWindow::startPage() {
     if (pages_->currentWidget() == compare_) compare_->start();
+    if (pages_->currentWidget() == validate_) validate_->start();
 }
 
 bool MainWindow::select(const QString& name) {

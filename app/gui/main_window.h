@@ -12,6 +12,7 @@
 #include "app/gui/convert_page.h"
 #include "app/gui/merge_page.h"
 #include "app/gui/preferences.h"
+#include "app/gui/validate_page.h"
 #include "app/gui/welcome_page.h"
 
 namespace shardwright::gui {
@@ -21,7 +22,7 @@ class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    enum class Page : std::uint8_t { browse, compare, convert, merge };
+    enum class Page : std::uint8_t { browse, compare, convert, merge, validate };
 
     explicit MainWindow(Preferences preferences = {});
 
@@ -31,7 +32,10 @@ public:
     void open(const QString& path);
     void showPage(Page page);
     void proposeLayout(const QString& layout) { convert_->proposeLayout(layout); }
-    /// Does what the page on show does unasked for checkpoints that were named with it: Compare compares them.
+    void proposeRoundTrip(const QString& save_as, const QString& load_as) {
+        validate_->proposeRoundTrip(save_as, load_as);
+    }
+    /// Does what the page on show does unasked for checkpoints that were named with it: it compares or validates them.
     void startPage();
     /// Selects on the page on show, and in Browse. False if neither has such a name.
     bool select(const QString& name);
@@ -85,9 +89,10 @@ private:
     QStackedWidget* pages_ = new QStackedWidget;
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage;
-    ComparePage* compare_ = new ComparePage;
+    ComparePage* compare_ = new ComparePage(*jobs_);
     ConvertPage* convert_ = new ConvertPage(*jobs_);
     MergePage* merge_ = new MergePage(*jobs_);
+    ValidatePage* validate_ = new ValidatePage(*jobs_);
     QLabel* status_ = make_label();
 };
 

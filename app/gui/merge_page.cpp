@@ -1,5 +1,7 @@
 #include "app/gui/merge_page.h"
 
+#include <algorithm>
+
 #include "app/gui/disposal.h"
 #include "app/gui/fields.h"
 #include "views/numbers.h"
@@ -31,11 +33,12 @@ Lines verdict_lines(const lora::Report& report) {
     const QString counts =
         MergePage::tr("%1 matched · %2 untouched")
             .arg(shown(counted(report.weights.size(), "weight")), shown(counted(report.untouched, "tensor")));
-    Lines lines{{report.overall ? counts + " · " +
-                                      MergePage::tr("the update is %1 of their size, and rounding loses %2 of it")
-                                          .arg(views::percent_text(report.overall->update),
-                                               views::percent_text(report.overall->lost))
-                                : counts}};
+    Lines lines{{counts}};
+    if (report.overall) {
+        lines.push_back(
+            {MergePage::tr("The update is %1 of their size, and rounding loses %2 of it")
+                 .arg(views::percent_text(report.overall->update), views::percent_text(report.overall->lost))});
+    }
     if (!report.misfits.empty()) {
         lines.push_back({MergePage::tr("No fit for %1, so nothing can be merged.")
                              .arg(shown(counted(report.misfits.size(), "adapter tensor"))),
@@ -77,6 +80,8 @@ MergePage::MergePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(
 
 QWidget* MergePage::makeResultSide() {
     verdict_->setObjectName("verdict");
+    invitation_->setObjectName("merge invitation");
+    invitation_->setAlignment(Qt::AlignCenter);
     measure_->setObjectName("measure");
     measure_->hide();
     auto* side = new QWidget;
@@ -85,6 +90,7 @@ QWidget* MergePage::makeResultSide() {
     column->addWidget(verdict_);
     column->addWidget(measure_, 0, Qt::AlignLeft);
     column->addWidget(new ActivityBar(measurer_, Qt::Horizontal));
+    column->addWidget(invitation_, 1);
     column->addWidget(panel_, 1);
     column->addStretch();
     return side;
@@ -104,7 +110,7 @@ void MergePage::openBase() {
     if (!base_ && place) {
         opener_.start([place = *place](Progress& progress) { return open_document(place, progress); },
                       [this](const SharedDocument& document) { form_->setSource(base_ = document); },
-                      [this](const Error& error) { verdict_->setLines({{shown(error.what()), Tone::bad}}); });
+                      [this](const Error& error) { setVerdict({{shown(error.what()), Tone::bad}}); });
     }
     form_->setSource(base_);
 }
@@ -134,9 +140,19 @@ void MergePage::refresh() {
     summary_->setLines({});
     measure_->hide();
     panel_->showPreview(nullptr);
-    verdict_->setLines({{tr("Choose a base and an adapter, or drop them on the window. You see what matches, and the "
-                            "merged weights, before anything is written."),
-                         Tone::muted}});
+    refusal_.clear();
+    setVerdict({});
+    invitation_->show();
+}
+
+void MergePage::setVerdict(Lines lines) {
+    verdict_lines_ = lines;
+    // What is wrong with the adapters stops the plan too, and need not be said twice.
+    if (!refusal_.isEmpty() && std::ranges::count(lines, Tone::bad, &MessageCard::Line::tone) == 0) {
+        lines.push_back({refusal_, Tone::bad});
+    }
+    verdict_->setLines(lines);
+    invitation_->hide();
 }
 
 void MergePage::preview(const MergeRequest& request) {
@@ -145,43 +161,51 @@ void MergePage::preview(const MergeRequest& request) {
     if (std::exchange(previewed_, operations::command_line(essence)) == operations::command_line(essence)) return;
     measurer_.abandon();
     measure_->hide();
-    previewer_.start(
-        [essence](Progress&) { return share_off_thread(operations::preview_merge(essence)); },
-        [this](const std::shared_ptr<const MergePreview>& preview) {
-            panel_->showPreview(preview);
-            verdict_->setLines(verdict_lines(preview->report));
-            if (!preview->report.misfits.empty()) return;
-            adapted_bytes(preview->report) <= most_bytes_measured_unasked ? measure() : measure_->show();
-        },
-        [this](const Error& error) {
-            panel_->showPreview(nullptr);
-            verdict_->setLines({{shown(error.what()), Tone::bad}});
-        });
+    if (verdict_lines_.empty()) setVerdict({{tr("Matching the adapters with the base…"), Tone::muted}});
+    previewer_.start([essence](Progress&) { return share_off_thread(operations::preview_merge(essence)); },
+                     [this](const std::shared_ptr<const MergePreview>& preview) {
+                         panel_->showPreview(preview);
+                         setVerdict(verdict_lines(preview->report));
+                         if (!preview->report.misfits.empty()) return;
+                         adapted_bytes(preview->report) <= most_bytes_measured_unasked ? measure() : measure_->show();
+                     },
+                     [this](const Error& error) {
+                         panel_->showPreview(nullptr);
+                         setVerdict({{shown(error.what()), Tone::bad}});
+                     });
 }
 
 void MergePage::plan(MergeRequest request) {
     request.output.dry_run = true;
-    planner_.start([request](Progress& progress) {
- const operations::MergeReport report = operations::run_merge(request, progress);
- Lines lines = plan_lines(report.output);
- add_lines(lines, report.merge.warnings, Tone::warning);
- return lines;
-},
-                   [this](const Lines& lines) {
-                       summary_->setLines(lines);
-                       merge_->setEnabled(true);
-                   },
-                   [this](const Error& error) { summary_->setLines({{shown(error.what()), Tone::bad}}); });
+    planner_.start(
+        [request](Progress& progress) {
+            const operations::MergeReport report = operations::run_merge(request, progress);
+            Lines lines = plan_lines(report.output);
+            add_lines(lines, report.merge.warnings, Tone::warning);
+            return lines;
+        },
+        [this](const Lines& lines) {
+            summary_->setLines(lines);
+            refusal_.clear();
+            setVerdict(verdict_lines_);
+            merge_->setEnabled(true);
+        },
+        [this](const Error& error) {
+            summary_->setLines({});
+            refusal_ = shown(error.what());
+            setVerdict(verdict_lines_);
+        });
 }
 
 void MergePage::measure() {
     measure_->hide();
-    measurer_.start([request = request(), device = form_->device()](Progress& progress) { return operations::measure_merge(on_device(request, device), progress); },
+    measurer_.start([request = request(), device = form_->device()](
+                        Progress& progress) { return operations::measure_merge(on_device(request, device), progress); },
                     [this](const lora::Report& report) { showReport(report); },
                     [this](const Error& error) {
                         measure_->show();
                         if (error.kind() != ErrorKind::cancelled) {
-                            verdict_->setLines({{shown(error.what()), Tone::bad}});
+                            setVerdict({{shown(error.what()), Tone::bad}});
                         }
                     });
 }
@@ -189,15 +213,16 @@ void MergePage::measure() {
 void MergePage::showReport(const lora::Report& report) {
     measure_->hide();
     panel_->showReport(report);
-    verdict_->setLines(verdict_lines(report));
+    setVerdict(verdict_lines(report));
 }
 
 void MergePage::merge() {
     merge_->setEnabled(false);
     summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
     const auto report = std::make_shared<lora::Report>();
-    const WritingJob* job =
-        jobs_.start(tr("Merge into %1"), request().output.target, [request = request(), device = form_->device(), report](Progress& progress) {
+    const WritingJob* job = jobs_.start(
+        tr("Merge into %1"), request().output.target,
+        [request = request(), device = form_->device(), report](Progress& progress) {
             const operations::MergeReport merged = operations::run_merge(on_device(request, device), progress);
             *report = merged.merge;
             Outcome outcome = outcome_lines(merged.output);

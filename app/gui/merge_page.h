@@ -30,6 +30,7 @@ private:
     [[nodiscard]] operations::MergeRequest request() const;
     void openBase();
     void refresh();
+    void setVerdict(Lines lines);
     void preview(const operations::MergeRequest& request);
     void plan(operations::MergeRequest request);
     void measure();
@@ -40,6 +41,8 @@ private:
     SharedDocument base_;
     /// The command for all that the preview depends on. Changing the target need not read the weights again.
     std::string previewed_;
+    Lines verdict_lines_;
+    QString refusal_;  ///< Why there is no plan. It stands with the verdict, which never scrolls out of sight.
     bool is_stale_ = true;
     /// Counts changes to the form, so that a job's outcome is shown only while the form still describes that job.
     int revision_ = 0;
@@ -54,6 +57,9 @@ private:
         new OutputForm(OutputForm::Purpose::merge, {{tr("Base"), base_box_}, {tr("Adapters"), adapters_}});
     MessageCard* summary_ = new MessageCard;
     MessageCard* verdict_ = new MessageCard;
+    QLabel* invitation_ = make_paragraph(tr("Choose a base and an adapter, or drop them on the window.\nYou see what "
+                                            "matches, and the merged weights, before anything is written."),
+                                         Tone::muted);
     QPushButton* measure_ = new QPushButton(tr("Measure the update and the rounding loss"));
     QPushButton* merge_ = make_primary_button(tr("Merge"));
     MergePanel* panel_ = new MergePanel;

@@ -49,8 +49,7 @@ MergePanel::MergePanel(QWidget* parent)
     for (const int column : {MergeTableModel::update_column, MergeTableModel::lost_column}) {
         table_->setColumnWidth(column, fontMetrics().horizontalAdvance("> 99.9 %") + 20);
     }
-    auto* figures = new QWidget;
-    auto* grid = new QGridLayout(figures);
+    auto* grid = new QGridLayout(figures_);
     grid->setContentsMargins(0, 8, 0, 4);
     grid->setHorizontalSpacing(20);
     grid->setVerticalSpacing(2);
@@ -66,7 +65,7 @@ MergePanel::MergePanel(QWidget* parent)
     maps_->layout()->setContentsMargins(0, 6, 0, 0);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->addWidget(make_splitter(Qt::Vertical, {table_, figures, maps_}, {1700, 1150, 2350}));
+    layout->addWidget(make_splitter(Qt::Vertical, {table_, figures_, maps_}, {1700, 1150, 2350}));
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, &MergePanel::showCurrent);
     showPreview(nullptr);
 }
@@ -80,6 +79,7 @@ void MergePanel::showPreview(std::shared_ptr<const operations::MergePreview> pre
 void MergePanel::showReport(const lora::Report& report) {
     model_->setReport(report);
     for (LayerChart& chart : charts_) fill(chart);
+    figures_->setVisible(report.misfits.empty());
     if (!report.misfits.empty() || !select(chosen_)) table_->setCurrentIndex(model_->index(0, 0));
     if (!table_->currentIndex().isValid()) maps_->clear();
 }
@@ -119,7 +119,8 @@ void MergePanel::showCurrent() {
         chosen_ = weight->name;
         for (const LayerChart& chart : charts_) {
             const auto bar = std::ranges::find(chart.weights, bar_of(chosen_), bar_of);
-            chart.chart->setHighlighted(bar == chart.weights.end() ? std::nullopt : std::optional<std::size_t>(bar - chart.weights.begin()));
+            chart.chart->setHighlighted(
+                bar == chart.weights.end() ? std::nullopt : std::optional<std::size_t>(bar - chart.weights.begin()));
         }
         maps_->showSides(shown(chosen_), side_of(preview_->base, chosen_), side_of(preview_->merged, chosen_));
     }

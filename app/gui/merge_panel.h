@@ -38,6 +38,7 @@ private:
     std::string chosen_;
     MergeTableModel* model_ = new MergeTableModel(this);
     QTreeView* table_ = make_table(model_, tr("Weights"));
+    QWidget* figures_ = new QWidget;
     std::array<LayerChart, 2> charts_;
     MapTrio* maps_ = new MapTrio({tr("Base"), tr("Merged"), tr("Merged − base")});
 };

@@ -39,9 +39,10 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
         refresh();
     });
     connect(layout_, &LayoutField::changed, this, &OutputForm::refresh);
-    on_change({format_, like_, rules_, max_file_size_, names_, recipe_, assets_, dtype_, vocabulary_, content_, include_,
-               exclude_, strip_prefix_, renaming_, device_, ranks_, launcher_, verify_, force_, more_},
-              [this] { refresh(); });
+    on_change(
+        {format_,  like_,    rules_,        max_file_size_, names_,  recipe_, assets_,   dtype_,  vocabulary_, content_,
+         include_, exclude_, strip_prefix_, renaming_,      device_, ranks_,  launcher_, verify_, force_,      more_},
+        [this] { refresh(); });
     refresh();
 }
 
@@ -88,16 +89,16 @@ void OutputForm::addRows() {
                                 {tr("Vocabulary"), vocabulary_, is_merge},
                                 {tr("Include"), content_, is_merge},
                                 {tr("Device"), device_, is_merge},
-{tr("Save to"), target, false},
+                                {tr("Save to"), target, false},
                                 {tr("Rules"), rules_, true},
                                 {tr("Recipe"), recipe_, true},
                                 {tr("Tokenizer"), assets_, true},
                                 {tr("Only"), include_, true},
                                 {tr("Leave out"), exclude_, true},
                                 {tr("Strip prefix"), strip_prefix_, true},
-{tr("Rename"), renaming_, true},
-{tr("Ranks"), ranks_, true},
-{tr("Launcher"), launcher_, true}};
+                                {tr("Rename"), renaming_, true},
+                                {tr("Ranks"), ranks_, true},
+                                {tr("Launcher"), launcher_, true}};
     for (const Row& row : rows) {
         if (!row.is_rare) rows_->addRow(label_for(*row.field, row.name), row.field);
     }

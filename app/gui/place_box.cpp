@@ -9,7 +9,7 @@ namespace shardwright::gui {
 PlaceBox::PlaceBox(const QString& name, QWidget* parent) : QComboBox(parent) {
     setObjectName(name.toLower());
     setAccessibleName(name);
-    setPlaceholderText(tr("Open a checkpoint to choose it"));
+    setPlaceholderText(tr("Choose…"));
     setSizeAdjustPolicy(AdjustToMinimumContentsLengthWithIcon);
     setMinimumWidth(100);
     setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);

@@ -77,6 +77,8 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->addWidget(content_);
+    layout->addWidget(placeholder_);
+    placeholder_->setAlignment(Qt::AlignCenter);
     clear();
 
     connect(tensors_, &QComboBox::currentIndexChanged, this, &PlanPanel::showTensor);
@@ -88,6 +90,7 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
 void PlanPanel::clear() {
     preview_.reset();
     content_->hide();
+    placeholder_->show();
 }
 
 bool PlanPanel::select(const QString& name) {
@@ -107,6 +110,7 @@ void PlanPanel::showPlan(std::shared_ptr<const PlanPreview> preview) {
     const auto chosen = static_cast<int>(preview_->tensor_names.indexOf(chosen_tensor_));
     tensors_->setCurrentIndex(chosen >= 0 ? chosen : preview_->telling_tensor);
     showTensor(tensors_->currentIndex());
+    placeholder_->hide();
     content_->setVisible(!preview_->tensor_names.isEmpty());
 }
 

@@ -41,6 +41,7 @@ private:
     QString chosen_tensor_;
 
     QWidget* content_ = new QWidget;
+    QLabel* placeholder_ = make_label(tr("Once there is a plan, it is drawn here."), Tone::muted);
     QLabel* before_caption_ = make_label({}, Tone::muted);
     QLabel* after_caption_ = make_label({}, Tone::muted);
     views::RankFlowChart* flows_ = new views::RankFlowChart;

@@ -46,7 +46,8 @@ Lines plan_lines(const ConvertReport& report) {
     const QString writes = QObject::tr("Writes %1: %2 in %3")
                                .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
                                     shown(counted(report.files.size(), "file")));
-    const QString memory = QObject::tr("Uses at most %1 of memory for buffers").arg(shown(format_bytes(report.memory_bytes)));
+    const QString memory =
+        QObject::tr("Uses at most %1 of memory for buffers").arg(shown(format_bytes(report.memory_bytes)));
     const QString free = QObject::tr("%1 free at the destination").arg(shown(format_bytes(report.free_bytes)));
     return with_caveats({{writes}, {memory}, {free, Tone::good}}, report);
 }

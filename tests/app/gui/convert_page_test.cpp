@@ -67,7 +67,7 @@ private slots:
         user.wait_for_jobs();
         VERIFY_MENTIONS(user.message("plan summary"), "verified");
         // Some formats have names of their own, some stamp their files with the time, and in torch.save the tensors
-// of the random state are entries too.
+        // of the random state are entries too.
         const QJsonObject by_window = fingerprint_of(target);
         const fs::path expected = format == "hf" ? corpus_folder() / "megatron-hf-llama/ckpt" : source;
         QVERIFY(std::ranges::includes(contents_in(by_window), contents_in(fingerprint_of(expected))));

@@ -23,7 +23,7 @@ private slots:
         const TemporaryFolder folder;
         User user;
         user.open(peft("adapter"), Page::merge);
-        VERIFY_MENTIONS(user.message("verdict"), "Choose a base");
+        QVERIFY(user.the<QLabel>("merge invitation").isVisible());
         user.open(folder.copy(peft("base"), "my base"), Page::merge);
         QCOMPARE(2 * user.rows_in("weights"), fingerprint_of(peft("adapter")).size());
 
@@ -129,6 +129,19 @@ private slots:
         user.wait_for_jobs();
         QCOMPARE(status_of_diff(folder / "base-merged", peft("merged")), 0);
         VERIFY_STATUS(user.run_command("--force"), 0);
+    }
+
+    void a_target_that_is_taken_is_refused_beside_the_preview() {
+        const TemporaryFolder folder;
+        write_file(folder / "base-merged/data", "old");
+        User user;
+        user.open(folder.copy(peft("base"), "base"));
+        user.open(peft("adapter"), Page::merge);
+        VERIFY_MENTIONS(user.message("verdict"), "4 weights matched", "already exists");
+        QVERIFY(!user.the<QPushButton>("merge").isEnabled());
+        user.click("force");
+        QVERIFY(user.message("verdict").find("already exists") == std::string::npos);
+        QVERIFY(user.the<QPushButton>("merge").isEnabled());
     }
 
     void tab_goes_through_an_added_adapter_in_its_place() {

@@ -110,6 +110,7 @@ private slots:
                     case Page::compare: QVERIFY(user.rows_in("differences") > 0); break;
                     case Page::convert: QVERIFY(user.the<QAbstractButton>("convert").isEnabled()); break;
                     case Page::merge: QVERIFY(user.the<QAbstractButton>("merge").isEnabled()); break;
+                    case Page::validate: QCOMPARE(user.label("validate verdict"), "Failed"); break;
                 }
                 user.window.findChild<gui::CheckpointList*>()->closeAllIn("/");
                 user.wait();
