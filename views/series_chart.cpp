@@ -139,7 +139,8 @@ void SeriesChart::paintEvent(QPaintEvent* /*event*/) {
     }
     paintScale(painter);
     paintLabels(painter);
-    painter.setRenderHint(QPainter::Antialiasing);
+    // Smoothing hundreds of thin bars takes long, and only blurs them.
+    painter.setRenderHint(QPainter::Antialiasing, style_ == Style::line || slotOf(0).width() > 3);
     for (std::size_t i = 0; i < points_.size(); ++i) paintPoint(painter, i);
 }
 

@@ -38,13 +38,14 @@ QString device_text(const operations::DevicesResult& devices) {
 }  // namespace
 
 MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(preferences)) {
-    auto* center = new QWidget;
+    // Parents come first, since each change of parent applies the style sheet to all below again.
+    auto* center = new QWidget(this);
     auto* layout = new QVBoxLayout(center);
     layout->setContentsMargins({});
     layout->setSpacing(0);
     layout->addWidget(makeHeader());
     layout->addWidget(make_rule());
-    layout->addWidget(makeBody(), 1);
+    layout->addWidget(makeBody(center), 1);
     setCentralWidget(center);
     addMenus();
     addStatusBar();
@@ -100,7 +101,7 @@ QWidget* MainWindow::makeHeader() {
     return header;
 }
 
-QWidget* MainWindow::makeBody() {
+QWidget* MainWindow::makeBody(QWidget* center) {
     auto* sidebar = new QSplitter(Qt::Vertical);
     auto* opening = new ActivityBar(opener_, Qt::Vertical);
     opening->setContentsMargins(6, 0, 6, 12);
@@ -112,15 +113,15 @@ QWidget* MainWindow::makeBody() {
     for (QWidget* page : std::initializer_list<QWidget*>{browse_, compare_, convert_, merge_, validate_, welcome_}) {
         pages_->addWidget(page);
     }
+    auto* body = new QSplitter(center);
     auto* work = new QWidget;
+    body->addWidget(sidebar);
+    body->addWidget(work);
     auto* layout = new QVBoxLayout(work);
     layout->setContentsMargins({});
     layout->setSpacing(0);
     layout->addWidget(failure_banner_);
     layout->addWidget(pages_, 1);
-    auto* body = new QSplitter;
-    body->addWidget(sidebar);
-    body->addWidget(work);
     body->setStretchFactor(1, 1);
     body->setSizes({sidebar_width, 1});
     for (QSplitter* splitter : {sidebar, body}) {

@@ -55,7 +55,7 @@ protected:
 
 private:
     [[nodiscard]] QWidget* makeHeader();
-    [[nodiscard]] QWidget* makeBody();
+    [[nodiscard]] QWidget* makeBody(QWidget* center);
     void addStatusBar();
     void addMenus();
     void fillFileMenu(QMenu& menu);

@@ -25,8 +25,9 @@ NumberTable::NumberTable(QWidget* parent) : QWidget(parent) {
     table_->setCornerButtonEnabled(false);
     table_->installEventFilter(this);
     // To draw a heading that can be pressed, Qt asks of each of its cells whether it is selected.
-    for (QHeaderView* header : {table_->horizontalHeader(), table_->verticalHeader()})
+    for (QHeaderView* header : {table_->horizontalHeader(), table_->verticalHeader()}) {
         header->setSectionsClickable(false);
+    }
     table_->setTabKeyNavigation(false);
     table_->verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 10);
     auto* layout = new QVBoxLayout(this);
