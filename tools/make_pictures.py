@@ -1,4 +1,4 @@
-"""Remake the pictures of the window in docs/: python3 tools/make_pictures.py [--theme dark] [--out FOLDER].
+"""Remake the pictures of the window in docs/: ./run pictures [--theme dark] [--out FOLDER].
 
 They are screenshots of the built window, on a small made-up Llama with faults planted in it. Only the standard
 library is needed.
@@ -99,14 +99,18 @@ def make_checkpoints(folder: Path) -> None:
     save(adapter(dice), folder / "support-lora" / "adapter_model.safetensors")
     config = {"peft_type": "LORA", "r": RANK, "lora_alpha": 2 * RANK, "target_modules": ["q_proj", "v_proj"]}
     (folder / "support-lora" / "adapter_config.json").write_text(json.dumps(config))
-    conversions = [["faulty.safetensors", "export/"]] + [
+    conversions = [
+        ["faulty.safetensors", "export/"],
+        ["faulty.safetensors", "finetune", "--to", "dcp", "--layout", "fsdp=4"],
+    ] + [
         ["sound.safetensors", f"pretrain/step-{step}", "--to", "dcp", "--layout", "fsdp=4"]
-        for step in (4000, 5000, 6000)
+        for step in (4000, 5000, 6000, 7000)
     ]
     for arguments in conversions:
         subprocess.run(
             [PROGRAMS / "shardwright", "convert", *arguments, "--dtype", "bfloat16", "--quiet"], cwd=folder, check=True
         )
+    (folder / "pretrain" / "step-7000" / ".metadata").unlink()
 
 
 def main() -> None:
@@ -115,20 +119,21 @@ def main() -> None:
     parser.add_argument("--theme", default="light")
     parser.add_argument("--size", default="1360x820")
     options = parser.parse_args()
-    paths_by_page = {
-        "browse": ["export", "support-lora", "pretrain"],
-        "compare": ["pretrain", "export"],
-        "convert": ["export", "pretrain", "--layout", "fsdp=3,tp=2"],
-        "merge": ["pretrain", "support-lora"],
+    watched = ["--select", WATCHED]
+    arguments_by_picture = {
+        "welcome": [],
+        "browse": ["export", "support-lora", "pretrain", *watched],
+        "compare": ["pretrain", "export", "--page", "compare", *watched],
+        "convert": ["export", "pretrain", "--page", "convert", "--layout", "fsdp=3,tp=2", *watched],
+        "merge": ["pretrain", "support-lora", "--page", "merge", *watched],
+        "validate": ["pretrain", "finetune", "--page", "validate", "--save-as", "fsdp=2,tp=2", "--load-as", "fsdp=4"],
     }
     with tempfile.TemporaryDirectory(prefix="ckpt-") as folder:
         make_checkpoints(Path(folder))
-        for page, paths in paths_by_page.items():
-            look = ["--page", page, "--select", WATCHED, "--theme", options.theme, "--size", options.size]
-            picture = options.out.resolve() / f"{page}.png"
-            subprocess.run(
-                [PROGRAMS / "shardwright-gui", *paths, *look, "--screenshot", picture], cwd=folder, check=True
-            )
+        for name, arguments in arguments_by_picture.items():
+            picture = options.out.resolve() / f"{name}.png"
+            look = ["--theme", options.theme, "--size", options.size, "--screenshot", str(picture)]
+            subprocess.run([PROGRAMS / "shardwright-gui", *arguments, *look], cwd=folder, check=True)
 
 
 if __name__ == "__main__":

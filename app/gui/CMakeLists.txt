@@ -11,6 +11,9 @@ qt_add_resources(shardwright_window icon PREFIX / FILES shardwright.png)
 
 add_executable(shardwright-gui main.cpp)
 target_link_libraries(shardwright-gui PRIVATE shardwright_window)
+if(TARGET shardwright_mpi)
+  add_dependencies(shardwright-gui shardwright-worker) # Validate starts it.
+endif()
 
 set(bundled tiny-llama tiny-lora tiny-run)
 list(TRANSFORM bundled PREPEND ${PROJECT_SOURCE_DIR}/examples/)

@@ -237,6 +237,7 @@ void time_many_tensors(const fs::path& scratch, Report& report) {
                  {"plan a conversion", [&] { window.showPage(Page::convert); }},
                  {"open another", [&] { window.open((scratch / "many-b.safetensors").c_str()); }},
                  {"compare", in_turn([&] { window.showPage(Page::compare); }, [&] { window.startPage(); })},
+                 {"validate", in_turn([&] { window.showPage(Page::validate); }, [&] { window.startPage(); })},
                  {"close", in_turn(close, close)}});
 }
 
@@ -266,7 +267,7 @@ void time_jobs(const fs::path& inputs, const fs::path& target, Report& report) {
         }
         std::ignore = session.the<QAbstractButton>("open result");
     };
-    time_stalls(session, "2.2 GB", report,
+    time_stalls(session, "dcp", report,
                 {{"zoom during a conversion", browse_while_converting},
                  {"table of numbers", [&] { session.click("table"); }},
                  {"compare", [&] {
