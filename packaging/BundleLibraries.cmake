@@ -1,6 +1,8 @@
 # Installs the shared libraries that `program` needs into `library_folder`, and their licences into `licence_folder`.
 # The C library stays the host's, since it must match the host's loader.
 
+cmake_policy(VERSION 3.25)
+
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${program} RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|pthread|rt)\\.so")
 
