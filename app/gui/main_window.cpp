@@ -83,8 +83,9 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
 }
 
 QWidget* MainWindow::makeHeader() {
-    for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA"), tr("Validate")})
+    for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA"), tr("Validate")}) {
         tabs_->addTab(name);
+    }
     tabs_->setAccessibleName(tr("Pages"));
     tabs_->setDrawBase(false);
     tabs_->setFocusPolicy(Qt::TabFocus);
