@@ -20,8 +20,8 @@ struct Transfer {
     Memory memory;
 };
 
-/// The ranks of a job, and the two collectives that saving and loading need. Only the caller's thread uses it, also
-/// during an asynchronous save. A rank that does not answer is an Error, after which it cannot be used again.
+/// The ranks of a job, and the two collectives that saving, loading and resharding need. Only the caller's thread uses
+/// it, also during an asynchronous save. A rank that does not answer is an Error, after which it cannot be used again.
 class Communicator {
 public:
     Communicator() = default;
@@ -36,7 +36,8 @@ public:
     [[nodiscard]] virtual std::vector<std::string> all_gather(std::string_view message) = 0;
 
     /// Returns when this rank's `transfers` are done. The lists of all ranks are drawn, in order, from one list of
-    /// copies between different ranks, so they may be carried out one by one or all at once.
+    /// copies between different ranks, so they may be carried out one by one or all at once. All ranks call it,
+    /// also those that have none.
     virtual void exchange(std::span<const Transfer> transfers) = 0;
 };
 

@@ -81,8 +81,9 @@ void NcclCommunicator::exchange(std::span<const Transfer> transfers) {
     const std::vector<std::string> lists = gather_results(ranks_, "choosing routes", [&] {
         detail::Packer off_gpu;
         for (std::size_t i = 0; i < transfers.size(); ++i) {
-            if (!is_on_own_gpu(transfers[i].memory))
+            if (!is_on_own_gpu(transfers[i].memory)) {
                 off_gpu.number(names[i][0]).number(names[i][1]).number(names[i][2]);
+            }
         }
         return off_gpu.finish();
     });

@@ -48,8 +48,9 @@ void refuse_shared_memory(const LocalState& source, const LocalState& target) {
             return other.tensor->name == written.tensor->name && other.tensor->dtype == written.tensor->dtype &&
                    other.block->box == written.block->box;
         };
-        if (std::ranges::any_of(std::ranges::equal_range(read, written.begin, {}, &Extent::begin), is_same_part))
+        if (std::ranges::any_of(std::ranges::equal_range(read, written.begin, {}, &Extent::begin), is_same_part)) {
             continue;
+        }
         for (; next != read.end() && next->begin <= written.begin; ++next) {
             if (furthest == nullptr || next->end > furthest->end) furthest = &*next;
         }

@@ -141,8 +141,9 @@ private:
         std::vector<Read> reads;
         for (std::size_t i = 0; i < local_->tensors.size(); ++i) {
             if (!match_.tensors[i].source) continue;
-            for (const Block& block : local_->tensors[i].blocks)
+            for (const Block& block : local_->tensors[i].blocks) {
                 reads.push_back({&match_.tensors[i], block.box, block.memory});
+            }
         }
         reader_->read(reads);
     }
@@ -166,8 +167,9 @@ private:
         const auto read_bands = [&](std::span<const Band> bands, std::span<const Memory> into) {
             std::vector<Read> reads;
             reads.reserve(bands.size());
-            for (std::size_t i = 0; i < bands.size(); ++i)
+            for (std::size_t i = 0; i < bands.size(); ++i) {
                 reads.push_back({&shared->tensor_of(bands[i]), bands[i].box, into[i]});
+            }
             reader_->read(reads);
         };
         exchange(ranks, {shared->wanted(), *local_, shared->supplies(), read_bands, context_.options.engine.memory});

@@ -7,11 +7,14 @@
 // SIMULATED_NCCL_FAULT=WHAT:RANK makes one rank go wrong. WHAT is the name of a call, which then fails, or "absent" (it
 // never joins) or "async" (an error arises once its messages are on the stream).
 
+#include <fmt/core.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
+#include <random>
 #include <set>
 #include <string>
 #include <utility>
@@ -25,6 +28,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view folder_prefix = "simulated-nccl-";
 /// How often a communicator says "in progress" at the least.
 constexpr int polls_until_ready = 2;
 
@@ -143,10 +147,9 @@ void launch(const Handle& rank) {
 
 ncclResult_t get_unique_id(ncclUniqueId* id) {
     if (has_fault("ncclGetUniqueId", 0)) return simulated_fault();
-    std::string folder = fs::temp_directory_path() / "simulated-nccl-XXXXXX";
-    if (folder.size() >= sizeof id->internal || ::mkdtemp(folder.data()) == nullptr) {
-        return fail(ncclSystemError, "cannot make " + folder);
-    }
+    std::random_device random;
+    const std::string folder = fs::temp_directory_path() / fmt::format("{}{:x}{:x}", folder_prefix, random(), random());
+    if (folder.size() >= sizeof id->internal) return fail(ncclSystemError, folder + " is too long for an id");
     *id = {};
     folder.copy(id->internal, folder.size());
     return ncclSuccess;
@@ -154,10 +157,12 @@ ncclResult_t get_unique_id(ncclUniqueId* id) {
 
 ncclResult_t comm_init_rank_config(ncclComm_t* comm, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
     if (config->blocking != 0) return fail(ncclInvalidArgument, "the double has only non-blocking communicators");
-    if (rank < 0 || rank >= size || !fs::is_directory(id.internal))
+    if (rank < 0 || rank >= size || !fs::path(id.internal).filename().string().starts_with(folder_prefix)) {
         return fail(ncclInvalidArgument, "no such id or rank");
+    }
     const int gpu = simulation::context();
     if (gpu == simulation::no_gpu) return fail(ncclUnhandledCudaError, "no current GPU");
+    fs::create_directory(id.internal);
     const Handle made = std::make_shared<Rank>(Rank{id.internal, rank, size, gpu});
     *comm = reinterpret_cast<ncclComm_t>(new Handle(made));
     if (has_fault("ncclCommInitRankConfig", rank)) return simulated_fault();
@@ -169,7 +174,8 @@ ncclResult_t comm_get_async_error(ncclComm_t comm, ncclResult_t* state) {
     const Handle& rank = handle_of(comm);
     if (has_fault("ncclCommGetAsyncError", rank->rank)) return simulated_fault();
     if (!rank->has_joined) try_to_join(*rank);
-    if (rank->polls_left > 0 && --rank->polls_left == 0 && !rank->group.empty()) launch(rank);
+    if (rank->polls_left > 0) --rank->polls_left;
+    if (rank->polls_left == 0 && !rank->group.empty()) launch(rank);
     *state = rank->error == ncclSuccess && rank->is_busy() ? ncclInProgress : rank->error;
     return ncclSuccess;
 }
@@ -211,7 +217,7 @@ ncclResult_t post(Message message, ncclDataType_t type, int peer, Rank& rank, cu
     if (has_fault(message.is_sent ? "ncclSend" : "ncclRecv", rank.rank)) return simulated_fault();
     const auto [from, to] = message.is_sent ? std::pair(rank.rank, peer) : std::pair(peer, rank.rank);
     const int number = rank.counts[{message.is_sent, peer}]++;
-    message.file = rank.folder / (std::to_string(from) + "-to-" + std::to_string(to) + "-" + std::to_string(number));
+    message.file = rank.folder / fmt::format("{}-to-{}-{}", from, to, number);
     rank.group.push_back(std::move(message));
     rank.stream = stream;
     rank_in_group = &rank;

@@ -1,4 +1,4 @@
-/// The double's streams and events.
+/// The double's streams.
 
 #include <algorithm>
 #include <chrono>
@@ -10,17 +10,14 @@
 
 struct CUstream_st {};
 
-/// A position in a queue.
-struct CUevent_st {
-    int gpu;
-    std::shared_ptr<shardwright::simulation::Queue> queue = nullptr;
-    std::int64_t position = 0;
-};
-
 namespace shardwright::simulation {
 namespace {
 
-using Position = CUevent_st;
+struct Position {
+    int gpu;
+    std::shared_ptr<Queue> queue = nullptr;
+    std::int64_t position = 0;
+};
 
 Position end_of(const std::shared_ptr<Queue>& queue) {
     return {queue->gpu, queue, queue->end()};
@@ -150,31 +147,4 @@ cudaError_t cudaDeviceSynchronize() {
         if (status == cudaSuccess) status = wait_for(goal);
     }
     return status;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-    return call_on_gpu(__func__, [&](int gpu) { *event = new CUevent_st{gpu}; });
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event) {
-    delete event;
-    return cudaSuccess;
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-    return call_on_gpu(__func__, [&](int) {
-        const std::shared_ptr<Queue> queue = queue_of(stream);
-        if (queue->gpu != event->gpu) throw Fault{cudaErrorInvalidResourceHandle, "the event is another GPU's"};
-        *event = end_of(queue);
-    });
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    Position goal{};
-    const cudaError_t status = call(__func__, [&] { goal = *event; });
-    return status == cudaSuccess ? wait_for(goal) : status;
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-    return call_on_gpu(__func__, [&](int) { enqueue(stream, [goal = *event] { return advance_to(goal); }); });
 }
