@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/checked.h"
+#include "core/base/crew.h"
 #include "core/base/units.h"
 #include "core/checkpoint/value_walk.h"
 #include "core/storage/crc32.h"
@@ -111,17 +112,32 @@ void Container::write_index(const OutputFile& file, Progress& progress) const {
     flush();
 }
 
-void Container::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
-    for (const auto& [tensor, dtype] : tensors_) {
-        progress.throw_if_cancelled();
-        for (std::size_t s = 0; s < plan_.tensors[tensor].size(); ++s) {
-            const PlannedShard& shard = plan_.tensors[tensor][s];
-            const torch::ArchiveWriter& archive = chunk_archives_.at({dtype, shard.box.shape});
-            const std::uint32_t crc = receipts.crcs[tensor][s];
-            archive.write(
-                files[shard.file], shard.offset - archive.offset_of(0), [&](std::size_t) { return crc; }, progress);
-        }
+/// File by file, so that each is opened once and written from front to back, however many there are.
+void Container::write_framing(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
+    struct Number {
+        std::uint32_t tensor;  ///< In `tensors_`.
+        std::uint32_t shard;
+    };
+    std::vector<std::vector<Number>> by_file(plan_.files.size());
+    for (std::uint32_t t = 0; t < tensors_.size(); ++t) {
+        const std::vector<PlannedShard>& shards = plan_.tensors[tensors_[t].first];
+        for (std::uint32_t s = 0; s < shards.size(); ++s) by_file[shards[s].file].push_back({t, s});
     }
+    const auto write_file = [&](std::size_t file) {
+        for (const Number number : by_file[file]) {
+            progress.throw_if_cancelled();
+            const auto [tensor, dtype] = tensors_[number.tensor];
+            const PlannedShard& shard = plan_.tensors[tensor][number.shard];
+            const torch::ArchiveWriter& archive = chunk_archives_.at({dtype, shard.box.shape});
+            const std::uint32_t crc = receipts.crcs[tensor][number.shard];
+            archive.write(files[file], shard.offset - archive.offset_of(0), [&](std::size_t) { return crc; }, progress);
+        }
+    };
+    overlapped_for(by_file.size(), write_file);
+}
+
+void Container::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
+    write_framing(files, receipts, progress);
     for (const PlannedItem& item : items_) {
         in_context(fmt::format("'{}'", item.name), [&] {
             if (item.archive != nullptr) {

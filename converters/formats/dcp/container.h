@@ -44,6 +44,7 @@ private:
     [[nodiscard]] std::vector<Chunk> chunks_of(const PlannedEntry& planned) const;
     /// The index is made twice, to learn its size and to be written, since it may have hundreds of megabytes.
     void make_index(const std::function<void(std::string_view)>& take) const;
+    void write_framing(const OutputFiles& files, const Receipts& receipts, Progress& progress) const;
     void write_index(const OutputFile& file, Progress& progress) const;
 
     Plan& plan_;
