@@ -33,7 +33,8 @@ struct CommonArguments {
         const Options options(app, title);
         options.flag("--json", parsed.json, "Print one JSON object");
         options.flag("-q,--quiet", parsed.quiet, "No progress and no summary; warnings remain");
-        app.add_option("--threads", parsed.engine.threads, "Worker threads (default: one for each core)")
+        app.add_option("--threads", parsed.engine.threads,
+                       "Worker threads (default: one for each core, more on slow storage)")
             ->check(CLI::Range(1, 4096).description(""))
             ->type_name("N")
             ->group(title);

@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 constexpr auto slow_step = 400us;
 constexpr auto suspicion = 100ms;
 
+thread_local bool is_step_excused = false;
+
 std::chrono::nanoseconds busy_time() {
     timespec time{};
     ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -73,7 +75,12 @@ void Crew::join_all() {
     }
 }
 
+void Crew::Watch::excuse_step() {
+    is_step_excused = true;
+}
+
 void Crew::Watch::start() {
+    is_step_excused = false;
     started_ = Clock::now();
     if (started_ >= suspicious_until_) return;
     busy_before_ = busy_time();
@@ -82,7 +89,7 @@ void Crew::Watch::start() {
 
 void Crew::Watch::stop() {
     const Clock::time_point now = Clock::now();
-    if (now - started_ < slow_step || crew_.threads_ >= crew_.most_threads_) return;
+    if (is_step_excused || now - started_ < slow_step || crew_.threads_ >= crew_.most_threads_) return;
     const bool has_waited = started_ < suspicious_until_ && sleep_count() > sleeps_before_ &&
                             2 * (busy_time() - busy_before_) < now - started_;
     suspicious_until_ = now + suspicion;

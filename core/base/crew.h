@@ -38,6 +38,9 @@ public:
         void start();
         void stop();
 
+        /// Says that more threads would not shorten the step that the calling thread is in.
+        static void excuse_step();
+
     private:
         using Clock = std::chrono::steady_clock;
 

@@ -157,8 +157,9 @@ private:
         std::vector<ByteRange> ranges;
         for (std::size_t job = task.job; job < task.end_job; ++job) {
             guard_.attempt(job, [&] {
-                for (const SmallShards& side : small_shards_of(jobs_[job]))
+                for (const SmallShards& side : small_shards_of(jobs_[job])) {
                     side.list_within(box_of(jobs_[job]), ranges);
+                }
             });
         }
         worker.watch.start();

@@ -1,18 +1,24 @@
 #include "core/storage/store.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <typeinfo>
 
+#include "core/base/crew.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/storage/posix_file.h"
 
 namespace shardwright {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::int64_t long_read = 64 * kibibyte;
 
 class FileSource final : public ByteSource {
 public:
@@ -24,6 +30,8 @@ public:
 private:
     void read_within(std::int64_t offset, std::span<std::byte> into) const override {
         const auto descriptor = file_.open();
+        // The system's own read-ahead keeps a disk busy, and many threads would only disturb it.
+        if (std::ssize(into) >= long_read && is_on_a_disk(*descriptor)) Crew::Watch::excuse_step();
         while (!into.empty()) {
             const ssize_t count = ::pread(descriptor->get(), into.data(), into.size(), offset);
             if (count < 0 && errno == EINTR) continue;
@@ -40,12 +48,24 @@ private:
         if (!is_same) throw changed();
     }
 
+    [[nodiscard]] bool is_on_a_disk(const Descriptor& descriptor) const {
+        std::call_once(has_asked_, [&] {
+            struct statfs system{};
+            if (::fstatfs(descriptor.get(), &system) != 0) return;
+            const auto kind = static_cast<std::uint32_t>(system.f_type);
+            is_on_a_disk_ = kind == EXT4_SUPER_MAGIC || kind == XFS_SUPER_MAGIC || kind == BTRFS_SUPER_MAGIC;
+        });
+        return is_on_a_disk_;
+    }
+
     [[nodiscard]] Error changed() const {
         return {ErrorKind::io, "{} has changed since it was opened. Is something still writing it?", label()};
     }
 
     PooledFile file_;
     struct stat opened_as_;
+    mutable std::once_flag has_asked_;
+    mutable bool is_on_a_disk_ = false;
 };
 
 class Placeholder final : public ByteSource {

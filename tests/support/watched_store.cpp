@@ -20,8 +20,14 @@ private:
         std::call_once(is_open_, [&] { storage_.serve(); });  // Finding a file does not open it yet.
         const Read read{label(), offset, std::ssize(into)};
         storage_.serve(&read);
-        real_->read(offset, into);
+        // In short reads, since a long one would tell the engine that this is a local disk.
+        for (std::size_t done = 0; done < into.size(); done += short_read) {
+            real_->read(offset + static_cast<std::int64_t>(done),
+                        into.subspan(done, std::min(short_read, into.size() - done)));
+        }
     }
+
+    static constexpr std::size_t short_read = 60'000;
 
     WatchedStorage& storage_;
     SharedSource real_;

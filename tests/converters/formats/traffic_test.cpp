@@ -60,8 +60,9 @@ public:
         }
         // A master copy of a weight may equal it.
         for (const std::string& bytes : weights) {
-            for (std::size_t at = 0; at + length <= bytes.size(); at += length)
+            for (std::size_t at = 0; at + length <= bytes.size(); at += length) {
                 samples_.erase(bytes.substr(at, length));
+            }
         }
     }
 
