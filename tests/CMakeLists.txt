@@ -32,6 +32,9 @@ if(TARGET installed)
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
 endif()
 
+add_executable(slow-store-bench bench/slow_store.cpp)
+target_link_libraries(slow-store-bench PRIVATE shardwright_test_support)
+
 if(TARGET shardwright_mpi)
   add_subdirectory(scenarios)
 endif()
