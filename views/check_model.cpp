@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t findings_at_first = 3;
 constexpr std::size_t findings_on_request = 200;
+constexpr std::size_t longest_repeated = 100;
 
 struct Look {
     const char* sign;
@@ -50,12 +51,16 @@ QString place_text(const Finding& finding) {
     return parts.join(" · ");
 }
 
-QString message_text(const Finding& finding) {
-    const bool names_tensor = finding.message.find(finding.tensor) != std::string::npos;
-    // Only what a rank said has lines. In a name, a newline is spelled out.
-    if (!finding.tensor.empty() || !finding.file.empty()) {
-        return shown(names_tensor ? finding.message : finding.tensor + ": " + finding.message);
+QString message_text(const Check& check, std::size_t number) {
+    const Finding& finding = check.findings[number];
+    if (!finding.tensor.empty()) {
+        // A missing file is a finding in each of its tensors, with one long message.
+        const bool repeats = number > 0 && finding.message.size() > longest_repeated &&
+                             finding.message == check.findings[number - 1].message;
+        return shown(finding.tensor) + ": " + (repeats ? CheckModel::tr("likewise") : shown(finding.message));
     }
+    // Only what a rank said has lines. In a name, a newline is spelled out.
+    if (!finding.file.empty()) return shown(finding.message);
     QStringList lines;
     for (const std::string_view line : split(finding.message, '\n')) lines << shown(line);
     return lines.join('\n');
@@ -132,7 +137,7 @@ QString CheckModel::cellText(int row, int column) const {
     }
     if (kind == Row::Kind::finding) {
         if (column == name_column) return place_text(check->findings[number]);
-        return column == message_column ? message_text(check->findings[number]) : QString();
+        return column == message_column ? message_text(*check, number) : QString();
     }
     if (column == status_column) return look_of(check->status).sign;
     if (column == name_column) return title_of(*check);

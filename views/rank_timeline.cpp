@@ -171,7 +171,7 @@ std::vector<QColor> RankTimeline::phaseColors() const {
     // The usual phases keep their colours from run to run. They are the ranks' colours, which are safe for all eyes.
     using Usual = std::pair<std::string_view, int>;
     constexpr std::array<Usual, 5> usual{{{"write", 0}, {"stage", 1}, {"read", 2}, {"exchange", 3}, {"compare", 5}}};
-    constexpr std::array spare{6, 7, 4};
+    constexpr std::array spare{7, 6, 4};
     std::vector<QColor> colors;
     std::size_t unusual = 0;
     for (const std::string& phase : phases_) {
@@ -273,8 +273,8 @@ void RankTimeline::mousePressEvent(QMouseEvent* event) {
 }
 
 void RankTimeline::wheelEvent(QWheelEvent* event) {
-    if (!ranks_.empty())
-        zoom(std::exp2(event->angleDelta().y() / wheel_angle_per_doubling), timeAt(event->position().x()));
+    if (ranks_.empty()) return;
+    zoom(std::exp2(event->angleDelta().y() / wheel_angle_per_doubling), timeAt(event->position().x()));
 }
 
 void RankTimeline::keyPressEvent(QKeyEvent* event) {

@@ -74,6 +74,7 @@ void ConvertPage::plan() {
 }
 
 void ConvertPage::convert() {
+    convert_->clearFocus();  // Or being disabled would pass it on, as Tab does.
     convert_->setEnabled(false);
     summary_->setLines({{tr("Converting in the background. The target appears when it is complete.")}});
     const auto work = [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {

@@ -45,8 +45,8 @@ void DeviceBox::showEvent(QShowEvent* event) {
                         setItemData(0, shown(found.automatic_reason), Qt::ToolTipRole);
                         for (const auto& [name, description, obstacle] : found.choices) {
                             addItem(QString("%1 (%2)").arg(shown(name).toUpper(), shown(description)), shown(name));
-                            if (!obstacle.empty())
-                                setItemData(count() - 1, plain_tool_tip(shown(obstacle)), Qt::ToolTipRole);
+                            if (obstacle.empty()) continue;
+                            setItemData(count() - 1, plain_tool_tip(shown(obstacle)), Qt::ToolTipRole);
                         }
                         setRemote(is_remote_);
                     },

@@ -217,6 +217,7 @@ void MergePage::showReport(const lora::Report& report) {
 }
 
 void MergePage::merge() {
+    merge_->clearFocus();  // Or being disabled would pass it on, as Tab does.
     merge_->setEnabled(false);
     summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
     const auto report = std::make_shared<lora::Report>();

@@ -77,7 +77,7 @@ void RankPanel::clear() {
     rank_lines_.clear();
     all_lines_.clear();
     since_latest_event_.invalidate();
-    timeline_->clear(tr("The ranks start once the checkpoint has been checked."));
+    timeline_->clear(tr("Waiting for the ranks to start…"));
     speaker_->clear();
     speaker_->addItem(tr("All ranks"));
     speaker_->addItem(tr("Launcher"), launcher);
@@ -85,6 +85,7 @@ void RankPanel::clear() {
 
 void RankPanel::stop() {
     timeline_->setPlaceholder(tr("No rank has run."));
+    if (!since_latest_event_.isValid()) hide();
 }
 
 QString RankPanel::take(const RankEvent& event) {

@@ -22,7 +22,7 @@ public:
     void clear();
     /// Takes what has happened since the last call, which may be nothing: the timeline still moves on.
     void follow(std::span<const operations::RankEvent> events);
-    /// The run has ended, in whatever way.
+    /// The run has ended, in whatever way. The panel hides itself if nothing was launched.
     void stop();
 
 private:

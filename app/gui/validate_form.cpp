@@ -1,5 +1,6 @@
 #include "app/gui/validate_form.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "app/gui/fields.h"
@@ -20,6 +21,15 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
     layout->addLayout(makeSubjectRow(QList<QWidget*>{more} + actions));
     layout->addLayout(makeRoundTripRow());
     layout->addWidget(options);
+    // So that each row's first field starts in line.
+    int widest = 0;
+    QList<QLabel*> first_labels;
+    for (QLabel* label : findChildren<QLabel*>()) {
+        if (!QList<QWidget*>{subject_, save_as_, against_}.contains(label->buddy())) continue;
+        first_labels << label;
+        widest = std::max(widest, label->sizeHint().width());
+    }
+    for (QLabel* label : std::as_const(first_labels)) label->setMinimumWidth(widest);
 
     const QList<QWidget*> hidden{against_, format_, rules_,   suite_,      synthetic_,
                                  scratch_, device_, timeout_, rank_memory_};
@@ -55,8 +65,6 @@ QLayout* ValidateForm::makeRoundTripRow() {
     launcher_->setPlaceholderText(tr("Such as srun -N4"));
     auto* row = new QHBoxLayout;
     add_field(*row, tr("Save as"), save_as_, 2);
-    // So that the two rows' first fields start in line.
-    row->itemAt(0)->widget()->setMinimumWidth(fontMetrics().size(0, tr("Checkpoint")).width() + 1);
     add_field(*row, tr("Load as"), load_as_, 2);
     for (QCheckBox* flag : {async_, fully_parallel_}) add_flag(*row, flag);
     add_field(*row, tr("Launch"), launch_);

@@ -181,6 +181,28 @@ private slots:
         QCOMPARE(open_checkpoint(folder / "run-dcp").tensors.front().source->shards().size(), 4U);
     }
 
+    void ranks_write_the_bytes_that_one_process_does() {
+        if (!fs::exists(built_program("shardwright-worker"))) QSKIP("built without MPI");
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(tiny_llama(), "llama"), Page::convert);
+        user.type("layout", "fsdp=3");
+        VERIFY_STATUS(user.run_command(), 0);
+        const auto alone = snapshot_of(folder / "llama-fsdp3");
+        fs::remove_all(folder / "llama-fsdp3");
+        user.click("more options");
+        user.type<QSpinBox>("ranks", "2");
+        user.type("launcher", "false");
+        VERIFY_MENTIONS(user.command(), "--ranks 2 --launcher false");
+        user.click("convert");
+        user.wait_for_jobs();
+        QCOMPARE(names_in(folder.path()), Names{"llama"});
+        user.type("launcher", "");
+        user.click("convert");
+        user.wait_for_jobs();
+        QVERIFY(snapshot_of(folder / "llama-fsdp3") == alone);
+    }
+
     void an_existing_target_keeps_the_button_off() {
         const TemporaryFolder folder;
         write_file(folder / "taken/data", "old");

@@ -142,6 +142,20 @@ private slots:
         QCOMPARE(user.label("detail title"), "h.4.w");
     }
 
+    void a_missing_file_is_explained_once_and_no_rank_is_started() {
+        User user;
+        user.open(corpus_folder() / "dcp-missing-shard/ckpt", Page::validate);
+        user.type("save as", "fsdp=2");
+        user.type("load as", "fsdp=3");
+        user.click("run");
+        QCOMPARE(user.outline("checks").filter("__2_0.distcp is missing").size(), 1);
+        QVERIFY(!user.the<RankTimeline>("timeline").isVisible());
+        const int row = row_with(user, "likewise");
+        click_cell(user, row, CheckModel::link_column);
+        QCOMPARE(user.label("detail title") + ": likewise",
+                 cell(user, row, CheckModel::message_column).data().toString());
+    }
+
     void a_flipped_bit_is_found_unless_only_the_index_is_checked() {
         const TemporaryFolder folder;
         const fs::path path = saved_by_four_ranks({weight("w")}, folder / "rotten");
@@ -182,8 +196,9 @@ private slots:
         QCOMPARE(statuses_in(exported), statuses_in(user.run_command("--json").json()));
         QXmlStreamReader xml(read_file(folder / "r.xml").c_str());
         int cases = 0;
-        while (!xml.atEnd())
+        while (!xml.atEnd()) {
             cases += xml.readNext() == QXmlStreamReader::StartElement && xml.name() == u"testcase" ? 1 : 0;
+        }
         QVERIFY(!xml.hasError());
         QCOMPARE(cases, statuses_on_page(user).size());
     }
