@@ -30,8 +30,11 @@ void require_sense(const ValidateRequest& request) {
     if (request.input.path.empty() && !is_synthetic && request.round_trips.suite.empty()) {
         throw Error(ErrorKind::usage, "name a checkpoint to validate, or try the cluster with --synthetic SIZE");
     }
-    if (request.input.path.empty() ? !request.against.empty() : is_synthetic) {
-        throw Error(ErrorKind::usage, "--synthetic makes a state of its own, so it takes no PATH and no --against");
+    if (is_synthetic && !request.input.path.empty()) {
+        throw Error(ErrorKind::usage, "--synthetic makes a state of its own, so it takes no PATH");
+    }
+    if (request.input.path.empty() && !request.against.empty()) {
+        throw Error(ErrorKind::usage, "--against needs a checkpoint to hold against it");
     }
     if (request.round_trips.is_wanted()) {
         require_valid(request.round_trips);
@@ -139,8 +142,9 @@ private:
         const std::string sign = is_directory(path) ? runs::missing_index(runs::weights_of(path)) : "";
         add(sign.empty() ? skipped("finished", reason)
                          : Check{"finished", CheckStatus::fail, "The save, or a copy of it, did not finish", {{sign}}});
-        for (const char* name : {"files", "coverage", "config", "empty-weights", "numbering"})
+        for (const char* name : {"files", "coverage", "config", "empty-weights", "numbering"}) {
             add(skipped(name, reason));
+        }
         skip_byte_checks(reason);
         if (!request_.against.empty()) add(skipped("against", reason));
         for (const char* name : {"integrity", "companions"}) add(skipped(name, reason));
@@ -187,6 +191,7 @@ private:
         RoundTripReport trips = run_round_trips(
             request_.input, request_.round_trips, request_.engine, progress_,
             [this](const Check& check) { add(check); }, on_event);
+        if (trips.ranks == 0) return;
         report_.ranks = trips.ranks;
         report_.device = std::move(trips.device);
         report_.transport = std::move(trips.transport);

@@ -94,8 +94,9 @@ std::string json_or_null(const std::string& text) {
 template <typename Elements, typename Print>
 std::string json_list(const Elements& elements, std::size_t depth, const Print& print) {
     std::string json;
-    for (const auto& element : elements)
+    for (const auto& element : elements) {
         json += (json.empty() ? "\n" : ",\n") + std::string(depth, ' ') + print(element);
+    }
     return "[" + json + "]";
 }
 

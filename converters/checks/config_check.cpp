@@ -105,11 +105,14 @@ std::optional<Promise> promise_of_hf(const Settings& whole, std::span<const std:
     const auto* const spelling =
         std::ranges::find_if(spellings, [&](const auto& names) { return root_of(weights, names.first).has_value(); });
     if (!whole || spelling == spellings.end()) return std::nullopt;
-    const Settings config = whole.section({"text_config"}) ? whole.section({"text_config"}) : whole;
+    const Settings nested = whole.section({"text_config"});
+    const Settings& config = nested ? nested : whole;
     const ModelShape shape = ModelShape::of({}, config);
     const std::int64_t hidden = size_in(config, {"hidden_size", "n_embd"});
-    const std::int64_t queries = shape.heads.query * shape.head_size;
-    const std::int64_t keys = shape.heads.key_value * shape.head_size;
+    // A nested config leaves out whatever has its family's default value, so nothing may be inferred there.
+    const std::int64_t head = nested ? size_in(config, {"head_dim"}) : shape.head_size;
+    const std::int64_t queries = shape.heads.query * head;
+    const std::int64_t keys = (nested ? size_in(config, {"num_key_value_heads"}) : shape.heads.key_value) * head;
     const std::int64_t mlp = size_in(config, {"intermediate_size"});
     const bool is_known = std::ranges::count(known_families, config.text({"model_type"})) > 0;
     return Promise{.label = config.label(),
@@ -217,8 +220,16 @@ Check compare(const Checkpoint& checkpoint) {
     const Settings config = Settings::of_hf(checkpoint);
     if (!args && !config) return skipped("config", "There is no config.json, and no arguments were saved");
     const std::vector<std::string_view> weights = weight_names(checkpoint);
-    std::optional<Promise> promise = promise_of_trainer(args, weights);
-    if (!promise) promise = promise_of_hf(config, weights);
+    if (std::ranges::any_of(weights, is_of_adapter)) {
+        return skipped("config", "An adapter has only some of the weights");
+    }
+    std::optional<Promise> promise;
+    try {
+        promise = promise_of_trainer(args, weights);
+        if (!promise) promise = promise_of_hf(config, weights);
+    } catch (const Error& error) {
+        return skipped("config", error.what());  // Some models have a list where most have a number.
+    }
     const char* unknown = "No rule relates the names of these weights to the model's settings";
     if (!promise) return skipped("config", unknown);
     Comparer comparer(checkpoint, weights, *promise);

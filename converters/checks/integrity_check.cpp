@@ -56,18 +56,25 @@ Check judge(const ByteSource& manifest, const Checkpoint& checkpoint, const Engi
 
 }  // namespace
 
-Check check_integrity(const Checkpoint& checkpoint, const Engine* engine) {
-    const auto manifest = std::ranges::find_if(checkpoint.files, [](const SharedSource& file) {
+SharedSource integrity_manifest(const Checkpoint& checkpoint) {
+    const auto known = std::ranges::find_if(checkpoint.files, [](const SharedSource& file) {
         return std::filesystem::path(file->name()).filename() == megatron::integrity_name;
     });
-    if (manifest == checkpoint.files.end()) return skipped("integrity", "There is no integrity.json of Megatron's");
+    if (known != checkpoint.files.end()) return *known;
+    const bool has_folder = checkpoint.is_folder && std::filesystem::is_directory(checkpoint.label);
+    return has_folder ? folder_store(checkpoint.label)->find(megatron::integrity_name) : nullptr;
+}
+
+Check check_integrity(const Checkpoint& checkpoint, const Engine* engine) {
+    const SharedSource manifest = integrity_manifest(checkpoint);
+    if (!manifest) return skipped("integrity", "There is no integrity.json of Megatron's");
     try {
-        return judge(**manifest, checkpoint, engine);
+        return judge(*manifest, checkpoint, engine);
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::unsupported) return skipped("integrity", error.what());
         if (error.kind() != ErrorKind::damaged) throw;
         return {
-            "integrity", CheckStatus::fail, "integrity.json cannot be read", {{error.what(), {}, (*manifest)->name()}}};
+            "integrity", CheckStatus::fail, "integrity.json cannot be read", {{error.what(), {}, manifest->name()}}};
     }
 }
 

@@ -157,7 +157,7 @@ public:
         whole_.damage.push_back({fmt::format("{} does not hold {}, although the index says so. Are the files from "
                                              "different saves?",
                                              file.label(), quote_some(absent)),
-                                 absent});
+                                 absent, DamageKind::file});
     }
 
     [[nodiscard]] std::vector<std::string> names_in(const std::string& file) const {
@@ -202,7 +202,7 @@ void take_part(Checkpoint& whole, const SharedSource& file, const std::vector<st
     } catch (const Error& error) {
         std::string message = as_sentence(error.within(file->label()).what());
         if (!names.empty()) message += fmt::format(" It should hold {}.", quote_some(names));
-        whole.damage.push_back({std::move(message), names});
+        whole.damage.push_back({std::move(message), names, DamageKind::file});
     }
 }
 

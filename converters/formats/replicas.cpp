@@ -53,8 +53,9 @@ bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArr
 
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names) {
     if (names.empty()) return;
-    for (const std::string& name : names)
+    for (const std::string& name : names) {
         omit(checkpoint.omissions, reason_to_omit, name + std::string(end_of_omitted));
+    }
     checkpoint.notices.push_back(fmt::format(
         "The ranks hold different contents for {}, with nothing to say how they join. The first rank's is used.",
         quote_some(names)));

@@ -17,7 +17,11 @@ void check(const Location& location, std::span<const Format> formats, const Engi
     if (!checkpoint.damage.empty()) throw Error(ErrorKind::damaged, "{}", checkpoint.damage.front().message);
     if (location.file.empty()) require_pass(checks::check_companions(checkpoint, *location.folder, deep));
     if (deep != nullptr) checks::read_everything(checkpoint, *deep);
-    require_pass(checks::check_integrity(checkpoint, deep));
+    const Check integrity = checks::check_integrity(checkpoint, deep);
+    require_pass(integrity);
+    if (deep != nullptr && integrity.status == CheckStatus::skip && checks::integrity_manifest(checkpoint)) {
+        throw Error(ErrorKind::unsupported, "{}", integrity.message);
+    }
 }
 
 Condition examine_part(const fs::path& path, std::span<const Format> formats, const Engine* deep) {

@@ -166,12 +166,14 @@ Checkpoint open_path(const fs::path& path, std::optional<std::int64_t> number, s
     if (!step) {
         const std::string sign = checkpoint.damage.empty() ? marker_sign(step_around(checkpoint.label)) : "";
         if (!sign.empty()) {
-            checkpoint.damage.push_back({fmt::format("{} is unfinished: {}.", checkpoint.label, sign), {}});
+            checkpoint.damage.push_back(
+                {fmt::format("{} is unfinished: {}.", checkpoint.label, sign), {}, DamageKind::unfinished});
         }
         return checkpoint;
     }
     if (const std::string sign = step->convention->unfinished_sign(*step); !sign.empty()) {
-        checkpoint.damage.push_back({fmt::format("{} is unfinished: {}.", own_path.string(), sign), {}});
+        checkpoint.damage.push_back(
+            {fmt::format("{} is unfinished: {}.", own_path.string(), sign), {}, DamageKind::unfinished});
     } else if (!step->doubt.empty()) {
         checkpoint.notices.push_back(step->doubt + ".");
     }

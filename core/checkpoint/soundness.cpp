@@ -42,7 +42,7 @@ void FileDemands::report_to(Checkpoint& checkpoint) const {
                                  : fmt::format("is truncated: it has {} of {} bytes", file.size(), shortfall.needed);
         checkpoint.damage.push_back({fmt::format("{} {}, so {} cannot be read. Was the save or the copy interrupted?",
                                                  file.label(), state, quote_some(shortfall.names)),
-                                     shortfall.names});
+                                     shortfall.names, DamageKind::file});
     }
 }
 
@@ -57,7 +57,8 @@ void check_index(Checkpoint& checkpoint, FileDemands demands) {
         if (stored == nullptr || stored->fault().empty()) continue;
         checkpoint.damage.push_back(
             {fmt::format("{}: '{}' cannot be read: {}.", checkpoint.label, tensor.name, stored->fault()),
-             {tensor.name}});
+             {tensor.name},
+             DamageKind::coverage});
     }
     demands.report_to(checkpoint);
 }

@@ -35,7 +35,8 @@ StoredTensor::StoredTensor(DType dtype, const Dims& shape, std::vector<Shard> sh
     if (fault_.empty()) {
         index_ = BoxIndex(shape, shards_);
     } else {
-        std::erase_if(shards_, [&](const Shard& shard) { return !lies_inside(shard.box, shape); });
+        has_lost_shards_ =
+            std::erase_if(shards_, [&](const Shard& shard) { return !lies_inside(shard.box, shape); }) > 0;
     }
 }
 
@@ -53,16 +54,20 @@ StoredArray StoredTensor::locate(std::size_t index) const {
     return array;
 }
 
+Piece StoredTensor::piece_of(std::size_t index, Box part, const Box& box) const {
+    StoredArray array = locate(index);
+    array.offset += offset_of(part.origin, shards_[index].box.origin, array.strides);
+    for (std::size_t axis = 0; axis < box.axes(); ++axis) part.origin[axis] -= box.origin[axis];
+    return {std::move(array), std::move(part)};
+}
+
 TileProgram StoredTensor::lower(const Box& box) const {
     if (!fault_.empty()) throw Error(ErrorKind::damaged, "{}", fault_);
     TileProgram program{dtype_};
     for (const std::size_t index : index_.candidates(box)) {
-        std::optional<Box> part = intersect(shards_[index].box, box);
-        if (!part) continue;
-        StoredArray array = locate(index);
-        array.offset += offset_of(part->origin, shards_[index].box.origin, array.strides);
-        for (std::size_t axis = 0; axis < box.axes(); ++axis) part->origin[axis] -= box.origin[axis];
-        program.pieces.push_back({std::move(array), std::move(*part)});
+        if (std::optional<Box> part = intersect(shards_[index].box, box)) {
+            program.pieces.push_back(piece_of(index, std::move(*part), box));
+        }
     }
     return program;
 }
@@ -83,6 +88,29 @@ std::shared_ptr<const StoredTensor> StoredTensor::replica(std::size_t index) con
         return self->locator_(self->replicas_[index], self->shards_.size() + index);
     };
     return std::make_shared<StoredTensor>(dtype_, whole.box.shape, std::vector{whole}, locate_replica);
+}
+
+class StoredTensor::Remains final : public TensorSource {
+public:
+    explicit Remains(std::shared_ptr<const StoredTensor> faulty) : faulty_(std::move(faulty)) {}
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return faulty_->shards(); }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return faulty_->replicas(); }
+    [[nodiscard]] AccessPattern access_pattern() const override { return {}; }
+
+    [[nodiscard]] TileProgram lower(const Box& box) const override {
+        for (std::size_t i = 0; i < shards().size(); ++i) {
+            if (intersect(shards()[i].box, box) == box) return {faulty_->dtype_, {faulty_->piece_of(i, box, box)}};
+        }
+        return faulty_->lower(box);
+    }
+
+private:
+    std::shared_ptr<const StoredTensor> faulty_;
+};
+
+std::shared_ptr<const TensorSource> StoredTensor::remains() const {
+    return fault_.empty() || has_lost_shards_ ? nullptr : std::make_shared<Remains>(shared_from_this());
 }
 
 StoredArray locate_bare_shard(const Shard& shard, std::size_t /*index*/) {

@@ -10,6 +10,9 @@
 
 namespace shardwright {
 
+struct Piece;
+struct Tensor;
+
 /// A tensor as it lies in files. Every reader makes these, and supplies only the way to find a shard's elements.
 class StoredTensor final : public TensorSource, public std::enable_shared_from_this<StoredTensor> {
 public:
@@ -32,7 +35,15 @@ public:
     /// Replica number `index` as an array of its own.
     [[nodiscard]] std::shared_ptr<const StoredTensor> replica(std::size_t index) const;
 
+    /// What is left of a faulty tensor: a source with its shards that reads any box within one of them. Null if there
+    /// is no fault, or if some shards lie outside the tensor.
+    [[nodiscard]] std::shared_ptr<const TensorSource> remains() const;
+
 private:
+    class Remains;
+
+    /// The part `part` of shard number `index`, for a tile of `box`.
+    [[nodiscard]] Piece piece_of(std::size_t index, Box part, const Box& box) const;
     [[nodiscard]] StoredArray locate(std::size_t index) const;
 
     DType dtype_;
@@ -41,14 +52,13 @@ private:
     Locator locator_;
     BoxIndex index_;
     std::string fault_;
+    bool has_lost_shards_ = false;  ///< Then the locator numbers them otherwise.
     mutable std::mutex mutex_;
     mutable std::vector<std::optional<StoredArray>> located_;
 };
 
 /// The Locator for shards that are bare C-order elements at their offsets.
 [[nodiscard]] StoredArray locate_bare_shard(const Shard& shard, std::size_t index);
-
-struct Tensor;
 
 /// A whole file as a tensor of bytes, so that the engine streams it on all cores within its memory cap.
 [[nodiscard]] Tensor file_as_tensor(const SharedSource& file);

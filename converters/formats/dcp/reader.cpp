@@ -109,7 +109,8 @@ private:
         for (const int rank : unfinished) {
             checkpoint_.damage.push_back({fmt::format("{} is missing. Did rank {} finish its save?",
                                                       folder_.label(fmt::format("__{}.metadata", rank)), rank),
-                                          {}});
+                                          {},
+                                          DamageKind::unfinished});
         }
     }
 

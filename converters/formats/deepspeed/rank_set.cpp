@@ -73,7 +73,7 @@ void RankSet::report_to(Checkpoint& checkpoint, const std::string& otherwise) co
     } else {
         sentences.push_back(fmt::format("So {} cannot be read.", quote_some(names)));
     }
-    checkpoint.damage.push_back({join(sentences, " "), std::move(names)});
+    checkpoint.damage.push_back({join(sentences, " "), std::move(names), DamageKind::file});
 }
 
 Error missing_rank(int rank, const std::string& label) {

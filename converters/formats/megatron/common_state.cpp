@@ -113,7 +113,8 @@ void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
         checkpoint.damage.push_back({fmt::format("{} is missing or is not Megatron's, so the save is unfinished, and "
                                                  "Megatron will not load it.",
                                                  folder.label(config_name)),
-                                     {}});
+                                     {},
+                                     DamageKind::unfinished});
     }
 }
 

@@ -86,7 +86,8 @@ public:
             checkpoint_.damage.push_back(
                 {fmt::format("{} has {}, which a save at {} does not make. Are two saves mixed?", checkpoint_.label,
                              quote_some(unexpected), layout_text(checkpoint_.mesh)),
-                 {}});
+                 {},
+                 DamageKind::file});
         }
         merge_ranks(ranks_, facts_, checkpoint_);
         add_other_state();
@@ -132,7 +133,7 @@ private:
         }
         const Value state = part.tensors.front().path.front().container;
         require_same_save(state, first_);
-        for (Damage& damage : part.damage) checkpoint_.damage.push_back({std::move(damage.message), {}});
+        for (Damage& damage : part.damage) checkpoint_.damage.push_back({std::move(damage.message), {}, damage.kind});
         for (Tensor& tensor : part.tensors) {
             const std::string key = tensor.path.front().text;
             if (!chunk_of(key) && !is_rank_object(key) && key != "args") own_keys_.insert(key);

@@ -150,6 +150,7 @@ public:
 private:
     void withdraw_tensors(std::string_view cause) {
         Damage& damage = checkpoint_.damage.emplace_back();
+        damage.kind = DamageKind::coverage;
         damage.message = fmt::format("{}: the model's tensors cannot be joined, since {}.", checkpoint_.label, cause);
         for (const Tensor& tensor : checkpoint_.tensors) damage.names.push_back(tensor.name);
         checkpoint_.tensors.clear();

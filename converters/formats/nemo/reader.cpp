@@ -47,7 +47,9 @@ void check_marker(const Store& step, Checkpoint& checkpoint) {
     const std::string marker = name + "-unfinished";
     if (!above || !above->has_file(marker)) return;
     checkpoint.damage.push_back(
-        {fmt::format("{} marks this step as unfinished: it was being written or deleted.", above->label(marker)), {}});
+        {fmt::format("{} marks this step as unfinished: it was being written or deleted.", above->label(marker)),
+         {},
+         DamageKind::unfinished});
 }
 
 void add_side_files_below(const Store& step, const std::string& path, int depth, Checkpoint& checkpoint) {

@@ -33,7 +33,8 @@ public:
         checkpoint.damage.push_back({fmt::format("{0} is an unfinished save: it has neither a commit time nor {1}. If "
                                                  "you know it to be whole, create an empty {1} there.",
                                                  folder.label(""), commit_name),
-                                     {}});
+                                     {},
+                                     DamageKind::unfinished});
     }
 
     /// The class that saved the item `name`, or with "" the folder itself. Empty if that is not recorded.
@@ -128,7 +129,8 @@ private:
             damage.push_back({fmt::format("{} is missing, although the step was saved with it. To read another item "
                                           "alone, name its folder.",
                                           folder_.label(printable(name))),
-                              {}});
+                              {},
+                              DamageKind::file});
         }
         if (!items_.empty()) return;
         if (!damage.empty()) throw Error(ErrorKind::damaged, "{}", damage.front().message);

@@ -55,7 +55,8 @@ void SliceJoiner::add(const SharedSource& file, Header header, int rank) {
     if (header.end < file->size()) {
         checkpoint_.damage.push_back({fmt::format("{} has {} bytes after its last tensor. Was it written twice?",
                                                   file->label(), file->size() - header.end),
-                                      {}});
+                                      {},
+                                      DamageKind::file});
     }
 
     for (const HeaderEntry& entry : header.entries) {

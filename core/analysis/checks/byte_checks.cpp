@@ -7,6 +7,7 @@
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/replica_check.h"
 #include "core/base/error.h"
+#include "core/checkpoint/stored_tensor.h"
 #include "core/checkpoint/value_walk.h"
 
 namespace shardwright::checks {
@@ -15,6 +16,15 @@ namespace {
 /// Containers verify some checksums as they decode, and then a wrong one ends the read. Either way a check fails.
 bool is_about_checksum(std::string_view message) {
     return message.find(" checksum") != std::string_view::npos;
+}
+
+/// A hole in a tensor, as a lost rank leaves in every one, must not keep the other ranks' shards from being read.
+Checkpoint with_remains(Checkpoint checkpoint) {
+    for (Tensor& tensor : checkpoint.tensors) {
+        const auto* stored = dynamic_cast<const StoredTensor*>(tensor.source.get());
+        if (auto remains = stored != nullptr ? stored->remains() : nullptr) tensor.source = std::move(remains);
+    }
+    return checkpoint;
 }
 
 class ByteChecker {
@@ -124,19 +134,18 @@ private:
         has_certain_nan_ = has_certain_nan_ || (part.nans.count > 0 && !part.are_nans_doubtful);
         add(infinities_, part.infinities, "infinite value", "");
         if (!part.oddity.empty()) odd_.push_back(finding_in(shard, tensor.name, where + " " + part.oddity));
-        if (!part.unreadable.empty() && !is_known_loss(tensor, shard)) {
+        if (!part.unreadable.empty() && !is_known_loss(tensor, shard, part.unreadable)) {
             fail(finding_in(shard, tensor.name, part.unreadable));
         }
     }
 
-    /// Whether the index has told already that `shard` cannot be read.
-    [[nodiscard]] bool is_known_loss(const Tensor& tensor, const Shard& shard) const {
-        if (!lost_.contains(tensor.name)) return false;
-        return std::ranges::any_of(checkpoint_.damage, [&](const Damage& damage) {
-            const bool is_of_whole = damage.names.size() == 1 && damage.names[0] == tensor.name &&
-                                     damage.message.starts_with(checkpoint_.label + ":");
-            return is_of_whole || damage.message.find(shard.file->label()) != std::string::npos;
-        });
+    /// Whether the index has told already why `shard` cannot be read: for a fault of its file, or of the whole tensor.
+    [[nodiscard]] bool is_known_loss(const Tensor& tensor, const Shard& shard, const std::string& cause) const {
+        const auto names_file = [&](const std::string& message) {
+            return message.find(shard.file->label()) != std::string::npos;
+        };
+        return lost_.contains(tensor.name) &&
+               (!names_file(cause) || std::ranges::any_of(checkpoint_.damage, names_file, &Damage::message));
     }
 
     [[nodiscard]] bool has_read_all() const { return is_complete_ && lost_.empty(); }
@@ -202,9 +211,9 @@ std::span<const std::string_view> byte_check_names() {
     return names;
 }
 
-std::vector<Check> check_bytes(const Checkpoint& checkpoint, const ByteCheckOptions& options, EngineOptions engine,
+std::vector<Check> check_bytes(Checkpoint checkpoint, const ByteCheckOptions& options, EngineOptions engine,
                                Progress& progress) {
-    return ByteChecker(checkpoint, options, std::move(engine), progress).run();
+    return ByteChecker(with_remains(std::move(checkpoint)), options, std::move(engine), progress).run();
 }
 
 }  // namespace shardwright::checks

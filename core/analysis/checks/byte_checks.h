@@ -20,7 +20,7 @@ struct ByteCheckOptions {
 [[nodiscard]] std::span<const std::string_view> byte_check_names();
 
 /// Reads each tensor and each value once, and then the replicas. Damage in the index is not reported again.
-[[nodiscard]] std::vector<Check> check_bytes(const Checkpoint& checkpoint, const ByteCheckOptions& options,
+[[nodiscard]] std::vector<Check> check_bytes(Checkpoint checkpoint, const ByteCheckOptions& options,
                                              EngineOptions engine, Progress& progress);
 
 }  // namespace shardwright::checks

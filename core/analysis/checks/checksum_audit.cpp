@@ -1,7 +1,6 @@
 #include "core/analysis/checks/checksum_audit.h"
 
 #include <mutex>
-#include <set>
 
 #include "core/analysis/scan.h"
 #include "core/base/parallel.h"
@@ -42,7 +41,7 @@ std::string fault_of(const ByteRange& record, const std::function<void()>& betwe
 }  // namespace
 
 void ChecksumAudit::note_wrong(const std::string& tensor, const std::string& message) {
-    noted_.try_emplace(message, tensor);
+    if (!told_.contains(message)) noted_.try_emplace(message, tensor);
 }
 
 std::map<ChecksumAudit::Place, std::string> ChecksumAudit::confirm(std::span<const Tensor* const> tensors,
@@ -74,18 +73,19 @@ void ChecksumAudit::account_for(std::span<const Tensor* const> tensors, const En
     const std::map<Place, std::string> faults = confirm(tensors, engine);
     for (const Tensor* tensor : tensors) {
         engine.progress().throw_if_cancelled();
-        std::set<Place> told;
+        std::set<Place> blamed;
         for (const Shard& shard : tensor->source->shards()) {
             for (const ByteRange& record : records_of(*tensor, shard)) {
                 ++(record.crc ? guarded_ : unguarded_);
                 if (faults.empty()) continue;
                 const auto fault = faults.find({record.source->label(), record.offset});
-                if (fault == faults.end() || !told.insert(fault->first).second) continue;
+                if (fault == faults.end() || !blamed.insert(fault->first).second) continue;
                 findings_.push_back(finding_in(shard, tensor->name, fault->second));
             }
         }
     }
     // What is left was read for a tensor but is no shard of it, as its scales are, or read well the second time.
+    for (const auto& [message, name] : noted_) told_.insert(message);
     for (const auto& [place, message] : faults) noted_.erase(message);
     for (const auto& [message, name] : noted_) findings_.push_back({message, name});
     noted_.clear();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "core/analysis/check.h"
 #include "core/checkpoint/entry.h"
@@ -35,6 +36,7 @@ private:
                                                        const Engine& engine) const;
 
     std::map<std::string, std::string> noted_;  ///< The tensor's name for each message.
+    std::set<std::string> told_;                ///< A later pass may read the same record again.
     std::vector<Finding> findings_;
     std::size_t guarded_ = 0;
     std::size_t unguarded_ = 0;

@@ -35,8 +35,8 @@ std::vector<FileFinder::File> FileFinder::files_named_in(std::string_view messag
         }
     }
     const std::string folder = checkpoint_.label.ends_with('/') ? checkpoint_.label : checkpoint_.label + "/";
-    if (named.empty() && message.starts_with(folder)) {
-        message.remove_prefix(folder.size());
+    if (const std::size_t at = message.find(folder); named.empty() && at != std::string_view::npos) {
+        message.remove_prefix(at + folder.size());
         named.push_back({std::string(message.substr(0, message.find_first_of(ends_of_labels))), std::nullopt});
     }
     return named;

@@ -17,22 +17,13 @@ namespace {
 /// A thousand lost files may each have held a part of a thousand tensors. Every file is still named.
 constexpr std::size_t max_findings_of_damage = 20'000;
 
-enum class DamageKind : std::uint8_t { index, unfinished, file, coverage };
-
-DamageKind kind_in(const Damage& damage) {
-    const auto says = [&](const char* words) { return damage.message.find(words) != std::string::npos; };
-    if (says(" unfinished") || says(" finish its")) return DamageKind::unfinished;
-    if (says(" missing") || says(" truncated") || says(" LFS")) return DamageKind::file;
-    return says("shards") ? DamageKind::coverage : DamageKind::index;
-}
-
 std::vector<Finding> damage_of_kind(const Checkpoint& checkpoint, DamageKind kind) {
     if (checkpoint.damage.empty()) return {};
     const FileFinder finder(checkpoint);
     const std::size_t most = std::max<std::size_t>(1, max_findings_of_damage / checkpoint.damage.size());
     std::vector<Finding> findings;
     for (const Damage& damage : checkpoint.damage) {
-        if (kind_in(damage) != kind) continue;
+        if (damage.kind != kind) continue;
         std::ranges::move(finder.findings_of(damage, most), std::back_inserter(findings));
     }
     return findings;
@@ -55,12 +46,13 @@ std::map<std::string, std::set<std::int64_t>> numbered_lists(const Checkpoint& c
     static const RE2 member(R"((?:^|\.)(?:layers?|h|blocks?|(?:local_)?experts)[._](\d{1,9})\b)");
     std::map<std::string, std::set<std::int64_t>> lists;
     for (const std::string_view name : weight_names(checkpoint)) {
-        if (name.find("lora") != std::string_view::npos) continue;  // An adapter may be for any of the layers.
+        if (is_of_adapter(name)) continue;
         re2::StringPiece rest(name.data(), name.size());
         re2::StringPiece digits;
         while (RE2::FindAndConsume(&rest, member, &digits)) {
-            lists[std::string(name.data(), digits.data())].insert(
-                parse_integer({digits.data(), digits.size()}).value_or(0));
+            const std::size_t start = name.size() - rest.size() - digits.size();
+            lists[std::string(name.substr(0, start))].insert(
+                parse_integer(name.substr(start, digits.size())).value_or(0));
         }
     }
     return lists;
@@ -82,7 +74,7 @@ Check check_entries(const Checkpoint& checkpoint) {
 Check check_files(const Checkpoint& checkpoint) {
     return verdict("files", damage_of_kind(checkpoint, DamageKind::file), CheckStatus::fail,
                    counted(checkpoint.files.size(), "file") + ", none missing or short",
-                   "Files are missing, short or not what the index says");
+                   "Files are missing, short or unreadable");
 }
 
 Check check_coverage(const Checkpoint& checkpoint) {
@@ -121,6 +113,10 @@ Check check_numbering(const Checkpoint& checkpoint) {
     std::string if_any = "Gaps in " + counted(findings.size(), "list") + " of layers or experts";
     return verdict("numbering", std::move(findings), CheckStatus::warn, "Layers and experts are numbered without a gap",
                    std::move(if_any));
+}
+
+bool is_of_adapter(std::string_view name) {
+    return name.find("lora_") != std::string_view::npos || name.find(".adapter.") != std::string_view::npos;
 }
 
 std::vector<std::string_view> weight_names(const Checkpoint& checkpoint) {

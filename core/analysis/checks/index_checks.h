@@ -16,6 +16,9 @@ namespace shardwright::checks {
 [[nodiscard]] Check check_empty_weights(const Checkpoint& checkpoint);
 [[nodiscard]] Check check_numbering(const Checkpoint& checkpoint);
 
+/// An adapter may be for any of a model's layers, so what it lacks is no fault.
+[[nodiscard]] bool is_of_adapter(std::string_view name);
+
 /// The names of the model's tensors, and of those that only the damage still knows of.
 [[nodiscard]] std::vector<std::string_view> weight_names(const Checkpoint& checkpoint);
 

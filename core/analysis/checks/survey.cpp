@@ -140,6 +140,7 @@ private:
             const std::byte* twin = tile.second_reader.read(*job_.twin, tile.box).data();
             return std::memcmp(twin, tile.bytes.data(), tile.bytes.size()) == 0 ? nullptr : twin;
         } catch (const Error& error) {
+            if (error.ends_the_run()) throw;
             const std::scoped_lock lock(mutex_);
             twin_unreadable_ = error.what();
             return nullptr;

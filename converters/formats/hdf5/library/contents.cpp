@@ -67,7 +67,7 @@ Contents read_contents(const Store& folder, const std::vector<std::string>& name
     for (const SharedFile& file : files) {
         if (file->truncation().empty()) continue;
         for (Fault& fault : walk.faults) blame_truncation(*file, fault.cause);
-        if (walk.faults.empty()) checkpoint.damage.push_back({as_sentence(file->truncation()), {}});
+        if (walk.faults.empty()) checkpoint.damage.push_back({as_sentence(file->truncation()), {}, DamageKind::file});
     }
     report(walk.faults, checkpoint);
     checkpoint.is_format_default_target = contents.is_ours;  // Keras, for one, could not load what we write.

@@ -1,0 +1,377 @@
+#include <QJsonDocument>
+#include <QXmlStreamReader>
+#include <algorithm>
+
+#include "core/checkpoint/tile_program.h"
+#include "tests/support/files.h"
+#include "tests/support/floats.h"
+#include "tests/support/places.h"
+#include "tests/support/program.h"
+#include "tests/support/suite.h"
+
+namespace shardwright::test {
+namespace {
+
+QJsonObject expected_of(const std::string& name) {
+    return QJsonDocument::fromJson(read_file(corpus_folder() / name / "expected.json").c_str()).object();
+}
+
+fs::path path_of(const std::string& name) {
+    return corpus_folder() / name / expected_of(name)["path"].toString().toStdString();
+}
+
+struct Report : Outcome {
+    explicit Report(Names arguments) {
+        arguments.insert(arguments.begin(), {"validate", "--json"});
+        static_cast<Outcome&>(*this) = run_cli(arguments);
+    }
+
+    [[nodiscard]] QJsonObject check(const char* name) const {
+        for (const auto& check : json().value("checks").toArray()) {
+            if (check.toObject().value("name") == name) return check.toObject();
+        }
+        return {};
+    }
+
+    [[nodiscard]] QString status_of(const char* name) const { return check(name).value("status").toString(); }
+
+    [[nodiscard]] Names failed() const {
+        Names names;
+        for (const auto& check : json().value("checks").toArray()) {
+            const QJsonObject fields = check.toObject();
+            if (fields["status"] == "fail") names.push_back(fields["name"].toString().toStdString());
+        }
+        return names;
+    }
+
+    /// "tensor file rank" for each finding, sorted.
+    [[nodiscard]] Names places(const char* name) const {
+        Names places;
+        for (const auto& finding : check(name).value("findings").toArray()) {
+            const QJsonObject fields = finding.toObject();
+            const QString rank = QString::number(fields["rank"].toInt(-1));
+            places.push_back(
+                (fields["tensor"].toString() + " " + fields["file"].toString() + " " + rank).toStdString());
+        }
+        std::ranges::sort(places);
+        return places;
+    }
+};
+
+void replace_in(const fs::path& file, const std::string& text, const std::string& replacement) {
+    std::string content = read_file(file);
+    write_file(file, content.replace(content.find(text), text.size(), replacement));
+}
+
+void flip_bit_at(const fs::path& file, std::int64_t offset) {
+    std::string content = read_file(file);
+    content.at(offset) ^= 1;
+    write_file(file, content);
+}
+
+/// Flips the lowest bit of the first element of the tensor's shard on `rank`.
+void flip_bit_of(const fs::path& path, const char* name, int rank) {
+    const Checkpoint checkpoint = open_checkpoint(path);
+    const Tensor& tensor = *checkpoint.find_tensor(name);
+    const Shard& shard = *std::ranges::find(tensor.source->shards(), rank, &Shard::rank);
+    const StoredArray array = tensor.source->lower(shard.box).pieces.at(0).array;
+    flip_bit_at(shard.file->label(), array.record.offset + array.offset * width_of(tensor.dtype));
+}
+
+fs::path saved(const TemporaryFolder& folder, const std::string& name, const std::vector<float>& values) {
+    const Floats floats{{std::ssize(values)}, values};
+    write(checkpoint_of({tensor_of(floats.named(name))}), "torch", folder / "model.pt");
+    return folder / "model.pt";
+}
+
+/// All attributes and text as an XML parser reads them, or its error.
+std::string parsed_xml(const fs::path& file) {
+    QXmlStreamReader reader(QByteArray::fromStdString(read_file(file)));
+    QString content;
+    while (!reader.atEnd()) {
+        if (reader.readNext() == QXmlStreamReader::StartElement) content += "(" + reader.name().toString() + ")";
+        for (const QXmlStreamAttribute& attribute : reader.attributes()) {
+            content += attribute.name().toString() + "=" + attribute.value().toString() + " ";
+        }
+        content += reader.text();
+    }
+    return (reader.hasError() ? reader.errorString() : content).toStdString();
+}
+
+void add_cases(bool damaged) {
+    QTest::addColumn<std::string>("name");
+    for (const std::string& name : names_in(corpus_folder())) {
+        // That one is refused as a kind that cannot be read, which is no verdict on it.
+        if (name == "deepspeed-pipeline") continue;
+        if (expected_of(name).contains("error") == damaged) QTest::newRow(name.c_str()) << name;
+    }
+}
+
+}  // namespace
+
+class ValidateTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void a_sound_case_passes_data() { add_cases(false); }
+    void a_sound_case_passes() {
+        QFETCH(std::string, name);
+        const bool holds_nan = name == "dcp-dtypes" || name == "safetensors-dtypes" || name == "torch-dtypes";
+        const Report report({path_of(name)});
+        QCOMPARE(report.failed(), holds_nan ? Names{"nan"} : Names{});
+        VERIFY_STATUS(report, holds_nan ? 1 : 0);
+        QCOMPARE(report.json().value("ok"), !holds_nan);
+        QCOMPARE(report.status_of("readable"), "pass");
+    }
+
+    void a_broken_case_fails_with_its_cause_data() { add_cases(true); }
+    void a_broken_case_fails_with_its_cause() {
+        QFETCH(std::string, name);
+        const QStringList causes = expected_of(name)["error"].toVariant().toStringList();
+        for (const char* depth : {"--quick", "--strict"}) {
+            const Outcome outcome = run_cli({"validate", path_of(name), depth, "--quiet"});
+            VERIFY_STATUS(outcome, 1);
+            // The case's own name would give the cause away.
+            const QString faults = QString::fromStdString(outcome.out).remove(name.c_str()).toLower();
+            QVERIFY2(std::ranges::any_of(causes, [&](const QString& cause) { return faults.contains(cause); }),
+                     outcome.out.c_str());
+        }
+    }
+
+    void damage_is_listed_under_its_check() {
+        QCOMPARE(Report({path_of("dcp-truncated-shard")}).failed(), Names{"files"});
+        QCOMPARE(Report({path_of("safetensors-lfs-pointer")}).failed(), Names{"files"});
+        QCOMPARE(Report({path_of("orbax-missing-data")}).failed(), Names{"files"});
+        QCOMPARE(Report({path_of("dcp-missing-metadata")}).failed(), (Names{"index", "finished"}));
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(path_of("megatron-llama-tp2pp2") / "iter_0000010", "iter_0000010");
+        fs::remove(step / "metadata.json");
+        QCOMPARE(Report({step}).failed(), Names{"finished"});
+        const fs::path ranks = folder.copy(path_of("torch-fsdp-per-rank"), "ranks");
+        fs::remove(ranks / "model_world_size_4_rank_1.pt");
+        QCOMPARE(Report({ranks}).failed(), (Names{"files", "coverage"}));
+    }
+
+    void a_flipped_bit_is_traced_to_its_tensor_file_and_rank() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("dcp-fsdp2"), "ckpt");
+        flip_bit_of(copy, "model.up.weight", 1);
+        const Report report({copy});
+        VERIFY_STATUS(report, 1);
+        QCOMPARE(report.failed(), Names{"checksums"});
+        QCOMPARE(report.places("checksums"), Names{"model.up.weight __1_0.distcp 1"});
+        VERIFY_MENTIONS(run_cli({"validate", copy}).out, "FAIL  checksums",
+                        "'model.up.weight' · rank 1 · __1_0.distcp");
+        QCOMPARE(Report({copy, "--quick"}).status_of("checksums"), "skip");
+        VERIFY_STATUS(Report({copy, "--exclude", "*.up.*"}), 0);
+    }
+
+    void one_fault_does_not_hide_the_rest() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("dcp-fsdp2"), "ckpt");
+        flip_bit_of(copy, "model.up.weight", 1);
+        flip_bit_of(copy, "model.up.weight", 3);
+        flip_bit_of(copy, "model.embed.weight", 3);
+        fs::remove(copy / "__0_0.distcp");
+        write_file(copy / "__2_0.distcp", std::string(fs::file_size(copy / "__2_0.distcp"), '\0'));
+        const Report report({copy});
+        QCOMPARE(report.failed(), (Names{"files", "readable", "checksums"}));
+        QCOMPARE(report.places("checksums"),
+                 (Names{"model.embed.weight __3_0.distcp 3", "model.up.weight __1_0.distcp 1",
+                        "model.up.weight __3_0.distcp 3"}));
+        QCOMPARE(std::ranges::count(report.places("files"), "model.up.weight __0_0.distcp 0"), 1);
+        QCOMPARE(std::ranges::count(report.places("readable"), "model.up.weight __2_0.distcp 2"), 1);
+    }
+
+    void a_format_without_checksums_is_skipped_with_the_reason() {
+        for (const char* name : {"safetensors-llama-sharded", "torch-no-crc", "torch-legacy", "orbax-default"}) {
+            const Report report({path_of(name)});
+            QCOMPARE(report.status_of("checksums"), "skip");
+            QVERIFY(report.check("checksums").value("message").toString().contains("none", Qt::CaseInsensitive));
+        }
+    }
+
+    void a_containers_own_checksums_count() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("orbax-default"), "ckpt");
+        flip_bit_at(copy / "manifest.ocdbt", 20);
+        const Report report({copy});
+        VERIFY_STATUS(report, 1);
+        VERIFY_MENTIONS(report.out, "manifest.ocdbt", "CRC-32C");
+    }
+
+    void every_file_is_held_against_integrity_json() {
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(path_of("megatron-llama-tp1pp4"), "iter_0000010");
+        QCOMPARE(Report({step}).status_of("integrity"), "pass");
+        for (const char* name : {"__1_0.distcp", "__3_0.distcp"}) write_file(step / name, read_file(step / name) + "x");
+        const Report report({step});
+        QCOMPARE(report.failed(), Names{"integrity"});
+        QCOMPARE(report.places("integrity"), (Names{" __1_0.distcp 1", " __3_0.distcp 3"}));
+
+        write_file(step / ".metadata", read_file(step / ".metadata") + "x");
+        const Outcome converted = run_cli({"convert", step, folder / "out"});
+        VERIFY_STATUS(converted, 2);
+        VERIFY_MENTIONS(converted.err, ".metadata", "integrity.json");
+    }
+
+    void every_stored_replica_is_read_data() {
+        QTest::addColumn<std::string>("name");
+        for (const char* name : {"dcp-rank-metadata", "torch-fsdp-per-rank", "megatron-tied-legacy-vpp"}) {
+            QTest::newRow(name) << std::string(name);
+        }
+    }
+    void every_stored_replica_is_read() {
+        QFETCH(std::string, name);
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of(name), "ckpt");
+        QCOMPARE(Report({copy}).status_of("replicas"), "pass");
+        const Checkpoint checkpoint = open_checkpoint(copy);
+        const auto has_replicas = [](const Tensor& tensor) { return !tensor.source->replicas().empty(); };
+        const Tensor& tensor = *std::ranges::find_if(checkpoint.tensors, has_replicas);
+        const Shard& replica = tensor.source->replicas().back();
+        // Its bytes are those of the shard in use, which may be in the file more than once.
+        const std::string elements = Array{"", tensor.dtype, tensor.shape, bytes_of(tensor)}.part(replica.box);
+        const std::string file = replica.file->label();
+        flip_bit_at(file, static_cast<std::int64_t>(read_file(file).find(elements, replica.offset)));
+
+        const Report report({copy});
+        const Names place{tensor.name + " " + replica.file->name() + " " + std::to_string(replica.rank)};
+        QCOMPARE(report.places("replicas"), place);
+        QCOMPARE(report.places("checksums"), place);
+    }
+
+    void the_files_beside_the_weights_count() {
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(path_of("safetensors-llama-sharded"), "step");
+        const std::string state = read_file(path_of("torch-state-dict"));
+        write_file(step / "optimizer.pt", state);
+        QCOMPARE(Report({step}).status_of("companions"), "pass");
+        write_file(step / "optimizer.pt", state.substr(0, state.size() / 2));
+        QCOMPARE(Report({step, "--quick"}).places("companions"), Names{" optimizer.pt -1"});
+    }
+
+    void a_config_that_disagrees_fails_data() {
+        QTest::addColumn<std::string>("field");
+        QTest::addColumn<std::string>("tensor");
+        const auto row = [](const char* field, const char* tensor) {
+            QTest::newRow(field) << std::string(field) << std::string(tensor);
+        };
+        row("num_hidden_layers", "model.layers.*");
+        row("vocab_size", "model.embed_tokens.weight");
+        row("num_key_value_heads", "k_proj");
+        row("num_local_experts", ".experts.*");
+    }
+    void a_config_that_disagrees_fails() {
+        QFETCH(std::string, field);
+        QFETCH(std::string, tensor);
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("megatron-hf-mixtral"), "ckpt");
+        QCOMPARE(Report({copy}).status_of("config"), "pass");
+        replace_in(copy / "config.json", '"' + field + "\": ", '"' + field + "\": 1");
+        const Report report({copy, "--quick"});
+        QCOMPARE(report.failed(), Names{"config"});
+        VERIFY_MENTIONS(report.places("config").at(0), tensor);
+        replace_in(copy / "config.json", "\"mixtral\"", "\"novel\"");
+        QCOMPARE(Report({copy, "--quick"}).status_of("config"), "warn");
+    }
+
+    void a_config_of_another_form_is_no_failure() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("megatron-hf-llama"), "ckpt");
+        const auto status_with = [&](const char* config) {
+            write_file(copy / "config.json", config);
+            return Report({copy, "--quick"}).status_of("config");
+        };
+        QCOMPARE(status_with("{"), "fail");
+        QCOMPARE(status_with(R"({"model_type": "x", "num_key_value_heads": [1, 2]})"), "skip");
+    }
+
+    void saved_arguments_that_disagree_fail() {
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(path_of("nemo-run"), "step");
+        QCOMPARE(Report({step}).status_of("config"), "pass");
+        replace_in(step / "context/model.yaml", " num_layers: 2", " num_layers: 3");
+        const Report report({step});
+        QCOMPARE(report.failed(), Names{"config"});
+        VERIFY_MENTIONS(report.out, "linear_qkv.weight", "the number of layers");
+    }
+
+    void a_reference_holds_across_layouts_and_formats() {
+        const TemporaryFolder folder;
+        write_file(folder / "listing.json", run_cli({"ls", tiny_llama(), "--json", "--sha256"}).out);
+        const fs::path copy = folder / "copy.safetensors";
+        VERIFY_STATUS(run_cli({"convert", tiny_llama(), copy, "--to", "safetensors", "--weights-only"}), 0);
+        const Checkpoint weights = open_checkpoint(copy);
+        for (const fs::path& reference : {folder / "listing.json", tiny_llama()}) {
+            QCOMPARE(Report({copy, "--against", reference, "--weights-only"}).status_of("against"), "pass");
+            QCOMPARE(Report({copy, "--against", reference, "--weights-only", "--quick"}).status_of("against"), "skip");
+            VERIFY_MENTIONS(Report({copy, "--against", reference}).out, "exp_avg", "only ");
+        }
+        flip_bit_at(copy, weights.tensors[1].source->shards()[0].offset);
+        for (const fs::path& reference : {folder / "listing.json", tiny_llama()}) {
+            const Report report({copy, "--against", reference, "--weights-only"});
+            VERIFY_STATUS(report, 1);
+            QCOMPARE(report.places("against"), Names{weights.tensors[1].name + " copy.safetensors -1"});
+        }
+    }
+
+    void a_fault_of_the_reference_is_not_blamed_on_the_checkpoint() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(path_of("dcp-fsdp2"), "ckpt");
+        flip_bit_of(copy, "model.up.weight", 1);
+        write_file(copy / "__0_0.distcp", std::string(fs::file_size(copy / "__0_0.distcp"), '\0'));
+        QCOMPARE(Report({path_of("dcp-fsdp2"), "--against", copy}).failed(), Names{"against"});
+    }
+
+    void strict_fails_on_warnings() {
+        const TemporaryFolder folder;
+        const fs::path file = saved(folder, "mask", {0, -std::numeric_limits<float>::infinity()});
+        const Report lenient({file});
+        VERIFY_STATUS(lenient, 0);
+        QCOMPARE(lenient.status_of("infinities"), "warn");
+        const Report strict({file, "--strict"});
+        VERIFY_STATUS(strict, 1);
+        QCOMPARE(strict.failed(), Names{"infinities"});
+    }
+
+    void names_are_escaped_in_each_report() {
+        const TemporaryFolder folder;
+        const std::string name = "a<b>&\"]]>\x1b[2J\npass\x01\xef\xbf\xbf";
+        const fs::path file = saved(folder, name, {std::numeric_limits<float>::quiet_NaN()});
+        const Report report({file, "--junit", folder / "new/report.xml"});
+        QCOMPARE(report.places("nan"), Names{name + " model.pt -1"});
+        const std::string shown = name.substr(0, name.find('\x1b')) + R"(\x1b[2J\x0apass\x01)";
+        VERIFY_MENTIONS(parsed_xml(folder / "new/report.xml"), shown, "failures=1", "name=nan", "(failure)",
+                        "(skipped)");
+        VERIFY_MENTIONS(run_cli({"validate", file}).out, shown);
+    }
+
+    void what_cannot_be_checked_is_trouble_and_no_finding() {
+        const TemporaryFolder folder;
+        const fs::path sound = folder.copy(path_of("torch-state-dict"), "model.pt");
+        write_file(folder / "plain.json", run_cli({"ls", sound, "--json"}).out);
+        const std::vector<std::pair<Names, const char*>> requests{
+            {{}, "--synthetic"},
+            {{folder / "absent", "--junit", folder / "report.xml"}, "absent"},
+            {{path_of("deepspeed-pipeline")}, "pipeline"},
+            {{sound, "--against", folder / "plain.json"}, "--sha256"},
+            {{sound, "--against", path_of("dcp-missing-shard")}, "__2_0.distcp"},
+            {{sound, "--junit", sound}, "would replace"},
+            {{sound, "--async"}, "--save-as"},
+            {{sound, "--synthetic", "1MB"}, "no PATH"}};
+        for (const auto& [arguments, cause] : requests) {
+            const Report report(arguments);
+            VERIFY_STATUS(report, 2);
+            VERIFY_MENTIONS(report.err, cause);
+        }
+        QCOMPARE(read_file(sound), read_file(path_of("torch-state-dict")));
+        VERIFY_MENTIONS(parsed_xml(folder / "report.xml"), "(failure)", "absent");
+    }
+};
+
+SHARDWRIGHT_SUITE(ValidateTest)
+
+}  // namespace shardwright::test
+
+#include "validate_test.moc"
