@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/engine/cpu_kernels.h"
+#include "core/base/avx2.h"
 #include "core/engine/device.h"
 #include "core/tensor/precision.h"
 
@@ -25,8 +25,6 @@ Screening from_summary(const Device& device, Elements elements, std::int64_t cou
 }
 
 #if defined(__x86_64__)
-
-#define SHARDWRIGHT_AVX2 __attribute__((target("avx2,fma,f16c")))
 
 /// The bytes that one turn of a loop takes, and that one block does. A block stays in the first-level cache.
 constexpr std::int64_t turn_bytes = 128;
@@ -107,7 +105,7 @@ Screening screen_finite(const std::byte* data, std::int64_t count) {
 }
 
 Screening screen_quickly(Elements elements, std::int64_t count) {
-    if (cpu::avx2_kernels() == nullptr) return {};
+    if (!has_avx2()) return {};
     switch (elements.dtype) {
         case DType::float32: return screen_finite<DType::float32>(elements.data, count);
         case DType::float16: return screen_finite<DType::float16>(elements.data, count);
