@@ -8,6 +8,7 @@
 #include "converters/checks/format_facts.h"
 #include "converters/checks/integrity_check.h"
 #include "converters/formats/replicas.h"
+#include "converters/recipes/vocabulary.h"
 #include "converters/runs/conventions.h"
 #include "converters/shardwright.h"
 #include "core/analysis/checks/byte_checks.h"
@@ -44,16 +45,37 @@ void require_sense(const ValidateRequest& request) {
     }
 }
 
+/// The padding of a vocabulary depends on the layout, so --vocab-size takes it off both sides of --against.
+Checkpoint without_padding(Checkpoint checkpoint, const ValidateRequest& request) {
+    const std::optional<std::int64_t>& size = request.input.vocab_size;
+    if (!size || request.against.empty()) return checkpoint;
+    return recipes::trim_vocabulary(std::move(checkpoint), *size);
+}
+
 std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
     const std::filesystem::path& path = request.against;
     if (path.empty()) return std::nullopt;
     return in_context("--against", [&] {
         const bool is_listing = is_regular_file(path) && !runs::recognise(path, formats());
-        checks::Reference reference =
-            is_listing ? checks::Reference::of_listing(*open_file(path)) : checks::Reference(open_checkpoint(path));
-        reference.excuse_unselected(request.input.selection);
-        return reference;
+        return is_listing ? checks::Reference::of_listing(*open_file(path))
+                          : checks::Reference(without_padding(open_checkpoint(path), request));
     });
+}
+
+/// Patterns are for the names in the files. Where those change, --include cannot be held against the reference's.
+void excuse_unselected(checks::Reference& reference, const Checkpoint& whole, InputRequest input) {
+    const bool keeps_names =
+        input.renaming.rules.empty() && input.renaming.strip_prefixes.empty() && !input.translation().changes_names();
+    if (!keeps_names) input.selection.include.clear();
+    reference.excuse_unselected(input.selection);
+    if (keeps_names) return;
+    input.selection = {};
+    input.adapters.clear();
+    try {
+        reference.excuse_those_in(apply_input_options(whole, input));
+    } catch (const Error&) {
+        return;  // Only the selection can be translated, so all else that the reference has is missed.
+    }
 }
 
 class Validation {
@@ -88,23 +110,34 @@ private:
     void check_checkpoint() {
         progress_.begin("Opening");
         report_.subject = request_.input.path.string();
-        const std::optional<checks::Reference> reference = reference_for(request_);
+        std::optional<checks::Reference> reference = reference_for(request_);
         const std::optional<Checkpoint> whole = open();
         if (!whole) return;
         const Checkpoint stored = select(*whole, request_.input.selection);
-        const Checkpoint checkpoint = transformed(*whole, stored);
+        const Checkpoint checkpoint = without_padding(transformed(*whole, stored), request_);
+        if (reference) excuse_unselected(*reference, *whole, request_.input);
         report_.subject = whole->label;
         report_.summary = summary_of(checkpoint);
         report_.notices = checkpoint.notices;
 
         add(checks::check_entries(stored));
-        add(checks::check_finished(stored, checks::sign_of_finish(stored)));
-        add(checks::check_files(stored));
-        add(checks::check_coverage(stored));
+        add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
+        const std::string doubt(checks::why_loss_is_unseen(stored));
+        for (const Check& check : {checks::check_files(stored), checks::check_coverage(stored)}) {
+            add(check.status == CheckStatus::pass && !doubt.empty() ? skipped(check.name, doubt) : check);
+        }
         add(checks::check_config(*whole));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
         check_bytes(checkpoint, stored, reference ? &*reference : nullptr);
+    }
+
+    /// A run that is named as a whole stands for its latest finished step, even if its tracker names a broken one.
+    [[nodiscard]] Checkpoint with_tracker_faults(Checkpoint checkpoint) const {
+        const InputRequest& input = request_.input;
+        if (input.step || !runs::resolve(input.path, std::nullopt, formats()).step) return checkpoint;
+        std::ranges::move(checks::tracker_faults(runs::local_path(input.path)), std::back_inserter(checkpoint.damage));
+        return checkpoint;
     }
 
     std::optional<Checkpoint> open() {

@@ -45,6 +45,12 @@ struct Promise {
     /// The end of the name of an output layer that must be there, if any.
     std::string_view output = {};
     bool is_certain = true;
+    /// Names below the root that must be there.
+    std::vector<std::string_view> required = {};
+    /// Where a name ends in the first, one that ends in the second must be there too.
+    std::vector<std::pair<std::string_view, std::string_view>> partners = {};
+    /// Whether a module that one numbered layer has must be in all.
+    bool has_alike_layers = false;
 };
 
 /// What comes before `name` in the only weight whose name ends so.
@@ -73,12 +79,13 @@ std::optional<Promise> promise_of_trainer(const Settings& args, std::span<const 
         !args.flag({"multi_latent_attention"}).value_or(false) && !args.flag({"attention_output_gate"}).value_or(false);
     const std::int64_t head = is_plain ? shape.head_size : 0;
     const bool has_one_mlp = shape.experts == 0 && !args.flag({"heterogeneous_block_specs"}).value_or(false);
-    return Promise{
+    Promise promise{
         .label = args.label(),
         .root = *root,
         .extents = {{"word_embeddings.weight", -1, hidden, "hidden_size"},
                     {"word_embeddings.weight", -2, vocabulary, "padded_vocab_size"},
                     {"output_layer.weight", -1, hidden, "hidden_size"},
+                    {"output_layer.weight", -2, vocabulary, "padded_vocab_size"},
                     {".self_attention.linear_qkv.weight", -2, (shape.heads.query + 2 * shape.heads.key_value) * head,
                      "the heads and query groups"},
                     {".self_attention.linear_proj.weight", -1, shape.heads.query * head, "the attention heads"},
@@ -89,6 +96,12 @@ std::optional<Promise> promise_of_trainer(const Settings& args, std::span<const 
         .layers_key = "decoder.layers.",
         .layers = shape.layers,
         .output = shape.is_tied.value_or(true) ? "" : "output_layer.weight"};
+    promise.partners = {{".linear_fc1.weight", ".linear_fc2.weight"},
+                        {".linear_fc2.weight", ".linear_fc1.weight"},
+                        {".linear_qkv.weight", ".linear_proj.weight"}};
+    if (is_plain)
+        promise.partners.emplace_back(".self_attention.linear_proj.weight", ".self_attention.linear_qkv.weight");
+    return promise;
 }
 
 bool is_causal_model(const Settings& config) {
@@ -102,9 +115,13 @@ std::optional<Promise> promise_of_hf(const Settings& whole, std::span<const std:
         {{"embed_tokens.weight", "layers."},
          {"wte.weight", "h."},
          {"embeddings.word_embeddings.weight", "encoder.layer."}}};
-    const auto* const spelling =
+    const auto* spelling =
         std::ranges::find_if(spellings, [&](const auto& names) { return root_of(weights, names.first).has_value(); });
-    if (!whole || spelling == spellings.end()) return std::nullopt;
+    // The embedding may be the very thing that is lost.
+    const std::optional<std::string> root =
+        root_of(weights, spelling != spellings.end() ? spelling->first : "layers.0.self_attn.o_proj.weight");
+    if (spelling == spellings.end()) spelling = spellings.begin();
+    if (!whole || !root) return std::nullopt;
     const Settings nested = whole.section({"text_config"});
     const Settings& config = nested ? nested : whole;
     const ModelShape shape = ModelShape::of({}, config);
@@ -115,24 +132,32 @@ std::optional<Promise> promise_of_hf(const Settings& whole, std::span<const std:
     const std::int64_t keys = (nested ? size_in(config, {"num_key_value_heads"}) : shape.heads.key_value) * head;
     const std::int64_t mlp = size_in(config, {"intermediate_size"});
     const bool is_known = std::ranges::count(known_families, config.text({"model_type"})) > 0;
-    return Promise{.label = config.label(),
-                   .root = root_of(weights, spelling->first).value_or(""),
-                   .extents = {{spelling->first, -1, hidden, "hidden_size"},
-                               {spelling->first, -2, size_in(config, {"vocab_size"}), "vocab_size"},
-                               {".self_attn.q_proj.weight", -2, queries, "num_attention_heads"},
-                               {".self_attn.q_proj.weight", -1, hidden, "hidden_size"},
-                               {".self_attn.k_proj.weight", -2, keys, "num_key_value_heads"},
-                               {".self_attn.v_proj.weight", -2, keys, "num_key_value_heads"},
-                               {".self_attn.o_proj.weight", -2, hidden, "hidden_size"},
-                               {".mlp.gate_proj.weight", -2, mlp, "intermediate_size"},
-                               {".mlp.up_proj.weight", -2, mlp, "intermediate_size"},
-                               {".mlp.down_proj.weight", -1, mlp, "intermediate_size"}},
-                   .layers_key = spelling->second,
-                   .layers = size_in(config, {"num_hidden_layers", "n_layer"}),
-                   .optional_layers = size_in(config, {"num_nextn_predict_layers"}),
-                   .experts = size_in(config, {"num_local_experts", "num_experts", "n_routed_experts"}),
-                   .output = is_causal_model(whole) && !shape.is_tied.value_or(true) ? "lm_head.weight" : "",
-                   .is_certain = is_known};
+    Promise promise{.label = config.label(),
+                    .root = *root,
+                    .extents = {{spelling->first, -1, hidden, "hidden_size"},
+                                {spelling->first, -2, size_in(config, {"vocab_size"}), "vocab_size"},
+                                {"lm_head.weight", -2, size_in(config, {"vocab_size"}), "vocab_size"},
+                                {".self_attn.q_proj.weight", -2, queries, "num_attention_heads"},
+                                {".self_attn.q_proj.weight", -1, hidden, "hidden_size"},
+                                {".self_attn.k_proj.weight", -2, keys, "num_key_value_heads"},
+                                {".self_attn.v_proj.weight", -2, keys, "num_key_value_heads"},
+                                {".self_attn.o_proj.weight", -2, hidden, "hidden_size"},
+                                {".mlp.gate_proj.weight", -2, mlp, "intermediate_size"},
+                                {".mlp.up_proj.weight", -2, mlp, "intermediate_size"},
+                                {".mlp.down_proj.weight", -1, mlp, "intermediate_size"}},
+                    .layers_key = spelling->second,
+                    .layers = size_in(config, {"num_hidden_layers", "n_layer"}),
+                    .optional_layers = size_in(config, {"num_nextn_predict_layers"}),
+                    .experts = size_in(config, {"num_local_experts", "num_experts", "n_routed_experts"}),
+                    .output = is_causal_model(whole) && !shape.is_tied.value_or(true) ? "lm_head.weight" : "",
+                    .is_certain = is_known};
+    promise.has_alike_layers = is_known && !shape.has_unlike_layers;
+    if (is_known && spelling == spellings.begin()) {
+        promise.required = {"embed_tokens."};
+        if (config.text({"model_type"}) != "olmo")
+            promise.required.emplace_back("norm.");  // Its norms have no weights.
+    }
+    return promise;
 }
 
 /// The number with which `text` starts, if a dot follows it.
@@ -145,20 +170,49 @@ public:
     Comparer(const Checkpoint& checkpoint, std::span<const std::string_view> weights, const Promise& promise)
         : weights_(weights), promise_(promise), layers_start_(promise.root + std::string(promise.layers_key)) {
         for (const Tensor& tensor : checkpoint.tensors) {
-            if (tensor.name.starts_with(promise.root) && role_of(tensor.name) == Role::model) compare_shape(tensor);
+            const bool belongs = tensor.name.starts_with(promise.root) || tensor.name.ends_with("lm_head.weight");
+            if (belongs && role_of(tensor.name) == Role::model) compare_shape(tensor);
         }
         compare_counts();
-        const auto is_output = [&](std::string_view name) { return name.ends_with(promise.output); };
-        if (!promise.output.empty() && std::ranges::none_of(weights, is_output)) {
-            findings.push_back({fmt::format("it is missing, and {} does not tie it to the embedding", promise.label),
-                                std::string(promise.output)});
-        }
+        // What a lost file held need not be known by name.
+        if (checkpoint.damage.empty()) look_for_missing();
     }
 
     std::vector<Finding> findings;
     std::size_t compared = 0;
 
 private:
+    void require(const std::string& start_of_name) {
+        const auto next = std::ranges::lower_bound(weights_, std::string_view(start_of_name));
+        if (next != weights_.end() && next->starts_with(start_of_name)) return;
+        findings.push_back({fmt::format("it is missing from the model that {} describes", promise_.label),
+                            start_of_name.ends_with('.') ? start_of_name + "weight" : start_of_name});
+    }
+
+    void look_for_missing() {
+        const auto is_output = [&](std::string_view name) { return name.ends_with(promise_.output); };
+        if (!promise_.output.empty() && std::ranges::none_of(weights_, is_output)) {
+            findings.push_back({fmt::format("it is missing, and is not tied to the embedding in {}", promise_.label),
+                                std::string(promise_.output)});
+        }
+        for (const std::string_view name : promise_.required) require(promise_.root + std::string(name));
+        std::set<std::string_view> layers;
+        std::set<std::string_view> modules;
+        for (std::string_view name : weights_) {
+            if (!name.starts_with(layers_start_) || !name.ends_with(".weight")) continue;
+            for (const auto& [one, other] : promise_.partners) {
+                if (name.ends_with(one)) require(fmt::format("{}{}", name.substr(0, name.size() - one.size()), other));
+            }
+            name.remove_prefix(layers_start_.size());
+            if (!promise_.has_alike_layers || !leading_number(name)) continue;
+            layers.insert(name.substr(0, name.find('.')));
+            modules.insert(name.substr(name.find('.'), name.rfind('.') + 1 - name.find('.')));
+        }
+        for (const std::string_view layer : layers) {
+            for (const std::string_view module : modules) require(fmt::format("{}{}{}", layers_start_, layer, module));
+        }
+    }
+
     void compare_shape(const Tensor& tensor) {
         // Quantised weights may be packed, and empty ones are another check's finding.
         const bool is_packed = kind_of(tensor.dtype) != NumberKind::floating ||

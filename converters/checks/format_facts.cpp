@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "converters/runs/run.h"
 #include "core/layout/bound_state.h"
 
 namespace shardwright::checks {
@@ -27,6 +28,27 @@ std::string_view sign_of_finish(const Checkpoint& checkpoint) {
     if (format == "nemo") return "No marker calls it unfinished";
     if (format == "orbax" && has_file(checkpoint, "_CHECKPOINT_METADATA")) return "The save was committed";
     return "";
+}
+
+std::vector<Damage> tracker_faults(const std::filesystem::path& path) {
+    const std::optional<runs::Run> run = runs::find_run(path);
+    if (!run || run->tracker.empty()) return {};
+    const std::string tracker = (run->folder / run->tracker).string();
+    std::vector<Damage> faults;
+    for (const std::string& warning : run->warnings) {
+        if (warning.starts_with(tracker)) faults.push_back({warning, {}, DamageKind::unfinished});
+    }
+    for (const runs::Step& step : run->steps) {
+        const std::string sign = step.is_tracked ? runs::why_unfinished(step) : "";
+        if (sign.empty()) continue;
+        faults.push_back({tracker + " names " + step.name() + ", but " + sign + ".", {}, DamageKind::unfinished});
+    }
+    return faults;
+}
+
+std::string_view why_loss_is_unseen(const Checkpoint& checkpoint) {
+    const bool is_of_slices = checkpoint.format == "safetensors" && totals_of(checkpoint).ranks > 0;
+    return is_of_slices ? "Nothing is amiss, but these slices record neither whole shapes nor the number of ranks" : "";
 }
 
 std::string_view why_no_checksums(const Checkpoint& checkpoint) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "core/analysis/checks/survey.h"
 #include "core/checkpoint/checkpoint.h"
 
@@ -8,6 +10,12 @@ namespace shardwright::checks {
 
 /// What shows that the save has finished, given that the reader found no sign against it. Empty if nothing can.
 [[nodiscard]] std::string_view sign_of_finish(const Checkpoint& checkpoint);
+
+/// What is wrong with the file that names the latest step, if `path` is a run: a trainer would not resume from it.
+[[nodiscard]] std::vector<Damage> tracker_faults(const std::filesystem::path& path);
+
+/// Why the loss of a file could go unseen, or "".
+[[nodiscard]] std::string_view why_loss_is_unseen(const Checkpoint& checkpoint);
 
 /// Why none of the checkpoint's tensors may have a CRC-32, and what is verified instead.
 [[nodiscard]] std::string_view why_no_checksums(const Checkpoint& checkpoint);

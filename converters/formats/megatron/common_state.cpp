@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converters/containers/python_json.h"
 #include "converters/formats/megatron/integrity.h"
 #include "converters/formats/megatron/settings.h"
 #include "converters/formats/model_folder.h"
@@ -115,6 +116,13 @@ void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
                                                  folder.label(config_name)),
                                      {},
                                      DamageKind::unfinished});
+        return;
+    }
+    try {
+        std::ignore = read_python_json(*folder.open(config_name));
+    } catch (const Error& error) {
+        checkpoint.damage.push_back(
+            {fmt::format("{}. Megatron will not load the save.", error.what()), {}, DamageKind::unfinished});
     }
 }
 

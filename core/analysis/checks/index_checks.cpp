@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/soundness.h"
 
 namespace shardwright::checks {
 namespace {
@@ -27,6 +28,23 @@ std::vector<Finding> damage_of_kind(const Checkpoint& checkpoint, DamageKind kin
         std::ranges::move(finder.findings_of(damage, most), std::back_inserter(findings));
     }
     return findings;
+}
+
+/// A file that has lost only empty shards still loads, but its copy was cut short.
+Check check_ends_of_files(const Checkpoint& checkpoint) {
+    FileDemands demands;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        for (const Shard& shard : tensor.source->shards()) {
+            if (volume(shard.box.shape) == 0 && shard.length > 0 && checkpoint.damage.empty()) {
+                demands.add(shard.file, shard.offset, shard.length, tensor.name);
+            }
+        }
+    }
+    Checkpoint ends;
+    ends.files = checkpoint.files;
+    demands.report_to(ends);
+    return verdict("files", damage_of_kind(ends, DamageKind::file), CheckStatus::warn, "",
+                   "Files are missing or short, though only empty shards are lost");
 }
 
 /// The numbers below the greatest that are not among `numbers`: "2, 5 to 7".
@@ -72,6 +90,7 @@ Check check_entries(const Checkpoint& checkpoint) {
 }
 
 Check check_files(const Checkpoint& checkpoint) {
+    if (Check cut = check_ends_of_files(checkpoint); cut.status == CheckStatus::warn) return cut;
     return verdict("files", damage_of_kind(checkpoint, DamageKind::file), CheckStatus::fail,
                    counted(checkpoint.files.size(), "file") + ", none missing or short",
                    "Files are missing, short or unreadable");

@@ -19,7 +19,7 @@ namespace shardwright::checks {
 /// An adapter may be for any of a model's layers, so what it lacks is no fault.
 [[nodiscard]] bool is_of_adapter(std::string_view name);
 
-/// The names of the model's tensors, and of those that only the damage still knows of.
+/// The names of the model's tensors, and of those that only the damage still knows of, sorted.
 [[nodiscard]] std::vector<std::string_view> weight_names(const Checkpoint& checkpoint);
 
 }  // namespace shardwright::checks

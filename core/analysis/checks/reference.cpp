@@ -79,6 +79,12 @@ void Reference::excuse_unselected(const Selection& selection) {
     for (const Tensor& tensor : kept.tensors) expected_.at(tensor.name).is_excused = false;
 }
 
+void Reference::excuse_those_in(const Checkpoint& unselected) {
+    for (const Tensor& tensor : unselected.tensors) {
+        if (const auto found = expected_.find(tensor.name); found != expected_.end()) found->second.is_excused = true;
+    }
+}
+
 void Reference::prepare(SurveyJob& job) const {
     const auto found = expected_.find(job.tensor->name);
     if (found == expected_.end() || !has_same_form(found->second.tensor, *job.tensor)) return;
@@ -126,8 +132,11 @@ Check Reference::check(const Checkpoint& checkpoint, std::span<const Survey* con
         compare(checkpoint.tensors[i], surveys.empty() ? nullptr : surveys[i], findings);
         present.insert(checkpoint.tensors[i].name);
     }
+    std::size_t excused = 0;
     for (const auto& [name, expected] : expected_) {
-        if (expected.is_excused || present.contains(name)) continue;
+        if (present.contains(name)) continue;
+        excused += expected.is_excused ? 1 : 0;
+        if (expected.is_excused) continue;
         findings.push_back({fmt::format("only {} has it", label_), name});
     }
     if (findings.empty() && surveys.empty()) {
@@ -135,7 +144,8 @@ Check Reference::check(const Checkpoint& checkpoint, std::span<const Survey* con
     }
     std::string if_any = fmt::format("Not as in {}: {}", label_, extent_of(findings));
     return verdict("against", std::move(findings), CheckStatus::fail,
-                   fmt::format("Every bit of {} is as in {}", counted(present.size(), "tensor"), label_),
+                   fmt::format("Every bit of {} is as in {}{}", counted(present.size(), "tensor"), label_,
+                               excused == 0 ? "" : fmt::format("; the selection leaves out {} of that", excused)),
                    std::move(if_any));
 }
 

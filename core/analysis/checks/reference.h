@@ -19,6 +19,8 @@ public:
 
     /// Its tensors that `selection` leaves out are then not missed.
     void excuse_unselected(const Selection& selection);
+    /// Nor are those that `unselected` has, which is the checked checkpoint before any selection.
+    void excuse_those_in(const Checkpoint& unselected);
 
     /// Asks of `job` what holding its tensor against this takes.
     void prepare(SurveyJob& job) const;

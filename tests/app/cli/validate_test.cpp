@@ -271,9 +271,62 @@ private slots:
         replace_in(copy / "config.json", '"' + field + "\": ", '"' + field + "\": 1");
         const Report report({copy, "--quick"});
         QCOMPARE(report.failed(), Names{"config"});
-        VERIFY_MENTIONS(report.places("config").at(0), tensor);
+        VERIFY_MENTIONS(report.out, tensor);
         replace_in(copy / "config.json", "\"mixtral\"", "\"novel\"");
         QCOMPARE(Report({copy, "--quick"}).status_of("config"), "warn");
+    }
+
+    void a_missing_weight_fails() {
+        const TemporaryFolder folder;
+        for (const char* name :
+             {"model.layers.1.mlp.down_proj.weight", "model.norm.weight", "model.embed_tokens.weight"}) {
+            VERIFY_STATUS(run_cli({"convert", path_of("megatron-hf-llama"), folder / name, "--exclude", name}), 0);
+            QCOMPARE(Report({folder / name}).places("config"), Names{std::string(name) + "  -1"});
+        }
+    }
+
+    void a_run_that_its_trainer_cannot_resume_fails() {
+        const TemporaryFolder folder;
+        const fs::path run = folder.copy(path_of("megatron-llama-tp2pp2"), "run");
+        fs::copy(run / "iter_0000010", run / "iter_0000020");
+        fs::remove(run / "iter_0000020/metadata.json");
+        QCOMPARE(Report({run}).failed(), Names{});
+        for (const char* tracked : {"20", "30", ""}) {
+            write_file(run / "latest_checkpointed_iteration.txt", tracked);
+            QCOMPARE(Report({run}).failed(), Names{"finished"});
+        }
+        const fs::path mark = run / "iter_0000010/metadata.json";
+        fs::resize_file(mark, fs::file_size(mark) - 3);
+        QCOMPARE(Report({run / "iter_0000010"}).failed(), Names{"finished"});
+    }
+
+    void a_loss_that_costs_nothing_or_cannot_be_seen_is_no_pass() {
+        QCOMPARE(Report({path_of("dcp-hf-sharded")}).status_of("coverage"), "skip");
+        const TemporaryFolder folder;
+        const fs::path file = folder.copy(path_of("dcp-fsdp2"), "ckpt") / "__3_0.distcp";
+        fs::resize_file(file, fs::file_size(file) - 2000);
+        QCOMPARE(Report({file}).status_of("files"), "warn");
+    }
+
+    void a_renaming_excuses_no_lost_tensor() {
+        const TemporaryFolder folder;
+        const fs::path whole = path_of("dcp-fsdp2");
+        const fs::path listing = folder / "listing.json";
+        write_file(listing, run_cli({"ls", whole, "--json", "--sha256", "--strip-prefix", "model."}).out);
+        VERIFY_STATUS(run_cli({"convert", whole, folder / "less", "--exclude", "model.up.*"}), 0);
+        const auto missed_in = [&](const fs::path& path, const char* pattern) {
+            return Report({path, "--against", listing, "--include", pattern, "--strip-prefix", "model."})
+                .places("against");
+        };
+        QCOMPARE(missed_in(folder / "less", "model.*"), Names{"up.weight  -1"});
+        QCOMPARE(missed_in(whole, "model.head.*"), Names{});
+    }
+
+    void a_vocabularys_padding_can_be_left_out() {
+        const fs::path one = path_of("megatron-vocab131-tp1");
+        const fs::path two = path_of("megatron-vocab131-tp2");
+        QCOMPARE(Report({two, "--against", one}).status_of("against"), "fail");
+        QCOMPARE(Report({two, "--against", one, "--vocab-size", "131"}).status_of("against"), "pass");
     }
 
     void a_config_of_another_form_is_no_failure() {
@@ -358,6 +411,7 @@ private slots:
             {{sound, "--against", folder / "plain.json"}, "--sha256"},
             {{sound, "--against", path_of("dcp-missing-shard")}, "__2_0.distcp"},
             {{sound, "--junit", sound}, "would replace"},
+            {{sound, "--against", ""}, "empty"},
             {{sound, "--async"}, "--save-as"},
             {{sound, "--synthetic", "1MB"}, "no PATH"}};
         for (const auto& [arguments, cause] : requests) {
