@@ -20,7 +20,7 @@ function(shardwright_test_program program main)
   endforeach()
 endfunction()
 
-shardwright_test_program(shardwright-tests main.cpp core converters app/cli)
+shardwright_test_program(shardwright-tests main.cpp core converters app/operations app/cli)
 add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
 target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
 add_dependencies(shardwright-tests shardwright reshard-example)

@@ -52,10 +52,15 @@ PostedJob read_job(const JobFolder& folder, const Reporter& reporter) {
     }
 }
 
+/// Often enough for a progress bar and for a short timeout, but with no flood from many ranks.
+std::chrono::milliseconds pulse_interval(const PostedJob& job) {
+    return std::max(10ms, std::min(std::max(200ms, 200ms * job.ranks / 64), job.timeout / 8));
+}
+
 void open_job(const JobFolder& folder, const PostedJob& job, Reporter& reporter) {
     reporter.send(Kind::opened, folder.path.string());
     reporter.send(Kind::output, fmt::format("started on {} as process {}", host_name(), getpid()));
-    reporter.start_pulses(job.pulse_interval);
+    reporter.start_pulses(pulse_interval(job));
 }
 
 /// Every rank of `world` calls it. Those beyond the number that the job wants have nothing to do.
@@ -81,6 +86,8 @@ void run_job(const JobFolder& folder, const PostedJob& job, MpiCommunicator& wor
         [&](std::string_view phase) { reporter.enter_phase(phase); },
         static_cast<int>(std::count(hosts.begin(), own, *own)),
         static_cast<int>(std::ranges::count(hosts, *own)),
+        job.timeout,
+        [&](training::Communicator& other) { return std::make_unique<ReportingCommunicator>(other, reporter); },
     };
     or_give_up(reporter, [&] { folder.put_result(ranks.rank(), task_named(job.task)(job.request, context)); });
     reporter.stop_pulses();
@@ -130,6 +137,8 @@ int run_joined_rank(operations::Pipe* orders) {
         for (JobFolder folder; !(folder.path = world.all_gather(next_folder(orders)).front()).empty();) {
             Reporter reporter(world.rank());
             const PostedJob job = read_job(folder, reporter);
+            // The folder goes as soon as one rank reports a failure, so none may report until all have read it.
+            std::ignore = world.all_gather("");
             if (world.rank() < job.ranks) open_job(folder, job, reporter);
             run_job(folder, job, world, reporter);
         }

@@ -68,14 +68,14 @@ void Reporter::send_pulses(const std::stop_token& stop, std::chrono::millisecond
 Reporter::Wait::Wait(Reporter& reporter, std::string_view name) : reporter_(reporter) {
     const std::scoped_lock lock(reporter_.mutex_);
     ++reporter_.activity_;
-    reporter_.wait_ = name;
+    outer_ = std::exchange(reporter_.wait_, name);
 }
 
 Reporter::Wait::~Wait() {
     const std::scoped_lock lock(reporter_.mutex_);
     ++reporter_.activity_;
-    reporter_.wait_.clear();
-    reporter_.show(reporter_.phase_);
+    reporter_.wait_ = outer_;
+    if (outer_.empty()) reporter_.show(reporter_.phase_);
 }
 
 std::vector<std::string> ReportingCommunicator::all_gather(std::string_view message) {

@@ -39,6 +39,7 @@ public:
 
     private:
         Reporter& reporter_;
+        std::string outer_;
     };
 
 private:

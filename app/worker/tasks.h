@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -20,6 +22,10 @@ struct RankContext {
     /// Its place among the ranks on this machine, and their number.
     int rank_on_host;
     int ranks_on_host;
+    /// How long a rank may make no progress.
+    std::chrono::milliseconds timeout;
+    /// Wraps a Communicator of the task's own, so that waiting in it counts as in `ranks`.
+    std::function<std::unique_ptr<training::Communicator>(training::Communicator&)> watched;
 };
 
 /// Runs on every rank, and returns that rank's result. What it throws ends the job, and what it prints goes to the log.

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "app/operations/ranks/job_folder.h"
 #include "app/operations/ranks/rank_group.h"
@@ -109,7 +110,7 @@ int watch_other_joined_rank() {
     std::optional<int> status;
     while (!(status = rank.follow())) continue;
     // An exit makes the launcher end the whole job. First rank 0 should write its report, and exit with its status.
-    if (courier.is_in_job()) std::this_thread::sleep_for(60s);
+    if (*status != 0) std::this_thread::sleep_for(courier.is_in_job() ? 60s : 2s);
     return *status;
 }
 
@@ -142,9 +143,10 @@ int watch_joined_rank(const std::vector<std::string>& arguments) {
     while (!(ending = ending_of(program))) {
         if (rank_status) {
             std::this_thread::sleep_for(20ms);
-        } else if ((rank_status = rank.follow()) && *rank_status != 0 && !courier.is_in_job()) {
-            kill(program, SIGTERM);
+            continue;
         }
+        rank_status = rank.follow();
+        if (rank_status.value_or(0) != 0 && !courier.is_in_job()) kill(program, SIGTERM);
     }
     // After a success the ranks finalise MPI. After a failure some may be stuck, and the launcher ends them.
     if (ending->code() != 0) return ending->code();

@@ -1,4 +1,5 @@
 # The library on real MPI ranks. scenarios_test.cpp starts the ranks' program, and judges the files that it leaves.
+# round_trips_test.cpp runs shardwright-worker.
 
 file(GLOB rank_sources CONFIGURE_DEPENDS rank/*.cpp rank/*.h)
 add_executable(scenario-rank ${rank_sources} pattern.h)
@@ -8,11 +9,11 @@ foreach(program scenario-rank train-example)
 endforeach()
 target_link_libraries(scenario-rank PRIVATE MPI::MPI_CXX)
 
-add_executable(shardwright-scenarios ../main.cpp scenarios_test.cpp)
+add_executable(shardwright-scenarios ../main.cpp scenarios_test.cpp round_trips_test.cpp)
 shardwright_automoc(shardwright-scenarios)
 target_link_libraries(shardwright-scenarios PRIVATE shardwright_test_support)
 target_compile_definitions(shardwright-scenarios PRIVATE "ON_RANKS=\"${CMAKE_CURRENT_SOURCE_DIR}/on_ranks.sh\"")
-add_dependencies(shardwright-scenarios shardwright scenario-rank train-example)
+add_dependencies(shardwright-scenarios shardwright shardwright-worker scenario-rank train-example)
 if(TARGET shardwright_cuda)
   add_dependencies(shardwright-scenarios shardwright_cuda shardwright_cuda_simulated)
 endif()
@@ -21,12 +22,14 @@ foreach(program scenario-rank shardwright-scenarios)
 endforeach()
 
 # Each test function is a CTest test of its own.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scenarios_test.cpp)
-file(STRINGS scenarios_test.cpp functions REGEX "^    void [a-z0-9_]+\\(\\) {$")
-list(TRANSFORM functions REPLACE "^    void ([a-z0-9_]+).*" "\\1")
-list(FILTER functions EXCLUDE REGEX "_data$")
-foreach(function IN LISTS functions)
-  add_test(NAME scenarios/${function} COMMAND shardwright-scenarios scenarios/scenarios ${function})
-  set_tests_properties(scenarios/${function} PROPERTIES LABELS scenarios RESOURCE_LOCK mpi
-    SKIP_REGULAR_EXPRESSION "SKIP   :")
+foreach(suite scenarios round_trips)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite}_test.cpp)
+  file(STRINGS ${suite}_test.cpp functions REGEX "^    void [a-z0-9_]+\\(\\) {$")
+  list(TRANSFORM functions REPLACE "^    void ([a-z0-9_]+).*" "\\1")
+  list(FILTER functions EXCLUDE REGEX "_data$")
+  foreach(function IN LISTS functions)
+    add_test(NAME scenarios/${function} COMMAND shardwright-scenarios scenarios/${suite} ${function})
+    set_tests_properties(scenarios/${function} PROPERTIES LABELS scenarios RESOURCE_LOCK mpi
+      SKIP_REGULAR_EXPRESSION "SKIP   :")
+  endforeach()
 endforeach()

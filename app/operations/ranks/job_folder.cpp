@@ -17,7 +17,7 @@ void write_new(const std::filesystem::path& path, std::string_view content) {
 }  // namespace
 
 void JobFolder::post(const PostedJob& job) const {
-    write_new(path / "job", fmt::format("{} {} {}\n{}", job.task, job.ranks, job.pulse_interval.count(), job.request));
+    write_new(path / "job", fmt::format("{} {} {}\n{}", job.task, job.ranks, job.timeout.count(), job.request));
 }
 
 PostedJob JobFolder::job() const {

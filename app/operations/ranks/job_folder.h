@@ -10,7 +10,7 @@ struct PostedJob {
     std::string task;
     std::string request;
     int ranks = 1;
-    std::chrono::milliseconds pulse_interval{};
+    std::chrono::milliseconds timeout{};
 };
 
 /// The folder through which a job reaches the ranks, and their results come back.

@@ -12,11 +12,8 @@
 namespace shardwright::operations {
 namespace {
 
-/// Often enough for a progress bar, and for a short timeout, but with no flood from many ranks.
-std::chrono::milliseconds pulse_interval(int ranks, double timeout_seconds) {
-    const double seconds = std::min(std::max(0.2, ranks / 320.0), timeout_seconds / 8);
-    return std::chrono::milliseconds(std::max(10L, std::lround(seconds * 1000)));
-}
+/// A clock that counts nanoseconds can still hold it.
+constexpr double longest_timeout_seconds = 1e9;
 
 void follow(RankGroup& group, RankWatch& watch, const Progress& progress) {
     while (!watch.failure()) {
@@ -36,7 +33,8 @@ LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options,
     if (job.ranks < 1) throw Error(ErrorKind::usage, "the number of ranks must be at least 1, and is {}", job.ranks);
     const ScratchFolder scratch(job.shared_folder, ".shardwright-ranks-");
     const JobFolder folder{scratch.path()};
-    folder.post({job.task, job.request, job.ranks, pulse_interval(job.ranks, options.timeout_seconds)});
+    const std::chrono::duration<double> timeout(std::min(options.timeout_seconds, longest_timeout_seconds));
+    folder.post({job.task, job.request, job.ranks, std::chrono::ceil<std::chrono::milliseconds>(timeout)});
 
     progress.begin("Starting the ranks");
     RankWatch watch(job.ranks, options.timeout_seconds, progress, on_event, [start = std::chrono::steady_clock::now()] {

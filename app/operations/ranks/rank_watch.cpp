@@ -10,7 +10,7 @@
 namespace shardwright::operations {
 namespace {
 
-constexpr std::size_t lines_kept = 20;
+constexpr std::size_t lines_kept = 40;
 
 void keep(std::deque<std::string>& lines, const std::string& line) {
     if (lines.size() == lines_kept) lines.pop_front();
@@ -32,8 +32,9 @@ std::optional<int> number_after(std::string_view phrase, std::string_view text) 
 /// The rank that mpirun or srun says has ended the job.
 std::optional<int> rank_blamed_in(std::string_view line) {
     if (line.starts_with("Process name: [")) return number_after(line.find("],") != line.npos ? "]," : ",", line);
-    if (line.starts_with("srun: error:"))
+    if (line.starts_with("srun: error:")) {
         return number_after(line.find("tasks") != line.npos ? "tasks " : "task ", line);
+    }
     return number_after("process rank ", line);
 }
 

@@ -74,6 +74,8 @@ public:
             }
             common_.source = with_fixed_step(source);
             source_ = common_.open_model();
+        } else if (const std::string options = input_arguments(source); !options.empty()) {
+            throw Error(ErrorKind::usage, "a synthetic state is used whole, so{} would have no effect", options);
         } else {
             common_.synthetic_bytes = parse_bytes(size);
         }
@@ -172,6 +174,10 @@ private:
         }
         if (order.trip.saves_again && !record.has_faults()) compare_saves(order, record);
         judge(order, model, record, check);
+        const std::string hardware = record.hardware();
+        if (check.status == CheckStatus::fail || hardware == last_hardware_) return;
+        check.message += "; " + hardware;
+        last_hardware_ = hardware;
     }
 
     std::vector<TripResult> launch(const char* task, const TripOrder& order, const std::string& mesh,
@@ -238,6 +244,7 @@ private:
     std::optional<Checkpoint> source_;
     std::chrono::steady_clock::time_point start_;
     std::map<int, std::size_t> open_phases_;  ///< By rank, the position in the report.
+    std::string last_hardware_;               ///< A suite tells it only when it changes.
     RoundTripReport report_;
 };
 

@@ -1,6 +1,7 @@
 #include "app/operations/ranks/synthetic.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -80,8 +81,7 @@ Gpt gpt_for(double bytes, std::span<const Mesh> meshes) {
     Gpt gpt = of_width(width_step);
     while (of_width(gpt.hidden + width_step).bytes() <= bytes) gpt = of_width(gpt.hidden + width_step);
     const double step_bytes = bytes_per_parameter * static_cast<double>(vocabulary_step * (2 * gpt.hidden + 1));
-    gpt.vocabulary +=
-        vocabulary_step * static_cast<std::int64_t>(std::max(0.0, bytes - gpt.bytes()) / step_bytes + 0.5);
+    gpt.vocabulary += vocabulary_step * std::llround(std::max(0.0, bytes - gpt.bytes()) / step_bytes);
     return gpt;
 }
 
@@ -128,8 +128,9 @@ Checkpoint synthetic_model(std::int64_t bytes, std::span<const Mesh> meshes) {
     model.label = "the synthetic state";
     for (const std::string prefix : {"", "optimizer.state.exp_avg.", "optimizer.state.exp_avg_sq."}) {
         const DType dtype = prefix.empty() ? DType::bfloat16 : DType::float32;
-        for (const auto& [name, shape] : parameters)
+        for (const auto& [name, shape] : parameters) {
             model.tensors.push_back({{prefix + name, {}}, dtype, shape, {}, {}});
+        }
     }
     add_values(model);
     return model;

@@ -66,7 +66,7 @@ void add_run(const Json& run, std::vector<RoundTrip>& trips, std::set<std::strin
     for (const Json& one : all) {
         RoundTrip& trip = trips.emplace_back(trip_from_json(one));
         require_valid(trip);
-        if (trip.name.empty() || all.size() > 1) trip.name += (trip.name.empty() ? "" : ": ") + describe(trip);
+        if (trip.name.empty() || all.size() > 1) trip.name += (trip.name.empty() ? "" : ", ") + describe(trip);
         if (!names.insert(trip.name).second) throw Error(ErrorKind::usage, "'{}' is in the suite twice", trip.name);
     }
 }

@@ -39,13 +39,10 @@ std::string account_of(const Checkpoint& model, const TripRecord& record) {
     std::int64_t bytes = 0;
     for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
     const TripResult& saver = record.saved.front();
-    const TripResult& loader = record.loaded.front();
     std::string text = fmt::format("{} in {} and {}", format_bytes(bytes), counted(model.tensors.size(), "tensor"),
                                    counted(saver.values, "value"));
     if (saver.groups.size() > 1) text += fmt::format(", in {} groups", saver.groups.size());
-    text += fmt::format("; saved by {}, loaded by {}; ", pace_of(record.saved, bytes), pace_of(record.loaded, bytes));
-    text += saver.is_on_gpu == loader.is_on_gpu ? memory_of(loader)
-                                                : fmt::format("{}, then {}", memory_of(saver), memory_of(loader));
+    text += fmt::format("; saved by {}, loaded by {}", pace_of(record.saved, bytes), pace_of(record.loaded, bytes));
     if (record.uncovered > 0) text += fmt::format("; no rule cuts {}", counted(record.uncovered, "tensor"));
     return text;
 }
@@ -54,6 +51,12 @@ std::string account_of(const Checkpoint& model, const TripRecord& record) {
 
 bool TripRecord::has_faults() const {
     return !faults_of(*this).empty();
+}
+
+std::string TripRecord::hardware() const {
+    if (saved.empty() || loaded.empty()) return "";
+    if (saved.front().is_on_gpu == loaded.front().is_on_gpu) return memory_of(loaded.front());
+    return fmt::format("{}, then {}", memory_of(saved.front()), memory_of(loaded.front()));
 }
 
 void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check) {
@@ -74,14 +77,15 @@ void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& re
         const bool is_uncut = record.uncovered == model.tensors.size();
         check.status = is_uncut ? CheckStatus::warn : CheckStatus::pass;
         verdict = order.trip.expects_other_seed ? "the same names, and every tensor differs" : "bit for bit equal";
-        verdict += fmt::format(", {}{}", account_of(model, record), is_uncut ? ". Give --rules" : "");
+        verdict += ", " + account_of(model, record) + (is_uncut ? " (see --rules)" : "");
     } else {
         check.status = CheckStatus::fail;
         const std::string& first = check.findings.front().message;
         verdict = first.substr(0, first.find('\n'));
         if (check.findings.size() > 1) verdict += fmt::format(" (and {} more)", check.findings.size() - 1);
     }
-    check.message = fmt::format("{}: {}", describe(order.trip), verdict);
+    const std::string trip = describe(order.trip);
+    check.message = order.trip.name.ends_with(trip) ? verdict : fmt::format("{}: {}", trip, verdict);
 }
 
 }  // namespace shardwright::operations

@@ -133,8 +133,9 @@ private:
             std::make_shared<TrialStager>(hardware_.make_stager(trip.stager == "cached"), trip.stager == "deferred");
         options.stager = stager;
         training::Checkpointer checkpointer(ranks(), options);
-        if (trip.stager == "cached")
+        if (trip.stager == "cached") {
             timed("write", "Saving", [&] { checkpointer.async_save(state, asked, how).wait(); });
+        }
 
         fs::path path;
         const double seconds = timed(trip.is_async ? "stage" : "write", "Saving", [&] {
@@ -175,7 +176,7 @@ private:
     std::unique_ptr<PlainValues> values_;
 };
 
-/// `work` gets the groups that `Half::plan` gives. Until there is a plan, an Error is a refusal and not a fault.
+/// `work` gets the groups that `Half::plan` gives. Until there is a plan, an Error is a refusal, unless a GPU failed.
 template <typename Work>
 std::string run_half(const TripOrder& order, const std::string& mesh, const RankContext& context, Work work) {
     TripResult result;
@@ -190,7 +191,8 @@ std::string run_half(const TripOrder& order, const std::string& mesh, const Rank
         has_plan = true;
         work(half, groups, result);
     } catch (const Error& error) {
-        if (has_plan) {
+        result.is_on_gpu = result.is_on_gpu || error.kind() == ErrorKind::device;
+        if (has_plan || error.kind() == ErrorKind::device) {
             result.faults.push_back({.message = error.what(), .rank = operations::rank_named_in(error.what())});
         } else {
             result.refusal = error.what();

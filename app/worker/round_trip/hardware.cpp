@@ -12,6 +12,8 @@
 #include "core/base/text.h"
 #include "core/gpu/cuda.h"
 #include "core/training/collective.h"
+#include "core/training/cuda_stager.h"
+#include "core/training/nccl_communicator.h"
 
 namespace shardwright::worker {
 namespace {
@@ -56,7 +58,8 @@ std::string identity_of(const GpuInfo& gpu) {
 }
 
 GpuInfo gpu_for(const std::string& wanted, int rank_on_host) {
-    std::vector<GpuInfo> gpus = cuda_module().survey().gpus;
+    std::ignore = cuda_module();  // It throws the reason if there is no GPU at all.
+    std::vector<GpuInfo> gpus = cuda_survey().gpus;
     const auto named = wanted.starts_with("cuda:") ? parse_integer(wanted.substr(5)) : std::nullopt;
     std::erase_if(gpus,
                   [&](const GpuInfo& gpu) { return !gpu.obstacle.empty() || gpu.index != named.value_or(gpu.index); });
@@ -64,8 +67,8 @@ GpuInfo gpu_for(const std::string& wanted, int rank_on_host) {
     return gpus[rank_on_host % gpus.size()];
 }
 
-std::string first_sentence(std::string_view text) {
-    text = text.substr(0, text.find(". "));
+std::string first_clause(std::string_view text) {
+    text = text.substr(0, std::min(text.find(". "), text.find(" (")));
     return std::string(text.ends_with('.') ? text.substr(0, text.size() - 1) : text);
 }
 
@@ -76,8 +79,12 @@ Hardware::Hardware(const std::string& wanted, const RankContext& context) : cont
     try {
         take_gpu(wanted);
     } catch (const Error& error) {
+        // GPUs that are there and do not work are what a round trip is meant to find.
+        if (error.kind() != ErrorKind::usage && error.kind() != ErrorKind::unsupported) {
+            throw Error(ErrorKind::device, "{}", error.what());
+        }
         if (wanted != "auto") throw Error(ErrorKind::usage, "--device {}: {}", wanted, error.what());
-        why_no_gpu_ = first_sentence(error.what());
+        why_no_gpu_ = first_clause(error.what());
     }
 }
 
@@ -91,10 +98,17 @@ void Hardware::take_gpu(const std::string& wanted) {
         throw Error(ErrorKind::usage, "NCCL needs a GPU for each rank, and {} ranks have {}", taken.size(),
                     counted(count, "GPU"));
     }
-    throw Error(ErrorKind::unsupported, "this build's CUDA module has no NCCL");
+    // NCCL gives up first, so that it is aborted and can say why before its rank is taken for hung.
+    const auto timeout = std::min(training::NcclOptions().timeout, context_.timeout / 2);
+    nccl_ = std::make_unique<training::NcclCommunicator>(context_.ranks, gpu.index, training::NcclOptions{timeout});
+    watched_nccl_ = context_.watched(*nccl_);
+    device_ = &cuda_device(gpu.index);
+    gpu_ = gpu;
+    fmt::print("has GPU {}, {}\n", gpu.index, gpu.name);
 }
 
 std::shared_ptr<training::Stager> Hardware::make_stager(bool caches) const {
+    if (is_gpu()) return std::make_shared<training::CudaStager>(gpu_.index);
     return std::make_shared<training::BlockingStager>(training::BlockingStager::Options{.cache = caches});
 }
 
@@ -102,7 +116,7 @@ std::int64_t Hardware::room_for_state(bool is_staged) const {
     // The other half is for the buffers, the file system's cache and whatever else runs.
     const std::int64_t on_host = free_host_memory() / 2 / context_.ranks_on_host;
     std::int64_t room = is_staged && !is_gpu() ? on_host / 2 : on_host;
-    if (is_gpu()) room = is_staged ? std::min(room, gpu_memory_ / 2) : gpu_memory_ / 2;
+    if (is_gpu()) room = is_staged ? std::min(room, gpu_.memory / 2) : gpu_.memory / 2;
     for (const std::string& other : context_.ranks.all_gather(std::to_string(room))) {
         room = std::min(room, parse_integer(other).value_or(room));
     }

@@ -25,8 +25,9 @@ void add_bands(const Box& box, std::size_t axis, std::int64_t most, std::vector<
 void for_stretches(std::int64_t begin, std::int64_t end, std::byte value,
                    const std::function<void(std::int64_t, std::span<const std::byte>)>& consume) {
     const std::vector<std::byte> bytes(std::min(stretch_bytes, end - begin), value);
-    for (; begin < end; begin += stretch_bytes)
+    for (; begin < end; begin += stretch_bytes) {
         consume(begin, std::span(bytes).first(std::min(stretch_bytes, end - begin)));
+    }
 }
 
 }  // namespace
