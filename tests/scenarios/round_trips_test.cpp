@@ -286,6 +286,41 @@ private slots:
         QVERIFY(site.is_clean());
     }
 
+    void a_damaged_source_is_traced_too() {
+        const Site site;
+        fs::copy(tiny_llama(), site / "source", fs::copy_options::recursive);
+        const Checkpoint source = open_checkpoint(site / "source");
+        const Tensor& tensor = *std::ranges::max_element(source.tensors, {}, &Tensor::byte_count);
+        const Shard shard =
+            *std::ranges::find(tensor.source->shards(), Dims{0, 0}, [](const Shard& one) { return one.box.origin; });
+        flip_bit_within(site / "source" / shard.file->name(), bytes_of(tensor).substr(0, 16));
+        const Outcome outcome =
+            site.validate({(site / "source").string(), "--quick", "--save-as", "tp=1", "--load-as", "tp=1"});
+        VERIFY_STATUS(outcome, 1);
+        const QJsonValue finding = last_check(outcome)["findings"].toArray().at(0);
+        QCOMPARE(text_of(finding["tensor"]), tensor.name);
+        QCOMPARE(text_of(finding["file"]), shard.file->name());
+    }
+
+    void state_that_is_bound_to_its_layout_does_not_survive_another() {
+        const Site site;
+        const Names words{(corpus_folder() / "megatron-optim-dp-reshardable/ckpt").string(), "--quick", "--save-as",
+                          "tp=2", "--load-as"};
+        VERIFY_STATUS(site.validate(words, {"tp=2,dp=2"}), 0);
+        const Outcome outcome = site.validate(words, {"pp=2"});
+        VERIFY_STATUS(outcome, 1);
+        VERIFY_MENTIONS(text_of(last_check(outcome)["message"]), "--weights-only");
+        VERIFY_STATUS(site.validate(words, {"pp=2", "--weights-only"}), 0);
+    }
+
+    void a_suite_in_which_nothing_runs_does_not_pass() {
+        const Site site;
+        write_file(site / "suite.json", R"({"runs": [{"save_as": "tp=1", "load_as": "tp=1", "other_seed": true}]})");
+        const Outcome outcome = site.validate({tiny_llama().string(), "--suite", (site / "suite.json").string()});
+        VERIFY_STATUS(outcome, 2);
+        VERIFY_MENTIONS(outcome.err, "no round trip", "synthetic");
+    }
+
     void a_killed_rank_ends_the_run_with_its_number_and_last_output() {
         const Site site;
         const auto report = Site::run_striking(site.request("200MB"), 5, [](pid_t rank) { kill(rank, SIGKILL); });

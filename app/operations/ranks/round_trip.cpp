@@ -7,9 +7,11 @@
 #include "app/operations/ranks/scratch_folder.h"
 #include "app/operations/ranks/trip_suite.h"
 #include "app/operations/ranks/trip_verdict.h"
+#include "converters/recipes/megatron_args.h"
 #include "converters/shardwright.h"
 #include "core/analysis/diff.h"
 #include "core/base/text.h"
+#include "core/layout/bound_state.h"
 #include "core/storage/staged_target.h"
 
 namespace shardwright::operations {
@@ -53,6 +55,23 @@ Checkpoint open_together(const std::vector<SavedGroup>& groups) {
     return all;
 }
 
+/// Flat optimizer buckets would come through bit for bit, and be of no use to a trainer with another layout.
+std::vector<Finding> state_bound_elsewhere(Checkpoint model, const RoundTrip& trip) {
+    const auto bound = std::ranges::find(model.tensors, Binding::flat_optimizer,
+                                         [](const Tensor& tensor) { return binding_of(tensor.name); });
+    const std::string name = bound != model.tensors.end() ? bound->name : "";
+    try {
+        recipes::recover_args(model);
+        for (const std::string& mesh : {trip.save_as, trip.load_as}) {
+            Checkpoint copy = model;
+            release_bound_state(copy, Mesh::parse(mesh));
+        }
+    } catch (const Error& error) {
+        return {{error.what(), name}};
+    }
+    return {};
+}
+
 void add_word(std::string& words, const std::string& word) {
     if (words.find(word) == std::string::npos) words += (words.empty() ? "" : "+") + word;
 }
@@ -90,6 +109,10 @@ public:
         std::vector<std::string> obstacles;
         obstacles.reserve(suite_.trips.size());
         for (const RoundTrip& trip : suite_.trips) obstacles.push_back(obstacle_to(order_for(trip)));
+
+        if (std::ranges::none_of(obstacles, &std::string::empty)) {
+            throw Error(ErrorKind::usage, "no round trip can be run: {}", obstacles.front());
+        }
 
         start_ = std::chrono::steady_clock::now();
         for (std::size_t i = 0; i < suite_.trips.size(); ++i) {
@@ -167,7 +190,8 @@ private:
         order.folder = scratch.path();
         const Checkpoint model = model_for(order);
         TripRecord record{.uncovered = count_uncovered(order, model)};
-        record.saved = launch(save_task, order, order.trip.save_as, record);
+        record.faults = state_bound_elsewhere(model, order.trip);
+        if (!record.has_faults()) record.saved = launch(save_task, order, order.trip.save_as, record);
         if (!record.has_faults()) {
             order.groups = record.saved.front().groups;
             record.loaded = launch(load_task, order, order.trip.load_as, record);

@@ -74,7 +74,7 @@ void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& re
 
     std::string verdict;
     if (check.findings.empty()) {
-        const bool is_uncut = record.uncovered == model.tensors.size();
+        const bool is_uncut = 2 * record.uncovered > model.tensors.size();
         check.status = is_uncut ? CheckStatus::warn : CheckStatus::pass;
         verdict = order.trip.expects_other_seed ? "the same names, and every tensor differs" : "bit for bit equal";
         verdict += ", " + account_of(model, record) + (is_uncut ? " (see --rules)" : "");

@@ -89,6 +89,8 @@ public:
         if (order_.trip.saves_again) std::ignore = save(holding, group, has_values, "saved-again");
     }
 
+    [[nodiscard]] const Checkpoint& model() const { return model_; }
+
 private:
     [[nodiscard]] training::Communicator& ranks() const { return hardware_.ranks(); }
 
@@ -205,8 +207,12 @@ std::string run_half(const TripOrder& order, const std::string& mesh, const Rank
 
 std::string save_half(const std::string& request, const RankContext& context) {
     const TripOrder order = TripOrder::decode(request, context.ranks_on_host);
-    return run_half(order, order.trip.save_as, context, [](Half& half, const auto& plan, TripResult& /*result*/) {
-        for (std::size_t i = 0; i < plan.front().size(); ++i) half.prepare_and_save(plan.front()[i], i == 0);
+    return run_half(order, order.trip.save_as, context, [](Half& half, const auto& plan, TripResult& result) {
+        try {
+            for (std::size_t i = 0; i < plan.front().size(); ++i) half.prepare_and_save(plan.front()[i], i == 0);
+        } catch (const Error& error) {
+            result.faults = SavedFiles(half.model()).explain(error);
+        }
     });
 }
 

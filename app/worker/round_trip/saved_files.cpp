@@ -20,7 +20,7 @@ SavedFiles::SavedFiles(const std::filesystem::path& path, std::string_view top_k
 void SavedFiles::locate(Finding& finding) const {
     if (finding.tensor.starts_with(prefix_) && !finding.index) finding.tensor.erase(0, prefix_.size());
     const Tensor* tensor = saved_.find_tensor(prefix_ + finding.tensor);
-    if (tensor == nullptr) return;
+    if (tensor == nullptr || !tensor->source) return;
     for (const Shard& shard : tensor->source->shards()) {
         if (!shard.file) continue;
         const bool is_meant = finding.index

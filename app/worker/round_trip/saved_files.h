@@ -13,6 +13,8 @@ class SavedFiles {
 public:
     /// `top_key` stands before the model's names in the files. It is no error if they cannot be opened.
     SavedFiles(const std::filesystem::path& path, std::string_view top_key);
+    /// The same for the source, which the ranks load first.
+    explicit SavedFiles(Checkpoint source) : saved_(std::move(source)) {}
 
     /// Adds the file that holds the finding's element, or that its message names, and the rank that wrote it.
     void locate(Finding& finding) const;
