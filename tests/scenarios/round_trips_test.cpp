@@ -487,7 +487,8 @@ private slots:
             variables.push_back("SIMULATED_NCCL_FAULT=" + fault);
             const Outcome outcome = site.validate_with(variables, replicas, {"--timeout", "8"});
             VERIFY_STATUS(outcome, 1);
-            VERIFY_MENTIONS(text_of(last_check(outcome)["message"]), "NCCL");
+            VERIFY_MENTIONS(text_of(last_check(outcome)["message"]),
+                            fault == "absent:1" ? "NCCL was still connecting" : "rank 1: a group of ncclSend");
             QCOMPARE(outcome.json()["transport"], "nccl");
             QVERIFY(site.is_clean());
         }
