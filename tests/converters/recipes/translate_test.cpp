@@ -9,6 +9,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/select.h"
+#include "core/checkpoint/side_files.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -51,7 +52,7 @@ Checkpoint with_flag(Checkpoint checkpoint, const char* name) {
 }
 
 Checkpoint with_file(Checkpoint checkpoint, const std::string& name, std::string text) {
-    recipes::set_side_file(checkpoint, memory_source(std::move(text), name, name));
+    set_side_file(checkpoint, memory_source(std::move(text), name, name));
     return checkpoint;
 }
 
