@@ -216,7 +216,7 @@ private slots:
             return on_ranks(2, [&](Communicator& ranks) {
                 Cut<std::int32_t> own(128, 0, ranks.rank(), 4);
                 own.wipe();
-                Checkpointer checkpointer(ranks, {.engine = {.memory = 30'000}});
+                Checkpointer checkpointer(ranks, {.engine = {.memory = 33'000}});
                 bytes[ranks.rank()] =
                     checkpointer.load(own.state, folder / "a", {.fully_parallel = fully_parallel}).bytes_read;
                 own.require_right();
@@ -238,7 +238,7 @@ private slots:
         flip_bit_within(folder / "a/__0_0.distcp", std::string(reinterpret_cast<const char*>(&saved.right[9000]), 16));
         const auto load = [&](Communicator& ranks) {
             Cut<std::int32_t> own(128, 1, ranks.rank(), 2);
-            Checkpointer(ranks, {.engine = {.memory = 30'000}}).load(own.state, folder / "a", {.fully_parallel = true});
+            Checkpointer(ranks, {.engine = {.memory = 33'000}}).load(own.state, folder / "a", {.fully_parallel = true});
         };
         VERIFY_MENTIONS(on_ranks(2, load), "rank 0: 'w'", "__0_0.distcp", "checksum mismatch");
     }
@@ -264,7 +264,7 @@ private slots:
         Scattering target(dice, arrays, 3, device);
         const std::deque<std::string> wanted = target.wipe();
         const auto load = [&](Communicator& ranks) {
-            Checkpointer(ranks, {.engine = {.memory = 30'000}}).load(target.states[ranks.rank()], path, options);
+            Checkpointer(ranks, {.engine = {.memory = 33'000}}).load(target.states[ranks.rank()], path, options);
         };
         QCOMPARE(on_ranks(3, load), "");
         QVERIFY(target.memory == wanted);
