@@ -7,6 +7,7 @@
 #include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
+#include "core/base/parallel.h"
 #include "core/checkpoint/format.h"
 #include "core/checkpoint/value_walk.h"
 
@@ -87,31 +88,49 @@ public:
         }
     }
 
-    Metadata read() && {
-        for (std::size_t i = 0; i < tensors_.size(); ++i) {
-            MetadataEntry& entry = metadata_.entries.emplace_back();
-            entry.name = tensors_.key(i).as_string();
-            if (const auto keys = paths_.find(entry.name); keys != paths_.end()) {
-                entry.path = path_from(keys->second, entry.name);
-            }
-            try {
-                tensors_[i].find_attribute("chunks") ? read_tensor(tensors_[i], entry) : read_value(entry);
-            } catch (const Error& error) {
-                entry.fault = error.what();
+    [[nodiscard]] Metadata read() const {
+        Metadata metadata;
+        metadata.entries.resize(tensors_.size());
+        std::vector<FileNames> files(tensors_.size());
+        const int threads = storage_.size() < places_worth_threads ? 1 : available_cores();
+        parallel_for(files.size(), threads, [&](std::size_t i) { read_entry(i, metadata.entries[i], files[i]); });
+
+        std::unordered_map<std::string_view, std::size_t> numbers;
+        for (std::size_t i = 0; i < files.size(); ++i) {
+            for (std::size_t chunk = 0; chunk < files[i].size(); ++chunk) {
+                const auto [number, is_new] = numbers.try_emplace(files[i][chunk], metadata.files.size());
+                if (is_new) metadata.files.emplace_back(files[i][chunk]);
+                metadata.entries[i].chunks[chunk].place.file = number->second;
             }
         }
-        return std::move(metadata_);
+        return metadata;
     }
 
 private:
-    Place place_from(ValueRef storage) {
+    /// One for each chunk of an entry. They get their numbers afterwards, so that those do not depend on the threads.
+    using FileNames = std::vector<std::string_view>;
+
+    static constexpr std::size_t places_worth_threads = 10'000;
+
+    void read_entry(std::size_t i, MetadataEntry& entry, FileNames& files) const {
+        entry.name = tensors_.key(i).as_string();
+        if (const auto keys = paths_.find(entry.name); keys != paths_.end()) {
+            entry.path = path_from(keys->second, entry.name);
+        }
+        try {
+            tensors_[i].find_attribute("chunks") ? read_tensor(tensors_[i], entry, files) : read_value(entry, files);
+        } catch (const Error& error) {
+            entry.fault = error.what();
+        }
+    }
+
+    static Place place_from(ValueRef storage, FileNames& files) {
         const std::string_view file = storage.attribute("relative_path").as_string();
-        const auto [number, is_new] = file_numbers_.try_emplace(file, metadata_.files.size());
-        if (is_new) metadata_.files.emplace_back(file);
-        const Place place{number->second, storage.attribute("offset").as_integer(),
-                          storage.attribute("length").as_integer(), is_zstd(storage)};
+        const Place place{0, storage.attribute("offset").as_integer(), storage.attribute("length").as_integer(),
+                          is_zstd(storage)};
         if (place.offset < 0 || place.length < 0) throw Error(ErrorKind::damaged, "its place in {} is negative", file);
         std::ignore = checked_add(place.offset, place.length);
+        files.push_back(file);
         return place;
     }
 
@@ -121,13 +140,13 @@ private:
                                       : std::span<const std::uint32_t>();
     }
 
-    void read_value(MetadataEntry& entry) {
+    void read_value(MetadataEntry& entry, FileNames& files) const {
         const auto stored = stored_for(entry.name);
         if (stored.empty()) throw Error(ErrorKind::damaged, "the index gives no place for it");
-        entry.chunks.push_back({{}, place_from(storage_[stored.front()])});
+        entry.chunks.push_back({{}, place_from(storage_[stored.front()], files)});
     }
 
-    void read_tensor(ValueRef tensor, MetadataEntry& entry) {
+    void read_tensor(ValueRef tensor, MetadataEntry& entry, FileNames& files) const {
         const ValueRef properties = tensor.attribute("properties").part(ObjectPart::state);
         const ValueRef dtype = properties.is(ValueKind::dict) ? properties.find("dtype") : properties[0];
         entry.dtype = torch::dtype_of_symbol(dtype);
@@ -139,6 +158,7 @@ private:
         const std::size_t count = chunks.size();
         PlaceFinder finder(storage_, stored_for(entry.name));
         entry.chunks.reserve(count);
+        files.reserve(count);
         for (std::size_t i = 0; i < count; ++i) {
             const ValueRef chunk = chunks[i];
             Box box{dims_from(chunk.attribute("offsets")), dims_from(chunk.attribute("sizes"))};
@@ -146,7 +166,7 @@ private:
             if (!stored) continue;
             // Some releases put an empty chunk beyond the end. It holds nothing, so it cannot be wrong.
             if (std::ranges::count(box.shape, 0) > 0 && !lies_inside(box, entry.shape)) continue;
-            entry.chunks.push_back({std::move(box), place_from(stored)});
+            entry.chunks.push_back({std::move(box), place_from(stored, files)});
         }
     }
 
@@ -154,8 +174,6 @@ private:
     ValueRef storage_;
     std::unordered_map<std::string_view, std::vector<std::uint32_t>> stored_;  ///< Entries of `storage_`, by name.
     std::unordered_map<std::string_view, ValueRef> paths_;
-    std::unordered_map<std::string_view, std::size_t> file_numbers_;
-    Metadata metadata_;
 };
 
 }  // namespace
