@@ -118,7 +118,7 @@ void ComparePage::compare() {
     operations::DiffRequest request = form_->request();
     form_->settle();
     arranger_.abandon();
-    inbox_ = std::make_shared<Inbox>();
+    inbox_ = make_off_thread<Inbox>();
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
     compared_ = operations::command_line(request) + form_->device().argument();
     remarks_.clear();

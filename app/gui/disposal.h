@@ -5,12 +5,17 @@
 
 namespace shardwright::gui {
 
-/// Shares `object`, and destroys it in the background, whichever thread lets go of it last. Freeing the index of a
-/// large checkpoint takes long, and closes its files.
+/// As `std::make_shared`, but the object is destroyed in the background, whichever thread lets go of it last. Freeing
+/// the index of a large checkpoint takes long, and closes its files.
+template <typename T, typename... Arguments>
+[[nodiscard]] std::shared_ptr<T> make_off_thread(Arguments&&... arguments) {
+    return {new T(std::forward<Arguments>(arguments)...),
+            [](const T* unused) { QThreadPool::globalInstance()->start([unused] { delete unused; }); }};
+}
+
 template <typename T>
 [[nodiscard]] std::shared_ptr<const T> share_off_thread(T object) {
-    return {new T(std::move(object)),
-            [](const T* unused) { QThreadPool::globalInstance()->start([unused] { delete unused; }); }};
+    return make_off_thread<T>(std::move(object));
 }
 
 }  // namespace shardwright::gui
