@@ -32,7 +32,10 @@ std::size_t printable_length(std::string_view text) {
         if ((byte(i) & 0xc0) != 0x80) return 0;
     }
     const bool is_c1_control = byte(0) == 0xc2 && byte(1) < 0xa0;
-    return is_c1_control ? 0 : length;
+    // U+202A to U+202E and U+2066 to U+2069 change the direction of the rest of the line.
+    const bool turns_text = byte(0) == 0xe2 && ((byte(1) == 0x80 && byte(2) >= 0xaa && byte(2) <= 0xae) ||
+                                                (byte(1) == 0x81 && byte(2) >= 0xa6 && byte(2) <= 0xa9));
+    return is_c1_control || turns_text ? 0 : length;
 }
 
 /// Swapping two neighbours counts as one edit, since it is the commonest slip.

@@ -28,6 +28,7 @@ private slots:
     void control_sequences_are_spelled_out() {
         QCOMPARE(printable("a\x1b[2Jb\n"), "a\\x1b[2Jb\\x0a");
         QCOMPARE(printable("größe \xff"), "größe \\xff");
+        QCOMPARE(printable(std::string("a… ") + '\xe2' + '\x80' + '\xae'), "a… \\xe2\\x80\\xae");
     }
 
     void a_shell_reads_quoted_words_back() {
