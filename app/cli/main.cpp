@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
         flush_output();
         return status;
     } catch (const Error& error) {
-        print_error(error.kind() == ErrorKind::cancelled ? "interrupted; the target is as it was before"
+        print_error(error.kind() == ErrorKind::cancelled ? "interrupted; any target is as it was before"
                                                          : error.what());
     } catch (const std::bad_alloc&) {
         print_error("out of memory");

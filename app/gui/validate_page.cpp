@@ -50,7 +50,7 @@ QString circumstances_of(const ValidateReport& report) {
                                         std::pair(CheckStatus::skip, ValidatePage::tr("%1 skipped"))}) {
         if (const auto count = std::ranges::count(report.checks, status, &Check::status)) parts << words.arg(count);
     }
-    if (!report.phases.empty() && !report.transport.empty()) {
+    if (!report.phases.empty() && report.transport != "unknown") {
         parts << ValidatePage::tr("%1 on %2 over %3")
                      .arg(shown(counted(report.ranks, "rank")), shown(report.device).toUpper(),
                           shown(report.transport).toUpper());

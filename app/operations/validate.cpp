@@ -226,8 +226,8 @@ private:
             [this](const Check& check) { add(check); }, on_event);
         if (trips.ranks == 0) return;
         report_.ranks = trips.ranks;
-        report_.device = std::move(trips.device);
-        report_.transport = std::move(trips.transport);
+        report_.device = trips.device.empty() ? "unknown" : trips.device;
+        report_.transport = trips.transport.empty() ? "unknown" : trips.transport;
         report_.phases = std::move(trips.phases);
     }
 

@@ -82,7 +82,7 @@ std::string conclusion(const ValidateReport& report) {
                                    count_of(report, CheckStatus::pass), count_of(report, CheckStatus::fail),
                                    counted(count_of(report, CheckStatus::warn), "warning"),
                                    count_of(report, CheckStatus::skip), format_duration(report.seconds));
-    if (report.transport == "none" || report.transport.empty()) return text;
+    if (report.transport == "none" || report.transport == "unknown") return text;
     return fmt::format("{} · {} on {} over {}", text, counted(report.ranks, "rank"), report.device, report.transport);
 }
 

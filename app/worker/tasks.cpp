@@ -12,7 +12,8 @@ namespace {
 
 std::string write_share(const std::string& request, const RankContext& context) {
     context.enter_phase("write");
-    return operations::write_share(request, context.ranks.rank(), context.ranks_on_host, context.progress);
+    return operations::write_share(request, context.ranks.rank(), context.rank_on_host, context.ranks_on_host,
+                                   context.progress);
 }
 
 struct Row {

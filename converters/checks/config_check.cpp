@@ -99,8 +99,9 @@ std::optional<Promise> promise_of_trainer(const Settings& args, std::span<const 
     promise.partners = {{".linear_fc1.weight", ".linear_fc2.weight"},
                         {".linear_fc2.weight", ".linear_fc1.weight"},
                         {".linear_qkv.weight", ".linear_proj.weight"}};
-    if (is_plain)
+    if (is_plain) {
         promise.partners.emplace_back(".self_attention.linear_proj.weight", ".self_attention.linear_qkv.weight");
+    }
     return promise;
 }
 
@@ -154,8 +155,8 @@ std::optional<Promise> promise_of_hf(const Settings& whole, std::span<const std:
     promise.has_alike_layers = is_known && !shape.has_unlike_layers;
     if (is_known && spelling == spellings.begin()) {
         promise.required = {"embed_tokens."};
-        if (config.text({"model_type"}) != "olmo")
-            promise.required.emplace_back("norm.");  // Its norms have no weights.
+        // OLMo's norms have no weights.
+        if (config.text({"model_type"}) != "olmo") promise.required.emplace_back("norm.");
     }
     return promise;
 }

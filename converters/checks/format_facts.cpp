@@ -41,7 +41,7 @@ std::vector<Damage> tracker_faults(const std::filesystem::path& path) {
     for (const runs::Step& step : run->steps) {
         const std::string sign = step.is_tracked ? runs::why_unfinished(step) : "";
         if (sign.empty()) continue;
-        faults.push_back({tracker + " names " + step.name() + ", but " + sign + ".", {}, DamageKind::unfinished});
+        faults.push_back({fmt::format("{} names {}, but {}.", tracker, step.name(), sign), {}, DamageKind::unfinished});
     }
     return faults;
 }

@@ -51,6 +51,10 @@ LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options,
     return outcome;
 }
 
+std::string describe(const RankFailure& failure) {
+    return failure.message + (failure.last_output.empty() ? "" : "\nLast output:\n" + failure.last_output);
+}
+
 void require_valid(const LaunchOptions& options) {
     if (!std::isfinite(options.timeout_seconds) || options.timeout_seconds <= 0) {
         throw Error(ErrorKind::usage, "--timeout must be a positive number of seconds, and is {}",

@@ -28,6 +28,9 @@ struct RankFailure {
     ErrorKind kind = ErrorKind::io;  ///< Of what the task threw.
 };
 
+/// The message, and below it the last output.
+[[nodiscard]] std::string describe(const RankFailure& failure);
+
 struct LaunchOutcome {
     std::vector<std::string> results;  ///< What each rank's task returned, unless one failed.
     std::optional<RankFailure> failure;

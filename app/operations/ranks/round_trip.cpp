@@ -219,8 +219,7 @@ private:
         }
         report_.ranks = std::max(report_.ranks, ranks);
         if (const auto& failure = outcome.failure) {
-            const std::string output = failure->last_output.empty() ? "" : "\nLast output:\n" + failure->last_output;
-            record.faults.push_back({.message = failure->message + output, .rank = failure->rank});
+            record.faults.push_back({.message = describe(*failure), .rank = failure->rank});
             return {};
         }
         std::vector<TripResult> results(outcome.results.size());

@@ -2,10 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 
 #include "app/operations/ranks/launch.h"
 #include "app/operations/ranks/request_json.h"
+#include "core/gpu/cuda.h"
 
 namespace shardwright::operations {
 namespace {
@@ -47,6 +49,13 @@ MergeRequest request_from(const Json& json, int ranks_on_host) {
             input_from_json(json.at("adapters")).adapters};
 }
 
+/// The ranks of a host take its GPUs in turn, since a context on every one would cost each rank gigabytes.
+const Device& own_gpu(int rank_on_host) {
+    std::vector<GpuInfo> usable = cuda_survey().gpus;
+    std::erase_if(usable, [](const GpuInfo& gpu) { return !gpu.obstacle.empty(); });
+    return cuda_device(usable.at(rank_on_host % usable.size()).index);
+}
+
 /// What the paths of a request led to. In a run that is still training, that may change from one opening to the next.
 Json inputs_of(const PreparedConversion& conversion, const lora::Merge& merge) {
     Json paths = Json::array();
@@ -86,9 +95,10 @@ std::vector<std::string> gather_receipts(const MergeRequest& request, const Prep
     order["inputs"] = inputs_of(conversion, merge);
     const WorkerJob job{share_task, encode_message(std::move(order)), request.output.ranks, staged.parent_path()};
     const LaunchOutcome outcome = launch_workers(job, request.output.launch, progress);
-    if (const std::optional<RankFailure>& failure = outcome.failure) {
-        throw Error(failure->kind, "{}{}{}", failure->message,
-                    failure->last_output.empty() ? "" : " Its last output: ", failure->last_output);
+    if (outcome.failure) {
+        std::string line = describe(*outcome.failure);
+        std::ranges::replace(line, '\n', ' ');
+        throw Error(outcome.failure->kind, "{}", line);
     }
     std::vector<std::string> receipts;
     for (const std::string& text : outcome.results) {
@@ -111,9 +121,12 @@ Conversion::Delegate on_ranks(const MergeRequest& request, const PreparedMerge& 
     };
 }
 
-std::string write_share(const std::string& order, int rank, int ranks_on_host, Progress& progress) {
+std::string write_share(const std::string& order, int rank, int rank_on_host, int ranks_on_host, Progress& progress) {
     const Json json = decode_message(order);
-    const MergeRequest request = request_from(json, ranks_on_host);
+    MergeRequest request = request_from(json, ranks_on_host);
+    if (json.at("engine").at("device") == "cuda" && ranks_on_host > 1) {
+        request.output.engine.device = &own_gpu(rank_on_host);
+    }
     progress.begin("Planning");
     const PreparedMerge prepared =
         request.adapters.empty() ? PreparedMerge{{}, prepare_conversion(request.output)} : prepare_merge(request);

@@ -17,6 +17,7 @@ inline constexpr const char* share_task = "write-share";
                                             Progress& progress);
 
 /// One rank's part in that. `order` is what the delegate sent, and the result goes back to it.
-[[nodiscard]] std::string write_share(const std::string& order, int rank, int ranks_on_host, Progress& progress);
+[[nodiscard]] std::string write_share(const std::string& order, int rank, int rank_on_host, int ranks_on_host,
+                                      Progress& progress);
 
 }  // namespace shardwright::operations
