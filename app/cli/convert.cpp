@@ -7,12 +7,12 @@
 
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
+#include "app/cli/launch_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "app/operations/merge.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
-#include "app/cli/launch_options.h"
 
 namespace shardwright::cli {
 namespace {

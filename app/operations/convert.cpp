@@ -4,12 +4,12 @@
 #include <chrono>
 #include <utility>
 
+#include "app/operations/ranks/launch.h"
+#include "app/operations/ranks/shared_conversion.h"
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
-#include "app/operations/ranks/launch.h"
-#include "app/operations/ranks/shared_conversion.h"
 
 namespace shardwright::operations {
 namespace {

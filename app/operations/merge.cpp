@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "app/operations/adapters.h"
+#include "app/operations/ranks/shared_conversion.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
-#include "app/operations/ranks/shared_conversion.h"
 
 namespace shardwright::operations {
 namespace {
@@ -84,7 +84,8 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     } else if (request.output.dry_run) {
         merge.probe_effect();
     }
-    report.output = run_conversion(request.output, prepared.output, progress, judge, on_ranks(request, prepared, progress));
+    report.output =
+        run_conversion(request.output, prepared.output, progress, judge, on_ranks(request, prepared, progress));
     warn_of_optimizer(prepared.output.conversion->source(), report.merge);
     return report;
 }

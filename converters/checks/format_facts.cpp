@@ -5,6 +5,7 @@
 #include <set>
 
 #include "converters/runs/run.h"
+#include "core/base/error.h"
 #include "core/layout/bound_state.h"
 
 namespace shardwright::checks {

@@ -58,7 +58,9 @@ private slots:
         const Conversion conversion(checkpoint_with({"a", "b"}), writable_format("dcp"), folder / "out");
         Progress progress;
         const Engine engine({}, progress);
-        const auto only_one = [&](const fs::path& staged) { return Names{conversion.write_share(engine, staged, 0, 2)}; };
+        const auto only_one = [&](const fs::path& staged) {
+            return Names{conversion.write_share(engine, staged, 0, 2)};
+        };
         VERIFY_REFUSED(conversion.run(engine, {}, only_one), "16 elements short");
         QCOMPARE(names_in(folder.path()), Names());
     }
