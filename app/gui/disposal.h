@@ -5,12 +5,15 @@
 
 namespace shardwright::gui {
 
+/// Not the global pool: Qt paints large areas on that, and the UI thread would wait for its turn.
+[[nodiscard]] QThreadPool& disposal_pool();
+
 /// As `std::make_shared`, but the object is destroyed in the background, whichever thread lets go of it last. Freeing
 /// the index of a large checkpoint takes long, and closes its files.
 template <typename T, typename... Arguments>
 [[nodiscard]] std::shared_ptr<T> make_off_thread(Arguments&&... arguments) {
     return {new T(std::forward<Arguments>(arguments)...),
-            [](const T* unused) { QThreadPool::globalInstance()->start([unused] { delete unused; }); }};
+            [](const T* unused) { disposal_pool().start([unused] { delete unused; }); }};
 }
 
 template <typename T>

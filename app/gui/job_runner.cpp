@@ -1,8 +1,21 @@
 #include "app/gui/job_runner.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <utility>
 
 namespace shardwright::gui {
+namespace {
+
+/// Puts this thread, and all that it starts, behind the UI thread. A job keeps every core busy, and a repaint would get
+/// only its share of one. QThread's priorities do nothing under Linux's default scheduler.
+void give_way_to_ui() {
+    constexpr int steps = 10;
+    ::setpriority(PRIO_PROCESS, ::gettid(), ::getpriority(PRIO_PROCESS, ::getpid()) + steps);
+}
+
+}  // namespace
 
 JobRunner::JobRunner(QObject* parent) : QObject(parent) {
     pool_.setMaxThreadCount(1);
@@ -38,6 +51,7 @@ void JobRunner::launch(std::function<Delivery(Progress&)> job, Failed failed) {
     abandon();
     progress_ = std::make_shared<Progress>();
     waiting_ = [this, progress = progress_, job = std::move(job), failed = std::move(failed)] {
+        give_way_to_ui();
         Delivery delivery;
         try {
             progress->throw_if_cancelled();

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <fstream>
 
+#include "app/gui/disposal.h"
 #include "app/gui/main_window.h"
 #include "tests/bench/file_calls.h"
 #include "views/heat_map.h"
@@ -166,7 +167,7 @@ void write_many_tensors(const fs::path& file, char fill) {
 void time_tree(const fs::path& wide, Report& report) {
     std::vector<Time> times;
     for (int round = 0; round < rounds; ++round) {
-        QThreadPool::globalInstance()->waitForDone();
+        gui::disposal_pool().waitForDone();
         const Time start = Time::now();
         Session session;
         session.window.open(wide.c_str());
