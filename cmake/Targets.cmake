@@ -14,7 +14,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 find_program(CCACHE ccache)
-if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+# It cannot cache what uses precompiled headers, as the sanitized builds do.
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT SHARDWRIGHT_SANITIZERS)
   # With a base directory, a checkout in another folder finds the same cached objects.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()

@@ -57,7 +57,7 @@ set_target_properties(shardwright_cuda PROPERTIES
 # Its runtime is its own and hidden, so it cannot clash with a trainer's. They meet in the driver.
 target_link_libraries(shardwright_cuda PRIVATE
   shardwright_cuda_host shardwright_cuda_kernels CUDA::cudart_static ${CMAKE_DL_LIBS})
-target_link_options(shardwright_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+target_link_options(shardwright_cuda PRIVATE ${SHARDWRIGHT_SELF_CONTAINED} LINKER:--exclude-libs,ALL)
 
 include(GNUInstallDirs)
 install(TARGETS shardwright_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -33,7 +33,7 @@ add_library(shardwright_cuda_simulated SHARED ${simulation})
 set_target_properties(shardwright_cuda_simulated PROPERTIES
   OUTPUT_NAME shardwright-cuda-simulated LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_link_libraries(shardwright_cuda_simulated PRIVATE shardwright_cuda_host)
-target_link_options(shardwright_cuda_simulated PRIVATE LINKER:--no-undefined)
+target_link_options(shardwright_cuda_simulated PRIVATE ${SHARDWRIGHT_SELF_CONTAINED})
 target_include_directories(shardwright_cuda_simulated SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 # Kernels read memory as vectors of words, whatever was written there.
 target_compile_options(shardwright_cuda_simulated PRIVATE -fno-strict-aliasing -ffp-contract=off -fno-semantic-interposition)
