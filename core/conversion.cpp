@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/engine/work_shares.h"
 #include "core/layout/bound_state.h"
+#include "core/storage/disk_store.h"
 #include "core/storage/staged_target.h"
 #include "core/training/shared_write.h"
 
@@ -31,6 +32,12 @@ std::vector<std::string> overflow_notices(const Checkpoint& source, const Receip
     if (names.empty()) return {};
     return {fmt::format("{} is too narrow for {} in {}: each became infinite, NaN or the largest number, as in torch.",
                         name_of(dtype), counted(count, "value"), quote_some(names))};
+}
+
+/// `Location::of` would refuse it as unfinished.
+Location location_of_staged(const std::filesystem::path& path, const Plan& plan) {
+    if (plan.is_folder) return {folder_store(path), ""};
+    return {folder_store(path.parent_path()), path.filename().string()};
 }
 
 }  // namespace
@@ -94,7 +101,9 @@ void Conversion::plan_writing() {
     std::vector<std::string> layout_notices;
     if (format_.has_shards) {
         options.placement = placement();
-        uncovered_ = options.placement->uncovered;
+        // No rule could cut a flat optimizer buffer.
+        std::ranges::copy_if(options.placement->uncovered, std::back_inserter(uncovered_),
+                             [](const std::string& name) { return binding_of(name) != Binding::flat_optimizer; });
         layout_notices = options.placement->notices;
     }
     if (!uncovered_.empty()) {
@@ -131,12 +140,13 @@ Receipts Conversion::write_to(const std::filesystem::path& path, const Engine& e
     OutputFiles files;
     for (const PlannedFile& file : plan_.files) {
         progress.throw_if_cancelled();
-        std::error_code reported_by_the_next_step;
+        const std::string label = (plan_.is_folder ? target_ / file.name : target_).string();
         if (file.name.find('/') != std::string::npos) {
-            std::filesystem::create_directories((path / file.name).parent_path(), reported_by_the_next_step);
+            std::error_code failure;
+            std::filesystem::create_directories((path / file.name).parent_path(), failure);
+            if (failure) throw system_error("create", label, failure.value());
         }
-        files.emplace_back(plan_.is_folder ? path / file.name : path,
-                           (plan_.is_folder ? target_ / file.name : target_).string(), file.size);
+        files.emplace_back(plan_.is_folder ? path / file.name : path, label, file.size);
     }
 
     Receipts receipts = delegate ? training::SharedWrite(source_, *writer_, path, target_).combine(delegate(path))
@@ -163,7 +173,11 @@ std::vector<std::string> Conversion::run(const Engine& engine, const std::functi
     StagedTarget staged(target_, options_.force);
     const Receipts receipts = write_to(staged.path(), engine, delegate);
     if (once_written) once_written();
-    if (options_.verify) verify_copy(engine, source_, format_.open(Location::of(staged.path())), plan_.omissions);
+    // A file that was read early may have been saved over since, and one that was read late be of that next save.
+    require_unchanged(source_.files, delegate ? WhichFiles::all : WhichFiles::read);
+    if (options_.verify) {
+        verify_copy(engine, source_, format_.open(location_of_staged(staged.path(), plan_)), plan_.omissions);
+    }
     engine.progress().throw_if_cancelled();
     staged.commit();
     return overflow_notices(source_, receipts);
@@ -171,8 +185,10 @@ std::vector<std::string> Conversion::run(const Engine& engine, const std::functi
 
 std::string Conversion::write_share(const Engine& engine, const std::filesystem::path& staged, int rank,
                                     int ranks) const {
-    return training::SharedWrite(source_, *writer_, staged, target_)
-        .write(engine, work_shares(source_, ranks).at(rank));
+    std::string receipt =
+        training::SharedWrite(source_, *writer_, staged, target_).write(engine, work_shares(source_, ranks).at(rank));
+    require_unchanged(source_.files, WhichFiles::read);
+    return receipt;
 }
 
 }  // namespace shardwright

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <system_error>
 
 namespace shardwright {
@@ -33,6 +34,23 @@ public:
         std::erase(kept_, descriptor);
     }
 
+    /// NFS may report a failed write only when the file is closed, and then no later fsync does. Every close reports
+    /// it, so a twin is closed first.
+    void check_before_closing(const Descriptor& descriptor, const std::filesystem::path& path) {
+        const int twin = ::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0);
+        if ((twin >= 0 ? ::close(twin) : ::fdatasync(descriptor.get())) == 0) return;
+        const int code = errno;
+        const std::scoped_lock lock(mutex_);
+        lost_writes_.emplace(path, code);
+    }
+
+    void require_no_lost_write(const std::filesystem::path& path) {
+        const std::scoped_lock lock(mutex_);
+        if (const auto lost = lost_writes_.find(path); lost != lost_writes_.end()) {
+            throw system_error("write", path, lost->second);
+        }
+    }
+
 private:
     static std::size_t half_of_the_limit() {
         rlimit limit{};
@@ -41,8 +59,18 @@ private:
 
     std::mutex mutex_;
     std::deque<std::shared_ptr<const Descriptor>> kept_;
+    std::map<std::filesystem::path, int> lost_writes_;
     std::size_t capacity_ = half_of_the_limit();
 };
+
+std::shared_ptr<const Descriptor> open_for_pool(const std::filesystem::path& path, int flags) {
+    if ((flags & O_ACCMODE) == O_RDONLY) return std::make_shared<const Descriptor>(path, flags);
+    DescriptorPool::instance().require_no_lost_write(path);
+    return {new Descriptor(path, flags), [path](const Descriptor* descriptor) {
+                const std::unique_ptr<const Descriptor> owner(descriptor);
+                DescriptorPool::instance().check_before_closing(*owner, path);
+            }};
+}
 
 }  // namespace
 
@@ -68,7 +96,7 @@ std::shared_ptr<const Descriptor> PooledFile::open() const {
     const std::scoped_lock lock(mutex_);
     auto descriptor = descriptor_.lock();
     if (!descriptor) {
-        descriptor_ = descriptor = std::make_shared<const Descriptor>(path_, flags_);
+        descriptor_ = descriptor = open_for_pool(path_, flags_);
         DescriptorPool::instance().keep(descriptor);
     }
     return descriptor;

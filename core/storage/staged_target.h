@@ -10,8 +10,11 @@ namespace shardwright {
 
 /// Makes a file or a folder appear whole or not at all.
 ///
-/// It is built inside a hidden folder beside the target and renamed into place. That folder is locked, so two runs at
-/// one target cannot mix. It is removed on destruction, and what a killed run left there is cleared by the next one.
+/// It is built inside a hidden workspace beside the target and renamed into place. The workspace is removed on
+/// destruction, and what a killed run left is cleared or put back by the next one.
+///
+/// Two runs at one target cannot mix. A lock turns the second away. Where there are no locks, or other ranks outlive
+/// the one that held it, the second takes the first one's folder away, and the first fails.
 class StagedTarget {
 public:
     /// Creates the target's parent folders. Throws if `check_target` does.
@@ -20,25 +23,37 @@ public:
     StagedTarget& operator=(const StagedTarget&) = delete;
     ~StagedTarget();
 
-    /// Where the caller creates the file or folder. Nothing is there yet.
+    /// Where the caller creates the file or folder. Nothing is there yet, and its parent is this object's alone.
     [[nodiscard]] const std::filesystem::path& path() const { return staged_; }
 
     /// Moves it into place, durably. The caller has synced its files. An old target is removed only after that.
+    /// If it throws, the target is as it was, unless the message says otherwise.
     void commit();
 
     /// Instead of a commit: takes the old target away in one step, so that a killed run leaves no part of it in sight.
     void remove_target();
 
 private:
+    /// What became of an old target.
+    enum class Move : std::uint8_t { none_there, exchanged, set_aside, overwritten };
+
     void lock();
-    void replace_existing();
+    void settle_aside() const;
+    void release() noexcept;
+    [[nodiscard]] Move move_into_place() const;
+    [[nodiscard]] bool undo(Move move) const;
 
     std::filesystem::path target_;
     std::filesystem::path workspace_;
     std::filesystem::path staged_;
+    /// The innermost folder above the target that was there before.
+    std::filesystem::path anchor_;
     bool may_replace_;
     std::unique_ptr<Descriptor> lock_;
 };
+
+/// Writes a small file through a StagedTarget, and replaces any that is there. A device or a pipe is simply written to.
+void write_whole_file(const std::filesystem::path& target, std::string_view content);
 
 /// Throws unless `target` is absent, an empty folder, or may be replaced.
 void check_target(const std::filesystem::path& target, bool may_replace);

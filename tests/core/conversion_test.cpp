@@ -47,6 +47,28 @@ class ConversionTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void a_source_that_is_saved_over_after_its_last_read_is_an_error() {
+        const TemporaryFolder folder;
+        const fs::path source = folder.copy(tiny_llama(), "source");
+        const Conversion conversion(open_checkpoint(source), writable_format("dcp"), folder / "out");
+        Progress progress;
+        const Engine engine({}, progress);
+        const auto write_and_save_over = [&](const fs::path& staged) {
+            const Names receipts{conversion.write_share(engine, staged, 0, 1)};
+            write_file(source / "__0_0.distcp", "the next save");
+            return receipts;
+        };
+        VERIFY_REFUSED(conversion.run(engine, {}, write_and_save_over), "__0_0.distcp has changed");
+        QCOMPARE(names_in(folder.path()), Names{"source"});
+    }
+
+    void no_rule_is_asked_for_a_flat_optimizer_buffer() {
+        const TemporaryFolder folder;
+        const Conversion conversion(open_checkpoint(corpus_folder() / "megatron-optim-dp-reshardable/ckpt"),
+                                    writable_format("dcp"), folder / "out", {.layout = Layout{Mesh::parse("tp=2")}});
+        QCOMPARE(conversion.uncovered(), Names{});
+    }
+
     void the_plan_gives_every_file_and_its_size_data() {
         QTest::addColumn<QString>("format");
         for (const char* format : {"dcp", "safetensors", "torch"}) QTest::newRow(format) << format;

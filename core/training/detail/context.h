@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/base/error.h"
+#include "core/storage/leftovers.h"
 #include "core/training/backend.h"
 #include "core/training/communicator.h"
 #include "core/training/options.h"
@@ -29,12 +30,6 @@ struct TwinPaths {
     std::filesystem::path folder;
     std::filesystem::path file;
 };
-
-/// A link counts, wherever it leads.
-[[nodiscard]] inline bool is_present(const std::filesystem::path& path) {
-    std::error_code absent;
-    return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
-}
 
 inline constexpr std::string_view unfinished_suffix = "-unfinished";
 /// The marker of a save that replaces a checkpoint. The usual one would brand the older checkpoint, which stays whole

@@ -26,6 +26,13 @@ const fs::path& cleared_path(const Destination& destination, bool overwrite) {
     return path;
 }
 
+bool remove_marker(const fs::path& marker) {
+    std::error_code failure;
+    const bool was_there = fs::remove(marker, failure);
+    if (failure) throw system_error("remove", marker, failure.value());
+    return was_there;
+}
+
 }  // namespace
 
 Destination::Destination(const Backend& backend, const fs::path& asked, const std::string& format_name,
@@ -45,7 +52,7 @@ Destination::Destination(const Backend& backend, const fs::path& asked, const st
 
 Reservation::Reservation(const Destination& destination, bool overwrite)
     : staged_(cleared_path(destination, overwrite), overwrite),
-      stem_(destination.stem),
+      stem_(fs::absolute(destination.stem)),
       marker_(stem_.string().append(holds_something(destination.path) ? replacing_suffix : unfinished_suffix)) {
     const Descriptor created(marker_, O_WRONLY | O_CREAT | O_NOFOLLOW);
 }
@@ -55,20 +62,19 @@ Reservation::~Reservation() {
 }
 
 void Reservation::commit() {
-    staged_.commit();
+    // First, since the rename is one step: a kill just after it must not leave a whole checkpoint marked as unfinished.
+    remove_marker(marker_);
     marker_.clear();
-    remove_markers(stem_);
-    // Otherwise a power cut could bring the marker back, after older steps were deleted in favour of this one.
-    sync_folder(fs::absolute(stem_).parent_path());
+    staged_.commit();
+    if (!remove_markers(stem_)) return;
+    // Otherwise a power cut could bring a killed job's marker back, after older steps were deleted in favour of this
+    // one.
+    sync_folder(stem_.parent_path());
 }
 
-void remove_markers(const fs::path& stem) {
-    for (const std::string_view suffix : {unfinished_suffix, replacing_suffix}) {
-        const fs::path marker = stem.string().append(suffix);
-        std::error_code failure;
-        fs::remove(marker, failure);
-        if (failure) throw system_error("remove", marker, failure.value());
-    }
+bool remove_markers(const fs::path& stem) {
+    const bool had_one = remove_marker(stem.string().append(unfinished_suffix));
+    return remove_marker(stem.string().append(replacing_suffix)) || had_one;
 }
 
 }  // namespace shardwright::training::detail

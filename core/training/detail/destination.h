@@ -38,7 +38,7 @@ private:
     std::filesystem::path marker_;
 };
 
-/// Removes either marker of a save to `stem`, also one that a killed job left.
-void remove_markers(const std::filesystem::path& stem);
+/// Removes either marker of a save to `stem`, also one that a killed job left. False if there was none.
+bool remove_markers(const std::filesystem::path& stem);
 
 }  // namespace shardwright::training::detail

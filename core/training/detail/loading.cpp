@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/base/text.h"
+#include "core/storage/disk_store.h"
 #include "core/training/collective.h"
 #include "core/training/detail/exchange.h"
 #include "core/training/detail/matching.h"
@@ -15,7 +16,7 @@ namespace {
 Checkpoint open_either(const Backend& backend, const std::filesystem::path& path) {
     const TwinPaths paths(path, backend.file_suffix);
     for (const std::filesystem::path& candidate : {path, paths.folder, paths.file}) {
-        if (is_present(candidate)) return backend.open(candidate);
+        if (is_present(candidate) || is_present(aside_for(candidate))) return backend.open(candidate);
     }
     if (is_present(paths.folder.string().append(unfinished_suffix))) {
         throw Error(ErrorKind::not_found, "the save to {} is unfinished: it is under way, or its job was killed",
@@ -33,6 +34,7 @@ void lay_over(Checkpoint& base, const Checkpoint& adapter) {
     std::erase_if(base.items, is_replaced);
     std::ranges::copy(adapter.tensors, std::back_inserter(base.tensors));
     std::ranges::copy(adapter.items, std::back_inserter(base.items));
+    std::ranges::copy(adapter.files, std::back_inserter(base.files));
     std::ranges::copy(adapter.damage, std::back_inserter(base.damage));
     base.label += " with " + adapter.label;
 }
@@ -99,6 +101,8 @@ public:
         run_together(ranks, "loading", [&] {
             if (!options_.fully_parallel) read_alone();
             report.bytes_read = reader_->finish(checkpoint_.label);
+            // Each rank has opened the path for itself, and a save may have replaced it between two of them.
+            require_unchanged(checkpoint_.files, WhichFiles::read);
         });
         run_together(ranks, "ending a load", [&] { hand_over(match_, *local_); });
         return report;
@@ -207,6 +211,7 @@ State load_plain(const Context& context, const std::filesystem::path& path) {
     reader.read(reads);
     reader.finish(checkpoint.label);
     for (const Item& item : checkpoint.items) state[item.name] = in_context(fmt::format("'{}'", item.name), item.load);
+    require_unchanged(checkpoint.files, WhichFiles::read);
     return state;
 }
 

@@ -87,7 +87,7 @@ void StepFolder::remove_leftovers_before(std::int64_t committed) const {
         const fs::path path = path_for(step);
         const bool is_doomed = is_leftover(step);
         const bool was_being_replaced = has_marker(path, replacing_suffix) && !has_marker(path, unfinished_suffix);
-        if (is_present(path) && !is_doomed && !was_being_replaced) continue;
+        if (is_present(path) && !is_doomed && !was_being_replaced && !has_leftovers(path)) continue;
         // Taking the target clears its hidden folder, and fails if another process is at work there.
         StagedTarget taken(path, true);
         if (is_doomed) taken.remove_target();

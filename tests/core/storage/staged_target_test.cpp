@@ -1,5 +1,9 @@
 #include "core/storage/staged_target.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/storage/store.h"
 #include "tests/support/files.h"
 #include "tests/support/suite.h"
 
@@ -78,6 +82,61 @@ private slots:
         write_file(workspace / "left over", "");
         QVERIFY(!fs::exists(StagedTarget(folder / "out", false).path()));
         QCOMPARE(names_in(folder.path()), Names{});
+    }
+
+    void the_job_folder_of_killed_ranks_is_cleared_too() {
+        const TemporaryFolder folder;
+        write_file(StagedTarget(folder / "out", false).path().parent_path() / ".shardwright-ranks-1/job", "");
+        std::ignore = StagedTarget(folder / "out", false);
+        QCOMPARE(names_in(folder.path()), Names{});
+    }
+
+    void a_run_that_has_lost_its_lock_cannot_commit_the_next_ones_files() {
+        const TemporaryFolder folder;
+        StagedTarget first(folder / "out", false);
+        write_file(first.path() / "data", "first");
+        fs::remove(folder / ".out.shardwright-partial/lock");
+        StagedTarget second(folder / "out", false);
+        write_file(second.path() / "data", "sec");
+        VERIFY_REFUSED(first.commit(), "another process", "out");
+        QVERIFY(!fs::exists(folder / "out"));
+    }
+
+    void an_old_target_that_was_set_aside_is_put_back() {
+        const TemporaryFolder folder;
+        write_file(folder / ".out.shardwright-replaced/data", "old");
+        QCOMPARE(folder_store(folder.path())->list().folders, Names{});
+        VERIFY_REFUSED(StagedTarget(folder / "out", false), "out already exists");
+        QCOMPARE(read_file(folder / "out/data"), "old");
+        QCOMPARE(names_in(folder.path()), Names{"out"});
+    }
+
+    void an_old_target_is_kept_if_something_else_has_taken_its_name() {
+        const TemporaryFolder folder;
+        write_file(folder / ".out.shardwright-replaced/data", "old");
+        write_file(folder / ".out.shardwright-partial/1/new/data", "never committed");
+        write_file(folder / "out/data", "a trainer's");
+        for (int run = 0; run < 2; ++run) {
+            VERIFY_REFUSED(StagedTarget(folder / "out", true), ".out.shardwright-replaced", "Rename or remove");
+        }
+        QCOMPARE(read_file(folder / ".out.shardwright-replaced/data"), "old");
+    }
+
+    void a_whole_file_is_written_through_a_link_or_to_a_device_and_never_over_a_folder() {
+        const TemporaryFolder folder;
+        write_file(folder / "reports/1.xml", "an older and longer one");
+        fs::create_symlink("reports/1.xml", folder / "latest.xml");
+        write_whole_file(folder / "latest.xml", "new");
+        QCOMPARE(read_file(folder / "reports/1.xml"), "new");
+        VERIFY_REFUSED(write_whole_file(folder / "reports", "new"), "reports", "directory");
+        QCOMPARE(names_in(folder / "reports"), Names{"1.xml"});
+
+        QCOMPARE(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+        const Descriptor pipe(folder / "pipe", O_RDONLY | O_NONBLOCK);
+        write_whole_file(folder / "pipe", "new");
+        std::string heard(3, ' ');
+        QCOMPARE(::read(pipe.get(), heard.data(), heard.size()), 3);
+        QCOMPARE(heard, "new");
     }
 
     void overlap_is_seen_through_links_and_dots_data() {

@@ -1,6 +1,7 @@
 #include "core/storage/store.h"
 
 #include "core/storage/crc32.h"
+#include "core/storage/disk_store.h"
 #include "tests/support/dice.h"
 #include "tests/support/files.h"
 #include "tests/support/suite.h"
@@ -56,6 +57,22 @@ private slots:
         QCOMPARE(file->read(0, 2), "01");
         fs::resize_file(folder / "shard", 4);
         VERIFY_REFUSED(file->read(6, 4), "shard");
+    }
+
+    void a_backup_or_a_new_neighbour_is_no_change() {
+        const TemporaryFolder folder;
+        write_file(folder / "ckpt/shard", "0123456789");
+        write_file(folder / "ckpt/train.log", "step 1");
+        const auto store = folder_store(folder / "ckpt");
+        const std::vector files{store->open("shard"), store->open("train.log")};
+        QCOMPARE(files[0]->read(0, 2), "01");
+        fs::create_hard_link(folder / "ckpt/shard", folder / "ckpt/backup");
+        fs::permissions(folder / "ckpt/shard", fs::perms::owner_read);
+        write_file(folder / "ckpt/train.log", "step 1, step 2");
+        QCOMPARE(files[0]->read(2, 2), "23");
+        QCOMPARE(error_of([&] { require_unchanged(*store); }), "(no error)");
+        QCOMPARE(error_of([&] { require_unchanged(files, WhichFiles::read); }), "(no error)");
+        VERIFY_REFUSED(require_unchanged(files, WhichFiles::all), "train.log has changed");
     }
 
     void the_shares_of_any_parts_make_the_crc_of_the_whole() {
