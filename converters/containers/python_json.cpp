@@ -1,13 +1,10 @@
 #include "converters/containers/python_json.h"
 
-#include <nlohmann/json.hpp>
-
-#include <cmath>
-#include <limits>
+#include <unordered_map>
 
 #include "converters/containers/big_integer.h"
 #include "core/base/error.h"
-#include "core/base/json.h"
+#include "core/base/json_reader.h"
 #include "core/base/units.h"
 #include "core/checkpoint/format.h"
 #include "core/checkpoint/value_walk.h"
@@ -15,80 +12,48 @@
 namespace shardwright {
 namespace {
 
-/// The parser knows no NaN or Infinity, but it tells how a number was spelled. These spellings stand in for the two.
-constexpr std::string_view nan_stand_in = "0.0e-0000000";
-constexpr std::string_view infinity_stand_in = "0.0e+0000000";
+static_assert(max_json_nesting <= max_nesting);
 
-std::string with_stand_ins(std::string_view text) {
-    constexpr std::string_view nan = "NaN";
-    constexpr std::string_view infinity = "Infinity";
-    std::string strict;
-    strict.reserve(text.size());
-    bool is_in_string = false;
-    while (!text.empty()) {
-        std::size_t length = is_in_string && text.starts_with('\\') ? std::min<std::size_t>(2, text.size()) : 1;
-        if (!is_in_string && text.starts_with(nan)) {
-            strict += nan_stand_in;
-            length = nan.size();
-        } else if (!is_in_string && text.starts_with(infinity)) {
-            strict += infinity_stand_in;
-            length = infinity.size();
-        } else {
-            strict += text.substr(0, length);
-            is_in_string ^= text.starts_with('"');
-        }
-        text.remove_prefix(length);
-    }
-    return strict;
-}
-
-class GraphBuilder final : public Json::json_sax_t {
+class GraphBuilder final : public JsonListener {
 public:
     [[nodiscard]] Value root() const { return Value(graph_->at(pending_.front())); }
 
-    bool null() override { return push(ValueGraph::none_id); }
-    bool boolean(bool value) override { return push(value ? ValueGraph::true_id : ValueGraph::false_id); }
-    bool number_integer(std::int64_t value) override { return push(graph_->add_integer(value)); }
-    bool number_unsigned(std::uint64_t value) override { return push(add_unsigned_integer(*graph_, value)); }
-    bool string(std::string& text) override { return push(graph_->add_string(ValueKind::text, text)); }
-    bool key(std::string& text) override { return string(text); }
-    bool binary(binary_t& /*bytes*/) override { return false; }
-    bool start_object(std::size_t /*size*/) override { return open(); }
-    bool start_array(std::size_t /*size*/) override { return open(); }
-    bool end_object() override { return close(ValueKind::dict); }
-    bool end_array() override { return close(ValueKind::list); }
+    void on_null() override { push(ValueGraph::none_id); }
+    void on_boolean(bool value) override { push(value ? ValueGraph::true_id : ValueGraph::false_id); }
+    void on_integer(std::int64_t value) override { push(graph_->add_integer(value)); }
+    void on_unsigned(std::uint64_t value) override { push(add_unsigned_integer(*graph_, value)); }
+    void on_real(double value) override { push(graph_->add_real(value)); }
+    void on_text(std::string& text) override { push(graph_->add_string(ValueKind::text, text)); }
+    void on_key(std::string& key) override { on_text(key); }
+    void on_begin(bool /*is_object*/) override { starts_.push_back(pending_.size()); }
 
-    bool number_float(double value, const std::string& spelling) override {
-        if (spelling.find_first_not_of("-0123456789") == std::string::npos) {
-            return push(add_decimal_integer(*graph_, spelling));
-        }
-        if (spelling == nan_stand_in) value = std::numeric_limits<double>::quiet_NaN();
-        if (spelling.ends_with(infinity_stand_in)) value = std::copysign(HUGE_VAL, value);
-        return push(graph_->add_real(value));
+    void on_big_integer(const std::string& digits, double /*nearest*/) override {
+        push(add_decimal_integer(*graph_, digits));
     }
 
-    bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& failure) override {
-        const std::string_view message = failure.what();
-        throw Error(ErrorKind::damaged, "not valid JSON: {}", message.substr(message.find("] ") + 2, 300));
+    void on_end(bool is_object) override {
+        if (is_object) merge_repeated_keys();
+        const ValueGraph::Id container = graph_->add_parent(is_object ? ValueKind::dict : ValueKind::list,
+                                                            std::span(pending_).subspan(starts_.back()));
+        pending_.resize(starts_.back());
+        starts_.pop_back();
+        push(container);
     }
 
 private:
-    bool push(ValueGraph::Id value) {
-        pending_.push_back(value);
-        return true;
-    }
+    void push(ValueGraph::Id value) { pending_.push_back(value); }
 
-    bool open() {
-        if (starts_.size() == max_nesting) throw Error(ErrorKind::unsupported, "it is nested too deeply");
-        starts_.push_back(pending_.size());
-        return true;
-    }
-
-    bool close(ValueKind kind) {
-        const ValueGraph::Id container = graph_->add_parent(kind, std::span(pending_).subspan(starts_.back()));
-        pending_.resize(starts_.back());
-        starts_.pop_back();
-        return push(container);
+    /// As in Python, a key keeps its first place and gets its last value.
+    void merge_repeated_keys() {
+        std::unordered_map<std::string_view, std::size_t> places;
+        std::size_t end = starts_.back();
+        for (std::size_t at = end; at < pending_.size(); at += 2) {
+            const auto [place, is_new] = places.try_emplace(graph_->at(pending_[at]).as_string(), end);
+            pending_[place->second] = pending_[at];
+            pending_[place->second + 1] = pending_[at + 1];
+            if (is_new) end += 2;
+        }
+        pending_.resize(end);
     }
 
     std::shared_ptr<ValueGraph> graph_ = std::make_shared<ValueGraph>();
@@ -101,7 +66,7 @@ private:
 
 Value parse_python_json(std::string_view text, std::string_view label) {
     GraphBuilder builder;
-    in_context(label, [&] { Json::sax_parse(with_stand_ins(text), &builder); });
+    read_json(text, label, builder);
     return builder.root();
 }
 

@@ -2,36 +2,66 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <vector>
+
+#include "core/base/characters.h"
 #include "core/base/error.h"
+#include "core/base/json_reader.h"
 
 namespace shardwright {
 namespace {
 
-Json parse_utf16(std::string_view text) {
-    const bool is_big_endian = text[0] == '\xfe';
-    std::u16string units;
-    for (std::size_t at = 2; at + 1 < text.size(); at += 2) {
-        const auto first = static_cast<unsigned char>(text[at]);
-        const auto second = static_cast<unsigned char>(text[at + 1]);
-        units += static_cast<char16_t>(is_big_endian ? first << 8 | second : second << 8 | first);
+class DocumentBuilder final : public JsonListener {
+public:
+    explicit DocumentBuilder(Json& root) : member_(&root) {}
+
+    void on_null() override { next() = nullptr; }
+    void on_boolean(bool value) override { next() = value; }
+    void on_integer(std::int64_t value) override { next() = value; }
+    void on_unsigned(std::uint64_t value) override { next() = value; }
+    void on_big_integer(const std::string& /*digits*/, double nearest) override { next() = nearest; }
+    void on_real(double value) override { next() = value; }
+    void on_text(std::string& text) override { next() = std::move(text); }
+    void on_key(std::string& key) override { member_ = &(*open_.back())[std::move(key)]; }
+    void on_begin(bool is_object) override { open_.push_back(&(next() = is_object ? Json::object() : Json::array())); }
+    void on_end(bool /*is_object*/) override { open_.pop_back(); }
+
+private:
+    Json& next() { return !open_.empty() && open_.back()->is_array() ? open_.back()->emplace_back() : *member_; }
+
+    std::vector<Json*> open_;
+    /// Where the next value goes, unless an array is open.
+    Json* member_;
+};
+
+/// JSON need not escape DEL, the C1 controls or the marks that turn text, but it is often printed to a terminal.
+std::string with_controls_escaped(std::string json) {
+    if (std::ranges::none_of(json, [](char byte) { return static_cast<unsigned char>(byte) >= 0x7f; })) return json;
+    std::string escaped;
+    for (std::string_view rest = json; !rest.empty();) {
+        const Character first = first_character(rest);
+        if (first.is_control() && first.code >= 0x7f) {
+            escaped += fmt::format("\\u{:04x}", first.code);
+        } else {
+            escaped += rest.substr(0, first.length);
+        }
+        rest.remove_prefix(first.length);
     }
-    return Json::parse(units, nullptr, true, true);
+    return escaped;
 }
 
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view label) {
-    try {
-        if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return parse_utf16(text);
-        return Json::parse(text, nullptr, true, true);
-    } catch (const Json::exception& failure) {
-        const std::string_view message = failure.what();
-        throw Error(ErrorKind::damaged, "{}: not valid JSON: {}", label, message.substr(message.find("] ") + 2, 300));
-    }
+    Json document;
+    DocumentBuilder builder(document);
+    read_json(text, label, builder);
+    return document;
 }
 
 std::string dump_json(const Json& json, int indent) {
-    return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+    return with_controls_escaped(json.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
 std::string json_string(std::string_view text) {
