@@ -51,7 +51,6 @@ FORMAT_QUESTION = re.compile(r'format\w*(?:\(\))?(?:\.name|->name)?(?: [!=]= |\.
 # The files outside converters/ that may compare the name of a format with a literal.
 MAY_ASK_THE_FORMAT = (
     "app/gui/validate_form.cpp",
-    "app/operations/convert.cpp",
     "app/operations/ranks/trip_order.cpp",
     "app/worker/round_trip/plain_values.cpp",
 )

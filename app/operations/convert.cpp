@@ -4,8 +4,10 @@
 #include <chrono>
 #include <utility>
 
+#include "app/operations/input_stages.h"
 #include "app/operations/ranks/launch.h"
 #include "app/operations/ranks/shared_conversion.h"
+#include "converters/recipes/conventions.h"
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
@@ -13,10 +15,6 @@
 
 namespace shardwright::operations {
 namespace {
-
-bool is_megatrons(const Format& format) {
-    return format.name.starts_with("megatron");
-}
 
 const Format& format_for(const ConvertRequest& request, const Checkpoint& source) {
     if (!request.format.empty()) return writable_format(request.format);
@@ -65,9 +63,9 @@ ConversionOptions options_for(const ConvertRequest& request) {
 /// The input options with what the target implies.
 InputRequest input_for(const ConvertRequest& request, const Format& format) {
     InputRequest input = request.source;
-    const bool is_hf = format.name == "hf";
-    if (!is_hf && !is_megatrons(format)) return input;
-    const std::string implied = is_hf ? "hf" : "megatron";
+    const recipes::Conventions conventions = recipes::conventions_of(format.name);
+    const std::string_view implied = conventions.names;
+    if (implied.empty()) return input;
     if (!input.names.empty() && lower_case(trim(input.names)) != implied) {
         throw Error(ErrorKind::usage,
                     "{} has the names of {}, so --names cannot be {}. Use --to dcp or --to safetensors.", format.name,
@@ -75,15 +73,16 @@ InputRequest input_for(const ConvertRequest& request, const Format& format) {
     }
     // A Megatron save that stays one may hold any model, whether a recipe knows it or not.
     if (!request.format.empty() || !input.recipe.empty()) input.names = implied;
-    input.selection.weights_only = input.selection.weights_only || is_hf;
+    input.selection.weights_only = input.selection.weights_only || conventions.holds_only_weights;
     return input;
 }
 
 Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, const Format& format,
                                const ConversionOptions& options) {
-    const bool may_change =
-        options.layout || input.vocab_size || (is_megatrons(format) && !source.format.starts_with("megatron"));
-    if (!may_change) return source;
+    const auto is_padded_in = [](std::string_view name) { return recipes::conventions_of(name).names == "megatron"; };
+    if (!options.layout && !input.vocab_size && (!is_padded_in(format.name) || is_padded_in(source.format))) {
+        return source;
+    }
     if (recipes::naming_of(source) != "megatron") {
         if (!input.vocab_size) return source;
         return recipes::trim_vocabulary(std::move(source), *input.vocab_size);
@@ -98,25 +97,12 @@ Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, con
     return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size, divisor);
 }
 
-/// NeMo's names are Megatron's, inside a wrapper.
-Checkpoint with_nemos_prefix(Checkpoint source) {
-    if (std::ranges::none_of(source.tensors,
-                             [](const Tensor& tensor) { return tensor.name.starts_with("decoder."); })) {
-        return source;
-    }
-    return rename(std::move(source),
-                  {.rules = {R"(^(optimizer\.state\.\w+\.)?(embedding|decoder|output_layer)\.=\1module.\2.)"}});
-}
-
 Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const Format& format,
                        const ConversionOptions& options, Accounting& accounting) {
-    InputRequest input = input_for(request, format);
+    const InputRequest input = input_for(request, format);
     recipes::recover_args(source);
-    // Before all that corrects config.json.
-    if (!input.hf_assets.empty()) recipes::add_hf_assets(source, std::exchange(input.hf_assets, {}));
     // Here the merge knows the dtype, and so rounds only once.
-    source = with_adapters(std::move(source), input, request.dtype);
-    input.adapters.clear();
+    source = with_additions(std::move(source), input, request.dtype);
     const auto cast = [&] {
         if (!request.dtype.empty()) source = cast_model(std::move(source), parse_dtype(request.dtype));
     };
@@ -125,15 +111,15 @@ Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const F
         input.translation().changes_names() &&
         std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
     if (casts_first) cast();
-    source = apply_input_options(std::move(source), input, &accounting.lineage());
+    source = selected_and_named(std::move(source), input, &accounting.lineage());
     if (!casts_first) cast();
     source = with_vocabulary_for(std::move(source), input, format, options);
     accounting.hand_over(source);
-    if (format.name == "nemo") {
-        if (input.translation().changes_names()) source = with_nemos_prefix(std::move(source));
-    } else if (options.layout && !is_megatrons(format)) {
-        recipes::restate_layout(source, options.layout->mesh);
+    const recipes::Conventions conventions = recipes::conventions_of(format.name);
+    if (conventions.wrap_names != nullptr && input.translation().changes_names()) {
+        source = conventions.wrap_names(std::move(source));
     }
+    if (options.layout && !conventions.restates_its_layout) recipes::restate_layout(source, options.layout->mesh);
     return source;
 }
 
@@ -189,8 +175,9 @@ ConvertReport run_conversion(const ConvertRequest& request, const PreparedConver
     ConvertReport report = prepared.report;
     if (request.dry_run) return report;
     const auto started = std::chrono::steady_clock::now();
-    const Conversion::Delegate delegate = ranks ? ranks : on_ranks(request, prepared, progress);
-    report.findings = prepared.conversion->run(engine, once_written, request.ranks > 0 ? delegate : nullptr);
+    Conversion::Delegate delegate;
+    if (request.ranks > 0) delegate = ranks ? ranks : on_ranks(request, prepared, progress);
+    report.findings = prepared.conversion->run(engine, once_written, delegate);
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     report.is_written = true;
     report.is_verified = request.verify;

@@ -1,6 +1,7 @@
 #include "app/operations/input.h"
 
 #include "app/operations/adapters.h"
+#include "app/operations/input_stages.h"
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/tokenizer.h"
 #include "converters/shardwright.h"
@@ -67,11 +68,15 @@ Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request, con
     return std::move(merge.result);
 }
 
-Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
-    if (request.translation().changes_names() || request.vocab_size) recipes::recover_args(checkpoint);
-    // Before the adapters, which may correct config.json.
+Checkpoint with_additions(Checkpoint checkpoint, const InputRequest& request, const std::string& dtype) {
+    // A merge adds the assets itself, since it may have to correct them.
+    if (!request.adapters.empty()) return with_adapters(std::move(checkpoint), request, dtype);
     if (!request.hf_assets.empty()) recipes::add_hf_assets(checkpoint, request.hf_assets);
-    checkpoint = select(with_adapters(std::move(checkpoint), request), request.selection);
+    return checkpoint;
+}
+
+Checkpoint selected_and_named(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
+    checkpoint = select(std::move(checkpoint), request.selection);
     std::vector<std::string> selected(lineage != nullptr ? checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint.tensors[i].name;
     checkpoint = rename(std::move(checkpoint), request.renaming);
@@ -86,6 +91,11 @@ Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& reques
         std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "args"; });
     }
     return checkpoint;
+}
+
+Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request, recipes::Lineage* lineage) {
+    if (request.translation().changes_names() || request.vocab_size) recipes::recover_args(checkpoint);
+    return selected_and_named(with_additions(std::move(checkpoint), request), request, lineage);
 }
 
 Checkpoint open_input(const InputRequest& request) {

@@ -17,14 +17,13 @@ StatsResult measure(const Checkpoint& checkpoint, const StatisticsOptions& optio
     std::vector<TensorStatistics> tensors = statistics_of(inspection.engine(), checkpoint.tensors, options);
     std::ranges::sort(tensors, natural_less, &TensorStatistics::name);
     for (const TensorStatistics& tensor : tensors) inspection.note_unreadable(tensor.name, tensor.unreadable);
-    return {summary_of(checkpoint), std::move(tensors), inspection.warnings(), checkpoint.notices};
+    // What a missing file held may not be among the tensors at all.
+    const bool is_complete = checkpoint.damage.empty() &&
+                             std::ranges::all_of(tensors, [](const auto& tensor) { return tensor.unreadable.empty(); });
+    return {summary_of(checkpoint), std::move(tensors), inspection.warnings(), checkpoint.notices, is_complete};
 }
 
 }  // namespace
-
-StatsResult run_stats(const StatsRequest& request, Checkpoint opened, Progress& progress) {
-    return measure(apply_input_options(std::move(opened), request.input), request.options, request.engine, progress);
-}
 
 StatsResult run_stats(const StatsRequest& request, Progress& progress) {
     progress.begin("Opening");

@@ -20,10 +20,9 @@ struct StatsResult {
     /// Damage and wrong checksums, which do not stop the reading.
     std::vector<std::string> warnings;
     std::vector<std::string> notices;
+    bool is_complete = true;  ///< Whether all of the checkpoint could be read.
 };
 
-/// `opened` is the checkpoint at the request's path, without the input options applied.
-[[nodiscard]] StatsResult run_stats(const StatsRequest& request, Checkpoint opened, Progress& progress);
 [[nodiscard]] StatsResult run_stats(const StatsRequest& request, Progress& progress);
 
 /// The statistics of `box` of a tensor, such as a shard's or a slice's, and of each shard's part of it. `tensors` has
