@@ -31,10 +31,7 @@ void declare_adapter_options(const Options& options, std::vector<AdapterRequest>
     number("scale", &AdapterRequest::scale, "Multiply the update of the adapter before it; -1 takes it out");
     number("alpha", &AdapterRequest::alpha, "That adapter's alpha, where it records none, as with Tunix");
     const auto set_base = [latest, name = dashes + "adapter-base"](const std::string& word) {
-        if (word != "original" && word != "rewritten") {
-            throw Error(ErrorKind::usage, "{} is 'original' or 'rewritten', not '{}'", name, word);
-        }
-        latest().is_base_rewritten = word == "rewritten";
+        latest().is_base_rewritten = choice_from(name, word, {"original", "rewritten"}) == "rewritten";
     };
     options.repeated(dashes + "adapter-base", "WHICH", set_base,
                      "'rewritten' if it is the base that PiSSA or the like left");

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -13,6 +14,8 @@
 
 namespace shardwright::cli {
 namespace {
+
+constexpr int max_threads = 4096;
 
 constexpr const char* overview = R"(Examples:
   shardwright ls ckpt
@@ -29,15 +32,14 @@ struct CommonArguments {
     std::string memory;
 
     void declare(CLI::App& app) {
-        const std::string title = "General";
-        const Options options(app, title);
+        const Options options(app, "General");
         options.flag("--json", parsed.json, "Print one JSON object");
         options.flag("-q,--quiet", parsed.quiet, "No progress and no summary; warnings remain");
-        app.add_option("--threads", parsed.engine.threads,
-                       "Worker threads (default: one for each core, more on slow storage)")
-            ->check(CLI::Range(1, 4096).description(""))
-            ->type_name("N")
-            ->group(title);
+        const auto set_threads = [this](const std::string& text) {
+            parsed.engine.threads = count_from("--threads", text, max_threads);
+        };
+        options.option("--threads", "N", set_threads,
+                       "Worker threads (default: one for each core, more on slow storage)");
         options.option("--memory", "SIZE", memory, "Cap on buffers (default: 128MiB)");
         options.option("--device", "DEVICE", parsed.device, "auto, cpu, cuda (all GPUs) or cuda:N");
     }
@@ -49,17 +51,68 @@ struct CommonArguments {
     }
 };
 
-Error usage_error(const CLI::App& app, const char* cause, int argc, const char* const* argv) {
+/// " Did you mean '--dry-run'?" for the first option that `command` does not know, or "".
+std::string option_suggestion(const CLI::App& command) {
+    std::vector<std::string> known;
+    for (const CLI::Option* option : command.get_options()) {
+        for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+    for (const std::string& word : command.remaining()) {
+        if (word.starts_with("--") && word != "--") return suggestion(word.substr(0, word.find('=')), known);
+    }
+    return "";
+}
+
+Error usage_error(const CLI::App& app, const char* cause) {
     if (const auto chosen = app.get_subcommands(); !chosen.empty()) {
-        return {ErrorKind::usage, "{}. See `shardwright {} --help`.", cause, chosen.front()->get_name()};
+        return {ErrorKind::usage, "{}.{} See `shardwright {} --help`.", cause, option_suggestion(*chosen.front()),
+                chosen.front()->get_name()};
     }
     std::vector<std::string> names;
     for (const CommandRow& row : commands()) names.emplace_back(row.name);
-    if (argc > 1 && argv[1][0] != '-') {
-        return {ErrorKind::usage, "'{}' is not a command. The commands are {}.{}", argv[1], join(names, ", "),
-                suggestion(argv[1], names)};
+    for (const std::string& word : app.remaining()) {
+        if (word.starts_with('-')) continue;
+        return {ErrorKind::usage, "'{}' is not a command. The commands are {}.{} See `shardwright --help`.", word,
+                join(names, ", "), suggestion(word, names)};
     }
     return {ErrorKind::usage, "name a command: {}. See `shardwright --help`.", join(names, ", ")};
+}
+
+/// The type of the value of each option that has one, as the help calls it.
+std::map<std::string, std::string> types_of_options(const CLI::App& app) {
+    std::map<std::string, std::string> types;
+    for (const CLI::App* command : app.get_subcommands({})) {
+        for (const CLI::Option* option : command->get_options()) {
+            for (const std::string& name : option->get_lnames()) types["--" + name] = option->get_type_name();
+        }
+    }
+    return types;
+}
+
+/// Whether `next` is the rest of a value that the shell has cut at a space, as in `TP=2, PP=4` or `5 GB`.
+bool goes_on_with(std::string_view type, std::string_view value, const std::string& next) {
+    if (type == "LAYOUT") return value.ends_with(',') && !next.starts_with('-') && next.find('=') != std::string::npos;
+    const bool is_unit = glob_matches("[kKMGT]B", next) || glob_matches("[KMGT]iB", next);
+    return type == "SIZE" && is_unit && glob_matches("*[0-9]", std::string(value));
+}
+
+/// The words of the command line with such values joined, last first as CLI11 takes them.
+std::vector<std::string> words_of(const CLI::App& app, std::span<const char* const> arguments) {
+    std::map<std::string, std::string> types = types_of_options(app);
+    std::vector<std::string> words;
+    for (const char* next : arguments) {
+        const std::size_t count = words.size();
+        const std::string last = count > 0 ? words.back() : "";
+        const std::string option =
+            last.starts_with("--") || count < 2 ? last.substr(0, last.find('=')) : words[count - 2];
+        if (goes_on_with(types[option], last, next)) {
+            words.back() += next;
+        } else {
+            words.emplace_back(next);
+        }
+    }
+    std::ranges::reverse(words);
+    return words;
 }
 
 }  // namespace
@@ -69,7 +122,11 @@ void Options::examples(const std::string& text) const {
 }
 
 void Options::argument(const std::string& name, std::filesystem::path& value, const std::string& help) const {
-    option(name, "", value, help);
+    const auto take = [&value, name](const std::string& text) {
+        if (text.empty()) throw Error(ErrorKind::usage, "the path {} is empty. Is a variable not set?", name);
+        value = text;
+    };
+    option(name, "", take, help);
     app_->get_option(name)->required();
 }
 
@@ -144,6 +201,19 @@ double number_from(const std::string& name, const std::string& text) {
     return number;
 }
 
+std::string choice_from(const std::string& name, const std::string& text, const std::vector<std::string>& choices) {
+    std::string word = lower_case(trim(text));
+    if (std::ranges::count(choices, word) > 0) return word;
+    throw Error(ErrorKind::usage, "{} takes {}, not '{}'.{}", name, join(choices, " or "), text,
+                suggestion(word, choices));
+}
+
+int count_from(const std::string& name, const std::string& text, int most) {
+    const std::int64_t count = parse_integer(trim(text)).value_or(0);
+    if (count >= 1 && count <= most) return static_cast<int>(count);
+    throw Error(ErrorKind::usage, "{} takes a whole number from 1 to {}, not '{}'", name, most, text);
+}
+
 std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
     CLI::App app("Open, inspect, compare and convert sharded training checkpoints.", "shardwright");
     app.set_version_flag("--version", "shardwright " SHARDWRIGHT_VERSION);
@@ -162,12 +232,12 @@ std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
     common.declare(app);
 
     try {
-        app.parse(argc, argv);
+        app.parse(words_of(app, std::span(argv, argc).subspan(argc > 0 ? 1 : 0)));
     } catch (const CLI::Success& request) {
         app.exit(request);
         return std::nullopt;
     } catch (const CLI::ParseError& failure) {
-        throw usage_error(app, failure.what(), argc, argv);
+        throw usage_error(app, failure.what());
     }
     std::unique_ptr<Command>& command = made.at(app.get_subcommands().front());
     CommonOptions options = common.finish(*command);

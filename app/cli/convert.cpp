@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cmath>
 #include <fstream>
 
 #include "app/cli/input_options.h"
@@ -55,8 +54,8 @@ void print_summary(const ConvertReport& report) {
     std::string target = fmt::format("{} · {}", report.format, counted(report.tensors, "tensor"));
     if (report.shards > report.tensors) target += " in " + counted(report.shards, "shard");
     if (!report.layout.empty()) target += " · " + report.layout;
-    print(fmt::format("From {}: {}\n", styled(Style::bold, printable(report.source)), report.source_summary));
-    print(fmt::format("To   {}: {} · {}\n", styled(Style::bold, printable(report.target)), target,
+    print(fmt::format("From {}: {}\n", styled(Style::bold, report.source), report.source_summary));
+    print(fmt::format("To   {}: {} · {}\n", styled(Style::bold, report.target), printable(target),
                       format_bytes(report.tensor_bytes)));
     const auto left_out = std::ranges::count_if(report.fates, [](const auto& fate) { return fate.targets.empty(); });
     if (left_out > 0 || report.fates.size() != report.tensors) {
@@ -134,11 +133,7 @@ void declare_output_options(const Options& options, operations::ConvertRequest& 
 
     const Options ranks = options.group("Ranks");
     const auto set_ranks = [&request](const std::string& text) {
-        const double count = number_from("--ranks", text);
-        if (count < 1 || count > max_ranks || count != std::floor(count)) {
-            throw Error(ErrorKind::usage, "--ranks takes a whole number from 1 to {}, not '{}'", max_ranks, text);
-        }
-        request.ranks = static_cast<int>(count);
+        request.ranks = count_from("--ranks", text, max_ranks);
     };
     ranks.option("--ranks", "N", set_ranks, "Divide the writing among N processes, started through MPI");
     declare_launch_options(ranks, request.launch);

@@ -6,7 +6,6 @@
 
 #include "app/cli/json_values.h"
 #include "core/base/json.h"
-#include "core/base/units.h"
 
 namespace shardwright::cli {
 
@@ -35,15 +34,6 @@ std::string json_or_null(const std::string& text) {
 
 void print_json_end(std::span<const std::string> warnings, std::span<const std::string> notices) {
     print(fmt::format(" \"warnings\": {},\n \"notes\": {}\n}}\n", json_of(warnings), json_of(notices)));
-}
-
-void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all) {
-    constexpr std::size_t max_warnings = 12;
-    for (const std::string& notice : notices) print_note(notice);
-    const std::size_t shown = all ? warnings.size() : std::min(warnings.size(), max_warnings);
-    for (const std::string& warning : warnings.first(shown)) print_warning(warning);
-    if (shown == warnings.size()) return;
-    print_warning(fmt::format("and {}; --all names every one.", counted(warnings.size() - shown, "more fault")));
 }
 
 }  // namespace shardwright::cli

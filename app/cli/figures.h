@@ -34,7 +34,4 @@ void print_json_list(std::string_view name, const Rows& rows, const Function& js
 /// Prints the fields "warnings" and "notes", and ends the object.
 void print_json_end(std::span<const std::string> warnings, std::span<const std::string> notices);
 
-/// To standard error. Unless `all` is set, only the first dozen warnings.
-void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all);
-
 }  // namespace shardwright::cli

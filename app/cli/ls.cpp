@@ -23,7 +23,6 @@ struct LsArguments {
 
 /// A group of more values than this is shown as one line.
 constexpr std::size_t max_unfolded_values = 8;
-constexpr std::size_t max_warnings = 12;
 
 std::string numbers_json(const std::vector<std::pair<std::string, int>>& numbers) {
     std::string json;
@@ -65,6 +64,13 @@ std::string shards_json(std::span<const Shard> shards, std::span<const SavedAxis
     return "[" + json + "]";
 }
 
+std::vector<std::string> warnings_of(const Checkpoint& checkpoint) {
+    std::vector<std::string> warnings;
+    warnings.reserve(checkpoint.damage.size());
+    for (const Damage& damage : checkpoint.damage) warnings.push_back(damage.message);
+    return warnings;
+}
+
 void print_json(const LsArguments& arguments, const operations::ListResult& result) {
     const Checkpoint& checkpoint = result.listing.checkpoint;
     const Totals totals = totals_of(checkpoint);
@@ -86,17 +92,14 @@ void print_json(const LsArguments& arguments, const operations::ListResult& resu
     }
     std::vector<std::string> metadata;
     std::vector<std::string> side_files;
-    std::vector<std::string> warnings;
     metadata.reserve(checkpoint.metadata.size());
     side_files.reserve(checkpoint.side_files.size());
-    warnings.reserve(checkpoint.damage.size());
     for (const auto& [key, text] : checkpoint.metadata) metadata.push_back(json_string(key) + ": " + json_string(text));
     for (const SharedSource& file : checkpoint.side_files) side_files.push_back(file->name());
-    for (const Damage& damage : checkpoint.damage) warnings.push_back(damage.message);
     print(fmt::format(
         "\n ],\n {},\n \"metadata\": {{{}}},\n \"side_files\": {},\n \"warnings\": {},\n \"notes\": {}\n}}\n",
-        json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files), json_of(warnings),
-        json_of(checkpoint.notices)));
+        json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files),
+        json_of(warnings_of(checkpoint)), json_of(checkpoint.notices)));
 }
 
 class TreePrinter {
@@ -194,14 +197,7 @@ public:
         common.json ? print_json(arguments_, result) : print_text(arguments_, result);
 
         const Checkpoint& checkpoint = result.listing.checkpoint;
-        for (const std::string& notice : checkpoint.notices) print_note(notice);
-        const std::size_t shown =
-            arguments_.all ? checkpoint.damage.size() : std::min(checkpoint.damage.size(), max_warnings);
-        for (const Damage& damage : std::span(checkpoint.damage).first(shown)) print_warning(damage.message);
-        if (shown < checkpoint.damage.size()) {
-            print_warning(
-                fmt::format("and {}; --all names every one.", counted(checkpoint.damage.size() - shown, "more fault")));
-        }
+        print_messages(warnings_of(checkpoint), checkpoint.notices, arguments_.all);
         return checkpoint.damage.empty() ? exit_fine : exit_finding;
     }
 

@@ -102,7 +102,7 @@ void print_weights(const lora::Report& report) {
     table.print();
     print(fmt::format("\n{}\n\n", operations::outcome_of(report)));
     for (const lora::AdapterReport& adapter : report.adapters) {
-        print(fmt::format("Add  {}: {} · {}{}\n", styled(Style::bold, printable(adapter.label)), adapter.kind,
+        print(fmt::format("Add  {}: {} · {}{}\n", styled(Style::bold, adapter.label), adapter.kind,
                           counted(adapter.tensors, "tensor"),
                           adapter.scale != 1 ? fmt::format(" · times {}", adapter.scale) : ""));
     }

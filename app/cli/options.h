@@ -57,4 +57,11 @@ private:
 /// The value of the option `name`. Throws unless it is a finite number.
 [[nodiscard]] double number_from(const std::string& name, const std::string& text);
 
+/// The value of the option `name`, in lower case. Throws unless it is one of `choices`.
+[[nodiscard]] std::string choice_from(const std::string& name, const std::string& text,
+                                      const std::vector<std::string>& choices);
+
+/// The value of the option `name`. Throws unless it is a whole number from 1 to `most`.
+[[nodiscard]] int count_from(const std::string& name, const std::string& text, int most);
+
 }  // namespace shardwright::cli

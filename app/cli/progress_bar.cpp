@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "app/cli/terminal.h"
+#include "core/base/text.h"
 
 namespace shardwright::cli {
 namespace {
@@ -43,7 +44,9 @@ void draw_until_stopped(const std::stop_token& stop, const Progress& progress) {
         drawn = width;
     };
     while (!wake.wait_for(lock, stop, redraw_interval, [&] { return stop.stop_requested(); })) {
-        draw(line_for(progress.snapshot(), terminal_columns()));
+        Progress::Snapshot now = progress.snapshot();
+        now.stage = printable(now.stage);  // It may name a step.
+        draw(line_for(now, terminal_columns()));
     }
     if (drawn > 0) draw("");
 }

@@ -97,7 +97,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only
         if (common.json) {
             print_json(result, name_of(result.start));
         } else if (!result.path.empty()) {
-            print(result.path.string() + "\n");  // Not made printable: a script must get the very path.
+            print_path(result.path.string());
         }
         if (!common.quiet) print_explanation(result);
         for (const auto& [path, reason] : result.passed_over) {

@@ -46,7 +46,7 @@ void print_tensor_json(const Tensor& tensor, const Slice& slice) {
 void print_tensor(const Tensor& tensor, const Slice& slice) {
     const std::string elements = array_text(tensor, slice);
     const std::string part = slice.box == Box::whole(tensor.shape) ? "" : format_box(slice.box);
-    print(fmt::format("{}{}  {}\n{}\n", styled(Style::bold, printable(tensor.name)), part,
+    print(fmt::format("{}{}  {}\n{}\n", styled(Style::bold, tensor.name), part,
                       styled(Style::dim, fmt::format("{} · {} · {}", name_of(tensor.dtype), format_shape(tensor.shape),
                                                      counted(tensor.source->shards().size(), "shard"))),
                       elements));

@@ -14,7 +14,10 @@ class StatsCommand final : public Command {
 public:
     void declare(const Options& options) override {
         options.argument("PATH", input_.path, path_help);
-        options.option("--by", "UNIT", by_, "tensor (default) or shard");
+        const auto set_unit = [this](const std::string& word) {
+            by_shard_ = choice_from("--by", word, {"tensor", "shard"}) == "shard";
+        };
+        options.option("--by", "UNIT", set_unit, "tensor (default) or shard");
         options.flag("--over-steps", over_steps_, "In a run folder, each tensor's norm and change at every step");
         options.flag("-a,--all", all_, "Show every odd shard, step and warning");
         declare_input_options(options, input_);
@@ -26,10 +29,7 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if so
     }
 
     int run(const CommonOptions& common) override {
-        if (by_ != "tensor" && by_ != "shard") {
-            throw Error(ErrorKind::usage, "--by takes tensor or shard, not '{}'", by_);
-        }
-        if (over_steps_ && by_ == "shard") {
+        if (over_steps_ && by_shard_) {
             throw Error(ErrorKind::usage,
                         "--over-steps follows whole tensors. For one step's shards, use --step N --by shard.");
         }
@@ -38,23 +38,14 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if so
 
 private:
     [[nodiscard]] int run_on_one(const CommonOptions& common) const {
-        const bool by_shard = by_ == "shard";
-        bool is_damaged = false;
         const operations::StatsResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            progress.begin("Opening");
-            Checkpoint selected = operations::open_input(input_);
-            // What a missing file held may not be among the tensors at all.
-            is_damaged = !selected.damage.empty();
-            return operations::run_stats({{}, {by_shard}, common.engine}, std::move(selected), progress);
+            return operations::run_stats({input_, {by_shard_}, common.engine}, progress);
         }();
-        common.json ? print_json(result, by_shard) : print_text(result, by_shard, all_);
+        common.json ? print_json(result, by_shard_) : print_text(result, by_shard_, all_);
         print_messages(result.warnings, result.notices, all_);
-        if (is_damaged ||
-            std::ranges::any_of(result.tensors, [](const auto& tensor) { return !tensor.unreadable.empty(); })) {
-            return exit_trouble;
-        }
+        if (!result.is_complete) return exit_trouble;
         return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;
     }
 
@@ -71,7 +62,7 @@ private:
     }
 
     operations::InputRequest input_;
-    std::string by_ = "tensor";
+    bool by_shard_ = false;
     bool over_steps_ = false;
     bool all_ = false;
 };

@@ -76,9 +76,8 @@ void print_verdict(const History& history) {
         const HistoryPoint* point = point_at(tensor, step);
         if (point != nullptr && point->non_finite > 0) names.push_back(tensor.name);
     }
-    print(styled(Style::bold,
-                 printable(fmt::format("The first NaN or infinity is at {}{}.", title_of(history.steps[step]),
-                                       names.empty() ? "" : ", in " + quote_some(names)))) +
+    print(styled(Style::bold, fmt::format("The first NaN or infinity is at {}{}.", title_of(history.steps[step]),
+                                          names.empty() ? "" : ", in " + quote_some(names))) +
           "\n");
 }
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/storage/posix_file.h"
 
 namespace shardwright::cli {
@@ -37,14 +38,18 @@ void print_message(std::string_view kind, std::string_view color, std::string_vi
 
 std::string styled(Style style, std::string_view text) {
     static const bool is_colored = has_color(STDOUT_FILENO);
-    if (!is_colored || style == Style::plain) return std::string(text);
-    return colored(style == Style::bold ? "1" : style == Style::dim ? "2" : "32", text);
+    if (!is_colored || style == Style::plain) return printable(text);
+    return colored(style == Style::bold ? "1" : style == Style::dim ? "2" : "32", printable(text));
 }
 
 void print(std::string_view text) {
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) {
         throw system_error("write", "the output", errno);
     }
+}
+
+void print_path(std::string_view path) {
+    print((::isatty(STDOUT_FILENO) == 1 ? printable(path) : std::string(path)) + "\n");
 }
 
 void flush_output() {
@@ -61,6 +66,15 @@ void print_warning(std::string_view message) {
 
 void print_note(std::string_view message) {
     print_message("note:", "1", message);
+}
+
+void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all) {
+    constexpr std::size_t max_warnings = 12;
+    for (const std::string& notice : notices) print_note(notice);
+    const std::size_t shown = all ? warnings.size() : std::min(warnings.size(), max_warnings);
+    for (const std::string& warning : warnings.first(shown)) print_warning(warning);
+    if (shown == warnings.size()) return;
+    print_warning(fmt::format("and {}; --all names every one.", counted(warnings.size() - shown, "more fault")));
 }
 
 std::string as_sentence(std::string text) {

@@ -10,11 +10,13 @@ namespace shardwright::cli {
 
 enum class Style : std::uint8_t { plain, bold, dim, good };
 
-/// `text` in a style, if standard output is a terminal and NO_COLOR is not set.
+/// `text` made printable, and in a style if standard output is a terminal and NO_COLOR is not set.
 [[nodiscard]] std::string styled(Style style, std::string_view text);
 
 /// Writes to standard output as it is. Text from a file must have passed through `printable`.
 void print(std::string_view text);
+/// Prints a line for a script, which gets the very bytes. Only for a terminal is it made printable.
+void print_path(std::string_view path);
 /// Throws if the output could not be written.
 void flush_output();
 
@@ -22,6 +24,8 @@ void flush_output();
 void print_error(std::string_view message);
 void print_warning(std::string_view message);
 void print_note(std::string_view message);
+/// Unless `all` is set, only the first dozen warnings.
+void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all);
 
 /// `text` with a full stop, unless it ends a sentence already.
 [[nodiscard]] std::string as_sentence(std::string text);

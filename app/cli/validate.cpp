@@ -100,7 +100,8 @@ private:
                        "The layout in which ranks load that and compare");
         options.option("--to", "FORMAT", runs.trip.format, "The format that they save in (default: dcp)");
         options.flag("--async", runs.trip.is_async, "Save in the background, and overwrite the state meanwhile");
-        options.flag("--fully-parallel", runs.trip.is_fully_parallel, "Share the saving among replicas");
+        options.flag("--fully-parallel", runs.trip.is_fully_parallel,
+                     "Share the saving among replicas, and load each part once");
         options.option("--suite", "FILE", filled("--suite", runs.suite),
                        "Run a matrix of layouts, formats and modes, or \"builtin\"");
         options.option("--synthetic", "SIZE", runs.synthetic, "With no PATH, use a GPT-shaped state of this size");

@@ -52,11 +52,12 @@ std::string name_of_device(const Device& device) {
 }
 
 const Device& device_named(const std::string& name) {
-    const std::string wanted = lower_case(name);
+    const std::string wanted = lower_case(trim(name));
     if (wanted == "auto" || wanted == "cpu") return cpu_device();
     const std::optional<int> gpu = ordinal_in(wanted);
     if (wanted != "cuda" && !gpu) {
-        throw Error(ErrorKind::usage, "'{}' is not a device. The devices are auto, cpu, cuda and cuda:N.", name);
+        throw Error(ErrorKind::usage, "'{}' is not a device. The devices are auto, cpu, cuda and cuda:N.{}", name,
+                    suggestion(wanted, std::vector<std::string>{"auto", "cpu", "cuda"}));
     }
     try {
         return cuda_device(gpu);

@@ -35,7 +35,12 @@ Error unknown_name(const Checkpoint& checkpoint, const std::string& name) {
     for (const Tensor& tensor : checkpoint.tensors) {
         (is_at_or_below(tensor.name, name) ? below : names).push_back(tensor.name);
     }
-    for (const Item& item : checkpoint.items) names.push_back(item.name);
+    for (const Item& item : checkpoint.items) {
+        names.push_back(item.name);
+        // Only the item that the name leads into is opened, since another may be large or damaged.
+        if (!is_at_or_below(name, item.name)) continue;
+        for (NamedValue& value : values_of(item)) names.push_back(std::move(value.name));
+    }
     if (!below.empty()) {
         return {ErrorKind::not_found, "{}: '{}' is a group. Name one of its tensors: {}.", checkpoint.label, name,
                 quote_some(below)};

@@ -4,6 +4,7 @@
 
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/torch.h"
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -75,7 +76,7 @@ fs::path real_path(const fs::path& path) {
 }
 
 std::string text_of(const fs::path& file) {
-    return std::string(trim(open_file(file)->head(mebibyte)));
+    return in_context(file.string(), [&] { return std::string(trim(decoded_text(open_file(file)->head(mebibyte)))); });
 }
 
 std::optional<std::int64_t> saved_integer(const fs::path& file, const std::string& key) {

@@ -133,7 +133,7 @@ bool find_orbax_steps(Run& run) {
 }
 
 std::string orbax_sign(const Step& step) {
-    // The file is searched, not parsed: Python writes NaN into a user's metadata, which is not JSON.
+    // The file is searched, not parsed: the user's metadata after the time may be of any size.
     static const RE2 commit_time(R"re("commit_timestamp_nsecs"\s*:\s*\d)re");
     if (step.name().find(orbax_temporary) != std::string::npos) return "it still has Orbax's temporary name";
     if (std::string sign = marker_sign(step.path); !sign.empty()) return sign;

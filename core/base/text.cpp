@@ -7,6 +7,9 @@
 #include <charconv>
 #include <numeric>
 
+#include "core/base/c_locale.h"
+#include "core/base/characters.h"
+
 namespace shardwright {
 namespace {
 
@@ -20,22 +23,6 @@ std::string_view take_number(std::string_view& text) {
     text.remove_prefix(digits.size());
     digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
     return digits;
-}
-
-/// The length of the character that starts `text`, or 0 if it is a control character or not UTF-8.
-std::size_t printable_length(std::string_view text) {
-    const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-    if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-    const std::size_t length = byte(0) >= 0xf0 ? 4 : byte(0) >= 0xe0 ? 3 : 2;
-    if (byte(0) < 0xc2 || byte(0) > 0xf4 || length > text.size()) return 0;
-    for (std::size_t i = 1; i < length; ++i) {
-        if ((byte(i) & 0xc0) != 0x80) return 0;
-    }
-    const bool is_c1_control = byte(0) == 0xc2 && byte(1) < 0xa0;
-    // U+202A to U+202E and U+2066 to U+2069 change the direction of the rest of the line.
-    const bool turns_text = byte(0) == 0xe2 && ((byte(1) == 0x80 && byte(2) >= 0xaa && byte(2) <= 0xae) ||
-                                                (byte(1) == 0x81 && byte(2) >= 0xa6 && byte(2) <= 0xa9));
-    return is_c1_control || turns_text ? 0 : length;
 }
 
 /// Swapping two neighbours counts as one edit, since it is the commonest slip.
@@ -55,6 +42,14 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
         }
     }
     return row.back();
+}
+
+/// `most` + 1 for anything farther than `most`. Case does not count, and nor does a lacking first or last part.
+std::size_t distance_to(const std::string& typed, const std::string& candidate, std::size_t most) {
+    if (candidate.ends_with("." + typed)) return 0;
+    if (candidate.starts_with(typed + "-") || candidate.starts_with(typed + "_")) return most;
+    const auto [shorter, longer] = std::minmax({typed.size(), candidate.size()});
+    return longer - shorter > most ? most + 1 : edit_distance(typed, candidate);
 }
 
 }  // namespace
@@ -118,19 +113,20 @@ bool natural_less(std::string_view a, std::string_view b) {
 }
 
 bool glob_matches(const std::string& pattern, const std::string& text) {
+    const CLocale locale;  // Otherwise `[a-z]` and `?` would select other names in the window than in a script.
     return ::fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
 }
 
 std::string printable(std::string_view text) {
     std::string shown;
     while (!text.empty()) {
-        const std::size_t length = printable_length(text);
-        if (length > 0) {
-            shown += text.substr(0, length);
+        const Character first = first_character(text);
+        if (first.is_printable()) {
+            shown += text.substr(0, first.length);
         } else {
             shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
         }
-        text.remove_prefix(std::max<std::size_t>(length, 1));
+        text.remove_prefix(first.is_printable() ? first.length : 1);
     }
     return shown;
 }
@@ -139,7 +135,19 @@ std::string shell_quote(std::string_view word) {
     constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
     if (!word.empty() && word.find_first_not_of(plain) == std::string_view::npos) return std::string(word);
     std::string quoted = "'";
-    for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+    while (!word.empty()) {
+        const Character first = first_character(word);
+        // A command is pasted into a terminal, so a control character is spelled out. `$()` would drop a line end.
+        const bool is_literal = first.is_printable() || first.code == '\n';
+        if (first.code == '\'') {
+            quoted += R"('\'')";
+        } else if (is_literal) {
+            quoted += word.substr(0, first.length);
+        } else {
+            quoted += fmt::format(R"sh('"$(printf '\{:03o}')"')sh", static_cast<unsigned char>(word[0]));
+        }
+        word.remove_prefix(is_literal ? first.length : 1);
+    }
     return quoted + "'";
 }
 
@@ -151,11 +159,13 @@ std::string quote_some(std::span<const std::string> names, std::size_t most) {
 }
 
 std::string suggestion(std::string_view typed, std::span<const std::string> candidates) {
+    const std::string lowered = lower_case(typed);
+    // Any word of two letters is two edits from any other.
+    const std::size_t most = typed.size() <= 2 ? 1 : std::max<std::size_t>(2, typed.size() / 4);
     const std::string* best = nullptr;
-    std::size_t least = std::max<std::size_t>(2, typed.size() / 4) + 1;
+    std::size_t least = most + 1;
     for (const std::string& candidate : candidates) {
-        const bool lacks_only_a_prefix = candidate.ends_with(fmt::format(".{}", typed));
-        const std::size_t distance = lacks_only_a_prefix ? 0 : edit_distance(typed, candidate);
+        const std::size_t distance = distance_to(lowered, lower_case(candidate), most);
         if (distance < least) {
             least = distance;
             best = &candidate;

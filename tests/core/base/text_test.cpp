@@ -31,6 +31,19 @@ private slots:
         QCOMPARE(printable(std::string("a… ") + '\xe2' + '\x80' + '\xae'), "a… \\xe2\\x80\\xae");
     }
 
+    void what_only_looks_like_utf8_is_spelled_out() {
+        QCOMPARE(printable("\xc0\x9b \xe0\x82\x9b \xf0\x80\x80\x9b"), R"(\xc0\x9b \xe0\x82\x9b \xf0\x80\x80\x9b)");
+        QCOMPARE(printable("\xed\xa0\x80 \xf4\x90\x80\x80 😀"), R"(\xed\xa0\x80 \xf4\x90\x80\x80 😀)");
+    }
+
+    void a_quoted_word_can_be_pasted_into_a_terminal() {
+        const std::string word = "é\x1b[201~'\xc2\x9b\xff";
+        QCOMPARE(printable(shell_quote(word)), shell_quote(word));
+        QCOMPARE(run_program("sh", {"-c", "printf %s " + shell_quote(word)}).out, word);
+    }
+
+    void two_letters_suggest_nothing_that_shares_none() { QCOMPARE(suggestion("pt", Names{"hf", "dcp"}), ""); }
+
     void a_shell_reads_quoted_words_back() {
         for (const std::string word : {"plain", "", "two words", "it's", "*.q_proj.*", "$HOME `id` \\ \"", "a\nb"}) {
             QCOMPARE(run_program("sh", {"-c", "printf '[%s]' " + shell_quote(word)}).out, "[" + word + "]");
