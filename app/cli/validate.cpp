@@ -1,7 +1,5 @@
 #include "app/operations/validate.h"
 
-#include <fstream>
-
 #include "app/cli/command.h"
 #include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
@@ -9,7 +7,7 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
-#include "core/storage/posix_file.h"
+#include "core/storage/staged_target.h"
 #include "core/storage/store.h"
 
 namespace shardwright::cli {
@@ -17,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A file for the JUnit report. It is emptied before the checks, so that a bad path is told at once, and a run that is
-/// killed does not leave an earlier run's verdict.
+/// A file for the JUnit report. An earlier one is removed before the checks, so that a bad path is told at once, and a
+/// run that is killed does not leave an earlier run's verdict.
 class ReportFile {
 public:
     explicit ReportFile(fs::path path) : path_(std::move(path)) {
@@ -27,20 +25,17 @@ public:
             throw Error(ErrorKind::usage, "--junit {} would replace a file that is no XML. Name another.",
                         path_.string());
         }
-        std::error_code ignored;  // Opening the file tells the cause.
-        create_directories(path_.parent_path(), ignored);
-        stream_.open(path_, std::ios::binary);
-        if (!stream_) throw system_error("create", path_, errno);
+        if (is_directory(path_)) throw system_error("write", path_, EISDIR);
+        if (is_other(path_)) return;                  // Such as /dev/stdout.
+        if (exists(path_)) path_ = canonical(path_);  // A link must still lead there afterwards.
+        StagedTarget earlier(path_, true);
+        if (exists(path_)) earlier.remove_target();
     }
 
-    void write(const std::string& text) {
-        stream_ << text << std::flush;
-        if (!stream_) throw system_error("write", path_, errno);
-    }
+    void write(const std::string& text) const { write_whole_file(path_, text); }
 
 private:
     fs::path path_;
-    std::ofstream stream_;
 };
 
 /// An empty value, as an unset variable gives, would leave a check out of a gate without a word.
