@@ -42,7 +42,7 @@ Names files_of_set(const ByteSource& index) {
     const auto malformed = [&] {
         return Error(ErrorKind::damaged, "{}: expected a \"weight_map\" from names to files", index.label());
     };
-    if (!json.contains("weight_map") || json["weight_map"].empty()) throw malformed();
+    if (!json.contains("weight_map")) throw malformed();
     std::set<std::string, decltype(&natural_less)> names(natural_less);
     for (const Json& holders : json["weight_map"]) {
         // Keras lists several files for a layer, and a single string iterates as itself.
@@ -51,6 +51,7 @@ Names files_of_set(const ByteSource& index) {
             names.insert(holder.get<std::string>());
         }
     }
+    if (names.empty()) throw malformed();
     return {names.begin(), names.end()};
 }
 

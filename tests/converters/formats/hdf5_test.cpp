@@ -2,6 +2,7 @@
 
 #include "converters/formats/hdf5/chunked_source.h"
 #include "core/base/error.h"
+#include "core/base/little_endian.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -149,6 +150,55 @@ private slots:
         const TemporaryFolder folder;
         write_file(folder / "bad.h5", content);
         VERIFY_REFUSED(open_checkpoint(folder / "bad.h5"), "bad.h5", "name length");
+    }
+
+    void a_wrong_size_in_a_heap_is_named_data() {
+        QTest::addColumn<std::size_t>("place");
+        QTest::addColumn<char>("byte");
+        QTest::newRow("an object beyond the heap") << std::size_t{27} << '\x7f';
+        QTest::newRow("an object that ends in the free space") << std::size_t{25} << '\x0e';
+    }
+    void a_wrong_size_in_a_heap_is_named() {
+        QFETCH(std::size_t, place);
+        QFETCH(char, byte);
+        const Sharded given;
+        std::string content = read_file(given.folder / "index.h5");
+        content.at(content.find("GCOL") + place) = byte;
+        write_file(given.folder / "index.h5", content);
+        VERIFY_REFUSED(open_checkpoint(given.folder).require_sound(), "index.h5 is damaged", "wrong size");
+    }
+
+    void a_wrong_byte_in_a_mapping_costs_only_its_tensor() {
+        const Sharded given;
+        const Checkpoint sound = open_checkpoint(corpus_folder() / "hdf5-sharded/ckpt");
+        const std::string content = read_file(given.folder / "index.h5");
+        // The first source of a mapping: two names, and two selections.
+        const std::size_t start = content.find(std::string("rank-00000.h5") + '\0' + "layers.0.up.weight");
+        for (std::size_t at = start; at < start + 80; at += 2) {
+            write_file(given.folder / "index.h5", std::string(content).replace(at, 1, "\xf7"));
+            const Checkpoint checkpoint = open_checkpoint(given.folder);
+            VERIFY_MENTIONS(damage_to(checkpoint, "layers.0.up.weight"), "index.h5", "damaged");
+            QCOMPARE(checkpoint.tensors.size(), sound.tensors.size() - 1);
+        }
+    }
+
+    void a_truncated_file_is_not_searched_for_every_chunk_of_a_vast_dataset() {
+        std::string content = read_file(corpus_folder() / "hdf5-unreadable/model.h5");
+        // The present and the largest extent of the chunked dataset 'undefined'.
+        for (const std::size_t at : {6768, 6776}) {
+            QCOMPARE(load<std::int64_t>(&content.at(at)), 6);
+            store(&content[at], std::int64_t{1} << 40);
+        }
+        store(&content[40], std::ssize(content) + 1);  // The size that the superblock records.
+        const TemporaryFolder folder;
+        write_file(folder / "cut.h5", content);
+        VERIFY_MENTIONS(damage_to(open_checkpoint(folder / "cut.h5"), "undefined"), "cut.h5 is truncated");
+    }
+
+    void a_set_of_no_files_is_refused() {
+        const TemporaryFolder folder;
+        write_file(folder / "m.weights.json", R"({"weight_map": {"/a": []}})");
+        VERIFY_REFUSED(open_checkpoint(folder / "m.weights.json"), "m.weights.json", "weight_map");
     }
 
     void a_flipped_bit_in_a_checksummed_chunk_is_named() {

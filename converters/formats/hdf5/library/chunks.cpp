@@ -145,8 +145,10 @@ void require_small_chunks(const Chunks& chunks, hid_t properties) {
                 format_bytes(chunks.chunk_bytes()), join(names, ", "), format_bytes(small_chunk_bytes));
 }
 
-/// Throws if a truncated file has lost a chunk.
-void find_every_chunk(const Chunks& chunks, const Dims& counts) {
+/// Throws if a truncated file has lost a chunk, or if that cannot be told in good time.
+void find_every_chunk(const Chunks& chunks, const Dims& counts, std::int64_t written) {
+    constexpr std::int64_t max_unwritten = 1 << 20;
+    if (volume(counts) - written > max_unwritten) throw Error(ErrorKind::damaged, "{}", chunks.file->truncation());
     for (std::int64_t number = 0; number < volume(counts); ++number) {
         Dims origin = index_at(Box::whole(counts), number);
         std::ranges::transform(origin, chunks.grid.chunk, origin.begin(), std::multiplies());
@@ -188,7 +190,9 @@ SharedSource chunked_elements(Dataset& dataset, hid_t id, hid_t properties, cons
     dataset.has_unwritten_parts = std::cmp_less(written, volume(counts));
     // Then only a damaged index can fail to find a chunk.
     if (!dataset.has_unwritten_parts) chunks.fill.clear();
-    if (!dataset.file->truncation().empty() && written > 0) find_every_chunk(chunks, counts);
+    if (!dataset.file->truncation().empty() && written > 0) {
+        find_every_chunk(chunks, counts, static_cast<std::int64_t>(written));
+    }
     return chunked_source(*dataset.file->source(), grid, std::move(chunks));
 }
 

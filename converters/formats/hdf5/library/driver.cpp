@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "converters/formats/hdf5/heap_guard.h"
+
 namespace shardwright::hdf5 {
 namespace {
 
@@ -10,6 +12,7 @@ constexpr haddr_t max_address = std::numeric_limits<std::int64_t>::max();
 struct DriverFile : H5FD_t {
     SharedSource source;
     haddr_t end = 0;
+    HeapGuard heaps = {};
 };
 
 /// What the callbacks share with the call that is under way. The Lock guards it.
@@ -30,14 +33,17 @@ H5FD_t* open_file(const char* /*name*/, unsigned /*flags*/, hid_t /*access*/, ha
     return nullptr;
 }
 
-herr_t read_file(H5FD_t* file, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_t address, size_t size, void* buffer) {
+herr_t read_file(H5FD_t* file, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t address, size_t size, void* buffer) {
     const auto offset = static_cast<std::int64_t>(address);
     if (buffer == exchange.probe) {
         exchange.probed_offset = offset;
         return 0;
     }
     try {
-        own(file).source->read(offset, {static_cast<std::byte*>(buffer), size});
+        const std::span bytes(static_cast<std::byte*>(buffer), size);
+        own(file).source->read(offset, bytes);
+        // The library asks for a global heap as it does for raw data.
+        if (kind == H5FD_MEM_DRAW) static_cast<DriverFile*>(file)->heaps.screen(*own(file).source, offset, bytes);
         return 0;
     } catch (...) {
         defer_failure(std::current_exception());
