@@ -1,6 +1,7 @@
 #include "converters/formats/deepspeed/optim_states.h"
 
 #include <algorithm>
+#include <set>
 
 #include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/state_walk.h"
@@ -11,10 +12,24 @@
 namespace shardwright::deepspeed {
 namespace {
 
-Packing packing_of(const Partition& first, ValueRef param_shapes) {
+/// Adam has three. Each becomes an entry for every parameter.
+constexpr std::size_t max_state_keys = 64;
+
+/// A name that comes again is refused at once, since a pickle can repeat a whole group in two bytes.
+std::vector<std::vector<Parameter>> groups_in(ValueRef param_shapes) {
     std::vector<std::vector<Parameter>> groups;
-    groups.reserve(param_shapes.size());
-    for (std::size_t i = 0; i < param_shapes.size(); ++i) groups.push_back(parameters_in(param_shapes[i]));
+    std::set<std::string> names;
+    for (std::size_t i = 0; i < param_shapes.size(); ++i) {
+        for (const Parameter& parameter : groups.emplace_back(parameters_in(param_shapes[i]))) {
+            if (names.insert(parameter.name).second) continue;
+            throw Error(ErrorKind::damaged, "it lists the parameter '{}' twice", parameter.name);
+        }
+    }
+    return groups;
+}
+
+Packing packing_of(const Partition& first, ValueRef param_shapes) {
+    const std::vector<std::vector<Parameter>> groups = groups_in(param_shapes);
     if (first.stage < 3) {
         if (groups.size() != first.weights.size()) {
             throw Error(ErrorKind::damaged, "the model has {} parameter groups, but {} holds {}", groups.size(),
@@ -102,6 +117,9 @@ std::vector<std::string> OptimStates::state_keys(std::size_t vector) const {
         for (std::size_t i = 0; state && i < state.size(); ++i) {
             const std::string_view key = state.key(i).as_string();
             if (std::ranges::find(keys, key) == keys.end()) keys.emplace_back(key);
+            if (keys.size() <= max_state_keys) continue;
+            throw Error(ErrorKind::unsupported, "the optimizer keeps more than {} kinds of state for a parameter",
+                        max_state_keys);
         }
     }
     return keys;
@@ -176,9 +194,11 @@ void OptimStates::add_groups(Checkpoint& checkpoint) {
     const ValueRef groups = member(first_.wrapped, "param_groups");
     std::vector<std::vector<std::string>> names(groups.size());
     for (const Packing::Slot& slot : packing_.slots()) names[first_.groups[slot.vector]].push_back(slot.name);
+    WalkLimit limit(groups);
     for (std::size_t group = 0; group < groups.size(); ++group) {
         const KeyPath above{{"optimizer"}, {"param_groups"}, {std::to_string(group), true}};
         for (torch::SavedEntry& saved : torch::saved_entries(groups[group], above)) {
+            limit.visit(saved.path.size());
             const bool is_members = saved.path.back().text == "params" && saved.path.size() == above.size() + 1;
             first_.file.add_to(checkpoint, std::move(saved.path),
                                is_members ? list_of(names[group]) : Value(saved.value));

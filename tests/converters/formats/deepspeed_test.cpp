@@ -151,6 +151,25 @@ private slots:
                                            "frozen.weight", "frozen.bias", "norm.weight", "norm.bias", "head.weight"}));
     }
 
+    void a_wrong_count_cannot_make_up_ranks() {
+        const Specimen given("stage1");
+        given.set_integer(optim_file(0), "optimizer_state_dict.partition_count", 99'999);
+        VERIFY_REFUSED(given.open(), optim_file(0), "99999 ranks", "only");
+    }
+
+    void the_kinds_of_state_are_limited() {
+        const Specimen given("stage1");
+        given.edit(optim_file(0), [](Checkpoint& content) {
+            Tensor state = *content.find_tensor("optimizer_state_dict.base_optimizer_state.state.0.exp_avg");
+            for (int i = 0; i < 64; ++i) {
+                state.path.back() = {fmt::format("moment_{}", i)};
+                state.name = name_of(state.path);
+                content.tensors.push_back(state);
+            }
+        });
+        VERIFY_REFUSED(given.open(), "tag", "more than 64 kinds of state");
+    }
+
     void a_lost_rank_is_named_data() {
         QTest::addColumn<std::string>("name");
         QTest::addColumn<std::string>("file");
