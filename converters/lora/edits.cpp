@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "converters/formats/model_folder.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
 
@@ -36,9 +37,7 @@ void Edits::attempt(const std::string& tensor, const std::function<void()>& work
     try {
         work();
     } catch (const Error& error) {
-        std::string reason = error.what();
-        if (!reason.ends_with('.') && !reason.ends_with('?')) reason += '.';
-        misfits.push_back({0, tensor, std::move(reason)});
+        misfits.push_back({0, tensor, as_sentence(error.what())});
     }
 }
 

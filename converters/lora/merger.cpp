@@ -7,11 +7,11 @@
 #include "converters/lora/dora.h"
 #include "converters/lora/probes.h"
 #include "converters/lora/ties.h"
+#include "converters/lora/training_faults.h"
 #include "converters/quantized/dequantize.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/cut_like.h"
-#include "core/checkpoint/role.h"
 
 namespace shardwright::lora {
 namespace {
@@ -74,24 +74,6 @@ void add_once(std::vector<std::string>& to, const std::vector<std::string>& text
     }
 }
 
-void require_finite_factors(const Checkpoint& adapter) {
-    for (const Tensor& tensor : adapter.tensors) {
-        if (!is_factor(tensor) || role_of(tensor.name) != Role::model || is_finite(tensor)) continue;
-        throw Error(ErrorKind::damaged, "{}: '{}' has infinite or NaN values. Did training diverge?", adapter.label,
-                    tensor.name);
-    }
-}
-
-/// Whether `update` is as training starts it: a factor is zero, and DoRA's magnitudes are the lengths of the weight's
-/// rows, as nearly as bfloat16 can tell.
-bool is_untrained(const Update& update, const EngineOptions& engine) {
-    if (!is_all_zeros(update.product.second) && !is_all_zeros(update.product.first)) return false;
-    if (!update.magnitude) return true;
-    constexpr float slack = 0x1p-7F;
-    const Tensor direction = cast(*update.weight, DType::float32);
-    return is_within(rescaling(direction, *update.magnitude, engine).scales, 1 - slack, 1 + slack);
-}
-
 class Merger {
 public:
     Merger(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options, bool is_whole_model)
@@ -121,7 +103,7 @@ public:
                 edits.attempt(update.tensor, [&] { add_update(i, update); });
             }
             if (edits.misfits.empty() && !replaces[i]) {
-                refuse_untrained(i);
+                refuse_untrained(adapters_[i], edits.updates, options_.engine);
                 if (edits_.size() > 1) refuse_negligible(i);
             }
             for (const Misfit& misfit : edits.misfits) plan.misfits.push_back({i, misfit.tensor, misfit.reason});
@@ -238,23 +220,6 @@ private:
         }
         draft.contributions.push_back(std::move(contribution));
         draft.latest = &update;
-    }
-
-    void refuse_untrained(std::size_t adapter) const {
-        const std::vector<Update>& updates = edits_[adapter].updates;
-        const std::string& label = adapters_[adapter].checkpoint.label;
-        if (adapters_[adapter].scale == 0 ||
-            std::ranges::all_of(updates, [](auto& one) { return one.product.scale == 0; })) {
-            throw Error(ErrorKind::usage, "{}: with a scale or an alpha of 0, the merge changes no weight.", label);
-        }
-        if (!std::ranges::all_of(updates, [&](const Update& one) { return is_untrained(one, options_.engine); })) {
-            return;
-        }
-        throw Error(
-            ErrorKind::usage,
-            "{}: the merge changes no weight, since '{}' and every other layer has a factor that is all zeros, "
-            "as it is before training. Was the adapter saved before the first step, or were its parameters frozen?",
-            label, updates.front().tensor);
     }
 
     /// The figures are those of all adapters together, so they cannot show that one of them does nothing.

@@ -39,6 +39,10 @@ constexpr auto harmless_starts = std::to_array<std::string_view>({"gaussian", "e
 /// PEFT's, for a key that the file lacks.
 constexpr double default_rank = 8;
 
+/// Counted repeats let a short pattern compile to megabytes, so all of them together must keep in proportion.
+constexpr std::int64_t instructions_for_a_letter = 32;
+constexpr std::int64_t spare_instructions = 100'000;
+
 }  // namespace
 
 bool ends_with_keys(std::string_view name, std::string_view ending) {
@@ -88,10 +92,13 @@ std::vector<PeftConfig::Pattern> PeftConfig::patterns_in(std::string_view key) c
     if (!entries.is(ValueKind::dict)) {
         throw Error(ErrorKind::damaged, "{} is {}, but it must map patterns to numbers", key, describe(entries));
     }
+    std::int64_t room = spare_instructions;
     for (std::size_t i = 0; i < entries.size(); ++i) {
         std::string text(entries.key(i).as_string());
         auto regex = std::make_shared<const RE2>(fmt::format(R"((.*\.)?({}))", text), RE2::Quiet);
         if (!regex->ok()) throw Error(ErrorKind::unsupported, "'{}' in {}: {}", text, key, regex->error());
+        room += instructions_for_a_letter * (std::ssize(text) + 1) - regex->ProgramSize();
+        if (room < 0) throw Error(ErrorKind::unsupported, "'{}' in {}: the patterns repeat too much", text, key);
         const double value = number_in(entries[i], fmt::format("'{}' in {}", text, key));
         patterns.push_back({std::move(text), std::move(regex), value});
     }
@@ -124,6 +131,7 @@ double PeftConfig::value_for(const std::string& module, std::span<const Pattern>
             "The patterns '{}' ({}) and '{}' ({}) in adapter_config.json overlap. The first counts, as when "
             "PEFT loads it; but PEFT sorts them as it saves, so training may have used the other.",
             first->text, first->value, pattern.text, pattern.value));
+        break;
     }
     return first != nullptr ? first->value : otherwise;
 }

@@ -96,7 +96,11 @@ LowRank product_for(const Tensor& weight, std::string_view layer, const Factors&
 
 /// [heads, size, rank] as [heads * size, rank].
 Tensor heads_joined(const Tensor& factor) {
+    constexpr std::int64_t max_heads = 16'384;
     if (factor.shape.size() != 3) return factor;
+    if (factor.shape[0] > max_heads) {
+        throw Error(ErrorKind::unsupported, "It has {} heads, and the limit is {}.", factor.shape[0], max_heads);
+    }
     Mosaic joined(factor.dtype, {factor.shape[0] * factor.shape[1], factor.shape[2]});
     for (std::int64_t head = 0; head < factor.shape[0]; ++head) {
         joined.place(factor, chunk(Box::whole(factor.shape), 0, head, factor.shape[0]), {head * factor.shape[1], 0});

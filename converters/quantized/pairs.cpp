@@ -82,7 +82,7 @@ std::int64_t block_extent(std::int64_t length, std::int64_t count, std::int64_t 
     if (recorded > 0 && divide_up(length, recorded) == count) return recorded;
     if (count == 1) return std::max<std::int64_t>(length, 1);
     if (count == length) return 1;
-    return recorded == 0 && length == count * usual ? usual : 0;
+    return recorded == 0 && length % usual == 0 && length / usual == count ? usual : 0;
 }
 
 std::set<std::int64_t> cuts_along(const auto& shards, std::size_t axis) {
@@ -189,8 +189,9 @@ Dims block_of(const QuantizedWeight& pair, ValueRef config) {
     for (std::size_t axis = 0; axis < shape.size() && !has_too_many_axes; ++axis) {
         const std::size_t from_end = shape.size() - axis;
         const bool is_recorded = recorded && from_end <= recorded.size();
+        const auto extent = [&] { return recorded[recorded.size() - from_end].as_integer(); };
         block[axis] = block_extent(shape[axis], counts[axis],
-                                   is_recorded ? recorded[recorded.size() - from_end].as_integer() : 0);
+                                   is_recorded ? in_context("the block size in config.json", extent) : 0);
     }
     if (!block.empty() && std::ranges::count(block, 0) == 0) return block;
     throw Error(ErrorKind::unsupported,

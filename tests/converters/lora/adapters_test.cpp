@@ -190,6 +190,18 @@ private slots:
         VERIFY_MENTIONS(plan.warnings[0], "'0.q_proj'", "'q_proj'");
     }
 
+    void patterns_that_compile_to_megabytes_are_refused() {
+        const std::string config = config_with(R"("rank_pattern": {"\\pL{200}": 2})");
+        VERIFY_REFUSED(merged(usual_base(), {adapter_of(peft_pair(), config)}), "adapter_config.json",
+                       "repeat too much");
+    }
+
+    void a_vast_number_of_heads_is_refused() {
+        const std::string owner = "layers.0.attn.attn_vec_einsum.w_lora_";
+        const lora::Adapter adapter = with_alpha({{owner + "a", {16'385, 1, 1}}, {owner + "b", {1, 4}}});
+        VERIFY_REFUSED(merged(usual_base(), {adapter}), "w_lora_a", "16385 heads");
+    }
+
     void a_merge_that_would_change_nothing_is_refused() {
         lora::Adapter untrained = adapter_of(peft_pair());
         untrained.checkpoint.tensors[1] = tensor_of(Floats{{4, 2}, std::vector<float>(8)}.named(peft_pair()[1].first));
