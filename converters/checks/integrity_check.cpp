@@ -61,7 +61,8 @@ SharedSource integrity_manifest(const Checkpoint& checkpoint) {
         return std::filesystem::path(file->name()).filename() == megatron::integrity_name;
     });
     if (known != checkpoint.files.end()) return *known;
-    const bool has_folder = checkpoint.is_folder && std::filesystem::is_directory(checkpoint.label);
+    std::error_code ignored;
+    const bool has_folder = checkpoint.is_folder && std::filesystem::is_directory(checkpoint.label, ignored);
     return has_folder ? folder_store(checkpoint.label)->find(megatron::integrity_name) : nullptr;
 }
 

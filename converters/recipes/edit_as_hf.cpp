@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "converters/formats/megatron/settings.h"
 #include "converters/recipes/directions.h"
 #include "converters/recipes/family.h"
 #include "converters/recipes/hf_config.h"
-#include "converters/recipes/megatron_args.h"
 #include "converters/recipes/tokenizer.h"
 #include "converters/recipes/vocabulary.h"
 #include "core/base/error.h"
@@ -64,9 +64,11 @@ Tensor added_tensor(const Tensor& tensor, const Recipe& recipe, const Checkpoint
     std::string wrapper;
     for (const Tensor& sibling : base.tensors) {
         const auto known = match(recipe, Side::native, sibling.name);
-        if (!known || known->is_state() || !known->rule->is_padded) continue;
+        if (!known || known->is_state() || !known->rule->is_padded || sibling.shape.empty()) continue;
         wrapper = known->wrapper;
-        if (found->rule->is_padded) added = resized(added, 0, std::max(added.shape.at(0), sibling.shape.at(0)));
+        if (found->rule->is_padded && !added.shape.empty()) {
+            added = resized(added, 0, std::max(added.shape[0], sibling.shape[0]));
+        }
     }
     added.rename(wrapper + found->rule->native.front().pattern.filled({}));
     return added;
@@ -98,22 +100,16 @@ void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const Tens
     const auto fresh = after.find("model.embed_tokens.weight");
     const bool has_grown = old != before.end() && fresh != after.end() && old->second.shape != fresh->second.shape;
     const bool is_untied = after.contains("lm_head.weight") && !before.contains("lm_head.weight");
-    if (!has_grown && !is_untied) return;
-    edit_args(base, [&](ValueBuilder& builder) {
-        std::vector<ValueBuilder::Member> changes;
-        if (is_untied) changes.emplace_back("untie_embeddings_and_output_weights", ValueBuilder::boolean(true));
-        if (!has_grown) return changes;
-        changes.emplace_back("vocab_size", builder.integer(fresh->second.shape[0]));
-        changes.emplace_back("padded_vocab_size", builder.integer(std::max(rows, fresh->second.shape[0])));
-        return changes;
-    });
+    if (is_untied) megatron::edit_args(base, {{"untie_embeddings_and_output_weights", true, true}});
     if (!has_grown) return;
-    pad_as_saved(base, fresh->second.shape[0]);
+    const std::int64_t tokens = fresh->second.shape[0];
+    megatron::edit_args(base, {{"vocab_size", tokens, true}, {"padded_vocab_size", std::max(rows, tokens), true}});
+    pad_as_saved(base, tokens);
     if (base.format != "nemo") return;
     base.notices.push_back(
         fmt::format("NeMo's context still describes the old vocabulary. Give it the new tokenizer, and export with "
                     "--vocab-size {}.",
-                    fresh->second.shape[0]));
+                    tokens));
 }
 
 }  // namespace
@@ -151,7 +147,7 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     for (Tensor& native : base.tensors) {
         const auto found = lineage.contains(native.name) ? match(recipe, Side::native, native.name) : std::nullopt;
         if (!found) continue;
-        if (found->rule->is_padded) padded_rows = native.shape.at(0);
+        if (found->rule->is_padded) padded_rows = native.shape[0];
         in_context(fmt::format("'{}'", native.name), [&] { take_changes(native, *found, shape.heads, before, after); });
     }
     for (const Tensor& tensor : edited.tensors) {

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "converters/formats/config_json.h"
+#include "converters/recipes/matching.h"
 #include "converters/recipes/tokenizer.h"
+#include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
@@ -71,13 +73,6 @@ void refuse_other_computations(const Settings& trainer, const ModelShape& shape,
                 recipe.architecture, join(found, ", "), trainer.label());
 }
 
-const Tensor* tensor_ending(const Checkpoint& checkpoint, std::string_view end) {
-    const auto found = std::ranges::find_if(checkpoint.tensors, [&](const Tensor& tensor) {
-        return tensor.name.starts_with("model.") && tensor.name.ends_with(end) && !tensor.shape.empty();
-    });
-    return found == checkpoint.tensors.end() ? nullptr : &*found;
-}
-
 class ConfigBuilder {
 public:
     ConfigBuilder(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape)
@@ -98,14 +93,14 @@ public:
         if (const auto length = trainer_.size({"max_position_embeddings", "seq_length"})) {
             config_["max_position_embeddings"] = *length;
         }
-        if (const Tensor* embedding = tensor_ending(hf_, "embed_tokens.weight")) {
+        if (const Tensor* embedding = weight_ending(hf_, "embed_tokens.weight")) {
             config_["vocab_size"] = embedding->shape[0];
             // transformers 5 reads the first, and earlier releases the second.
             config_["dtype"] = config_["torch_dtype"] = name_of(embedding->dtype);
         }
         if (model_type == "llama") {
-            config_["attention_bias"] = tensor_ending(hf_, "q_proj.bias") != nullptr;
-            config_["mlp_bias"] = tensor_ending(hf_, "up_proj.bias") != nullptr;
+            config_["attention_bias"] = weight_ending(hf_, "q_proj.bias") != nullptr;
+            config_["mlp_bias"] = weight_ending(hf_, "up_proj.bias") != nullptr;
         }
         if (model_type == "mistral" || model_type == "mixtral") add_window();
         for (const std::string role : {"bos_token", "eos_token"}) {
@@ -121,17 +116,21 @@ public:
     [[nodiscard]] const std::vector<std::string>& assumptions() const { return assumptions_; }
 
 private:
-    double or_assumed(Settings::Names names, double megatrons_default) {
-        if (const auto value = trainer_.number(names)) return *value;
-        assumptions_.push_back(fmt::format("{}={}", *names.begin(), megatrons_default));
+    double assumed(std::string_view name, double megatrons_default) {
+        assumptions_.push_back(fmt::format("{}={}", name, megatrons_default));
         return megatrons_default;
+    }
+
+    double or_assumed(Settings::Names names, double megatrons_default) {
+        const auto value = trainer_.number(names);
+        return value ? *value : assumed(*names.begin(), megatrons_default);
     }
 
     /// Megatron counts the earlier tokens that one sees, and Hugging Face that one too.
     void add_window() {
         const ValueRef window = trainer_.field({"window_size"});
         const bool has_window = window.has_members() && window[0].as_integer() >= 0;
-        config_["sliding_window"] = has_window ? Json(window[0].as_integer() + 1) : Json();
+        config_["sliding_window"] = has_window ? Json(checked_add(window[0].as_integer(), 1)) : Json();
     }
 
     /// In the spelling of transformers 4, which 5 reads too.
@@ -158,7 +157,8 @@ private:
 
     void add_experts(const std::string& model_type) {
         const std::int64_t width = trainer_.required_size({"moe_ffn_hidden_size", "ffn_hidden_size"});
-        config_["num_experts_per_tok"] = static_cast<std::int64_t>(or_assumed({"moe_router_topk"}, 2));
+        const auto chosen = trainer_.size({"moe_router_topk"});
+        config_["num_experts_per_tok"] = chosen ? *chosen : static_cast<std::int64_t>(assumed("moe_router_topk", 2));
         if (model_type == "mixtral") {
             config_["num_local_experts"] = shape_.experts;
             config_["intermediate_size"] = width;

@@ -9,6 +9,9 @@
 namespace shardwright::recipes {
 namespace {
 
+/// Each is moved on its own.
+constexpr std::int64_t max_rotary_rows = 1 << 20;
+
 std::int64_t blocks_of(Share share, const Heads& heads) {
     const std::int64_t count = share == Share::one ? 1 : share == Share::heads ? heads.query : heads.key_value;
     if (count > 0) return count;
@@ -74,6 +77,10 @@ Tensor with_rotary_order(const Rule& rule, const Part& part, const Tensor& tenso
     if (!part.is_rotary) return tensor;
     const std::int64_t count = blocks_of(part.share, heads);
     if (tensor.shape.empty() || tensor.shape[0] % (2 * count) != 0) throw misfit(rule, tensor, heads);
+    if (tensor.shape[0] > max_rotary_rows) {
+        throw Error(ErrorKind::unsupported, "it has {} rotary rows, and the limit is {}", tensor.shape[0],
+                    max_rotary_rows);
+    }
     const std::int64_t half = tensor.shape[0] / count / 2;
     Dims order(2 * half);
     for (std::int64_t row = 0; row < 2 * half; ++row) {

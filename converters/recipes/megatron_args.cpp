@@ -6,9 +6,11 @@
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/settings.h"
+#include "converters/recipes/matching.h"
 #include "converters/recipes/translate.h"
 #include "converters/recipes/vocabulary.h"
 #include "core/base/error.h"
+#include "core/checkpoint/value_builder.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -32,12 +34,6 @@ private:
     void flag(const char* name, bool value) { members_.emplace_back(name, ValueBuilder::boolean(value)); }
     void text(const char* name, const char* value) { members_.emplace_back(name, builder_.text(value)); }
     void real(const char* name, double value) { members_.emplace_back(name, builder_.real(value)); }
-
-    [[nodiscard]] const Tensor* tensor_ending(std::string_view end) const {
-        const auto found =
-            std::ranges::find_if(megatron_.tensors, [&](const Tensor& tensor) { return tensor.name.ends_with(end); });
-        return found == megatron_.tensors.end() ? nullptr : &*found;
-    }
 
     void add_sizes() {
         size("num_layers", config_.required_size({"num_hidden_layers"}));
@@ -68,9 +64,9 @@ private:
         real("norm_epsilon", epsilon);  // Older releases read this name, and newer ones the next.
         real("layernorm_epsilon", epsilon);
         flag("swiglu", true);
-        flag("add_bias_linear", tensor_ending("linear_proj.bias") != nullptr);
-        flag("add_qkv_bias", tensor_ending("linear_qkv.bias") != nullptr);
-        flag("qk_layernorm", tensor_ending("q_layernorm.weight") != nullptr);
+        flag("add_bias_linear", weight_ending(megatron_, "linear_proj.bias") != nullptr);
+        flag("add_qkv_bias", weight_ending(megatron_, "linear_qkv.bias") != nullptr);
+        flag("qk_layernorm", weight_ending(megatron_, "q_layernorm.weight") != nullptr);
         flag("untie_embeddings_and_output_weights", !shape_.is_tied.value_or(false));
 
         const auto window = config_.size({"sliding_window"});
@@ -167,23 +163,6 @@ void restate_layout(Checkpoint& checkpoint, const Mesh& mesh) {
         return;
     }
     megatron::restate_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
-}
-
-void edit_args(Checkpoint& checkpoint, const std::function<std::vector<ValueBuilder::Member>(ValueBuilder&)>& changes) {
-    if (!checkpoint.settings.plain().is(ValueKind::dict)) return;
-    ValueBuilder builder;
-    const std::vector<ValueBuilder::Member> members = changes(builder);
-    const ValueBuilder::Id root = builder.edited(checkpoint.settings, members);
-    checkpoint.settings = std::move(builder).finish(root);
-    const auto item = std::ranges::find(checkpoint.items, "args", &Item::name);
-    if (item != checkpoint.items.end()) *item = make_item(*item, checkpoint.settings);
-    // A format without objects has an item for each member.
-    for (Item& member : checkpoint.items) {
-        if (!member.name.starts_with("args.")) continue;
-        const std::string field = member.name.substr(std::strlen("args."));
-        if (std::ranges::count(members, field, &ValueBuilder::Member::first) == 0) continue;
-        member = make_item(member, checkpoint.settings.plain().find(field));
-    }
 }
 
 }  // namespace shardwright::recipes

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "converters/recipes/model_shape.h"
-#include "core/checkpoint/value_builder.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright::recipes {
@@ -15,8 +14,5 @@ void recover_args(Checkpoint& checkpoint);
 
 /// Makes the `args` of a checkpoint with Megatron's names tell the layout that it is about to get, if they can.
 void restate_layout(Checkpoint& checkpoint, const Mesh& mesh);
-
-/// Changes the `args` of `checkpoint`, both its settings and its item, if it has any.
-void edit_args(Checkpoint& checkpoint, const std::function<std::vector<ValueBuilder::Member>(ValueBuilder&)>& changes);
 
 }  // namespace shardwright::recipes

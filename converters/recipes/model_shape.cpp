@@ -9,16 +9,23 @@
 namespace shardwright::recipes {
 namespace {
 
+/// A number of heads or layers, each of which makes work whether or not the tensors have it.
+std::int64_t count_in(const Settings& settings, std::string_view name, std::int64_t otherwise = 0) {
+    constexpr std::int64_t most = 16'384;
+    const std::int64_t count = settings.size({name}).value_or(otherwise);
+    if (count <= most) return count;
+    throw Error(ErrorKind::unsupported, "{}: {} is {}, and the limit is {}", settings.label(), name, count, most);
+}
+
 ModelShape shape_in_trainer(const Settings& settings) {
     ModelShape shape;
     shape.label = settings.label();
-    shape.heads.query = settings.size({"num_attention_heads"}).value_or(0);
+    shape.heads.query = count_in(settings, "num_attention_heads");
     // Megatron's args have a number of groups even where they do not use it.
     const bool has_groups = settings.flag({"group_query_attention"}).value_or(true);
-    shape.heads.key_value =
-        has_groups ? settings.size({"num_query_groups"}).value_or(shape.heads.query) : shape.heads.query;
+    shape.heads.key_value = has_groups ? count_in(settings, "num_query_groups", shape.heads.query) : shape.heads.query;
     shape.head_size = settings.size({"kv_channels"}).value_or(0);
-    shape.layers = settings.size({"num_layers"}).value_or(0);
+    shape.layers = count_in(settings, "num_layers");
     shape.experts = settings.size({"num_experts", "num_moe_experts"}).value_or(0);
     const ValueRef frequency = settings.field({"moe_layer_freq"});
     shape.has_unlike_layers =
@@ -31,10 +38,10 @@ ModelShape shape_in_trainer(const Settings& settings) {
 ModelShape shape_in_hf(const Settings& config) {
     ModelShape shape;
     shape.label = config.label();
-    shape.heads.query = config.size({"num_attention_heads"}).value_or(0);
-    shape.heads.key_value = config.size({"num_key_value_heads"}).value_or(shape.heads.query);
+    shape.heads.query = count_in(config, "num_attention_heads");
+    shape.heads.key_value = count_in(config, "num_key_value_heads", shape.heads.query);
     shape.head_size = config.size({"head_dim"}).value_or(0);
-    shape.layers = config.size({"num_hidden_layers"}).value_or(0);
+    shape.layers = count_in(config, "num_hidden_layers");
     shape.experts = config.size({"num_local_experts", "num_experts"}).value_or(0);
     const ValueRef dense = config.field({"mlp_only_layers"});
     shape.has_unlike_layers = shape.experts > 0 && (config.size({"decoder_sparse_step"}).value_or(1) > 1 ||

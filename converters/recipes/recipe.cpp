@@ -119,6 +119,10 @@ Rule rule_from(const Json& json) {
         if (part.name.index_names() == indices) continue;
         throw Error(ErrorKind::usage, R"(all names in "hf" must have the same keys in braces)");
     }
+    for (const std::string& index : indices) {
+        if (std::ranges::count(indices, index) == 1) continue;
+        throw Error(ErrorKind::usage, R"({{{}}} must be in "hf" only once)", index);
+    }
     const std::string stack = text_in(json, "stack", "");
     if (!stack.empty() && std::ranges::count(indices, stack) == 0) {
         throw Error(ErrorKind::usage, R"("stack" names {{{}}}, which is not in "hf")", stack);

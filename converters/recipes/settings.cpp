@@ -1,6 +1,7 @@
 #include "converters/recipes/settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "converters/containers/python_json.h"
 #include "converters/containers/yaml.h"
@@ -62,7 +63,9 @@ std::int64_t Settings::required_size(Names names) const {
 std::optional<double> Settings::number(Names names) const {
     const ValueRef value = field_of_kind(names, {ValueKind::integer, ValueKind::real}, "a number");
     if (!value) return std::nullopt;
-    return value.is(ValueKind::real) ? value.as_real() : static_cast<double>(value.as_integer());
+    if (value.is(ValueKind::integer)) return static_cast<double>(value.as_integer());
+    if (std::isfinite(value.as_real())) return value.as_real();
+    throw Error(ErrorKind::damaged, "{}: {} cannot be {}", label_, *names.begin(), value.as_real());
 }
 
 std::optional<bool> Settings::flag(Names names) const {

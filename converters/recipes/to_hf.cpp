@@ -3,13 +3,15 @@
 
 #include "converters/recipes/directions.h"
 #include "converters/recipes/vocabulary.h"
+#include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/checkpoint/mosaic.h"
 
 namespace shardwright::recipes {
 namespace {
 
-constexpr std::int64_t max_cells = 1 << 20;
+/// A model with 61 layers of 384 experts comes to about 300,000, with Adam's state and master weights.
+constexpr std::int64_t max_pieces = 1 << 21;
 
 using Matches = std::vector<std::optional<Match>>;
 
@@ -63,19 +65,46 @@ private:
     std::map<std::int64_t, std::int64_t> sizes_;  ///< By padded size.
 };
 
-PartGrid grid_of(const Tensor& tensor, const Match& found, const ModelShape& shape) {
+/// The extents of the axes along which `tensor` stands for many: its own, or for a step counter those of the model.
+Dims stack_of(const Tensor& tensor, const Match& found, const ModelShape& shape) {
     const std::vector<std::string>& axes = found.rule->native[found.which].stacked;
-    if (found.is_state() && tensor.shape.empty()) {
-        // Each part has taken as many steps as the whole.
-        Dims extents(axes.size());
-        std::ranges::transform(axes, extents.begin(), [&](const std::string& axis) { return shape.count_of(axis); });
-        const std::int64_t cells = checked_byte_count(extents, 1);
-        if (cells > 0 && cells <= max_cells) {
-            return {extents, std::vector(cells, std::vector(found.rule->parts.size(), tensor))};
+    Dims extents = tensor.shape;
+    extents.resize(axes.size(), 1);
+    if (!tensor.shape.empty()) return extents;
+    std::ranges::transform(axes, extents.begin(), [&](const std::string& axis) { return shape.count_of(axis); });
+    return extents;
+}
+
+/// Shapes cost a file nothing, so they are counted before any piece is made.
+void require_few_pieces(const Checkpoint& checkpoint, const Matches& matches, const ModelShape& shape) {
+    std::int64_t room = max_pieces;
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+        const std::optional<Match>& found = matches[i];
+        if (!found) continue;
+        const Tensor& tensor = checkpoint.tensors[i];
+        const std::int64_t groups = found->rule->join == Join::interleave ? shape.heads.key_value : 1;
+        const std::int64_t in_a_cell = std::ssize(found->rule->parts) * std::max<std::int64_t>(groups, 1);
+        const std::int64_t cells = checked_byte_count(stack_of(tensor, *found, shape), 1);
+        if (cells > room / in_a_cell) {
+            throw Error(ErrorKind::unsupported, "'{}' is {}, which brings the model to more than {} pieces",
+                        tensor.name, format_shape(tensor.shape), max_pieces);
         }
+        room -= cells * in_a_cell;
     }
-    return in_context(fmt::format("'{}'", tensor.name),
-                      [&] { return take_apart(*found.rule, tensor, axes.size(), shape.heads); });
+}
+
+PartGrid grid_of(const Tensor& tensor, const Match& found, const ModelShape& shape) {
+    const Dims stack = stack_of(tensor, found, shape);
+    if (found.is_state() && tensor.shape.empty() && volume(stack) > 0) {
+        // Each part has taken as many steps as the whole.
+        return {stack, std::vector(volume(stack), std::vector(found.rule->parts.size(), tensor))};
+    }
+    return in_context(fmt::format("'{}'", tensor.name), [&] {
+        if (found.rule->is_padded && tensor.shape.empty()) {
+            throw Error(ErrorKind::usage, "it is a scalar, so it has no row for each token");
+        }
+        return take_apart(*found.rule, tensor, stack.size(), shape.heads);
+    });
 }
 
 }  // namespace
@@ -83,6 +112,7 @@ PartGrid grid_of(const Tensor& tensor, const Match& found, const ModelShape& sha
 void Translator::to_hf(Checkpoint& checkpoint) const {
     const Matches matches = match_all(checkpoint, Side::native);
     require_state_like_parameters(checkpoint, matches);
+    require_few_pieces(checkpoint, matches, shape);
 
     Trimmer trimmer(checkpoint, options.vocab_size);
     std::vector<Tensor> translated;

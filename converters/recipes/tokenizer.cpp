@@ -5,6 +5,7 @@
 
 #include "converters/containers/python_json.h"
 #include "converters/recipes/settings.h"
+#include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -44,13 +45,15 @@ SharedSource asset(const Checkpoint& checkpoint, std::string_view name) {
 std::int64_t ids_in(ValueRef vocabulary) {
     if (!vocabulary.is(ValueKind::dict)) return static_cast<std::int64_t>(vocabulary.size());
     std::int64_t count = 0;
-    for (std::size_t i = 0; i < vocabulary.size(); ++i) count = std::max(count, vocabulary[i].as_integer() + 1);
+    for (std::size_t i = 0; i < vocabulary.size(); ++i) {
+        count = std::max(count, checked_add(vocabulary[i].as_integer(), 1));
+    }
     return count;
 }
 
-/// A SentencePiece model is a protocol buffer whose first field is repeated for each token. Nothing if it is not one,
+/// A SentencePiece model is a protocol buffer whose first field is repeated for each token. 0 if it is not one,
 /// as Llama 3's file of the same name is not.
-std::optional<std::int64_t> pieces_in(std::string_view model) {
+std::int64_t pieces_in(std::string_view model) {
     const auto take_varint = [&] {
         std::uint64_t value = 0;
         for (int shift = 0; !model.empty() && shift < 64; shift += 7) {
@@ -65,29 +68,29 @@ std::optional<std::int64_t> pieces_in(std::string_view model) {
     while (!model.empty()) {
         const std::uint64_t tag = take_varint();
         const std::uint64_t length = take_varint();
-        if ((tag & 7) != 2 || length > model.size()) return std::nullopt;
+        if ((tag & 7) != 2 || length > model.size()) return 0;
         model.remove_prefix(length);
         if (tag >> 3 == 1) ++pieces;
     }
-    return pieces > 0 ? std::optional(pieces) : std::nullopt;
+    return pieces;
 }
 
-std::optional<std::int64_t> tokens_in(const ByteSource& file, std::string_view kind) {
+/// 0 if the file does not tell.
+std::int64_t tokens_in(const ByteSource& file, std::string_view kind) {
     if (kind == "tokenizer.model") return pieces_in(file.read_all(256 * mebibyte));
     const Value json = read_python_json(file);
     if (kind == "vocab.json" || kind == "added_tokens.json") return ids_in(json);
-
     std::int64_t count = 0;
     if (const ValueRef vocabulary = json.find("model").find("vocab")) count = ids_in(vocabulary);
     const ValueRef added = json.find("added_tokens");
     for (std::size_t i = 0; added.is(ValueKind::list) && i < added.size(); ++i) {
-        count = std::max(count, required_field(added[i], "id").as_integer() + 1);
+        count = std::max(count, checked_add(required_field(added[i], "id").as_integer(), 1));
     }
     const ValueRef decoder = json.find("added_tokens_decoder");
     for (std::size_t i = 0; decoder.is(ValueKind::dict) && i < decoder.size(); ++i) {
-        count = std::max(count, parse_integer(decoder.key(i).as_string()).value_or(0) + 1);
+        count = std::max(count, checked_add(parse_integer(decoder.key(i).as_string()).value_or(0), 1));
     }
-    return count > 0 ? std::optional(count) : std::nullopt;
+    return count;
 }
 
 }  // namespace
@@ -162,8 +165,8 @@ std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::
 std::optional<TokenCount> count_tokens(const Checkpoint& checkpoint) {
     const auto count_in = [&](std::string_view name) -> std::optional<TokenCount> {
         const SharedSource file = asset(checkpoint, name);
-        const auto size = file ? in_context(file->label(), [&] { return tokens_in(*file, name); }) : std::nullopt;
-        return size ? std::optional(TokenCount{*size, file->label()}) : std::nullopt;
+        const std::int64_t size = file ? in_context(file->label(), [&] { return tokens_in(*file, name); }) : 0;
+        return size > 0 ? std::optional(TokenCount{size, file->label()}) : std::nullopt;
     };
     std::optional<TokenCount> count;
     for (const std::string_view name : vocabulary_files) {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "converters/formats/config_json.h"
+#include "converters/formats/megatron/settings.h"
 #include "converters/recipes/hf_config.h"
-#include "converters/recipes/megatron_args.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/mosaic.h"
@@ -18,6 +18,8 @@ namespace {
 
 constexpr auto vocabulary_modules = std::to_array<std::string_view>(
     {"word_embeddings", "output_layer", "embed_tokens", "lm_head", "tok_embeddings", "wte"});
+
+constexpr std::int64_t max_divisor = 1 << 16;
 
 /// The rows of the vocabulary tensors, or 0 if there are none.
 std::int64_t vocabulary_rows(const Checkpoint& checkpoint) {
@@ -129,6 +131,10 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
         return checkpoint;
     }
 
+    if (divisor > max_divisor) {
+        throw Error(ErrorKind::unsupported, "{}: make_vocab_size_divisible_by is {}, and the limit is {}",
+                    checkpoint.label, divisor.value_or(0), max_divisor);
+    }
     const std::optional<TokenCount> known = true_vocabulary(checkpoint, rows, given);
     const std::int64_t multiple = divisor.value_or(megatrons_divisor) * tp;
     const std::int64_t wanted = round_up(known ? known->size : rows, multiple);
@@ -147,12 +153,10 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
                                                  rows));
     }
     if (given && Settings::of_hf(checkpoint)) config_json::edit(checkpoint, "vocab_size", std::to_string(*given));
-    edit_args(checkpoint, [&](ValueBuilder& builder) {
-        std::vector<ValueBuilder::Member> changes{{"padded_vocab_size", builder.integer(wanted)}};
-        if (divisor) changes.emplace_back("make_vocab_size_divisible_by", builder.integer(*divisor));
-        if (given && stated_size(trainer, rows) != given) changes.emplace_back("vocab_size", builder.integer(*given));
-        return changes;
-    });
+    std::vector<megatron::Setting> changes{{"padded_vocab_size", wanted, true}};
+    if (divisor) changes.push_back({"make_vocab_size_divisible_by", *divisor, true});
+    if (given && stated_size(trainer, rows) != given) changes.push_back({"vocab_size", *given, true});
+    megatron::edit_args(checkpoint, changes);
     return checkpoint;
 }
 

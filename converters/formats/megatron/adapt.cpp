@@ -23,6 +23,18 @@ bool has_entry(const Checkpoint& checkpoint, const std::function<bool(const std:
            std::ranges::any_of(checkpoint.items, test, &Item::name);
 }
 
+/// Leaves out the entries that `is_left_out` takes by name. Returns whether there were any.
+bool leave_out(Checkpoint& checkpoint, std::string_view reason,
+               const std::function<bool(const std::string&)>& is_left_out) {
+    const auto take = [&](const Entry& entry) {
+        if (!is_left_out(entry.name)) return false;
+        omit(checkpoint.omissions, reason, entry.name);
+        return true;
+    };
+    const std::size_t tensors = std::erase_if(checkpoint.tensors, take);
+    return tensors + std::erase_if(checkpoint.items, take) > 0;
+}
+
 bool is_optimizers(const std::string& name) {
     return role_of(name) == Role::optimizer && !name.starts_with("args.");
 }
@@ -186,17 +198,6 @@ std::string step_folder_of(const Checkpoint& checkpoint) {
 
 std::string tracker_text(const std::string& step_folder) {
     return step_folder == "release" ? step_folder : step_folder.substr(step_folder.find_first_not_of("iter_0"));
-}
-
-bool leave_out(Checkpoint& checkpoint, std::string_view reason,
-               const std::function<bool(const std::string&)>& is_left_out) {
-    const auto take = [&](const Entry& entry) {
-        if (!is_left_out(entry.name)) return false;
-        omit(checkpoint.omissions, reason, entry.name);
-        return true;
-    };
-    const std::size_t tensors = std::erase_if(checkpoint.tensors, take);
-    return tensors + std::erase_if(checkpoint.items, take) > 0;
 }
 
 void keep_to_torch_dist(Checkpoint& checkpoint) {

@@ -13,10 +13,6 @@ namespace shardwright::megatron {
 /// What the tracker holds to make Megatron load that folder.
 [[nodiscard]] std::string tracker_text(const std::string& step_folder);
 
-/// Leaves out the entries that `is_left_out` takes by name. Returns whether there were any.
-bool leave_out(Checkpoint& checkpoint, std::string_view reason,
-               const std::function<bool(const std::string&)>& is_left_out);
-
 /// Leaves out what only mp_rank files can hold, and gives the objects the form and the names of torch_dist.
 void keep_to_torch_dist(Checkpoint& checkpoint);
 

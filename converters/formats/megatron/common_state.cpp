@@ -10,6 +10,7 @@
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/assembler.h"
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/layout/mesh.h"
@@ -39,7 +40,10 @@ void add_train_state(Checkpoint& checkpoint, const SharedSource& file) {
 
 std::shared_ptr<const Store> tracked_in(const std::shared_ptr<const Store>& folder) {
     if (!folder->has_file(tracker_name)) return folder;
-    const std::optional<std::int64_t> iteration = parse_integer(trim(folder->open(tracker_name)->head(64)));
+    const SharedSource tracker = folder->open(tracker_name);
+    const std::string text = in_context(tracker->label(), [&] { return decoded_text(tracker->head(4096)); });
+    const std::optional<std::int64_t> iteration = parse_integer(trim(text));
+    if (!iteration && trim(text) != "release") return folder;
     auto step = folder->subfolder(iteration ? fmt::format("iter_{:07}", *iteration) : "release");
     return step ? step : folder;
 }

@@ -8,12 +8,15 @@
 
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/parameter_names.h"
+#include "core/base/error.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/value_builder.h"
 
 namespace shardwright::megatron {
 namespace {
+
+constexpr std::int64_t max_extra_states = 1 << 20;
 
 Value list_of(ValueRef value) {
     ValueBuilder builder;
@@ -80,7 +83,7 @@ void stack_layers(Checkpoint& checkpoint) {
             continue;
         }
         stacks[name.block + name.key][name.expert ? Dims{name.layer, *name.expert} : Dims{name.layer}] = &tensor;
-        layers = std::max<std::int64_t>(layers, name.layer + 1);
+        layers = std::max(layers, name.layer + 1);
     }
     if (stacks.empty()) return;
     for (const auto& [name, stack] : stacks) {
@@ -98,6 +101,7 @@ void add_extra_states(Checkpoint& checkpoint) {
     std::set<std::string> objects;
     for (const Item& item : checkpoint.items) objects.insert(item.name.substr(0, item.name.find("/shard_")));
     const Value none = list_of({});
+    std::int64_t room = max_extra_states;
     for (const Tensor& tensor : checkpoint.tensors) {
         std::string module;
         if (tensor.shape.size() < 2 || tensor.shape.size() > 4 || role_of(tensor.name) != Role::model ||
@@ -107,6 +111,12 @@ void add_extra_states(Checkpoint& checkpoint) {
         }
         // There is a piece for each stacked layer and expert.
         const Dims grid = tensor.shape.size() == 2 ? Dims{1} : Dims(tensor.shape.begin(), tensor.shape.end() - 2);
+        if (volume(grid) > room) {
+            throw Error(ErrorKind::unsupported,
+                        "{}: '{}' is {}, which brings the layers and experts of all modules to more than {}",
+                        checkpoint.label, tensor.name, format_shape(tensor.shape), max_extra_states);
+        }
+        room -= volume(grid);
         for (std::int64_t piece = 0; piece < volume(grid); ++piece) {
             const Dims place = grid.size() == 1 ? Dims{piece} : Dims{piece / grid[1], piece % grid[1]};
             std::string name =

@@ -77,7 +77,9 @@ public:
 
     Checkpoint read() && {
         std::vector<std::string> unexpected = rank_folders_in(folder_);
-        for (RankState rank : writing_ranks(facts_)) {
+        const std::vector<RankState> writers = writing_ranks(facts_);
+        require_few_missing(folder_, std::ssize(writers));
+        for (RankState rank : writers) {
             rank.rank += rank.pp * std::ranges::find(checkpoint_.mesh, "pp", &SavedAxis::name)->stride;
             std::erase(unexpected, folder_of(rank, facts_));
             read_rank(std::move(rank));

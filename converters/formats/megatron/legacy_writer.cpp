@@ -103,9 +103,11 @@ private:
             const bool has_a_cut = split_of(tensor.name) != Split::unknown && Rules::built_in().find(tensor.name);
             const bool has_odd_experts =
                 tensor.name.find(".experts.") != std::string::npos && !outline_.experts[i].axis;
-            if (!has_a_place || (!has_a_cut && size("tp") > 1) || has_odd_experts || tensor.name.ends_with("_w")) {
+            const bool has_rows = !key && split_of(tensor.name) == Split::rows;
+            if (!has_a_place || (has_rows && tensor.shape.empty()) || (!has_a_cut && size("tp") > 1) ||
+                has_odd_experts || tensor.name.ends_with("_w")) {
                 unknown.push_back(tensor.name);
-            } else if (!key && split_of(tensor.name) == Split::rows && tensor.shape.at(0) % size("tp") != 0) {
+            } else if (has_rows && tensor.shape[0] % size("tp") != 0) {
                 throw Error(ErrorKind::usage,
                             "tp={} does not divide the {} rows of '{}'. Give --vocab-size, so that it can be padded.",
                             size("tp"), tensor.shape[0], tensor.name);

@@ -15,7 +15,7 @@ ParameterName ParameterName::parse(const std::string& name, bool has_separate_no
 
     std::string experts;
     std::string rest;
-    int expert = 0;
+    std::int64_t expert = 0;
     if (RE2::FullMatch(parsed.key, sequential_expert, &experts, &expert, &rest) ||
         RE2::FullMatch(parsed.key, grouped_expert, &experts, &rest, &expert)) {
         parsed.key = experts + ".experts." + rest;

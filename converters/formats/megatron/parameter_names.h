@@ -9,11 +9,11 @@ namespace shardwright::megatron {
 struct ParameterName {
     /// What comes before the layer's number, such as "decoder.layers.". Empty outside the layers.
     std::string block;
-    int layer = 0;  ///< Counted from 0 in each stage and virtual chunk.
+    std::int64_t layer = 0;  ///< Counted from 0 in each stage and virtual chunk.
     /// The rest, as torch_dist spells it.
     std::string key;
     /// Counted from 0 on each expert rank.
-    std::optional<int> expert;
+    std::optional<std::int64_t> expert;
 
     /// With `has_separate_norms`, as in the local layer spec, norms get the names that Transformer Engine gives them.
     [[nodiscard]] static ParameterName parse(const std::string& name, bool has_separate_norms);

@@ -7,6 +7,7 @@
 #include "converters/formats/megatron/common_state.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright::megatron {
@@ -81,6 +82,13 @@ std::vector<RankState> writing_ranks(const ModelFacts& facts) {
         }
     }
     return ranks;
+}
+
+void require_few_missing(const Store& folder, std::int64_t ranks) {
+    constexpr std::int64_t max_missing_ranks = 4096;
+    if (ranks - std::ssize(folder.list().folders) <= max_missing_ranks) return;
+    throw Error(ErrorKind::damaged, "{} is of a save with a folder for each of {} ranks, but has only {}",
+                folder.label(""), ranks, counted(folder.list().folders.size(), "folder"));
 }
 
 std::string folder_of(const RankState& rank, const ModelFacts& facts) {

@@ -20,6 +20,9 @@ inline constexpr const char* rank_optimizer_name = "distrib_optim.pt";
 /// The ranks that write a file, without their tensors. Their `rank` counts from the first of their stage.
 [[nodiscard]] std::vector<RankState> writing_ranks(const ModelFacts& facts);
 
+/// Throws if `folder` lacks so many of the files of `ranks` ranks that it is no use naming each.
+void require_few_missing(const Store& folder, std::int64_t ranks);
+
 [[nodiscard]] std::string folder_of(const RankState& rank, const ModelFacts& facts);
 
 /// Throws unless the states of two ranks are of one save.

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "converters/formats/megatron/parameter_names.h"
+#include "converters/formats/megatron/rank_parts.h"
 #include "converters/formats/replicas.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -13,77 +13,6 @@
 
 namespace shardwright::megatron {
 namespace {
-
-/// One rank's piece of a parameter.
-struct Part {
-    const Tensor* tensor;
-    const RankState* holder;
-    std::size_t chunk;
-    ParameterName name;  ///< Its layer and expert are numbered across the whole model by `number_across_ranks`.
-    bool is_stacked = false;
-    /// Which of how many parts it is, if tensor parallelism cuts the parameter.
-    int tp_index = 0;
-    int tp_count = 1;
-};
-
-bool belongs_to_experts(const ParameterName& name) {
-    return name.key.find(".experts.") != std::string::npos;
-}
-
-std::vector<Part> parts_of(const std::vector<RankState>& ranks) {
-    std::vector<Part> parts;
-    for (const RankState& rank : ranks) {
-        for (std::size_t chunk = 0; chunk < rank.chunks.size(); ++chunk) {
-            const auto has = [&](std::string_view module) {
-                return std::ranges::any_of(rank.chunks[chunk],
-                                           [&](const Tensor& tensor) { return tensor.name.ends_with(module); });
-            };
-            const bool has_separate_norms = has(".input_layernorm.weight") && has(".linear_qkv.weight");
-            for (const Tensor& tensor : rank.chunks[chunk]) {
-                parts.push_back({&tensor, &rank, chunk, ParameterName::parse(tensor.name, has_separate_norms)});
-            }
-        }
-    }
-    return parts;
-}
-
-/// Layers run through all stages of the first virtual chunk, then through those of the next. Counting what each stage
-/// holds also covers stages of different lengths.
-void number_across_ranks(std::vector<Part>& parts) {
-    std::map<std::string, std::map<std::pair<std::size_t, int>, int>> first_layers;
-    int experts_on_a_rank = 0;
-    for (const Part& part : parts) {
-        int& count = first_layers[part.name.block][{part.chunk, part.holder->pp}];
-        count = std::max(count, part.name.layer + 1);
-        experts_on_a_rank = std::max(experts_on_a_rank, part.name.expert.value_or(0) + 1);
-    }
-    for (auto& [block, stages] : first_layers) {
-        int before = 0;
-        for (auto& [stage, count] : stages) before += std::exchange(count, before);
-    }
-    for (Part& part : parts) {
-        if (!part.name.block.empty()) part.name.layer += first_layers[part.name.block][{part.chunk, part.holder->pp}];
-        if (part.name.expert) *part.name.expert += part.holder->ep * experts_on_a_rank;
-    }
-}
-
-void mark_stacked(std::vector<Part>& parts) {
-    using Contents = std::set<std::pair<std::string_view, Dims>>;
-    std::map<std::string_view, std::map<int, Contents>> blocks;
-    for (const Part& part : parts) blocks[part.name.block][part.name.layer].emplace(part.name.key, part.tensor->shape);
-    std::set<std::string_view> alike;
-    for (const auto& [block, layers] : blocks) {
-        const Contents& first = layers.begin()->second;
-        if (std::ranges::all_of(layers, [&](const auto& layer) { return layer.second == first; })) alike.insert(block);
-    }
-    for (Part& part : parts) part.is_stacked = !part.name.block.empty() && alike.contains(part.name.block);
-}
-
-std::string logical_name(const Part& part, const std::string& key) {
-    const ParameterName& name = part.name;
-    return name.block.empty() || part.is_stacked ? name.block + key
-                                                 : fmt::format("{}{}.{}", name.block, name.layer, key);
-}
 
 bool differ(const Tensor& one, const Tensor& other) {
     const auto locator_of = [](const Tensor& tensor) {
@@ -96,7 +25,7 @@ bool differ(const Tensor& one, const Tensor& other) {
 /// Keeps the first of the parts that stand for the same elements: those of one layer and expert and, if the parameter
 /// `is_cut`, of one tensor-parallel rank. Returns whether any other differs from it.
 bool drop_copies(std::vector<Part>& parts, bool is_cut) {
-    std::map<std::tuple<int, std::optional<int>, int>, const Tensor*> firsts;
+    std::map<std::tuple<std::int64_t, std::optional<std::int64_t>, int>, const Tensor*> firsts;
     bool does_any_differ = false;
     std::erase_if(parts, [&](const Part& part) {
         const auto [first, is_new] =
@@ -112,16 +41,12 @@ public:
     Merger(const ModelFacts& facts, Checkpoint& checkpoint) : facts_(facts), checkpoint_(checkpoint) {}
 
     void run(std::vector<Part> parts, bool has_every_stage) {
-        number_across_ranks(parts);
-        if (!facts_.has_unlike_layers) mark_stacked(parts);
         std::vector<std::string> names;
-        int layers = 0;
+        std::int64_t layers = 0;
         for (Part& part : parts) {
-            part.tp_count = belongs_to_experts(part.name) ? facts_.expert_tp.value_or(facts_.tp) : facts_.tp;
-            part.tp_index = part.holder->tp % part.tp_count;
             if (part.name.block == "decoder.layers.") layers = std::max(layers, part.name.layer + 1);
-            std::string name = logical_name(part, part.name.key);
-            if (part.holder->is_dense_replica && !belongs_to_experts(part.name)) {
+            std::string name = part.logical_name(part.name.key);
+            if (part.holder->is_dense_replica && !part.is_of_experts()) {
                 dense_replicas_[name].push_back(std::move(part));
                 continue;
             }
@@ -138,7 +63,7 @@ public:
         }
         if (!has_every_stage) {
             withdraw_tensors("a whole stage or expert rank is missing");
-        } else if (layers > 0 && layers != facts_.layers.value_or(layers)) {
+        } else if (layers > 0 && facts_.layers && layers != facts_.layers) {
             withdraw_tensors(
                 fmt::format("its files hold {} layers and its args give {}", layers, facts_.layers.value_or(0)));
         }
@@ -175,7 +100,7 @@ private:
         }
         // Experts that are fused into one tensor differ between expert ranks, whatever the tensor is called.
         const ParameterName& first = parts.front().name;
-        const Split split = belongs_to_experts(first) && !first.expert ? Split::unknown : split_of(first.key);
+        const Split split = parts.front().is_of_experts() && !first.expert ? Split::unknown : split_of(first.key);
         std::optional<std::size_t> axis;
         if (split == Split::rows || split == Split::columns) axis = split == Split::rows ? 0 : 1;
         std::vector<Part> firsts = parts;
@@ -215,7 +140,7 @@ private:
             std::string own = fmt::format("{}.tp_{}", name, part.holder->tp);
             if (part.name.block.empty() && facts_.pp > 1) own += fmt::format("_pp_{}", part.holder->pp);
             if (part.name.block.empty() && part.holder->chunks.size() > 1) own += fmt::format("_chunk_{}", part.chunk);
-            if (belongs_to_experts(part.name) && !part.name.expert) own += fmt::format("_ep_{}", part.holder->ep);
+            if (part.is_of_experts() && !part.name.expert) own += fmt::format("_ep_{}", part.holder->ep);
             by_rank[own].push_back(part);
         }
         for (const auto& [own, held] : by_rank) join(own, held, std::nullopt);
@@ -227,12 +152,12 @@ private:
     [[nodiscard]] bool is_gated(const Part& part) const {
         const std::string key = second_layer_of(part.name.key);
         if (key.empty()) return false;
-        const auto second = groups_.find(logical_name(part, key));
+        const auto second = groups_.find(part.logical_name(key));
         if (second == groups_.end() && part.tp_count == 1) return false;
         if (second == groups_.end() || second->second.front().tensor->shape.size() != 2) {
             throw Error(ErrorKind::unsupported, "without '{}' it cannot be told whether it is gated", key);
         }
-        return part.tensor->shape.front() == 2 * second->second.front().tensor->shape.back();
+        return part.tensor->shape.front() == checked_multiply(2, second->second.front().tensor->shape.back());
     }
 
     /// `axis` is the one that tensor parallelism cuts, if any.
@@ -243,9 +168,9 @@ private:
             throw Error(ErrorKind::damaged, "its shape is {}", format_shape(model.shape));
         }
         const std::int64_t halves = axis && is_gated(parts.front()) ? 2 : 1;
-        Dims shape = place_in_stack(parts.front());
+        Dims shape = parts.front().place_in_stack();
         for (const Part& part : parts) {
-            std::ranges::transform(shape, place_in_stack(part), shape.begin(),
+            std::ranges::transform(shape, part.place_in_stack(), shape.begin(),
                                    [](auto a, auto b) { return std::max(a, b); });
         }
         for (std::int64_t& last : shape) ++last;
@@ -255,7 +180,7 @@ private:
 
         TensorAssembly assembly(model.dtype, shape);
         const auto put = [&](const Part& part, auto place) {
-            Dims origin = place_in_stack(part);
+            Dims origin = part.place_in_stack();
             origin.resize(shape.size());
             for (std::int64_t half = 0; half < halves; ++half) {
                 const Box piece = axis ? chunk(Box::whole(model.shape), *axis, half, halves) : Box::whole(model.shape);
@@ -274,14 +199,6 @@ private:
         checkpoint_.tensors.push_back(std::move(assembly).finish({name, {}, checkpoint_.tensors.size()}));
     }
 
-    /// The indices on the axes that torch_dist puts in front: the layer, then the expert.
-    static Dims place_in_stack(const Part& part) {
-        Dims place;
-        if (part.is_stacked) place.push_back(part.name.layer);
-        if (part.name.expert) place.push_back(*part.name.expert);
-        return place;
-    }
-
     const ModelFacts& facts_;
     Checkpoint& checkpoint_;
     std::map<std::string, std::vector<Part>> groups_;  ///< By logical name.
@@ -296,7 +213,7 @@ private:
 void merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint) {
     std::set<std::pair<int, int>> stages;
     for (const RankState& rank : ranks) stages.emplace(rank.pp, rank.ep);
-    Merger(facts, checkpoint).run(parts_of(ranks), std::ssize(stages) == std::int64_t{facts.pp} * facts.ep);
+    Merger(facts, checkpoint).run(parts_of(ranks, facts), std::ssize(stages) == std::int64_t{facts.pp} * facts.ep);
 }
 
 }  // namespace shardwright::megatron

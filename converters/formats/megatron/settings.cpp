@@ -81,6 +81,18 @@ ValueBuilder::Id add_to(ValueBuilder& builder, const Setting& setting) {
     return text != nullptr ? builder.text(*text) : ValueBuilder::none();
 }
 
+Value with_changes(ValueRef args, const std::vector<Setting>& changes) {
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (const Setting& change : changes) {
+        if (change.is_needed || args.plain().find(change.name)) {
+            members.emplace_back(change.name, add_to(builder, change));
+        }
+    }
+    const ValueBuilder::Id edited = builder.edited(args, members);
+    return std::move(builder).finish(edited);
+}
+
 bool is_part_of_args(const Item& item) {
     return item.path.size() > 1 && item.path.front().text == "args";
 }
@@ -211,18 +223,23 @@ Value args_of(const Checkpoint& checkpoint) {
     return args.plain().is(ValueKind::dict) ? args : Value();
 }
 
+void edit_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
+    if (!checkpoint.settings.plain().is(ValueKind::dict)) return;
+    checkpoint.settings = with_changes(checkpoint.settings, changes);
+    for (Item& item : checkpoint.items) {
+        if (item.name == "args") item = make_item(item, checkpoint.settings);
+        // A format without objects has an item for each member.
+        for (const Setting& change : changes) {
+            if (item.name != "args." + change.name) continue;
+            if (const ValueRef value = checkpoint.settings.plain().find(change.name)) item = make_item(item, value);
+        }
+    }
+}
+
 void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
     const Value args = args_of(checkpoint);
     if (!args) return;
-    ValueBuilder builder;
-    std::vector<ValueBuilder::Member> members;
-    for (const Setting& change : changes) {
-        if (change.is_needed || args.plain().find(change.name)) {
-            members.emplace_back(change.name, add_to(builder, change));
-        }
-    }
-    const ValueBuilder::Id edited = builder.edited(args, members);
-    checkpoint.settings = std::move(builder).finish(edited);
+    checkpoint.settings = with_changes(args, changes);
 
     // Megatron cannot load without them, so they come back if a selection left them out.
     std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "args" || is_part_of_args(item); });
@@ -252,7 +269,8 @@ std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& chan
             lines.emplace_back(line);
             continue;
         }
-        lines.push_back(fmt::format("{}: {}", line.substr(0, colon), change->literal()));
+        lines.push_back(
+            fmt::format("{}: {}{}", line.substr(0, colon), change->literal(), line.ends_with('\r') ? "\r" : ""));
         replaced_indent = indent;
     }
     return join(lines, "\n");

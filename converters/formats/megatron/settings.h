@@ -35,7 +35,11 @@ void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std:
 /// The checkpoint's `args`, from what a selection left of its item, its settings, or its item. Absent if it has none.
 [[nodiscard]] Value args_of(const Checkpoint& checkpoint);
 
-/// Makes `args`, with `changes`, the checkpoint's item and its settings. Does nothing if it has no `args`.
+/// Changes the checkpoint's settings, and whichever items it has for them. Does nothing if it has no settings.
+void edit_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
+
+/// For a target that Megatron loads: makes `args`, with `changes`, the checkpoint's settings and one item, even if a
+/// selection has left that out. Does nothing if it has no `args`.
 void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
 
 /// `yaml` with new values for the fields that it has, at any depth. All else stays byte for byte.

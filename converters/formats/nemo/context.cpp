@@ -21,14 +21,14 @@ std::string with_missing_sizes(std::string yaml, const std::vector<Setting>& cha
     static const RE2 size_of_config(
         R"((tensor|pipeline|virtual_pipeline|expert)_model_parallel_size|)"
         R"((context|expert_tensor)_parallel_size|pipeline_model_parallel_layout|num_layers_in_.*)");
-    static const RE2 layer_count(R"((?m)^( +)num_layers:.*$)");
+    static const RE2 layer_count(R"((?m)^( +)num_layers:.*?(\r?)$)");
     for (const Setting& change : changes) {
         const bool has_default_of_one = change.name.ends_with("_size") && change.name != expert_tp_name;
         if (change.literal() == "null" || (change.literal() == "1" && has_default_of_one)) continue;
         if (!RE2::FullMatch(change.name, size_of_config) || yaml.find(" " + change.name + ":") != std::string::npos) {
             continue;
         }
-        RE2::Replace(&yaml, layer_count, fmt::format("\\0\n\\1{}: {}", change.name, change.literal()));
+        RE2::Replace(&yaml, layer_count, fmt::format("\\0\n\\1{}: {}\\2", change.name, change.literal()));
     }
     return yaml;
 }

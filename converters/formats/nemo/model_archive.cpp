@@ -5,9 +5,10 @@
 #include <algorithm>
 
 #include "converters/formats/megatron/megatron.h"
-#include "converters/formats/megatron/rank_merge.h"
+#include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/torch.h"
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/checkpoint/soundness.h"
 
@@ -41,9 +42,12 @@ int stated_size(const std::string& config, std::string_view key) {
 }
 
 Checkpoint open_rank_folders(const Store& content, megatron::ModelFacts grid) {
-    const std::string config = content.open(config_name)->head(1 << 24);
+    const SharedSource config_file = content.open(config_name);
+    const std::string config =
+        in_context(config_file->label(), [&] { return decoded_text(config_file->head(1 << 24)); });
     grid.tp = std::max(grid.tp, stated_size(config, "tensor_model_parallel_size"));
     grid.pp = std::max(grid.pp, stated_size(config, "pipeline_model_parallel_size"));
+    megatron::require_few_missing(content, std::int64_t{grid.tp} * grid.pp);
     Checkpoint checkpoint;
     checkpoint.label = content.label("");
     checkpoint.mesh = {{"tp", grid.tp, 1}, {"pp", grid.pp, grid.tp}};

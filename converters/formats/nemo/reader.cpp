@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "converters/containers/tar.h"
 #include "converters/formats/dcp/dcp.h"
 #include "converters/formats/megatron/common_state.h"
@@ -15,6 +17,7 @@ namespace {
 
 constexpr const char* context_name = "context";
 constexpr int max_context_depth = 8;
+constexpr std::size_t max_context_folders = 256;
 
 /// The folder of a NeMo 2 step that holds its tensors, or "".
 std::string weights_in(const Store& step) {
@@ -52,13 +55,19 @@ void check_marker(const Store& step, Checkpoint& checkpoint) {
          DamageKind::unfinished});
 }
 
-void add_side_files_below(const Store& step, const std::string& path, int depth, Checkpoint& checkpoint) {
-    const auto folder = depth < max_context_depth ? step.subfolder(path) : nullptr;
-    if (!folder) return;
-    const std::string prefix = path + "/";
-    for (const std::string& name : folder->list().files) add_side_file(checkpoint, step, prefix + name);
-    for (const std::string& name : folder->list().folders) {
-        add_side_files_below(step, prefix + name, depth + 1, checkpoint);
+/// Links back to a folder above would make the tree endless, or multiply it at every level.
+void add_context_files(const Store& step, Checkpoint& checkpoint) {
+    std::vector<std::string> paths{context_name};
+    for (std::size_t next = 0; next < paths.size(); ++next) {
+        const std::string prefix = paths[next] + "/";
+        if (std::ranges::count(prefix, '/') > max_context_depth || next >= max_context_folders) {
+            omit(checkpoint.omissions, "folders in context/ that lie too deep, or are too many", prefix);
+            continue;
+        }
+        const auto folder = step.subfolder(paths[next]);
+        if (!folder) continue;
+        for (const std::string& name : folder->list().files) add_side_file(checkpoint, step, prefix + name);
+        for (const std::string& name : folder->list().folders) paths.push_back(prefix + name);
     }
 }
 
@@ -75,7 +84,7 @@ Checkpoint open_step(const Store& step) {
     }
     check_marker(step, checkpoint);
     adopt_folder(checkpoint, step, {name, context_name});
-    add_side_files_below(step, context_name, 0, checkpoint);
+    add_context_files(step, checkpoint);
     read_context(checkpoint);
     checkpoint.is_format_default_target = !name.starts_with("hf_");
     return checkpoint;

@@ -15,6 +15,9 @@ namespace {
 constexpr std::int64_t max_chunk_bytes = 400 * mebibyte;
 constexpr std::int64_t max_file_bytes = 2 * gibibyte;
 
+/// Every chunk is planned in memory, and a shape can be vast with no bytes behind it.
+constexpr std::int64_t max_item_bytes = std::int64_t{1} << 50;
+
 /// OCDBT's names are 32 hex digits. These are not random, since every rank must arrive at the same.
 std::string data_file_name(int rank, std::size_t number) {
     return fmt::format("d/{:016x}{:016x}", rank, number);
@@ -63,6 +66,11 @@ Dims ArrayStore::add_tensor(const std::string& name, const Tensor& tensor, std::
 
 ArrayStore::Chunks ArrayStore::plan_chunks(const Tensor& tensor, const std::vector<RankBox>& boxes,
                                            std::vector<PlannedShard>& shards) {
+    if (tensor.byte_count() > max_item_bytes - planned_bytes_) {
+        throw Error(ErrorKind::unsupported, "'{}' is {}, which brings its Orbax item to more than the limit of {}",
+                    tensor.name, format_shape(tensor.shape), format_bytes(max_item_bytes));
+    }
+    planned_bytes_ += tensor.byte_count();
     const std::int64_t width = width_of(tensor.dtype);
     const Dims shard_shape = largest_extents(boxes, tensor.shape.size());
     Chunks chunks{&tensor, zarr::chunk_shape_for(tensor.shape, shard_shape, max_chunk_bytes / width), {}};

@@ -47,6 +47,7 @@ private:
     ocdbt::NewDatabase database_;
     std::map<int, DataFile> open_files_;  ///< By rank.
     std::map<const TensorSource*, Chunks> stored_;
+    std::int64_t planned_bytes_ = 0;
 };
 
 }  // namespace shardwright::orbax

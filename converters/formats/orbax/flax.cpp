@@ -57,6 +57,10 @@ Tensor array_in(ValueRef extension) {
 
 /// The members of a list that is stored as a map with the keys "0", "1" and so on.
 std::vector<ValueRef> numbered_members(ValueRef map) {
+    constexpr std::size_t max_members = 8192;  // Each is searched for, and Flax cuts into parts of 1 GiB.
+    if (map.size() > max_members) {
+        throw Error(ErrorKind::unsupported, "it is cut into {} parts, and the limit is {}", map.size(), max_members);
+    }
     std::vector<ValueRef> members;
     members.reserve(map.size());
     for (std::size_t i = 0; i < map.size(); ++i) members.push_back(required_field(map, std::to_string(i)));

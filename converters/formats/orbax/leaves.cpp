@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
+#include "core/checkpoint/value_walk.h"
 
 namespace shardwright::orbax {
 namespace {
@@ -57,6 +58,11 @@ std::string json_below(std::span<const Leaf> leaves, std::size_t depth) {
 }  // namespace
 
 void arrange(std::span<Leaf> leaves) {
+    for (const Leaf& leaf : leaves) {
+        if (leaf.keys.size() <= max_nesting) continue;
+        throw Error(ErrorKind::unsupported, "'{:.80}…' would be nested {} deep, and the limit is {}. --rename it.",
+                    leaf.entry->name, leaf.keys.size(), max_nesting);
+    }
     std::ranges::stable_sort(leaves, {}, [](const Leaf& leaf) { return leaf.entry->position; });
     arrange_below(leaves, 0);
 }

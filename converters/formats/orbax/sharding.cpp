@@ -15,13 +15,21 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+/// A writer lists every device for every array.
+constexpr std::int64_t max_devices = 1 << 18;
+
 std::vector<SavedAxis> mesh_of(ValueRef json) {
     const ValueRef names = required_field(json, "axis_names");
     const ValueRef sizes = required_field(json, "shape");
     std::vector<SavedAxis> mesh;
+    std::int64_t devices = 1;
     for (std::size_t axis = 0; axis < names.size(); ++axis) {
         const std::int64_t size = sizes[axis].as_integer();
-        if (size < 1 || size > INT32_MAX) throw Error(ErrorKind::damaged, "a mesh cannot be {}", describe(sizes));
+        if (size < 1 || size > max_devices / devices || axis == max_axes) {
+            throw Error(ErrorKind::damaged, "a mesh cannot be {}: the limits are {} axes and {} devices",
+                        describe(sizes), max_axes, max_devices);
+        }
+        devices *= size;
         mesh.push_back({std::string(names[axis].as_string()), static_cast<int>(size), 0});
     }
     return mesh;

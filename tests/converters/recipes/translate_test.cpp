@@ -3,7 +3,9 @@
 #include <QJsonArray>
 #include <QJsonDocument>
 
-#include "converters/recipes/megatron_args.h"
+#include "converters/formats/megatron/settings.h"
+#include "converters/recipes/recipe.h"
+#include "converters/recipes/settings.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
@@ -36,19 +38,14 @@ Checkpoint as_hf(Checkpoint checkpoint) {
     return translate(std::move(checkpoint), {.names = "hf"});
 }
 
-/// `checkpoint` with one of its args replaced by a number, or else by None.
-Checkpoint with_arg(Checkpoint checkpoint, const char* name, std::optional<std::int64_t> value) {
-    recipes::edit_args(checkpoint, [&](ValueBuilder& builder) {
-        return std::vector<ValueBuilder::Member>{{name, value ? builder.integer(*value) : ValueBuilder::none()}};
-    });
+/// `checkpoint` with one of its args replaced.
+Checkpoint with_arg(Checkpoint checkpoint, const char* name, decltype(megatron::Setting::value) value) {
+    megatron::edit_args(checkpoint, {{name, std::move(value), true}});
     return checkpoint;
 }
 
 Checkpoint with_flag(Checkpoint checkpoint, const char* name) {
-    recipes::edit_args(checkpoint, [&](ValueBuilder&) {
-        return std::vector<ValueBuilder::Member>{{name, ValueBuilder::boolean(true)}};
-    });
-    return checkpoint;
+    return with_arg(std::move(checkpoint), name, true);
 }
 
 Checkpoint with_file(Checkpoint checkpoint, const std::string& name, std::string text) {
@@ -180,15 +177,12 @@ private slots:
 
     void drops_rows_only_on_evidence() {
         const Checkpoint padded = saved("vocab131-tp2");
-        const Checkpoint silent = with_arg(padded, "vocab_size", std::nullopt);
+        const Checkpoint silent = with_arg(padded, "vocab_size", {});
         QCOMPARE(hf_rows(padded), 131);
         QCOMPARE(hf_rows(silent), 160);
         QCOMPARE(hf_rows(with_arg(padded, "vocab_size", 50)), 160);  // That cannot have been padded to 160.
-        Checkpoint overridden = padded;
-        recipes::edit_args(overridden, [](ValueBuilder& builder) {
-            return std::vector<ValueBuilder::Member>{{"tokenizer_type", builder.text("HuggingFaceTokenizer")}};
-        });
-        QCOMPARE(hf_rows(overridden), 160);
+        QCOMPARE(hf_rows(with_arg(padded, "tokenizer_type", "HuggingFaceTokenizer")), 160);
+        QCOMPARE(hf_rows(with_file(silent, "vocab.json", "{}")), 160);
         const std::string tokens = R"({"model": {"vocab": {"a": 0, "b": 135}}, "added_tokens": [{"id": 139}]})";
         QCOMPARE(hf_rows(with_file(padded, "tokenizer.json", tokens)), 140);
         std::string pieces;
@@ -215,7 +209,7 @@ private slots:
         QVERIFY(bytes_of(*grown.find_tensor(embedding)) ==
                 bytes_of(*one.find_tensor(embedding)) + std::string(16UL * 16 * 2, '\0'));
         QCOMPARE(pad_vocabulary(saved("vocab131-tp2"), 1).find_tensor("output_layer.weight")->shape[0], 144);
-        const Checkpoint silent = with_arg(saved("vocab131-tp2"), "vocab_size", std::nullopt);
+        const Checkpoint silent = with_arg(saved("vocab131-tp2"), "vocab_size", {});
         QCOMPARE(pad_vocabulary(silent, 1).find_tensor(embedding)->shape[0], 160);
         QCOMPARE(pad_vocabulary(silent, 1, 131).find_tensor(embedding)->shape[0], 144);
         const Checkpoint trained = pad_vocabulary(saved("optim-fully-reshardable"), 8);
