@@ -1,5 +1,5 @@
 # The library on real MPI ranks. scenarios_test.cpp starts the ranks' program, and judges the files that it leaves.
-# round_trips_test.cpp runs shardwright-worker.
+# The other suites run shardwright-worker: round trips, how ranks are launched and how they die, and simulated GPUs.
 
 file(GLOB rank_sources CONFIGURE_DEPENDS rank/*.cpp rank/*.h)
 add_executable(scenario-rank ${rank_sources} pattern.h)
@@ -9,7 +9,9 @@ foreach(program scenario-rank train-example)
 endforeach()
 target_link_libraries(scenario-rank PRIVATE MPI::MPI_CXX)
 
-add_executable(shardwright-scenarios ../main.cpp scenarios_test.cpp round_trips_test.cpp)
+set(suites scenarios round_trips launches gpu_trips)
+list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE suite_sources)
+add_executable(shardwright-scenarios ../main.cpp site.cpp ${suite_sources})
 shardwright_automoc(shardwright-scenarios)
 target_link_libraries(shardwright-scenarios PRIVATE shardwright_test_support)
 target_compile_definitions(shardwright-scenarios PRIVATE "ON_RANKS=\"${CMAKE_CURRENT_SOURCE_DIR}/on_ranks.sh\"")
@@ -22,7 +24,7 @@ foreach(program scenario-rank shardwright-scenarios)
 endforeach()
 
 # Each test function is a CTest test of its own.
-foreach(suite scenarios round_trips)
+foreach(suite IN LISTS suites)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite}_test.cpp)
   file(STRINGS ${suite}_test.cpp functions REGEX "^    void [a-z0-9_]+\\(\\) {$")
   list(TRANSFORM functions REPLACE "^    void ([a-z0-9_]+).*" "\\1")
