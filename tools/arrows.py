@@ -49,11 +49,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*(?:"(?P<own>[^"]+)"|<(?P<library>[^>]+)>
 FORMAT_QUESTION = re.compile(r'format\w*(?:\(\))?(?:\.name|->name)?(?: [!=]= |\.(?:starts_with|ends_with|find)\()"\w')
 
 # The files outside converters/ that may compare the name of a format with a literal.
-MAY_ASK_THE_FORMAT = (
-    "app/gui/validate_form.cpp",
-    "app/operations/ranks/trip_order.cpp",
-    "app/worker/round_trip/plain_values.cpp",
-)
+MAY_ASK_THE_FORMAT: tuple[str, ...] = ()
 
 
 def part_of(path: str) -> str | None:

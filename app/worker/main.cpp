@@ -1,6 +1,7 @@
 #include <cstdio>
 
 #include "app/worker/keeper.h"
+#include "app/worker/rank.h"
 #include "app/worker/watcher.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -20,7 +21,7 @@ int run(const std::vector<std::string>& words) {
     using namespace shardwright::worker;
     if (words.empty() || words[0] == "--help" || words[0] == "-h") {
         fmt::print(words.empty() ? stderr : stdout, "{}", usage);
-        return words.empty() ? 2 : 0;
+        return words.empty() ? exit_trouble : 0;
     }
     if (words[0] == "--job" && words.size() == 2) return watch_launched_rank(words[1]);
     if (words[0] == "--keep" && words.size() > 3) {
@@ -36,6 +37,6 @@ int main(int argc, char** argv) {
         return run({argv + 1, argv + argc});
     } catch (const std::exception& failure) {
         std::fprintf(stderr, "shardwright-worker: %s\n", shardwright::printable(failure.what()).c_str());
-        return 2;
+        return shardwright::worker::exit_trouble;
     }
 }

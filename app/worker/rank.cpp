@@ -20,7 +20,6 @@ using operations::PostedJob;
 using training::MpiCommunicator;
 using Kind = RankMessage::Kind;
 
-constexpr int exit_trouble = 2;
 /// It is for the launching program to tell a hang from a long wait, since that hears all ranks.
 constexpr training::MpiOptions patient{.timeout = std::chrono::years(1)};
 

@@ -7,6 +7,9 @@
 /// The life of a rank's own process. Both functions return its exit status, and print its messages for the watcher.
 namespace shardwright::worker {
 
+/// The exit status of a worker that could not do its work.
+inline constexpr int exit_trouble = 2;
+
 /// Does the one job in `folder`.
 [[nodiscard]] int run_launched_rank(const std::filesystem::path& folder);
 

@@ -22,8 +22,6 @@ using namespace std::chrono_literals;
 using namespace operations;
 using Kind = RankMessage::Kind;
 
-constexpr int exit_trouble = 2;
-
 /// The rank's process, which dies with this one.
 class WatchedRank {
 public:

@@ -5,6 +5,7 @@
 #include "app/operations/ranks/request_json.h"
 #include "app/operations/ranks/synthetic.h"
 #include "app/operations/ranks/trip_suite.h"
+#include "converters/formats/contents.h"
 #include "converters/recipes/megatron_args.h"
 #include "converters/recipes/vocabulary.h"
 #include "core/base/checked.h"
@@ -56,7 +57,7 @@ Layout TripOrder::layout(const std::string& mesh) const {
 }
 
 std::string_view TripOrder::top_key() const {
-    return trip.format == "tunix" ? "model_params" : "";
+    return top_key_of(trip.format);
 }
 
 std::string TripOrder::encode() const {

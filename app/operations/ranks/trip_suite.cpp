@@ -123,8 +123,13 @@ void require_valid(const RoundTrip& trip) {
     }
 }
 
+std::string format_of(const RoundTrip& trip) {
+    if (trip.format.empty()) return std::string(training::all_formats().folder_format);
+    return trip.format == default_format ? "" : trip.format;
+}
+
 std::string describe(const RoundTrip& trip) {
-    std::string modes = trip.format.empty() ? "dcp" : trip.format == default_format ? "default format" : trip.format;
+    std::string modes = trip.format == default_format ? "default format" : format_of(trip);
     if (trip.is_async) modes += ", async";
     if (!trip.stager.empty()) modes += fmt::format(", {} stager", trip.stager);
     if (trip.is_fully_parallel) modes += ", fully parallel";

@@ -21,6 +21,9 @@ inline constexpr std::string_view built_in_suite = "builtin";
 /// Throws what is wrong with `trip`, whatever state it is given.
 void require_valid(const RoundTrip& trip);
 
+/// The format of its saves. Empty if the library is to choose.
+[[nodiscard]] std::string format_of(const RoundTrip& trip);
+
 /// "tp=2,pp=4 to tp=4,pp=2 (dcp, async)"
 [[nodiscard]] std::string describe(const RoundTrip& trip);
 

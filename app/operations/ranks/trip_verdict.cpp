@@ -4,6 +4,8 @@
 #include <set>
 
 #include "app/operations/ranks/trip_suite.h"
+#include "converters/shardwright.h"
+#include "core/analysis/diff.h"
 #include "core/base/error.h"
 
 namespace shardwright::operations {
@@ -47,6 +49,16 @@ std::string account_of(const Checkpoint& model, const TripRecord& record) {
     return text;
 }
 
+Checkpoint open_together(const std::vector<SavedGroup>& groups) {
+    Checkpoint all;
+    for (const SavedGroup& group : groups) {
+        Checkpoint part = open_checkpoint(group.path);
+        std::ranges::move(part.tensors, std::back_inserter(all.tensors));
+        std::ranges::move(part.items, std::back_inserter(all.items));
+    }
+    return all;
+}
+
 }  // namespace
 
 bool TripRecord::has_faults() const {
@@ -57,6 +69,20 @@ std::string TripRecord::hardware() const {
     if (saved.empty() || loaded.empty()) return "";
     if (saved.front().is_on_gpu == loaded.front().is_on_gpu) return memory_of(loaded.front());
     return fmt::format("{}, then {}", memory_of(saved.front()), memory_of(loaded.front()));
+}
+
+void compare_saves(const TripOrder& order, TripRecord& record, Progress& progress) {
+    const Diff found =
+        diff(Engine(order.engine, progress), open_together(order.groups), open_together(record.loaded.front().groups));
+    const auto add = [&](const std::string& name, std::string_view fault) {
+        record.faults.push_back({fmt::format("'{}' {}", name, fault), name});
+    };
+    for (const Comparison& one : found.mismatches) add(one.name, "differs between the two saves");
+    for (const Comparison& one : found.undecided) add(one.name, "cannot be read: " + one.unreadable);
+    for (const std::string& name : found.only_left) add(name, "is in the first save only");
+    for (const std::string& name : found.only_right) add(name, "is in the second save only");
+    for (const Renamed& one : found.renamed) add(one.left, "has another name in the second save");
+    for (const Damage& damage : found.damage) record.faults.push_back({damage.message});
 }
 
 void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check) {

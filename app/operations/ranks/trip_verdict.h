@@ -18,6 +18,9 @@ struct TripRecord {
     [[nodiscard]] std::string hardware() const;
 };
 
+/// For a trip that saves again: adds a fault for each way in which the two saves differ.
+void compare_saves(const TripOrder& order, TripRecord& record, Progress& progress);
+
 /// Gives `check` its status, message and findings.
 void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check);
 

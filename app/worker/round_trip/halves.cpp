@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "app/operations/ranks/rank_message.h"
+#include "app/operations/ranks/trip_suite.h"
 #include "app/worker/round_trip/holding.h"
 #include "app/worker/round_trip/plain_values.h"
 #include "app/worker/round_trip/saved_files.h"
@@ -123,9 +124,7 @@ private:
         const fs::path suffixed = bare.string() + ".ckpt";
         // With no format, the library must add the suffix for a file, and take it off for a folder.
         const fs::path& asked = is_default && !holding.is_whole() ? suffixed : bare;
-        const training::SaveOptions how{.format = is_default            ? ""
-                                                  : trip.format.empty() ? "dcp"
-                                                                        : trip.format,
+        const training::SaveOptions how{.format = operations::format_of(trip),
                                         .fully_parallel = trip.is_fully_parallel,
                                         .overwrite = trip.stager == "cached"};
         const training::State state = state_of(holding, has_values);

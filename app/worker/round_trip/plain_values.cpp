@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/contents.h"
 #include "core/analysis/compare_values.h"
 #include "core/base/error.h"
 #include "core/layout/bound_state.h"
@@ -19,7 +20,7 @@ bool is_plain(const NamedValue& leaf) {
 }  // namespace
 
 PlainValues::PlainValues(const operations::TripOrder& order, const Checkpoint& model) {
-    if (order.trip.format == "safetensors") return;  // It holds nothing but tensors.
+    if (!holds_values(order.trip.format)) return;
     for (const Item& item : model.items) {
         if (item.is_foreign_tensor || binding_of(item.name) != Binding::none) continue;
         std::ranges::copy_if(values_of(item), std::back_inserter(wanted_), is_plain);
