@@ -133,7 +133,8 @@ QString CheckModel::cellText(int row, int column) const {
     const auto& [kind, check, number] = rows_[row];
     if (column == link_column) return linkAt(row) != nullptr ? tr("Show in Browse") : QString();
     if (kind == Row::Kind::more) {
-        return column == message_column ? tr("%L1 more findings…").arg(check->findings.size() - number) : QString();
+        return column == message_column ? shown(counted(check->findings.size() - number, "more finding") + "…")
+                                        : QString();
     }
     if (kind == Row::Kind::finding) {
         if (column == name_column) return place_text(check->findings[number]);

@@ -28,7 +28,9 @@ QString value_text(double value, DType dtype) {
 QString rank_text(int rank, std::span<const SavedAxis> mesh) {
     if (rank == unknown_rank) return HeatMap::tr("shard");
     QStringList places;
-    for (const auto& [axis, place] : coordinates_of(rank, mesh)) places << QString("%1 %2").arg(shown(axis)).arg(place);
+    for (const auto& [axis, place] : coordinates_of(rank, mesh)) {
+        places << shown(axis) + ' ' + QString::number(place);
+    }
     return HeatMap::tr("rank %1").arg(rank) + (places.isEmpty() ? "" : " (" + places.join(", ") + ")") + " ·";
 }
 

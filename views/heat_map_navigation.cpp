@@ -53,7 +53,7 @@ void HeatMap::keyPressEvent(QKeyEvent* event) {
         case Qt::Key_Enter:
             if (!picture_.cells.empty()) {
                 const Picture::Cell& largest = *std::ranges::max_element(picture_.cells, {}, prominence);
-                zoomTo(largest.row, largest.column);
+                if (largest.row >= 0) zoomTo(largest.row, largest.column);
             }
             return;
         default: QWidget::keyPressEvent(event);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <QLocale>
 #include <QStringList>
 #include <cmath>
 #include <limits>
@@ -26,6 +27,10 @@ QString exact_text(double value) {
                           static_cast<float>(value) == value;
     return typeset(
         QString::fromStdString(is_float ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value)));
+}
+
+QString count_text(std::int64_t count) {
+    return QLocale(QLocale::English, QLocale::UnitedStates).toString(static_cast<qlonglong>(count));
 }
 
 QString percent_text(double share) {

@@ -12,6 +12,9 @@ namespace shardwright::views {
 /// With as many digits as tell it from its neighbours, among floats if it is one.
 [[nodiscard]] QString exact_text(double value);
 
+/// "2,548", as on the command line, whatever the locale.
+[[nodiscard]] QString count_text(std::int64_t count);
+
 /// "25.0 %". Only none and all are "0 %" and "100 %".
 [[nodiscard]] QString percent_text(double share);
 

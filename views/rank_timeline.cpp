@@ -14,6 +14,8 @@
 namespace shardwright::views {
 namespace {
 
+using Span = RankHistory::Span;
+
 constexpr double gap = 8;
 constexpr double highest_row = 36;
 constexpr double shortest_window = 1e-3;
@@ -35,7 +37,7 @@ QString seconds_text(double seconds, int digits = 3) {
 
 }  // namespace
 
-RankTimeline::RankTimeline(QWidget* parent) : QWidget(parent) {
+RankTimeline::RankTimeline(const RankHistory& history, QWidget* parent) : QWidget(parent), history_(history) {
     setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Expanding);
     setFocusPolicy(Qt::StrongFocus);
     setAccessibleName(tr("Ranks over time"));
@@ -45,54 +47,13 @@ RankTimeline::RankTimeline(QWidget* parent) : QWidget(parent) {
     setFont(small);
 }
 
-void RankTimeline::clear(const QString& placeholder) {
-    ranks_.clear();
-    phases_.clear();
-    now_ = 0;
+void RankTimeline::resetView() {
     zoomed_.reset();
-    chosen_.reset();
-    setPlaceholder(placeholder);
+    setChosenRank(std::nullopt);
 }
 
 void RankTimeline::setPlaceholder(const QString& placeholder) {
     placeholder_ = placeholder;
-    update();
-}
-
-RankTimeline::Rank& RankTimeline::rankNumbered(int rank) {
-    if (rank >= std::ssize(ranks_)) ranks_.resize(static_cast<std::size_t>(rank) + 1);
-    return ranks_[rank];
-}
-
-void RankTimeline::beginPhase(int rank, const std::string& phase, double time) {
-    if (rank < 0) return;
-    const auto number = static_cast<std::size_t>(std::ranges::find(phases_, phase) - phases_.begin());
-    if (number == phases_.size()) phases_.push_back(phase);
-    rankNumbered(rank).spans.push_back({number, time});
-    advanceTo(time);
-}
-
-std::optional<double> RankTimeline::endPhase(int rank, const std::string& phase, double time) {
-    if (rank < 0) return std::nullopt;
-    advanceTo(time);
-    std::vector<Span>& spans = rankNumbered(rank).spans;
-    const auto open = std::find_if(spans.rbegin(), spans.rend(),
-                                   [&](const Span& span) { return !span.ended && phases_[span.phase] == phase; });
-    if (open == spans.rend()) return std::nullopt;
-    open->ended = time;
-    return time - open->began;
-}
-
-void RankTimeline::markFailure(int rank, double time) {
-    if (rank >= 0) rankNumbered(rank).failures.push_back(time);
-    for (Rank& each : ranks_) {
-        for (Span& span : each.spans) span.ended = span.ended.value_or(time);
-    }
-    advanceTo(time);
-}
-
-void RankTimeline::advanceTo(double time) {
-    now_ = std::max(now_, time);
     update();
 }
 
@@ -108,7 +69,7 @@ void RankTimeline::choose(std::optional<int> rank) {
 
 RankTimeline::Window RankTimeline::visibleTime() const {
     // A round end, so that the bars of a live run grow instead of the scale shrinking all the time.
-    const double all = std::max(now_, shortest_window);
+    const double all = std::max(history_.now(), shortest_window);
     const double step = round_step(all / 12);
     return zoomed_.value_or(Window{0, (std::floor(all / step) + 1) * step});
 }
@@ -127,15 +88,15 @@ void RankTimeline::zoom(double factor, double around) {
 }
 
 QRectF RankTimeline::plot() const {
-    const double left = fontMetrics().horizontalAdvance(tr("rank %1").arg(ranks_.size() * 10)) + gap;
+    const double left = fontMetrics().horizontalAdvance(tr("rank %1").arg(rankCount() * 10)) + gap;
     const double line = fontMetrics().height() + gap;
     QRectF room = QRectF(rect()).adjusted(left, line, -2 * gap, -line);
-    room.setHeight(std::min(room.height(), highest_row * static_cast<double>(ranks_.size())));
+    room.setHeight(std::min(room.height(), highest_row * rankCount()));
     return room;
 }
 
 double RankTimeline::rowHeight() const {
-    return plot().height() / static_cast<double>(ranks_.size());
+    return plot().height() / rankCount();
 }
 
 QPointF RankTimeline::pointOf(int rank, double time) const {
@@ -150,21 +111,21 @@ double RankTimeline::timeAt(double x) const {
 }
 
 std::optional<int> RankTimeline::rankAt(double y) const {
-    if (ranks_.empty() || y < plot().top() || y >= plot().bottom()) return std::nullopt;
-    return std::min(static_cast<int>((y - plot().top()) / rowHeight()), static_cast<int>(ranks_.size()) - 1);
+    if (rankCount() == 0 || y < plot().top() || y >= plot().bottom()) return std::nullopt;
+    return std::min(static_cast<int>((y - plot().top()) / rowHeight()), rankCount() - 1);
 }
 
 QString RankTimeline::describe(const QPointF& point) const {
     const std::optional<int> rank = rankAt(point.y());
     if (!rank) return {};
-    const std::vector<Span>& spans = ranks_[*rank].spans;
+    const std::vector<Span>& spans = history_.ranks()[*rank].spans;
     const auto span = std::find_if(spans.rbegin(), spans.rend(), [&](const Span& each) {
-        return each.began <= timeAt(point.x()) && timeAt(point.x() - 1) <= each.ended.value_or(now_);
+        return each.began <= timeAt(point.x()) && timeAt(point.x() - 1) <= each.ended.value_or(history_.now());
     });
     if (span == spans.rend()) return {};
     return tr("rank %1: %2 for %3, from %4")
-        .arg(QString::number(*rank), shown(phases_[span->phase]),
-             seconds_text(span->ended.value_or(now_) - span->began), seconds_text(span->began));
+        .arg(QString::number(*rank), shown(history_.phases()[span->phase]),
+             seconds_text(span->ended.value_or(history_.now()) - span->began), seconds_text(span->began));
 }
 
 std::vector<QColor> RankTimeline::phaseColors() const {
@@ -174,7 +135,7 @@ std::vector<QColor> RankTimeline::phaseColors() const {
     constexpr std::array spare{7, 6, 4};
     std::vector<QColor> colors;
     std::size_t unusual = 0;
-    for (const std::string& phase : phases_) {
+    for (const std::string& phase : history_.phases()) {
         const auto* known = std::ranges::find(usual, std::string_view(phase), &Usual::first);
         if (phase == "wait") {
             colors.push_back(palette().color(QPalette::Dark));
@@ -189,8 +150,8 @@ void RankTimeline::paintLegend(QPainter& painter, const std::vector<QColor>& col
     const double line = fontMetrics().height();
     const double side = std::round(line * 0.75);
     double x = plot().left();
-    for (std::size_t i = 0; i < phases_.size(); ++i) {
-        const QString name = shown(phases_[i]);
+    for (std::size_t i = 0; i < history_.phases().size(); ++i) {
+        const QString name = shown(history_.phases()[i]);
         painter.fillRect(QRectF(x, (line - side) / 2, side, side), colors[i]);
         painter.drawText(QPointF(x + side + 5, fontMetrics().ascent()), name);
         x += side + 5 + fontMetrics().horizontalAdvance(name) + 2 * gap;
@@ -217,8 +178,10 @@ void RankTimeline::paintAxis(QPainter& painter) const {
 void RankTimeline::paintLabels(QPainter& painter) const {
     const double row = rowHeight();
     const auto stride = static_cast<int>(std::ceil(fontMetrics().height() / std::max(row, 1e-3)));
-    for (int rank = 0; rank < std::ssize(ranks_); rank += stride) {
-        const Tone tone = !ranks_[rank].failures.empty() ? Tone::bad : rank == chosen_ ? Tone::plain : Tone::muted;
+    for (int rank = 0; rank < rankCount(); rank += stride) {
+        const Tone tone = !history_.ranks()[rank].failures.empty() ? Tone::bad
+                          : rank == chosen_                        ? Tone::plain
+                                                                   : Tone::muted;
         painter.setPen(color_of(tone, palette()));
         painter.drawText(QRectF(2, plot().top() + rank * row, plot().left(), row), Qt::AlignVCenter | Qt::TextDontClip,
                          tr("rank %1").arg(rank));
@@ -233,15 +196,15 @@ void RankTimeline::paintRank(QPainter& painter, int rank, const std::vector<QCol
     const Window window = visibleTime();
     const auto x_of = [&](double time) { return area.left() + (time - window.first) / window.length * area.width(); };
     double last_sliver = -1;
-    for (const Span& span : ranks_[rank].spans) {
+    for (const Span& span : history_.ranks()[rank].spans) {
         const double left = std::round(std::max(x_of(span.began), area.left()));
-        const double right = std::min(x_of(span.ended.value_or(now_)), area.right());
+        const double right = std::min(x_of(span.ended.value_or(history_.now())), area.right());
         if (right < area.left() || left > area.right()) continue;
         // A phase is never too short to see, but of thousands in one pixel the first is enough.
         if (right - left < 1 && std::exchange(last_sliver, left) == left) continue;
         painter.fillRect(QRectF(left, top, std::max(std::round(right - left), 1.0), height), colors[span.phase]);
     }
-    for (const double time : ranks_[rank].failures) {
+    for (const double time : history_.ranks()[rank].failures) {
         const QPointF at = pointOf(rank, time);
         if (at.x() < area.left() || at.x() > area.right()) continue;
         for (const QPen& pen : {QPen(palette().base(), 6), QPen(color_of(Tone::bad, palette()), 2.5)}) {
@@ -254,7 +217,7 @@ void RankTimeline::paintRank(QPainter& painter, int rank, const std::vector<QCol
 void RankTimeline::paintEvent(QPaintEvent* /*event*/) {
     QPainter painter(this);
     painter.setPen(color_of(Tone::muted, palette()));
-    if (ranks_.empty()) return painter.drawText(rect(), Qt::AlignCenter | Qt::TextWordWrap, placeholder_);
+    if (rankCount() == 0) return painter.drawText(rect(), Qt::AlignCenter | Qt::TextWordWrap, placeholder_);
     if (chosen_) {
         const QRectF band(0, plot().top() + *chosen_ * rowHeight(), width(), std::max(rowHeight(), 1.0));
         painter.fillRect(band, palette().highlight());
@@ -264,7 +227,7 @@ void RankTimeline::paintEvent(QPaintEvent* /*event*/) {
     paintAxis(painter);
     paintLabels(painter);
     painter.setRenderHint(QPainter::Antialiasing);
-    for (int rank = 0; rank < std::ssize(ranks_); ++rank) paintRank(painter, rank, colors);
+    for (int rank = 0; rank < rankCount(); ++rank) paintRank(painter, rank, colors);
 }
 
 void RankTimeline::mousePressEvent(QMouseEvent* event) {
@@ -273,15 +236,15 @@ void RankTimeline::mousePressEvent(QMouseEvent* event) {
 }
 
 void RankTimeline::wheelEvent(QWheelEvent* event) {
-    if (ranks_.empty()) return;
+    if (rankCount() == 0) return;
     zoom(std::exp2(event->angleDelta().y() / wheel_angle_per_doubling), timeAt(event->position().x()));
 }
 
 void RankTimeline::keyPressEvent(QKeyEvent* event) {
-    if (ranks_.empty()) return QWidget::keyPressEvent(event);
+    if (rankCount() == 0) return QWidget::keyPressEvent(event);
     const auto [first, length] = visibleTime();
     switch (event->key()) {
-        case Qt::Key_Down: return choose(std::min(chosen_.value_or(-1) + 1, static_cast<int>(ranks_.size()) - 1));
+        case Qt::Key_Down: return choose(std::min(chosen_.value_or(-1) + 1, rankCount() - 1));
         case Qt::Key_Up: return choose(chosen_.value_or(0) > 0 ? std::optional(chosen_.value_or(0) - 1) : std::nullopt);
         case Qt::Key_Plus:
         case Qt::Key_Equal: return zoom(2, first + length / 2);

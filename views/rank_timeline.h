@@ -1,46 +1,27 @@
 #pragma once
 
 #include <QWidget>
-#include <optional>
-#include <string>
-#include <vector>
+
+#include "views/rank_history.h"
 
 namespace shardwright::views {
 
-/// What each rank of a run does over time: a row for each rank, and a colour for each phase. Times are in seconds.
+/// Draws a RankHistory: a row for each rank, and a colour for each phase. A later phase is drawn over an earlier.
 class RankTimeline : public QWidget {
     Q_OBJECT
 
 public:
-    struct Span {
-        std::size_t phase;  ///< Its place in `phases()`.
-        double began;
-        std::optional<double> ended = std::nullopt;
-    };
+    /// `history` must outlive it. Call `update` when that has changed.
+    explicit RankTimeline(const RankHistory& history, QWidget* parent = nullptr);
 
-    struct Rank {
-        std::vector<Span> spans = {};  ///< In the order in which they began. A later one is drawn over an earlier.
-        std::vector<double> failures = {};
-    };
-
-    explicit RankTimeline(QWidget* parent = nullptr);
-
-    /// `placeholder` is shown while there are no ranks.
-    void clear(const QString& placeholder);
+    /// Shows all the time and no chosen rank, as for a new run.
+    void resetView();
+    /// It is shown while there are no ranks.
     void setPlaceholder(const QString& placeholder);
-    void beginPhase(int rank, const std::string& phase, double time);
-    /// Gives how long it took, or nothing if it had not begun.
-    std::optional<double> endPhase(int rank, const std::string& phase, double time);
-    /// The other ranks end with it, so all open phases do.
-    void markFailure(int rank, double time);
-    /// Open phases reach this far. It never goes back.
-    void advanceTo(double time);
     /// Emits nothing.
     void setChosenRank(std::optional<int> rank);
 
-    [[nodiscard]] const std::vector<Rank>& ranks() const { return ranks_; }
-    /// In the order in which they were first seen.
-    [[nodiscard]] const std::vector<std::string>& phases() const { return phases_; }
+    [[nodiscard]] const RankHistory& history() const { return history_; }
     [[nodiscard]] QPointF pointOf(int rank, double time) const;
     /// What hovering at `point` tells.
     [[nodiscard]] QString describe(const QPointF& point) const;
@@ -66,7 +47,7 @@ private:
         double length;
     };
 
-    Rank& rankNumbered(int rank);
+    [[nodiscard]] int rankCount() const { return static_cast<int>(history_.ranks().size()); }
     void choose(std::optional<int> rank);
     void zoom(double factor, double around);
     void showWindow(Window window);
@@ -81,9 +62,7 @@ private:
     void paintLabels(QPainter& painter) const;
     void paintRank(QPainter& painter, int rank, const std::vector<QColor>& colors) const;
 
-    std::vector<Rank> ranks_;
-    std::vector<std::string> phases_;
-    double now_ = 0;
+    const RankHistory& history_;
     std::optional<Window> zoomed_;
     std::optional<int> chosen_;
     QString placeholder_;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "views/colors.h"
+#include "views/numbers.h"
 #include "views/text.h"
 
 namespace shardwright::views {
@@ -108,8 +109,8 @@ std::optional<std::size_t> ShardMap::shardAt(const QPointF& point) const {
 
 QString ShardMap::caption() const {
     if (!across_axis_) return tr("scalar");
-    if (!down_axis_) return tr("%L1 elements").arg(shape_.front());
-    if (shape_.size() == 2) return tr("%L1 rows × %L2 columns").arg(shape_[0]).arg(shape_[1]);
+    if (!down_axis_) return tr("%1 elements").arg(count_text(shape_.front()));
+    if (shape_.size() == 2) return tr("%1 rows × %2 columns").arg(count_text(shape_[0]), count_text(shape_[1]));
     const Dims origin = planeOrigin();
     QStringList index;
     for (std::size_t axis = 0; axis < shape_.size(); ++axis) {

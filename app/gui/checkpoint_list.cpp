@@ -4,8 +4,8 @@
 #include <QHeaderView>
 #include <algorithm>
 
-#include "app/gui/job_runner.h"
-#include "app/gui/widgets.h"
+#include "app/gui/common/job_runner.h"
+#include "app/gui/common/widgets.h"
 #include "core/base/units.h"
 #include "views/text.h"
 #include "views/toned_delegate.h"

@@ -3,7 +3,7 @@
 #include <QTreeWidget>
 #include <vector>
 
-#include "app/gui/document.h"
+#include "app/gui/common/document.h"
 
 class QLabel;
 

@@ -2,8 +2,10 @@
 #include <QCommandLineParser>
 #include <QRegularExpression>
 #include <atomic>
+#include <clocale>
 #include <csignal>
 #include <cstdio>
+#include <deque>
 
 #include "app/gui/main_window.h"
 #include "app/gui/theme.h"
@@ -90,6 +92,8 @@ int main(int argc, char** argv) {
         return complain("there is no display. `shardwright --help` shows the command line.");
     }
     QApplication application(argc, argv);
+    // Qt has given the C library the user's locale. Numbers and patterns are to mean what they do on the command line.
+    for (const int category : {LC_NUMERIC, LC_COLLATE}) std::setlocale(category, "C");
     QApplication::setApplicationVersion(SHARDWRIGHT_VERSION);
     QApplication::setDesktopFileName("shardwright");
 

@@ -7,8 +7,9 @@
 #include <QStatusBar>
 #include <algorithm>
 
-#include "app/gui/examples.h"
+#include "app/gui/common/path_text.h"
 #include "app/gui/focus_ring.h"
+#include "app/gui/welcome/examples.h"
 #include "app/operations/devices.h"
 #include "core/analysis/check.h"
 #include "views/text.h"
@@ -49,6 +50,7 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     setCentralWidget(center);
     addMenus();
     addStatusBar();
+    followOpener();
     setWindowIcon(QIcon(":/shardwright.png"));
     new FocusRing(*this);
     jobs_->follow(browse_->saver(), tr("Save from Browse"));
@@ -104,7 +106,7 @@ QWidget* MainWindow::makeHeader() {
 
 QWidget* MainWindow::makeBody(QWidget* center) {
     auto* sidebar = new QSplitter(Qt::Vertical);
-    auto* opening = new ActivityBar(opener_, Qt::Vertical);
+    auto* opening = new ActivityBar(opener_.runner(), Qt::Vertical);
     opening->setContentsMargins(6, 0, 6, 12);
     checkpoints_->layout()->addWidget(opening);
     sidebar->addWidget(checkpoints_);
@@ -153,7 +155,7 @@ void MainWindow::tryExample(int index) {
     checkpoints_->closeAllIn(to_path(examples_folder()));
     for (const QString& path : example.paths) open(examples_folder() + '/' + path);
     if (!example.layout.isEmpty()) proposeLayout(example.layout);
-    afterOpening([this, index, example] {
+    opener_.afterOpening([this, index, example] {
         showPage(static_cast<Page>(index));
         if (!example.selected.isEmpty()) select(example.selected);
         startPage();
@@ -184,44 +186,49 @@ void MainWindow::open(const QString& path) {
 }
 
 void MainWindow::openPlace(const Place& place) {
-    waiting_.push_back(place);
-    if (opener_.isRunning()) return;
-    failures_.clear();
-    openNext();
-}
-
-void MainWindow::openNext() {
-    failure_banner_->setLines(abridged(failures_, most_failures_shown));
-    if (waiting_.empty()) {
-        const SharedDocument document = checkpoints_->current();
-        status_->setText(document ? shown(document->summary) : QString());
-        if (const auto next = std::exchange(after_opening_, nullptr)) next();
-        return;
+    if (!opener_.isBusy()) {
+        failures_.clear();
+        damaged_.reset();
     }
-    const Place place = waiting_.front();
-    waiting_.pop_front();
-    status_->setText(tr("Opening %1…").arg(shown(place.path.string())));
-    opener_.start([place](Progress& progress) { return open_document(place, progress); },
-                  [this](const SharedDocument& document) {
-                      add(document);
-                      openNext();
-                  },
-                  [this](const Error& error) {
-                      after_opening_ = nullptr;
-                      checkpoints_->markCurrent();
-                      if (error.kind() == ErrorKind::cancelled) {
-                          waiting_.clear();
-                      } else {
-                          failures_.push_back({shown(error.what()), Tone::bad});
-                          emit openFailed(failures_.back().text);
-                      }
-                      openNext();
-                  });
+    opener_.open(place);
 }
 
-void MainWindow::afterOpening(std::function<void()> next) {
-    if (!opener_.isRunning()) return next();
-    after_opening_ = std::move(next);
+void MainWindow::followOpener() {
+    connect(&opener_, &Opener::began, this, [this](const Place& place) {
+        showFailures();
+        status_->setText(tr("Opening %1…").arg(shown(place.path.string())));
+    });
+    connect(&opener_, &Opener::opened, this, &MainWindow::add);
+    connect(&opener_, &Opener::failed, this, &MainWindow::addFailure);
+    connect(&opener_, &Opener::finished, this, [this] {
+        showFailures();
+        showStatus();
+    });
+    connect(failure_banner_, &Banner::actionChosen, this, [this] {
+        if (damaged_) validate_->offerUnopened(*damaged_);
+        failure_banner_->setLines({});  // The checks say the same and more.
+        showPage(Page::validate);
+        startPage();
+    });
+}
+
+void MainWindow::addFailure(const Place& place, const Error& error) {
+    checkpoints_->markCurrent();
+    if (error.kind() == ErrorKind::cancelled) return;
+    if (error.kind() == ErrorKind::damaged) validate_->offerUnopened(damaged_.emplace(place));
+    failures_.push_back({shown(error.what()), Tone::bad});
+    emit openFailed(failures_.back().text);
+}
+
+void MainWindow::showFailures() {
+    const QString action =
+        damaged_ ? tr("Validate %1").arg(views::plain_menu_text(damaged_->name(), fontMetrics())) : QString();
+    failure_banner_->setLines(abridged(failures_, most_failures_shown), action);
+}
+
+void MainWindow::showStatus() {
+    const SharedDocument& document = checkpoints_->current();
+    status_->setText(document ? shown(document->summary) : QString());
 }
 
 void MainWindow::add(const SharedDocument& document) {
@@ -238,7 +245,7 @@ void MainWindow::showDocument() {
     failure_banner_->setLines({});
     browse_->setDocument(document);
     convert_->setDocument(document);
-    if (document) validate_->setPlace(document->place);
+    if (document) validate_->offerOpened(document->place);
     if (!document) showPage(Page::browse);
     // Validate can try the machines on a synthetic state, with nothing open.
     for (const Page page : {Page::compare, Page::convert, Page::merge}) {
@@ -246,7 +253,7 @@ void MainWindow::showDocument() {
     }
     for (QAction* action : std::as_const(document_actions_)) action->setEnabled(document != nullptr);
     if (!document) welcome_->setRecent(preferences_.recent);
-    status_->setText(document ? shown(document->summary) : QString());
+    showStatus();
     // Qt takes a lone "[*]" for the place of a mark.
     setWindowTitle(document ? tr("%1 – Shardwright").arg(document->place.title().replace("[*]", "[*][*]"))
                             : tr("Shardwright"));
@@ -276,7 +283,7 @@ bool MainWindow::select(const QString& name) {
 
 void MainWindow::reveal(const Place& place, const Finding& finding) {
     checkpoints_->choose(place);
-    afterOpening([this, finding] {
+    opener_.afterOpening([this, finding] {
         showPage(Page::browse);
         browse_->reveal(finding);
     });
@@ -286,7 +293,7 @@ bool MainWindow::isBusy() const {
     const auto is_busy = [](const QWidget* part) {
         return std::ranges::any_of(part->findChildren<JobRunner*>(), &JobRunner::isRunning);
     };
-    return opener_.isRunning() || device_finder_.isRunning() || is_busy(checkpoints_) || is_busy(pages_);
+    return opener_.isBusy() || device_finder_.isRunning() || is_busy(checkpoints_) || is_busy(pages_);
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {

@@ -3,21 +3,21 @@
 #include <QMainWindow>
 #include <QStackedWidget>
 #include <QTabBar>
-#include <deque>
 
-#include "app/gui/banner.h"
-#include "app/gui/browse_page.h"
+#include "app/gui/browse/browse_page.h"
 #include "app/gui/checkpoint_list.h"
-#include "app/gui/compare_page.h"
-#include "app/gui/convert_page.h"
-#include "app/gui/merge_page.h"
+#include "app/gui/common/banner.h"
+#include "app/gui/compare/compare_page.h"
+#include "app/gui/convert/convert_page.h"
+#include "app/gui/merge/merge_page.h"
+#include "app/gui/opener.h"
 #include "app/gui/preferences.h"
-#include "app/gui/validate_page.h"
-#include "app/gui/welcome_page.h"
+#include "app/gui/validate/validate_page.h"
+#include "app/gui/welcome/welcome_page.h"
 
 namespace shardwright::gui {
 
-/// Opens checkpoints, and wires the sidebar to the pages.
+/// Wires the opener and the sidebar to the pages.
 class MainWindow : public QMainWindow {
     Q_OBJECT
 
@@ -57,6 +57,7 @@ private:
     [[nodiscard]] QWidget* makeHeader();
     [[nodiscard]] QWidget* makeBody(QWidget* center);
     void addStatusBar();
+    void followOpener();
     void addMenus();
     void fillFileMenu(QMenu& menu);
     void fillRecentMenu(QMenu& menu);
@@ -67,18 +68,17 @@ private:
     void chooseFile();
     [[nodiscard]] QString dialogFolder() const;
     void openPlace(const Place& place);
-    void openNext();
-    /// Calls `next` once all that is waiting has been opened, unless any of it fails.
-    void afterOpening(std::function<void()> next);
+    void addFailure(const Place& place, const Error& error);
+    void showFailures();
     void add(const SharedDocument& document);
     void showDocument();
+    void showStatus();
     void showCurrentPage();
 
     Preferences preferences_;
-    std::deque<Place> waiting_;
-    std::vector<MessageCard::Line> failures_;
-    std::function<void()> after_opening_;
-    JobRunner opener_;
+    std::vector<MessageCard::Line> failures_;  ///< Since the opener was last at rest.
+    std::optional<Place> damaged_;             ///< The last of those that Validate can look into.
+    Opener opener_;
     JobRunner device_finder_;
     QList<QAction*> document_actions_;  ///< Those that need an open checkpoint.
 

@@ -2,8 +2,8 @@
 #include <QMenuBar>
 #include <QMessageBox>
 
-#include "app/gui/examples.h"
 #include "app/gui/main_window.h"
+#include "app/gui/welcome/examples.h"
 #include "views/text.h"
 
 namespace shardwright::gui {

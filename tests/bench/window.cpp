@@ -8,7 +8,8 @@
 #include <ctime>
 #include <fstream>
 
-#include "app/gui/disposal.h"
+#include "app/gui/common/disposal.h"
+#include "app/gui/common/path_text.h"
 #include "app/gui/main_window.h"
 #include "tests/bench/file_calls.h"
 #include "views/heat_map.h"
@@ -167,7 +168,7 @@ void write_many_tensors(const fs::path& file, char fill) {
 void time_tree(const fs::path& wide, Report& report) {
     std::vector<Time> times;
     for (int round = 0; round < rounds; ++round) {
-        gui::disposal_pool().waitForDone();
+        gui::disposal_queue().drain();
         const Time start = Time::now();
         Session session;
         session.window.open(wide.c_str());

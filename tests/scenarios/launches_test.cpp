@@ -132,12 +132,11 @@ private slots:
             for (const char* name : {"source", "next"}) {
                 write(checkpoint_with({"a", "b"}, {4, 4}), format, site / name);
             }
-            const std::string launcher = site.script(R"(find next -exec touch -d tomorrow {} +
-mv source old && mv next source && exec "$on_ranks" "$@")");
+            const std::string launcher = site.script(R"(mv source old && mv next source && exec "$on_ranks" "$@")");
             const Outcome outcome = run_cli({"convert", site / "source", site / "out", "--to", "dcp", "--ranks", "2",
                                              "--launcher", launcher + " {ranks}"});
             VERIFY_STATUS(outcome, 2);
-            VERIFY_MENTIONS(outcome.err, "ank ", "source has changed");
+            VERIFY_MENTIONS(outcome.err, "/source", "has changed");
             QVERIFY(!fs::exists(site / "out"));
         }
     }

@@ -203,6 +203,26 @@ private slots:
         QVERIFY(snapshot_of(folder / "llama-fsdp3") == alone);
     }
 
+    void ranks_do_not_mix_the_save_that_is_open_with_a_later_one() {
+        if (!fs::exists(built_program("shardwright-worker"))) QSKIP("built without MPI");
+        const TemporaryFolder folder;
+        const auto copy_of = [&](const char* step, const char* name) {
+            fs::remove(folder.copy(tiny_llama().parent_path() / "tiny-run" / step, name) / "config.json");
+            return folder / name;
+        };
+        User user;
+        user.open(copy_of("step-100", "last"), Page::convert);
+        user.click("more options");
+        user.type<QSpinBox>("ranks", "2");
+        user.click("verify");
+        fs::rename(folder / "last", folder / "earlier");
+        copy_of("step-200", "last");
+        user.click("convert");
+        user.wait_for_jobs();
+        VERIFY_MENTIONS(user.message("plan summary"), "has changed since it was opened");
+        QCOMPARE(names_in(folder.path()), (Names{"earlier", "last"}));
+    }
+
     void an_existing_target_keeps_the_button_off() {
         const TemporaryFolder folder;
         write_file(folder / "taken/data", "old");

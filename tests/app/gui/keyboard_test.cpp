@@ -4,7 +4,7 @@
 #include <QRegularExpression>
 #include <QSet>
 
-#include "app/gui/examples.h"
+#include "app/gui/welcome/examples.h"
 #include "tests/app/gui/user.h"
 #include "views/heat_map.h"
 

@@ -72,6 +72,16 @@ private slots:
         QCOMPARE(status_of_diff(folder / "tuned-merged", peft("base")), 0);
     }
 
+    void a_decimal_comma_in_a_scale_is_a_decimal_point() {
+        User user;
+        user.open(peft("base"));
+        user.open(peft("adapter"), Page::merge);
+        for (const auto& [typed, meant] : {std::pair("0,5", 0.5), std::pair("0,125", 0.125)}) {
+            user.type<QDoubleSpinBox>("scale", typed);
+            QCOMPARE(user.the<QDoubleSpinBox>("scale").value(), meant);
+        }
+    }
+
     void rounding_that_eats_the_update_is_shown_and_a_wider_type_mends_it() {
         const TemporaryFolder folder;
         User user;

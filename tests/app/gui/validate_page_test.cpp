@@ -107,6 +107,44 @@ private slots:
         QCOMPARE(statuses_on_page(user), statuses_in(shell.json()));
     }
 
+    void a_checkpoint_that_does_not_open_is_validated_from_the_banner() {
+        const TemporaryFolder folder;
+        const fs::path path = folder.copy(tiny_llama(), "torn");
+        fs::rename(path / ".metadata", folder / "index");
+        User user;
+        user.open(path / "");
+        user.open(peft("base"));
+        user.open(path / "");
+        QCOMPARE(user.the<QPushButton>("act on open failures").text(), "Validate torn");
+        user.click("act on open failures");
+        QCOMPARE(user.the<QComboBox>("checkpoint").count(), 2);
+        QCOMPARE(user.label("validate verdict"), "Failed");
+        VERIFY_MENTIONS(user.outline("checks").join('\n').toStdString(), ".metadata is missing");
+        QCOMPARE(user.outline("checks").filter("Show in Browse"), QStringList());
+        const Outcome shell = user.run_command("--json");
+        VERIFY_STATUS(shell, 1);
+        QCOMPARE(statuses_on_page(user), statuses_in(shell.json()));
+
+        fs::rename(folder / "index", path / ".metadata");
+        fs::remove(path / "__1_0.distcp");
+        user.open(path, Page::validate);
+        QCOMPARE(user.the<QComboBox>("checkpoint").count(), 2);
+        user.click("run");
+        QVERIFY(!user.outline("checks").filter("Show in Browse").isEmpty());
+
+        user.open(folder / "nowhere");
+        QVERIFY(!user.the<QPushButton>("act on open failures").isVisible());
+    }
+
+    void an_unfinished_step_of_a_run_is_validated_too() {
+        User user;
+        user.open(tiny_llama().parent_path() / "tiny-run");
+        user.click_row("checkpoints", "step 400");
+        user.click("act on open failures");
+        QCOMPARE(user.label("validate verdict"), "Failed");
+        VERIFY_MENTIONS(user.command(), "--step 400");
+    }
+
     void a_finding_is_one_click_from_its_place_even_when_another_checkpoint_is_current() {
         const TemporaryFolder folder;
         User user;
@@ -238,11 +276,11 @@ private slots:
         QCOMPARE(statuses_on_page(user), statuses_in(shell.json()));
 
         auto& timeline = user.the<RankTimeline>("timeline");
-        QCOMPARE(timeline.ranks().size(), 3U);
+        QCOMPARE(timeline.history().ranks().size(), 3U);
         VERIFY_MENTIONS(log_of(user), "rank 0: write took", "rank 2: compare took");
-        const RankTimeline::Span last = timeline.ranks()[2].spans.back();
+        const views::RankHistory::Span last = timeline.history().ranks()[2].spans.back();
         const QPointF point = timeline.pointOf(2, last.ended.value_or(0));
-        VERIFY_MENTIONS(timeline.describe(point).toStdString(), "rank 2", timeline.phases()[last.phase]);
+        VERIFY_MENTIONS(timeline.describe(point).toStdString(), "rank 2", timeline.history().phases()[last.phase]);
         user.click_at(timeline, point);
         QVERIFY(log_of(user).find("rank 2:") != std::string::npos && log_of(user).find("rank 1:") == std::string::npos);
         user.key(timeline, Qt::Key_Up);

@@ -5,9 +5,10 @@
 #include <QMimeData>
 #include <QTextDocumentFragment>
 #include <QWindow>
+#include <cmath>
 
-#include "app/gui/examples.h"
 #include "app/gui/theme.h"
+#include "app/gui/welcome/examples.h"
 #include "tests/app/gui/user.h"
 
 namespace shardwright::test {
@@ -190,6 +191,21 @@ private slots:
         QVERIFY(user.the<QPushButton>("recent link").shortcut().isEmpty());
         user.click("recent link");
         QCOMPARE(user.rows_in("checkpoints"), 1);
+    }
+
+    void numbers_look_the_same_in_any_locale() {
+        const TemporaryFolder folder;
+        saved_by_four_ranks({floats("w", {64, 64}, [](int) { return NAN; })}, folder / "sick");
+        const auto restore = qScopeGuard([before = QLocale()] { QLocale::setDefault(before); });
+        for (const char* locale : {"C", "de_DE", "ar_EG"}) {
+            QLocale::setDefault(QLocale(locale));
+            User user;
+            user.open(folder / "sick");
+            QCOMPARE(user.label("NaN / Inf"), "4,096 / 0");
+            user.go_to(Page::convert);
+            user.type("layout", "fsdp=2");
+            QCOMPARE(user.the<QSpinBox>("FSDP").text(), "2");
+        }
     }
 
     void a_checkpoint_opens_from_the_dialog() {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <QPlainTextEdit>
+
+#include "app/gui/browse/group_panel.h"
+#include "app/gui/browse/tensor_panel.h"
+
+namespace shardwright::gui {
+
+/// All about one row of an outline: a tensor, the text of values or of a side file, or how a group's bytes are spread.
+class DetailPanel : public QWidget {
+    Q_OBJECT
+
+public:
+    explicit DetailPanel(QWidget* parent = nullptr);
+
+    /// `row` is in `outline`, which is of `document`.
+    void showRow(const SharedDocument& document, const SharedOutline& outline, const views::OutlineRow& row);
+    void clear();
+
+    [[nodiscard]] TensorPanel& tensorPanel() const { return *tensor_; }
+
+signals:
+    /// The command line that tells the same as the panel.
+    void commandChanged(const std::string& command);
+    void rowClicked(const shardwright::views::OutlineRow& row);
+
+private:
+    /// `read` runs in the background.
+    void showText(const std::function<QString()>& read);
+
+    JobRunner reader_{this};
+    QLabel* title_ = make_title();
+    QLabel* subtitle_ = make_paragraph({}, Tone::muted);
+    QStackedWidget* body_ = new QStackedWidget;
+    QWidget* nothing_ = new QWidget;
+    TensorPanel* tensor_ = new TensorPanel;
+    GroupPanel* group_ = new GroupPanel;
+    QPlainTextEdit* text_ = new QPlainTextEdit;
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <QProgressBar>
+
+#include "app/gui/common/job_runner.h"
+#include "app/gui/common/widgets.h"
+
+namespace shardwright::gui {
+
+/// A job's progress and time left, and a button that cancels it. It hides itself while there is no job.
+class ActivityBar : public QWidget {
+    Q_OBJECT
+
+public:
+    /// The bar and the text are side by side, or one above the other.
+    ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget* parent = nullptr);
+
+private:
+    void showProgress(const Progress::Snapshot& now);
+
+    QChar separator_;  ///< Between the stage and its figures.
+    QTimer ticker_;
+    QProgressBar* bar_ = new QProgressBar;
+    QLabel* status_ = make_label({}, Tone::muted);
+};
+
+}  // namespace shardwright::gui

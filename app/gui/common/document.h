@@ -1,0 +1,73 @@
+#pragma once
+
+#include <QString>
+#include <filesystem>
+#include <memory>
+
+#include "app/operations/input.h"
+#include "views/colors.h"
+#include "views/outline.h"
+
+namespace shardwright::gui {
+
+/// Where a checkpoint is, as the command line would be told.
+struct Place {
+    std::filesystem::path path;
+    std::optional<std::int64_t> step = std::nullopt;  ///< If set, `path` is the run.
+    std::filesystem::path run = {};                   ///< Empty unless it is a step of a run that is open.
+
+    [[nodiscard]] operations::InputRequest input() const { return {path, {}, {}, step}; }
+    /// Its run if it has one, and otherwise its own path.
+    [[nodiscard]] const std::filesystem::path& opened() const { return run.empty() ? path : run; }
+    /// "llama", or "pretrain / step 6000".
+    [[nodiscard]] QString title() const;
+    /// The last part of the title.
+    [[nodiscard]] QString name() const;
+    bool operator==(const Place&) const = default;
+};
+
+/// A row of the sidebar.
+struct NotedPlace {
+    Place place;
+    QString note;
+    views::Tone tone = views::Tone::muted;
+    QString remark = {};
+    std::filesystem::path path = {};  ///< Of a step: its own folder or file.
+};
+
+/// A checkpoint that is open in the window. It never changes, so pages and jobs share it freely.
+struct Document {
+    /// Its folder, or its only file.
+    std::filesystem::path home;
+    /// What was opened. Of a run it names the step, so that it means the same when the run has gone on.
+    Place place;
+    /// If a run was opened: all of its steps, oldest first.
+    std::vector<NotedPlace> steps;
+    /// If a run was opened: the finished step before this one.
+    std::optional<Place> previous_step;
+    Listing listing;
+    views::OutlineRow names;  ///< Points into `listing`.
+    /// The first of those with the most shards, whose map shows how the checkpoint is cut.
+    std::string most_cut_tensor;
+    Totals totals;
+    std::string summary;
+    /// A guess from its names, good only for filling in a form.
+    bool looks_like_adapter = false;
+
+    [[nodiscard]] const Checkpoint& checkpoint() const { return listing.checkpoint; }
+};
+
+using SharedDocument = std::shared_ptr<const Document>;
+
+/// `place` with an absolute, tidy path, however that was typed. It may look at the disk: call it in a job.
+[[nodiscard]] Place plain_place(const Place& place);
+
+/// Reads the index and the values, which may take a while: call it in a job. If the latest step of a run does not open,
+/// it opens an earlier one, with a notice.
+[[nodiscard]] SharedDocument open_document(const Place& place, Progress& progress);
+
+/// The steps of `run` of which `shardwright resume` has something to say: the one that it takes, and those that it
+/// passes over. Throws what that command would. It opens indexes: call it in a job.
+[[nodiscard]] std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress);
+
+}  // namespace shardwright::gui

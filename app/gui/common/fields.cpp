@@ -1,0 +1,146 @@
+#include "app/gui/common/fields.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "app/gui/common/path_field.h"
+
+namespace shardwright::gui {
+namespace {
+
+std::vector<std::string> split_at_spaces(const QString& text) {
+    std::vector<std::string> words;
+    for (const QString& word : text.split(' ', Qt::SkipEmptyParts)) words.push_back(word.toStdString());
+    return words;
+}
+
+template <typename Field, typename Signal>
+bool connect_if_is(QWidget* widget, Signal changed, const std::function<void()>& react) {
+    auto* field = qobject_cast<Field*>(widget);
+    return field != nullptr && QObject::connect(field, changed, field, react);
+}
+
+bool is_filled_in(const QWidget* field) {
+    if (const auto* line = qobject_cast<const QLineEdit*>(field)) return !text_of(line).empty();
+    if (const auto* path = qobject_cast<const PathField*>(field)) return !path->path().empty();
+    if (const auto* choices = qobject_cast<const QComboBox*>(field)) return choices->currentIndex() > 0;
+    if (const auto* number = qobject_cast<const QSpinBox*>(field)) return number->value() > 0;
+    return field->property("checked").toBool();
+}
+
+}  // namespace
+
+std::string text_of(const QLineEdit* field) {
+    return field->text().trimmed().toStdString();
+}
+
+std::vector<std::string> words_of(const QLineEdit* field) {
+    return split_at_spaces(field->text().replace(',', ' '));
+}
+
+std::vector<std::string> rules_of(const QLineEdit* field) {
+    return split_at_spaces(field->text());
+}
+
+std::string choice_of(const QComboBox* box) {
+    return box->currentData().toString().toStdString();
+}
+
+std::optional<std::int64_t> number_in(const OptionalSpinBox* box) {
+    return box->value() > 0 ? std::optional<std::int64_t>(box->value()) : std::nullopt;
+}
+
+void add_naming_choices(QComboBox& box, const QString& as_stored) {
+    box.addItem(as_stored, "");
+    box.addItem("Hugging Face", "hf");
+    box.addItem("Megatron", "megatron");
+    box.addItem("torchtitan", "torchtitan");
+}
+
+void set_up_vocabulary(OptionalSpinBox& box) {
+    box.setRange(0, std::numeric_limits<int>::max());
+    box.setPlaceholderText(QObject::tr("From its settings or tokenizer"));
+    box.setToolTip(QObject::tr("The number of real tokens, without padding"));
+}
+
+void set_up_renaming(QLineEdit& field) {
+    field.setPlaceholderText(QObject::tr("Such as ^h\\.=layers."));
+    field.setToolTip(QObject::tr("Rules of the form REGEX=TEXT, with spaces between them. \\1 is a group."));
+}
+
+void on_change(const QList<QWidget*>& fields, const std::function<void()>& react) {
+    for (QWidget* field : fields) {
+        const bool is_known = connect_if_is<QLineEdit>(field, &QLineEdit::textChanged, react) ||
+                              connect_if_is<QComboBox>(field, &QComboBox::currentIndexChanged, react) ||
+                              connect_if_is<QSpinBox>(field, &QSpinBox::valueChanged, react) ||
+                              connect_if_is<QDoubleSpinBox>(field, &QDoubleSpinBox::valueChanged, react) ||
+                              connect_if_is<QAbstractButton>(field, &QAbstractButton::toggled, react) ||
+                              connect_if_is<PathField>(field, &PathField::changed, react);
+        if (!is_known) qFatal("%s tells of no changes", field->metaObject()->className());
+    }
+}
+
+QLabel* label_for(QWidget& field, const QString& name) {
+    if (field.objectName().isEmpty()) field.setObjectName(name.toLower());
+    if (field.accessibleName().isEmpty()) field.setAccessibleName(name);
+    QLabel* label = make_label(name, Tone::muted);
+    label->setBuddy(&field);
+    label->setFixedHeight(QLineEdit().sizeHint().height());  // So its text is level with a tall field's first line.
+    return label;
+}
+
+void add_field(QBoxLayout& row, const QString& name, QWidget* field, int stretch) {
+    if (row.count() > 0) row.addSpacing(6);
+    row.addWidget(label_for(*field, name));
+    row.addWidget(field, stretch);
+}
+
+void add_flag(QBoxLayout& row, QCheckBox* flag) {
+    flag->setObjectName(flag->text().toLower());
+    if (row.count() > 0) row.addSpacing(6);
+    row.addWidget(flag);
+}
+
+QWidget* make_field_grid(const std::vector<std::vector<NamedField>>& rows) {
+    auto* fields = new QWidget;
+    auto* grid = new QGridLayout(fields);
+    grid->setContentsMargins({});
+    for (int row = 0; row < std::ssize(rows); ++row) {
+        int column = 0;
+        for (const auto& [name, field] : rows[row]) {
+            if (name.isEmpty()) {
+                grid->addWidget(field, row, column, 1, 2);
+            } else {
+                QLabel* label = label_for(*field, name);
+                label->setIndent(column > 0 ? 6 : 0);
+                field->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+                grid->addWidget(label, row, column, Qt::AlignTop);
+                grid->addWidget(field, row, column + 1, Qt::AlignTop);
+            }
+            grid->setColumnStretch(column + 1, 1);
+            column += 2;
+        }
+    }
+    return fields;
+}
+
+QPushButton* make_options_toggle(QWidget* options) {
+    QPushButton* toggle = make_toggle(QObject::tr("Options"), "segment");
+    toggle->setObjectName("more options");
+    options->hide();
+    QObject::connect(toggle, &QPushButton::toggled, options, &QWidget::setVisible);
+    return toggle;
+}
+
+void count_options(QPushButton& toggle, const QList<QWidget*>& fields, std::size_t others) {
+    const std::size_t count = others + std::ranges::count_if(fields, is_filled_in);
+    toggle.setText(count == 0 ? QObject::tr("Options") : QObject::tr("Options (%1)").arg(count));
+}
+
+void make_main_action(QPushButton& button, const char* name) {
+    button.setObjectName(name);
+    button.setShortcut(Qt::CTRL | Qt::Key_Return);
+    button.setToolTip(button.shortcut().toString(QKeySequence::NativeText));
+}
+
+}  // namespace shardwright::gui

@@ -1,0 +1,121 @@
+#include "app/gui/common/map_trio.h"
+
+#include <algorithm>
+
+#include "views/text.h"
+
+namespace shardwright::gui {
+namespace {
+
+/// Whether the same index means the same in both, as it does where one is only padded.
+bool line_up(const Dims& a, const Dims& b) {
+    if (a.size() != b.size()) return false;
+    int differing = 0;
+    for (std::size_t axis = 0; axis < a.size(); ++axis) differing += a[axis] != b[axis] ? 1 : 0;
+    return differing <= 1;
+}
+
+/// The least shape that holds both sides, or the first side's if they do not line up.
+Dims shape_around(const MapTrio::Side& first, const MapTrio::Side& second) {
+    if (!first.tensor) return second.tensor ? second.tensor->shape : Dims();
+    if (!second.tensor || !line_up(first.tensor->shape, second.tensor->shape)) return first.tensor->shape;
+    return std::max(first.tensor->shape, second.tensor->shape);
+}
+
+}  // namespace
+
+MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidget(parent) {
+    name_->setObjectName("pictured name");
+    auto* heading = new QHBoxLayout;
+    heading->addWidget(name_, 1);
+    heading->addWidget(slices_);
+    heading->addStrut(slices_->sizeHint().height());
+    text_->setObjectName("pictured note");
+    auto* column = new QVBoxLayout(this);
+    column->setContentsMargins({});
+    column->setSpacing(2);
+    column->addLayout(heading);
+    column->addWidget(text_);
+    column->addSpacing(4);
+    column->addWidget(pictures_, 1);
+    column->addStretch();
+    auto* layout = new QGridLayout(pictures_);
+    layout->setContentsMargins({});
+    layout->setVerticalSpacing(2);
+    layout->setRowStretch(1, 1);
+    const std::array names{"first map", "second map", "difference map"};
+    for (int i = 0; i < std::ssize(maps_); ++i) {
+        maps_[i]->setObjectName(names[i]);
+        maps_[i]->setAccessibleName(titles[i]);
+        layout->addWidget(make_caption(titles[i]), 0, i);
+        layout->addWidget(maps_[i], 1, i);
+        layout->setColumnStretch(i, 1);
+        connect(maps_[i], &TensorMap::navigated, this, [this](const views::Viewport& viewport) {
+            for (TensorMap* map : maps_) map->setViewport(viewport);
+        });
+    }
+    for (const int i : {0, 1}) {
+        connect(maps_[i], &TensorMap::pictureChanged, this,
+                [this, i] { maps_[1 - i]->setLeastLimit(maps_[i]->picture().largest_finite()); });
+    }
+    connect(slices_, &SliceBar::planeChanged, this, &MapTrio::showPlane);
+    connect(slices_, &SliceBar::refused, this, [this](const QString& reason) {
+        for (TensorMap* map : maps_) map->setMessage(map == maps_[1] ? reason : QString(), Tone::bad);
+    });
+    clear();
+}
+
+void MapTrio::showSides(const QString& name, Side first, Side second, const Dims& index) {
+    first_ = std::move(first);
+    second_ = std::move(second);
+    if (name != name_->text()) {
+        for (TensorMap* map : maps_) map->setViewport({});
+    }
+    name_->setText(name);
+    const Dims shape = shape_around(first_, second_);
+    slices_->setShape(shape);
+    slices_->passThrough(index);
+    slices_->setVisible(!shape.empty());
+    text_->hide();
+    showPlane();
+    pictures_->show();
+}
+
+void MapTrio::setNote(const QString& note) {
+    text_->setText(note);
+    set_tone(*text_, Tone::muted);
+    text_->show();
+}
+
+void MapTrio::showText(const QString& name, const QString& text, Tone tone) {
+    for (TensorMap* map : maps_) map->setMessage({});
+    name_->setText(name);
+    slices_->hide();
+    pictures_->hide();
+    text_->setText(text);
+    set_tone(*text_, tone);
+    text_->show();
+}
+
+void MapTrio::showSide(TensorMap& map, const Side& side) const {
+    if (!side.tensor) return map.setMessage(side.text);
+    const Dims& shape = side.tensor->shape;
+    const auto plane =
+        line_up(shape, shape_around(first_, second_)) ? slices_->plane().within(shape) : Plane::of(shape);
+    plane ? map.showTensor(*side.tensor, *plane, side.mesh) : map.setMessage(tr("Nothing of it lies in this slice"));
+}
+
+void MapTrio::showPlane() {
+    showSide(*maps_[0], first_);
+    showSide(*maps_[1], second_);
+    if (!first_.tensor || !second_.tensor) return maps_[2]->setMessage({});
+    const Dims& first = first_.tensor->shape;
+    const Dims& second = second_.tensor->shape;
+    if (const auto plane = line_up(first, second) ? slices_->plane().within(std::min(first, second)) : std::nullopt) {
+        return maps_[2]->showTensor(*second_.tensor, *plane, first_.mesh, first_.tensor);
+    }
+    maps_[2]->setMessage(tr("%1 and %2 cannot be subtracted here")
+                             .arg(views::shown(format_shape(first)), views::shown(format_shape(second))));
+}
+
+}  // namespace shardwright::gui

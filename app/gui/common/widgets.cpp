@@ -1,0 +1,197 @@
+#include "app/gui/common/widgets.h"
+
+#include <QFontDatabase>
+#include <QHeaderView>
+#include <QScrollArea>
+#include <QStyle>
+#include <QVariant>
+
+namespace shardwright::gui {
+namespace {
+
+QLabel* emphasised(QLabel* label, double scale) {
+    QFont font = label->font();
+    font.setPointSizeF(font.pointSizeF() * scale);
+    font.setWeight(QFont::DemiBold);
+    label->setFont(font);
+    return label;
+}
+
+}  // namespace
+
+void set_fixed_font(QWidget& widget, double scale) {
+    QFont fixed = QFontDatabase::systemFont(QFontDatabase::FixedFont);
+    fixed.setPointSizeF(widget.font().pointSizeF() * scale);
+    widget.setFont(fixed);
+}
+
+void set_tone(QWidget& widget, Tone tone) {
+    widget.setProperty("tone", views::name_of(tone));
+    if (!widget.testAttribute(Qt::WA_WState_Polished)) return;
+    widget.style()->unpolish(&widget);
+    widget.style()->polish(&widget);
+}
+
+void set_background(QWidget& widget, const char* role) {
+    widget.setAttribute(Qt::WA_StyledBackground);
+    widget.setProperty("role", role);
+}
+
+QLabel* make_label(const QString& text, Tone tone) {
+    auto* label = new QLabel;
+    label->setTextFormat(Qt::PlainText);
+    label->setText(text);
+    if (tone != Tone::plain) set_tone(*label, tone);
+    return label;
+}
+
+QLabel* make_paragraph(const QString& text, Tone tone) {
+    QLabel* label = make_label(text, tone);
+    label->setWordWrap(true);
+    label->setTextInteractionFlags(Qt::TextSelectableByMouse);
+    label->setMinimumWidth(1);
+    return label;
+}
+
+QLabel* make_title(const QString& text) {
+    return emphasised(make_paragraph(text), 1.15);
+}
+
+QLabel* make_section_title(const QString& text) {
+    return emphasised(make_label(text.toUpper(), Tone::muted), 0.85);
+}
+
+QLabel* make_caption(const QString& text) {
+    QLabel* label = emphasised(make_label(text, Tone::muted), 0.92);
+    label->setMinimumWidth(1);
+    return label;
+}
+
+QWidget* make_rule() {
+    auto* rule = new QWidget;
+    rule->setFixedHeight(1);
+    set_background(*rule, "rule");
+    return rule;
+}
+
+QPushButton* make_primary_button(const QString& text) {
+    auto* button = new QPushButton(text);
+    button->setProperty("role", "primary");
+    return button;
+}
+
+QPushButton* make_cross_button(const QString& purpose) {
+    auto* button = new QPushButton("✕");
+    button->setProperty("role", "cross");
+    button->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Fixed);
+    button->setToolTip(purpose);
+    button->setAccessibleName(purpose);
+    return button;
+}
+
+QPushButton* make_toggle(const QString& text, const char* role) {
+    auto* button = new QPushButton(text);
+    button->setCheckable(true);
+    button->setProperty("role", role);
+    return button;
+}
+
+QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::function<void()>& browse) {
+    auto* button = new QPushButton("…");
+    button->setProperty("role", "narrow");
+    button->setToolTip(purpose);
+    button->setAccessibleName(purpose);
+    QObject::connect(button, &QPushButton::clicked, field, browse);
+    auto* both = new QWidget;
+    both->setFocusProxy(field);
+    auto* row = new QHBoxLayout(both);
+    row->setContentsMargins({});
+    row->setSpacing(6);
+    row->addWidget(field, 1);
+    row->addWidget(button);
+    return both;
+}
+
+QWidget* scrolling(QWidget* content) {
+    set_background(*content, "page");
+    auto* scroller = new QScrollArea;
+    scroller->setAccessibleName(QObject::tr("Details"));
+    scroller->setFrameShape(QFrame::NoFrame);
+    scroller->setWidgetResizable(true);
+    scroller->setWidget(content);
+    return scroller;
+}
+
+QWidget* above_action(QWidget* form, QPushButton* action) {
+    auto* footer = new QHBoxLayout;
+    footer->setContentsMargins(16, 0, 16, 0);
+    footer->addWidget(
+        make_paragraph(QObject::tr("Nothing is written until you press %1").arg(action->text()), Tone::muted), 1);
+    footer->addWidget(action);
+    auto* both = new QWidget;
+    auto* column = new QVBoxLayout(both);
+    column->setContentsMargins({});
+    QWidget* scroller = scrolling(form);
+    scroller->setFocusPolicy(Qt::NoFocus);  // It follows the focus through its fields.
+    column->addWidget(scroller, 1);
+    column->addLayout(footer);
+    return both;
+}
+
+QTreeView* make_table(QAbstractItemModel* model, const QString& name) {
+    auto* table = new QTreeView;
+    table->setObjectName(name.toLower());
+    table->setAccessibleName(name);
+    table->setModel(model);
+    table->setRootIsDecorated(false);
+    table->setUniformRowHeights(true);
+    table->setTextElideMode(Qt::ElideMiddle);
+    table->header()->setStretchLastSection(false);
+    return table;
+}
+
+QSplitter* make_splitter(Qt::Orientation orientation, const QList<QWidget*>& parts, const QList<int>& shares) {
+    auto* splitter = new QSplitter(orientation);
+    splitter->setHandleWidth(1);
+    splitter->setChildrenCollapsible(false);
+    for (QWidget* part : parts) splitter->addWidget(part);
+    splitter->setSizes(shares);
+    return splitter;
+}
+
+void OptionalSpinBox::setPlaceholderText(const QString& text) {
+    lineEdit()->setPlaceholderText(text);
+}
+
+QString OptionalSpinBox::textFromValue(int value) const {
+    return value == 0 ? QString() : QSpinBox::textFromValue(value);
+}
+
+int OptionalSpinBox::valueFromText(const QString& text) const {
+    return text.isEmpty() ? 0 : QSpinBox::valueFromText(text);
+}
+
+QValidator::State OptionalSpinBox::validate(QString& text, int& position) const {
+    return text.isEmpty() ? QValidator::Acceptable : QSpinBox::validate(text, position);
+}
+
+MessageCard::MessageCard(QWidget* parent) : QWidget(parent), layout_(new QVBoxLayout(this)) {
+    set_background(*this, "card");
+    layout_->setContentsMargins(12, 10, 12, 10);
+    hide();
+}
+
+void MessageCard::setLines(const std::vector<Line>& lines) {
+    qDeleteAll(labels_);
+    labels_.clear();
+    for (const Line& line : lines) layout_->addWidget(labels_.emplace_back(make_paragraph(line.text, line.tone)));
+    setVisible(!lines.empty());
+}
+
+QString MessageCard::text() const {
+    QStringList lines;
+    for (const QLabel* label : labels_) lines << label->text();
+    return lines.join('\n');
+}
+
+}  // namespace shardwright::gui

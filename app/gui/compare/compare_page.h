@@ -1,0 +1,49 @@
+#pragma once
+
+#include "app/gui/common/command_bar.h"
+#include "app/gui/common/jobs_panel.h"
+#include "app/gui/compare/compare_form.h"
+#include "app/gui/compare/diff_panel.h"
+
+namespace shardwright::gui {
+
+/// Compares two checkpoints in the background, and shows the results as they come.
+class ComparePage : public QWidget {
+    Q_OBJECT
+
+public:
+    /// `jobs` lists the work while it runs.
+    explicit ComparePage(JobsPanel& jobs, QWidget* parent = nullptr);
+
+    void setPlaces(const std::vector<Place>& places) { form_->setPlaces(places); }
+    void offer(const Document& document) { form_->offer(document); }
+    /// As pressing Compare, if that can be pressed.
+    void start() { compare_->click(); }
+    bool select(const QString& name) { return panel_->select(name.toStdString()); }
+
+private:
+    class Inbox;
+
+    void compare();
+    void finish(const operations::DiffReport& report, const DiffPanel::Results& results);
+    void showArrivals();
+    void fail(const Error& error);
+    void refresh();
+
+    std::string compared_;  ///< The command for the results on show. Empty if there are none.
+    std::vector<MessageCard::Line> remarks_;
+    std::shared_ptr<Inbox> inbox_;  ///< Of the comparison that runs.
+    QTimer ticker_;
+    JobRunner comparer_{this};
+    JobRunner arranger_{this};
+
+    QPushButton* compare_ = make_primary_button(tr("Compare"));
+    CompareForm* form_ = new CompareForm(compare_);
+    MessageCard* summary_ = new MessageCard;
+    QLabel* invitation_ = make_paragraph({}, Tone::muted);
+    QLabel* outcome_ = make_label({}, Tone::muted);
+    DiffPanel* panel_;
+    CommandBar* command_ = new CommandBar;
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,182 @@
+#include "app/gui/validate/validate_form.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "app/gui/common/fields.h"
+#include "converters/training.h"
+#include "core/base/error.h"
+#include "core/training/backend.h"
+#include "views/text.h"
+
+namespace shardwright::gui {
+
+using views::shown;
+
+ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QWidget(parent) {
+    QWidget* options = makeOptions();
+    QPushButton* more = make_options_toggle(options);
+    auto* layout = new QVBoxLayout(this);
+    layout->setContentsMargins({});
+    layout->addLayout(makeSubjectRow(QList<QWidget*>{more} + actions));
+    layout->addLayout(makeRoundTripRow());
+    layout->addWidget(options);
+    // So that each row's first field starts in line.
+    int widest = 0;
+    QList<QLabel*> first_labels;
+    for (QLabel* label : findChildren<QLabel*>()) {
+        if (!QList<QWidget*>{subject_, save_as_, against_}.contains(label->buddy())) continue;
+        first_labels << label;
+        widest = std::max(widest, label->sizeHint().width());
+    }
+    for (QLabel* label : std::as_const(first_labels)) label->setMinimumWidth(widest);
+
+    const QList<QWidget*> hidden{against_, format_, rules_,   suite_,      synthetic_,
+                                 scratch_, device_, timeout_, rank_memory_};
+    on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, async_, fully_parallel_, launch_,
+                                       host_file_, launcher_},
+              [this] { refresh(); });
+    connect(subject_, &PlaceBox::placeChanged, this, &ValidateForm::refresh);
+    connect(this, &ValidateForm::changed, more, [more, hidden] { count_options(*more, hidden); });
+    refresh();
+}
+
+QLayout* ValidateForm::makeSubjectRow(const QList<QWidget*>& actions) {
+    quick_->setToolTip(tr("Read no tensor: check only that the save is finished, whole and consistent"));
+    strict_->setToolTip(tr("Fail on warnings too"));
+    auto* row = new QHBoxLayout;
+    add_field(*row, tr("Checkpoint"), subject_, 1);
+    for (QCheckBox* flag : {quick_, strict_}) add_flag(*row, flag);
+    row->addSpacing(6);
+    for (QWidget* action : actions) row->addWidget(action);
+    return row;
+}
+
+QLayout* ValidateForm::makeRoundTripRow() {
+    save_as_->setPlaceholderText(tr("Such as tp=2,pp=4"));
+    save_as_->setToolTip(tr("Start ranks that save the checkpoint in this layout"));
+    load_as_->setPlaceholderText(tr("Such as tp=4,pp=2"));
+    load_as_->setToolTip(tr("Load what they saved in this layout, and compare it bit for bit"));
+    async_->setToolTip(tr("Save in the background while the state is overwritten"));
+    fully_parallel_->setToolTip(tr("Spread the writing and reading of replicas over their ranks"));
+    launch_->addItems({tr("This machine"), tr("Host file"), tr("Launcher")});
+    launcher_->setObjectName("launcher");
+    launcher_->setAccessibleName(tr("Launcher"));
+    launcher_->setPlaceholderText(tr("Such as srun -N4"));
+    auto* row = new QHBoxLayout;
+    add_field(*row, tr("Save as"), save_as_, 2);
+    add_field(*row, tr("Load as"), load_as_, 2);
+    for (QCheckBox* flag : {async_, fully_parallel_}) add_flag(*row, flag);
+    add_field(*row, tr("Launch"), launch_);
+    row->addWidget(host_file_, 3);
+    row->addWidget(launcher_, 3);
+    return row;
+}
+
+QWidget* ValidateForm::makeOptions() {
+    for (const Format& format : training::all_formats().formats) {
+        if (format.make_writer == nullptr) continue;
+        if (format.name == training::all_formats().folder_format) {
+            format_->insertItem(0, shown(format.title), "");
+        } else {
+            format_->addItem(shown(format.title), shown(format.name));
+        }
+    }
+    format_->setCurrentIndex(0);
+    synthetic_->setPlaceholderText(tr("No checkpoint, but a size: 2GB"));
+    synthetic_->setToolTip(tr("Try the machines on a made-up model of this size"));
+    rank_memory_->setPlaceholderText(tr("From the free memory"));
+    rank_memory_->setToolTip(tr("The most state that one rank holds at a time, such as 8G"));
+    timeout_->setRange(0, std::numeric_limits<int>::max());
+    timeout_->setPlaceholderText(tr("%1 seconds").arg(operations::LaunchOptions().timeout_seconds));
+    timeout_->setToolTip(tr("For how many seconds a rank may make no progress"));
+    return make_field_grid(
+        {{{tr("Against"), against_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
+         {{tr("Suite"), suite_}, {tr("Rules"), rules_}, {tr("Timeout"), timeout_}},
+         {{tr("Synthetic"), synthetic_}, {tr("Device"), device_}, {tr("Rank memory"), rank_memory_}}});
+}
+
+void ValidateForm::setPlaces(const std::vector<Place>& places) {
+    listed_ = places;
+    listPlaces();
+}
+
+void ValidateForm::offerUnopened(const Place& place) {
+    if (std::ranges::count(unopened_, place) == 0) unopened_.push_back(place);
+    listPlaces();
+    subject_->setPlace(place);
+}
+
+void ValidateForm::offerOpened(const Place& place) {
+    std::erase(unopened_, place);
+    subject_->setPlace(place);
+}
+
+void ValidateForm::listPlaces() {
+    std::vector<Place> places = listed_;
+    for (const Place& place : unopened_) {
+        if (std::ranges::count(places, place) == 0) places.push_back(place);
+    }
+    subject_->setPlaces(std::move(places));
+}
+
+bool ValidateForm::canBeBrowsed() const {
+    const std::optional<Place> chosen = place();
+    return chosen && std::ranges::count(unopened_, *chosen) == 0;
+}
+
+void ValidateForm::proposeRoundTrip(const QString& save_as, const QString& load_as) {
+    save_as_->setText(save_as);
+    load_as_->setText(load_as);
+}
+
+void ValidateForm::refresh() {
+    const bool has_checkpoint = text_of(synthetic_).empty();
+    for (QWidget* field : QList<QWidget*>{subject_, quick_, against_}) field->setEnabled(has_checkpoint);
+    host_file_->setVisible(launch() == Launch::host_file);
+    device_->setRemote(launch() != Launch::here);
+    launcher_->setVisible(launch() == Launch::launcher);
+    emit changed();
+}
+
+std::optional<Place> ValidateForm::place() const {
+    return text_of(synthetic_).empty() ? subject_->place() : std::nullopt;
+}
+
+operations::RoundTripRequest ValidateForm::roundTrips() const {
+    operations::RoundTripRequest trips;
+    trips.trip = {text_of(save_as_), text_of(load_as_), choice_of(format_), async_->isChecked(),
+                  fully_parallel_->isChecked()};
+    trips.suite = suite_->path().string();
+    trips.synthetic = text_of(synthetic_);
+    if (!trips.is_wanted()) return {};
+    trips.device = device().name;
+    trips.rank_memory = text_of(rank_memory_);
+    trips.rules = rules_->path();
+    trips.scratch = scratch_->path();
+    if (timeout_->value() > 0) trips.launch.timeout_seconds = timeout_->value();
+    if (launch() == Launch::host_file) trips.launch.host_file = host_file_->path();
+    if (launch() == Launch::launcher) trips.launch.launcher = text_of(launcher_);
+    // Or the ranks would quietly start here, which may be a login node.
+    if (launch() != Launch::here && trips.launch.host_file.empty() && trips.launch.launcher.empty()) {
+        throw Error(ErrorKind::usage, "Fill in the {}, or launch on this machine.",
+                    launch_->currentText().toLower().toStdString());
+    }
+    return trips;
+}
+
+std::optional<operations::ValidateRequest> ValidateForm::request() const {
+    operations::ValidateRequest request;
+    if (const std::optional<Place> subject = place()) {
+        request.input = subject->input();
+        request.quick = quick_->isChecked();
+        request.against = against_->path();
+    } else if (text_of(synthetic_).empty()) {
+        return std::nullopt;
+    }
+    request.strict = strict_->isChecked();
+    request.round_trips = roundTrips();
+    return request;
+}
+
+}  // namespace shardwright::gui

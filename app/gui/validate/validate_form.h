@@ -1,0 +1,73 @@
+#pragma once
+
+#include <QCheckBox>
+
+#include "app/gui/common/device_box.h"
+#include "app/gui/common/path_field.h"
+#include "app/gui/common/place_box.h"
+#include "app/gui/common/widgets.h"
+#include "app/operations/validate.h"
+
+namespace shardwright::gui {
+
+/// What to validate and how thoroughly, and the round trip that ranks are to make with it.
+class ValidateForm : public QWidget {
+    Q_OBJECT
+
+public:
+    /// `actions` go at the end of the first row.
+    explicit ValidateForm(const QList<QWidget*>& actions, QWidget* parent = nullptr);
+
+    void setPlaces(const std::vector<Place>& places);
+    /// Chooses a checkpoint that is too damaged to open. It stays on offer beside those of the sidebar.
+    void offerUnopened(const Place& place);
+    /// Chooses a checkpoint that is open, even if it once was not.
+    void offerOpened(const Place& place);
+    void proposeRoundTrip(const QString& save_as, const QString& load_as);
+
+    /// Nothing if none is chosen, or if the state is synthetic.
+    [[nodiscard]] std::optional<Place> place() const;
+    /// Whether `place` is a checkpoint that Browse can show.
+    [[nodiscard]] bool canBeBrowsed() const;
+    /// Nothing if there is neither a checkpoint nor a synthetic state. Throws if a launch lacks its command or file.
+    [[nodiscard]] std::optional<operations::ValidateRequest> request() const;
+    [[nodiscard]] NamedDevice device() const { return device_->device(); }
+
+signals:
+    void changed();
+
+private:
+    enum class Launch : std::uint8_t { here, host_file, launcher };
+
+    [[nodiscard]] QLayout* makeSubjectRow(const QList<QWidget*>& actions);
+    [[nodiscard]] QLayout* makeRoundTripRow();
+    [[nodiscard]] QWidget* makeOptions();
+    [[nodiscard]] Launch launch() const { return static_cast<Launch>(launch_->currentIndex()); }
+    [[nodiscard]] operations::RoundTripRequest roundTrips() const;
+    void listPlaces();
+    void refresh();
+
+    std::vector<Place> listed_;  ///< In the sidebar, which may list a step that does not open.
+    std::vector<Place> unopened_;
+    PlaceBox* subject_ = new PlaceBox(tr("Checkpoint"));
+    QCheckBox* quick_ = new QCheckBox(tr("Index only"));
+    QCheckBox* strict_ = new QCheckBox(tr("Strict"));
+    QLineEdit* save_as_ = new QLineEdit;
+    QLineEdit* load_as_ = new QLineEdit;
+    QCheckBox* async_ = new QCheckBox(tr("Async"));
+    QCheckBox* fully_parallel_ = new QCheckBox(tr("Fully parallel"));
+    QComboBox* launch_ = new QComboBox;
+    PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
+    QLineEdit* launcher_ = new QLineEdit;
+    PathField* against_ = new PathField(tr("Against"), PathField::Kind::any, tr("A checkpoint, or a listing"));
+    QComboBox* format_ = new QComboBox;
+    PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
+    PathField* suite_ = new PathField(tr("Suite"), PathField::Kind::json_file, tr("A file, or builtin"));
+    QLineEdit* synthetic_ = new QLineEdit;
+    PathField* scratch_ = new PathField(tr("Scratch"), PathField::Kind::folder, tr("The temporary folder"));
+    QLineEdit* rank_memory_ = new QLineEdit;
+    DeviceBox* device_ = new DeviceBox;
+    OptionalSpinBox* timeout_ = new OptionalSpinBox;
+};
+
+}  // namespace shardwright::gui

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "app/gui/common/command_bar.h"
+#include "app/gui/common/jobs_panel.h"
+#include "app/gui/common/report_lines.h"
+#include "app/gui/validate/rank_panel.h"
+#include "app/gui/validate/validate_form.h"
+#include "views/check_table.h"
+
+namespace shardwright::gui {
+
+/// Validates a checkpoint in the background. It shows the checks as they end, and follows the ranks of a round trip.
+class ValidatePage : public QWidget {
+    Q_OBJECT
+
+public:
+    /// `jobs` lists the work while it runs.
+    explicit ValidatePage(JobsPanel& jobs, QWidget* parent = nullptr);
+
+    void setPlaces(const std::vector<Place>& places) { form_->setPlaces(places); }
+    void offerOpened(const Place& place) { form_->offerOpened(place); }
+    void offerUnopened(const Place& place) { form_->offerUnopened(place); }
+    void proposeRoundTrip(const QString& save_as, const QString& load_as) { form_->proposeRoundTrip(save_as, load_as); }
+    /// As pressing Run, if that can be pressed.
+    void start() { run_->click(); }
+
+signals:
+    /// `place` is the checkpoint that was validated, whatever the form says by now.
+    void findingChosen(const shardwright::gui::Place& place, const shardwright::Finding& finding);
+
+private:
+    class Inbox;
+
+    void checkForm();
+    void refresh();
+    void run();
+    void showArrivals();
+    void stop();
+    void finish(const std::shared_ptr<const operations::ValidateReport>& report);
+    void fail(const Error& error);
+    void exportReport();
+
+    std::string command_now_;  ///< For the form as it is. Empty if that says too little.
+    Lines complaints_;         ///< About the form.
+    Lines remarks_;            ///< About the last run or export.
+    std::string validated_;    ///< The command for the results on show. Empty if there are none.
+    std::optional<Place> validated_place_;
+    std::shared_ptr<const operations::ValidateReport> report_;  ///< Null unless the last run came to its end.
+    std::shared_ptr<Inbox> inbox_;
+    QTimer ticker_;
+    JobRunner form_checker_{this};
+    JobRunner validator_{this};
+    JobRunner exporter_{this};
+
+    QPushButton* export_ = new QPushButton(tr("Export report"));
+    QPushButton* run_ = make_primary_button(tr("Run"));
+    ValidateForm* form_ = new ValidateForm({export_, run_});
+    MessageCard* summary_ = new MessageCard;
+    QLabel* invitation_ = make_paragraph({}, Tone::muted);
+    QWidget* results_ = new QWidget;
+    QLabel* verdict_ = make_title();
+    QLabel* circumstances_ = make_label({}, Tone::muted);
+    views::CheckModel* checks_ = new views::CheckModel(this);
+    views::CheckTable* table_ = new views::CheckTable(*checks_);
+    RankPanel* ranks_ = new RankPanel;
+    CommandBar* command_ = new CommandBar;
+};
+
+}  // namespace shardwright::gui
