@@ -7,14 +7,19 @@
 #include <cstdio>
 #include <deque>
 
+#include "app/gui/common/path_text.h"
+#include "app/gui/common/picture_file.h"
 #include "app/gui/main_window.h"
 #include "app/gui/theme.h"
+#include "views/text.h"
 
 namespace {
 
 using shardwright::gui::MainWindow;
 using shardwright::gui::Preferences;
+using shardwright::gui::save_picture;
 using shardwright::gui::Theme;
+using shardwright::gui::to_path;
 
 constexpr int exit_trouble = 2;
 constexpr std::chrono::milliseconds poll(50);
@@ -133,9 +138,13 @@ int main(int argc, char** argv) {
     const auto take_picture = [&] {
         if (!is_for_picture) return;
         QApplication::sendPostedEvents(nullptr, QEvent::LayoutRequest);
-        const bool is_saved = window.grab().save(parser.value("screenshot"));
-        if (!is_saved) complain("cannot write " + parser.value("screenshot"));
-        QApplication::exit(has_failed || !is_saved ? exit_trouble : 0);
+        try {
+            save_picture(window.grab().toImage(), to_path(parser.value("screenshot")));
+        } catch (const std::exception& failure) {
+            has_failed = true;
+            complain(shardwright::views::shown(failure.what()));
+        }
+        QApplication::exit(has_failed ? exit_trouble : 0);
     };
     run_at_rest(window, {[&] { window.startPage(); }, select, take_picture});
     const int status = QApplication::exec();

@@ -6,6 +6,7 @@
 
 #include "app/gui/browse/commands.h"
 #include "app/gui/common/path_text.h"
+#include "app/gui/common/picture_file.h"
 #include "app/operations/show.h"
 #include "views/text.h"
 
@@ -171,9 +172,7 @@ std::string TensorPanel::command() const {
 
 void TensorPanel::savePicture() {
     const QString file = QFileDialog::getSaveFileName(this, tr("Save the picture"), "picture.png", tr("PNG (*.png)"));
-    save(file, [file, image = views_->grab().toImage()](Progress&) {
-        if (!image.save(file, "PNG")) throw Error(ErrorKind::io, "cannot write {}", to_path(file).string());
-    });
+    save(file, [file, image = views_->grab().toImage()](Progress&) { save_picture(image, to_path(file)); });
 }
 
 void TensorPanel::saveSlice() {

@@ -1,13 +1,13 @@
 #include "app/gui/validate/validate_page.h"
 
 #include <QFileDialog>
-#include <QSaveFile>
 #include <mutex>
 
 #include "app/gui/common/activity_bar.h"
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
+#include "core/storage/staged_target.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -37,9 +37,7 @@ void write_report(const ValidateReport& report, const QString& path) {
         return path.endsWith(QString(".") + each.suffix, Qt::CaseInsensitive);
     });
     const std::string text = (kind == report_kinds.end() ? report_kinds.front() : *kind).render(report);
-    QSaveFile file(path);
-    if (file.open(QIODevice::WriteOnly) && file.write(text.data(), std::ssize(text)) >= 0 && file.commit()) return;
-    throw Error(ErrorKind::io, "cannot write {}: {}", to_path(path).string(), file.errorString().toStdString());
+    write_whole_file(to_path(path), text);
 }
 
 /// "7 passed · 1 failed · 2 skipped · 8 ranks on cpu over mpi · 3.1 s"

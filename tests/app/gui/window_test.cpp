@@ -275,6 +275,9 @@ private slots:
         VERIFY_STATUS(run_program(program, {tiny_llama(), "--select", "step", "--screenshot", folder / "a.png"}), 0);
         QVERIFY(QImage((folder / "a.png").c_str()).width() > 1000);
         VERIFY_STATUS(run_program(program, {tiny_llama(), "--select", "stop", "--screenshot", folder / "b.png"}), 2);
+        const Outcome refused = run_program(program, {"--screenshot", folder.path()});
+        VERIFY_STATUS(refused, 2);
+        VERIFY_MENTIONS(refused.err, folder.path().string(), "Is a directory");
         VERIFY_MENTIONS(run_program(program, {tiny_llama()}).err, "no display");
     }
 };
