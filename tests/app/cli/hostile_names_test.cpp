@@ -103,7 +103,7 @@ private slots:
         const Outcome piped = run_cli({"resume", run_});
         QCOMPARE(piped.out, last_.string() + "\n");
         QVERIFY(!has_controls(piped.err));
-        QCOMPARE(output_on_a_terminal({"resume", run_, "--quiet"}).find("\x1b"), std::string::npos);
+        QCOMPARE(output_on_a_terminal({"resume", run_, "--quiet"}).find('\x1b'), std::string::npos);
         VERIFY_MENTIONS(output_on_a_terminal({"resume", run_, "--quiet"}), R"(run/evil\x1b]0;t\x07)");
     }
 
