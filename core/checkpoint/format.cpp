@@ -17,6 +17,15 @@ std::string format_names(std::span<const Format> formats) {
     return join(names, ", ");
 }
 
+/// "pt", "h5", "huggingface" and "torch_dist" are near no format's name, but a suffix or a title has them.
+bool is_known_as(const Format& format, const std::string& word) {
+    constexpr std::size_t least_telling_length = 8;
+    std::string title = lower_case(format.title);
+    std::erase(title, ' ');
+    return std::ranges::count(format.file_suffixes, "." + word) > 0 ||
+           (word.size() >= least_telling_length && title.find(word) != std::string::npos);
+}
+
 }  // namespace
 
 Location Location::of(const std::filesystem::path& path) {
@@ -36,7 +45,13 @@ Checkpoint open_checkpoint(const Location& location, std::span<const Format> for
     }
     std::string hint;
     if (!location.file.empty()) {
-        reject_stand_in(*location.folder->open(location.file));
+        const SharedSource file = location.folder->open(location.file);
+        reject_stand_in(*file);
+        // Only now, since a sound HDF5 file may start with a block of zeros.
+        if (file->head(4 * kibibyte).find_first_not_of('\0') == std::string::npos) {
+            throw Error(ErrorKind::damaged, "{} starts with nothing but zeros. Was the save or the copy interrupted?",
+                        file->label());
+        }
     } else if (const auto& folders = location.folder->list().folders; !folders.empty()) {
         hint = fmt::format(" If it is in a folder inside ({}), name that one.", quote_some(folders));
     }
@@ -46,14 +61,16 @@ Checkpoint open_checkpoint(const Location& location, std::span<const Format> for
 
 const Format& writable_format(std::string_view name, std::span<const Format> formats) {
     const std::string wanted = lower_case(trim(name));
+    std::string_view meant;
     std::vector<std::string> writable;
     for (const Format& format : formats) {
         if (format.make_writer == nullptr) continue;
         if (format.name == wanted) return format;
+        if (meant.empty() && is_known_as(format, wanted)) meant = format.name;
         writable.emplace_back(format.name);
     }
     throw Error(ErrorKind::usage, "cannot write the format '{}'. The formats are {}.{}", name, join(writable, ", "),
-                suggestion(wanted, writable));
+                suggestion(meant.empty() ? wanted : meant, writable));
 }
 
 void reject_stand_in(const ByteSource& file) {

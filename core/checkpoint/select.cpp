@@ -11,6 +11,18 @@
 namespace shardwright {
 namespace {
 
+/// The nearest of the names that `selected` has or had, if `pattern` is none of them.
+std::string suggestion_for(const std::string& pattern, const Checkpoint& selected) {
+    std::vector<std::string> names;
+    names.reserve(selected.tensors.size());
+    for (const Tensor& tensor : selected.tensors) names.push_back(tensor.name);
+    for (const Item& item : selected.items) names.push_back(item.name);
+    for (const Omission& omission : selected.omissions) {
+        names.insert(names.end(), omission.names.begin(), omission.names.end());
+    }
+    return std::ranges::count(names, pattern) > 0 ? "" : suggestion(pattern, names);
+}
+
 class Selector {
 public:
     Selector(const Selection& selection, std::vector<Omission>& omissions)
@@ -56,12 +68,13 @@ public:
         }
     }
 
-    void report_unused_patterns(std::vector<std::string>& notices) const {
+    void report_unused_patterns(Checkpoint& selected) const {
         for (const auto& [option, patterns] :
              {std::pair("--include", &selection_.include), std::pair("--exclude", &selection_.exclude)}) {
             for (const std::string& pattern : *patterns) {
                 if (used_.contains(&pattern)) continue;
-                notices.push_back(fmt::format("{} {} matches nothing.", option, shell_quote(pattern)));
+                selected.notices.push_back(fmt::format("{} {} matches nothing.{}", option, shell_quote(pattern),
+                                                       suggestion_for(pattern, selected)));
             }
         }
     }
@@ -127,10 +140,12 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
     }
 
     if (checkpoint.tensors.empty() && checkpoint.items.empty() && checkpoint.damage.empty()) {
-        throw Error(ErrorKind::usage, "{}: the selection leaves nothing. A pattern must match a whole name, as in {}.",
-                    checkpoint.label, "'*.q_proj.*'");
+        throw Error(ErrorKind::usage,
+                    "{}: the selection leaves nothing. A pattern must match a whole name, as in {}.{}",
+                    checkpoint.label, "'*.q_proj.*'",
+                    selection.include.empty() ? "" : suggestion_for(selection.include.front(), checkpoint));
     }
-    selector.report_unused_patterns(checkpoint.notices);
+    selector.report_unused_patterns(checkpoint);
     return checkpoint;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/encoding.h"
 #include "core/base/units.h"
 
 namespace shardwright {
@@ -27,7 +28,7 @@ bool edit_side_file(Checkpoint& checkpoint, std::string_view name,
                     const std::function<std::string(std::string text)>& edit) {
     const SharedSource file = side_file(checkpoint, name);
     if (!file) return false;
-    const std::string before = file->read_all(64 * mebibyte);
+    const std::string before = decoded_text(file->read_all(64 * mebibyte));
     std::string after = edit(before);
     if (after == before) return false;
     std::ranges::replace(checkpoint.side_files, file, memory_source(std::move(after), file->name(), file->label()));

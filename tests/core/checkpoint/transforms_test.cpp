@@ -1,4 +1,5 @@
 #include "core/checkpoint/name_tree.h"
+#include "core/checkpoint/side_files.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -59,6 +60,29 @@ private slots:
         VERIFY_MENTIONS(select(training_state(), {{}, {"optimiser.*"}}).notices.at(0), "optimiser.*", "nothing");
         VERIFY_MENTIONS(rename(training_state(), {{"module."}, {}}).notices.at(0), "module.", "nothing");
         VERIFY_REFUSED(select(training_state(), {.include = {"weight"}}), "leaves nothing");
+    }
+
+    void a_mistyped_name_gets_a_suggestion() {
+        VERIFY_REFUSED(select(training_state(), {.include = {"model.a.bais"}}), "Did you mean 'model.a.bias'?");
+        VERIFY_MENTIONS(select(training_state(), {.exclude = {"rng_stat"}}).notices.at(0), "Did you mean 'rng_state'?");
+        for (const auto& names :
+             {std::pair("pt", "torch"), {"h5", "hdf5"}, {"HuggingFace", "hf"}, {"torch_dist", "megatron-dist"}}) {
+            VERIFY_REFUSED(writable_format(names.first), fmt::format("Did you mean '{}'?", names.second));
+        }
+    }
+
+    void a_side_file_in_utf16_is_edited_as_text() {
+        using namespace std::string_literals;
+        Checkpoint checkpoint;
+        checkpoint.side_files = {memory_source("\xff\xfe{\0}\0"s, "config.json", "config.json")};
+        QVERIFY(edit_side_file(checkpoint, "config.json", [](std::string text) { return text.insert(1, " "); }));
+        QCOMPARE(checkpoint.side_files[0]->read_all(100), "{ }");
+    }
+
+    void a_file_of_zeros_is_damage() {
+        const TemporaryFolder folder;
+        write_file(folder / "model", std::string(5000, '\0'));
+        VERIFY_REFUSED(open_checkpoint(folder / "model"), "model", "nothing but zeros");
     }
 
     void prefixes_are_stripped_and_then_rules_applied() {
