@@ -13,6 +13,7 @@
 #include "core/base/little_endian.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/engine/device.h"
+#include "core/tensor/index_at.h"
 
 namespace shardwright {
 namespace {

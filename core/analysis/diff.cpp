@@ -30,14 +30,16 @@ using Holdings = std::map<std::string, Holding>;
 
 Holdings holdings_of(const Checkpoint& checkpoint, bool tensors_only, std::vector<Damage>& damage) {
     Holdings holdings;
+    std::map<std::string, std::size_t> repeats;
     for (const Tensor& tensor : checkpoint.tensors) holdings[tensor.name].tensor = &tensor;
     for (const Item& item : checkpoint.items) {
         if (tensors_only && !item.is_foreign_tensor) continue;
         try {
             for (NamedValue& leaf : values_of(item)) {
                 // Keys may hold dots, so the leaves of different items may have one name.
-                while (holdings.contains(leaf.name)) leaf.name += '#';
-                holdings[leaf.name].value = std::move(leaf.value);
+                std::string name = leaf.name;
+                while (holdings.contains(name)) name = fmt::format("{}#{}", leaf.name, ++repeats[leaf.name] + 1);
+                holdings[name].value = std::move(leaf.value);
             }
         } catch (const Error& error) {
             holdings[item.name].unreadable = error.within(checkpoint.label).what();

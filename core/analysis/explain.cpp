@@ -10,7 +10,9 @@
 #include "core/analysis/scan.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/cast.h"
 #include "core/checkpoint/mosaic.h"
+#include "core/tensor/index_at.h"
 #include "core/tensor/precision.h"
 
 namespace shardwright {
@@ -69,11 +71,11 @@ Found by_cast(Prover& prover, const TensorPair& pair) {
     if (pair.comparison.differing == 0) return explanation(left, right, {});
     const Criterion same_numbers{Tolerance{}};
     if (is_narrowing(left.dtype, right.dtype) &&
-        prover.agree(cast_to(left, right.dtype), right, same_numbers, suspect_of(pair))) {
+        prover.agree(cast(left, right.dtype), right, same_numbers, suspect_of(pair))) {
         return explanation(left, right, pair.difference.right);
     }
     if (is_narrowing(right.dtype, left.dtype) &&
-        prover.agree(left, cast_to(right, left.dtype), same_numbers, suspect_of(pair))) {
+        prover.agree(left, cast(right, left.dtype), same_numbers, suspect_of(pair))) {
         return explanation(right, left, pair.difference.left);
     }
     return std::nullopt;
@@ -91,7 +93,7 @@ Found by_rounding(Prover& prover, const TensorPair& pair) {
         const double moved = pair.comparison.relative_l2 / precision_of(narrow).epsilon;
         if (!is_narrowing(left.dtype, narrow) || moved < 0.1) continue;
         for (const auto& [exact, rounded] : {std::pair(&left, &right), std::pair(&right, &left)}) {
-            if (!prover.agree(cast_to(*exact, narrow), *rounded, {Tolerance{}}, suspect)) continue;
+            if (!prover.agree(cast(*exact, narrow), *rounded, {Tolerance{}}, suspect)) continue;
             if (!varies(prover, *rounded, suspect)) continue;
             return Explanation{ExplanationKind::cast, fmt::format("Equal after a cast of the {} to {} and back",
                                                                   exact == &left ? "left" : "right", name_of(narrow))};

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/base/parallel.h"
 #include "core/base/units.h"
@@ -26,10 +27,6 @@ constexpr std::int64_t longest_sketched_row = 32 * kibibyte;
 constexpr std::int64_t sketched_run = 64;
 /// More would not be faster than the disk, and several pictures are made at once.
 constexpr int most_threads = 4;
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) {
-    return (a + b - 1) / b;
-}
 
 /// Orders numbers by magnitude, with infinity and then NaN on top.
 std::uint64_t prominence(double value) {

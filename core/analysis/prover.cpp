@@ -60,10 +60,10 @@ std::optional<std::string> Prover::equal(const Tensor& left, const Tensor& right
     const Criterion same_numbers{Tolerance{}};
     const bool can_round_left = is_narrowing(left.dtype, right.dtype);
     const bool can_round_right = is_narrowing(right.dtype, left.dtype);
-    if (can_round_right && agree(left, cast_to(right, left.dtype), same_numbers, suspect)) {
+    if (can_round_right && agree(left, cast(right, left.dtype), same_numbers, suspect)) {
         return after_cast(right.dtype, left.dtype);
     }
-    if (can_round_left ? agree(cast_to(left, right.dtype), right, same_numbers, suspect)
+    if (can_round_left ? agree(cast(left, right.dtype), right, same_numbers, suspect)
                        : !can_round_right && agree(left, right, same_numbers, suspect)) {
         return after_cast(left.dtype, right.dtype);
     }
@@ -98,12 +98,6 @@ Dims middle_of(const Dims& shape) {
 
 bool is_narrowing(DType from, DType to) {
     return from != to && kind_of(from) == NumberKind::floating && is_cast_target(to) && width_of(to) <= width_of(from);
-}
-
-Tensor cast_to(const Tensor& tensor, DType dtype) {
-    Checkpoint alone;
-    alone.tensors = {tensor};
-    return cast(std::move(alone), dtype).tensors.front();
 }
 
 }  // namespace shardwright

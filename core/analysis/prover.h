@@ -44,9 +44,7 @@ private:
 
 [[nodiscard]] Dims middle_of(const Dims& shape);
 
-/// Whether `cast_to` can take a tensor from one dtype to the other, and that may round.
+/// Whether `cast` can take a tensor from one dtype to the other, and that may round.
 [[nodiscard]] bool is_narrowing(DType from, DType to);
-
-[[nodiscard]] Tensor cast_to(const Tensor& tensor, DType dtype);
 
 }  // namespace shardwright

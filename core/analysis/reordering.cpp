@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "core/base/text.h"
+#include "core/checkpoint/cast.h"
 #include "core/checkpoint/mosaic.h"
 #include "core/tensor/precision.h"
 
@@ -137,8 +138,8 @@ public:
           suspect_(suspect),
           noun_(slice_noun(left_.shape, axis)) {
         const DType dtype = is_narrowing(left_.dtype, right_.dtype) ? right_.dtype : left_.dtype;
-        left_prints_ = prints_along(prover, left_.dtype == dtype ? left_ : cast_to(left_, dtype), axis, suspect);
-        right_prints_ = prints_along(prover, right_.dtype == dtype ? right_ : cast_to(right_, dtype), axis, suspect);
+        left_prints_ = prints_along(prover, cast(left_, dtype), axis, suspect);
+        right_prints_ = prints_along(prover, cast(right_, dtype), axis, suspect);
     }
 
     std::optional<Explanation> explain() {

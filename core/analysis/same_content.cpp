@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -11,6 +12,8 @@ namespace {
 
 /// How many of the tensors whose samples agree are read in full, for one tensor.
 constexpr std::size_t max_attempts = 8;
+/// How many names those are chosen from. Every parameter may have a step counter, and all of them agree.
+constexpr std::size_t max_candidates = 256;
 
 /// What equal tensors share.
 struct Look {
@@ -47,11 +50,31 @@ std::string numbers_in(std::string name) {
     return name;
 }
 
-/// Greater for names that are more alike: first by their numbers, then by how much they end and start alike.
-std::pair<bool, std::ptrdiff_t> likeness(const std::string& a, const std::string& b) {
+/// Positions among the lefts, by the numbers in their names.
+using Group = std::multimap<std::string, std::size_t>;
+
+/// How many characters two names start and end alike with.
+std::ptrdiff_t likeness(const std::string& a, const std::string& b) {
     const auto start = std::ranges::mismatch(a, b).in1 - a.begin();
-    const auto end = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
-    return {numbers_in(a) == numbers_in(b), start + end};
+    return start + (std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin());
+}
+
+/// The members whose names are most like `name` without being it: first by their numbers, then by `likeness`.
+std::vector<Group::const_iterator> likeliest(const Group& group, std::span<const Tensor* const> lefts,
+                                             const std::string& name) {
+    const std::string numbers = numbers_in(name);
+    std::vector<std::pair<std::tuple<bool, std::ptrdiff_t, std::size_t>, Group::const_iterator>> ranked;
+    auto member = group.lower_bound(numbers);
+    for (std::size_t seen = 0; seen < std::min(group.size(), max_candidates); ++seen, ++member) {
+        if (member == group.end()) member = group.begin();
+        const std::string& other = lefts[member->second]->name;
+        if (other != name)
+            ranked.push_back({{member->first != numbers, -likeness(other, name), member->second}, member});
+    }
+    std::ranges::sort(ranked, {}, [](const auto& candidate) { return candidate.first; });
+    std::vector<Group::const_iterator> best(std::min(ranked.size(), max_attempts));
+    for (std::size_t i = 0; i < best.size(); ++i) best[i] = ranked[i].second;
+    return best;
 }
 
 }  // namespace
@@ -60,26 +83,20 @@ std::vector<std::optional<std::size_t>> match_by_content(Prover& prover, std::sp
                                                          std::span<const Tensor* const> rights) {
     std::vector<std::optional<std::size_t>> matches(rights.size());
     if (lefts.empty() || rights.empty()) return matches;
-    std::map<Look, std::vector<std::size_t>> unmatched;
+    std::map<Look, Group> unmatched;
     for (std::size_t i = 0; i < lefts.size(); ++i) {
-        if (std::optional<Look> look = look_of(prover, *lefts[i])) unmatched[std::move(*look)].push_back(i);
+        std::optional<Look> look = look_of(prover, *lefts[i]);
+        if (look) unmatched[std::move(*look)].emplace(numbers_in(lefts[i]->name), i);
     }
     for (std::size_t i = 0; i < rights.size(); ++i) {
         const Tensor& right = *rights[i];
         const std::optional<Look> look = look_of(prover, right);
         const auto alike = look ? unmatched.find(*look) : unmatched.end();
         if (alike == unmatched.end()) continue;
-
-        std::vector<std::pair<std::pair<bool, std::ptrdiff_t>, std::size_t>> ranked;
-        for (const std::size_t left : alike->second) {
-            if (lefts[left]->name != right.name) ranked.emplace_back(likeness(lefts[left]->name, right.name), left);
-        }
-        std::ranges::stable_sort(ranked, std::greater{}, [](const auto& candidate) { return candidate.first; });
-        ranked.resize(std::min(ranked.size(), max_attempts));
-        for (const auto& [rank, left] : ranked) {
-            if (!prover.agree(*lefts[left], right, {}, middle_of(right.shape))) continue;
-            matches[i] = left;
-            std::erase(alike->second, left);
+        for (const auto member : likeliest(alike->second, lefts, right.name)) {
+            if (!prover.agree(*lefts[member->second], right, {}, middle_of(right.shape))) continue;
+            matches[i] = member->second;
+            alike->second.erase(member);
             break;
         }
     }

@@ -4,7 +4,8 @@
 
 #include <mutex>
 
-#include "core/engine/device.h"
+#include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/tile_program.h"
 
 namespace shardwright {
 namespace {
@@ -16,19 +17,55 @@ struct JobState {
     std::string unreadable;
 };
 
-/// The boxes that lie within one shard of the job's tensor and one of its twin.
-std::vector<Box> cells_of(const TensorJob& job) {
-    const ShardMap twin(job.twin != nullptr ? *job.twin : *job.tensor);
-    std::vector<Box> cells;
-    for (const Shard& shard : job.tensor->source->shards()) {
-        for (ShardMap::Part& part : twin.parts_of(shard.box)) cells.push_back(std::move(part.box));
+/// A source that shows only one of its shards. The engine looks at all that it is shown, for every job.
+class OneShard final : public TensorSource {
+public:
+    OneShard(const TensorSource& whole, const Shard& shard) : whole_(whole), shard_(shard) {}
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return {&shard_, 1}; }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return {}; }
+    [[nodiscard]] TileProgram lower(const Box& box) const override { return whole_.lower(box); }
+    [[nodiscard]] AccessPattern access_pattern() const override { return whole_.access_pattern(); }
+
+private:
+    const TensorSource& whole_;
+    const Shard& shard_;
+};
+
+/// `tensor` once for each of its shards.
+std::vector<Tensor> by_shard(const Tensor& tensor) {
+    std::vector<Tensor> parts;
+    parts.reserve(tensor.source->shards().size());
+    for (const Shard& shard : tensor.source->shards()) {
+        auto source = std::make_shared<OneShard>(*tensor.source, shard);
+        parts.push_back({{tensor.name, {}}, tensor.dtype, tensor.shape, std::move(source), {}});
     }
-    return cells;
+    return parts;
 }
 
+bool is_faulty(const Tensor& tensor) {
+    const auto* stored = dynamic_cast<const StoredTensor*>(tensor.source.get());
+    return stored != nullptr && !stored->fault().empty();
+}
+
+/// Streams each box that lies within one shard of the job's tensor and one of its twin, if it can be read.
 void salvage(const Engine& engine, const std::string& stage, const TensorJob& job, Tally& tally) {
+    // None of a faulty tensor can be read, and each of its shards may overlap all the others.
+    if (is_faulty(*job.tensor) || (job.twin != nullptr && is_faulty(*job.twin))) return;
+    const std::vector<Tensor> own = by_shard(*job.tensor);
+    const std::vector<Tensor> twins = job.twin != nullptr ? by_shard(*job.twin) : std::vector<Tensor>();
+    const std::optional<ShardMap> twin_map = job.twin != nullptr ? std::optional(ShardMap(*job.twin)) : std::nullopt;
     std::vector<TensorJob> cells;
-    for (Box& cell : cells_of(job)) cells.emplace_back(job).box = std::move(cell);
+    for (const Tensor& tensor : own) {
+        const Box& box = tensor.source->shards().front().box;
+        if (!twin_map) {
+            cells.push_back({.tensor = &tensor, .box = box});
+            continue;
+        }
+        for (ShardMap::Part& part : twin_map->parts_of(box)) {
+            cells.push_back({.tensor = &tensor, .twin = &twins[part.shard], .box = std::move(part.box)});
+        }
+    }
     engine.run(stage, cells, [&](const Tile& tile) { tally.take(tile); }, [](std::size_t, const std::string&) {});
 }
 
@@ -59,25 +96,8 @@ std::string place_of(const Shard& shard) {
     return shard.rank == unknown_rank ? shard.file->name() : fmt::format("rank {}, {}", shard.rank, shard.file->name());
 }
 
-Dims index_at(const Box& box, std::int64_t position) {
-    Dims index = box.origin;
-    for (std::size_t axis = box.axes(); axis-- > 0; position /= box.shape[axis]) {
-        index[axis] += position % box.shape[axis];
-    }
-    return index;
-}
-
 std::string format_index(const Dims& index) {
     return fmt::format("[{}]", fmt::join(index, ", "));
-}
-
-const std::byte* consecutive(const Device& device, const Tile& tile, const Box& part, std::int64_t width) {
-    const Dims strides = c_strides(tile.box.shape);
-    const std::byte* first = tile.bytes.data() + offset_of(part.origin, tile.box.origin, strides) * width;
-    if (is_c_order(part.shape, strides)) return first;
-    std::byte* gathered = tile.scratch.take(volume(part.shape) * width).data();
-    device.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered);
-    return gathered;
 }
 
 void scan(const Engine& engine, const std::string& stage, std::span<const TensorJob> jobs,

@@ -37,14 +37,8 @@ private:
 /// "rank 5, __5_0.distcp", or the file alone if the rank is unknown.
 [[nodiscard]] std::string place_of(const Shard& shard);
 
-/// The index of the element that is number `position` of `box` in C order.
-[[nodiscard]] Dims index_at(const Box& box, std::int64_t position);
-
 /// "[902, 77]"
 [[nodiscard]] std::string format_index(const Dims& index);
-
-/// The elements of `part` of the tile, each `width` bytes, one after another. They may lie in the tile's scratch.
-[[nodiscard]] const std::byte* consecutive(const Device& device, const Tile& tile, const Box& part, std::int64_t width);
 
 /// Gathers the result of one job from its tiles.
 class Tally {

@@ -20,20 +20,18 @@ void verify_tensors(const Engine& engine, const Checkpoint& original, const Chec
     std::unordered_map<std::string_view, const Tensor*> copies;
     for (const Tensor& tensor : copy.tensors) copies[tensor.name] = &tensor;
     std::vector<TensorJob> jobs;
-    std::vector<const Tensor*> twins;
     for (const Tensor& tensor : original.tensors) {
         const Tensor* twin = copies[tensor.name];
         if (twin == nullptr) throw difference(tensor.name, "is not in the copy");
         if (twin->dtype != tensor.dtype || twin->shape != tensor.shape) {
             throw difference(tensor.name, "has another dtype or shape in the copy");
         }
-        jobs.push_back({&tensor});
-        twins.push_back(twin);
+        jobs.push_back({.tensor = &tensor, .twin = twin});
     }
     engine.run("Verifying", jobs, [&](const Tile& tile) {
-        const auto copied = tile.second_reader.read(*twins[tile.job], tile.box);
+        const auto copied = tile.second_reader.read(*jobs[tile.job].twin, tile.box);
         if (engine.device().reductions().are_identical(copied.data(), tile.bytes.data(), std::ssize(copied))) return;
-        throw difference(twins[tile.job]->name, "differs in the copy, within " + format_box(tile.box));
+        throw difference(jobs[tile.job].twin->name, "differs in the copy, within " + format_box(tile.box));
     });
 }
 

@@ -1,6 +1,7 @@
 #include "core/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -32,7 +33,10 @@ Totals totals_of(const Checkpoint& checkpoint) {
         totals.shards += tensor.source->shards().size();
         totals.bytes = checked_add(totals.bytes, tensor.byte_count());
         totals.elements += volume(tensor.shape);
-        for (const Shard& shard : tensor.source->shards()) totals.ranks = std::max(totals.ranks, shard.rank + 1);
+        for (const Shard& shard : tensor.source->shards()) {
+            // A rank comes from the name of a file, so it may be any number.
+            totals.ranks = std::max(totals.ranks, std::min(shard.rank, std::numeric_limits<int>::max() - 1) + 1);
+        }
     }
     return totals;
 }

@@ -70,7 +70,8 @@ bool has_like_content(const NameNode& a, const NameNode& b) {
         return a.tensor->dtype == b.tensor->dtype && a.tensor->shape == b.tensor->shape &&
                a.tensor->source->shards().size() == b.tensor->source->shards().size();
     }
-    if (a.value != nullptr) return describe(a.value->value) == describe(b.value->value);
+    if (a.value != nullptr && b.value != nullptr) return describe(a.value->value) == describe(b.value->value);
+    if (a.value != nullptr || b.value != nullptr) return false;
     return std::ranges::equal(a.children, b.children, [](const NameNode& x, const NameNode& y) {
         return x.label == y.label && has_like_content(x, y);
     });
@@ -132,13 +133,14 @@ void fold_repeats(NameNode& node) {
         std::size_t run = 1;
         for (; number && run < rest.size(); ++run) {
             const auto [next_number, next_tail] = numbered(rest[run]);
-            const bool follows = next_number && *next_number - std::ssize(rest.first(run)) == *number;
+            const bool follows =
+                next_number > number && *next_number - 1 == *number + static_cast<std::int64_t>(run - 1);
             if (!follows || next_tail != tail || !has_like_content(rest.front(), rest[run])) break;
         }
         NameNode first = std::move(rest.front());
         for (const NameNode& other : rest.subspan(1, run - 1)) merge(first, other);
         if (number && run > 1) {
-            first.label = fmt::format("{{{}..{}}}{}", *number, *number + static_cast<std::int64_t>(run) - 1, tail);
+            first.label = fmt::format("{{{}..{}}}{}", *number, *number + static_cast<std::int64_t>(run - 1), tail);
         }
         folded.push_back(std::move(first));
         rest = rest.subspan(run);

@@ -1,6 +1,6 @@
 #include "core/checkpoint/soundness.h"
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -13,15 +13,21 @@ namespace {
 
 /// {'a.b': x, 'a': {'b': y}} has two entries named a.b.
 void make_names_distinct(Checkpoint& checkpoint) {
-    std::unordered_set<std::string> taken;
+    std::unordered_map<std::string, std::size_t> uses;
+    std::vector<std::string> given;
     const auto claim = [&](Entry& entry) {
+        std::size_t& count = uses[entry.name];
+        if (++count == 1) return;
         const std::string name = entry.name;
-        for (int copy = 2; !taken.insert(entry.name).second; ++copy) entry.name = fmt::format("{}#{}", name, copy);
-        if (entry.name == name) return;
-        checkpoint.notices.push_back(fmt::format("Two entries are named '{}'; one is called '{}'.", name, entry.name));
+        entry.name = fmt::format("{}#{}", name, count);
+        while (!uses.try_emplace(entry.name, 1).second) entry.name = fmt::format("{}#{}", name, ++count);
+        given.push_back(entry.name);
     };
     for (Tensor& tensor : checkpoint.tensors) claim(tensor);
     for (Item& item : checkpoint.items) claim(item);
+    if (given.empty()) return;
+    checkpoint.notices.push_back(
+        fmt::format("Entries with the name of an earlier one get a number: {}.", quote_some(given)));
 }
 
 }  // namespace

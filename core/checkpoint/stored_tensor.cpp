@@ -32,12 +32,12 @@ StoredTensor::StoredTensor(DType dtype, const Dims& shape, std::vector<Shard> sh
     Coverage coverage(shape);
     for (const Shard& shard : shards_) coverage.add(shard.box);
     fault_ = coverage.fault();
-    if (fault_.empty()) {
-        index_ = BoxIndex(shape, shards_);
-    } else {
-        has_lost_shards_ =
-            std::erase_if(shards_, [&](const Shard& shard) { return !lies_inside(shard.box, shape); }) > 0;
+    if (!fault_.empty()) {
+        const auto is_stray = [&](const Shard& shard) { return !lies_inside(shard.box, shape); };
+        has_lost_shards_ = std::erase_if(shards_, is_stray) > 0;
+        std::erase_if(replicas_, is_stray);
     }
+    index_ = BoxIndex(shape, shards_);
 }
 
 StoredArray StoredTensor::locate(std::size_t index) const {
@@ -46,12 +46,14 @@ StoredArray StoredTensor::locate(std::size_t index) const {
         located_.resize(shards_.size());
         if (const auto& known = located_[index]) return *known;
     }
-    // Unlocked, so that threads do not queue for a slow file. Two may locate one shard, with the same result.
+    // Unlocked, so that threads do not queue for a slow file. Two may locate one shard. Both then use
+    // the first result, since a compressed record gets a new source each time, and checksums are kept by source.
     StoredArray array = locator_(shards_[index], index);
     check_bounds(array, shards_[index].box.shape, width_of(dtype_));
     const std::scoped_lock lock(mutex_);
-    located_[index] = array;
-    return array;
+    std::optional<StoredArray>& known = located_[index];
+    if (!known) known = std::move(array);
+    return *known;
 }
 
 Piece StoredTensor::piece_of(std::size_t index, Box part, const Box& box) const {
@@ -99,7 +101,7 @@ public:
     [[nodiscard]] AccessPattern access_pattern() const override { return {}; }
 
     [[nodiscard]] TileProgram lower(const Box& box) const override {
-        for (std::size_t i = 0; i < shards().size(); ++i) {
+        for (const std::size_t i : faulty_->index_.candidates(box)) {
             if (intersect(shards()[i].box, box) == box) return {faulty_->dtype_, {faulty_->piece_of(i, box, box)}};
         }
         return faulty_->lower(box);

@@ -5,27 +5,9 @@
 #include "core/base/checked.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/checkpoint/tile_program.h"
+#include "core/tensor/stretch.h"
 
 namespace shardwright {
-namespace {
-
-/// The largest box that starts at the C-order element `first` of `region`, and is a stretch of at most `most`.
-Box stretch_at(const Box& region, std::int64_t first, std::int64_t most) {
-    const Dims strides = c_strides(region.shape);
-    Box box = region;
-    for (std::size_t axis = 0; axis < region.axes(); ++axis) {
-        const std::int64_t index = first / strides[axis];
-        first %= strides[axis];
-        box.origin[axis] += index;
-        box.shape[axis] = 1;
-        if (first > 0 || most < strides[axis]) continue;
-        box.shape[axis] = std::min(most / strides[axis], region.shape[axis] - index);
-        break;
-    }
-    return box;
-}
-
-}  // namespace
 
 void TensorAssembly::Starts::add(const Tensor& from, const Dims& index, bool is_flat) {
     starts_.push_back({from.source, indices_.size(), static_cast<std::uint8_t>(index.size()), is_flat});

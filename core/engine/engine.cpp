@@ -34,10 +34,12 @@ class DamageGuard {
 public:
     DamageGuard(std::size_t jobs, const Engine::DamageListener& listener) : listener_(listener), is_ended_(jobs) {}
 
+    [[nodiscard]] bool has_ended(std::size_t job) const { return is_ended_[job]; }
+
     template <typename Work>
     void attempt(std::size_t job, const Work& work) {
         try {
-            if (!is_ended_[job]) work();
+            if (!has_ended(job)) work();
         } catch (const Error& error) {
             if (!listener_ || error.ends_the_run() || error.kind() == ErrorKind::usage) throw;
             const std::scoped_lock lock(mutex_);
@@ -126,7 +128,7 @@ private:
         const std::scoped_lock lock(mutex_);
         for (; next_job_ < jobs_.size() && plans_[next_job_].schedule; ++next_job_, next_band_ = 0) {
             const Schedule& schedule = *plans_[next_job_].schedule;
-            if (next_band_ == schedule.bands.count()) continue;
+            if (next_band_ == schedule.bands.count() || guard_.has_ended(next_job_)) continue;
             const std::int64_t first = next_band_;
             next_band_ = schedule.is_ordered ? schedule.bands.count() : first + 1;
             return Task{next_job_, next_job_ + 1, first, next_band_};
@@ -174,7 +176,7 @@ private:
 
     void stream_bands(Worker& worker, std::size_t job, const Schedule& schedule, std::int64_t first, std::int64_t end) {
         const StreamLimit::Share streams(stream_limit_, schedule.streams);
-        for (std::int64_t band = first; band < end && !worker.crew.has_failed(); ++band) {
+        for (std::int64_t band = first; band < end && !worker.crew.has_failed() && !guard_.has_ended(job); ++band) {
             engine_.progress().throw_if_cancelled();
             guard_.attempt(job, [&] { stream_tile(worker, job, schedule, schedule.bands[band]); });
         }

@@ -60,6 +60,7 @@ struct TileReader::Transfer {
 std::span<std::byte> Scratch::take(std::int64_t bytes) {
     if (bytes > capacity_) {
         buffer_.reset();
+        capacity_ = 0;  // The allocation may throw.
         buffer_ = device_->allocate(bytes);
         capacity_ = bytes;
     }

@@ -5,22 +5,12 @@
 #include <map>
 
 #include "core/engine/bands.h"
-#include "core/engine/device.h"
+#include "core/engine/tile_part.h"
 #include "core/storage/crc32.h"
 #include "core/tensor/box_index.h"
 
 namespace shardwright {
 namespace {
-
-/// The elements of `part` in C order: in place if they are consecutive in the tile, otherwise gathered.
-const std::byte* elements_of(const Tile& tile, const Box& part, std::int64_t width, const Device& device) {
-    const Dims strides = c_strides(tile.box.shape);
-    const std::byte* first = tile.bytes.data() + offset_of(part.origin, tile.box.origin, strides) * width;
-    if (is_c_order(part.shape, strides)) return first;
-    std::byte* gathered = tile.scratch.take(volume(part.shape) * width).data();
-    device.gather({width, part.shape, strides, c_strides(part.shape)}, first, gathered);
-    return gathered;
-}
 
 /// How many elements of `part` lie one after another in a C-order array of `shape`.
 std::int64_t run_length(const Dims& part, const Dims& shape) {
@@ -88,7 +78,7 @@ Receipts write_tiles(const Engine& engine, const Checkpoint& checkpoint, const P
             const PlannedShard& shard = plan.tensors[tensor][index];
             const std::optional<Box> part = intersect(tile.box, shard.box);
             if (!part) continue;
-            const std::byte* elements = elements_of(tile, *part, width, engine.device());
+            const std::byte* elements = consecutive(engine.device(), tile, *part, width);
             std::atomic_ref(receipts.crcs[tensor][index]) ^=
                 write_into(shard, files[shard.file], *part, elements, width, plan.needs_checksums);
         }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
 #include <limits>
 
 namespace shardwright {
@@ -9,9 +10,12 @@ namespace {
 
 constexpr std::uint64_t prime = (std::uint64_t{1} << 61) - 1;
 
+/// Differs from run to run. With known weights, an index could be made whose holes and overlaps cancel out.
+const auto salt = static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
+
 /// The summed weight of all indices before `index` on `axis`: any well-mixed function will do.
 std::uint64_t weight_before(std::size_t axis, std::int64_t index) {
-    std::uint64_t x = static_cast<std::uint64_t>(index) * 0x9e3779b97f4a7c15 + (axis + 1) * 0xd1b54a32d192ed03;
+    std::uint64_t x = static_cast<std::uint64_t>(index) * 0x9e3779b97f4a7c15 + (axis + 1) * 0xd1b54a32d192ed03 + salt;
     for (int round = 0; round < 3; ++round) x = (x ^ (x >> 31)) * 0xbf58476d1ce4e5b9;
     return x % prime;
 }

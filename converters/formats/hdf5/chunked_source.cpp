@@ -10,6 +10,7 @@
 #include "converters/formats/hdf5/indexes.h"
 #include "converters/formats/hdf5/page_cache.h"
 #include "core/base/checked.h"
+#include "core/tensor/stretch.h"
 
 namespace shardwright::hdf5 {
 namespace {
@@ -28,19 +29,6 @@ std::int64_t best_page_bytes(const ChunkGrid& grid) {
         best = std::max(best, divide_up(slab, divide_up(slab, room)));
     }
     return std::min(best, small_chunk_bytes);
-}
-
-/// The largest box that starts at the C-order element `first` of `shape`, and is a stretch of at most `most`.
-Box stretch_at(const Dims& shape, std::int64_t first, std::int64_t most) {
-    const Dims strides = c_strides(shape);
-    Box box{index_at(Box::whole(shape), first), shape};
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        box.shape[axis] = 1;
-        if (first % strides[axis] > 0 || most < strides[axis]) continue;
-        box.shape[axis] = std::min(most / strides[axis], shape[axis] - box.origin[axis]);
-        break;
-    }
-    return box;
 }
 
 class ChunkedSource final : public ByteSource {
@@ -72,7 +60,7 @@ private:
             return;
         }
         for (std::int64_t first = offset / width; !into.empty();) {
-            const Box box = stretch_at(grid_.shape, first, std::ssize(into) / width);
+            const Box box = stretch_at(Box::whole(grid_.shape), first, std::ssize(into) / width);
             read_box(box, into.data());
             first += volume(box.shape);
             into = into.subspan(volume(box.shape) * width);

@@ -20,6 +20,7 @@ FileFinder::FileFinder(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
             }
         }
     }
+    for (const auto& [label, file] : files_) longest_label_ = std::max(longest_label_, label.size());
 }
 
 std::vector<FileFinder::File> FileFinder::files_named_in(std::string_view message) const {
@@ -27,7 +28,7 @@ std::vector<FileFinder::File> FileFinder::files_named_in(std::string_view messag
     // A label may hold spaces, so every run of words is tried.
     for (std::size_t begin = 0; begin < message.size(); ++begin) {
         if (begin > 0 && message[begin - 1] != ' ') continue;
-        for (std::size_t end = begin; end < message.size();) {
+        for (std::size_t end = begin; end < std::min(message.size(), begin + longest_label_);) {
             end = message.find_first_of(ends_of_labels, end + 1);
             const auto file = files_.find(message.substr(begin, end - begin));
             if (file == files_.end() || std::ranges::count(named, file->second.name, &File::name) > 0) continue;

@@ -27,6 +27,7 @@ private:
 
     const Checkpoint& checkpoint_;
     std::unordered_map<std::string_view, File> files_;  ///< By label.
+    std::size_t longest_label_ = 0;
 };
 
 }  // namespace shardwright::checks
