@@ -13,6 +13,8 @@ namespace {
 /// Fewer numbers may all be zero, or all small, by chance.
 constexpr std::int64_t least_count_for_zeros = 4;
 constexpr std::int64_t least_count_for_norm = 16;
+/// The norm of a shard that is mostly padding says little about the rest.
+constexpr double least_share_for_norm = 0.5;
 
 /// A norm is far off if it is this many times the median, or that small a part of it,
 constexpr double least_factor = 8;
@@ -33,6 +35,10 @@ bool is_all_zeros(const Statistics& numbers) {
 
 bool is_all_tiny(const Statistics& numbers) {
     return numbers.zeros + numbers.subnormals == numbers.count;
+}
+
+bool has_telling_norm(const Statistics& numbers) {
+    return numbers.finite() >= least_count_for_norm && std::isnormal(numbers.norm) && !is_all_tiny(numbers);
 }
 
 double non_finite_share(const ShardStatistics& shard) {
@@ -87,9 +93,22 @@ void flag_far_norms(const std::vector<ShardStatistics*>& shards) {
     }
 }
 
+/// The part of `shard` that is not padding, from 0 to 1.
+double true_share(const Shard& shard, std::optional<std::int64_t> true_rows) {
+    if (is_padding(shard)) return 0;
+    if (!true_rows || shard.box.end(0) <= *true_rows) return 1;
+    return std::max(0.0,
+                    static_cast<double>(*true_rows - shard.box.origin[0]) / static_cast<double>(shard.box.shape[0]));
+}
+
 }  // namespace
 
-void flag_odd_shards(std::span<ShardStatistics> shards) {
+std::optional<std::int64_t> true_rows_in(const TrueRows& rows, const Tensor& tensor) {
+    const auto found = rows.find(tensor.name);
+    return found == rows.end() || tensor.shape.empty() ? std::nullopt : std::optional(found->second);
+}
+
+void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64_t> true_rows) {
     const auto all_are = [&](bool (*test)(const Statistics&)) {
         return std::ranges::all_of(shards, test, &ShardStatistics::statistics);
     };
@@ -100,15 +119,14 @@ void flag_odd_shards(std::span<ShardStatistics> shards) {
     std::vector<ShardStatistics*> with_norm;
     for (ShardStatistics& shard : shards) {
         const Statistics& numbers = shard.statistics;
+        const double share = true_share(shard.shard, true_rows);
         if (has_non_finite(numbers) && !all_have_non_finite) {
             shard.oddity = numbers.nans > 0 ? "holds NaN" : "holds an infinity";
-        } else if (numbers.count >= least_count_for_zeros && !is_padding(shard.shard)) {
+        } else if (numbers.count >= least_count_for_zeros && share > 0) {
             if (is_all_tiny(numbers) && !all_are_tiny) shard.oddity = "is all subnormal";
             if (is_all_zeros(numbers) && !all_are_zeros) shard.oddity = "is all zeros";
         }
-        if (numbers.finite() >= least_count_for_norm && std::isnormal(numbers.norm) && !is_all_tiny(numbers)) {
-            with_norm.push_back(&shard);
-        }
+        if (share >= least_share_for_norm && has_telling_norm(numbers)) with_norm.push_back(&shard);
     }
     if (all_have_non_finite) flag_most_non_finite(shards);
     flag_far_norms(with_norm);

@@ -8,6 +8,7 @@
 #include "core/analysis/scan.h"
 #include "core/engine/device.h"
 #include "core/engine/reductions.h"
+#include "core/engine/tile_part.h"
 
 namespace shardwright {
 namespace {
@@ -57,7 +58,9 @@ public:
             total.merge(summaries_[i]);
             shards.push_back({map_.shards()[i], statistics_from(std::move(summaries_[i])), {}});
         }
-        if (kind_of(component_of(tensor_.dtype)) == NumberKind::floating) flag_odd_shards(shards);
+        if (kind_of(component_of(tensor_.dtype)) == NumberKind::floating) {
+            flag_odd_shards(shards, true_rows_in(options_.true_rows, tensor_));
+        }
         if (!options_.by_shard) {
             std::erase_if(shards, [](const ShardStatistics& shard) { return shard.oddity.empty(); });
             shards.shrink_to_fit();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,10 +57,15 @@ struct TensorStatistics {
     std::string unreadable;
 };
 
+/// For each tensor whose first axis ends in padding, as a vocabulary's may, by name: the rows before that.
+using TrueRows = std::map<std::string, std::int64_t>;
+
 struct StatisticsOptions {
     bool by_shard = false;
     /// Gets each result as it is finished, on one thread at a time.
     std::function<void(const TensorStatistics&)> on_result = {};
+    /// A shard of padding is not odd for being zeros.
+    TrueRows true_rows = {};
 };
 
 /// One result for each of `tensors`, from one pass. For a part of a tensor, pass a `sliced` one.

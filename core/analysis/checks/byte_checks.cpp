@@ -6,6 +6,7 @@
 
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/replica_check.h"
+#include "core/analysis/odd_shards.h"
 #include "core/base/error.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/checkpoint/value_walk.h"
@@ -72,7 +73,7 @@ private:
         std::vector<const Tensor*> tensors;
         std::map<std::tuple<const TensorSource*, const TensorSource*, bool>, std::size_t> known;
         for (const Tensor& tensor : checkpoint_.tensors) {
-            SurveyJob job{&tensor};
+            SurveyJob job{.tensor = &tensor, .true_rows = true_rows_in(options_.true_rows, tensor)};
             if (options_.padding_of != nullptr) job.padding = options_.padding_of(tensor);
             if (options_.against != nullptr) options_.against->prepare(job);
             const TensorSource* twin = job.twin != nullptr ? job.twin->source.get() : nullptr;

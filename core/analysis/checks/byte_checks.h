@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/analysis/checks/reference.h"
+#include "core/analysis/statistics.h"
 
 namespace shardwright::checks {
 
@@ -14,6 +15,7 @@ struct ByteCheckOptions {
     std::string_view why_no_checksums = {};
     Padding (*padding_of)(const Tensor& tensor) = nullptr;
     const Reference* against = nullptr;
+    TrueRows true_rows = {};
 };
 
 /// The names of the checks that `check_bytes` always makes, in its order.

@@ -12,6 +12,8 @@
 #include "core/checkpoint/tile_program.h"
 #include "core/engine/bands.h"
 #include "core/engine/device.h"
+#include "core/engine/tile_part.h"
+#include "core/tensor/index_at.h"
 
 namespace shardwright::checks {
 namespace {
@@ -187,7 +189,7 @@ private:
         }
         if (shards.size() < 2) return;
         result_.compared_shards = shards.size();
-        flag_odd_shards(shards);
+        flag_odd_shards(shards, job_.true_rows);
         for (std::size_t i = 0; i < shards.size(); ++i) shards_[numbers[i]].survey.oddity = std::move(shards[i].oddity);
     }
 

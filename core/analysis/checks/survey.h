@@ -20,6 +20,8 @@ struct SurveyJob {
     bool wants_numbers = true;
     bool wants_hash = false;
     Padding padding = {};
+    /// As for `flag_odd_shards`.
+    std::optional<std::int64_t> true_rows = std::nullopt;
 };
 
 /// The elements of a shard that have something in common.

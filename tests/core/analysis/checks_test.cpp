@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "converters/checks/format_facts.h"
+#include "converters/checks/true_rows.h"
 #include "core/analysis/checks/byte_checks.h"
 #include "core/analysis/checks/index_checks.h"
 #include "core/analysis/checks/screening.h"
@@ -19,8 +20,10 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 /// Buffers so small that even a small tensor takes several tiles.
 Check byte_check(std::string_view name, const Checkpoint& checkpoint, const checks::Reference* against = nullptr) {
     Progress progress;
-    const checks::ByteCheckOptions options{
-        .stored = checkpoint, .padding_of = checks::bucket_padding, .against = against};
+    const checks::ByteCheckOptions options{.stored = checkpoint,
+                                           .padding_of = checks::bucket_padding,
+                                           .against = against,
+                                           .true_rows = checks::true_rows_of(checkpoint)};
     const std::vector<Check> all = checks::check_bytes(checkpoint, options, {2, 64 * kibibyte}, progress);
     return all.at(std::ranges::find(all, name, &Check::name) - all.begin());
 }
@@ -156,6 +159,24 @@ private slots:
             QCOMPARE(check.findings[0].file, "rank2");
             VERIFY_MENTIONS(check.findings[0].message, words);
         }
+    }
+
+    void a_shard_of_a_vocabularys_padding_is_not_odd() {
+        // Each of the four shards has 128 rows.
+        const auto odd_ranks = [](const char* name, std::int64_t filled, const std::string& config) {
+            const Matrix matrix = Matrix::of(512, 8, [&](auto row, auto) { return row < filled ? 1.0F : 0.0F; });
+            Checkpoint checkpoint = checkpoint_of({sharded(matrix.array(name), 0, 4)});
+            checkpoint.side_files = {memory_source(config, "config.json", "config.json")};
+            Dims ranks;
+            for (const Finding& finding : byte_check("odd-shards", checkpoint).findings) ranks.push_back(finding.rank);
+            return ranks;
+        };
+        const char* embedding = "embedding.word_embeddings.weight";
+        QCOMPARE(odd_ranks(embedding, 257, R"({"model_type": "llama", "vocab_size": 257})"), Dims{});
+        QCOMPARE(odd_ranks(embedding, 256, R"({"model_type": "llama", "vocab_size": 257})"), Dims{2});
+        QCOMPARE(odd_ranks(embedding, 256, "{}"), (Dims{2, 3}));
+        QCOMPARE(odd_ranks(embedding, 256, "{"), (Dims{2, 3}));
+        QCOMPARE(odd_ranks("linear_fc1.weight", 256, R"({"model_type": "llama", "vocab_size": 256})"), (Dims{2, 3}));
     }
 
     void a_replica_is_compared_to_its_last_element() {

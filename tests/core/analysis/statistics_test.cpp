@@ -146,6 +146,16 @@ private slots:
         }
     }
 
+    void padding_may_be_zeros_but_not_nan() {
+        Matrix matrix = Matrix::of(32, 16, [](auto row, auto) { return row < 16 ? 1.0F : 0.0F; });
+        matrix.at(31, 0) = NAN;
+        Progress progress;
+        const Tensor tensor = sharded(matrix.array(), 0, 4);
+        const auto odd = statistics_of(Engine({}, progress), {&tensor, 1}, {.true_rows = {{"w", 16}}}).front().shards;
+        QCOMPARE(odd.size(), 1);
+        QCOMPARE(odd[0].oddity, "holds NaN");
+    }
+
     void flags_nothing_that_is_usual() {
         QCOMPARE(oddities([](float x) { return x * 3; }), Names{});
         QCOMPARE(oddities([](float x) { return x > 0 ? x : 0; }), Names{});
