@@ -4,6 +4,8 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/storage/disk_store.h"
+#include "core/storage/leftovers.h"
 #include "core/storage/posix_file.h"
 
 namespace shardwright {
@@ -29,6 +31,7 @@ bool is_known_as(const Format& format, const std::string& word) {
 }  // namespace
 
 Location Location::of(const std::filesystem::path& path) {
+    refuse_leftover(path);
     struct stat status{};
     if (::stat(path.c_str(), &status) != 0) throw system_error("open", path, errno);
     if (S_ISDIR(status.st_mode)) return {folder_store(path), ""};
@@ -39,6 +42,7 @@ Checkpoint open_checkpoint(const Location& location, std::span<const Format> for
     for (const Format& format : formats) {
         if (format.detect == nullptr || !format.detect(location)) continue;
         Checkpoint checkpoint = format.open(location);
+        require_unchanged(*location.folder);
         checkpoint.format = format.name;
         std::ignore = in_context(checkpoint.label, [&] { return totals_of(checkpoint); });  // Later sums are safe.
         return checkpoint;
