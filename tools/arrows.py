@@ -48,9 +48,6 @@ OPTIONAL_LIBRARIES: dict[str, tuple[str, ...]] = {
 INCLUDE = re.compile(r'\s*#\s*include\s*(?:"(?P<own>[^"]+)"|<(?P<library>[^>]+)>)')
 FORMAT_QUESTION = re.compile(r'format\w*(?:\(\))?(?:\.name|->name)?(?: [!=]= |\.(?:starts_with|ends_with|find)\()"\w')
 
-# The files outside converters/ that may compare the name of a format with a literal.
-MAY_ASK_THE_FORMAT: tuple[str, ...] = ()
-
 
 def part_of(path: str) -> str | None:
     return max((part for part in ARROWS if path.startswith(part)), key=len, default=None)
@@ -66,9 +63,8 @@ def faults_in(path: str, text: str) -> Iterator[str]:
     if part is None:
         yield f"{path}: its folder has no row in tools/arrows.py"
         return
-    may_ask = path.startswith("converters/") or path in MAY_ASK_THE_FORMAT
     for number, line in enumerate(text.splitlines(), 1):
-        if not may_ask and FORMAT_QUESTION.search(line):
+        if not path.startswith("converters/") and FORMAT_QUESTION.search(line):
             yield f"{path}:{number}: only converters/ may ask which format it holds"
         include = INCLUDE.match(line)
         if include is None:
