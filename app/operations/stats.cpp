@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/operations/inspection.h"
+#include "converters/checks/true_rows.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/checkpoint/mosaic.h"
@@ -10,10 +11,11 @@
 namespace shardwright::operations {
 namespace {
 
-StatsResult measure(const Checkpoint& checkpoint, const StatisticsOptions& options, const EngineOptions& engine,
+StatsResult measure(const Checkpoint& checkpoint, StatisticsOptions options, const EngineOptions& engine,
                     Progress& progress) {
     Inspection inspection(engine, progress);
     inspection.note_damage(checkpoint);
+    options.true_rows = checks::true_rows_of(checkpoint);
     std::vector<TensorStatistics> tensors = statistics_of(inspection.engine(), checkpoint.tensors, options);
     std::ranges::sort(tensors, natural_less, &TensorStatistics::name);
     for (const TensorStatistics& tensor : tensors) inspection.note_unreadable(tensor.name, tensor.unreadable);

@@ -7,6 +7,7 @@
 #include "converters/checks/config_check.h"
 #include "converters/checks/format_facts.h"
 #include "converters/checks/integrity_check.h"
+#include "converters/checks/true_rows.h"
 #include "converters/formats/replicas.h"
 #include "converters/recipes/vocabulary.h"
 #include "converters/runs/conventions.h"
@@ -192,8 +193,9 @@ private:
             skip_byte_checks("--quick reads no tensor");
             if (reference != nullptr) add(reference->check(checkpoint, {}));
         } else {
-            const checks::ByteCheckOptions options{stored, differing_copies_in(stored),
-                                                   checks::why_no_checksums(stored), checks::bucket_padding, reference};
+            const checks::ByteCheckOptions options{
+                stored,    differing_copies_in(stored),     checks::why_no_checksums(stored), checks::bucket_padding,
+                reference, checks::true_rows_of(checkpoint)};
             for (Check& check : checks::check_bytes(checkpoint, options, request_.engine, progress_)) {
                 add(std::move(check));
             }

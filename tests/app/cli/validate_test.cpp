@@ -377,6 +377,23 @@ private slots:
         QCOMPARE(Report({path_of("dcp-fsdp2"), "--against", copy}).failed(), Names{"against"});
     }
 
+    void a_shard_of_only_vocabulary_padding_is_not_odd() {
+        const TemporaryFolder folder;
+        const fs::path padded = folder / "padded";
+        VERIFY_STATUS(
+            run_cli({"convert", path_of("megatron-hf-llama"), padded, "--to", "megatron-dist", "--layout", "tp=2"}), 0);
+        VERIFY_STATUS(run_cli({"validate", padded, "--strict"}), 0);
+        VERIFY_STATUS(run_cli({"stats", padded}), 0);
+    }
+
+    void a_zeroed_file_is_a_finding() {
+        const TemporaryFolder folder;
+        write_file(folder / "model.safetensors", std::string(8192, '\0'));
+        const Report report({folder / "model.safetensors"});
+        VERIFY_STATUS(report, 1);
+        QCOMPARE(report.failed(), Names{"index"});
+    }
+
     void strict_fails_on_warnings() {
         const TemporaryFolder folder;
         const fs::path file = saved(folder, "mask", {0, -std::numeric_limits<float>::infinity()});

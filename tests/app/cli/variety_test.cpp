@@ -211,6 +211,9 @@ private slots:
         row({"diff", model_, model_, "--left-exlude=x"}, "--left-exclude");
         row({"convert", model_, "target", "--to", "safetensor"}, "safetensors");
         row({"convert", model_, "target", "--to", "megatron"}, "megatron-dist");
+        row({"convert", model_, "target", "--to", "h5"}, "hdf5");
+        row({"convert", model_, "target", "--to", "huggingface"}, "hf");
+        row({"ls", model_, "--include", "model.nrom.weight"}, "model.norm.weight");
         row({"convert", model_, "target", "--dtype", "bflaot16"}, "bfloat16");
         row({"stats", model_, "--by", "shards"}, "shard");
         row({"ls", model_, "--device", "cdua"}, "cuda");
