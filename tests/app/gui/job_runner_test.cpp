@@ -49,8 +49,9 @@ private slots:
         const std::function<void(JobRunner&, int)> go_on = [&](JobRunner& runner, int round) {
             runner.start([round](Progress&) { return std::vector(100, round); },
                          [&, round](const std::vector<int>& numbers) {
-                             if (numbers == std::vector(100, round) && QThread::currentThread() == thread())
+                             if (numbers == std::vector(100, round) && QThread::currentThread() == thread()) {
                                  ++delivered;
+                             }
                              if (round < rounds) go_on(runner, round + 1);
                          },
                          failed_);
