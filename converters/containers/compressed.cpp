@@ -8,7 +8,7 @@
 
 #include "converters/containers/decoding_cursor.h"
 #include "converters/containers/spill.h"
-#include "core/base/error.h"
+#include "core/base/checked.h"
 #include "core/base/units.h"
 
 namespace shardwright {
@@ -178,13 +178,19 @@ private:
 
 }  // namespace
 
-SharedSource zstd_source(const ByteRange& compressed) {
+SharedSource unsized_zstd_source(const ByteRange& compressed, std::int64_t promised) {
+    const std::int64_t allowance = checked_add(gibibyte, checked_multiply(compressed.length, 100));
     // The end is kept, since an archive's directory is there and would otherwise cost a second pass.
     constexpr std::size_t tail_bytes = kibibyte;
     const auto cursor = DecodingCursor::start(Codec::zstd, compressed);
     std::string block(block_bytes, '\0');
     std::string tail;
     while (const std::size_t count = cursor->read(std::as_writable_bytes(std::span(block)))) {
+        if (cursor->position() - promised > allowance) {
+            throw Error(ErrorKind::unsupported, "{}: the {} from byte {} decompress to more than the limit of {}",
+                        compressed.source->label(), format_bytes(compressed.length), compressed.offset,
+                        format_bytes(promised + allowance));
+        }
         tail.append(block, count - std::min(count, tail_bytes), std::min(count, tail_bytes));
         tail.erase(0, tail.size() - std::min(tail.size(), tail_bytes));
     }

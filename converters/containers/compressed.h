@@ -11,8 +11,9 @@
 /// are decoded to a Spill instead, so the time stays linear.
 namespace shardwright {
 
-/// zstd frames need not state their size, so this decodes all of them once to learn it.
-[[nodiscard]] SharedSource zstd_source(const ByteRange& compressed);
+/// zstd frames need not state their size, so this decodes all of them once to learn it. It gives up on a stream that
+/// goes far beyond the `promised` bytes, and beyond what any real data would expand to.
+[[nodiscard]] SharedSource unsized_zstd_source(const ByteRange& compressed, std::int64_t promised = 0);
 
 /// The first `wanted` bytes of a zstd stream that must decode to exactly `size`. It reads nothing until it is asked.
 /// Reading the last wanted byte checks the stream's length, and its checksum if it has one.

@@ -5,10 +5,12 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "converters/containers/compressed.h"
 #include "core/base/checked.h"
 #include "core/base/little_endian.h"
+#include "core/base/stray_files.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 
@@ -17,6 +19,8 @@ namespace {
 
 constexpr std::int64_t block_bytes = 512;
 constexpr std::int64_t max_extension_bytes = mebibyte;
+/// Of the names and places of all members. In a gzipped archive they can be far larger than the file.
+constexpr std::int64_t max_directory_bytes = 256 * mebibyte;
 
 using Members = std::map<std::string, ByteRange>;
 
@@ -64,6 +68,7 @@ bool is_header(std::string_view block) {
 /// What extension headers say about the member that follows them.
 struct Overrides {
     std::optional<std::string> path;
+    std::optional<std::string> link;
     std::optional<std::int64_t> size;
 
     /// Each record is "LENGTH KEY=VALUE\n", and its length counts all of that.
@@ -76,6 +81,7 @@ struct Overrides {
             }
             const std::string_view record = records.substr(space + 1, length - space - 2);
             if (record.starts_with("path=")) path = record.substr(5);
+            if (record.starts_with("linkpath=")) link = record.substr(9);
             if (record.starts_with("size=")) size = parse_integer(record.substr(5)).value_or(-1);
             if (record.starts_with("GNU.sparse.")) {
                 throw Error(ErrorKind::unsupported, "it has a sparse member. Unpack it first.");
@@ -96,13 +102,36 @@ std::string plain_path(std::string_view path) {
     return std::string(path);
 }
 
-void add_hard_link(Members& members, const std::string& path, std::string_view original) {
-    const auto found = members.find(plain_path(original));
-    if (found == members.end()) {
-        throw Error(ErrorKind::unsupported, "the link {} cannot be followed. Unpack it first.", path);
+/// Gathers the files and the hard links to them.
+class Directory {
+public:
+    void add(std::string_view header, const Overrides& overrides, ByteRange content) {
+        const std::string path = overrides.path.value_or(path_in(header));
+        bytes_ += std::ssize(path) + member_bytes;
+        if (bytes_ > max_directory_bytes) {
+            throw Error(ErrorKind::unsupported, "its list of members exceeds the limit of {}",
+                        format_bytes(max_directory_bytes));
+        }
+        const char type = header[156];
+        if (type == '1') {
+            const auto original =
+                members_.find(plain_path(overrides.link ? *overrides.link : text_in(header.substr(157, 100))));
+            if (original == members_.end()) {
+                throw Error(ErrorKind::unsupported, "the link {} cannot be followed. Unpack it first.", path);
+            }
+            content = original->second;
+        }
+        if (type == '0' || type == '\0' || type == '1') members_[plain_path(path)] = std::move(content);
     }
-    members[plain_path(path)] = found->second;
-}
+
+    [[nodiscard]] Members members() && { return std::move(members_); }
+
+private:
+    static constexpr std::int64_t member_bytes = 128;
+
+    Members members_;
+    std::int64_t bytes_ = 0;
+};
 
 bool is_extension(char type) {
     return type == 'x' || type == 'g' || type == 'L' || type == 'K';
@@ -117,7 +146,7 @@ std::int64_t size_after(std::string_view header, const Overrides& overrides) {
 }
 
 Members members_of(const SharedSource& archive) {
-    Members members;
+    Directory directory;
     Overrides next;
     for (std::int64_t at = 0;;) {
         if (!fits(at, block_bytes, archive->size())) {
@@ -125,21 +154,16 @@ Members members_of(const SharedSource& archive) {
                         archive->size(), at);
         }
         const std::string header = archive->read(at, block_bytes);
-        if (header.find_first_not_of('\0') == std::string::npos) return members;
+        if (header.find_first_not_of('\0') == std::string::npos) return std::move(directory).members();
         const char type = header[156];
         const std::int64_t size = size_after(header, next);
         if (size < 0) throw Error(ErrorKind::damaged, "the tar header at byte {} is damaged", at);
         at += block_bytes;
         if (type == 'x') next.read_pax(archive->read(at, size));
         if (type == 'L') next.path = text_in(archive->read(at, size));
+        if (type == 'K') next.link = text_in(archive->read(at, size));
         if (type == 'S') throw Error(ErrorKind::unsupported, "it has a sparse member. Unpack it first.");
-        if (type == '0' || type == '\0') {
-            members[plain_path(next.path.value_or(path_in(header)))] = {archive, at, size};
-        } else if (type == '1') {
-            add_hard_link(members, next.path.value_or(path_in(header)),
-                          text_in(std::string_view(header).substr(157, 100)));
-        }
-        if (!is_extension(type)) next = {};
+        if (!is_extension(type)) directory.add(header, std::exchange(next, {}), {archive, at, size});
         at = checked_add(at, checked_add(size, (block_bytes - size % block_bytes) % block_bytes));
     }
 }
@@ -154,7 +178,7 @@ public:
             const std::string rest = it->first.substr(prefix_.size());
             const std::string first = rest.substr(0, rest.find('/'));
             // Side files are copied under their names, so these must not be listed.
-            if (first.empty() || first == "." || first == ".." || first.starts_with("._")) continue;
+            if (first.empty() || first == "." || first == ".." || is_stray_name(first)) continue;
             first == rest ? listing_.files.push_back(first) : void(folders.insert(first));
         }
         listing_.folders.assign(folders.begin(), folders.end());

@@ -4,6 +4,7 @@
 
 #include "converters/containers/python_json.h"
 #include "core/base/error.h"
+#include "core/base/json_reader.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::config_json {
@@ -87,6 +88,7 @@ std::string_view text_of(ValueRef field) {
 bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value) {
     if (!read(checkpoint).is(ValueKind::dict)) return false;
     return edit_side_file(checkpoint, file_name, [&](std::string text) {
+        text = without_json_comments(text);
         const std::size_t open = text.find('{');
         bool is_there = edit_member(text, open, key, value);
         const std::vector<Member> members = members_at(text, open);

@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::string_view index_suffix = ".index.json";
 constexpr std::int64_t max_index_bytes = gibibyte;
+constexpr int max_series_files = 50'000;
 
 struct FileSet {
     std::string index;  ///< Empty if there is none.
@@ -73,6 +74,10 @@ std::vector<std::string> series_of(const std::string& name) {
     std::string count;
     std::string suffix;
     if (!RE2::FullMatch(name, numbered, &stem, &number, &count, &suffix)) return {name};
+    if (std::stoi(count) > max_series_files) {
+        throw Error(ErrorKind::unsupported, "{} is named as one of {} files, and the limit is {}", name, count,
+                    max_series_files);
+    }
     std::vector<std::string> names;
     for (int i = 1; i <= std::stoi(count); ++i) {
         names.push_back(fmt::format("{}{:0{}}-of-{}{}", stem, i, number.size(), count, suffix));
@@ -278,7 +283,8 @@ void open_part(Checkpoint& whole, const Store& folder, const std::string& name, 
 void add_side_file(Checkpoint& checkpoint, const Store& folder, const std::string& name) {
     try {
         checkpoint.side_files.push_back(folder.open(name));
-    } catch (const Error&) {
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;
         omit(checkpoint.omissions, "not copied, since it is a broken link or not a regular file", name);
     }
 }

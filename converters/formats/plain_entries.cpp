@@ -85,7 +85,8 @@ std::vector<PlainValue> plain_values(const Checkpoint& checkpoint, std::string_v
     Flattener flattener(title, can_hold, omissions);
     for (const Item& item : checkpoint.items) {
         in_context(fmt::format("'{}'", item.name), [&] {
-            for_each_leaf(item.name, item.load(), [](const std::string&, ValueRef) {});  // Throws if it has no end.
+            const Value value = item.load();
+            WalkLimit(value).visit_all(value);
             // An RNG's state is of no use without its tensors, and each rank's has hundreds of other numbers.
             if (item.name.find("rng_state") != std::string::npos && hides_tensors(item)) {
                 omit(omissions, hidden_tensors, item.name);

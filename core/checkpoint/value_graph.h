@@ -39,8 +39,10 @@ public:
     [[nodiscard]] ValueKind kind(Id id) const {
         return id >= inline_integer ? ValueKind::integer : static_cast<ValueKind>(words_[id] & kind_mask);
     }
-    /// Values and references between them: a measure of how large the graph is.
-    [[nodiscard]] std::size_t weight() const { return size_; }
+    /// How large the graph is, in words: values, references between them, and text.
+    [[nodiscard]] std::size_t weight() const {
+        return size_ + (strings_.size() + (backing_ ? backing_->size() : 0)) / sizeof(Id);
+    }
 
     Id add_integer(std::int64_t value) {
         const auto bits = static_cast<std::uint64_t>(value);

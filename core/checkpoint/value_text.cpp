@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/checkpoint/value.h"
+#include "core/checkpoint/value_walk.h"
 
 namespace shardwright {
 namespace {
@@ -48,7 +48,7 @@ std::string big_integer_text(std::string_view little_endian) {
     return (is_negative ? "-" : "") + digits;
 }
 
-/// Every level of nesting adds text, so the limit also ends cycles.
+/// Every member adds text, so the limit also ends shared parts that multiply.
 class Describer {
 public:
     explicit Describer(std::size_t limit) : limit_(limit) {}
@@ -87,7 +87,9 @@ private:
 
     void add_members(ValueRef container, std::string_view open, std::string_view close) {
         text_ += open;
-        for (std::size_t i = 0; i < container.size() && text_.size() <= limit_; ++i) {
+        const bool is_too_deep = ++depth_ > max_nesting;
+        if (is_too_deep) text_ += "…";
+        for (std::size_t i = 0; !is_too_deep && i < container.size() && text_.size() <= limit_; ++i) {
             if (i > 0) text_ += ", ";
             if (container.is(ValueKind::dict)) {
                 add(container.key(i));
@@ -95,6 +97,7 @@ private:
             }
             add(container[i]);
         }
+        --depth_;
         text_ += close;
     }
 
@@ -114,6 +117,7 @@ private:
     }
 
     std::size_t limit_;
+    std::size_t depth_ = 0;
     std::string text_;
 };
 

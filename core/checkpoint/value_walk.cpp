@@ -3,10 +3,15 @@
 #include <unordered_set>
 
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/checkpoint/value_graph.h"
 
 namespace shardwright {
 namespace {
+
+constexpr std::size_t member_bytes = 64;
+constexpr std::size_t least_allowance = 128 * mebibyte;
+constexpr std::size_t allowance_for_a_word = 256;
 
 void check_depth(std::size_t depth) {
     if (depth > max_nesting) {
@@ -14,26 +19,37 @@ void check_depth(std::size_t depth) {
     }
 }
 
-void walk_leaves(const std::string& name, ValueRef value, std::size_t depth, WalkLimit& limit,
+void walk_leaves(const std::string& name, ValueRef value,
                  const std::function<void(const std::string&, ValueRef)>& visit) {
-    limit.visit(depth);
     const ValueRef plain = value.plain();
     if (!value.has_members() || plain.size() == 0) {
         visit(name, value);
         return;
     }
-    for (std::size_t i = 0; i < plain.size(); ++i) {
-        walk_leaves(name + "." + member_name(value, i), plain[i], depth + 1, limit, visit);
-    }
+    for (std::size_t i = 0; i < plain.size(); ++i) walk_leaves(name + "." + member_name(value, i), plain[i], visit);
 }
 
 }  // namespace
 
-WalkLimit::WalkLimit(ValueRef root) : visits_left_(200'000 + (root ? 8 * root.graph()->weight() : 0)) {}
+WalkLimit::WalkLimit(ValueRef root)
+    : bytes_left_(least_allowance + (root ? allowance_for_a_word * root.graph()->weight() : 0)) {}
 
-void WalkLimit::visit(std::size_t depth) {
+void WalkLimit::visit(std::size_t depth, std::size_t bytes) {
     check_depth(depth);
-    if (visits_left_-- == 0) throw Error(ErrorKind::unsupported, "its shared containers expand to too many entries");
+    if (member_bytes + bytes > bytes_left_) {
+        throw Error(ErrorKind::unsupported, "its shared containers expand to too many entries");
+    }
+    bytes_left_ -= member_bytes + bytes;
+}
+
+void WalkLimit::visit_all(ValueRef value, std::size_t depth, std::size_t name_bytes) {
+    const ValueRef plain = value.plain();
+    const bool is_string = plain.kind() >= ValueKind::text && plain.kind() <= ValueKind::byte_array;
+    visit(depth, name_bytes + (is_string ? plain.as_string().size() : 0));
+    if (!value.has_members()) return;
+    for (std::size_t i = 0; i < plain.size(); ++i) {
+        visit_all(plain[i], depth + 1, name_bytes + 1 + member_name(value, i).size());
+    }
 }
 
 bool MemberSearch::finds_in(ValueRef value, std::size_t depth) {
@@ -55,8 +71,8 @@ std::string member_name(ValueRef container, std::size_t index) {
 
 void for_each_leaf(const std::string& name, ValueRef value,
                    const std::function<void(const std::string&, ValueRef)>& visit) {
-    WalkLimit limit(value);
-    walk_leaves(name, value, 0, limit, visit);
+    WalkLimit(value).visit_all(value, 0, name.size());
+    walk_leaves(name, value, visit);
 }
 
 std::vector<ValueRef> blobs_in(ValueRef value) {

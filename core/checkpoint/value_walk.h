@@ -11,16 +11,20 @@ namespace shardwright {
 
 inline constexpr std::size_t max_nesting = 200;
 
-/// Stops a walk over the members of a value that contains itself, or whose shared parts multiply without bound.
+/// Stops a walk over the members of a value that contains itself, or whose shared parts multiply without bound. What it
+/// allows grows with the file that the value is from.
 class WalkLimit {
 public:
     explicit WalkLimit(ValueRef root);
 
-    /// Counts one member, `depth` levels below the root.
-    void visit(std::size_t depth);
+    /// Counts one member, `depth` levels below the root, for which the walk copies `bytes` of names and the like.
+    void visit(std::size_t depth, std::size_t bytes);
+
+    /// Counts `value` and all its members as a listing would show them, under a name of `name_bytes`.
+    void visit_all(ValueRef value, std::size_t depth = 0, std::size_t name_bytes = 0);
 
 private:
-    std::size_t visits_left_;
+    std::size_t bytes_left_;
 };
 
 /// Tells whether a container has a wanted member at any depth, looking at each shared container once.
@@ -40,6 +44,7 @@ private:
 [[nodiscard]] std::string member_name(ValueRef container, std::size_t index);
 
 /// Calls `visit` for everything below `value` that has no members of its own, with its dotted name below `name`.
+/// If a WalkLimit would stop that, it throws before the first call.
 void for_each_leaf(const std::string& name, ValueRef value,
                    const std::function<void(const std::string& name, ValueRef leaf)>& visit);
 

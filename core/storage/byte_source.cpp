@@ -11,6 +11,9 @@
 namespace shardwright {
 namespace {
 
+/// A small file must not be able to fill the memory. Tensors are streamed, and have no such limit.
+constexpr std::int64_t max_decompressed_in_memory = 128 * mebibyte;
+
 class MemorySource final : public ByteSource {
 public:
     MemorySource(std::string bytes, std::string name, std::string label)
@@ -59,6 +62,12 @@ void ByteSource::read(std::int64_t offset, std::span<std::byte> into) const {
 
 std::string ByteSource::read(std::int64_t offset, std::int64_t length) const {
     require(offset, length);
+    if (length > max_decompressed_in_memory && is_sequential()) {
+        throw Error(
+            ErrorKind::unsupported,
+            "{}: an index or a pickle decompresses to {}, and the limit is {}. If it is in an archive, unpack that.",
+            label_, format_bytes(length), format_bytes(max_decompressed_in_memory));
+    }
     std::string bytes;
     bytes.reserve(static_cast<std::size_t>(length));
     prefer_huge_pages(bytes.data(), bytes.capacity());

@@ -36,7 +36,8 @@ std::vector<NodeReference> read_references(BodyReader& body, std::int64_t count,
     const Column offsets = body.column(count);
     const Column lengths = body.column(count);
     const Column key_counts = body.column(count);
-    body.column(2 * count);  // The bytes in nodes, and in values.
+    body.column(count);  // The bytes in nodes.
+    body.column(count);  // The bytes in values.
     std::vector<NodeReference> nodes;
     nodes.reserve(files.size());
     for (std::int64_t i = 0; i < count; ++i) {

@@ -9,8 +9,10 @@
 namespace shardwright::ocdbt {
 namespace {
 
-/// Ten times what Orbax allows a node.
-constexpr std::int64_t max_node_bytes = gibibyte;
+/// Orbax allows a node 100 MB.
+constexpr std::int64_t max_node_bytes = 128 * mebibyte;
+/// A row can take as little as a byte here, and takes a hundred once it is read.
+constexpr std::int64_t max_rows = 1 << 22;
 
 enum Compression : std::uint8_t { none, zstd };
 
@@ -39,7 +41,7 @@ std::string read_body(const ByteRange& place, std::string_view magic) {
     std::string body(content.substr(header.position()));
     if (compression == none) return body;
     if (compression != zstd) throw Error(ErrorKind::unsupported, "OCDBT compression {} is not supported", compression);
-    return zstd_source(ByteRange::all_of(memory_source(std::move(body), "", label)))->read_all(max_node_bytes);
+    return unsized_zstd_source(ByteRange::all_of(memory_source(std::move(body), "", label)))->read_all(max_node_bytes);
 }
 
 void BodyReader::expect_end() const {
@@ -66,6 +68,9 @@ std::int64_t BodyReader::number() {
 
 Column BodyReader::column(std::int64_t count) {
     if (!fits(position_, count, std::ssize(body_))) throw Error(ErrorKind::damaged, "the index is truncated");
+    if (count > max_rows) {
+        throw Error(ErrorKind::unsupported, "a table in the index has {} rows, and the limit is {}", count, max_rows);
+    }
     Column numbers(count);
     for (std::int64_t& value : numbers) value = number();
     return numbers;
@@ -90,7 +95,7 @@ std::vector<std::string> BodyReader::strings(const StringLengths& lengths, const
         latest += bytes(lengths.own[i]);
         all.push_back(prefix + latest);
         total += std::ssize(all.back());
-        if (total > max_node_bytes) throw Error(ErrorKind::unsupported, "the names in the index are too long");
+        if (total > 4 * max_node_bytes) throw Error(ErrorKind::unsupported, "the names in the index are too long");
     }
     return all;
 }

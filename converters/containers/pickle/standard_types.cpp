@@ -49,7 +49,7 @@ std::optional<Id> builtin_value(ValueGraph& graph, std::string_view name, ValueR
     if (name == "getattr" && has_kinds(arguments, {ValueKind::symbol, ValueKind::text})) {
         const std::string nested =
             std::string(arguments[0][1].as_string()) + "." + std::string(arguments[1].as_string());
-        if (nested.size() > 1000 || nested.find('\n') != std::string::npos) return {};
+        if (!is_symbol_name(nested)) return {};
         return graph.add_parent(ValueKind::symbol,
                                 std::array{arguments[0][0].id(), graph.add_string(ValueKind::text, nested)});
     }

@@ -21,6 +21,17 @@ enum class StandardType : std::uint8_t {
 /// What the class or function `callable` is. It depends on its name alone.
 [[nodiscard]] StandardType standard_type_of(ValueRef callable);
 
+/// Whether recognising `type` takes time in proportion to its arguments or its state.
+[[nodiscard]] inline bool goes_through_operands(StandardType type) {
+    return type == StandardType::encoded_bytes || type == StandardType::builtin ||
+           type == StandardType::dict_subclass || type == StandardType::user_dict;
+}
+
+/// Whether `name` could be that of a module or a class.
+[[nodiscard]] inline bool is_symbol_name(std::string_view name) {
+    return name.size() <= 1000 && name.find('\n') == std::string_view::npos;
+}
+
 /// The built-in value that the call `object` makes, or `object` itself, with its plain value set if it has one.
 [[nodiscard]] ValueGraph::Id recognize_call(ValueGraph& graph, ValueGraph::Id object, StandardType type);
 

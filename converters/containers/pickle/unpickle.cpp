@@ -16,6 +16,9 @@ namespace {
 
 using Id = ValueGraph::Id;
 
+/// Python itself runs out of stack long before.
+constexpr std::size_t max_open_marks = 10'000;
+
 struct EndOfText : std::exception {};
 
 class Unpickler {
@@ -75,6 +78,11 @@ private:
         stack_.erase(stack_.begin() + static_cast<std::ptrdiff_t>(begin), stack_.end());
     }
 
+    void push_mark() {
+        if (marks_.size() == max_open_marks) refuse("its containers are nested too deeply");
+        marks_.push_back(stack_.size());
+    }
+
     std::size_t pop_mark() {
         if (marks_.empty()) refuse("no mark");
         const std::size_t mark = marks_.back();
@@ -129,7 +137,7 @@ private:
             case Opcode::long_binput: remember(take<std::uint32_t>()); break;
             case Opcode::binget: recall(take<std::uint8_t>()); break;
             case Opcode::long_binget: recall(take<std::uint32_t>()); break;
-            case Opcode::mark: marks_.push_back(stack_.size()); break;
+            case Opcode::mark: push_mark(); break;
             case Opcode::pop: pop(); break;
             case Opcode::pop_mark: drop_from(pop_mark()); break;
             case Opcode::dup: stack_.push_back(stack_[top(1)]); break;
@@ -207,9 +215,7 @@ private:
     [[gnu::noinline]] void make_symbol() {
         for (const Id id : std::span(stack_).subspan(top(2))) {
             const ValueRef name = graph_->at(id);
-            if (!name.is(ValueKind::text) || name.as_string().find('\n') != std::string_view::npos) {
-                refuse("a class without a name");
-            }
+            if (!name.is(ValueKind::text) || !is_symbol_name(name.as_string())) refuse("a class without a name");
         }
         collect(ValueKind::symbol, top(2));
     }
@@ -221,14 +227,30 @@ private:
         const Id object = graph_->add_object(callable, arguments, is_instance);
         if (keywords != ValueGraph::absent_id) graph_->set_part(object, ObjectPart::keywords, keywords);
         if (is_instance && arguments != ValueGraph::empty_tuple_id) recognize_instance(*graph_, object);
-        stack_.push_back(is_instance ? object : recognize_call(*graph_, object, type_of(callable)));
+        const StandardType type = is_instance ? StandardType::other : type_of(callable);
+        if (goes_through_operands(type)) {
+            const ValueRef operands = graph_->at(arguments);
+            for (std::size_t i = 0; i < std::min<std::size_t>(operands.size(), 2); ++i) count_work(operands[i]);
+        }
+        stack_.push_back(recognize_call(*graph_, object, type));
+    }
+
+    /// A few bytes of a pickle can hand one large operand to a class any number of times.
+    [[gnu::noinline]] void count_work(ValueRef operand) {
+        if (operand.is(ValueKind::text) || operand.is(ValueKind::bytes)) work_ += operand.as_string().size();
+        if (operand.is(ValueKind::list) || operand.is(ValueKind::dict)) work_ += operand.size();
+        if (work_ > 16 * (text_.size() + mebibyte)) {
+            throw Error(ErrorKind::unsupported, "its shared values expand to many times the size of its pickle");
+        }
     }
 
     void set_state(Id state) {
         const Id object = stack_[top(1)];
         if (graph_->kind(object) != ValueKind::object) refuse("state is given to a plain value");
         graph_->set_part(object, ObjectPart::state, state);
-        recognize_state(*graph_, object, type_of(graph_->at(object).part(ObjectPart::callable).id()));
+        const StandardType type = type_of(graph_->at(object).part(ObjectPart::callable).id());
+        if (goes_through_operands(type)) count_work(graph_->at(state));
+        recognize_state(*graph_, object, type);
     }
 
     StandardType type_of(Id callable) {
@@ -241,6 +263,7 @@ private:
     std::string_view text_;
     std::shared_ptr<ValueGraph> graph_;
     std::size_t at_ = 0;
+    std::size_t work_ = 0;
     std::vector<Id> stack_;
     std::vector<std::size_t> marks_;
     std::vector<Id> memo_;

@@ -11,7 +11,7 @@ namespace shardwright::zarr {
 namespace {
 
 /// Every chunk takes memory, stored or not, and a few digits in the metadata could ask for any number.
-constexpr std::int64_t max_chunks = 1 << 22;
+constexpr std::int64_t max_chunks = 1 << 20;
 
 SharedSource find_metadata(const Store& store, const std::string& name) {
     const SharedSource file = store.find(name + "/" + version_2_name);

@@ -51,7 +51,8 @@ std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omis
             continue;
         }
         in_context(fmt::format("'{}'", item.name), [&] {
-            for_each_leaf(item.name, item.load(), [](const std::string&, ValueRef) {});  // Throws if it has no end.
+            const Value value = item.load();
+            WalkLimit(value).visit_all(value);
             add_flattened(item, flat, omissions);
         });
     }

@@ -19,9 +19,9 @@ void check_promise(const Shard& shard, DType dtype, DType found_dtype, const Dim
 
 }  // namespace
 
-ByteRange archive_in(const ByteRange& item, bool is_zstd) {
+ByteRange archive_in(const ByteRange& item, bool is_zstd, std::int64_t promised) {
     item.source->require(item.offset, item.length);
-    return is_zstd ? ByteRange::all_of(zstd_source(item)) : item;
+    return is_zstd ? ByteRange::all_of(unsized_zstd_source(item, promised)) : item;
 }
 
 const ChunkLocator::Image& ChunkLocator::image_at(const Shard& shard) {
@@ -50,7 +50,8 @@ StoredArray ChunkLocator::locate(const std::string& name, DType dtype, const Sha
         return {{shard.file, entry.offset, entry.length}, 0, c_strides(entry.shape)};
     }
 
-    const torch::Archive archive = torch::read_archive(archive_in({shard.file, shard.offset, shard.length}, is_zstd));
+    const torch::Archive archive = torch::read_archive(
+        archive_in({shard.file, shard.offset, shard.length}, is_zstd, volume(shard.box.shape) * width_of(dtype)));
     const auto array = in_context(shard.file->label(), [&] { return torch::saved_array(archive.root); });
     if (!array) {
         throw Error(ErrorKind::unsupported, "{}: the item at byte {} is not a dense tensor but {}", shard.file->label(),

@@ -10,7 +10,8 @@
 namespace shardwright::dcp {
 
 /// The torch.save archive that `item` holds.
-[[nodiscard]] ByteRange archive_in(const ByteRange& item, bool is_zstd);
+/// `promised` is the size of the elements that the index says it holds.
+[[nodiscard]] ByteRange archive_in(const ByteRange& item, bool is_zstd, std::int64_t promised = 0);
 
 /// Finds the elements of chunks inside their items. One serves a whole checkpoint, from any thread.
 class ChunkLocator {

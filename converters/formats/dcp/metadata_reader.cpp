@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <unordered_map>
 
@@ -78,14 +79,19 @@ class MetadataReader {
 public:
     explicit MetadataReader(ValueRef root)
         : tensors_(root.attribute("state_dict_metadata").plain()), storage_(root.attribute("storage_data").plain()) {
+        WalkLimit limit(root);
         const std::size_t places = storage_.size();
         for (std::size_t i = 0; i < places; ++i) {
-            stored_[storage_.key(i).attribute("fqn").as_string()].push_back(static_cast<std::uint32_t>(i));
+            const std::string_view name = storage_.key(i).attribute("fqn").as_string();
+            limit.visit(0, name.size());
+            stored_[name].push_back(static_cast<std::uint32_t>(i));
         }
         const ValueRef paths = root.find_attribute("planner_data").plain();
         for (std::size_t i = 0; paths.is(ValueKind::dict) && i < paths.size(); ++i) {
+            limit.visit_all(paths.key(i));
             if (paths.key(i).is(ValueKind::text)) paths_[paths.key(i).as_string()] = paths[i];
         }
+        for (std::size_t i = 0; i < tensors_.size(); ++i) count_entry(i, limit);
     }
 
     [[nodiscard]] Metadata read() const {
@@ -112,6 +118,15 @@ private:
 
     static constexpr std::size_t places_worth_threads = 10'000;
 
+    /// Entries may share their names, keys and chunks, and each gets a copy.
+    void count_entry(std::size_t i, WalkLimit& limit) const {
+        const std::string name(tensors_.key(i).as_string());
+        const ValueRef chunks = tensors_[i].find_attribute("chunks");
+        const std::size_t count = chunks.has_members() ? chunks.plain().size() : 0;
+        limit.visit(0, sizeof(MetadataEntry) + name.size() + (count + stored_for(name).size()) * sizeof(Chunk));
+        if (const auto keys = paths_.find(name); keys != paths_.end()) limit.visit_all(keys->second);
+    }
+
     void read_entry(std::size_t i, MetadataEntry& entry, FileNames& files) const {
         entry.name = tensors_.key(i).as_string();
         if (const auto keys = paths_.find(entry.name); keys != paths_.end()) {
@@ -128,6 +143,7 @@ private:
         const std::string_view file = storage.attribute("relative_path").as_string();
         const Place place{0, storage.attribute("offset").as_integer(), storage.attribute("length").as_integer(),
                           is_zstd(storage)};
+        if (file.size() > PATH_MAX) throw Error(ErrorKind::damaged, "the name of its file is too long");
         if (place.offset < 0 || place.length < 0) throw Error(ErrorKind::damaged, "its place in {} is negative", file);
         std::ignore = checked_add(place.offset, place.length);
         files.push_back(file);

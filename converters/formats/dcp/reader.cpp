@@ -106,11 +106,15 @@ private:
             if (name.ends_with(".distcp") && rank_in(name) != unknown_rank) unfinished.insert(rank_in(name));
         }
         for (const std::string& name : indexes) unfinished.erase(rank_in(name));
+        constexpr std::size_t most_named = 100;
+        std::size_t named = 0;
         for (const int rank : unfinished) {
-            checkpoint_.damage.push_back({fmt::format("{} is missing. Did rank {} finish its save?",
-                                                      folder_.label(fmt::format("__{}.metadata", rank)), rank),
-                                          {},
-                                          DamageKind::unfinished});
+            std::string message = fmt::format("{} is missing. Did rank {} finish its save?",
+                                              folder_.label(fmt::format("__{}.metadata", rank)), rank);
+            const bool is_last = ++named == most_named && named < unfinished.size();
+            if (is_last) message += fmt::format(" So are those of {} later ranks.", unfinished.size() - named);
+            checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished});
+            if (is_last) break;
         }
     }
 

@@ -198,7 +198,7 @@ void OptimStates::add_groups(Checkpoint& checkpoint) {
     for (std::size_t group = 0; group < groups.size(); ++group) {
         const KeyPath above{{"optimizer"}, {"param_groups"}, {std::to_string(group), true}};
         for (torch::SavedEntry& saved : torch::saved_entries(groups[group], above)) {
-            limit.visit(saved.path.size());
+            limit.visit(saved.path.size(), sizeof(Item) + saved.path.size() * sizeof(Key));
             const bool is_members = saved.path.back().text == "params" && saved.path.size() == above.size() + 1;
             first_.file.add_to(checkpoint, std::move(saved.path),
                                is_members ? list_of(names[group]) : Value(saved.value));

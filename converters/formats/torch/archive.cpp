@@ -125,7 +125,7 @@ private:
 
 /// Parses the pickle at the start of `rest`, whose length is not known beforehand, and moves `rest` past it.
 pickle::Unpickled take_pickle(ByteRange& rest) {
-    for (std::int64_t reach = 64 * kibibyte;; reach = std::min(reach * 8, pickle::max_bytes)) {
+    for (std::int64_t reach = 32 * kibibyte;; reach = std::min(reach * 8, pickle::max_bytes)) {
         const std::int64_t length = std::min(reach, rest.length);
         auto parsed = pickle::try_unpickle(std::make_shared<const std::string>(rest.source->read(rest.offset, length)));
         if (parsed) {

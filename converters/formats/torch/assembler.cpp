@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "converters/formats/replicas.h"
 #include "core/base/error.h"
@@ -85,6 +86,7 @@ void notice_hidden_tensors(Checkpoint& checkpoint) {
 void Assembler::add(const SharedSource& file, int rank, const std::string& prefix) {
     const Archive archive = read_archive(ByteRange::all_of(file));
     File current{file, archive.storages, rank, {}};
+    WalkLimit limit(archive.root);
     const KeyPath above = prefix.empty() ? KeyPath() : KeyPath{{prefix}};
     for (SavedEntry& saved : in_context(file->label(), [&] { return saved_entries(archive.root, above); })) {
         const std::string name = name_of(saved.path);
@@ -93,6 +95,8 @@ void Assembler::add(const SharedSource& file, int rank, const std::string& prefi
         } catch (const Error& error) {
             faults_.try_emplace(name, fmt::format("{}: '{}' cannot be read: {}.", file->label(), name, error.what()));
         }
+        in_context(file->label(),
+                   [&] { limit.visit(0, std::exchange(current.new_parts, 0) * sizeof(LocalShare::Part)); });
     }
 }
 
@@ -130,7 +134,8 @@ Tensor Assembler::make_tensor(File& file, Entry entry, ValueRef value, const Sav
     return {std::move(entry), array.dtype, array.shape, source, Value(value)};
 }
 
-void Assembler::add_share(const File& file, const Entry& entry, const LocalShare& share) {
+void Assembler::add_share(File& file, const Entry& entry, const LocalShare& share) {
+    file.new_parts += share.parts.size();
     std::ignore = checked_byte_count(share.shape, width_of(share.dtype));
     const auto [known, is_new] = joined_.try_emplace(identity_of(entry.path));
     Joined& joined = known->second;

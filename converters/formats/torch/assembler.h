@@ -36,6 +36,8 @@ private:
         int rank;
         /// Tensors that are the same view of the same storage are tied.
         std::map<std::string, std::shared_ptr<const TensorSource>> views;
+        /// Of distributed tensors, since they were last counted against the file's limit.
+        std::size_t new_parts = 0;
     };
 
     struct Joined {
@@ -57,7 +59,7 @@ private:
     };
 
     void add_entry(File& file, Entry entry, ValueRef value, bool is_prefixed);
-    void add_share(const File& file, const Entry& entry, const LocalShare& share);
+    void add_share(File& file, const Entry& entry, const LocalShare& share);
     [[nodiscard]] static Tensor make_tensor(File& file, Entry entry, ValueRef value, const SavedArray& array);
     void finish_whole(const Whole& whole, std::vector<std::string>& differing);
 

@@ -62,6 +62,11 @@ void complete(const Store& folder, const std::string& name, RankSet& set) {
         throw Error(ErrorKind::damaged, "{} holds '{}' files of different world sizes. Move one save elsewhere.",
                     folder.label(""), name);
     }
+    constexpr int most_missing = 4096;
+    if (world_size - std::ssize(set.files) > most_missing) {
+        throw Error(ErrorKind::damaged, "{} has only {} of the {} ranks' '{}' files. Was the copy interrupted?",
+                    folder.label(""), set.files.size(), world_size, name);
+    }
     for (int rank = 0; rank < world_size; ++rank) {
         set.files.try_emplace(rank, fmt::format("{}_world_size_{}_rank_{}.pt", name, world_size, rank));
     }

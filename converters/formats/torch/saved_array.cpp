@@ -5,6 +5,7 @@
 #include "converters/containers/numpy.h"
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
+#include "core/base/units.h"
 
 namespace shardwright::torch {
 namespace {
@@ -69,13 +70,34 @@ std::optional<SavedArray> numpy_array(ValueRef value) {
     return std::nullopt;
 }
 
+/// Bytes inside a pickle. They are not copied, since any number of arrays may share them.
+class PickledBytes final : public ByteSource {
+public:
+    PickledBytes(const Value& content, const std::string& label)
+        : ByteSource("", label), owner_(content), bytes_(std::as_bytes(std::span(content.as_string()))) {}
+
+    [[nodiscard]] std::int64_t size() const override { return std::ssize(bytes_); }
+
+private:
+    void read_within(std::int64_t offset, std::span<std::byte> into) const override {
+        std::ranges::copy(bytes_.subspan(offset, into.size()), into.begin());
+    }
+
+    Value owner_;
+    std::span<const std::byte> bytes_;
+};
+
 }  // namespace
 
 StoredArray SavedArray::locate(const Storages& storages, const std::string& label) const {
-    if (is_numpy()) {
-        return {ByteRange::all_of(memory_source(std::string(content.as_string()), "", label)), 0, strides, encoding};
-    }
+    if (is_numpy()) return {ByteRange::all_of(std::make_shared<PickledBytes>(content, label)), 0, strides, encoding};
     StoredArray array{storages.locate(storage_key), offset, strides, encoding};
+    // With strides of 0, one stored element could keep a reader busy for years.
+    constexpr std::int64_t max_repeated_bytes = 64 * gibibyte;
+    if (volume(shape) * width_of(dtype) - array.record.length > max_repeated_bytes) {
+        throw Error(ErrorKind::unsupported, "{}: it expands {} to the shape {}, and the limit for that is {}", label,
+                    format_bytes(array.record.length), format_shape(shape), format_bytes(max_repeated_bytes));
+    }
     array.encoding.is_big_endian = storages.is_big_endian();
     return array;
 }

@@ -1,5 +1,7 @@
 #include "converters/formats/torch/state_walk.h"
 
+#include <set>
+
 #include "converters/formats/torch/saved_array.h"
 #include "core/base/error.h"
 #include "core/checkpoint/value_walk.h"
@@ -13,29 +15,38 @@ bool is_module(ValueRef value) {
     return value.find_attribute("_parameters") && value.find_attribute("_buffers") && value.find_attribute("_modules");
 }
 
-bool is_persistent(ValueRef module, const std::string& buffer) {
-    const ValueRef transient = module.find_attribute("_non_persistent_buffers_set");
-    for (std::size_t i = 0; transient && i < transient.size(); ++i) {
-        if (transient[i].as_string() == buffer) return false;
+std::set<std::string_view> transient_buffers(ValueRef module, WalkLimit& limit) {
+    const ValueRef listed = module.find_attribute("_non_persistent_buffers_set");
+    std::set<std::string_view> names;
+    for (std::size_t i = 0; listed && i < listed.size(); ++i) {
+        limit.visit_all(listed[i]);
+        names.insert(listed[i].as_string());
     }
-    return true;
+    return names;
 }
 
 void add_module_state(ValueRef module, const std::string& prefix, std::size_t depth, WalkLimit& limit,
                       ModuleState& state) {
+    const std::set<std::string_view> transient = transient_buffers(module, limit);
     for (const std::string_view kind : {"_parameters", "_buffers", "_modules"}) {
         const ValueRef members = module.attribute(kind).plain();
         for (std::size_t i = 0; i < members.size(); ++i) {
-            limit.visit(depth);
             const std::string name = member_name(members, i);
+            limit.visit(depth, prefix.size() + name.size());
             if (members[i].is(ValueKind::none)) continue;
             if (kind == "_modules" && is_module(members[i])) {
                 add_module_state(members[i], prefix + name + ".", depth + 1, limit, state);
-            } else if (kind != "_buffers" || is_persistent(module, name)) {
+            } else if (kind != "_buffers" || !transient.contains(name)) {
                 state.emplace_back(prefix + name, members[i]);
             }
         }
     }
+}
+
+ModuleState state_of(ValueRef value, WalkLimit& limit) {
+    ModuleState state;
+    if (is_module(value)) add_module_state(value, "", 0, limit, state);
+    return state;
 }
 
 class Walker {
@@ -53,22 +64,31 @@ public:
 
 private:
     void visit(ValueRef value) {
-        limit_.visit(path_.size());
-        if (const ModuleState state = module_state(value); !state.empty()) {
-            for (const auto& [name, tensor] : state) {
-                limit_.visit(path_.size());
-                entries_.push_back({path_, tensor});
-                entries_.back().path.push_back({name, false, Value(value)});
-            }
-        } else if (value.has_members() && holds_tensor(value)) {
-            enter(value);
-        } else {
-            entries_.push_back({path_, value});
+        const std::string name = name_of(path_);
+        const bool holds_tensors = in_context(fmt::format("'{}'", name.substr(0, 200)), [&] {
+            limit_.visit(path_.size(), name.size());
+            if (value.has_members() && state_of(value, limit_).empty() && tensors_.finds_in(value)) return true;
+            add_entries(value, name.size());
+            return false;
+        });
+        if (holds_tensors) enter(value);
+    }
+
+    void add_entries(ValueRef value, std::size_t name_bytes) {
+        const ModuleState state = state_of(value, limit_);
+        if (state.empty()) add_entry(path_, value, name_bytes);
+        for (const auto& [name, tensor] : state) {
+            KeyPath path = path_;
+            path.push_back({name, false, Value(value)});
+            add_entry(std::move(path), tensor, name_bytes + name.size());
         }
     }
 
-    bool holds_tensor(ValueRef container) {
-        return in_context(fmt::format("'{}'", name_of(path_)), [&] { return tensors_.finds_in(container); });
+    /// The values are counted together, since each alone could be modest and yet all be the same one.
+    void add_entry(KeyPath path, ValueRef value, std::size_t name_bytes) {
+        limit_.visit(path.size(), sizeof(Tensor) + path.size() * sizeof(Key) + name_bytes);
+        limit_.visit_all(value, path.size(), name_bytes);
+        entries_.push_back({std::move(path), value});
     }
 
     void enter(ValueRef container) {
@@ -81,7 +101,7 @@ private:
 
     KeyPath path_;
     WalkLimit limit_;
-    MemberSearch tensors_{[](ValueRef value) { return is_tensor_like(value) || !module_state(value).empty(); }};
+    MemberSearch tensors_{[this](ValueRef value) { return is_tensor_like(value) || !state_of(value, limit_).empty(); }};
     std::vector<SavedEntry> entries_;
 };
 
@@ -92,11 +112,8 @@ std::vector<SavedEntry> saved_entries(ValueRef root, KeyPath prefix) {
 }
 
 ModuleState module_state(ValueRef value) {
-    ModuleState state;
-    if (!is_module(value)) return state;
     WalkLimit limit(value);
-    add_module_state(value, "", 0, limit, state);
-    return state;
+    return state_of(value, limit);
 }
 
 }  // namespace shardwright::torch
