@@ -11,6 +11,15 @@
 namespace shardwright {
 namespace {
 
+/// A mesh's text leaves out the axes of size 1, so it may not show what stands in the way.
+std::string first_change(const Mesh& saved, const Mesh& mesh) {
+    for (const std::string_view axis : {"tp", "pp", "ep", "etp", "vpp"}) {
+        if (saved.size_of(axis) == mesh.size_of(axis)) continue;
+        return fmt::format(", where {} is {} and not {}", axis, mesh.size_of(axis), saved.size_of(axis));
+    }
+    return "";
+}
+
 bool has_same_sizes(const Mesh& a, const Mesh& b, std::initializer_list<std::string_view> axes) {
     return std::ranges::all_of(axes, [&](std::string_view axis) { return a.size_of(axis) == b.size_of(axis); });
 }
@@ -52,9 +61,9 @@ void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
         throw Error(
             ErrorKind::usage,
             "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. Nothing on disk maps it "
-            "to parameters, so it cannot go to {}. Leave it out with --weights-only or --exclude '*optimizer.*', "
+            "to parameters, so it cannot go to {}{}. Leave it out with --weights-only or --exclude '*optimizer.*', "
             "or have Megatron save it again with --dist-ckpt-optim-fully-reshardable.",
-            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text());
+            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text(), saved ? first_change(*saved, mesh) : "");
     }
 
     const bool has_same_ranks = saved && saved->ranks() == mesh.ranks();

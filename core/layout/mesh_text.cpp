@@ -208,7 +208,9 @@ std::string Mesh::text() const {
         for (const MeshAxis& axis : axes_) add(axis.name, axis.size);
     } else {
         for (const std::string_view name : {"fsdp", "tp", "cp", "dp", "pp", "ep"}) {
-            if (size_of(name) > 1) add(name, size_of(name));
+            // Even fsdp=1 says something: that the ranks which the experts leave over shard them, and hold no copies.
+            const bool shards_experts = name == "fsdp" && experts().size_of(name) > 1;
+            if (size_of(name) > 1 || shards_experts) add(name, size_of(name));
         }
         if (terms.empty()) add(axes_.empty() ? "tp" : axes_.front().name, 1);
         if (size_of("etp") != size_of("tp")) add("etp", size_of("etp"));

@@ -44,8 +44,9 @@ private slots:
     }
 
     void its_text_reads_back() {
-        for (const char* text : {"fsdp=1", "tp=2,pp=4,vpp=2", "tp=2,dp=2,pp=2,order=tp-pp-dp", "data=1,model=4",
-                                 "tp=2,pp=3,layers=1+2+0", "tp=2,ep=2,etp=1", "tp=2,dp=4,ep=2,order=ep-tp-dp"}) {
+        for (const char* text :
+             {"fsdp=1", "tp=2,pp=4,vpp=2", "tp=2,dp=2,pp=2,order=tp-pp-dp", "data=1,model=4", "tp=2,pp=3,layers=1+2+0",
+              "tp=2,ep=2,etp=1", "tp=2,dp=4,ep=2,order=ep-tp-dp", "fsdp=1,cp=28,ep=2"}) {
             QCOMPARE(Mesh::parse(text).text(), text);
         }
     }
