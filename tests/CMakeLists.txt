@@ -20,10 +20,12 @@ function(shardwright_test_program program main)
   endforeach()
 endfunction()
 
-shardwright_test_program(shardwright-tests main.cpp core converters app/operations app/cli)
+shardwright_test_program(shardwright-tests main.cpp core converters app/operations app/cli fuzz)
 add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
 target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
 add_dependencies(shardwright-tests shardwright reshard-example)
+
+add_subdirectory(fuzz)
 
 add_executable(async-save-bench bench/async_save.cpp)
 target_link_libraries(async-save-bench PRIVATE Shardwright::Shardwright)
