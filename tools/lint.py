@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+import arrows
+
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_TIDY = "clang-tidy-19"
 NEEDING_CUDA = ("gpu/", "tests/gpu/bench", "tests/gpu/simulated")
@@ -99,6 +101,7 @@ def main() -> int:
         "ruff check": passes(sys.executable, "-m", "ruff", "check", "--quiet"),
         "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),
         "mypy": passes(sys.executable, "-m", "mypy", "--no-error-summary"),
+        "arrows": arrows.check(),
         "clang-tidy": CachedTidy(options.build.resolve(), options.cache).check_all(project_files("*.cpp")),
     }
     for linter, is_clean in results.items():

@@ -39,7 +39,7 @@ def test_a_real_model_comes_back_from_dcp_with_the_same_logits(original, target,
 @pytest.mark.filterwarnings("ignore")
 def test_the_example_exports_as_the_readme_says(tmp_path):
     example = ROOT / "examples/tiny-llama"
-    options = "--to safetensors --weights-only --strip-prefix model. --dtype bf16"
+    options = "--to hf --dtype bf16"
     convert(example, tmp_path / "hf", *options.split())
     exported = LlamaForCausalLM.from_pretrained(tmp_path / "hf").state_dict()
     saved = load_dcp(dcp_reader(example))
