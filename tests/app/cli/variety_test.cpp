@@ -161,6 +161,28 @@ private slots:
         }
     }
 
+    void a_config_saved_on_windows_is_corrected_like_any_other() {
+        const TemporaryFolder folder;
+        const fs::path given = folder.copy(corpus_folder() / "../lora/lora-resized-vocab", "given");
+        resave(given / "base/config.json", "// a { and a \"\n", QStringEncoder::Utf16LE);
+        VERIFY_STATUS(run_cli({"merge", given / "base", given / "adapter", folder / "out", "--dtype", "fp16"}), 0);
+        const auto config = [](const fs::path& in) {
+            return QJsonDocument::fromJson(read_file(in / "config.json").c_str());
+        };
+        QCOMPARE(config(folder / "out")["vocab_size"], config(given / "merged")["vocab_size"]);
+        QCOMPARE(config(folder / "out")["dtype"], "float16");
+    }
+
+    void an_archive_packed_on_a_mac_opens() {
+        const TemporaryFolder folder;
+        fs::create_directories(folder / "packed/model");
+        const fs::path archive = corpus_folder() / "nemo-v1-tar/model.nemo";
+        VERIFY_STATUS(run_program("tar", {"-xf", archive, "-C", folder / "packed/model"}), 0);
+        leave_strays_in(folder / "packed");
+        VERIFY_STATUS(run_program("tar", {"-cf", folder / "a.nemo", "-C", folder / "packed", "."}), 0);
+        QCOMPARE(fault_of(run_cli({"ls", folder / "a.nemo", "--json", "--sha256"}), expected_of("nemo-v1-tar")), "");
+    }
+
     void a_listing_that_python_rewrote_may_hold_nan() {
         const TemporaryFolder folder;
         const std::string listing = run_cli({"ls", model_, "--json", "--sha256"}).out;
