@@ -68,8 +68,8 @@ std::vector<Group::const_iterator> likeliest(const Group& group, std::span<const
     for (std::size_t seen = 0; seen < std::min(group.size(), max_candidates); ++seen, ++member) {
         if (member == group.end()) member = group.begin();
         const std::string& other = lefts[member->second]->name;
-        if (other != name)
-            ranked.push_back({{member->first != numbers, -likeness(other, name), member->second}, member});
+        if (other == name) continue;
+        ranked.push_back({{member->first != numbers, -likeness(other, name), member->second}, member});
     }
     std::ranges::sort(ranked, {}, [](const auto& candidate) { return candidate.first; });
     std::vector<Group::const_iterator> best(std::min(ranked.size(), max_attempts));

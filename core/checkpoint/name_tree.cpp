@@ -133,8 +133,8 @@ void fold_repeats(NameNode& node) {
         std::size_t run = 1;
         for (; number && run < rest.size(); ++run) {
             const auto [next_number, next_tail] = numbered(rest[run]);
-            const bool follows =
-                next_number > number && *next_number - 1 == *number + static_cast<std::int64_t>(run - 1);
+            const bool follows = next_number && *next_number > *number &&
+                                 *next_number - 1 == *number + static_cast<std::int64_t>(run - 1);
             if (!follows || next_tail != tail || !has_like_content(rest.front(), rest[run])) break;
         }
         NameNode first = std::move(rest.front());
