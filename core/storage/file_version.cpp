@@ -25,7 +25,12 @@ std::optional<FileVersion> FileVersion::at(const std::filesystem::path& path) {
     struct statx status{};
     if (::statx(AT_FDCWD, path.c_str(), 0, wanted_fields, &status) == 0) return FileVersion(status);
     if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
-    throw system_error("open", path, errno);
+    const int code = errno;
+    const Error failure = system_error("open", path, code);
+    // A link that loops or leads into somebody else's folder is no failure of the storage, and will not go away.
+    std::error_code unreachable;
+    const bool is_bad_link = (code == ELOOP || code == EACCES) && std::filesystem::is_symlink(path, unreachable);
+    throw Error(is_bad_link ? ErrorKind::unsupported : failure.kind(), "{}", failure.what());
 }
 
 FileVersion FileVersion::of(const Descriptor& descriptor, const std::string& label) {

@@ -27,10 +27,11 @@ const fs::path& cleared_path(const Destination& destination, bool overwrite) {
 }
 
 bool remove_marker(const fs::path& marker) {
+    if (!is_present(marker)) return false;
     std::error_code failure;
-    const bool was_there = fs::remove(marker, failure);
+    fs::remove(marker, failure);
     if (failure) throw system_error("remove", marker, failure.value());
-    return was_there;
+    return true;
 }
 
 }  // namespace

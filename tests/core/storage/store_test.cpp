@@ -42,6 +42,17 @@ private slots:
         QCOMPARE(folder_store(folder / "snapshot")->open("model.bin")->read_all(100), "weights");
     }
 
+    void a_link_that_loops_is_no_failure_of_the_storage() {
+        const TemporaryFolder folder;
+        fs::create_symlink("loop", folder / "loop");
+        try {
+            std::ignore = folder_store(folder.path())->find("loop");
+            QFAIL("it was found");
+        } catch (const Error& error) {
+            QCOMPARE(error.kind(), ErrorKind::unsupported);
+        }
+    }
+
     void reading_past_the_end_names_the_file() {
         const TemporaryFolder folder;
         write_file(folder / "shard", "0123456789");
