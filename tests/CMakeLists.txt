@@ -25,6 +25,11 @@ add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
 target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
 add_dependencies(shardwright-tests shardwright reshard-example)
 
+add_executable(save-and-load-example ${PROJECT_SOURCE_DIR}/examples/save_and_load.cpp)
+target_link_libraries(save-and-load-example PRIVATE Shardwright::Shardwright)
+add_test(NAME examples/save_and_load COMMAND save-and-load-example ${CMAKE_CURRENT_BINARY_DIR}/save-and-load)
+
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 
 add_executable(async-save-bench bench/async_save.cpp)
