@@ -9,6 +9,7 @@
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
+#include "core/base/sentence.h"
 
 namespace shardwright::cli {
 namespace {

@@ -12,6 +12,7 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/json.h"
+#include "core/base/sentence.h"
 
 namespace shardwright::cli {
 namespace {

@@ -77,11 +77,6 @@ void print_messages(std::span<const std::string> warnings, std::span<const std::
     print_warning(fmt::format("and {}; --all names every one.", counted(warnings.size() - shown, "more fault")));
 }
 
-std::string as_sentence(std::string text) {
-    if (!text.ends_with('.') && !text.ends_with('?')) text += '.';
-    return text;
-}
-
 std::size_t display_width(std::string_view text) {
     return static_cast<std::size_t>(std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; }));
 }

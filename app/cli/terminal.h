@@ -27,9 +27,6 @@ void print_note(std::string_view message);
 /// Unless `all` is set, only the first dozen warnings.
 void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all);
 
-/// `text` with a full stop, unless it ends a sentence already.
-[[nodiscard]] std::string as_sentence(std::string text);
-
 /// The number of characters in UTF-8 text.
 [[nodiscard]] std::size_t display_width(std::string_view text);
 

@@ -130,19 +130,14 @@ std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& chec
 
 }  // namespace
 
-DiffSides prepare_diff(const DiffRequest& request, Checkpoint left, Checkpoint right) {
+DiffSides prepare_diff(const DiffRequest& request) {
     const InputRequest for_left = request_for(request, request.left);
     const InputRequest for_right = request_for(request, request.right);
-    DiffSides sides{side_from(std::move(left), for_left), side_from(std::move(right), for_right)};
+    DiffSides sides{side_from(open_checkpoint(request.left.path, for_left.step), for_left),
+                    side_from(open_checkpoint(request.right.path, for_right.step), for_right)};
     ignore_padding(sides.left, sides.right, for_left.vocab_size);
     ignore_padding(sides.right, sides.left, for_right.vocab_size);
     return sides;
-}
-
-DiffSides prepare_diff(const DiffRequest& request) {
-    Checkpoint left = open_checkpoint(request.left.path, request_for(request, request.left).step);
-    return prepare_diff(request, std::move(left),
-                        open_checkpoint(request.right.path, request_for(request, request.right).step));
 }
 
 DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress& progress) {

@@ -36,10 +36,7 @@ struct DiffReport {
     double seconds = 0;
 };
 
-/// `left` and `right` are the checkpoints at the request's paths, without the input options applied. Reads no elements.
-[[nodiscard]] DiffSides prepare_diff(const DiffRequest& request, Checkpoint left, Checkpoint right);
-
-/// Opens both sides and prepares.
+/// Opens both sides, and applies the input options. Reads no elements.
 [[nodiscard]] DiffSides prepare_diff(const DiffRequest& request);
 
 [[nodiscard]] DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress& progress);

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "converters/formats/model_folder.h"
+#include "core/base/sentence.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
 

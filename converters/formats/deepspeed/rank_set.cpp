@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "converters/formats/model_folder.h"
 #include "core/base/parallel.h"
+#include "core/base/sentence.h"
 #include "core/base/text.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/storage/open_all.h"

@@ -7,13 +7,22 @@
 #include <mutex>
 
 #include "converters/formats/hdf5/filters.h"
-#include "converters/formats/hdf5/indexes.h"
 #include "converters/formats/hdf5/page_cache.h"
 #include "core/base/checked.h"
+#include "core/tensor/index_at.h"
 #include "core/tensor/stretch.h"
 
 namespace shardwright::hdf5 {
 namespace {
+
+/// Moves `index` to the start of the next row of `box`. Returns false after the last row.
+bool next_row(Dims& index, const Box& box) {
+    for (std::size_t axis = box.axes() - 1; axis-- > 0;) {
+        if (++index[axis] < box.end(axis)) return true;
+        index[axis] = box.origin[axis];
+    }
+    return false;
+}
 
 /// How much of a chunk to keep at a time, so that reading in C order decodes each chunk as seldom as the cache allows.
 ///

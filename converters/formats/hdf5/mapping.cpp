@@ -4,8 +4,8 @@
 #include <optional>
 #include <tuple>
 
-#include "converters/formats/hdf5/indexes.h"
 #include "core/base/checked.h"
+#include "core/tensor/index_at.h"
 
 namespace shardwright::hdf5 {
 namespace {

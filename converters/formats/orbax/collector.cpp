@@ -4,7 +4,7 @@
 #include <array>
 
 #include "converters/containers/big_integer.h"
-#include "converters/formats/model_folder.h"
+#include "core/base/sentence.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/engine/tile_reader.h"

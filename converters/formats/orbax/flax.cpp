@@ -4,6 +4,7 @@
 
 #include "converters/containers/msgpack/msgpack.h"
 #include "converters/containers/python_json.h"
+#include "converters/formats/file_sets.h"
 #include "core/base/checked.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/checkpoint/tensor_assembly.h"

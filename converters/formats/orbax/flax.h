@@ -1,7 +1,7 @@
 #pragma once
 
-#include "converters/formats/model_folder.h"
 #include "converters/formats/orbax/collector.h"
+#include "core/checkpoint/format.h"
 
 /// Trees in one msgpack file, as Flax writes them and old Orbax did.
 namespace shardwright::orbax {

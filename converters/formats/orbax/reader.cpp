@@ -2,6 +2,7 @@
 #include <set>
 
 #include "converters/containers/python_json.h"
+#include "converters/formats/model_folder.h"
 #include "converters/formats/orbax/flax.h"
 #include "converters/formats/orbax/folders.h"
 #include "converters/formats/orbax/orbax.h"

@@ -1,3 +1,4 @@
+#include "converters/formats/file_sets.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/safetensors/header.h"
 #include "converters/formats/safetensors/safetensors.h"

@@ -1,4 +1,4 @@
-#include "converters/formats/model_folder.h"
+#include "converters/formats/file_sets.h"
 #include "converters/formats/torch/assembler.h"
 #include "converters/formats/torch/rank_files.h"
 #include "converters/formats/torch/torch.h"

@@ -5,10 +5,10 @@
 
 #include "converters/formats/hdf5/chunked_source.h"
 #include "converters/formats/hdf5/filters.h"
-#include "converters/formats/hdf5/indexes.h"
 #include "converters/formats/hdf5/library/driver.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
+#include "core/tensor/index_at.h"
 
 namespace shardwright::hdf5 {
 namespace {

@@ -5,7 +5,7 @@
 #include "converters/formats/hdf5/containers.h"
 #include "converters/formats/hdf5/library/tensors.h"
 #include "converters/formats/hdf5/library/walk.h"
-#include "converters/formats/model_folder.h"
+#include "core/base/sentence.h"
 #include "core/base/text.h"
 #include "core/checkpoint/soundness.h"
 
