@@ -15,7 +15,7 @@ constexpr std::size_t max_depth = 1000;
 }  // namespace
 
 Pickler::Pickler(Substitute substitute) : substitute_(std::move(substitute)) {
-    emit(Opcode::proto);
+    put(Opcode::proto);
     out_ += '\2';
 }
 
@@ -25,30 +25,30 @@ std::string Pickler::drain() {
 }
 
 std::string Pickler::finish() {
-    emit(Opcode::stop);
+    put(Opcode::stop);
     return std::move(out_);
 }
 
 void Pickler::marked(const Body& members, Opcode closing) {
-    emit(Opcode::mark);
+    put(Opcode::mark);
     const std::size_t start = drained_ + out_.size();
     members();
     if (drained_ + out_.size() > start) {
-        emit(closing);
+        put(closing);
         return;
     }
     out_.pop_back();
-    if (closing == Opcode::tuple) emit(Opcode::empty_tuple);
+    if (closing == Opcode::tuple) put(Opcode::empty_tuple);
 }
 
 std::uint32_t Pickler::remember() {
-    emit(memo_size_ < 256 ? Opcode::binput : Opcode::long_binput);
+    put(memo_size_ < 256 ? Opcode::binput : Opcode::long_binput);
     memo_size_ < 256 ? append(out_, static_cast<std::uint8_t>(memo_size_)) : append(out_, memo_size_);
     return memo_size_++;
 }
 
 void Pickler::recall(std::uint32_t index) {
-    emit(index < 256 ? Opcode::binget : Opcode::long_binget);
+    put(index < 256 ? Opcode::binget : Opcode::long_binget);
     index < 256 ? append(out_, static_cast<std::uint8_t>(index)) : append(out_, index);
 }
 
@@ -59,19 +59,19 @@ bool Pickler::recall_known() {
 }
 
 void Pickler::none() {
-    emit(Opcode::none);
+    put(Opcode::none);
 }
 
 void Pickler::boolean(bool value) {
-    emit(value ? Opcode::newtrue : Opcode::newfalse);
+    put(value ? Opcode::newtrue : Opcode::newfalse);
 }
 
 void Pickler::integer(std::int64_t value) {
     if (std::in_range<std::uint8_t>(value)) {
-        emit(Opcode::binint1);
+        put(Opcode::binint1);
         append(out_, static_cast<std::uint8_t>(value));
     } else if (std::in_range<std::int32_t>(value)) {
-        emit(Opcode::binint);
+        put(Opcode::binint);
         append(out_, static_cast<std::int32_t>(value));
     } else {
         long_integer({reinterpret_cast<const char*>(&value), sizeof value});
@@ -80,14 +80,14 @@ void Pickler::integer(std::int64_t value) {
 
 void Pickler::long_integer(std::string_view little_endian) {
     const std::size_t size = little_endian.size();
-    emit(size < 256 ? Opcode::long1 : Opcode::long4);
+    put(size < 256 ? Opcode::long1 : Opcode::long4);
     size < 256 ? append(out_, static_cast<std::uint8_t>(size)) : append(out_, static_cast<std::uint32_t>(size));
     out_ += little_endian;
 }
 
 void Pickler::text(std::string_view value) {
     if (!std::in_range<std::uint32_t>(value.size())) throw Error(ErrorKind::unsupported, "a string exceeds 4 GiB");
-    emit(Opcode::binunicode);
+    put(Opcode::binunicode);
     append(out_, static_cast<std::uint32_t>(value.size()));
     out_ += value;
 }
@@ -138,33 +138,33 @@ void Pickler::tuple_of(const Dims& integers) {
 }
 
 void Pickler::list(const Body& elements) {
-    emit(Opcode::empty_list);
+    put(Opcode::empty_list);
     marked(elements, Opcode::appends);
 }
 
 void Pickler::dict(const Body& entries) {
-    emit(Opcode::empty_dict);
+    put(Opcode::empty_dict);
     marked(entries, Opcode::setitems);
 }
 
 void Pickler::call(std::string_view module, std::string_view name, const Body& arguments) {
     symbol(module, name);
     tuple(arguments);
-    emit(Opcode::reduce);
+    put(Opcode::reduce);
 }
 
 void Pickler::instance(std::string_view module, std::string_view name, const Body& state) {
     symbol(module, name);
-    emit(Opcode::empty_tuple);
-    emit(Opcode::newobj);
+    put(Opcode::empty_tuple);
+    put(Opcode::newobj);
     if (!state) return;
     state();
-    emit(Opcode::build);
+    put(Opcode::build);
 }
 
 void Pickler::persistent_id(const Body& elements) {
     tuple(elements);
-    emit(Opcode::binpersid);
+    put(Opcode::binpersid);
 }
 
 void Pickler::value(ValueRef value) {
@@ -174,7 +174,7 @@ void Pickler::value(ValueRef value) {
         case ValueKind::boolean: boolean(value.as_boolean()); return;
         case ValueKind::integer: integer(value.as_integer()); return;
         case ValueKind::real:
-            emit(Opcode::binfloat);
+            put(Opcode::binfloat);
             append(out_, __builtin_bswap64(std::bit_cast<std::uint64_t>(value.as_real())));
             return;
         case ValueKind::symbol: symbol(value[0].as_string(), value[1].as_string()); return;
@@ -202,7 +202,7 @@ void Pickler::container_like(ValueRef model, const Body& members) {
 void Pickler::remember_built(ValueRef value) {
     if (replaced_.first && value.plain() == replaced_.first) return;
     if (const auto known = known_values_.find(value); known != known_values_.end()) {
-        emit(Opcode::pop);
+        put(Opcode::pop);
         recall(known->second);
     } else {
         known_values_[value] = remember();
@@ -224,7 +224,7 @@ void Pickler::compound(ValueRef value) {
     switch (value.kind()) {
         case ValueKind::list:
         case ValueKind::dict:
-            emit(value.is(ValueKind::list) ? Opcode::empty_list : Opcode::empty_dict);
+            put(value.is(ValueKind::list) ? Opcode::empty_list : Opcode::empty_dict);
             remember_built(value);
             members(value, value.is(ValueKind::list) ? Opcode::appends : Opcode::setitems);
             break;
@@ -237,7 +237,7 @@ void Pickler::compound(ValueRef value) {
         case ValueKind::set:
         case ValueKind::frozen_set:
             call("__builtin__", value.is(ValueKind::set) ? "set" : "frozenset", [&] {
-                emit(Opcode::empty_list);
+                put(Opcode::empty_list);
                 members(value, Opcode::appends);
             });
             remember_built(value);
@@ -253,7 +253,7 @@ void Pickler::object(ValueRef value) {
     this->value(value.part(ObjectPart::callable));
     this->value(value.part(ObjectPart::arguments));
     if (keywords) this->value(keywords);
-    emit(keywords ? Opcode::newobj_ex : value.is_instance() ? Opcode::newobj : Opcode::reduce);
+    put(keywords ? Opcode::newobj_ex : value.is_instance() ? Opcode::newobj : Opcode::reduce);
     const bool was_built_by_its_arguments = known_values_.contains(value) && value.plain() != replaced_.first;
     remember_built(value);
     if (was_built_by_its_arguments) return;
@@ -262,7 +262,7 @@ void Pickler::object(ValueRef value) {
     if (const ValueRef assigned = value.part(ObjectPart::assigned)) members(assigned, Opcode::setitems);
     if (const ValueRef state = value.part(ObjectPart::state)) {
         this->value(state);
-        emit(Opcode::build);
+        put(Opcode::build);
     }
 }
 

@@ -56,7 +56,7 @@ public:
     [[nodiscard]] std::string finish();
 
 private:
-    void emit(Opcode opcode) { out_ += static_cast<char>(opcode); }
+    void put(Opcode opcode) { out_ += static_cast<char>(opcode); }
     void marked(const Body& members, Opcode closing);
     std::uint32_t remember();
     void recall(std::uint32_t index);
