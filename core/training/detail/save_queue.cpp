@@ -114,7 +114,8 @@ std::shared_ptr<SaveJob> SaveQueue::begin(const State& state, const std::filesys
     const TwinPaths paths(path, context_.backend.file_suffix);
     const auto goes_there = [&](const auto& job) { return job->path() == paths.folder || job->path() == paths.file; };
     while (std::ssize(jobs_) >= context_.options.max_pending_saves || std::ranges::any_of(jobs_, goes_there)) {
-        finalise(Patience::wait, jobs_.front().get());
+        const std::shared_ptr<SaveJob> oldest = jobs_.front();  // The queue may hold the only other reference.
+        finalise(Patience::wait, oldest.get());
     }
     const auto draft = std::make_shared<Draft>(Draft{state});
     announce(*draft, path, options);
