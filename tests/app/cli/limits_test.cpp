@@ -73,6 +73,12 @@ std::string saved(const std::string& value) {
     return torch_archive("\x80\2" + dict(text("x") + value) + ".");
 }
 
+/// Its directory says that the pickle is deflated, and has 1 GiB.
+std::string with_vast_pickle(std::string archive) {
+    const std::size_t entry = archive.find("PK\1\2");
+    return archive.replace(entry + 10, 1, "\x08").replace(entry + 24, 4, "\0\0\0\x40"s);
+}
+
 std::string safetensors(const std::string& header) {
     std::string file;
     append(file, std::uint64_t{header.size()});
@@ -139,6 +145,7 @@ void add_pickles() {
     add("a cycle with a tensor", pt, saved("]" + put + "(" + tensor() + get + get + "e"), "holds itself");
     add("deep tuples", pt, saved("N" + repeated(tuple1, 1'000'000)), "200 deep");
     add("deep marks", pt, saved(repeated("(", 1'000'000)), "nested");
+    add("a compressed pickle", pt, with_vast_pickle(saved("N")), "decompresses to");
     add("a long class name", pt, saved("cm\n" + std::string(2000, 'C') + "\n"), "class");
     add("many axes", pt, saved(tensor(repeated("K\1", 100), repeated("K\1", 100))), "100 axes");
     add("an exabyte from one element", pt, saved(tensor(repeated("J\0\0\0\x20"s, 2), repeated("K\0"s, 2))), "expands");
@@ -184,8 +191,7 @@ private slots:
     void a_compressed_index_cannot_fill_the_memory_or_the_time() {
         const TemporaryFolder folder;
         const fs::path checkpoint = folder.copy(corpus_folder() / "orbax-deep-btree/ckpt", "ckpt");
-        for (const auto& [blocks, cause] :
-             {std::pair(2048, "decompresses to"), std::pair(1 << 20, "decompress to more than")}) {
+        for (const auto& [blocks, cause] : {std::pair(2048, "268 MB"), std::pair(1 << 20, "decompress to more than")}) {
             write_file(checkpoint / "manifest.ocdbt", compressed_manifest(blocks));
             const Outcome outcome = run_capped({"ls", checkpoint, "--sha256"});
             VERIFY_STATUS(outcome, 2);
