@@ -10,6 +10,9 @@
 /// How the files of a folder become parts of a checkpoint, side files or omissions. All readers share this.
 namespace shardwright {
 
+/// Each missing rank of a save is listed as damage, so a wrong count in a file must not make up ranks at will.
+inline constexpr std::int64_t max_missing_ranks = 4096;
+
 [[nodiscard]] bool has_suffix(std::string_view name, std::span<const std::string_view> suffixes);
 
 /// The files at the top of `folder` whose names pass `test`, without hidden ones.

@@ -40,6 +40,11 @@ std::vector<std::string> order_of(const std::vector<MeshAxis>& axes) {
     return names;
 }
 
+/// Even fsdp=1 may be: it says that the ranks which the experts leave over shard them, and hold no copies.
+bool is_worth_stating(const Mesh& mesh, std::string_view axis) {
+    return mesh.size_of(axis) > 1 || (axis == "fsdp" && mesh.experts().size_of(axis) > 1);
+}
+
 }  // namespace
 
 class MeshParser {
@@ -208,9 +213,7 @@ std::string Mesh::text() const {
         for (const MeshAxis& axis : axes_) add(axis.name, axis.size);
     } else {
         for (const std::string_view name : {"fsdp", "tp", "cp", "dp", "pp", "ep"}) {
-            // Even fsdp=1 says something: that the ranks which the experts leave over shard them, and hold no copies.
-            const bool shards_experts = name == "fsdp" && experts().size_of(name) > 1;
-            if (size_of(name) > 1 || shards_experts) add(name, size_of(name));
+            if (is_worth_stating(*this, name)) add(name, size_of(name));
         }
         if (terms.empty()) add(axes_.empty() ? "tp" : axes_.front().name, 1);
         if (size_of("etp") != size_of("tp")) add("etp", size_of("etp"));

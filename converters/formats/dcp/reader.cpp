@@ -111,7 +111,8 @@ private:
         for (const int rank : unfinished) {
             std::string message = fmt::format("{} is missing. Did rank {} finish its save?",
                                               folder_.label(fmt::format("__{}.metadata", rank)), rank);
-            const bool is_last = ++named == most_named && named < unfinished.size();
+            ++named;
+            const bool is_last = named == most_named && named < unfinished.size();
             if (is_last) message += fmt::format(" So are those of {} later ranks.", unfinished.size() - named);
             checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished});
             if (is_last) break;

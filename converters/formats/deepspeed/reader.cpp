@@ -53,9 +53,7 @@ void require_one_save(const Store& folder, const TagFolder& tag, const Partition
     }
 }
 
-/// A lost rank is listed, with a stand-in for each of its pieces, so a wrong count must not make up ranks at will.
 void require_few_missing(const TagFolder& tag, const Partition& first) {
-    constexpr std::int64_t max_missing_ranks = 4096;
     if (first.rank_count - std::ssize(tag.optim_ranks) <= max_missing_ranks) return;
     throw Error(ErrorKind::damaged, "{} is of a save by {} ranks, but the files of only {} are there.",
                 first.file.source()->label(), first.rank_count, tag.optim_ranks.size());

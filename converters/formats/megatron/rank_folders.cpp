@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "converters/formats/megatron/common_state.h"
+#include "converters/formats/model_folder.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -85,7 +86,6 @@ std::vector<RankState> writing_ranks(const ModelFacts& facts) {
 }
 
 void require_few_missing(const Store& folder, std::int64_t ranks) {
-    constexpr std::int64_t max_missing_ranks = 4096;
     if (ranks - std::ssize(folder.list().folders) <= max_missing_ranks) return;
     throw Error(ErrorKind::damaged, "{} is of a save with a folder for each of {} ranks, but has only {}",
                 folder.label(""), ranks, counted(folder.list().folders.size(), "folder"));

@@ -62,8 +62,7 @@ void complete(const Store& folder, const std::string& name, RankSet& set) {
         throw Error(ErrorKind::damaged, "{} holds '{}' files of different world sizes. Move one save elsewhere.",
                     folder.label(""), name);
     }
-    constexpr int most_missing = 4096;
-    if (world_size - std::ssize(set.files) > most_missing) {
+    if (world_size - std::ssize(set.files) > max_missing_ranks) {
         throw Error(ErrorKind::damaged, "{} has only {} of the {} ranks' '{}' files. Was the copy interrupted?",
                     folder.label(""), set.files.size(), world_size, name);
     }
