@@ -80,7 +80,7 @@ Entries entries_of(const fs::path& folder) {
         if (is_hidden(name)) continue;
         files = fs::is_directory(folder / name) ? snapshot_of(folder / name)
                                                 : decltype(snapshot_of(folder)){{"", read_file(folder / name)}};
-        for (auto& [path, bytes] : files) bytes = settled(name + path, std::move(bytes));
+        for (auto& [path, bytes] : files) bytes = settled(std::string(name).append(path), std::move(bytes));
     }
     return entries;
 }

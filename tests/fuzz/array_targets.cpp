@@ -70,8 +70,9 @@ Seeds ocdbt_seeds() {
         ocdbt::BodyReader fields(body);
         fields.byte();
         fields.files("");
-        if (body.size() <= 8 * kibibyte)
+        if (body.size() <= 8 * kibibyte) {
             seeds.insert(std::string{root_body, static_cast<char>(fields.number())} + body);
+        }
     }
     return {seeds.begin(), seeds.end()};
 }

@@ -38,8 +38,9 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** given) {
     chosen = &*found;
     if (const std::filesystem::path folder = option(arguments, "--seeds="); !folder.empty()) {
         int number = 0;
-        for (const std::string& seed : chosen->seeds())
+        for (const std::string& seed : chosen->seeds()) {
             test::write_file(folder / fmt::format("seed-{}", ++number), seed);
+        }
     }
     return 0;
 }

@@ -24,8 +24,9 @@ class FuzzTargetsTest : public QObject {
 private slots:
     void most_seeds_are_taken_and_their_mutations_at_worst_refused_data() {
         QTest::addColumn<int>("number");
-        for (int number = 0; const fuzz::Target& target : fuzz::targets())
-            QTest::newRow(target.name.data()) << number++;
+        for (int number = 0; const fuzz::Target& target : fuzz::targets()) {
+            QTest::newRow(std::string(target.name).c_str()) << number++;
+        }
     }
     void most_seeds_are_taken_and_their_mutations_at_worst_refused() {
         QFETCH(int, number);

@@ -30,8 +30,9 @@ Seeds pickle_seeds() {
         if (!file.starts_with(zip::local_signature) || file.find(zip::end_signature) == std::string::npos) continue;
         const zip::Reader archive(ByteRange::all_of(source_of(file)));
         for (const auto& [name, record] : archive.records()) {
-            if (name.ends_with("/data.pkl") && record.size <= 6 * kibibyte)
+            if (name.ends_with("/data.pkl") && record.size <= 6 * kibibyte) {
                 seeds.push_back(archive.read(record, record.size));
+            }
         }
     }
     return seeds;
@@ -145,8 +146,9 @@ const std::vector<Files>& dcp_folders() {
 /// The first byte says which folder the index is for.
 Seeds dcp_index_seeds() {
     Seeds seeds;
-    for (const Files& folder : dcp_folders())
+    for (const Files& folder : dcp_folders()) {
         seeds.push_back(static_cast<char>(seeds.size()) + *folder.at(".metadata"));
+    }
     return seeds;
 }
 

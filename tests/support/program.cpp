@@ -36,8 +36,9 @@ public:
 
     void drain() {
         std::array<char, 4096> block{};
-        for (ssize_t count = 0; (count = ::read(outlet(), block.data(), block.size())) > 0;)
+        for (ssize_t count = 0; (count = ::read(outlet(), block.data(), block.size())) > 0;) {
             text_.append(block.data(), count);
+        }
     }
 
 private:
