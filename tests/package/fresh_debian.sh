@@ -20,11 +20,13 @@ inside() {
   for package in /packages/*.deb; do
     [[ -e $package ]] || continue
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" >/dev/null
+    # With what it recommends, as apt does by default, but without all that those recommend in turn.
+    IFS=', ' read -ra recommended <<<"$(dpkg-deb --field "$package" Recommends)"
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" "${recommended[@]}" >/dev/null
     shardwright convert examples/tiny-llama /tmp/converted --layout tp=2 --verify --force
     shardwright validate /tmp/converted --save-as fsdp=2 --load-as tp=2
     shardwright-gui /tmp/converted --screenshot /tmp/window.png
-    apt-get purge -y -qq --autoremove shardwright >/dev/null
+    apt-get purge -y -qq --autoremove shardwright "${recommended[@]}" >/dev/null
   done
   ./run
   ./run test
