@@ -8,6 +8,8 @@ mkdir -p "${1:?name a folder for the new system}"
 tree=$(realpath "$1")
 
 [[ -e $tree/etc/debian_version ]] || debootstrap --variant=minbase bookworm "$tree"
+# debootstrap leaves this to an installer. Without it, every mpirun waits for a name server.
+echo "127.0.0.1 localhost $(hostname)" >"$tree/etc/hosts"
 rm -rf "$tree/shardwright" "$tree/packages"
 git clone --quiet "file://$checkout" "$tree/shardwright"
 mkdir -p "$tree/packages" "$tree/root/.cache/ccache"
