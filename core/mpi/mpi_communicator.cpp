@@ -39,6 +39,15 @@ struct Message {
     MPI_Request request = MPI_REQUEST_NULL;
 };
 
+/// It stays reachable, so that it is no leak to a checker.
+template <typename T>
+void keep_for_ever(std::unique_ptr<T> object) {
+    static std::mutex mutex;
+    static auto* const kept = new std::vector<std::unique_ptr<T>>;
+    const std::scoped_lock lock(mutex);
+    kept->push_back(std::move(object));
+}
+
 }  // namespace
 
 class MpiCommunicator::Channel {
@@ -209,11 +218,7 @@ MpiCommunicator::MpiCommunicator(const MpiOptions& options)
 
 MpiCommunicator::~MpiCommunicator() {
     if (channel_->is_broken()) {
-        // A collective cannot be cancelled, so its buffers must stay. In a list, they are no leak to a checker.
-        static std::mutex mutex;
-        static auto* const abandoned = new std::vector<std::unique_ptr<Channel>>;
-        const std::scoped_lock lock(mutex);
-        abandoned->push_back(std::move(channel_));
+        keep_for_ever(std::move(channel_));  // A collective cannot be cancelled, so its buffers must stay.
     } else if (std::uncaught_exceptions() == exceptions_at_start_) {
         channel_->close();
     }
