@@ -1,4 +1,4 @@
-add_subdirectory(operations)
+add_subdirectory(launch)
 add_subdirectory(cli)
 if(TARGET shardwright_mpi)
   add_subdirectory(worker)

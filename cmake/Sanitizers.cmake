@@ -30,7 +30,7 @@ function(shardwright_tune_sanitized)
   endif()
   set(common <algorithm> <filesystem> <functional> <map> <memory> <mutex> <ranges> <set> <thread> <unordered_map> <variant>
              <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
-  foreach(target shardwright_core shardwright_converters shardwright_operations shardwright shardwright-worker)
+  foreach(target shardwright_core shardwright_converters shardwright_launch shardwright shardwright-worker)
     if(TARGET ${target})
       target_precompile_headers(${target} PRIVATE ${common})
     endif()

@@ -13,6 +13,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   add_compile_options(-Wno-restrict)
 endif()
 
+option(SHARDWRIGHT_UNITS "Compile each folder as one unit, which is three times as quick" ON)
+# What handles every byte or every shard. The rest is built with -O1, in two thirds of the time. Tests choose their own.
+set(SHARDWRIGHT_HOT_FOLDERS "^(core/(base|tensor|storage|checkpoint|layout|engine|analysis)|converters/containers|converters/formats/dcp|gpu|tests)")
+
 find_program(CCACHE ccache)
 # It cannot cache what uses precompiled headers, as the sanitized builds do.
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT SHARDWRIGHT_SANITIZERS)
@@ -35,6 +39,41 @@ endfunction()
 function(shardwright_sources variable)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS *.cpp *.h)
   set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+# Compiles the sources of each of the target's folders as one unit, so that their headers are parsed once. Sources
+# with options of their own stay apart. CMake's unity files name absolute paths, which would keep checkouts from
+# sharing ccache and the linter's results.
+function(shardwright_units target)
+  if(NOT SHARDWRIGHT_UNITS)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  set(folders "")
+  foreach(source IN LISTS sources)
+    get_source_file_property(options ${source} COMPILE_OPTIONS)
+    get_source_file_property(is_left_out ${source} HEADER_FILE_ONLY)
+    cmake_path(ABSOLUTE_PATH source)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+    cmake_path(IS_PREFIX PROJECT_BINARY_DIR ${source} is_generated)
+    if(options OR is_left_out OR is_generated)
+      continue()
+    endif()
+    cmake_path(GET name PARENT_PATH folder)
+    list(APPEND folders ${folder})
+    string(APPEND unit_of_${folder} "#include \"${name}\"  // NOLINT(bugprone-suspicious-include)\n")
+    set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    set(unit ${PROJECT_BINARY_DIR}/units/${folder}.cpp)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${unit_of_${folder}}" @ONLY)
+    target_sources(${target} PRIVATE ${unit})
+    if(NOT folder MATCHES "${SHARDWRIGHT_HOT_FOLDERS}")
+      set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+    endif()
+  endforeach()
 endfunction()
 
 # Runs moc on a target. CMake 3.25 does not run it again when a glob finds a new file, unless its timestamp is gone.

@@ -1,5 +1,5 @@
 shardwright_sources(sources)
-shardwright_embed(recipes/families/*.json)
+shardwright_embed(transforms/translate/families/*.json)
 
 add_library(shardwright_converters STATIC ${sources})
 add_library(Shardwright::Shardwright ALIAS shardwright_converters)
@@ -8,3 +8,4 @@ target_link_libraries(shardwright_converters
   PUBLIC shardwright_core
   PRIVATE OpenSSL::Crypto PkgConfig::re2 PkgConfig::yaml PkgConfig::zstd ZLIB::ZLIB)
 include(${PROJECT_SOURCE_DIR}/cmake/Hdf5.cmake)
+shardwright_units(shardwright_converters)

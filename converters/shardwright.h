@@ -5,14 +5,14 @@
 #include <filesystem>
 #include <span>
 
-#include "converters/recipes/cast_model.h"
-#include "converters/runs/paths.h"
-#include "converters/runs/resume.h"
+#include "converters/api/conversion.h"
+#include "converters/trainers/paths.h"
+#include "converters/trainers/resume.h"
+#include "converters/transforms/quantize/cast_model.h"
 #include "core/base/error.h"
 #include "core/checkpoint/format.h"
 #include "core/checkpoint/rename.h"
 #include "core/checkpoint/select.h"
-#include "core/conversion.h"
 
 namespace shardwright {
 

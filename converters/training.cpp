@@ -4,8 +4,8 @@
 
 #include "converters/formats/megatron/dist_writer.h"
 #include "converters/formats/orbax/plain_names.h"
-#include "converters/runs/managed.h"
 #include "converters/shardwright.h"
+#include "converters/trainers/managed.h"
 #include "core/training/backend.h"
 
 namespace shardwright::training {

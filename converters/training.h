@@ -3,8 +3,8 @@
 /// The front door for trainers: core's saving and loading, with the formats filled in. docs/library.md walks through
 /// it.
 
-#include "converters/recipes/translate.h"
-#include "converters/runs/resume.h"
+#include "converters/trainers/resume.h"
+#include "converters/transforms/translate/translate.h"
 #include "core/base/error.h"
 #include "core/training/manager.h"
 

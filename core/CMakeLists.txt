@@ -11,12 +11,12 @@ target_link_libraries(shardwright_core
   PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 include(GNUInstallDirs)
-set_source_files_properties(gpu/cuda.cpp PROPERTIES
-  COMPILE_DEFINITIONS "SHARDWRIGHT_LIBRARY_FOLDER=\"${CMAKE_INSTALL_LIBDIR}\"")
+target_compile_definitions(shardwright_core PRIVATE SHARDWRIGHT_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 
 # Without trapping math, the compiler may compute both sides of a choice, which is what lets it vectorise the casts.
 file(GLOB kernels engine/cpu_*.cpp)
 set_source_files_properties(tensor/cast.cpp ${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+shardwright_units(shardwright_core)
 
 if(SHARDWRIGHT_MPI AND MPI_CXX_FOUND)
   add_subdirectory(mpi)

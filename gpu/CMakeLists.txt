@@ -15,7 +15,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The module calls nothing in the program, so that any program can load it.
-set(borrowed base/text.cpp base/units.cpp engine/device.cpp engine/partial_results.cpp tensor/box.cpp tensor/cast.cpp
+set(borrowed base/diagnostic.cpp base/text.cpp base/units.cpp engine/device.cpp engine/partial_results.cpp tensor/box.cpp tensor/cast.cpp
     tensor/dtype.cpp)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/core/)
 add_library(shardwright_cuda_core STATIC ${borrowed})

@@ -2,9 +2,10 @@
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp support/*.h)
 add_library(shardwright_test_support STATIC ${support})
-target_link_libraries(shardwright_test_support PUBLIC shardwright_operations Qt6::Test)
-set_source_files_properties(support/places.cpp PROPERTIES COMPILE_DEFINITIONS
-  "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";PROGRAM_FOLDER=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")
+target_link_libraries(shardwright_test_support PUBLIC shardwright_launch Qt6::Test)
+set_source_files_properties(support/places.cpp PROPERTIES COMPILE_OPTIONS
+  "-DSOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\";-DPROGRAM_FOLDER=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}\"")
+shardwright_units(shardwright_test_support)
 
 function(shardwright_test_program program main)
   list(TRANSFORM ARGN APPEND "/*_test.cpp" OUTPUT_VARIABLE patterns)
@@ -20,7 +21,7 @@ function(shardwright_test_program program main)
   endforeach()
 endfunction()
 
-shardwright_test_program(shardwright-tests main.cpp core converters app/operations app/cli fuzz)
+shardwright_test_program(shardwright-tests main.cpp core converters app/launch app/cli fuzz)
 add_executable(reshard-example ${PROJECT_SOURCE_DIR}/examples/reshard.cpp)
 target_link_libraries(reshard-example PRIVATE Shardwright::Shardwright)
 add_dependencies(shardwright-tests shardwright reshard-example)

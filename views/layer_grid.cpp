@@ -16,7 +16,7 @@ namespace shardwright::views {
 namespace {
 
 constexpr double widest_cell = 44;
-constexpr int gap = 10;
+constexpr int cell_gap = 10;
 constexpr int heading_rows = 2;  ///< The legend, and the layers' numbers.
 /// So that the least change can be told from none.
 constexpr double faintest = 0.2;
@@ -62,8 +62,9 @@ void LayerGrid::setArrangement(std::shared_ptr<const Arrangement> arrangement) {
     grid_ = std::move(arrangement);
     highlighted_.reset();
     const auto longest = std::ranges::max_element(grid_->modules, {}, &std::string::size);
-    widest_module_ = longest == grid_->modules.end() ? 0 : fontMetrics().horizontalAdvance(shown(*longest)) + 3 * gap;
-    setMinimumHeight((static_cast<int>(grid_->modules.size()) + heading_rows) * rowHeight() + gap);
+    widest_module_ =
+        longest == grid_->modules.end() ? 0 : fontMetrics().horizontalAdvance(shown(*longest)) + 3 * cell_gap;
+    setMinimumHeight((static_cast<int>(grid_->modules.size()) + heading_rows) * rowHeight() + cell_gap);
     update();
 }
 
@@ -75,7 +76,7 @@ void LayerGrid::setHighlighted(std::string_view name) {
 
 QRectF LayerGrid::rectAt(int row, int column) const {
     const double left = std::min(widest_module_, width() / 2);
-    const double side = std::min((width() - left - gap) / static_cast<double>(grid_->layers.size()), widest_cell);
+    const double side = std::min((width() - left - cell_gap) / static_cast<double>(grid_->layers.size()), widest_cell);
     return {left + column * side, static_cast<double>(row + heading_rows) * rowHeight(), side,
             static_cast<double>(rowHeight())};
 }
@@ -108,8 +109,8 @@ void LayerGrid::paintLegend(QPainter& painter) const {
             painter.fillRect(QRectF(at, QSizeF(side, side)), color_for({{}, change}, grid_->largest, palette()));
             at.rx() += side;
         }
-        painter.drawText(QRectF(at.x() + gap / 2.0, 0, width(), rowHeight()), Qt::AlignVCenter, meaning);
-        at.rx() += fontMetrics().horizontalAdvance(meaning) + 2 * gap;
+        painter.drawText(QRectF(at.x() + cell_gap / 2.0, 0, width(), rowHeight()), Qt::AlignVCenter, meaning);
+        at.rx() += fontMetrics().horizontalAdvance(meaning) + 2 * cell_gap;
     };
     explain({0}, tr("equal"));
     if (const double most = grid_->largest; most > 0) {
@@ -122,8 +123,8 @@ void LayerGrid::paintLegend(QPainter& painter) const {
 void LayerGrid::paintHeadings(QPainter& painter) const {
     painter.setPen(color_of(Tone::muted, palette()));
     paintLegend(painter);
-    painter.drawText(QRectF(0, rowHeight(), rectAt(0, 0).left() - gap, rowHeight()), Qt::AlignRight | Qt::AlignVCenter,
-                     tr("Layer"));
+    painter.drawText(QRectF(0, rowHeight(), rectAt(0, 0).left() - cell_gap, rowHeight()),
+                     Qt::AlignRight | Qt::AlignVCenter, tr("Layer"));
     const double room = fontMetrics().horizontalAdvance(QString::number(grid_->layers.back().value_or(0))) + 4;
     const auto stride = static_cast<int>(std::ceil(room / std::max(rectAt(0, 0).width(), 0.01)));
     for (int column = 0; column < std::ssize(grid_->layers); column += stride) {
@@ -140,7 +141,7 @@ void LayerGrid::paintEvent(QPaintEvent* event) {
     const int end = std::min(event->rect().bottom() / rowHeight() + 1, static_cast<int>(grid_->modules.size()));
     painter.setPen(color_of(Tone::plain, palette()));
     for (int row = first; row < end; ++row) {
-        const QRectF label(0, rectAt(row, 0).top(), rectAt(row, 0).left() - gap, rowHeight());
+        const QRectF label(0, rectAt(row, 0).top(), rectAt(row, 0).left() - cell_gap, rowHeight());
         painter.drawText(label, Qt::AlignRight | Qt::AlignVCenter,
                          fontMetrics().elidedText(shown(grid_->modules[row]), Qt::ElideMiddle, qRound(label.width())));
     }

@@ -16,11 +16,11 @@ namespace {
 
 using Span = RankHistory::Span;
 
-constexpr double gap = 8;
+constexpr double lane_gap = 8;
 constexpr double highest_row = 36;
 constexpr double shortest_window = 1e-3;
 constexpr double least_tick_distance = 80;
-constexpr double wheel_angle_per_doubling = 240;
+constexpr double wheel_angle_per_zoom = 240;
 
 /// The least of 1, 2, 5, 10, 20… times a power of ten that is at least `least`.
 double round_step(double least) {
@@ -88,9 +88,9 @@ void RankTimeline::zoom(double factor, double around) {
 }
 
 QRectF RankTimeline::plot() const {
-    const double left = fontMetrics().horizontalAdvance(tr("rank %1").arg(rankCount() * 10)) + gap;
-    const double line = fontMetrics().height() + gap;
-    QRectF room = QRectF(rect()).adjusted(left, line, -2 * gap, -line);
+    const double left = fontMetrics().horizontalAdvance(tr("rank %1").arg(rankCount() * 10)) + lane_gap;
+    const double line = fontMetrics().height() + lane_gap;
+    QRectF room = QRectF(rect()).adjusted(left, line, -2 * lane_gap, -line);
     room.setHeight(std::min(room.height(), highest_row * rankCount()));
     return room;
 }
@@ -154,7 +154,7 @@ void RankTimeline::paintLegend(QPainter& painter, const std::vector<QColor>& col
         const QString name = shown(history_.phases()[i]);
         painter.fillRect(QRectF(x, (line - side) / 2, side, side), colors[i]);
         painter.drawText(QPointF(x + side + 5, fontMetrics().ascent()), name);
-        x += side + 5 + fontMetrics().horizontalAdvance(name) + 2 * gap;
+        x += side + 5 + fontMetrics().horizontalAdvance(name) + 2 * lane_gap;
     }
 }
 
@@ -169,7 +169,7 @@ void RankTimeline::paintAxis(QPainter& painter) const {
         const double x = pointOf(0, time).x();
         if (x > area.right() + 0.5) return;
         painter.fillRect(QRectF(x, area.top(), 1, area.height() + 2), palette().color(QPalette::Mid));
-        QRectF label({0, area.bottom() + gap - 2}, fontMetrics().size(0, seconds_text(time, 7)));
+        QRectF label({0, area.bottom() + lane_gap - 2}, fontMetrics().size(0, seconds_text(time, 7)));
         label.moveLeft(std::min(x - label.width() / 2, width() - label.width()));
         painter.drawText(label, Qt::TextDontClip, seconds_text(time, 7));
     }
@@ -237,7 +237,7 @@ void RankTimeline::mousePressEvent(QMouseEvent* event) {
 
 void RankTimeline::wheelEvent(QWheelEvent* event) {
     if (rankCount() == 0) return;
-    zoom(std::exp2(event->angleDelta().y() / wheel_angle_per_doubling), timeAt(event->position().x()));
+    zoom(std::exp2(event->angleDelta().y() / wheel_angle_per_zoom), timeAt(event->position().x()));
 }
 
 void RankTimeline::keyPressEvent(QKeyEvent* event) {

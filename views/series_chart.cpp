@@ -11,7 +11,7 @@
 namespace shardwright::views {
 namespace {
 
-constexpr double gap = 6;
+constexpr double label_gap = 6;
 constexpr double widest_bar = 36;
 constexpr double dot_radius = 3;
 
@@ -51,8 +51,8 @@ QRectF SeriesChart::plot() const {
     const double scale = style_ == Style::histogram ? 0
                                                     : std::max(metrics.horizontalAdvance(scale_text_(low_)),
                                                                metrics.horizontalAdvance(scale_text_(high_))) +
-                                                          gap;
-    return QRectF(rect()).adjusted(scale, metrics.height() / 2, -1, -metrics.height() - gap);
+                                                          label_gap;
+    return QRectF(rect()).adjusted(scale, metrics.height() / 2, -1, -metrics.height() - label_gap);
 }
 
 QRectF SeriesChart::slotOf(std::size_t point) const {
@@ -79,7 +79,7 @@ void SeriesChart::paintScale(QPainter& painter) const {
         painter.drawLine(QPointF(plot().left(), y), QPointF(plot().right(), y));
         if (style_ == Style::histogram) return;
         painter.setPen(color_of(Tone::muted, palette()));
-        painter.drawText(QRectF(-gap, y - 20, plot().left(), 40), Qt::AlignRight | Qt::AlignVCenter,
+        painter.drawText(QRectF(-label_gap, y - 20, plot().left(), 40), Qt::AlignRight | Qt::AlignVCenter,
                          scale_text_(value));
         if (high_ == low_) return;
     }
@@ -87,18 +87,18 @@ void SeriesChart::paintScale(QPainter& painter) const {
 
 void SeriesChart::paintLabels(QPainter& painter) const {
     const auto place = [&](std::size_t i) {
-        QRectF box({0, plot().bottom() + gap - 1}, fontMetrics().size(0, points_[i].label));
+        QRectF box({0, plot().bottom() + label_gap - 1}, fontMetrics().size(0, points_[i].label));
         box.moveLeft(std::max(0.0, std::min(slotOf(i).center().x() - box.width() / 2, width() - box.width())));
         return box;
     };
     painter.setPen(color_of(Tone::muted, palette()));
     const QRectF last = place(points_.size() - 1);
     painter.drawText(last, Qt::TextDontClip, points_.back().label);
-    double taken = -2 * gap;
+    double taken = -2 * label_gap;
     for (std::size_t i = 0; i + 1 < points_.size(); ++i) {
         if (points_[i].label.isEmpty()) continue;
         const QRectF box = place(i);
-        if (box.left() < taken + gap || box.right() + gap > last.left()) continue;
+        if (box.left() < taken + label_gap || box.right() + label_gap > last.left()) continue;
         painter.drawText(box, Qt::TextDontClip, points_[i].label);
         taken = box.right();
     }

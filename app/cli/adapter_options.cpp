@@ -4,7 +4,7 @@
 
 namespace shardwright::cli {
 
-using operations::AdapterRequest;
+using api::AdapterRequest;
 
 void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path) {
     if (path.empty()) throw Error(ErrorKind::usage, "the path of an adapter is empty");

@@ -8,7 +8,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "app/operations/devices.h"
+#include "converters/api/devices.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 
@@ -45,7 +45,7 @@ struct CommonArguments {
     }
 
     [[nodiscard]] CommonOptions finish(const Command& command) {
-        if (!command.leaves_device_to_ranks()) parsed.engine.device = &operations::device_named(parsed.device);
+        if (!command.leaves_device_to_ranks()) parsed.engine.device = &api::device_named(parsed.device);
         if (!memory.empty()) parsed.engine.memory = parse_bytes(memory);
         return parsed;
     }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "app/operations/show.h"
+#include "converters/api/show.h"
 #include "core/tensor/element.h"
 
 namespace shardwright::cli {
@@ -53,8 +53,8 @@ private:
     void read(const Box& box) {
         bytes_.clear();
         Progress progress;
-        operations::read_box(tensor_, box, false, progress,
-                             [&](auto bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); });
+        api::read_box(tensor_, box, false, progress,
+                      [&](auto bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); });
     }
 
     std::string element(std::int64_t number) {

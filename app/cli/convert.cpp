@@ -9,14 +9,14 @@
 #include "app/cli/launch_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
-#include "app/operations/merge.h"
+#include "converters/api/merge.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
 
 namespace shardwright::cli {
 namespace {
 
-using operations::ConvertReport;
+using api::ConvertReport;
 
 constexpr int max_ranks = 65536;
 constexpr std::size_t max_listed_files = 16;
@@ -57,28 +57,29 @@ void print_summary(const ConvertReport& report) {
     print(fmt::format("From {}: {}\n", styled(Style::bold, report.source), report.source_summary));
     print(fmt::format("To   {}: {} · {}\n", styled(Style::bold, report.target), printable(target),
                       format_bytes(report.tensor_bytes)));
-    const auto left_out = std::ranges::count_if(report.fates, [](const auto& fate) { return fate.targets.empty(); });
-    if (left_out > 0 || report.fates.size() != report.tensors) {
+    const auto left_out =
+        std::ranges::count_if(report.outcomes, [](const auto& outcome) { return outcome.targets.empty(); });
+    if (left_out > 0 || report.outcomes.size() != report.tensors) {
         print(fmt::format("Of the source's {}, {} go into the target and {} are left out.\n",
-                          counted(report.fates.size(), "tensor"), std::ssize(report.fates) - left_out, left_out));
+                          counted(report.outcomes.size(), "tensor"), std::ssize(report.outcomes) - left_out, left_out));
     }
     if (!report.is_written) {
         print_plan(report);
         return;
     }
-    print(styled(Style::good, operations::outcome_of(report)) + "\n");
+    print(styled(Style::good, api::outcome_of(report)) + "\n");
 }
 
 /// It reads every weight, so it gets the checks and warnings of a merge.
-ConvertReport convert_with_adapters(const operations::ConvertRequest& conversion, Progress& progress) {
-    operations::MergeRequest request{conversion, conversion.source.adapters};
+ConvertReport convert_with_adapters(const api::ConvertRequest& conversion, Progress& progress) {
+    api::MergeRequest request{conversion, conversion.source.adapters};
     request.output.source.adapters.clear();
     const Interruption interruption(progress);
-    auto [merge, report] = operations::run_merge(request, progress);
+    auto [merge, report] = api::run_merge(request, progress);
     report.notices.push_back(
-        fmt::format("Merged {}: {}", counted(merge.adapters.size(), "adapter"), operations::outcome_of(merge)));
+        note("merged", "Merged {}: {}", counted(merge.adapters.size(), "adapter"), api::outcome_of(merge)));
     report.notices.insert(report.notices.end(), merge.notices.begin(), merge.notices.end());
-    report.findings.insert(report.findings.end(), merge.warnings.begin(), merge.warnings.end());
+    for (const std::string& doubt : merge.warnings) report.findings.push_back(warning("merge", "{}", doubt));
     return std::move(report);
 }
 
@@ -102,9 +103,9 @@ public:
             const ProgressBar bar(progress, common.quiet);
             if (!request_.source.adapters.empty()) return convert_with_adapters(request_, progress);
             progress.begin("Planning");
-            const operations::PreparedConversion prepared = operations::prepare_conversion(request_);
+            const api::PreparedConversion prepared = api::prepare_conversion(request_);
             const Interruption interruption(progress);
-            return operations::run_conversion(request_, prepared, progress);
+            return api::run_conversion(request_, prepared, progress);
         }();
         if (common.json) print(dump_json(json_of(report), 1) + "\n");
         print_report(report, common);
@@ -112,14 +113,14 @@ public:
     }
 
 private:
-    operations::ConvertRequest request_;
+    api::ConvertRequest request_;
 };
 
 }  // namespace
 
-void declare_output_options(const Options& options, operations::ConvertRequest& request) {
+void declare_output_options(const Options& options, api::ConvertRequest& request) {
     std::vector<std::string> formats;
-    for (const Format& format : operations::target_formats()) formats.emplace_back(format.name);
+    for (const Format& format : api::target_formats()) formats.emplace_back(format.name);
     const Options group = options.group("Output");
     group.option("--to", "FORMAT", request.format, join(formats, ", ") + " (default: the source's)");
     group.option("--layout", "LAYOUT", request.layout, "fsdp=8, tp=2,pp=4 or data=2,model=4 (default: the source's)");
@@ -146,11 +147,11 @@ Json json_of(const ConvertReport& report) {
     for (const Omission& omission : report.omissions) {
         left_out.push_back({{"reason", omission.reason}, {"names", omission.names}});
     }
-    Json fates = Json::array();
-    for (const operations::TensorFate& fate : report.fates) {
-        fates.push_back({{"name", fate.name},
-                         {"targets", fate.targets},
-                         {"left_out", fate.reason.empty() ? Json() : Json(fate.reason)}});
+    Json outcomes = Json::array();
+    for (const api::TensorOutcome& outcome : report.outcomes) {
+        outcomes.push_back({{"name", outcome.name},
+                            {"targets", outcome.targets},
+                            {"left_out", outcome.reason.empty() ? Json() : Json(outcome.reason)}});
     }
     return {
         {"source", report.source},
@@ -168,9 +169,9 @@ Json json_of(const ConvertReport& report) {
         {"files", files},
         {"uncovered", report.uncovered},
         {"left_out", left_out},
-        {"source_tensors", fates},
-        {"notes", report.notices},
-        {"warnings", report.findings},
+        {"source_tensors", outcomes},
+        {"notes", texts_of(report.notices)},
+        {"warnings", texts_of(report.findings)},
         {"written", report.is_written},
         {"verified", report.is_verified},
         {"seconds", report.seconds},
@@ -180,19 +181,18 @@ Json json_of(const ConvertReport& report) {
 void print_report(const ConvertReport& report, const CommonOptions& common) {
     for (const std::string& finding : report.findings) print_warning(finding);
     if (common.json) {
-        for (const std::string& notice : report.notices) print_note(notice);
+        for (const Diagnostic& notice : report.notices) print_note(notice.text);
         return;
     }
     if (!common.quiet || !report.is_written) print_summary(report);
     for (const Omission& omission : report.omissions) {
         const bool is_abridged =
             omission.names.size() > max_listed_names ||
-            (omission.names.size() > 3 && operations::describe(omission, max_listed_names).size() > max_list_length);
-        print_note(fmt::format("Not in the target: {}.{}",
-                               operations::describe(omission, is_abridged ? 3 : max_listed_names),
+            (omission.names.size() > 3 && api::describe(omission, max_listed_names).size() > max_list_length);
+        print_note(fmt::format("Not in the target: {}.{}", api::describe(omission, is_abridged ? 3 : max_listed_names),
                                is_abridged ? " --json lists all." : ""));
     }
-    for (const std::string& notice : report.notices) print_note(notice);
+    for (const Diagnostic& notice : report.notices) print_note(notice.text);
 }
 
 std::unique_ptr<Command> make_convert() {

@@ -1,4 +1,4 @@
-#include "app/operations/devices.h"
+#include "converters/api/devices.h"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -10,8 +10,8 @@
 namespace shardwright::cli {
 namespace {
 
-using operations::DeviceChoice;
-using operations::DevicesResult;
+using api::DeviceChoice;
+using api::DevicesResult;
 
 const char* name_of(CudaState state) {
     switch (state) {
@@ -28,7 +28,7 @@ Json text_or_null(const std::string& text) {
     return text.empty() ? Json() : Json(text);
 }
 
-void print_json(const DevicesResult& result) {
+void print_devices_as_json(const DevicesResult& result) {
     Json devices = Json::array();
     for (const auto& [name, description, obstacle] : result.choices) {
         devices.push_back({{"name", name},
@@ -52,7 +52,7 @@ void print_json(const DevicesResult& result) {
     print(dump_json({{"devices", devices}, {"auto", result.automatic}, {"cuda", cuda}}, 1) + "\n");
 }
 
-void print_text(const DevicesResult& result) {
+void print_devices(const DevicesResult& result) {
     Table table({{"DEVICE"}, {"FOUND"}});
     for (const DeviceChoice& choice : result.choices) {
         const bool is_usable = choice.obstacle.empty();
@@ -75,7 +75,7 @@ public:
     }
 
     int run(const CommonOptions& common) override {
-        (common.json ? print_json : print_text)(operations::list_devices());
+        (common.json ? print_devices_as_json : print_devices)(api::list_devices());
         return exit_fine;
     }
 };

@@ -9,7 +9,7 @@
 namespace shardwright::cli {
 namespace {
 
-int status_of(const operations::DiffReport& report, const operations::DiffSides& sides) {
+int status_of(const api::DiffReport& report, const api::DiffSides& sides) {
     if (!sides.left.damage.empty() || !sides.right.damage.empty()) return exit_trouble;
     const Diff& diff = report.diff;
     const auto is_partial = [](const Comparison& result) { return !result.unreadable.empty(); };
@@ -43,13 +43,13 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
     int run(const CommonOptions& common) override {
         request_.engine = common.engine;
         if (atol_ || rtol_) request_.options.tolerance = {atol_.value_or(0), rtol_.value_or(0)};
-        operations::DiffSides sides;
-        const operations::DiffReport report = [&] {
+        api::DiffSides sides;
+        const api::DiffReport report = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
             progress.begin("Opening");
-            sides = operations::prepare_diff(request_);
-            return operations::run_diff(request_, sides, progress);
+            sides = api::prepare_diff(request_);
+            return api::run_diff(request_, sides, progress);
         }();
 
         const int status = status_of(report, sides);
@@ -58,7 +58,7 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
             const char* verdict =
                 request_.options.tolerance ? "The same within the tolerance: " : "The same, bit for bit: ";
             print(styled(status == exit_fine ? Style::good : Style::bold,
-                         (status == exit_fine ? verdict : "") + operations::outcome_of(report.diff)) +
+                         (status == exit_fine ? verdict : "") + api::outcome_of(report.diff)) +
                   "\n");
         }
         print_messages(report.warnings, report.notices, style_.all);
@@ -67,7 +67,7 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
     }
 
 private:
-    operations::DiffRequest request_;
+    api::DiffRequest request_;
     std::optional<double> atol_;
     std::optional<double> rtol_;
     DiffStyle style_;

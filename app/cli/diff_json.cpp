@@ -41,7 +41,7 @@ std::string json_of_mismatch(const Comparison& result) {
 
 }  // namespace
 
-void print_json(const operations::DiffReport& report, const operations::DiffSides& sides) {
+void print_json(const api::DiffReport& report, const api::DiffSides& sides) {
     const Diff& diff = report.diff;
     print(fmt::format("{{\n \"left\": {},\n \"right\": {},\n \"equal\": {},\n \"equal_tensors\": {},\n",
                       json_string(sides.left.label), json_string(sides.right.label), diff.equal.size(),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/operations/diff.h"
+#include "converters/api/diff.h"
 
 namespace shardwright::cli {
 
@@ -9,7 +9,7 @@ struct DiffStyle {
     bool shards = false;  ///< A line for each shard that holds differences.
 };
 
-void print_json(const operations::DiffReport& report, const operations::DiffSides& sides);
-void print_text(const Diff& diff, const operations::DiffSides& sides, const DiffStyle& style);
+void print_json(const api::DiffReport& report, const api::DiffSides& sides);
+void print_text(const Diff& diff, const api::DiffSides& sides, const DiffStyle& style);
 
 }  // namespace shardwright::cli

@@ -28,7 +28,7 @@ std::string more_text(std::size_t count) {
 
 class MismatchPrinter {
 public:
-    MismatchPrinter(const Diff& diff, const operations::DiffSides& sides, const DiffStyle& style)
+    MismatchPrinter(const Diff& diff, const api::DiffSides& sides, const DiffStyle& style)
         : mismatches_(diff.mismatches), sides_(sides), style_(style) {
         if (!style.all && !style.shards) {
             groups_ = fold_mismatches(mismatches_);
@@ -126,7 +126,7 @@ private:
     }
 
     const std::vector<Comparison>& mismatches_;
-    const operations::DiffSides& sides_;
+    const api::DiffSides& sides_;
     const DiffStyle& style_;
     std::vector<MismatchGroup> groups_;
 };
@@ -173,7 +173,7 @@ std::vector<std::string> column_of(const Rows& rows, Member member) {
 
 }  // namespace
 
-void print_text(const Diff& diff, const operations::DiffSides& sides, const DiffStyle& style) {
+void print_text(const Diff& diff, const api::DiffSides& sides, const DiffStyle& style) {
     const MismatchPrinter mismatches(diff, sides, style);
     mismatches.print_section(Role::model, "MODEL");
     mismatches.print_section(Role::optimizer, "OPTIMIZER");

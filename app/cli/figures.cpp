@@ -32,8 +32,8 @@ std::string json_or_null(const std::string& text) {
     return text.empty() ? "null" : json_string(text);
 }
 
-void print_json_end(std::span<const std::string> warnings, std::span<const std::string> notices) {
-    print(fmt::format(" \"warnings\": {},\n \"notes\": {}\n}}\n", json_of(warnings), json_of(notices)));
+void print_json_end(std::span<const std::string> warnings, std::span<const Diagnostic> notices) {
+    print(fmt::format(" \"warnings\": {},\n \"notes\": {}\n}}\n", json_of(warnings), json_of(texts_of(notices))));
 }
 
 }  // namespace shardwright::cli

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "app/cli/terminal.h"
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/tensor_source.h"
 
 /// What `stats` and `diff` print alike.
@@ -32,6 +33,6 @@ void print_json_list(std::string_view name, const Rows& rows, const Function& js
 }
 
 /// Prints the fields "warnings" and "notes", and ends the object.
-void print_json_end(std::span<const std::string> warnings, std::span<const std::string> notices);
+void print_json_end(std::span<const std::string> warnings, std::span<const Diagnostic> notices);
 
 }  // namespace shardwright::cli

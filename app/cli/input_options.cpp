@@ -4,7 +4,7 @@
 
 namespace shardwright::cli {
 
-void declare_input_options(const Options& options, operations::InputRequest& input, const std::string& side) {
+void declare_input_options(const Options& options, api::InputRequest& input, const std::string& side) {
     const auto name = [&](const char* word) {
         return side.empty() ? std::string("--") + word : "--" + side + "-" + word;
     };

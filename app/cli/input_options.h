@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/cli/options.h"
-#include "app/operations/input.h"
+#include "converters/api/input.h"
 
 namespace shardwright::cli {
 
@@ -10,6 +10,6 @@ inline constexpr const char* run_help = "The folder of steps, or the log folder 
 inline constexpr const char* step_help = "In a run folder, this step rather than the latest";
 
 /// The options that any input takes. With a `side` such as "left", they are called `--left-include` and so on.
-void declare_input_options(const Options& options, operations::InputRequest& input, const std::string& side = "");
+void declare_input_options(const Options& options, api::InputRequest& input, const std::string& side = "");
 
 }  // namespace shardwright::cli

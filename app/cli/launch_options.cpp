@@ -2,7 +2,7 @@
 
 namespace shardwright::cli {
 
-void declare_launch_options(const Options& options, operations::LaunchOptions& launch) {
+void declare_launch_options(const Options& options, api::LaunchOptions& launch) {
     options.option("--launcher", "COMMAND", launch.launcher, "What starts the ranks, as 'srun -N4' (default: mpirun)");
     options.option("--hostfile", "FILE", launch.host_file, "The machines for mpirun");
     const auto set_timeout = [&launch](const std::string& text) {

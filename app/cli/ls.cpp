@@ -7,7 +7,7 @@
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
-#include "app/operations/list.h"
+#include "converters/api/list.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/checkpoint/name_tree.h"
@@ -16,7 +16,7 @@ namespace shardwright::cli {
 namespace {
 
 struct LsArguments {
-    operations::ListRequest request;
+    api::ListRequest request;
     bool shards = false;
     bool all = false;
 };
@@ -71,7 +71,7 @@ std::vector<std::string> warnings_of(const Checkpoint& checkpoint) {
     return warnings;
 }
 
-void print_json(const LsArguments& arguments, const operations::ListResult& result) {
+void print_listing_as_json(const LsArguments& arguments, const api::ListResult& result) {
     const Checkpoint& checkpoint = result.listing.checkpoint;
     const Totals totals = totals_of(checkpoint);
     print(fmt::format(
@@ -99,12 +99,12 @@ void print_json(const LsArguments& arguments, const operations::ListResult& resu
     print(fmt::format(
         "\n ],\n {},\n \"metadata\": {{{}}},\n \"side_files\": {},\n \"warnings\": {},\n \"notes\": {}\n}}\n",
         json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files),
-        json_of(warnings_of(checkpoint)), json_of(checkpoint.notices)));
+        json_of(warnings_of(checkpoint)), json_of(texts_of(checkpoint.notices))));
 }
 
 class TreePrinter {
 public:
-    TreePrinter(const LsArguments& arguments, const operations::ListResult& result)
+    TreePrinter(const LsArguments& arguments, const api::ListResult& result)
         : arguments_(arguments), result_(result), table_(columns(arguments)) {}
 
     void print() {
@@ -161,11 +161,11 @@ private:
     }
 
     const LsArguments& arguments_;
-    const operations::ListResult& result_;
+    const api::ListResult& result_;
     Table table_;
 };
 
-void print_text(const LsArguments& arguments, const operations::ListResult& result) {
+void print_listing(const LsArguments& arguments, const api::ListResult& result) {
     const Checkpoint& checkpoint = result.listing.checkpoint;
     TreePrinter(arguments, result).print();
     std::string totals = summary_of(checkpoint);
@@ -189,12 +189,12 @@ public:
 
     int run(const CommonOptions& common) override {
         arguments_.request.engine = common.engine;
-        const operations::ListResult result = [&] {
+        const api::ListResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return operations::run_list(arguments_.request, progress);
+            return api::run_list(arguments_.request, progress);
         }();
-        common.json ? print_json(arguments_, result) : print_text(arguments_, result);
+        common.json ? print_listing_as_json(arguments_, result) : print_listing(arguments_, result);
 
         const Checkpoint& checkpoint = result.listing.checkpoint;
         print_messages(warnings_of(checkpoint), checkpoint.notices, arguments_.all);

@@ -1,4 +1,4 @@
-#include "app/operations/merge.h"
+#include "converters/api/merge.h"
 
 #include <nlohmann/json.hpp>
 
@@ -21,19 +21,19 @@ namespace {
 constexpr std::size_t max_listed_weights = 1000;
 constexpr std::size_t abridged_weights = 24;
 
-Json json_number(double value) {
+Json figure_or_text(double value) {
     if (std::isfinite(value)) return value;
     return std::isnan(value) ? "nan" : "inf";
 }
 
 Json with_figures(Json object, const std::optional<lora::Figures>& figures) {
-    object["update"] = figures ? json_number(figures->update) : Json();
-    object["lost"] = figures ? json_number(figures->lost) : Json();
-    object["changed"] = figures ? json_number(figures->changed) : Json();
+    object["update"] = figures ? figure_or_text(figures->update) : Json();
+    object["lost"] = figures ? figure_or_text(figures->lost) : Json();
+    object["changed"] = figures ? figure_or_text(figures->changed) : Json();
     return object;
 }
 
-Json json_of(const lora::WeightReport& weight) {
+Json json_of_weight(const lora::WeightReport& weight) {
     Json parts = Json::array();
     for (const lora::Contribution& part : weight.contributions) {
         parts.push_back({{"adapter", part.adapter},
@@ -50,7 +50,7 @@ Json json_of(const lora::WeightReport& weight) {
                         weight.figures);
 }
 
-Json json_of(const operations::MergeReport& report) {
+Json json_of_merge(const api::MergeReport& report) {
     Json all = with_figures(cli::json_of(report.output), report.merge.overall);
     Json& adapters = all["adapters"] = Json::array();
     for (const lora::AdapterReport& adapter : report.merge.adapters) {
@@ -58,7 +58,7 @@ Json json_of(const operations::MergeReport& report) {
             {{"path", adapter.label}, {"kind", adapter.kind}, {"scale", adapter.scale}, {"tensors", adapter.tensors}});
     }
     Json& weights = all["weights"] = Json::array();
-    for (const lora::WeightReport& weight : report.merge.weights) weights.push_back(json_of(weight));
+    for (const lora::WeightReport& weight : report.merge.weights) weights.push_back(json_of_weight(weight));
     all["untouched"] = report.merge.untouched;
     return all;
 }
@@ -100,7 +100,7 @@ void print_weights(const lora::Report& report) {
         table.add({fmt::format("and {} that lose no more; --json lists all", counted(more, "weight"))}, Style::dim);
     }
     table.print();
-    print(fmt::format("\n{}\n\n", operations::outcome_of(report)));
+    print(fmt::format("\n{}\n\n", api::outcome_of(report)));
     for (const lora::AdapterReport& adapter : report.adapters) {
         print(fmt::format("Add  {}: {} · {}{}\n", styled(Style::bold, adapter.label), adapter.kind,
                           counted(adapter.tensors, "tensor"),
@@ -128,29 +128,29 @@ public:
     int run(const CommonOptions& common) override {
         request_.output.engine = common.engine;
         request_.adapters = std::exchange(request_.output.source.adapters, {});
-        operations::MergeReport report = [&] {
+        api::MergeReport report = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
             const Interruption interruption(progress);
-            return operations::run_merge(request_, progress);
+            return api::run_merge(request_, progress);
         }();
-        operations::ConvertReport& output = report.output;
+        api::ConvertReport& output = report.output;
         output.notices.insert(output.notices.end(), report.merge.notices.begin(), report.merge.notices.end());
-        output.findings.insert(output.findings.end(), report.merge.warnings.begin(), report.merge.warnings.end());
+        for (const std::string& doubt : report.merge.warnings) output.findings.push_back(warning("merge", "{}", doubt));
         if (common.json) {
-            print(dump_json(json_of(report), 1) + "\n");
+            print(dump_json(json_of_merge(report), 1) + "\n");
         } else if (!common.quiet || !output.is_written) {
             print_weights(report.merge);
         }
         // After a long table, warnings are seen only if they come last.
-        const std::vector<std::string> warnings = std::exchange(output.findings, {});
+        const std::vector<std::string> warnings = texts_of(std::exchange(output.findings, {}));
         print_report(output, common);
         for (const std::string& warning : warnings) print_warning(warning);
         return exit_fine;
     }
 
 private:
-    operations::MergeRequest request_;
+    api::MergeRequest request_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "app/operations/resume.h"
+#include "converters/api/resume.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -21,7 +21,7 @@ Json path_json(const std::filesystem::path& path) {
     return path.empty() ? Json() : Json(path.string());
 }
 
-void print_json(const Resumption& result, const Json& start) {
+void print_resumption_as_json(const Resumption& result, const Json& start) {
     Json passed_over = Json::array();
     for (const auto& [path, reason] : result.passed_over) {
         passed_over.push_back({{"path", path.string()}, {"reason", reason}});
@@ -87,16 +87,16 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only
         try {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            result = operations::run_resume(request_, progress);
+            result = api::run_resume(request_, progress);
         } catch (const Error& error) {
             if (error.kind() != ErrorKind::not_found) throw;
-            if (common.json) print_json({.reason = error.what()}, Json());
+            if (common.json) print_resumption_as_json({.reason = error.what()}, Json());
             print_error(error.what());
             return exit_finding;
         }
 
         if (common.json) {
-            print_json(result, name_of(result.start));
+            print_resumption_as_json(result, name_of(result.start));
         } else if (!result.path.empty()) {
             print_path(result.path.string());
         }
@@ -109,7 +109,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only
     }
 
 private:
-    operations::ResumeRequest request_;
+    api::ResumeRequest request_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "app/operations/show.h"
+#include "converters/api/show.h"
 
 #include <fmt/format.h>
 
@@ -18,12 +18,12 @@ namespace shardwright::cli {
 namespace {
 
 struct ShowArguments {
-    operations::ShowRequest request;
+    api::ShowRequest request;
     std::filesystem::path out;
     bool force = false;
 };
 
-using operations::ShowResult;
+using api::ShowResult;
 
 std::string json_description(const std::string& name, DType dtype, const Dims& shape) {
     return fmt::format(R"("name": {}, "dtype": "{}", "shape": {})", json_string(name), name_of(dtype), json_of(shape));
@@ -34,7 +34,7 @@ void print_tensor_json(const Tensor& tensor, const Slice& slice) {
     std::string json = "{" + json_description(tensor.name, tensor.dtype, slice.shape) + R"(, "data": [)";
     std::string_view separator;
     Progress progress;
-    operations::read_box(tensor, slice.box, false, progress, [&](std::span<const std::byte> bytes) {
+    api::read_box(tensor, slice.box, false, progress, [&](std::span<const std::byte> bytes) {
         if (std::ssize(json) > 16 * mebibyte) print(std::exchange(json, ""));
         for (std::int64_t at = 0; at < std::ssize(bytes); at += width_of(tensor.dtype)) {
             json.append(std::exchange(separator, ", ")).append(json_of(element_at(tensor.dtype, bytes.data() + at)));
@@ -62,12 +62,12 @@ void print_values(const ShowArguments& arguments, const ShowResult& shown, const
 }
 
 void save(const ShowArguments& arguments, const ShowResult& shown, const CommonOptions& common) {
-    operations::refuse_target_in_input(arguments.request.input, arguments.out);
+    api::refuse_target_in_input(arguments.request.input, arguments.out);
     const DType dtype = [&] {
         Progress progress;
         const Interruption interruption(progress);
         const ProgressBar bar(progress, common.quiet);
-        return operations::save_npy(shown, arguments.out, arguments.force, progress);
+        return api::save_npy(shown, arguments.out, arguments.force, progress);
     }();
     if (shown.tensor && dtype != shown.tensor->dtype) {
         print_note(
@@ -97,7 +97,7 @@ public:
     }
 
     int run(const CommonOptions& common) override {
-        const ShowResult shown = operations::run_show(arguments_.request);
+        const ShowResult shown = api::run_show(arguments_.request);
         if (!arguments_.out.empty()) {
             save(arguments_, shown, common);
         } else if (!shown.tensor) {
@@ -105,7 +105,7 @@ public:
         } else {
             (common.json ? print_tensor_json : print_tensor)(*shown.tensor, shown.slice);
         }
-        for (const std::string& notice : shown.checkpoint.notices) print_note(notice);
+        for (const Diagnostic& notice : shown.checkpoint.notices) print_note(notice.text);
         return exit_fine;
     }
 

@@ -38,10 +38,10 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if so
 
 private:
     [[nodiscard]] int run_on_one(const CommonOptions& common) const {
-        const operations::StatsResult result = [&] {
+        const api::StatsResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return operations::run_stats({input_, {by_shard_}, common.engine}, progress);
+            return api::run_stats({input_, {by_shard_}, common.engine}, progress);
         }();
         common.json ? print_json(result, by_shard_) : print_text(result, by_shard_, all_);
         print_messages(result.warnings, result.notices, all_);
@@ -50,10 +50,10 @@ private:
     }
 
     [[nodiscard]] int run_over_steps(const CommonOptions& common) const {
-        const operations::History history = [&] {
+        const api::History history = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return operations::run_history({input_, {}, common.engine}, progress);
+            return api::run_history({input_, {}, common.engine}, progress);
         }();
         common.json ? print_json(history) : print_text(history, all_);
         print_messages(history.warnings, history.notices, all_);
@@ -61,7 +61,7 @@ private:
         return history.warnings.empty() && !history.first_non_finite ? exit_fine : exit_finding;
     }
 
-    operations::InputRequest input_;
+    api::InputRequest input_;
     bool by_shard_ = false;
     bool over_steps_ = false;
     bool all_ = false;

@@ -14,10 +14,10 @@
 namespace shardwright::cli {
 namespace {
 
-using operations::History;
-using operations::HistoryPoint;
-using operations::HistoryStep;
-using operations::TensorHistory;
+using api::History;
+using api::HistoryPoint;
+using api::HistoryStep;
+using api::TensorHistory;
 
 constexpr std::size_t max_columns = 5;
 

@@ -130,7 +130,7 @@ bool has_odd_shard(const TensorStatistics& tensor) {
     return std::ranges::any_of(tensor.shards, [](const ShardStatistics& shard) { return !shard.oddity.empty(); });
 }
 
-void print_findings(const operations::StatsResult& result) {
+void print_findings(const api::StatsResult& result) {
     std::vector<std::string> non_finite;
     std::vector<std::string> odd;
     for (const TensorStatistics& tensor : result.tensors) {
@@ -151,14 +151,14 @@ bool has_finding(const TensorStatistics& tensor) {
     return tensor.statistics.non_finite() > 0 || has_odd_shard(tensor);
 }
 
-void print_json(const operations::StatsResult& result, bool by_shard) {
+void print_json(const api::StatsResult& result, bool by_shard) {
     print("{\n");
     print_json_list("tensors", result.tensors,
                     [&](const TensorStatistics& tensor) { return json_of_tensor(tensor, by_shard); });
     print_json_end(result.warnings, result.notices);
 }
 
-void print_text(const operations::StatsResult& result, bool by_shard, bool all) {
+void print_text(const api::StatsResult& result, bool by_shard, bool all) {
     Table table({{"NAME"},
                  {"DTYPE"},
                  {"MIN", true},

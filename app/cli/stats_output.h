@@ -1,16 +1,16 @@
 #pragma once
 
-#include "app/operations/stats.h"
+#include "converters/api/stats.h"
 
 namespace shardwright::cli {
 
-void print_json(const operations::StatsResult& result, bool by_shard);
+void print_json(const api::StatsResult& result, bool by_shard);
 /// Without `all`, only the first few odd shards of a tensor are named.
-void print_text(const operations::StatsResult& result, bool by_shard, bool all);
+void print_text(const api::StatsResult& result, bool by_shard, bool all);
 
-void print_json(const operations::History& history);
+void print_json(const api::History& history);
 /// Without `all`, only the last steps have columns, or those up to the first that is not finite.
-void print_text(const operations::History& history, bool all);
+void print_text(const api::History& history, bool all);
 
 /// Whether there is a NaN, an infinity or an odd shard.
 [[nodiscard]] bool has_finding(const TensorStatistics& tensor);

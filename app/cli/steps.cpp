@@ -1,4 +1,4 @@
-#include "app/operations/steps.h"
+#include "converters/api/steps.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -17,8 +17,8 @@
 namespace shardwright::cli {
 namespace {
 
-using operations::ListedStep;
-using operations::StepsResult;
+using api::ListedStep;
+using api::StepsResult;
 using runs::State;
 
 std::string time_text(const runs::Step& step, const char* format, decltype(&::gmtime_r) to_calendar) {
@@ -29,7 +29,7 @@ std::string time_text(const runs::Step& step, const char* format, decltype(&::gm
     return {text.data(), std::strftime(text.data(), text.size(), format, &calendar)};
 }
 
-void print_json(const StepsResult& result) {
+void print_steps_as_json(const StepsResult& result) {
     Json steps = Json::array();
     for (const auto& [step, condition, bytes, is_latest] : result.steps) {
         steps.push_back({
@@ -49,7 +49,7 @@ void print_json(const StepsResult& result) {
     print(dump_json(json, 1) + "\n");
 }
 
-void print_text(const operations::StepsRequest& request, const StepsResult& result) {
+void print_steps(const api::StepsRequest& request, const StepsResult& result) {
     Table table({{"STEP", true}, {"SIZE", true}, {"MODIFIED"}, {"STATE"}, {"PATH"}});
     std::int64_t total = 0;
     for (const auto& [step, condition, bytes, is_latest] : result.steps) {
@@ -80,12 +80,12 @@ public:
         const StepsResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return operations::run_steps(request_, progress);
+            return api::run_steps(request_, progress);
         }();
         if (common.json) {
-            print_json(result);
+            print_steps_as_json(result);
         } else if (!result.steps.empty()) {
-            print_text(request_, result);
+            print_steps(request_, result);
         }
         if (result.steps.empty()) print_note(fmt::format("{} holds no steps.", request_.run.string()));
         for (const std::string& warning : result.warnings) print_warning(warning);
@@ -103,7 +103,7 @@ public:
     }
 
 private:
-    operations::StepsRequest request_;
+    api::StepsRequest request_;
 };
 
 }  // namespace

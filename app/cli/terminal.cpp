@@ -8,7 +8,7 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/storage/posix_file.h"
+#include "core/storage/local/posix_file.h"
 
 namespace shardwright::cli {
 namespace {
@@ -68,9 +68,9 @@ void print_note(std::string_view message) {
     print_message("note:", "1", message);
 }
 
-void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all) {
+void print_messages(std::span<const std::string> warnings, std::span<const Diagnostic> notices, bool all) {
     constexpr std::size_t max_warnings = 12;
-    for (const std::string& notice : notices) print_note(notice);
+    for (const Diagnostic& notice : notices) print_note(notice.text);
     const std::size_t shown = all ? warnings.size() : std::min(warnings.size(), max_warnings);
     for (const std::string& warning : warnings.first(shown)) print_warning(warning);
     if (shown == warnings.size()) return;

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/diagnostic.h"
+
 namespace shardwright::cli {
 
 enum class Style : std::uint8_t { plain, bold, dim, good };
@@ -25,7 +27,7 @@ void print_error(std::string_view message);
 void print_warning(std::string_view message);
 void print_note(std::string_view message);
 /// Unless `all` is set, only the first dozen warnings.
-void print_messages(std::span<const std::string> warnings, std::span<const std::string> notices, bool all);
+void print_messages(std::span<const std::string> warnings, std::span<const Diagnostic> notices, bool all);
 
 /// The number of characters in UTF-8 text.
 [[nodiscard]] std::size_t display_width(std::string_view text);

@@ -1,4 +1,4 @@
-#include "app/operations/validate.h"
+#include "converters/api/validate.h"
 
 #include "app/cli/command.h"
 #include "app/cli/input_options.h"
@@ -7,7 +7,7 @@
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 #include "core/storage/store.h"
 
 namespace shardwright::cli {
@@ -75,20 +75,20 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
         std::optional<ReportFile> junit;
         if (!junit_.empty()) junit.emplace(junit_);
 
-        const operations::ValidateReport report = validate(common, junit);
-        for (const std::string& notice : report.notices) print_note(notice);
-        if (junit) junit->write(operations::report_as_junit(report));
+        const api::ValidateReport report = validate(common, junit);
+        for (const Diagnostic& notice : report.notices) print_note(notice.text);
+        if (junit) junit->write(api::report_as_junit(report));
         if (common.json) {
-            print(operations::report_as_json(report));
+            print(api::report_as_json(report));
         } else {
-            print(common.quiet ? operations::faults_as_text(report) : operations::report_as_text(report));
+            print(common.quiet ? api::faults_as_text(report) : api::report_as_text(report));
         }
         return report.is_ok ? exit_fine : exit_finding;
     }
 
 private:
     void declare_run_options(const Options& options) {
-        operations::RoundTripRequest& runs = request_.round_trips;
+        api::RoundTripRequest& runs = request_.round_trips;
         options.option("--save-as", "LAYOUT", filled("--save-as", runs.trip.save_as),
                        "The layout in which ranks save it, as tp=2,pp=4");
         options.option("--load-as", "LAYOUT", filled("--load-as", runs.trip.load_as),
@@ -109,23 +109,22 @@ private:
     }
 
     /// If the checks cannot be made, the JUnit report says why, since CI may show nothing else.
-    [[nodiscard]] operations::ValidateReport validate(const CommonOptions& common,
-                                                      std::optional<ReportFile>& junit) const {
+    [[nodiscard]] api::ValidateReport validate(const CommonOptions& common, std::optional<ReportFile>& junit) const {
         Progress progress;
         const Interruption interruption(progress);
         const ProgressBar bar(progress, common.quiet);
         try {
-            return operations::validate(request_, progress);
+            return api::validate(request_, progress);
         } catch (const Error& error) {
-            operations::ValidateReport report;
+            api::ValidateReport report;
             report.subject = request_.input.path.string();
             report.checks.push_back({"validate", CheckStatus::fail, error.what()});
-            if (junit) junit->write(operations::report_as_junit(report));
+            if (junit) junit->write(api::report_as_junit(report));
             throw;
         }
     }
 
-    operations::ValidateRequest request_;
+    api::ValidateRequest request_;
     fs::path junit_;
 };
 

@@ -4,7 +4,8 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 # All but main is a library, so that tests can drive the window.
 add_library(shardwright_window STATIC ${sources})
 shardwright_automoc(shardwright_window)
-target_link_libraries(shardwright_window PUBLIC shardwright_operations shardwright_views)
+shardwright_units(shardwright_window)
+target_link_libraries(shardwright_window PUBLIC shardwright_launch shardwright_views)
 target_compile_definitions(shardwright_window PUBLIC SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
 # The window shows a PNG, since Qt's SVG reader is a package apart: rsvg-convert shardwright.svg -o shardwright.png
 qt_add_resources(shardwright_window icon PREFIX / FILES shardwright.png)

@@ -10,7 +10,7 @@
 #include "app/gui/common/path_text.h"
 #include "app/gui/focus_ring.h"
 #include "app/gui/welcome/examples.h"
-#include "app/operations/devices.h"
+#include "converters/api/devices.h"
 #include "core/analysis/check.h"
 #include "views/text.h"
 
@@ -30,8 +30,8 @@ QStringList local_paths_in(const QMimeData& dropped) {
     return paths;
 }
 
-QString device_text(const operations::DevicesResult& devices) {
-    const auto cuda = std::ranges::find(devices.choices, "cuda", &operations::DeviceChoice::name);
+QString device_text(const api::DevicesResult& devices) {
+    const auto cuda = std::ranges::find(devices.choices, "cuda", &api::DeviceChoice::name);
     const bool has_gpu = cuda != devices.choices.end() && cuda->obstacle.empty();
     return has_gpu ? MainWindow::tr("Devices: CPU and CUDA") : MainWindow::tr("Device: CPU (no usable GPU)");
 }
@@ -141,8 +141,8 @@ void MainWindow::addStatusBar() {
     statusBar()->addWidget(status_, 1);
     statusBar()->addPermanentWidget(device);
     statusBar()->setSizeGripEnabled(false);
-    device_finder_.start([](Progress&) { return operations::list_devices(); },
-                         [device](const operations::DevicesResult& devices) {
+    device_finder_.start([](Progress&) { return api::list_devices(); },
+                         [device](const api::DevicesResult& devices) {
                              device->setText(device_text(devices));
                              device->setToolTip(views::plain_tool_tip(shown(devices.automatic_reason)));
                          },

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "app/operations/ranks/process.h"
+#include "app/launch/process.h"
 
 /// The life of a rank's own process. Both functions return its exit status, and print its messages for the watcher.
 namespace shardwright::worker {
@@ -14,6 +14,6 @@ inline constexpr int exit_trouble = 2;
 [[nodiscard]] int run_launched_rank(const std::filesystem::path& folder);
 
 /// Does one job after another, as they come to rank 0 through `orders`, until that ends. The other ranks have none.
-[[nodiscard]] int run_joined_rank(operations::Pipe* orders);
+[[nodiscard]] int run_joined_rank(api::Pipe* orders);
 
 }  // namespace shardwright::worker

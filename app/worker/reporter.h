@@ -4,13 +4,13 @@
 #include <chrono>
 #include <thread>
 
-#include "app/operations/ranks/rank_message.h"
+#include "app/launch/rank_message.h"
 #include "core/base/progress.h"
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 namespace shardwright::worker {
 
-using operations::RankMessage;
+using api::RankMessage;
 
 /// The rank's number as the launcher gives it, before MPI can be asked. -1 if it does not.
 [[nodiscard]] int announced_rank();

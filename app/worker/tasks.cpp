@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "app/operations/ranks/shared_conversion.h"
-#include "app/operations/ranks/trip_order.h"
+#include "app/launch/round_trip/job.h"
+#include "app/launch/shared_conversion.h"
 #include "app/worker/round_trip/halves.h"
 #include "core/base/error.h"
 
@@ -12,8 +12,8 @@ namespace {
 
 std::string write_share(const std::string& request, const RankContext& context) {
     context.enter_phase("write");
-    return operations::write_share(request, context.ranks.rank(), context.rank_on_host, context.ranks_on_host,
-                                   context.progress);
+    return api::write_share(request, context.ranks.rank(), context.rank_on_host, context.ranks_on_host,
+                            context.progress);
 }
 
 struct Row {
@@ -22,9 +22,9 @@ struct Row {
 };
 
 constexpr std::array tasks{
-    Row{operations::save_task, save_half},
-    Row{operations::load_task, load_half},
-    Row{operations::share_task, write_share},
+    Row{api::save_task, save_half},
+    Row{api::load_task, load_half},
+    Row{api::share_task, write_share},
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/base/progress.h"
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 namespace shardwright::worker {
 

@@ -8,18 +8,18 @@
 #include <cstdio>
 #include <thread>
 
-#include "app/operations/ranks/job_folder.h"
-#include "app/operations/ranks/rank_group.h"
+#include "app/launch/job_folder.h"
+#include "app/launch/rank_group.h"
 #include "app/worker/rank.h"
 #include "app/worker/reporter.h"
 #include "core/base/text.h"
-#include "core/storage/posix_file.h"
+#include "core/storage/local/posix_file.h"
 
 namespace shardwright::worker {
 namespace {
 
 using namespace std::chrono_literals;
-using namespace operations;
+using namespace api;
 using Kind = RankMessage::Kind;
 
 /// The rank's process, which dies with this one.
@@ -79,7 +79,7 @@ private:
 };
 
 /// Brings a joined rank's messages to the job's folder, and between jobs to the user.
-class Courier {
+class MessageRelay {
 public:
     [[nodiscard]] bool is_in_job() const { return !file_.empty(); }
 
@@ -102,13 +102,13 @@ private:
 };
 
 int watch_other_joined_rank() {
-    Courier courier;
+    MessageRelay relay;
     WatchedRank rank([] { return run_joined_rank(nullptr); },
-                     [&](const RankMessage& message) { return courier.deliver(message); });
+                     [&](const RankMessage& message) { return relay.deliver(message); });
     std::optional<int> status;
     while (!(status = rank.follow())) continue;
     // An exit makes the launcher end the whole job. First rank 0 should write its report, and exit with its status.
-    if (*status != 0) std::this_thread::sleep_for(courier.is_in_job() ? 60s : 2s);
+    if (*status != 0) std::this_thread::sleep_for(relay.is_in_job() ? 60s : 2s);
     return *status;
 }
 
@@ -133,9 +133,9 @@ int watch_joined_rank(const std::vector<std::string>& arguments) {
     const pid_t program = spawn(command);
     orders.close_writing_end();
 
-    Courier courier;
+    MessageRelay relay;
     WatchedRank rank([&] { return run_joined_rank(&orders); },
-                     [&](const RankMessage& message) { return courier.deliver(message); });
+                     [&](const RankMessage& message) { return relay.deliver(message); });
     std::optional<int> rank_status;
     std::optional<Ending> ending;
     while (!(ending = ending_of(program))) {
@@ -144,7 +144,7 @@ int watch_joined_rank(const std::vector<std::string>& arguments) {
             continue;
         }
         rank_status = rank.follow();
-        if (rank_status.value_or(0) != 0 && !courier.is_in_job()) kill(program, SIGTERM);
+        if (rank_status.value_or(0) != 0 && !relay.is_in_job()) kill(program, SIGTERM);
     }
     // After a success the ranks finalise MPI. After a failure some may be stuck, and the launcher ends them.
     if (ending->code() != 0) return ending->code();

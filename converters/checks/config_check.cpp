@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "converters/checks/promise.h"
-#include "converters/recipes/megatron_args.h"
+#include "converters/checks/expected_shapes.h"
+#include "converters/transforms/translate/megatron_args.h"
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/index_checks.h"
 #include "core/base/error.h"
@@ -27,10 +27,10 @@ std::optional<std::int64_t> leading_number(std::string_view text) {
 
 class Comparer {
 public:
-    Comparer(const Checkpoint& checkpoint, std::span<const std::string_view> weights, const Promise& promise)
-        : weights_(weights), promise_(promise), layers_start_(promise.root + std::string(promise.layers_key)) {
+    Comparer(const Checkpoint& checkpoint, std::span<const std::string_view> weights, const ExpectedShapes& expected)
+        : weights_(weights), expected_(expected), layers_start_(expected.root + std::string(expected.layers_key)) {
         for (const Tensor& tensor : checkpoint.tensors) {
-            const bool belongs = tensor.name.starts_with(promise.root) || tensor.name.ends_with("lm_head.weight");
+            const bool belongs = tensor.name.starts_with(expected.root) || tensor.name.ends_with("lm_head.weight");
             if (belongs && role_of(tensor.name) == Role::model) compare_shape(tensor);
         }
         compare_counts();
@@ -45,26 +45,26 @@ private:
     void require(const std::string& start_of_name) {
         const auto next = std::ranges::lower_bound(weights_, std::string_view(start_of_name));
         if (next != weights_.end() && next->starts_with(start_of_name)) return;
-        findings.push_back({fmt::format("it is missing from the model that {} describes", promise_.label),
+        findings.push_back({fmt::format("it is missing from the model that {} describes", expected_.label),
                             start_of_name.ends_with('.') ? start_of_name + "weight" : start_of_name});
     }
 
     void look_for_missing() {
-        const auto is_output = [&](std::string_view name) { return name.ends_with(promise_.output); };
-        if (!promise_.output.empty() && std::ranges::none_of(weights_, is_output)) {
-            findings.push_back({fmt::format("it is missing, and is not tied to the embedding in {}", promise_.label),
-                                std::string(promise_.output)});
+        const auto is_output = [&](std::string_view name) { return name.ends_with(expected_.output); };
+        if (!expected_.output.empty() && std::ranges::none_of(weights_, is_output)) {
+            findings.push_back({fmt::format("it is missing, and is not tied to the embedding in {}", expected_.label),
+                                std::string(expected_.output)});
         }
-        for (const std::string_view name : promise_.required) require(promise_.root + std::string(name));
+        for (const std::string_view name : expected_.required) require(expected_.root + std::string(name));
         std::set<std::string_view> layers;
         std::set<std::string_view> modules;
         for (std::string_view name : weights_) {
             if (!name.starts_with(layers_start_) || !name.ends_with(".weight")) continue;
-            for (const auto& [one, other] : promise_.partners) {
+            for (const auto& [one, other] : expected_.partners) {
                 if (name.ends_with(one)) require(fmt::format("{}{}", name.substr(0, name.size() - one.size()), other));
             }
             name.remove_prefix(layers_start_.size());
-            if (!promise_.has_alike_layers || !leading_number(name)) continue;
+            if (!expected_.has_alike_layers || !leading_number(name)) continue;
             layers.insert(name.substr(0, name.find('.')));
             modules.insert(name.substr(name.find('.'), name.rfind('.') + 1 - name.find('.')));
         }
@@ -79,14 +79,14 @@ private:
         const bool is_packed = kind_of(tensor.dtype) != NumberKind::floating ||
                                (!tensor.quantized_with.empty() && width_of(tensor.dtype) > 1);
         if (is_packed || volume(tensor.shape) == 0) return;
-        for (const Extent& extent : promise_.extents) {
+        for (const Extent& extent : expected_.extents) {
             if (!tensor.name.ends_with(extent.end_of_name)) continue;
             expect(tensor, std::ssize(tensor.shape) + extent.axis, extent.expected, extent.meaning);
         }
         const std::string_view name = tensor.name;
         const bool is_stacked = name.starts_with(layers_start_) && name.ends_with("weight") &&
                                 !leading_number(name.substr(layers_start_.size()));
-        if (is_stacked) expect(tensor, 0, promise_.layers, "the number of layers");
+        if (is_stacked) expect(tensor, 0, expected_.layers, "the number of layers");
     }
 
     void expect(const Tensor& tensor, std::int64_t axis, std::int64_t expected, std::string_view meaning) {
@@ -95,7 +95,7 @@ private:
         if (axis >= 0 && axis < std::ssize(tensor.shape) && tensor.shape[axis] == expected) return;
         findings.push_back(finding_about(
             tensor, fmt::format("its shape is {}, but by {} in {} axis {} has {}", format_shape(tensor.shape), meaning,
-                                promise_.label, std::max<std::int64_t>(axis, 0), expected)));
+                                expected_.label, std::max<std::int64_t>(axis, 0), expected)));
     }
 
     void compare_counts() {
@@ -110,8 +110,8 @@ private:
             const std::size_t end = at + experts_key.size();
             if (const auto expert = leading_number(name.substr(end))) experts[name.substr(0, end)].insert(*expert);
         }
-        expect_count(layers_start_, layers, "layer", promise_.layers, promise_.optional_layers);
-        for (const auto& [start, numbers] : experts) expect_count(start, numbers, "expert", promise_.experts, 0);
+        expect_count(layers_start_, layers, "layer", expected_.layers, expected_.optional_layers);
+        for (const auto& [start, numbers] : experts) expect_count(start, numbers, "expert", expected_.experts, 0);
     }
 
     void expect_count(std::string_view start, const std::set<std::int64_t>& numbers, std::string_view noun,
@@ -121,12 +121,12 @@ private:
         const std::int64_t last = *numbers.rbegin();
         if (std::ssize(numbers) >= expected && last < expected + optional) return;
         findings.push_back({fmt::format("the weights are of {}, numbered up to {}, but {} gives {}",
-                                        counted(numbers.size(), noun), last, promise_.label, expected),
+                                        counted(numbers.size(), noun), last, expected_.label, expected),
                             std::string(start) + "*"});
     }
 
     std::span<const std::string_view> weights_;
-    const Promise& promise_;
+    const ExpectedShapes& expected_;
     std::string layers_start_;
 };
 
@@ -138,21 +138,21 @@ Check compare(const Checkpoint& checkpoint) {
     if (std::ranges::any_of(weights, is_of_adapter)) {
         return skipped("config", "An adapter has only some of the weights");
     }
-    std::optional<Promise> promise;
+    std::optional<ExpectedShapes> expected;
     try {
-        promise = promise_of_trainer(args, weights);
-        if (!promise) promise = promise_of_hf(config, weights);
+        expected = shapes_expected_by_trainer(args, weights);
+        if (!expected) expected = shapes_expected_by_hf(config, weights);
     } catch (const Error& error) {
         return skipped("config", error.what());  // Some models have a list where most have a number.
     }
     const char* unknown = "No rule relates the names of these weights to the model's settings";
-    if (!promise) return skipped("config", unknown);
-    Comparer comparer(checkpoint, weights, *promise);
+    if (!expected) return skipped("config", unknown);
+    Comparer comparer(checkpoint, weights, *expected);
     if (comparer.compared == 0 && comparer.findings.empty()) return skipped("config", unknown);
-    std::string if_any = fmt::format("Not as in {}: {}{}", promise->label, extent_of(comparer.findings),
-                                     promise->is_certain ? "" : ", which may be by design in this kind of model");
-    return verdict("config", std::move(comparer.findings), promise->is_certain ? CheckStatus::fail : CheckStatus::warn,
-                   fmt::format("It agrees in {} with {}", counted(comparer.compared, "size"), promise->label),
+    std::string if_any = fmt::format("Not as in {}: {}{}", expected->label, extent_of(comparer.findings),
+                                     expected->is_certain ? "" : ", which may be by design in this kind of model");
+    return verdict("config", std::move(comparer.findings), expected->is_certain ? CheckStatus::fail : CheckStatus::warn,
+                   fmt::format("It agrees in {} with {}", counted(comparer.compared, "size"), expected->label),
                    std::move(if_any));
 }
 

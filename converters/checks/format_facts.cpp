@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "converters/runs/run.h"
+#include "converters/trainers/run.h"
 #include "core/base/error.h"
 #include "core/layout/bound_state.h"
 
@@ -65,7 +65,7 @@ std::string_view why_no_checksums(const Checkpoint& checkpoint) {
 
 Padding bucket_padding(const Tensor& tensor) {
     const bool is_bucket = tensor.shape.size() == 1 && tensor.name.find(".bucket_idx_") != std::string::npos &&
-                           binding_of(tensor.name) == Binding::flat_optimizer;
+                           layout_dependence_of(tensor.name) == LayoutDependence::flat_optimizer;
     if (!is_bucket) return {};
     // Megatron stores a shard for each parameter and each gap. With one for each rank, the bucket was cut anew.
     const std::span<const Shard> shards = tensor.source->shards();

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/analysis/checks/survey.h"
+#include "core/analysis/checks/shard_scan.h"
 #include "core/checkpoint/checkpoint.h"
 
 /// What the format-neutral checks must be told about other people's files.

@@ -1,6 +1,6 @@
 #include "converters/checks/true_rows.h"
 
-#include "converters/recipes/vocabulary.h"
+#include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
 
 namespace shardwright::checks {

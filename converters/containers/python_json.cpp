@@ -71,7 +71,7 @@ Value parse_python_json(std::string_view text, std::string_view label) {
 }
 
 Value read_python_json(const ByteSource& file) {
-    reject_stand_in(file);
+    reject_empty_or_lfs_pointer(file);
     return parse_python_json(file.read_all(gibibyte), file.label());
 }
 

@@ -15,7 +15,7 @@ namespace shardwright {
 namespace {
 
 /// Only whole blocks of the file system can be given back.
-constexpr std::int64_t block_bytes = 4 * kibibyte;
+constexpr std::int64_t spill_block_bytes = 4 * kibibyte;
 
 std::string scratch_folder() {
     const char* chosen = std::getenv("TMPDIR");
@@ -70,7 +70,7 @@ struct Spill::File {
 
 Spill::Spill(std::int64_t size)
     : file_(File::shared()),
-      size_(checked_multiply(divide_up(size, block_bytes), block_bytes)),
+      size_(checked_multiply(divide_up(size, spill_block_bytes), spill_block_bytes)),
       begin_(file_->end.fetch_add(size_)) {}
 
 Spill::~Spill() {

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "converters/formats/model_folder.h"
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
@@ -45,7 +45,7 @@ std::vector<std::string> members_in(const Store& folder, const FileFamily& famil
 
 FileSet read_index(const Store& folder, const std::string& name) {
     const SharedSource file = folder.open(name);
-    reject_stand_in(*file);
+    reject_empty_or_lfs_pointer(*file);
     const Json index = parse_json(file->read_all(max_index_bytes), file->label());
     const auto malformed = [&] {
         return Error(ErrorKind::damaged, "{}: expected a \"weight_map\" from tensor names to files", file->label());
@@ -166,8 +166,9 @@ public:
 
     void report_strays() const {
         if (strays_.empty()) return;
-        whole_.notices.push_back(fmt::format("{} does not list {}, which its files hold. They are included.",
-                                             set_.index, quote_some(strays_)));
+        whole_.notices.push_back(warning("tensors-not-in-index",
+                                         "{} does not list {}, which its files hold. They are included.", set_.index,
+                                         quote_some(strays_)));
     }
 
 private:
@@ -202,7 +203,7 @@ Checkpoint open_set(const Store& folder, const FileSet& set, const FileFamily& f
     std::vector<std::future<Checkpoint>> parts(files.size());
     overlapped_for(files.size(), [&](std::size_t i) {
         parts[i] = std::async(std::launch::deferred, [&family, &file = files[i]] {
-            reject_stand_in(*file);
+            reject_empty_or_lfs_pointer(*file);
             return family.open_file(file);
         });
         parts[i].wait();
@@ -230,13 +231,13 @@ Checkpoint open_model_files(const Location& location, const FileFamily& family) 
     Checkpoint checkpoint;
     if (is_one_file) {
         const SharedSource file = folder.open(set.files.front());
-        reject_stand_in(*file);
+        reject_empty_or_lfs_pointer(*file);
         checkpoint = family.open_file(file);
         checkpoint.files = {file};
     } else {
         checkpoint = open_set(folder, set, family);
     }
-    if (!set.notice.empty()) checkpoint.notices.push_back(set.notice);
+    if (!set.notice.empty()) checkpoint.notices.push_back(warning("several-saves", "{}", set.notice));
     if (!is_one_file || location.file.empty()) adopt_folder(checkpoint, folder);
     return checkpoint;
 }

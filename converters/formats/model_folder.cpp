@@ -37,7 +37,7 @@ void open_part(Checkpoint& whole, const Store& folder, const std::string& name, 
                const std::function<void(const SharedSource&)>& open) {
     const SharedSource file = folder.open_or_placeholder(name);
     take_part(whole, file, names, [&] {
-        reject_stand_in(*file);
+        reject_empty_or_lfs_pointer(*file);
         open(file);
     });
 }

@@ -112,8 +112,7 @@ void require_usable_names(std::span<const Entry* const> entries, std::string_vie
     }
 }
 
-void notice_lost_classes(std::span<const Entry* const> entries, std::string_view title,
-                         std::vector<std::string>& notices) {
+void notice_lost_classes(std::span<const Entry* const> entries, std::string_view title, Diagnostics& notices) {
     const auto is_of_a_class = [](const Key& key) {
         return key.container.is(ValueKind::object) && key.container.type_name() != "OrderedDict";
     };
@@ -122,8 +121,8 @@ void notice_lost_classes(std::span<const Entry* const> entries, std::string_view
         if (std::ranges::any_of(entry->path, is_of_a_class)) names.push_back(entry->name);
     }
     if (names.empty()) return;
-    notices.push_back(fmt::format("{} records no classes, so the objects around {} become dicts and lists.", title,
-                                  quote_some(names)));
+    notices.push_back(warning("classes-lost", "{} records no classes, so the objects around {} become dicts and lists.",
+                              title, quote_some(names)));
 }
 
 bool is_utf8(std::string_view text) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/checkpoint.h"
 
 /// Entries for formats that hold arrays and plain values, but no pickled objects.
@@ -26,8 +27,7 @@ using ValueTest = std::function<bool(const Entry& entry, ValueRef value)>;
 void require_usable_names(std::span<const Entry* const> entries, std::string_view title);
 
 /// Adds a notice if some of `entries` were members of objects, such as a Namespace, that are now dicts and lists.
-void notice_lost_classes(std::span<const Entry* const> entries, std::string_view title,
-                         std::vector<std::string>& notices);
+void notice_lost_classes(std::span<const Entry* const> entries, std::string_view title, Diagnostics& notices);
 
 [[nodiscard]] bool is_utf8(std::string_view text);
 

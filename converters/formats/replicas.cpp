@@ -56,7 +56,8 @@ void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::stri
     for (const std::string& name : names) {
         omit(checkpoint.omissions, reason_to_omit, name + std::string(end_of_omitted));
     }
-    checkpoint.notices.push_back(fmt::format(
+    checkpoint.notices.push_back(warning(
+        "replicas-differ",
         "The ranks hold different contents for {}, with nothing to say how they join. The first rank's is used.",
         quote_some(names)));
 }

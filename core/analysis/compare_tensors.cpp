@@ -11,7 +11,7 @@
 #include "core/analysis/scan.h"
 #include "core/base/checked.h"
 #include "core/base/little_endian.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/engine/device.h"
 #include "core/tensor/index_at.h"
 
@@ -71,7 +71,7 @@ public:
     }
 
 private:
-    ShardMap map_;
+    ShardLookup map_;
     std::vector<std::atomic<std::int64_t>> counts_;
 };
 

@@ -57,7 +57,7 @@ bool is_undecided(const Comparison& result) {
 class Differ {
 public:
     Differ(const Engine& engine, const DiffOptions& options)
-        : engine_(engine), options_(options), prover_(engine, options.tolerance) {}
+        : engine_(engine), options_(options), tester_(engine, options.tolerance) {}
 
     Diff run(const Checkpoint& left, const Checkpoint& right) && {
         Holdings lefts = holdings_of(left, options_.tensors_only, diff_.damage);
@@ -156,7 +156,7 @@ private:
             Comparison& result = pair.comparison;
             if (result.is_equal || is_undecided(result)) continue;
             if (!result.explanation && result.unreadable.empty()) {
-                result.explanation = explain_by_transform(prover_, pair);
+                result.explanation = explain_by_transform(tester_, pair);
                 disclose_losses(engine_, pair);
             }
             if (!result.explanation && result.unreadable.empty() && result.remark.empty()) {
@@ -176,7 +176,7 @@ private:
             lefts.push_back(pair->left);
             rights.push_back(pair->right);
         }
-        const std::vector<std::optional<std::size_t>> holds = match_by_content(prover_, lefts, rights);
+        const std::vector<std::optional<std::size_t>> holds = match_by_content(tester_, lefts, rights);
         for (std::size_t i = 0; i < pairs.size(); ++i) {
             std::optional<std::size_t> at = holds[i];
             if (!at) continue;
@@ -215,7 +215,7 @@ private:
     void list_strays(Holdings& lefts, Holdings& rights) {
         const std::vector<const Tensor*> left_tensors = tensors_in(lefts);
         const std::vector<const Tensor*> right_tensors = tensors_in(rights);
-        const auto matches = match_by_content(prover_, left_tensors, right_tensors);
+        const auto matches = match_by_content(tester_, left_tensors, right_tensors);
         for (std::size_t i = 0; i < matches.size(); ++i) {
             const std::optional<std::size_t> match = matches[i];
             if (!match) continue;
@@ -230,7 +230,7 @@ private:
 
     const Engine& engine_;
     const DiffOptions& options_;
-    Prover prover_;
+    HypothesisTester tester_;
     std::vector<TensorPair> pairs_;
     Diff diff_;
 };

@@ -11,7 +11,7 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/tensor/index_at.h"
 #include "core/tensor/precision.h"
 
@@ -25,10 +25,10 @@ Dims suspect_of(const TensorPair& pair) {
 }
 
 /// Rounding often leads from one constant tensor to another.
-bool varies(Prover& prover, const Tensor& tensor, const Dims& index) {
-    const Summary there = prover.sample(tensor, index);
+bool varies(HypothesisTester& tester, const Tensor& tensor, const Dims& index) {
+    const Summary there = tester.sample(tensor, index);
     if (there.min < there.max) return true;
-    const Summary elsewhere = prover.sample(tensor, middle_of(tensor.shape));
+    const Summary elsewhere = tester.sample(tensor, middle_of(tensor.shape));
     return elsewhere.min < there.max || there.min < elsewhere.max;
 }
 
@@ -39,13 +39,13 @@ std::string non_finite_text(const LoneNonFinite& lone) {
     return join(counts, " and ");
 }
 
-Found by_padding(Prover& prover, const TensorPair& pair) {
+Found by_padding(HypothesisTester& tester, const TensorPair& pair) {
     const std::optional<std::size_t> axis = only_differing_axis(pair.left->shape, pair.right->shape);
     if (!axis || pair.comparison.compared == 0) return std::nullopt;
     const auto [left, right] = common_parts(*pair.left, *pair.right);
     std::optional<std::string> proviso;
     if (left.dtype != right.dtype) {
-        proviso = prover.equal(left, right, suspect_of(pair));
+        proviso = tester.equal(left, right, suspect_of(pair));
     } else if (pair.comparison.differing == 0) {
         proviso = pair.comparison.max_abs == 0 ? "" : " within the tolerance";
     }
@@ -57,7 +57,7 @@ Found by_padding(Prover& prover, const TensorPair& pair) {
                                    surplus > 0 ? "left" : "right", std::abs(surplus))};
 }
 
-Found by_cast(Prover& prover, const TensorPair& pair) {
+Found by_cast(HypothesisTester& tester, const TensorPair& pair) {
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
     if (left.shape != right.shape || left.dtype == right.dtype || !are_comparable(left.dtype, right.dtype)) {
@@ -71,18 +71,18 @@ Found by_cast(Prover& prover, const TensorPair& pair) {
     if (pair.comparison.differing == 0) return explanation(left, right, {});
     const Criterion same_numbers{Tolerance{}};
     if (is_narrowing(left.dtype, right.dtype) &&
-        prover.agree(cast(left, right.dtype), right, same_numbers, suspect_of(pair))) {
+        tester.agree(cast(left, right.dtype), right, same_numbers, suspect_of(pair))) {
         return explanation(left, right, pair.difference.right);
     }
     if (is_narrowing(right.dtype, left.dtype) &&
-        prover.agree(left, cast(right, left.dtype), same_numbers, suspect_of(pair))) {
+        tester.agree(left, cast(right, left.dtype), same_numbers, suspect_of(pair))) {
         return explanation(right, left, pair.difference.left);
     }
     return std::nullopt;
 }
 
 /// One side went through a narrower dtype and back.
-Found by_rounding(Prover& prover, const TensorPair& pair) {
+Found by_rounding(HypothesisTester& tester, const TensorPair& pair) {
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
     if (left.shape != right.shape || left.dtype != right.dtype || pair.comparison.differing < 8) return std::nullopt;
@@ -93,8 +93,8 @@ Found by_rounding(Prover& prover, const TensorPair& pair) {
         const double moved = pair.comparison.relative_l2 / precision_of(narrow).epsilon;
         if (!is_narrowing(left.dtype, narrow) || moved < 0.1) continue;
         for (const auto& [exact, rounded] : {std::pair(&left, &right), std::pair(&right, &left)}) {
-            if (!prover.agree(cast(*exact, narrow), *rounded, {Tolerance{}}, suspect)) continue;
-            if (!varies(prover, *rounded, suspect)) continue;
+            if (!tester.agree(cast(*exact, narrow), *rounded, {Tolerance{}}, suspect)) continue;
+            if (!varies(tester, *rounded, suspect)) continue;
             return Explanation{ExplanationKind::cast, fmt::format("Equal after a cast of the {} to {} and back",
                                                                   exact == &left ? "left" : "right", name_of(narrow))};
         }
@@ -102,7 +102,7 @@ Found by_rounding(Prover& prover, const TensorPair& pair) {
     return std::nullopt;
 }
 
-Found by_transposing(Prover& prover, const TensorPair& pair) {
+Found by_transposing(HypothesisTester& tester, const TensorPair& pair) {
     constexpr std::size_t most_axes = 5;
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
@@ -111,11 +111,11 @@ Found by_transposing(Prover& prover, const TensorPair& pair) {
         return std::nullopt;
     }
     const Dims suspect = pair.comparison.first_index.value_or(middle_of(right.shape));
-    Mosaic::AxisMap axes(left.shape.size());
+    TensorComposer::AxisMap axes(left.shape.size());
     std::iota(axes.begin(), axes.end(), 0);
     while (std::ranges::next_permutation(axes).found) {
         if (!std::ranges::equal(axes, right.shape, {}, [&](int axis) { return left.shape[axis]; })) continue;
-        const std::optional<std::string> proviso = prover.equal(permuted(left, axes), right, suspect);
+        const std::optional<std::string> proviso = tester.equal(permuted(left, axes), right, suspect);
         if (!proviso) continue;
         const std::string how =
             axes.size() == 2 ? "" : fmt::format(": right is left.permute({})", fmt::join(axes, ", "));
@@ -137,18 +137,18 @@ std::string factor_text(double factor, double epsilon) {
 
 /// Whether the numbers spread so far that agreeing within `rounding` means something. Numbers of a few least steps
 /// agree with any others, and for numbers that are all alike, a factor cannot be told from an added constant.
-bool can_show_factor(Prover& prover, const Tensor& tensor, const Dims& index, double factor,
+bool can_show_factor(HypothesisTester& tester, const Tensor& tensor, const Dims& index, double factor,
                      const Tolerance& rounding) {
     constexpr double least_steps = 8;
-    const Summary there = prover.sample(tensor, index);
-    const Summary elsewhere = prover.sample(tensor, middle_of(tensor.shape));
+    const Summary there = tester.sample(tensor, index);
+    const Summary elsewhere = tester.sample(tensor, middle_of(tensor.shape));
     const Wide min = std::min(there.min, elsewhere.min);
     const Wide max = std::max(there.max, elsewhere.max);
     return std::abs(factor) * (max - min) > least_steps * rounding.absolute &&
            std::abs(factor - 1) * (max - min) > rounding.relative * std::abs(factor * (max + min));
 }
 
-Found by_scaling(Prover& prover, const TensorPair& pair) {
+Found by_scaling(HypothesisTester& tester, const TensorPair& pair) {
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
     const Difference& found = pair.difference;
@@ -169,8 +169,8 @@ Found by_scaling(Prover& prover, const TensorPair& pair) {
     const Tolerance rounding{of_right.least_step() + std::abs(factor) * of_left.least_step(),
                              std::max(1.1 * epsilon, 1e-14)};
     const Dims suspect = suspect_of(pair);
-    if (!can_show_factor(prover, left, suspect, factor, rounding)) return std::nullopt;
-    if (!prover.agree(left, right, {rounding, factor}, suspect)) return std::nullopt;
+    if (!can_show_factor(tester, left, suspect, factor, rounding)) return std::nullopt;
+    if (!tester.agree(left, right, {rounding, factor}, suspect)) return std::nullopt;
     return Explanation{ExplanationKind::scaled,
                        fmt::format("Scaled: right is left × {}, up to rounding", factor_text(factor, epsilon))};
 }
@@ -220,9 +220,9 @@ Found by_non_finite(const TensorPair& pair) {
 
 }  // namespace
 
-std::optional<Explanation> explain_by_transform(Prover& prover, const TensorPair& pair) {
+std::optional<Explanation> explain_by_transform(HypothesisTester& tester, const TensorPair& pair) {
     for (const auto attempt : {by_padding, by_cast, by_transposing, explain_by_order, by_scaling, by_rounding}) {
-        if (Found found = attempt(prover, pair)) return found;
+        if (Found found = attempt(tester, pair)) return found;
     }
     return std::nullopt;
 }

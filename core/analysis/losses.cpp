@@ -6,7 +6,7 @@
 
 #include "core/analysis/statistics.h"
 #include "core/base/units.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/tensor/precision.h"
 
 namespace shardwright {

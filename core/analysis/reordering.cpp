@@ -9,7 +9,7 @@
 
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/tensor/precision.h"
 
 namespace shardwright {
@@ -43,7 +43,7 @@ bool may_be_reordered(const TensorPair& pair) {
            (pair.comparison.compared <= 1 << 16 || pair.comparison.relative_l2 > 0.05);
 }
 
-Prints prints_along(Prover& prover, const Tensor& tensor, std::size_t axis, const Dims& through) {
+Prints prints_along(HypothesisTester& tester, const Tensor& tensor, std::size_t axis, const Dims& through) {
     constexpr std::int64_t slices_at_once = 1024;
     Dims slice = tensor.shape;
     slice[axis] = 1;
@@ -54,7 +54,7 @@ Prints prints_along(Prover& prover, const Tensor& tensor, std::size_t axis, cons
     for (std::int64_t first = 0; first < std::ssize(prints); first += slices_at_once) {
         strip.origin[axis] = first;
         strip.shape[axis] = std::min(slices_at_once, std::ssize(prints) - first);
-        const std::span<const std::byte> bytes = prover.read(tensor, strip);
+        const std::span<const std::byte> bytes = tester.read(tensor, strip);
         for (std::int64_t i = 0; i < std::ssize(bytes) / run; ++i) {
             const std::string_view part(reinterpret_cast<const char*>(&bytes[i * run]), run);
             std::uint64_t& print = prints[first + i % strip.shape[axis]];
@@ -130,16 +130,16 @@ std::vector<Block> blocks_of(const Order& order) {
 /// Tries orders on one axis of a pair.
 class AxisSearch {
 public:
-    AxisSearch(Prover& prover, const TensorPair& pair, std::size_t axis, const Dims& suspect)
-        : prover_(prover),
+    AxisSearch(HypothesisTester& tester, const TensorPair& pair, std::size_t axis, const Dims& suspect)
+        : tester_(tester),
           left_(*pair.left),
           right_(*pair.right),
           axis_(axis),
           suspect_(suspect),
           noun_(slice_noun(left_.shape, axis)) {
         const DType dtype = is_narrowing(left_.dtype, right_.dtype) ? right_.dtype : left_.dtype;
-        left_prints_ = prints_along(prover, cast(left_, dtype), axis, suspect);
-        right_prints_ = prints_along(prover, cast(right_, dtype), axis, suspect);
+        left_prints_ = prints_along(tester, cast(left_, dtype), axis, suspect);
+        right_prints_ = prints_along(tester, cast(right_, dtype), axis, suspect);
     }
 
     std::optional<Explanation> explain() {
@@ -226,19 +226,19 @@ private:
 
     std::optional<std::string> prove(std::span<const Block> blocks) {
         if (blocks.size() > max_blocks) return std::nullopt;
-        Mosaic mosaic(left_.dtype, left_.shape);
+        TensorComposer composer(left_.dtype, left_.shape);
         Box part = Box::whole(left_.shape);
         Dims origin = part.origin;
         for (const Block& block : blocks) {
             part.origin[axis_] = block.from;
             part.shape[axis_] = block.length;
             origin[axis_] = block.to;
-            mosaic.place(left_, part, origin);
+            composer.place(left_, part, origin);
         }
-        return prover_.equal(std::move(mosaic).finish(left_), right_, suspect_);
+        return tester_.equal(std::move(composer).finish(left_), right_, suspect_);
     }
 
-    Prover& prover_;
+    HypothesisTester& tester_;
     const Tensor& left_;
     const Tensor& right_;
     std::size_t axis_;
@@ -256,7 +256,7 @@ std::string slice_noun(const Dims& shape, std::size_t axis) {
     return fmt::format("axis-{} slice", axis);
 }
 
-std::optional<Explanation> explain_by_order(Prover& prover, const TensorPair& pair) {
+std::optional<Explanation> explain_by_order(HypothesisTester& tester, const TensorPair& pair) {
     const Tensor& left = *pair.left;
     const Tensor& right = *pair.right;
     const bool can_be_alike =
@@ -266,7 +266,7 @@ std::optional<Explanation> explain_by_order(Prover& prover, const TensorPair& pa
     }
     for (std::size_t axis = 0; axis < left.shape.size(); ++axis) {
         if (left.shape[axis] < 2 || left.shape[axis] > max_slices) continue;
-        if (auto found = AxisSearch(prover, pair, axis, *pair.comparison.first_index).explain()) return found;
+        if (auto found = AxisSearch(tester, pair, axis, *pair.comparison.first_index).explain()) return found;
     }
     return std::nullopt;
 }

@@ -26,14 +26,14 @@ struct Look {
 };
 
 /// Nothing for a tensor that is empty or cannot be read.
-std::optional<Look> look_of(Prover& prover, const Tensor& tensor) {
+std::optional<Look> look_of(HypothesisTester& tester, const Tensor& tensor) {
     if (volume(tensor.shape) == 0) return std::nullopt;
     Look look{tensor.dtype, tensor.shape, {}, {}};
     const auto width = static_cast<std::size_t>(width_of(tensor.dtype));
     // The start comes first because a compressed shard is read from there.
     for (const Dims& index : {Dims(tensor.shape.size(), 0), middle_of(tensor.shape)}) {
         try {
-            const std::span<const std::byte> bytes = prover.read(tensor, sample_box(tensor.shape, index));
+            const std::span<const std::byte> bytes = tester.read(tensor, sample_box(tensor.shape, index));
             look.sample.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
         } catch (const Error& error) {
             if (error.ends_the_run()) throw;
@@ -79,22 +79,22 @@ std::vector<Group::const_iterator> likeliest(const Group& group, std::span<const
 
 }  // namespace
 
-std::vector<std::optional<std::size_t>> match_by_content(Prover& prover, std::span<const Tensor* const> lefts,
+std::vector<std::optional<std::size_t>> match_by_content(HypothesisTester& tester, std::span<const Tensor* const> lefts,
                                                          std::span<const Tensor* const> rights) {
     std::vector<std::optional<std::size_t>> matches(rights.size());
     if (lefts.empty() || rights.empty()) return matches;
     std::map<Look, Group> unmatched;
     for (std::size_t i = 0; i < lefts.size(); ++i) {
-        std::optional<Look> look = look_of(prover, *lefts[i]);
+        std::optional<Look> look = look_of(tester, *lefts[i]);
         if (look) unmatched[std::move(*look)].emplace(numbers_in(lefts[i]->name), i);
     }
     for (std::size_t i = 0; i < rights.size(); ++i) {
         const Tensor& right = *rights[i];
-        const std::optional<Look> look = look_of(prover, right);
+        const std::optional<Look> look = look_of(tester, right);
         const auto alike = look ? unmatched.find(*look) : unmatched.end();
         if (alike == unmatched.end()) continue;
         for (const auto member : likeliest(alike->second, lefts, right.name)) {
-            if (!prover.agree(*lefts[member->second], right, {}, middle_of(right.shape))) continue;
+            if (!tester.agree(*lefts[member->second], right, {}, middle_of(right.shape))) continue;
             matches[i] = member->second;
             alike->second.erase(member);
             break;

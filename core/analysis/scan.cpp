@@ -54,7 +54,8 @@ void salvage(const Engine& engine, const std::string& stage, const TensorJob& jo
     if (is_faulty(*job.tensor) || (job.twin != nullptr && is_faulty(*job.twin))) return;
     const std::vector<Tensor> own = by_shard(*job.tensor);
     const std::vector<Tensor> twins = job.twin != nullptr ? by_shard(*job.twin) : std::vector<Tensor>();
-    const std::optional<ShardMap> twin_map = job.twin != nullptr ? std::optional(ShardMap(*job.twin)) : std::nullopt;
+    const std::optional<ShardLookup> twin_map =
+        job.twin != nullptr ? std::optional(ShardLookup(*job.twin)) : std::nullopt;
     std::vector<TensorJob> cells;
     for (const Tensor& tensor : own) {
         const Box& box = tensor.source->shards().front().box;
@@ -62,7 +63,7 @@ void salvage(const Engine& engine, const std::string& stage, const TensorJob& jo
             cells.push_back({.tensor = &tensor, .box = box});
             continue;
         }
-        for (ShardMap::Part& part : twin_map->parts_of(box)) {
+        for (ShardLookup::Part& part : twin_map->parts_of(box)) {
             cells.push_back({.tensor = &tensor, .twin = &twins[part.shard], .box = std::move(part.box)});
         }
     }
@@ -71,9 +72,9 @@ void salvage(const Engine& engine, const std::string& stage, const TensorJob& jo
 
 }  // namespace
 
-ShardMap::ShardMap(const Tensor& tensor) : shards_(tensor.source->shards()), index_(tensor.shape, shards_) {}
+ShardLookup::ShardLookup(const Tensor& tensor) : shards_(tensor.source->shards()), index_(tensor.shape, shards_) {}
 
-std::vector<ShardMap::Part> ShardMap::parts_of(const Box& box) const {
+std::vector<ShardLookup::Part> ShardLookup::parts_of(const Box& box) const {
     std::vector<Part> parts;
     if (volume(box.shape) == 0) return parts;
     for (const std::size_t shard : index_.candidates(box)) {

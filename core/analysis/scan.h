@@ -11,14 +11,14 @@
 namespace shardwright {
 
 /// Finds the shards that a tile has parts of. It points into the tensor's source, which must outlive it.
-class ShardMap {
+class ShardLookup {
 public:
     struct Part {
         std::size_t shard;
         Box box;
     };
 
-    explicit ShardMap(const Tensor& tensor);
+    explicit ShardLookup(const Tensor& tensor);
 
     [[nodiscard]] std::span<const Shard> shards() const { return shards_; }
     [[nodiscard]] std::vector<Part> parts_of(const Box& box) const;

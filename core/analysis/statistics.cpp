@@ -42,7 +42,7 @@ public:
           summaries_(map_.shards().size()) {}
 
     void take(const Tile& tile) override {
-        for (const ShardMap::Part& part : map_.parts_of(tile.box)) {
+        for (const ShardLookup::Part& part : map_.parts_of(tile.box)) {
             const Elements elements{tensor_.dtype, consecutive(device_, tile, part.box, width_of(tensor_.dtype))};
             const Summary summary = device_.reductions().summarize(elements, volume(part.box.shape));
             const std::scoped_lock lock(mutex_);
@@ -77,7 +77,7 @@ private:
     const Tensor& tensor_;
     const StatisticsOptions& options_;
     TensorStatistics& result_;
-    ShardMap map_;
+    ShardLookup map_;
     std::mutex mutex_;
     std::vector<Summary> summaries_;
 };

@@ -3,9 +3,12 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
+
+#include "core/base/diagnostic.h"
 
 namespace shardwright {
 
@@ -25,23 +28,33 @@ public:
     template <typename... Args>
     Error(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args)
         : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)), kind_(kind) {}
+    /// For an error that code has to recognise, or that an option mends. The message spells the remedies as flags.
+    Error(ErrorKind kind, Diagnostic cause);
+    Error(ErrorKind kind, Diagnostics causes);
 
     [[nodiscard]] ErrorKind kind() const { return kind_; }
+    /// Empty if the message is all that there is to know.
+    [[nodiscard]] std::span<const Diagnostic> causes() const {
+        return causes_ ? *causes_ : std::span<const Diagnostic>();
+    }
+    [[nodiscard]] bool has(Code code) const { return find_code(causes(), code) != nullptr; }
 
     /// Whether no input is to blame, so that work which passes over an unreadable tensor must stop all the same.
     [[nodiscard]] bool ends_the_run() const { return kind_ == ErrorKind::cancelled || kind_ == ErrorKind::device; }
 
     /// The same error with "`context`: " in front, unless the message has that context already.
-    [[nodiscard]] Error within(std::string_view context) const {
-        if (kind_ == ErrorKind::cancelled || std::string_view(what()).find(context) != std::string_view::npos) {
-            return *this;
-        }
-        return {kind_, "{}: {}", context, what()};
-    }
+    [[nodiscard]] Error within(std::string_view context) const;
 
 private:
     ErrorKind kind_;
+    std::shared_ptr<const Diagnostics> causes_;  ///< Shared, since copying an exception must not throw.
 };
+
+/// The cause of an Error that no `--allow` overrides.
+template <typename... Args>
+[[nodiscard]] Diagnostic refusal(Code code, fmt::format_string<Args...> format, Args&&... args) {
+    return {code, Severity::harm, fmt::format(format, std::forward<Args>(args)...)};
+}
 
 /// Runs `work`, and puts `context` in front of any Error that it throws.
 template <typename Work>

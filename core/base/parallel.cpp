@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 
 namespace shardwright {
 
@@ -16,7 +16,7 @@ int available_cores() {
 }
 
 void run_on_threads(int threads, const std::function<void(const std::atomic<bool>&)>& work) {
-    Crew::run(threads, threads, [&](Crew& crew) { work(crew.has_failed()); });
+    ElasticThreadPool::run(threads, threads, [&](ElasticThreadPool& pool) { work(pool.has_failed()); });
 }
 
 void parallel_for(std::size_t count, int threads, const std::function<void(std::size_t)>& work) {

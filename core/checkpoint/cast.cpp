@@ -32,16 +32,18 @@ void add_notices(Checkpoint& checkpoint, DType dtype) {
     });
     if (narrowed > 0) {
         checkpoint.notices.push_back(
-            fmt::format("The cast to {} also rounds {}. Do not resume training from the result: a step counter in 16 "
-                        "bits or less soon stops counting. --weights-only leaves them out.",
-                        name_of(dtype), counted(narrowed, "optimizer tensor")));
+            warning("optimizer-rounded",
+                    "The cast to {} also rounds {}. Do not resume training from the result: a step counter in 16 "
+                    "bits or less soon stops counting. --weights-only leaves them out.",
+                    name_of(dtype), counted(narrowed, "optimizer tensor")));
     }
     std::vector<std::string> hiding;
     for (const Item& item : checkpoint.items) {
         if (hides_tensors(item)) hiding.push_back(item.name);
     }
     if (hiding.empty()) return;
-    checkpoint.notices.push_back(fmt::format("Tensors inside objects are not cast: {}.", quote_some(hiding)));
+    checkpoint.notices.push_back(
+        warning("objects-not-cast", "Tensors inside objects are not cast: {}.", quote_some(hiding)));
 }
 
 }  // namespace

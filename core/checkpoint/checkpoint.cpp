@@ -9,9 +9,9 @@
 
 namespace shardwright {
 
-void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name) {
+void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name, Omission::Kind kind) {
     auto known = std::ranges::find(omissions, reason, &Omission::reason);
-    if (known == omissions.end()) known = omissions.insert(known, {std::string(reason), {}});
+    if (known == omissions.end()) known = omissions.insert(known, {std::string(reason), {}, kind});
     known->names.push_back(std::move(name));
 }
 

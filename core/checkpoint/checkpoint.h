@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/entry.h"
 
 namespace shardwright {
@@ -26,12 +27,20 @@ struct Damage {
 
 /// Entries or files that are not carried along, and why.
 struct Omission {
+    enum class Kind : std::uint8_t {
+        lost,       ///< The user may have expected them in the target.
+        asked,      ///< By an option, or by what the target is.
+        redundant,  ///< The target has what they held, or they held nothing of the model or its training.
+    };
+
     std::string reason;
     std::vector<std::string> names;
+    Kind kind = Kind::lost;
 };
 
 /// Adds `name` to the omission with `reason`, which is created if need be.
-void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name);
+void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name,
+          Omission::Kind kind = Omission::Kind::lost);
 
 /// One axis of the mesh that saved a checkpoint.
 struct SavedAxis {
@@ -68,8 +77,8 @@ struct Checkpoint {
     std::vector<SharedSource> side_files;
 
     std::vector<Damage> damage;
-    /// What the user should know, although nothing is wrong.
-    std::vector<std::string> notices;
+    /// What reading and transforming it has shown. A harm among them stops a conversion or a load.
+    Diagnostics notices;
     std::vector<Omission> omissions;
 
     /// Null if there is none.

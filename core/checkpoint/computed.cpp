@@ -41,7 +41,7 @@ public:
 
     [[nodiscard]] TileProgram lower(const Box& box) const override {
         TileProgram program{inner().dtype};
-        if (volume(box.shape) > 0) add_insets(box, box, program);
+        if (volume(box.shape) > 0) add_computed_pieces(box, box, program);
         return program;
     }
 
@@ -59,14 +59,14 @@ private:
     }
 
     /// A cover that is mostly gaps is halved, so that it takes little more memory than the tile.
-    void add_insets(Box part, const Box& tile, TileProgram& program) const {
+    void add_computed_pieces(Box part, const Box& tile, TileProgram& program) const {
         constexpr std::int64_t small_cover = 16'384;
         const Box cover = cover_of(part);
         if (volume(cover.shape) > std::max(volume(tile.shape), small_cover)) {
             const auto axis = static_cast<std::size_t>(
                 std::ranges::find_if(part.shape, [](std::int64_t extent) { return extent > 1; }) - part.shape.begin());
-            add_insets(chunk(part, axis, 0, 2), tile, program);
-            add_insets(chunk(part, axis, 1, 2), tile, program);
+            add_computed_pieces(chunk(part, axis, 0, 2), tile, program);
+            add_computed_pieces(chunk(part, axis, 1, 2), tile, program);
             return;
         }
         Dims strides = c_strides(cover.shape);
@@ -74,7 +74,7 @@ private:
         strides.insert(strides.begin() + static_cast<std::ptrdiff_t>(axis_), strides_.size() - 1, 0);
         for (std::size_t i = 0; i < strides_.size(); ++i) strides[axis_ + i] = strides_[i] * step;
         for (std::size_t axis = 0; axis < part.axes(); ++axis) part.origin[axis] -= tile.origin[axis];
-        program.insets.push_back({Operand::of(inner(), cover), std::move(strides), std::move(part)});
+        program.computed_pieces.push_back({Operand::of(inner(), cover), std::move(strides), std::move(part)});
     }
 
     std::size_t axis_;

@@ -4,9 +4,9 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/storage/disk_store.h"
-#include "core/storage/leftovers.h"
-#include "core/storage/posix_file.h"
+#include "core/storage/local/disk_store.h"
+#include "core/storage/local/leftovers.h"
+#include "core/storage/local/posix_file.h"
 
 namespace shardwright {
 namespace {
@@ -50,7 +50,7 @@ Checkpoint open_checkpoint(const Location& location, std::span<const Format> for
     std::string hint;
     if (!location.file.empty()) {
         const SharedSource file = location.folder->open(location.file);
-        reject_stand_in(*file);
+        reject_empty_or_lfs_pointer(*file);
         // Only now, since a sound HDF5 file may start with a block of zeros.
         if (file->head(4 * kibibyte).find_first_not_of('\0') == std::string::npos) {
             throw Error(ErrorKind::damaged, "{} starts with nothing but zeros. Was the save or the copy interrupted?",
@@ -77,7 +77,7 @@ const Format& writable_format(std::string_view name, std::span<const Format> for
                 suggestion(meant.empty() ? wanted : meant, writable));
 }
 
-void reject_stand_in(const ByteSource& file) {
+void reject_empty_or_lfs_pointer(const ByteSource& file) {
     const std::string head = file.head(512);
     if (head.empty()) {
         throw Error(ErrorKind::damaged, "{} is empty. Was the save or the copy interrupted?", file.label());

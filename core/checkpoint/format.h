@@ -52,6 +52,6 @@ struct Format {
 [[nodiscard]] const Format& writable_format(std::string_view name, std::span<const Format> formats);
 
 /// Throws, saying what it is, if `file` is what a failed download leaves: an empty file or a Git LFS pointer.
-void reject_stand_in(const ByteSource& file);
+void reject_empty_or_lfs_pointer(const ByteSource& file);
 
 }  // namespace shardwright

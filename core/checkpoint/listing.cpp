@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 #include "core/base/error.h"
 #include "core/checkpoint/value_walk.h"
 

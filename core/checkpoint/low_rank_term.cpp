@@ -5,7 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright {
 namespace {
@@ -37,7 +37,7 @@ LowRankTerm::LowRankTerm(const Tensor& tensor, const LowRank& product) : scale_(
     while (last > 0 && product.first.shape[last - 1] == product.second.shape[last - 1]) --last;
     const bool is_first_right = last > 0 && product.second.shape[last - 1] == 1;
 
-    Mosaic::AxisMap rank_first(shape->size() + 1);
+    TensorComposer::AxisMap rank_first(shape->size() + 1);
     std::iota(rank_first.begin(), rank_first.end(), -1);
     rank_first.front() = static_cast<int>(shape->size());
     left_ = cast(is_first_right ? product.second : product.first, DType::float32);

@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/checkpoint/tile_program.h"
 
 namespace shardwright {
 namespace {
 
-/// A mosaic with a patch for every row would be as large as a small tensor, so one is made for each box that is read.
+/// A composed tensor with a patch for every row would be as large as a small tensor, so one is made for each box that
+/// is read.
 class PermutedRows final : public TensorSource {
 public:
     PermutedRows(Tensor inner, Dims order) : inner_(std::move(inner)), order_(std::move(order)) {
@@ -17,7 +18,7 @@ public:
             return shard.box.origin[0] % std::ssize(order_) == 0 && shard.box.end(0) % std::ssize(order_) == 0;
         };
         const bool keeps_shards = std::ranges::all_of(inner_.source->shards(), holds_whole_blocks);
-        stored_ = keeps_shards ? inner_.source : mosaic_of(Box::whole(inner_.shape));
+        stored_ = keeps_shards ? inner_.source : composer_of(Box::whole(inner_.shape));
     }
 
     [[nodiscard]] std::span<const Shard> shards() const override { return stored_->shards(); }
@@ -25,21 +26,21 @@ public:
     [[nodiscard]] AccessPattern access_pattern() const override { return inner_.source->access_pattern(); }
 
     [[nodiscard]] TileProgram lower(const Box& box) const override {
-        return mosaic_of(box)->lower(Box::whole(box.shape));
+        return composer_of(box)->lower(Box::whole(box.shape));
     }
 
 private:
-    [[nodiscard]] std::shared_ptr<const TensorSource> mosaic_of(const Box& box) const {
-        Mosaic mosaic(inner_.dtype, box.shape);
+    [[nodiscard]] std::shared_ptr<const TensorSource> composer_of(const Box& box) const {
+        TensorComposer composer(inner_.dtype, box.shape);
         Box from = box;
         from.shape[0] = 1;
         for (Dims to(box.axes(), 0); to[0] < box.shape[0]; ++to[0]) {
             const std::int64_t row = box.origin[0] + to[0];
             const std::int64_t in_block = row % std::ssize(order_);
             from.origin[0] = row - in_block + order_[in_block];
-            mosaic.place(inner_, from, to);
+            composer.place(inner_, from, to);
         }
-        return std::move(mosaic).finish({inner_.name, {}}).source;
+        return std::move(composer).finish({inner_.name, {}}).source;
     }
 
     Tensor inner_;

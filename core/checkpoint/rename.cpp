@@ -75,9 +75,9 @@ public:
         renamed.push_back(std::move(item));
     }
 
-    void report_unused_rules(std::vector<std::string>& notices) const {
+    void report_unused_rules(Diagnostics& notices) const {
         for (const Rule& rule : rules_) {
-            if (!rule.is_used) notices.push_back(rule.option + " matches nothing.");
+            if (!rule.is_used) notices.push_back(warning("pattern-unmatched", "{} matches nothing.", rule.option));
         }
     }
 

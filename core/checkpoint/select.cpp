@@ -73,8 +73,8 @@ public:
              {std::pair("--include", &selection_.include), std::pair("--exclude", &selection_.exclude)}) {
             for (const std::string& pattern : *patterns) {
                 if (used_.contains(&pattern)) continue;
-                selected.notices.push_back(fmt::format("{} {} matches nothing.{}", option, shell_quote(pattern),
-                                                       suggestion_for(pattern, selected)));
+                selected.notices.push_back(warning("pattern-unmatched", "{} {} matches nothing.{}", option,
+                                                   shell_quote(pattern), suggestion_for(pattern, selected)));
             }
         }
     }

@@ -27,7 +27,7 @@ void make_names_distinct(Checkpoint& checkpoint) {
     for (Item& item : checkpoint.items) claim(item);
     if (given.empty()) return;
     checkpoint.notices.push_back(
-        fmt::format("Entries with the name of an earlier one get a number: {}.", quote_some(given)));
+        warning("duplicate-names", "Entries with the name of an earlier one get a number: {}.", quote_some(given)));
 }
 
 }  // namespace

@@ -21,7 +21,8 @@ std::int64_t TileProgram::footprint() const {
     std::int64_t widest = width_of(stored_as);
     for (const TileStep& step : steps) widest = std::max(widest, width_during(step));
     std::int64_t inner = 0;
-    for (const Inset& inset : insets) inner = std::max(inner, inset.array.program->footprint());
+    for (const ComputedPiece& computed_piece : computed_pieces)
+        inner = std::max(inner, computed_piece.array.program->footprint());
     return widest + inner;
 }
 

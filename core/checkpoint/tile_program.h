@@ -22,7 +22,7 @@ struct Operand {
 };
 
 /// Computed elements that fill a box of a tile, as when a cast tensor is stacked with others.
-struct Inset {
+struct ComputedPiece {
     Operand array;
     Dims strides;  ///< Through `array`, for each axis of the tile.
     Box box;       ///< Relative to the tile.
@@ -70,14 +70,14 @@ struct UpdateStep {
 /// An operation on a whole tile, which every Device can run.
 using TileStep = std::variant<CastStep, LookupStep, ScaleStep, UpdateStep>;
 
-/// How to make one box of a tensor: fill it with the pieces and insets, and then apply the steps.
+/// How to make one box of a tensor: fill it with the stored and computed pieces, and then apply the steps.
 struct TileProgram {
     DType stored_as;
     std::vector<Piece> pieces = {};
     std::vector<TileStep> steps = {};
-    std::vector<Inset> insets = {};
+    std::vector<ComputedPiece> computed_pieces = {};
 
-    [[nodiscard]] bool only_reads() const { return steps.empty() && insets.empty(); }
+    [[nodiscard]] bool only_reads() const { return steps.empty() && computed_pieces.empty(); }
     /// The most bytes that one element takes on its way, summed over the levels of programs that run inside each other.
     [[nodiscard]] std::int64_t footprint() const;
 };

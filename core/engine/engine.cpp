@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 #include "core/base/error.h"
 #include "core/base/parallel.h"
 #include "core/engine/device.h"
@@ -89,8 +89,9 @@ public:
         batch_bytes_ = std::min(ahead_bytes_, small_bytes / engine_.threads());
         // More threads share the memory that the first ones would have had for tiles of the largest size.
         const std::int64_t affordable = engine_.threads() * engine_.max_tile_bytes_ / largest_tile;
-        return Crew::run(engine_.threads(), static_cast<int>(std::min<std::int64_t>(most_threads, affordable)),
-                         [&](Crew& crew) { work(crew); });
+        return ElasticThreadPool::run(engine_.threads(),
+                                      static_cast<int>(std::min<std::int64_t>(most_threads, affordable)),
+                                      [&](ElasticThreadPool& pool) { work(pool); });
     }
 
 private:
@@ -101,8 +102,8 @@ private:
     };
 
     struct Worker {
-        Crew& crew;
-        Crew::Watch watch;
+        ElasticThreadPool& pool;
+        ElasticThreadPool::Watch watch;
         TileReader reader;
         TileReader second_reader;
         Scratch scratch;
@@ -142,11 +143,11 @@ private:
         return Task{first, next_job_};
     }
 
-    void work(Crew& crew) {
+    void work(ElasticThreadPool& pool) {
         const Device& device = engine_.device();
-        Worker worker{crew, Crew::Watch(crew), TileReader(device, &ledger_), TileReader(device, &ledger_),
+        Worker worker{pool, ElasticThreadPool::Watch(pool), TileReader(device, &ledger_), TileReader(device, &ledger_),
                       Scratch(device)};
-        while (const std::optional<Task> task = crew.has_failed() ? std::nullopt : next_task()) {
+        while (const std::optional<Task> task = pool.has_failed() ? std::nullopt : next_task()) {
             if (const auto& schedule = plans_[task->job].schedule) {
                 stream_bands(worker, task->job, *schedule, task->first_band, task->end_band);
             } else {
@@ -176,7 +177,7 @@ private:
 
     void stream_bands(Worker& worker, std::size_t job, const Schedule& schedule, std::int64_t first, std::int64_t end) {
         const StreamLimit::Share streams(stream_limit_, schedule.streams);
-        for (std::int64_t band = first; band < end && !worker.crew.has_failed() && !guard_.has_ended(job); ++band) {
+        for (std::int64_t band = first; band < end && !worker.pool.has_failed() && !guard_.has_ended(job); ++band) {
             engine_.progress().throw_if_cancelled();
             guard_.attempt(job, [&] { stream_tile(worker, job, schedule, schedule.bands[band]); });
         }

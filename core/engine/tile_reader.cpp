@@ -95,10 +95,10 @@ std::span<const std::byte> TileReader::run(const TileProgram& program, const Dim
     }
 
     overflows_ = 0;
-    for (const Inset& inset : program.insets) {
-        const StridedCopy copy{width_of(dtype), inset.box.shape, inset.strides, strides};
-        device_.gather(copy, compute(inset.array, 0, name).data(),
-                       tile.data() + offset_of(inset.box.origin, corner, strides) * copy.width);
+    for (const ComputedPiece& computed_piece : program.computed_pieces) {
+        const StridedCopy copy{width_of(dtype), computed_piece.box.shape, computed_piece.strides, strides};
+        device_.gather(copy, compute(computed_piece.array, 0, name).data(),
+                       tile.data() + offset_of(computed_piece.box.origin, corner, strides) * copy.width);
     }
     return apply_steps(program, shape, name, tile);
 }

@@ -9,7 +9,7 @@
 #include "core/base/progress.h"
 #include "core/layout/layout.h"
 #include "core/layout/plan.h"
-#include "core/storage/output_file.h"
+#include "core/storage/local/output_file.h"
 
 namespace shardwright {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 /// What the CUDA module gives core/training beside a Device. One thread at a time may use each.
 namespace shardwright {

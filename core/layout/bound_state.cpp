@@ -42,21 +42,22 @@ bool is_shared_by_replicas(std::string_view name) {
 
 }  // namespace
 
-Binding binding_of(std::string_view name) {
+LayoutDependence layout_dependence_of(std::string_view name) {
     static const RE2 flat(R"((^|\.)optimizer\.(distributed\.dp_group_idx_\d|mp_rank_\d))");
     static const RE2 own(R"((^|\.)rng_state(/shard_\d|\.mp_rank_\d)|^rerun_state_machine(_state/|\.|$))");
-    if (RE2::PartialMatch(name, flat)) return Binding::flat_optimizer;
-    return RE2::PartialMatch(name, own) ? Binding::rank_state : Binding::none;
+    if (RE2::PartialMatch(name, flat)) return LayoutDependence::flat_optimizer;
+    return RE2::PartialMatch(name, own) ? LayoutDependence::rank_state : LayoutDependence::none;
 }
 
-void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
+void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
     const std::optional<Mesh> saved = saved_mesh(checkpoint);
     const std::string old_layout = saved ? "the layout " + saved->text() : "a layout that it does not record";
     const bool has_same_parts = saved && has_same_sizes(*saved, mesh, {"tp", "pp", "ep", "etp"});
     const bool has_same_layers =
         saved && has_same_sizes(*saved, mesh, {"vpp"}) && saved->uneven_layers() == mesh.uneven_layers();
-    const auto flat =
-        names_where(checkpoint, [](const Entry& entry) { return binding_of(entry.name) == Binding::flat_optimizer; });
+    const auto flat = names_where(checkpoint, [](const Entry& entry) {
+        return layout_dependence_of(entry.name) == LayoutDependence::flat_optimizer;
+    });
     if (!flat.empty() && !(has_same_parts && has_same_layers)) {
         throw Error(
             ErrorKind::usage,
@@ -68,7 +69,7 @@ void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
 
     const bool has_same_ranks = saved && saved->ranks() == mesh.ranks();
     const auto is_lost = [&](const Entry& entry) {
-        if (binding_of(entry.name) != Binding::rank_state) return false;
+        if (layout_dependence_of(entry.name) != LayoutDependence::rank_state) return false;
         return !has_same_parts || (!has_same_ranks && !is_shared_by_replicas(entry.name));
     };
     const std::vector<std::string> lost = names_where(checkpoint, is_lost);
@@ -80,9 +81,10 @@ void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
                              [](const std::string& name) { return name.find("rng_state") != std::string::npos; })) {
         return;
     }
-    checkpoint.notices.push_back(fmt::format(
-        "The RNG state (rng_state) was saved for {}, so it is dropped. Training at {} starts from fresh seeds.",
-        old_layout, mesh.text()));
+    checkpoint.notices.push_back(
+        warning("rng-dropped",
+                "The RNG state (rng_state) was saved for {}, so it is dropped. Training at {} starts from fresh seeds.",
+                old_layout, mesh.text()));
 }
 
 }  // namespace shardwright

@@ -6,7 +6,7 @@
 /// State that each model-parallel rank keeps for itself, and that means nothing to the ranks of another layout.
 namespace shardwright {
 
-enum class Binding : std::uint8_t {
+enum class LayoutDependence : std::uint8_t {
     none,
     /// Random-number generators and the like. Training goes on without them, on another random path.
     rank_state,
@@ -15,10 +15,10 @@ enum class Binding : std::uint8_t {
 };
 
 /// Judged by the names that Megatron and NeMo use.
-[[nodiscard]] Binding binding_of(std::string_view name);
+[[nodiscard]] LayoutDependence layout_dependence_of(std::string_view name);
 
 /// Leaves out, with a notice, the rank state that the ranks of `mesh` cannot use. Throws if there is flat optimizer
 /// state and `mesh` divides the model otherwise than it was saved, since that must not be lost unasked.
-void release_bound_state(Checkpoint& checkpoint, const Mesh& mesh);
+void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh);
 
 }  // namespace shardwright

@@ -263,16 +263,18 @@ private:
     void add_notices() {
         for (const SplitRule& rule : std::span(rules_.all()).first(layout_.rules.all().size())) {
             if (used_.contains(&rule)) continue;
-            cuts_.notices.push_back(fmt::format("The rule '{}' is the first match for no tensor.", rule.match));
+            cuts_.notices.push_back(
+                warning("rule-unused", "The rule '{}' is the first match for no tensor.", rule.match));
         }
         for (const auto& [axis, names] : uneven_) {
             cuts_.notices.push_back(
-                fmt::format("{} does not divide {}, so the last shards are smaller, as DTensor makes them.", axis,
-                            quote_some(names)));
+                note("uneven-shards", "{} does not divide {}, so the last shards are smaller, as DTensor makes them.",
+                     axis, quote_some(names)));
         }
         if (outline_.layer_count == 0 && layout_.mesh.size_of("pp") > 1) {
-            cuts_.notices.emplace_back(
-                "No tensor is named like a layer, so pp has none to divide. --rules can say where the layers are.");
+            cuts_.notices.push_back(warning(
+                "no-layers",
+                "No tensor is named like a layer, so pp has none to divide. --rules can say where the layers are."));
         }
     }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/diagnostic.h"
 #include "core/layout/layout.h"
 #include "core/layout/model_outline.h"
 
@@ -32,7 +33,7 @@ struct Cuts {
     /// Empty if the model has no layers.
     std::vector<int> stage_of_layer;
     std::vector<std::string> uncovered;
-    std::vector<std::string> notices;
+    Diagnostics notices;
 };
 
 /// Throws as `place` does.

@@ -32,8 +32,8 @@ void Divisibility::require(const std::string& axis, Need need) {
     if (std::ranges::none_of(needs, is_same)) needs.push_back(std::move(need));
 }
 
-std::vector<std::string> Divisibility::check(const Mesh& mesh) const {
-    std::vector<std::string> notices;
+Diagnostics Divisibility::check(const Mesh& mesh) const {
+    Diagnostics notices;
     for (const auto& [axis, needs] : needs_) {
         const int size = mesh.size_of(axis);
         for (const Need& need : needs) {
@@ -42,10 +42,10 @@ std::vector<std::string> Divisibility::check(const Mesh& mesh) const {
                             size, need.what, sizes_that_meet(needs));
             }
             if (need.count % size == 0) continue;
-            notices.push_back(
-                fmt::format("{}={} is more than {}, so each is cut across ranks. Recent releases of "
-                            "Megatron can train so, but most trainers cannot.",
-                            axis, size, need.what));
+            notices.push_back(warning("heads-cut",
+                                      "{}={} is more than {}, so each is cut across ranks. Recent releases of "
+                                      "Megatron can train so, but most trainers cannot.",
+                                      axis, size, need.what));
         }
     }
     return notices;

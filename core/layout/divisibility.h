@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/diagnostic.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright {
@@ -23,7 +24,7 @@ public:
     void require(const std::string& axis, Need need);
 
     /// Throws unless every need is met. Returns notices about those that only a multiple meets.
-    [[nodiscard]] std::vector<std::string> check(const Mesh& mesh) const;
+    [[nodiscard]] Diagnostics check(const Mesh& mesh) const;
 
 private:
     std::map<std::string, std::vector<Need>> needs_;

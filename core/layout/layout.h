@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/layout/mesh.h"
 #include "core/layout/rules.h"
@@ -42,7 +43,7 @@ struct Placement {
     std::vector<std::vector<RankBox>> tensors;
     /// The tensors that a model-parallel axis leaves whole because no rule covers them.
     std::vector<std::string> uncovered;
-    std::vector<std::string> notices;
+    Diagnostics notices;
 
     /// Nothing if only the boxes are known.
     std::optional<Mesh> mesh = std::nullopt;

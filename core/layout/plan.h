@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/checkpoint.h"
 
 namespace shardwright {
@@ -34,7 +35,7 @@ struct Plan {
 
     /// What the target cannot hold.
     std::vector<Omission> omissions;
-    std::vector<std::string> notices;
+    Diagnostics notices;
 
     [[nodiscard]] std::int64_t total_bytes() const;
 };

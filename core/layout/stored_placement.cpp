@@ -94,8 +94,9 @@ Placement place_like(const Checkpoint& checkpoint, const Checkpoint& model) {
                     "--like. Give a --layout.",
                     model.label, quote_some(alone));
     }
-    placement.notices.push_back(fmt::format("{} has no tensor with the name and shape of {}, so each is stored whole.",
-                                            model.label, quote_some(alone)));
+    placement.notices.push_back(warning("stored-whole",
+                                        "{} has no tensor with the name and shape of {}, so each is stored whole.",
+                                        model.label, quote_some(alone)));
     return placement;
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 namespace shardwright::training {
 

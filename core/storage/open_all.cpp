@@ -1,6 +1,6 @@
 #include "core/storage/open_all.h"
 
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 
 namespace shardwright {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 #include "core/training/options.h"
 #include "core/training/state.h"
 

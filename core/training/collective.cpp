@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/training/detail/message.h"
+#include "core/ranks/message.h"
 
 namespace shardwright::training {
 namespace {

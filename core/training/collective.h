@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 /// Steps that succeed on all ranks or fail on all. `activity`, such as "saving", must be the same on every rank: ranks
 /// that have come to different steps get an Error, and do not misread each other.

@@ -5,8 +5,8 @@
 
 #include "core/checkpoint/value_builder.h"
 #include "core/checkpoint/value_walk.h"
+#include "core/ranks/message.h"
 #include "core/training/collective.h"
-#include "core/training/detail/message.h"
 #include "core/training/detail/step_folder.h"
 #include "core/training/detail/stored_values.h"
 

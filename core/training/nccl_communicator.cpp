@@ -8,8 +8,8 @@
 #include "core/base/error.h"
 #include "core/gpu/cuda.h"
 #include "core/gpu/trainer_support.h"
+#include "core/ranks/message.h"
 #include "core/training/collective.h"
-#include "core/training/detail/message.h"
 
 namespace shardwright::training {
 namespace {

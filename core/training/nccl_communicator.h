@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 namespace shardwright {
 class NcclLink;

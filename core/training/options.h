@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "core/base/diagnostic.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/engine/engine.h"
 #include "core/training/stager.h"
@@ -41,7 +42,7 @@ struct SaveReport {
     /// Whether all ranks had the same tensors as for the save before, so that they were not gathered and checked again.
     bool reused_plan = false;
     /// What the format remarks for those who will load it with its own tools. Nothing was lost.
-    std::vector<std::string> notices = {};
+    Diagnostics notices = {};
 };
 
 /// Megatron's modes under Megatron's names, in which "unexpected" is `only_in_state` and "missing" is

@@ -94,12 +94,12 @@ public:
         LoadReport names;
         run_together(ranks_, "planning to reshard", [&] {
             names = judge(source_as_checkpoint_, asked_, findings, loading_, log_);
-            list_supplies();
+            list_source_boxes();
         });
         const auto make = [&](std::span<const Band> bands, std::span<const Memory> into) {
             for (std::size_t i = 0; i < bands.size(); ++i) cast(bands[i], into[i]);
         };
-        const Traffic traffic = exchange(ranks_, {wanted_, *target_, supplies_, make, memory_});
+        const Traffic traffic = exchange(ranks_, {wanted_, *target_, source_boxes_, make, memory_});
         run_together(ranks_, "ending to reshard", [&] {
             pad_vocabularies();
             hand_over(match_, *target_);
@@ -143,30 +143,30 @@ private:
         return pack_findings(match_);
     }
 
-    void list_supplies() {
+    void list_source_boxes() {
         for (std::size_t i = 0; i < wanted_.size(); ++i) {
             const auto held = held_by_name_.find(wanted_[i].name);
             if (held == held_by_name_.end()) continue;
             for (const SharedBox& shared : held->second->boxes) {
-                Supply& supply =
-                    supplies_.emplace_back(Supply{i, shared.box, {}, held->second->dtype != wanted_[i].dtype});
+                SourceBox& source_box =
+                    source_boxes_.emplace_back(SourceBox{i, shared.box, {}, held->second->dtype != wanted_[i].dtype});
                 for (const Holder& holder : shared.holders) {
-                    if (!supply.ranks.empty() && supply.ranks.back() == holder.rank) continue;
-                    supply.ranks.push_back(holder.rank);
+                    if (!source_box.ranks.empty() && source_box.ranks.back() == holder.rank) continue;
+                    source_box.ranks.push_back(holder.rank);
                     if (holder.rank != ranks_.rank()) continue;
-                    supply.memory = source_->tensors[holder.tensor].blocks[holder.block].memory;
+                    source_box.memory = source_->tensors[holder.tensor].blocks[holder.block].memory;
                 }
             }
         }
     }
 
     void cast(const Band& band, const Memory& into) const {
-        const Supply& supply = supplies_[band.supply];
-        const GlobalTensor& wanted = wanted_[supply.tensor];
+        const SourceBox& source_box = source_boxes_[band.source_box];
+        const GlobalTensor& wanted = wanted_[source_box.tensor];
         const DType from = held_by_name_.at(wanted.name)->dtype;
-        const std::int64_t first = offset_of(band.box.origin, supply.box.origin, c_strides(supply.box.shape));
+        const std::int64_t first = offset_of(band.box.origin, source_box.box.origin, c_strides(source_box.box.shape));
         const std::int64_t overflows = into.device->cast(
-            from, wanted.dtype, supply.memory.data + first * width_of(from), into.data, volume(band.box.shape));
+            from, wanted.dtype, source_box.memory.data + first * width_of(from), into.data, volume(band.box.shape));
         if (overflows == 0) return;
         throw Error(ErrorKind::usage, "'{}': {} is too narrow for {}", wanted.name, name_of(wanted.dtype),
                     counted(overflows, "value"));
@@ -194,8 +194,8 @@ private:
     std::set<std::string> asked_;
     /// For names, dtypes, shapes and values. Its tensors cannot be read.
     Checkpoint source_as_checkpoint_;
-    Match match_;
-    std::vector<Supply> supplies_;
+    LoadMatch match_;
+    std::vector<SourceBox> source_boxes_;
 };
 
 }  // namespace

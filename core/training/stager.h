@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/training/memory.h"
+#include "core/ranks/memory.h"
 
 namespace shardwright::training {
 

@@ -3,6 +3,7 @@ add_library(shardwright_fuzz_targets STATIC array_targets.cpp exercise.cpp memor
             text_targets.cpp torch_targets.cpp)
 target_link_libraries(shardwright_fuzz_targets PUBLIC shardwright_test_support)
 target_compile_options(shardwright_fuzz_targets PRIVATE -O0)
+shardwright_units(shardwright_fuzz_targets)
 target_link_libraries(shardwright-tests PRIVATE shardwright_fuzz_targets)
 
 add_library(shardwright_fuzz_entry OBJECT entry.cpp)

@@ -8,6 +8,7 @@ foreach(program scenario-rank train-example)
   target_link_libraries(${program} PRIVATE Shardwright::Shardwright Shardwright::Mpi)
 endforeach()
 target_link_libraries(scenario-rank PRIVATE MPI::MPI_CXX)
+shardwright_units(scenario-rank)
 
 set(suites scenarios round_trips launches gpu_trips)
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE suite_sources)

@@ -9,9 +9,9 @@
 namespace shardwright::test {
 namespace {
 
-using operations::RankEvent;
-using operations::RoundTripReport;
-using operations::RoundTripRequest;
+using api::RankEvent;
+using api::RoundTripReport;
+using api::RoundTripRequest;
 
 pid_t parent_of(pid_t process) {
     QFile file(QString("/proc/%1/stat").arg(process));

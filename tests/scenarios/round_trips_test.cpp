@@ -10,9 +10,9 @@
 namespace shardwright::test {
 namespace {
 
-using operations::RankEvent;
-using operations::RoundTripReport;
-using operations::RoundTripRequest;
+using api::RankEvent;
+using api::RoundTripReport;
+using api::RoundTripRequest;
 
 std::set<std::string> statuses_of(const Outcome& outcome) {
     std::set<std::string> statuses;
@@ -116,7 +116,7 @@ private slots:
         const Site site;
         Progress progress;
         const RoundTripRequest request{.suite = "builtin", .synthetic = "1MB", .scratch = site.scratch()};
-        const RoundTripReport report = operations::run_round_trips({}, request, {}, progress, {}, {});
+        const RoundTripReport report = api::run_round_trips({}, request, {}, progress, {}, {});
         QCOMPARE(report.checks.size(), 19U);
         for (const Check& check : report.checks) QVERIFY2(check.status == CheckStatus::pass, check.message.c_str());
         QVERIFY(site.is_clean());

@@ -56,14 +56,13 @@ std::string Site::script(const std::string& body) const {
     return "sh " + shell_quote((folder_ / "launcher.sh").string());
 }
 
-operations::RoundTripRequest Site::request(const std::string& size) const {
+api::RoundTripRequest Site::request(const std::string& size) const {
     return {.trip = {"tp=2,pp=4", "tp=4,pp=2"}, .synthetic = size, .scratch = scratch(), .device = "cpu"};
 }
 
-operations::RoundTripReport Site::run(const operations::RoundTripRequest& request,
-                                      const operations::RankListener& on_event) {
+api::RoundTripReport Site::run(const api::RoundTripRequest& request, const api::RankListener& on_event) {
     Progress progress;
-    return operations::run_round_trips({}, request, {}, progress, {}, on_event);
+    return api::run_round_trips({}, request, {}, progress, {}, on_event);
 }
 
 }  // namespace shardwright::test

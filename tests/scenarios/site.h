@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "app/operations/ranks/round_trip.h"
+#include "app/launch/round_trip.h"
 #include "tests/support/files.h"
 #include "tests/support/program.h"
 #include "tests/support/suite.h"
@@ -37,9 +37,8 @@ public:
     /// Returns the command that runs `body` in a shell, in this place. There `$on_ranks N` starts ranks.
     [[nodiscard]] std::string script(const std::string& body) const;
 
-    [[nodiscard]] operations::RoundTripRequest request(const std::string& size = "4MB") const;
-    static operations::RoundTripReport run(const operations::RoundTripRequest& request,
-                                           const operations::RankListener& on_event);
+    [[nodiscard]] api::RoundTripRequest request(const std::string& size = "4MB") const;
+    static api::RoundTripReport run(const api::RoundTripRequest& request, const api::RankListener& on_event);
 
 private:
     TemporaryFolder folder_;

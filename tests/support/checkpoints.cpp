@@ -106,8 +106,8 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
 std::vector<std::string> write(Checkpoint checkpoint, std::string_view format, const std::filesystem::path& target,
                                ConversionOptions options, const EngineOptions& engine) {
     Progress progress;
-    return Conversion(std::move(checkpoint), writable_format(format), target, std::move(options))
-        .run(Engine(engine, progress));
+    return texts_of(Conversion(std::move(checkpoint), writable_format(format), target, std::move(options))
+                        .run(Engine(engine, progress)));
 }
 
 }  // namespace shardwright::test

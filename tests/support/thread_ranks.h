@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "core/base/error.h"
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 
 namespace shardwright::test {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "app/operations/stats.h"
+#include "converters/api/stats.h"
 #include "core/base/text.h"
 
 namespace shardwright::gui {
@@ -21,22 +21,21 @@ std::string literal_pattern(const std::string& name) {
 }  // namespace
 
 std::string ls_command(const Place& place, const std::string& group) {
-    operations::InputRequest input = place.input();
+    api::InputRequest input = place.input();
     if (!group.empty()) input.selection.include = {literal_pattern(group) + ".*"};
-    return "shardwright ls " + operations::path_argument(input.path) + operations::input_arguments(input);
+    return "shardwright ls " + api::path_argument(input.path) + api::input_arguments(input);
 }
 
 std::string show_command(const Place& place, const std::string& name, const std::string& slice) {
-    return fmt::format("shardwright show {}{}{} {}{}", operations::path_argument(place.path),
-                       operations::input_arguments(place.input()),
-                       slice.empty() ? "" : " --slice " + shell_quote(slice), name.starts_with('-') ? "-- " : "",
-                       shell_quote(name));
+    return fmt::format("shardwright show {}{}{} {}{}", api::path_argument(place.path),
+                       api::input_arguments(place.input()), slice.empty() ? "" : " --slice " + shell_quote(slice),
+                       name.starts_with('-') ? "-- " : "", shell_quote(name));
 }
 
 std::string stats_command(const Place& place, const std::string& tensor) {
-    operations::StatsRequest request{place.input()};
+    api::StatsRequest request{place.input()};
     request.input.selection.include = {literal_pattern(tensor)};
-    return operations::command_line(request);
+    return api::command_line(request);
 }
 
 }  // namespace shardwright::gui

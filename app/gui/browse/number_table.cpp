@@ -6,7 +6,7 @@
 #include <QKeyEvent>
 #include <algorithm>
 
-#include "app/operations/show.h"
+#include "converters/api/show.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -51,7 +51,7 @@ void NumberTable::showArea(const Tensor& tensor, const Plane& plane, const Box& 
     reader_.start(
         [tensor, box, part](Progress& progress) {
             auto numbers = std::make_shared<views::Numbers>(views::Numbers{tensor.dtype, part});
-            operations::read_box(tensor, box, false, progress, [&](std::span<const std::byte> stretch) {
+            api::read_box(tensor, box, false, progress, [&](std::span<const std::byte> stretch) {
                 numbers->bytes.insert(numbers->bytes.end(), stretch.begin(), stretch.end());
             });
             return numbers;

@@ -48,7 +48,7 @@ QString shard_text(const Shard& shard) {
                                       : QObject::tr("The shard of rank %1 (%2)").arg(shard.rank).arg(file);
 }
 
-QString step_text(const operations::HistoryStep& step) {
+QString step_text(const api::HistoryStep& step) {
     return step.number ? QString::number(*step.number) : shown(step.path.filename().string());
 }
 
@@ -143,16 +143,16 @@ void StatisticsPanel::read() {
             {{is_cancelled ? tr("Cancelled.") : shown(error.what()), is_cancelled ? Tone::muted : Tone::bad}});
     };
     if (scope() == Scope::steps) {
-        return reader_.start([request = operations::HistoryRequest{{place_.run}, tensor_.name}](
-                                 Progress& progress) { return operations::run_history(request, progress); },
-                             [this](const operations::History& history) { showHistory(history); }, failed);
+        return reader_.start([request = api::HistoryRequest{{place_.run}, tensor_.name}](
+                                 Progress& progress) { return api::run_history(request, progress); },
+                             [this](const api::History& history) { showHistory(history); }, failed);
     }
     reader_.start([tensor = tensor_, box = scope() == Scope::slice ? slice_ : Box::whole(tensor_.shape)](
-                      Progress& progress) { return operations::run_stats(tensor, box, {}, progress); },
-                  [this](const operations::StatsResult& result) { showStatistics(result); }, failed);
+                      Progress& progress) { return api::run_stats(tensor, box, {}, progress); },
+                  [this](const api::StatsResult& result) { showStatistics(result); }, failed);
 }
 
-void StatisticsPanel::showStatistics(const operations::StatsResult& result) {
+void StatisticsPanel::showStatistics(const api::StatsResult& result) {
     const TensorStatistics& tensor = result.tensors.front();
     const Statistics& all = tensor.statistics;
     const auto figure = [&](long double value) {
@@ -185,7 +185,7 @@ void StatisticsPanel::showStatistics(const operations::StatsResult& result) {
     oddities_->setLines(abridged(std::move(lines), most_oddities));
 }
 
-void StatisticsPanel::showHistory(const operations::History& history) {
+void StatisticsPanel::showHistory(const api::History& history) {
     Lines lines;
     add_lines(lines, history.warnings, Tone::warning);
     oddities_->setLines(abridged(std::move(lines), most_oddities));
@@ -193,9 +193,9 @@ void StatisticsPanel::showHistory(const operations::History& history) {
         return norms_->setPoints({}, tr("No step has it"));
     }
 
-    const std::vector<operations::HistoryPoint>& points = history.tensors.front().points;
+    const std::vector<api::HistoryPoint>& points = history.tensors.front().points;
     std::vector<SeriesChart::Point> line;
-    for (const operations::HistoryPoint& point : points) {
+    for (const api::HistoryPoint& point : points) {
         const QString step = step_text(history.steps[point.step]);
         QString tip = tr("step %1: %2").arg(step, number_text(point.norm, 6));
         if (point.relative_change) {
@@ -206,7 +206,7 @@ void StatisticsPanel::showHistory(const operations::History& history) {
     }
     norms_->setPoints(std::move(line));
     const auto broken = std::ranges::find_if(points, [](const auto& point) { return point.non_finite > 0; });
-    const auto jump = std::ranges::max_element(points, {}, &operations::HistoryPoint::relative_change);
+    const auto jump = std::ranges::max_element(points, {}, &api::HistoryPoint::relative_change);
     const std::optional<double> most_change = jump->relative_change;
     showFigures(
         {{tr("steps"), QString::number(points.size())},

@@ -4,7 +4,7 @@
 
 #include "app/gui/common/activity_bar.h"
 #include "app/gui/common/document.h"
-#include "app/operations/stats.h"
+#include "converters/api/stats.h"
 #include "views/series_chart.h"
 
 namespace shardwright::gui {
@@ -35,8 +35,8 @@ private:
     using Figures = std::vector<std::pair<QString, QString>>;
 
     void read();
-    void showStatistics(const operations::StatsResult& result);
-    void showHistory(const operations::History& history);
+    void showStatistics(const api::StatsResult& result);
+    void showHistory(const api::History& history);
     void showFigures(const Figures& figures);
 
     Place place_;

@@ -7,7 +7,7 @@
 #include "app/gui/browse/commands.h"
 #include "app/gui/common/path_text.h"
 #include "app/gui/common/picture_file.h"
-#include "app/operations/show.h"
+#include "converters/api/show.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -165,7 +165,7 @@ std::string TensorPanel::command() const {
         return show_command(document_->place, tensor_.name, slices_->plane().text(tensor_.shape));
     }
     if (scope == StatisticsPanel::Scope::steps) {
-        return operations::command_line(operations::HistoryRequest{{document_->place.run}, tensor_.name});
+        return api::command_line(api::HistoryRequest{{document_->place.run}, tensor_.name});
     }
     return stats_command(document_->place, tensor_.name);
 }
@@ -181,7 +181,7 @@ void TensorPanel::saveSlice() {
     save(file, [file, plane = slices_->plane(), document = document_, tensor = tensor_](Progress& progress) {
         const Slice slice = parse_slice(plane.text(tensor.shape), tensor.shape);
         // The dialog has asked before replacing a file.
-        operations::save_npy({document->checkpoint(), tensor, slice, {}}, to_path(file), true, progress);
+        api::save_npy({document->checkpoint(), tensor, slice, {}}, to_path(file), true, progress);
     });
 }
 

@@ -121,9 +121,9 @@ void AdapterList::add(const std::filesystem::path& path) {
     (blank == rows_.end() ? addRow() : *blank).path->setPath(path);
 }
 
-void AdapterList::setRequests(const std::vector<operations::AdapterRequest>& requests) {
+void AdapterList::setRequests(const std::vector<api::AdapterRequest>& requests) {
     while (!rows_.empty()) remove(rows_.back().box);
-    for (const operations::AdapterRequest& request : requests) {
+    for (const api::AdapterRequest& request : requests) {
         const Row& row = addRow();
         row.path->setPath(request.path);
         row.scale->setValue(request.scale.value_or(1));
@@ -134,11 +134,11 @@ void AdapterList::setRequests(const std::vector<operations::AdapterRequest>& req
     refresh();
 }
 
-std::vector<operations::AdapterRequest> AdapterList::requests() const {
-    std::vector<operations::AdapterRequest> requests;
+std::vector<api::AdapterRequest> AdapterList::requests() const {
+    std::vector<api::AdapterRequest> requests;
     for (const Row& row : rows_) {
         if (row.path->path().empty()) continue;
-        operations::AdapterRequest& request = requests.emplace_back();
+        api::AdapterRequest& request = requests.emplace_back();
         request.path = row.path->path();
         if (row.scale->value() != 1) request.scale = row.scale->value();
         if (row.alpha->value() != 0) request.alpha = row.alpha->value();

@@ -6,7 +6,7 @@
 #include <QPushButton>
 
 #include "app/gui/common/path_field.h"
-#include "app/operations/adapter_request.h"
+#include "converters/api/adapter_request.h"
 
 namespace shardwright::gui {
 
@@ -21,9 +21,9 @@ public:
 
     /// In the first blank row, or in a new one. Does nothing if it is listed already.
     void add(const std::filesystem::path& path);
-    void setRequests(const std::vector<operations::AdapterRequest>& requests);
+    void setRequests(const std::vector<api::AdapterRequest>& requests);
     /// Those whose path is filled in.
-    [[nodiscard]] std::vector<operations::AdapterRequest> requests() const;
+    [[nodiscard]] std::vector<api::AdapterRequest> requests() const;
 
 signals:
     void changed();

@@ -3,8 +3,8 @@
 #include <QStandardItemModel>
 
 #include "app/gui/common/fields.h"
-#include "app/operations/devices.h"
-#include "app/operations/input.h"
+#include "converters/api/devices.h"
+#include "converters/api/input.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -13,7 +13,7 @@ using views::plain_tool_tip;
 using views::shown;
 
 EngineOptions NamedDevice::engine() const {
-    return {.device = &operations::device_named(name)};
+    return {.device = &api::device_named(name)};
 }
 
 std::string NamedDevice::argument() const {
@@ -40,8 +40,8 @@ void DeviceBox::setRemote(bool is_remote) {
 void DeviceBox::showEvent(QShowEvent* event) {
     QComboBox::showEvent(event);
     if (count() > 1 || surveyor_.isRunning()) return;
-    surveyor_.start([](Progress&) { return operations::list_devices(); },
-                    [this](const operations::DevicesResult& found) {
+    surveyor_.start([](Progress&) { return api::list_devices(); },
+                    [this](const api::DevicesResult& found) {
                         setItemData(0, plain_tool_tip(shown(found.automatic_reason)), Qt::ToolTipRole);
                         for (const auto& [name, description, obstacle] : found.choices) {
                             addItem(QString("%1 (%2)").arg(shown(name).toUpper(), shown(description)), shown(name));

@@ -4,18 +4,18 @@
 #include <algorithm>
 
 #include "app/gui/common/disposal.h"
-#include "app/operations/list.h"
-#include "app/operations/resume.h"
-#include "app/operations/steps.h"
-#include "converters/runs/paths.h"
+#include "converters/api/list.h"
+#include "converters/api/resume.h"
+#include "converters/api/steps.h"
+#include "converters/trainers/paths.h"
 #include "core/base/units.h"
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
-using operations::ListedStep;
+using api::ListedStep;
 using views::shown;
 using views::Tone;
 
@@ -75,9 +75,7 @@ void list_steps(Document& document, const std::vector<ListedStep>& steps, const 
         if (is_finished(listed) && &listed < &opened) document.previous_step = document.steps.back().place;
         // The sidebar tells of that.
         std::erase_if(document.listing.checkpoint.notices,
-                      [start = listed.step.name() + " is unfinished"](const std::string& notice) {
-                          return notice.starts_with(start);
-                      });
+                      [](const Diagnostic& notice) { return notice.code == "step-unfinished"; });
     }
 }
 
@@ -87,7 +85,7 @@ void add_steps(Document& document, Progress& progress) {
     if (!document.home.native().starts_with(run.native() + '/')) return;
     // A run is its step's home, so that a target is proposed beside the run, not among its steps.
     document.home = run;
-    const std::vector<ListedStep> steps = operations::run_steps({run}, progress).steps;
+    const std::vector<ListedStep> steps = api::run_steps({run}, progress).steps;
     const auto latest = std::ranges::find_if(steps, &ListedStep::is_latest);
     // A step may have finished since the index was read.
     if (latest != steps.end() && overlaps(latest->step.path, document.checkpoint().label)) {
@@ -109,17 +107,18 @@ auto attempt(const Work& work) -> std::optional<decltype(work())> {
 /// False unless the document's path, which gave `failure`, is a run with a step that does open.
 bool open_another_step(Document& document, const Error& failure, Progress& progress) {
     const std::filesystem::path run = document.place.path;
-    const auto found = attempt([&] { return operations::run_steps({run}, progress).steps; });
+    const auto found = attempt([&] { return api::run_steps({run}, progress).steps; });
     if (!found) return false;
     int tried = 0;
     for (auto listed = found->rbegin(); listed != found->rend(); ++listed) {
         if (!is_finished(*listed) || ++tried > most_steps_tried) continue;
         const Place place = place_of(listed->step, *found, run);
-        auto listing = attempt([&] { return operations::run_list({place.input()}, progress).listing; });
+        auto listing = attempt([&] { return api::run_list({place.input()}, progress).listing; });
         if (!listing) continue;
         document.listing = std::move(*listing);
-        document.listing.checkpoint.notices.push_back(
-            fmt::format("This is {}, since the latest step does not open: {}", listed->step.name(), failure.what()));
+        document.listing.checkpoint.notices.push_back(warning("step-unfinished",
+                                                              "This is {}, since the latest step does not open: {}",
+                                                              listed->step.name(), failure.what()));
         document.home = run;
         list_steps(document, *found, *listed);
         return true;
@@ -130,7 +129,7 @@ bool open_another_step(Document& document, const Error& failure, Progress& progr
 void read_index(Document& document, Progress& progress) {
     const bool may_be_run = document.place.run.empty() && !document.place.step;
     try {
-        document.listing = operations::run_list({document.place.input()}, progress).listing;
+        document.listing = api::run_list({document.place.input()}, progress).listing;
     } catch (const Error& error) {
         if (may_be_run && open_another_step(document, error, progress)) return;
         throw;
@@ -167,7 +166,7 @@ SharedDocument open_document(const Place& place, Progress& progress) {
 }
 
 std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress) {
-    const runs::Resumption resumption = operations::run_resume({{.run = run.place.run}}, progress);
+    const runs::Resumption resumption = api::run_resume({{.run = run.place.run}}, progress);
     std::vector<NotedPlace> notes;
     for (NotedPlace step : run.steps) {
         const auto passed = std::ranges::find(resumption.passed_over, step.path, &runs::PassedOver::path);

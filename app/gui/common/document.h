@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "app/operations/input.h"
+#include "converters/api/input.h"
 #include "views/colors.h"
 #include "views/outline.h"
 
@@ -16,7 +16,7 @@ struct Place {
     std::optional<std::int64_t> step = std::nullopt;  ///< If set, `path` is the run.
     std::filesystem::path run = {};                   ///< Empty unless it is a step of a run that is open.
 
-    [[nodiscard]] operations::InputRequest input() const { return {path, {}, {}, step}; }
+    [[nodiscard]] api::InputRequest input() const { return {path, {}, {}, step}; }
     /// Its run if it has one, and otherwise its own path.
     [[nodiscard]] const std::filesystem::path& opened() const { return run.empty() ? path : run; }
     /// "llama", or "pretrain / step 6000".

@@ -162,8 +162,8 @@ void OutputForm::chooseDestination() {
     refresh();
 }
 
-operations::ConvertRequest OutputForm::request() const {
-    operations::ConvertRequest request{source_->place.input(), to_path(target_->text().trimmed())};
+api::ConvertRequest OutputForm::request() const {
+    api::ConvertRequest request{source_->place.input(), to_path(target_->text().trimmed())};
     request.format = format().name;
     if (format().has_shards) {
         request.layout = layout_->text();

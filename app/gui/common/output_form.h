@@ -8,7 +8,7 @@
 #include "app/gui/common/document.h"
 #include "app/gui/common/layout_field.h"
 #include "app/gui/common/path_field.h"
-#include "app/operations/convert.h"
+#include "converters/api/convert.h"
 
 namespace shardwright::gui {
 
@@ -27,7 +27,7 @@ public:
     void setSource(SharedDocument source);
     void proposeLayout(const QString& layout) { layout_->setText(layout); }
     /// There must be a source.
-    [[nodiscard]] operations::ConvertRequest request() const;
+    [[nodiscard]] api::ConvertRequest request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
 
 signals:
@@ -43,7 +43,7 @@ private:
 
     Purpose purpose_;
     SharedDocument source_;
-    std::vector<Format> formats_ = operations::target_formats();
+    std::vector<Format> formats_ = api::target_formats();
     std::filesystem::path destination_;  ///< The folder in which a target is suggested.
     bool is_target_chosen_ = false;
     std::vector<QWidget*> rare_fields_;  ///< Shown on request.

@@ -3,7 +3,7 @@
 #include <QBuffer>
 
 #include "core/base/error.h"
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 
 namespace shardwright::gui {
 

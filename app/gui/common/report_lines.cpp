@@ -5,13 +5,12 @@
 namespace shardwright::gui {
 namespace {
 
-using operations::ConvertReport;
+using api::ConvertReport;
 using views::shown;
 
 Lines with_caveats(Lines lines, const ConvertReport& report) {
     for (const Omission& omission : report.omissions) {
-        lines.push_back(
-            {QObject::tr("Not in the target: %1").arg(shown(operations::describe(omission))), Tone::warning});
+        lines.push_back({QObject::tr("Not in the target: %1").arg(shown(api::describe(omission))), Tone::warning});
     }
     add_notices(lines, report.notices, Tone::warning);
     return lines;
@@ -23,7 +22,7 @@ void add_lines(Lines& lines, std::span<const std::string> texts, Tone tone) {
     for (const std::string& text : texts) lines.push_back({shown(text), tone});
 }
 
-void add_notices(Lines& lines, std::span<const std::string> notices, Tone tone) {
+void add_notices(Lines& lines, std::span<const Diagnostic> notices, Tone tone) {
     for (const std::string& notice : notices) {
         const bool names_the_step = notice.find("Using /") != std::string::npos &&
                                     (notice.ends_with(" of the run.") || notice.ends_with(" latest finished step."));
@@ -53,8 +52,8 @@ Lines plan_lines(const ConvertReport& report) {
 }
 
 Outcome outcome_lines(const ConvertReport& report) {
-    Outcome outcome{{{shown(operations::outcome_of(report)), Tone::good}}, with_caveats({}, report)};
-    add_lines(outcome.news, report.findings, Tone::warning);
+    Outcome outcome{{{shown(api::outcome_of(report)), Tone::good}}, with_caveats({}, report)};
+    add_lines(outcome.news, texts_of(report.findings), Tone::warning);
     return outcome;
 }
 

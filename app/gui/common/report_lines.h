@@ -1,7 +1,8 @@
 #pragma once
 
 #include "app/gui/common/widgets.h"
-#include "app/operations/convert.h"
+#include "converters/api/convert.h"
+#include "core/base/diagnostic.h"
 
 namespace shardwright::gui {
 
@@ -16,7 +17,7 @@ struct Outcome {
 void add_lines(Lines& lines, std::span<const std::string> texts, Tone tone);
 
 /// Leaves out the notice of which step stands for a run, since the window names the step wherever it is chosen.
-void add_notices(Lines& lines, std::span<const std::string> notices, Tone tone);
+void add_notices(Lines& lines, std::span<const Diagnostic> notices, Tone tone);
 
 /// No more than `most` lines, of which the last may count the rest.
 [[nodiscard]] Lines abridged(Lines lines, std::size_t most);
@@ -25,8 +26,8 @@ void add_notices(Lines& lines, std::span<const std::string> notices, Tone tone);
 [[nodiscard]] MessageCard::Line stale_results_line(const std::string& command);
 
 /// What will be written and needed, and what will be lost.
-[[nodiscard]] Lines plan_lines(const operations::ConvertReport& report);
+[[nodiscard]] Lines plan_lines(const api::ConvertReport& report);
 
-[[nodiscard]] Outcome outcome_lines(const operations::ConvertReport& report);
+[[nodiscard]] Outcome outcome_lines(const api::ConvertReport& report);
 
 }  // namespace shardwright::gui

@@ -111,7 +111,7 @@ void CompareForm::swapSides() {
     const std::optional<Place> place = left_.place->place();
     left_.place->setPlace(right_.place->place());
     right_.place->setPlace(place);
-    const std::vector<operations::AdapterRequest> adapters = left_.adapters->requests();
+    const std::vector<api::AdapterRequest> adapters = left_.adapters->requests();
     left_.adapters->setRequests(right_.adapters->requests());
     right_.adapters->setRequests(adapters);
     for (QLineEdit* SideFields::* field : {&SideFields::prefixes, &SideFields::renaming}) {
@@ -121,17 +121,17 @@ void CompareForm::swapSides() {
     }
 }
 
-operations::InputRequest CompareForm::SideFields::request() const {
+api::InputRequest CompareForm::SideFields::request() const {
     const std::optional<Place> chosen = place->place();
     if (!chosen) throw Error(ErrorKind::not_found, "Open two checkpoints, or a run, and choose a left and a right.");
-    operations::InputRequest input = chosen->input();
+    api::InputRequest input = chosen->input();
     input.renaming = {words_of(prefixes), rules_of(renaming)};
     input.adapters = adapters->requests();
     return input;
 }
 
-operations::DiffRequest CompareForm::request() const {
-    operations::DiffRequest request{left_.request(), right_.request()};
+api::DiffRequest CompareForm::request() const {
+    api::DiffRequest request{left_.request(), right_.request()};
     request.both.recipe = recipe_->path().string();
     request.both.names = choice_of(names_);
     request.both.vocab_size = number_in(vocabulary_);

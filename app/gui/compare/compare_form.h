@@ -6,7 +6,7 @@
 #include "app/gui/common/device_box.h"
 #include "app/gui/common/place_box.h"
 #include "app/gui/common/widgets.h"
-#include "app/operations/diff.h"
+#include "converters/api/diff.h"
 
 namespace shardwright::gui {
 
@@ -26,7 +26,7 @@ public:
     void settle() { is_settled_ = true; }
 
     /// Throws if a side is missing or a tolerance is no number.
-    [[nodiscard]] operations::DiffRequest request() const;
+    [[nodiscard]] api::DiffRequest request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
 
 signals:
@@ -41,7 +41,7 @@ private:
         QLineEdit* renaming = new QLineEdit;
 
         /// Throws if no checkpoint is chosen.
-        [[nodiscard]] operations::InputRequest request() const;
+        [[nodiscard]] api::InputRequest request() const;
     };
 
     [[nodiscard]] QWidget* makeOptions();

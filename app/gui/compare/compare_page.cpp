@@ -13,8 +13,8 @@
 namespace shardwright::gui {
 namespace {
 
-using operations::DiffReport;
-using operations::DiffSides;
+using api::DiffReport;
+using api::DiffSides;
 using views::shown;
 
 constexpr std::chrono::milliseconds arrival_tick(250);
@@ -101,7 +101,7 @@ void ComparePage::refresh() {
     std::string command;
     invitation_->setText(tr("Press Compare to read both. Nothing is written."));
     try {
-        command = operations::command_line(form_->request()) + form_->device().argument();
+        command = api::command_line(form_->request()) + form_->device().argument();
     } catch (const Error& error) {
         error.kind() == ErrorKind::not_found ? invitation_->setText(error.what())
                                              : lines.push_back({shown(error.what()), Tone::bad});
@@ -115,12 +115,12 @@ void ComparePage::refresh() {
 }
 
 void ComparePage::compare() {
-    operations::DiffRequest request = form_->request();
+    api::DiffRequest request = form_->request();
     form_->settle();
     arranger_.abandon();
     inbox_ = make_off_thread<Inbox>();
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
-    compared_ = operations::command_line(request) + form_->device().argument();
+    compared_ = api::command_line(request) + form_->device().argument();
     remarks_.clear();
     panel_->clear();
     refresh();
@@ -128,11 +128,11 @@ void ComparePage::compare() {
     comparer_.start(
         [request, device = form_->device(), inbox = inbox_](Progress& progress) {
             progress.begin("Opening");
-            operations::DiffRequest placed = request;
+            api::DiffRequest placed = request;
             placed.engine = device.engine();
-            const auto sides = share_off_thread(operations::prepare_diff(placed));
+            const auto sides = share_off_thread(api::prepare_diff(placed));
             inbox->set_sides(sides);
-            DiffReport report = operations::run_diff(placed, *sides, progress);
+            DiffReport report = api::run_diff(placed, *sides, progress);
             const DiffPanel::Results results{sides, share_off_thread(views::DiffRows(std::exchange(report.diff, {})))};
             return std::pair(std::move(report), results);
         },

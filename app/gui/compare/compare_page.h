@@ -25,7 +25,7 @@ private:
     class Inbox;
 
     void compare();
-    void finish(const operations::DiffReport& report, const DiffPanel::Results& results);
+    void finish(const api::DiffReport& report, const DiffPanel::Results& results);
     void showArrivals();
     void fail(const Error& error);
     void refresh();

@@ -3,7 +3,7 @@
 #include <QStackedWidget>
 
 #include "app/gui/common/map_trio.h"
-#include "app/operations/diff.h"
+#include "converters/api/diff.h"
 #include "views/diff_model.h"
 
 namespace shardwright::gui {
@@ -18,7 +18,7 @@ public:
 
     /// What is known of a comparison, which may still run.
     struct Results {
-        std::shared_ptr<const operations::DiffSides> sides = nullptr;
+        std::shared_ptr<const api::DiffSides> sides = nullptr;
         std::shared_ptr<const views::DiffRows> rows = std::make_shared<views::DiffRows>(Diff());
     };
 
@@ -34,7 +34,7 @@ private:
     void list();
     void showCurrent();
 
-    std::shared_ptr<const operations::DiffSides> sides_;
+    std::shared_ptr<const api::DiffSides> sides_;
     std::shared_ptr<const views::DiffRows> rows_;
     std::optional<views::Verdict> only_;
     std::string chosen_;    ///< The label that the user chose, if any.

@@ -56,11 +56,11 @@ void ConvertPage::plan() {
     convert_->setEnabled(false);
     is_plan_stale_ = !isVisible();
     if (!document_ || is_plan_stale_) return;
-    command_->setCommand(operations::command_line(form_->request()) + form_->device().argument());
+    command_->setCommand(api::command_line(form_->request()) + form_->device().argument());
     if (summary_->text().isEmpty()) summary_->setLines({{tr("Planning…"), Tone::muted}});
     planner_.start(
         [request = form_->request(), document = document_](Progress&) {
-            return share_off_thread(PlanPreview::of(operations::prepare_conversion(request, document->checkpoint())));
+            return share_off_thread(PlanPreview::of(api::prepare_conversion(request, document->checkpoint())));
         },
         [this](const std::shared_ptr<const PlanPreview>& preview) {
             picture_->showPlan(preview);
@@ -80,10 +80,10 @@ void ConvertPage::convert() {
     const auto work = [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {
         // Planned again, since the disk may have changed while the plan was on show.
         progress.begin("Planning");
-        operations::ConvertRequest request = asked;
+        api::ConvertRequest request = asked;
         request.engine = device.engine();
-        const auto prepared = operations::prepare_conversion(request, source->checkpoint());
-        return outcome_lines(operations::run_conversion(request, prepared, progress));
+        const auto prepared = api::prepare_conversion(request, source->checkpoint());
+        return outcome_lines(api::run_conversion(request, prepared, progress));
     };
     const WritingJob* job = jobs_.start(tr("Convert to %1"), form_->request().target, work);
     connect(job, &WritingJob::ended, this, [this, revision = revision_](const Lines& lines, bool has_succeeded) {

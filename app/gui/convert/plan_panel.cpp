@@ -28,7 +28,7 @@ int most_telling_tensor(const Conversion& conversion) {
 
 }  // namespace
 
-PlanPreview PlanPreview::of(operations::PreparedConversion prepared) {
+PlanPreview PlanPreview::of(api::PreparedConversion prepared) {
     const Checkpoint& source = prepared.conversion->source();
     QStringList names;
     for (const Tensor& tensor : source.tensors) names << shown(tensor.name);
@@ -101,7 +101,7 @@ bool PlanPanel::select(const QString& name) {
 
 void PlanPanel::showPlan(std::shared_ptr<const PlanPreview> preview) {
     preview_ = std::move(preview);
-    const operations::ConvertReport& report = preview_->prepared.report;
+    const api::ConvertReport& report = preview_->prepared.report;
     before_caption_->setText(tr("Now: %1").arg(ranks_text(preview_->source_ranks)));
     after_caption_->setText(tr("After: %1").arg(ranks_text(report.ranks)) +
                             (report.layout.empty() ? "" : " · " + shown(report.layout)));

@@ -4,7 +4,7 @@
 #include <QStringListModel>
 
 #include "app/gui/common/widgets.h"
-#include "app/operations/convert.h"
+#include "converters/api/convert.h"
 #include "views/rank_flow_chart.h"
 #include "views/shard_map.h"
 
@@ -12,14 +12,14 @@ namespace shardwright::gui {
 
 /// A prepared conversion, with what is too slow to work out while drawing it.
 struct PlanPreview {
-    operations::PreparedConversion prepared;
+    api::PreparedConversion prepared;
     std::vector<RankFlow> flows;
     int source_ranks = 0;
     QStringList tensor_names;
     int telling_tensor = 0;  ///< The one to draw until the user chooses.
 
     /// Call it in a job.
-    [[nodiscard]] static PlanPreview of(operations::PreparedConversion prepared);
+    [[nodiscard]] static PlanPreview of(api::PreparedConversion prepared);
 };
 
 /// Draws a plan: where each rank's bytes go, and one tensor before and after.

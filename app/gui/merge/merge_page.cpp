@@ -10,8 +10,8 @@
 namespace shardwright::gui {
 namespace {
 
-using operations::MergePreview;
-using operations::MergeRequest;
+using api::MergePreview;
+using api::MergeRequest;
 using views::shown;
 
 /// More weights than this are read for their figures only on request.
@@ -39,13 +39,13 @@ Lines verdict_lines(const lora::Report& report) {
             {MergePage::tr("The update is %1 of their size, and rounding loses %2 of it")
                  .arg(views::percent_text(report.overall->update), views::percent_text(report.overall->lost))});
     }
-    if (!report.misfits.empty()) {
+    if (!report.unmergeable.empty()) {
         lines.push_back({MergePage::tr("No fit for %1, so nothing can be merged.")
-                             .arg(shown(counted(report.misfits.size(), "adapter tensor"))),
+                             .arg(shown(counted(report.unmergeable.size(), "adapter tensor"))),
                          Tone::bad});
     }
     if (report.overall) add_lines(lines, report.warnings, Tone::warning);
-    add_lines(lines, report.notices, Tone::muted);
+    add_lines(lines, texts_of(report.notices), Tone::muted);
     return lines;
 }
 
@@ -130,7 +130,7 @@ void MergePage::refresh() {
     is_stale_ = !isVisible();
     if (is_stale_) return;
     if (base_ && !adapters_->requests().empty()) {
-        command_->setCommand(operations::command_line(request()) + form_->device().argument());
+        command_->setCommand(api::command_line(request()) + form_->device().argument());
         preview(request());
         return plan(request());
     }
@@ -158,15 +158,15 @@ void MergePage::setVerdict(Lines lines) {
 void MergePage::preview(const MergeRequest& request) {
     MergeRequest essence{{request.output.source, {}}, request.adapters};
     essence.output.dtype = request.output.dtype;
-    if (std::exchange(previewed_, operations::command_line(essence)) == operations::command_line(essence)) return;
+    if (std::exchange(previewed_, api::command_line(essence)) == api::command_line(essence)) return;
     measurer_.abandon();
     measure_->hide();
     if (verdict_lines_.empty()) setVerdict({{tr("Matching the adapters with the base…"), Tone::muted}});
-    previewer_.start([essence](Progress&) { return share_off_thread(operations::preview_merge(essence)); },
+    previewer_.start([essence](Progress&) { return share_off_thread(api::preview_merge(essence)); },
                      [this](const std::shared_ptr<const MergePreview>& preview) {
                          panel_->showPreview(preview);
                          setVerdict(verdict_lines(preview->report));
-                         if (!preview->report.misfits.empty()) return;
+                         if (!preview->report.unmergeable.empty()) return;
                          adapted_bytes(preview->report) <= most_bytes_measured_unasked ? measure() : measure_->show();
                      },
                      [this](const Error& error) {
@@ -179,7 +179,7 @@ void MergePage::plan(MergeRequest request) {
     request.output.dry_run = true;
     planner_.start(
         [request](Progress& progress) {
-            const operations::MergeReport report = operations::run_merge(request, progress);
+            const api::MergeReport report = api::run_merge(request, progress);
             Lines lines = plan_lines(report.output);
             add_lines(lines, report.merge.warnings, Tone::warning);
             return lines;
@@ -200,7 +200,7 @@ void MergePage::plan(MergeRequest request) {
 void MergePage::measure() {
     measure_->hide();
     measurer_.start([request = request(), device = form_->device()](
-                        Progress& progress) { return operations::measure_merge(on_device(request, device), progress); },
+                        Progress& progress) { return api::measure_merge(on_device(request, device), progress); },
                     [this](const lora::Report& report) { showReport(report); },
                     [this](const Error& error) {
                         measure_->show();
@@ -221,16 +221,16 @@ void MergePage::merge() {
     merge_->setEnabled(false);
     summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
     const auto report = std::make_shared<lora::Report>();
-    const WritingJob* job = jobs_.start(
-        tr("Merge into %1"), request().output.target,
-        [request = request(), device = form_->device(), report](Progress& progress) {
-            const operations::MergeReport merged = operations::run_merge(on_device(request, device), progress);
-            *report = merged.merge;
-            Outcome outcome = outcome_lines(merged.output);
-            outcome.news.insert(outcome.news.begin(), {shown(operations::outcome_of(merged.merge)), Tone::good});
-            add_lines(outcome.news, merged.merge.warnings, Tone::warning);
-            return outcome;
-        });
+    const WritingJob* job =
+        jobs_.start(tr("Merge into %1"), request().output.target,
+                    [request = request(), device = form_->device(), report](Progress& progress) {
+                        const api::MergeReport merged = api::run_merge(on_device(request, device), progress);
+                        *report = merged.merge;
+                        Outcome outcome = outcome_lines(merged.output);
+                        outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(merged.merge)), Tone::good});
+                        add_lines(outcome.news, merged.merge.warnings, Tone::warning);
+                        return outcome;
+                    });
     connect(job, &WritingJob::ended, this,
             [this, report, revision = revision_](const Lines& lines, bool has_succeeded) {
                 if (revision != revision_) return;

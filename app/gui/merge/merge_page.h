@@ -27,12 +27,12 @@ protected:
 
 private:
     [[nodiscard]] QWidget* makeResultSide();
-    [[nodiscard]] operations::MergeRequest request() const;
+    [[nodiscard]] api::MergeRequest request() const;
     void openBase();
     void refresh();
     void setVerdict(Lines lines);
-    void preview(const operations::MergeRequest& request);
-    void plan(operations::MergeRequest request);
+    void preview(const api::MergeRequest& request);
+    void plan(api::MergeRequest request);
     void measure();
     void showReport(const lora::Report& report);
     void merge();

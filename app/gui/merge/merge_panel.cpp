@@ -70,7 +70,7 @@ MergePanel::MergePanel(QWidget* parent)
     showPreview(nullptr);
 }
 
-void MergePanel::showPreview(std::shared_ptr<const operations::MergePreview> preview) {
+void MergePanel::showPreview(std::shared_ptr<const api::MergePreview> preview) {
     preview_ = std::move(preview);
     showReport(preview_ ? preview_->report : lora::Report());
     setVisible(preview_ != nullptr);
@@ -79,8 +79,8 @@ void MergePanel::showPreview(std::shared_ptr<const operations::MergePreview> pre
 void MergePanel::showReport(const lora::Report& report) {
     model_->setReport(report);
     for (LayerChart& chart : charts_) fill(chart);
-    figures_->setVisible(report.misfits.empty());
-    if (!report.misfits.empty() || !select(chosen_)) table_->setCurrentIndex(model_->index(0, 0));
+    figures_->setVisible(report.unmergeable.empty());
+    if (!report.unmergeable.empty() || !select(chosen_)) table_->setCurrentIndex(model_->index(0, 0));
     if (!table_->currentIndex().isValid()) maps_->clear();
 }
 
@@ -113,7 +113,7 @@ bool MergePanel::select(std::string_view weight) {
 
 void MergePanel::showCurrent() {
     const int row = table_->currentIndex().row();
-    if (const lora::Misfit* misfit = model_->misfitAt(row)) {
+    if (const lora::UnmergeableTensor* misfit = model_->misfitAt(row)) {
         maps_->showText(shown(misfit->tensor), shown(misfit->reason), Tone::bad);
     } else if (const lora::WeightReport* weight = model_->weightAt(row); weight != nullptr && preview_) {
         chosen_ = weight->name;

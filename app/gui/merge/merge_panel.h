@@ -4,7 +4,7 @@
 
 #include "app/gui/common/map_trio.h"
 #include "app/gui/merge/merge_table_model.h"
-#include "app/operations/merge.h"
+#include "converters/api/merge.h"
 #include "views/series_chart.h"
 
 namespace shardwright::gui {
@@ -17,7 +17,7 @@ public:
     explicit MergePanel(QWidget* parent = nullptr);
 
     /// Null empties the panel.
-    void showPreview(std::shared_ptr<const operations::MergePreview> preview);
+    void showPreview(std::shared_ptr<const api::MergePreview> preview);
     /// The preview's report, now with its figures.
     void showReport(const lora::Report& report);
     /// False if the merge does not change such a weight.
@@ -34,7 +34,7 @@ private:
     void fill(LayerChart& chart) const;
     void showCurrent();
 
-    std::shared_ptr<const operations::MergePreview> preview_;
+    std::shared_ptr<const api::MergePreview> preview_;
     std::string chosen_;
     MergeTableModel* model_ = new MergeTableModel(this);
     QTreeView* table_ = make_table(model_, tr("Weights"));

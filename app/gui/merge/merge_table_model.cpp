@@ -36,23 +36,23 @@ void MergeTableModel::setReport(lora::Report report) {
     endResetModel();
 }
 
-const lora::Misfit* MergeTableModel::misfitAt(int row) const {
-    return row >= 0 && row < std::ssize(report_.misfits) ? &report_.misfits[row] : nullptr;
+const lora::UnmergeableTensor* MergeTableModel::misfitAt(int row) const {
+    return row >= 0 && row < std::ssize(report_.unmergeable) ? &report_.unmergeable[row] : nullptr;
 }
 
 const lora::WeightReport* MergeTableModel::weightAt(int row) const {
-    return row < std::ssize(report_.misfits) ? nullptr : &report_.weights[row - report_.misfits.size()];
+    return row < std::ssize(report_.unmergeable) ? nullptr : &report_.weights[row - report_.unmergeable.size()];
 }
 
 int MergeTableModel::rowOf(std::string_view weight) const {
     const auto found = std::ranges::find(report_.weights, weight, &lora::WeightReport::name);
     return found == report_.weights.end()
                ? -1
-               : static_cast<int>(found - report_.weights.begin() + std::ssize(report_.misfits));
+               : static_cast<int>(found - report_.weights.begin() + std::ssize(report_.unmergeable));
 }
 
 int MergeTableModel::rowCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : static_cast<int>(report_.misfits.size() + report_.weights.size());
+    return parent.isValid() ? 0 : static_cast<int>(report_.unmergeable.size() + report_.weights.size());
 }
 
 int MergeTableModel::columnCount(const QModelIndex& parent) const {
@@ -60,7 +60,7 @@ int MergeTableModel::columnCount(const QModelIndex& parent) const {
 }
 
 QString MergeTableModel::cellText(int row, int column) const {
-    if (const lora::Misfit* misfit = misfitAt(row)) {
+    if (const lora::UnmergeableTensor* misfit = misfitAt(row)) {
         return QStringList{shown(misfit->tensor), tr("does not fit")}.value(column);
     }
     const lora::WeightReport& weight = *weightAt(row);
@@ -73,7 +73,7 @@ QString MergeTableModel::cellText(int row, int column) const {
 QVariant MergeTableModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
     if (role == Qt::DisplayRole) return cellText(index.row(), index.column());
-    const lora::Misfit* misfit = misfitAt(index.row());
+    const lora::UnmergeableTensor* misfit = misfitAt(index.row());
     if (role == Qt::ToolTipRole) {
         return views::plain_tool_tip(misfit != nullptr ? shown(misfit->reason) : cellText(index.row(), index.column()));
     }

@@ -2,7 +2,7 @@
 
 #include <QAbstractTableModel>
 
-#include "converters/lora/report.h"
+#include "converters/transforms/lora/report.h"
 
 namespace shardwright::gui {
 
@@ -17,10 +17,10 @@ public:
 
     void setReport(lora::Report report);
     [[nodiscard]] const lora::Report& report() const { return report_; }
-    /// Null for a misfit.
+    /// Null for a tensor that cannot be merged.
     [[nodiscard]] const lora::WeightReport* weightAt(int row) const;
     /// Null for a weight.
-    [[nodiscard]] const lora::Misfit* misfitAt(int row) const;
+    [[nodiscard]] const lora::UnmergeableTensor* misfitAt(int row) const;
     /// -1 if no weight has that name.
     [[nodiscard]] int rowOf(std::string_view weight) const;
 

@@ -9,7 +9,7 @@
 namespace shardwright::gui {
 namespace {
 
-using operations::RankEvent;
+using api::RankEvent;
 using views::shown;
 
 constexpr int most_lines = 1000;

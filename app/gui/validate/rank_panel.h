@@ -7,7 +7,7 @@
 #include <map>
 #include <span>
 
-#include "app/operations/ranks/launch_options.h"
+#include "app/launch/launch_options.h"
 #include "views/rank_timeline.h"
 
 namespace shardwright::gui {
@@ -21,13 +21,13 @@ public:
 
     void clear();
     /// Takes what has happened since the last call, which may be nothing: the timeline still moves on.
-    void follow(std::span<const operations::RankEvent> events);
+    void follow(std::span<const api::RankEvent> events);
     /// The run has ended, in whatever way. The panel hides itself if nothing was launched.
     void stop();
 
 private:
     /// Gives its line of the log, if it makes one.
-    QString take(const operations::RankEvent& event);
+    QString take(const api::RankEvent& event);
     [[nodiscard]] std::optional<int> chosenRank() const;
     void showLog();
 

@@ -88,7 +88,7 @@ QWidget* ValidateForm::makeOptions() {
     rank_memory_->setPlaceholderText(tr("From the free memory"));
     rank_memory_->setToolTip(tr("The most state that one rank holds at a time, such as 8G"));
     timeout_->setRange(0, std::numeric_limits<int>::max());
-    timeout_->setPlaceholderText(tr("%1 seconds").arg(operations::LaunchOptions().timeout_seconds));
+    timeout_->setPlaceholderText(tr("%1 seconds").arg(api::LaunchOptions().timeout_seconds));
     timeout_->setToolTip(tr("For how many seconds a rank may make no progress"));
     return make_field_grid(
         {{{tr("Against"), against_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
@@ -143,8 +143,8 @@ std::optional<Place> ValidateForm::place() const {
     return text_of(synthetic_).empty() ? subject_->place() : std::nullopt;
 }
 
-operations::RoundTripRequest ValidateForm::roundTrips() const {
-    operations::RoundTripRequest trips;
+api::RoundTripRequest ValidateForm::roundTrips() const {
+    api::RoundTripRequest trips;
     trips.trip = {text_of(save_as_), text_of(load_as_), choice_of(format_), async_->isChecked(),
                   fully_parallel_->isChecked()};
     trips.suite = suite_->path().string();
@@ -165,8 +165,8 @@ operations::RoundTripRequest ValidateForm::roundTrips() const {
     return trips;
 }
 
-std::optional<operations::ValidateRequest> ValidateForm::request() const {
-    operations::ValidateRequest request;
+std::optional<api::ValidateRequest> ValidateForm::request() const {
+    api::ValidateRequest request;
     if (const std::optional<Place> subject = place()) {
         request.input = subject->input();
         request.quick = quick_->isChecked();

@@ -6,7 +6,7 @@
 #include "app/gui/common/path_field.h"
 #include "app/gui/common/place_box.h"
 #include "app/gui/common/widgets.h"
-#include "app/operations/validate.h"
+#include "converters/api/validate.h"
 
 namespace shardwright::gui {
 
@@ -30,7 +30,7 @@ public:
     /// Whether `place` is a checkpoint that Browse can show.
     [[nodiscard]] bool canBeBrowsed() const;
     /// Nothing if there is neither a checkpoint nor a synthetic state. Throws if a launch lacks its command or file.
-    [[nodiscard]] std::optional<operations::ValidateRequest> request() const;
+    [[nodiscard]] std::optional<api::ValidateRequest> request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
 
 signals:
@@ -43,7 +43,7 @@ private:
     [[nodiscard]] QLayout* makeRoundTripRow();
     [[nodiscard]] QWidget* makeOptions();
     [[nodiscard]] Launch launch() const { return static_cast<Launch>(launch_->currentIndex()); }
-    [[nodiscard]] operations::RoundTripRequest roundTrips() const;
+    [[nodiscard]] api::RoundTripRequest roundTrips() const;
     void listPlaces();
     void refresh();
 

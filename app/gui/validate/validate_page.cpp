@@ -7,15 +7,15 @@
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
-using operations::RankEvent;
-using operations::ValidateReport;
-using operations::ValidateRequest;
+using api::RankEvent;
+using api::ValidateReport;
+using api::ValidateRequest;
 using views::shown;
 
 constexpr std::chrono::milliseconds arrival_tick(100);
@@ -27,9 +27,9 @@ struct ReportKind {
     std::string (*render)(const ValidateReport&);
 };
 
-constexpr std::array<ReportKind, 3> report_kinds{{{"Text (*.txt)", "txt", operations::report_as_text},
-                                                  {"JSON (*.json)", "json", operations::report_as_json},
-                                                  {"JUnit XML (*.xml)", "xml", operations::report_as_junit}}};
+constexpr std::array<ReportKind, 3> report_kinds{{{"Text (*.txt)", "txt", api::report_as_text},
+                                                  {"JSON (*.json)", "json", api::report_as_json},
+                                                  {"JUnit XML (*.xml)", "xml", api::report_as_junit}}};
 
 /// By the file's suffix, or else as text.
 void write_report(const ValidateReport& report, const QString& path) {
@@ -150,12 +150,12 @@ void ValidatePage::checkForm() {
     }
     const bool has_ranks = request && request->round_trips.is_wanted();
     // The options of a round trip name the device already.
-    if (request) command_now_ = operations::command_line(*request) + (has_ranks ? "" : form_->device().argument());
+    if (request) command_now_ = api::command_line(*request) + (has_ranks ? "" : form_->device().argument());
     if (request && has_ranks) {
         // The last complaint stays until then, or it would blink at each key. A suite or rules may have to be read.
         form_checker_.start(
             [trips = request->round_trips](Progress&) {
-                operations::require_valid(trips);
+                api::require_valid(trips);
                 return Lines();
             },
             [this](const Lines& none) {
@@ -207,7 +207,7 @@ void ValidatePage::run() {
             // Ranks may have a GPU where this machine has none.
             if (!asked.round_trips.is_wanted()) placed.engine = device.engine();
             const auto tell = [&](const auto& news) { inbox->put(news); };
-            return share_off_thread(operations::validate(placed, progress, tell, tell));
+            return share_off_thread(api::validate(placed, progress, tell, tell));
         },
         [this](const auto& report) { finish(report); }, [this](const Error& error) { fail(error); });
     const bool had_focus = run_->hasFocus();

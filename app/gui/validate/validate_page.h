@@ -36,7 +36,7 @@ private:
     void run();
     void showArrivals();
     void stop();
-    void finish(const std::shared_ptr<const operations::ValidateReport>& report);
+    void finish(const std::shared_ptr<const api::ValidateReport>& report);
     void fail(const Error& error);
     void exportReport();
 
@@ -45,7 +45,7 @@ private:
     Lines remarks_;            ///< About the last run or export.
     std::string validated_;    ///< The command for the results on show. Empty if there are none.
     std::optional<Place> validated_place_;
-    std::shared_ptr<const operations::ValidateReport> report_;  ///< Null unless the last run came to its end.
+    std::shared_ptr<const api::ValidateReport> report_;  ///< Null unless the last run came to its end.
     std::shared_ptr<Inbox> inbox_;
     QTimer ticker_;
     JobRunner form_checker_{this};

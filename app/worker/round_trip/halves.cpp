@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "app/operations/ranks/rank_message.h"
-#include "app/operations/ranks/trip_suite.h"
-#include "app/worker/round_trip/holding.h"
+#include "app/launch/rank_message.h"
+#include "app/launch/round_trip/suite.h"
 #include "app/worker/round_trip/plain_values.h"
+#include "app/worker/round_trip/rank_shards.h"
 #include "app/worker/round_trip/saved_files.h"
 #include "app/worker/round_trip/trial_stager.h"
 #include "converters/training.h"
@@ -16,9 +16,9 @@ namespace shardwright::worker {
 namespace {
 
 namespace fs = std::filesystem;
-using operations::SavedGroup;
-using operations::TripOrder;
-using operations::TripResult;
+using api::SavedGroup;
+using api::TripOrder;
+using api::TripResult;
 
 constexpr std::uint64_t own_seed = 1;
 constexpr std::uint64_t other_seed = 2;
@@ -26,10 +26,10 @@ constexpr std::uint64_t other_seed = 2;
 /// One rank's work in one launch. Whatever fails, fails on all ranks alike, so they stay in step.
 class Half {
 public:
-    Half(const TripOrder& order, const RankContext& context, const Hardware& hardware, TripResult& result)
+    Half(const TripOrder& order, const RankContext& context, const RankDevices& devices, TripResult& result)
         : order_(order),
           context_(context),
-          hardware_(hardware),
+          devices_(devices),
           result_(result),
           engine_(order.engine, context.progress) {}
 
@@ -37,12 +37,12 @@ public:
     std::vector<std::vector<Group>> plan(const std::string& mesh, const std::vector<SavedGroup>& whole) {
         step("prepare", [&] {
             model_ = order_.open_model();
-            share_ = std::make_unique<Share>(order_, model_, mesh, ranks().rank());
+            share_ = std::make_unique<RankShare>(order_, model_, mesh, ranks().rank());
             values_ = std::make_unique<PlainValues>(order_, model_);
         });
         result_.values = values_->size();
         const bool is_staged = order_.trip.is_async && (whole.empty() || order_.trip.saves_again);
-        const std::int64_t room = order_.rank_memory > 0 ? order_.rank_memory : hardware_.room_for_state(is_staged);
+        const std::int64_t room = order_.rank_memory > 0 ? order_.rank_memory : devices_.room_for_state(is_staged);
         std::vector<std::vector<Group>> groups;
         groups.reserve(whole.size());
         for (const SavedGroup& saved : whole) groups.push_back(share_->divide(saved.tensors, room, ranks()));
@@ -54,15 +54,15 @@ public:
 
     void prepare_and_save(const Group& group, bool has_values) {
         context_.enter_phase("prepare");
-        const Holding holding(*share_, group, hardware_);
-        step("prepare", [&] { holding.copy_from(Reference(model_, engine_, own_seed)); });
+        const RankShards holding(*share_, group, devices_);
+        step("prepare", [&] { holding.copy_from(ReferenceState(model_, engine_, own_seed)); });
         values_->restore();
         result_.seconds += save(holding, group, has_values, "saved");
     }
 
     void load_and_compare(const Group& group, bool has_values, const fs::path& path) {
         context_.enter_phase("prepare");
-        const Holding holding(*share_, group, hardware_);
+        const RankShards holding(*share_, group, devices_);
         training::State state = state_of(holding, has_values);
         training::CheckpointerOptions options = library_options();
         // A wrong checksum does not end the load, so that the comparison can say which elements are wrong.
@@ -77,7 +77,7 @@ public:
 
         step("compare", [&] {
             const std::uint64_t seed = order_.trip.expects_other_seed ? other_seed : own_seed;
-            std::vector<Finding> differences = holding.differences_from(Reference(model_, engine_, seed));
+            std::vector<Finding> differences = holding.differences_from(ReferenceState(model_, engine_, seed));
             if (!differences.empty() || !faults.empty()) {
                 const SavedFiles files(path, order_.top_key());
                 for (Finding& finding : differences) files.locate(finding);
@@ -93,7 +93,7 @@ public:
     [[nodiscard]] const Checkpoint& model() const { return model_; }
 
 private:
-    [[nodiscard]] training::Communicator& ranks() const { return hardware_.ranks(); }
+    [[nodiscard]] training::Communicator& ranks() const { return devices_.ranks(); }
 
     void step(std::string_view phase, const std::function<void()>& work) const {
         context_.enter_phase(phase);
@@ -112,26 +112,26 @@ private:
         return {.engine = order_.engine, .log = [](const std::string& text) { fmt::print("{}\n", text); }};
     }
 
-    [[nodiscard]] training::State state_of(const Holding& holding, bool has_values) const {
+    [[nodiscard]] training::State state_of(const RankShards& holding, bool has_values) const {
         return has_values ? values_->beside(holding.state()) : holding.state();
     }
 
     /// Returns the seconds that the library took. After an asynchronous save the state is spoilt.
-    double save(const Holding& holding, const Group& group, bool has_values, std::string_view name) {
-        const operations::RoundTrip& trip = order_.trip;
-        const bool is_default = trip.format == operations::default_format;
+    double save(const RankShards& holding, const Group& group, bool has_values, std::string_view name) {
+        const api::RoundTrip& trip = order_.trip;
+        const bool is_default = trip.format == api::default_format;
         const fs::path bare = order_.folder / fmt::format("{}-{}", name, result_.groups.size());
         const fs::path suffixed = bare.string() + ".ckpt";
         // With no format, the library must add the suffix for a file, and take it off for a folder.
         const fs::path& asked = is_default && !holding.is_whole() ? suffixed : bare;
-        const training::SaveOptions how{.format = operations::format_of(trip),
+        const training::SaveOptions how{.format = api::format_of(trip),
                                         .fully_parallel = trip.is_fully_parallel,
                                         .overwrite = trip.stager == "cached"};
         const training::State state = state_of(holding, has_values);
 
         training::CheckpointerOptions options = library_options();
         const auto stager =
-            std::make_shared<TrialStager>(hardware_.make_stager(trip.stager == "cached"), trip.stager == "deferred");
+            std::make_shared<TrialStager>(devices_.make_stager(trip.stager == "cached"), trip.stager == "deferred");
         options.stager = stager;
         training::Checkpointer checkpointer(ranks(), options);
         if (trip.stager == "cached") {
@@ -169,11 +169,11 @@ private:
 
     const TripOrder& order_;
     const RankContext& context_;
-    const Hardware& hardware_;
+    const RankDevices& devices_;
     TripResult& result_;
     Engine engine_;
     Checkpoint model_;
-    std::unique_ptr<Share> share_;
+    std::unique_ptr<RankShare> share_;
     std::unique_ptr<PlainValues> values_;
 };
 
@@ -184,17 +184,17 @@ std::string run_half(const TripOrder& order, const std::string& mesh, const Rank
     bool has_plan = false;
     try {
         context.enter_phase("prepare");
-        const Hardware hardware(order.device, context);
-        result.is_on_gpu = hardware.is_gpu();
-        result.why_not_on_gpu = hardware.why_no_gpu();
-        Half half(order, context, hardware, result);
+        const RankDevices devices(order.device, context);
+        result.is_on_gpu = devices.is_gpu();
+        result.why_not_on_gpu = devices.why_no_gpu();
+        Half half(order, context, devices, result);
         const auto groups = half.plan(mesh, order.groups);
         has_plan = true;
         work(half, groups, result);
     } catch (const Error& error) {
         result.is_on_gpu = result.is_on_gpu || error.kind() == ErrorKind::device;
         if (has_plan || error.kind() == ErrorKind::device) {
-            result.faults.push_back({.message = error.what(), .rank = operations::rank_named_in(error.what())});
+            result.faults.push_back({.message = error.what(), .rank = api::rank_named_in(error.what())});
         } else {
             result.refusal = error.what();
         }

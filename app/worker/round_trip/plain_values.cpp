@@ -10,7 +10,7 @@
 namespace shardwright::worker {
 namespace {
 
-constexpr std::string_view key = "plain_values";
+constexpr std::string_view values_key = "plain_values";
 
 bool is_plain(const NamedValue& leaf) {
     using enum ValueKind;
@@ -19,17 +19,17 @@ bool is_plain(const NamedValue& leaf) {
 
 }  // namespace
 
-PlainValues::PlainValues(const operations::TripOrder& order, const Checkpoint& model) {
+PlainValues::PlainValues(const api::TripOrder& order, const Checkpoint& model) {
     if (!holds_values(order.trip.format)) return;
     for (const Item& item : model.items) {
-        if (item.is_foreign_tensor || binding_of(item.name) != Binding::none) continue;
+        if (item.is_foreign_tensor || layout_dependence_of(item.name) != LayoutDependence::none) continue;
         std::ranges::copy_if(values_of(item), std::back_inserter(wanted_), is_plain);
     }
     forget();
 }
 
 training::State PlainValues::beside(training::State tensors) {
-    if (!wanted_.empty()) tensors[key] = this;
+    if (!wanted_.empty()) tensors[values_key] = this;
     return tensors;
 }
 

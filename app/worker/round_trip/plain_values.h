@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/operations/ranks/trip_order.h"
+#include "app/launch/round_trip/job.h"
 #include "core/checkpoint/listing.h"
 #include "core/training/state.h"
 
@@ -10,7 +10,7 @@ namespace shardwright::worker {
 /// their own state, as a trainer's scheduler does.
 class PlainValues final : public training::Stateful {
 public:
-    PlainValues(const operations::TripOrder& order, const Checkpoint& model);
+    PlainValues(const api::TripOrder& order, const Checkpoint& model);
 
     [[nodiscard]] std::size_t size() const { return wanted_.size(); }
     /// `tensors` with these beside them.

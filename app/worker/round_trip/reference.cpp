@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "app/operations/ranks/synthetic.h"
+#include "app/launch/round_trip/synthetic.h"
 #include "core/base/parallel.h"
 
 namespace shardwright::worker {
@@ -32,7 +32,8 @@ void for_stretches(std::int64_t begin, std::int64_t end, std::byte value,
 
 }  // namespace
 
-void Reference::stream(const std::string& stage, std::span<const Part> parts, const Consumer& consume) const {
+void ReferenceState::stream(const std::string& stage, std::span<const ReferencePart> parts,
+                            const Consumer& consume) const {
     std::vector<TensorJob> jobs;
     std::vector<std::size_t> part_of_job;
     for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -53,7 +54,7 @@ void Reference::stream(const std::string& stage, std::span<const Part> parts, co
     engine_.run(stage, jobs, [&](const Tile& tile) { pass_on(tile.job, tile.box, tile.bytes); });
 }
 
-void Reference::stream_formula(
+void ReferenceState::stream_formula(
     const std::string& stage, std::span<const TensorJob> jobs,
     const std::function<void(std::size_t, const Box&, std::span<const std::byte>)>& consume) const {
     std::vector<Box> bands;
@@ -71,7 +72,7 @@ void Reference::stream_formula(
         thread_local std::vector<std::byte> buffer(stretch_bytes);
         const Tensor& tensor = *jobs[job_of_band[i]].tensor;
         const std::int64_t size = volume(bands[i].shape) * width_of(tensor.dtype);
-        operations::synthesize(tensor, bands[i], seed_, buffer.data());
+        api::synthesize(tensor, bands[i], seed_, buffer.data());
         consume(job_of_band[i], bands[i], std::span(buffer).first(size));
         engine_.progress().advance(size);
     });

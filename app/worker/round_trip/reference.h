@@ -2,13 +2,13 @@
 
 #include <functional>
 
-#include "app/operations/ranks/trip_order.h"
-#include "core/training/memory.h"
+#include "app/launch/round_trip/job.h"
+#include "core/ranks/memory.h"
 
 namespace shardwright::worker {
 
 /// A box of one of the model's tensors, in a rank's memory.
-struct Part {
+struct ReferencePart {
     std::size_t tensor;
     Box box;
     training::Memory memory = {};
@@ -16,17 +16,17 @@ struct Part {
 
 /// What the ranks should hold: the source's elements, or those of the synthetic formula. Rows beyond the end of a
 /// tensor are padding, and zero.
-class Reference {
+class ReferenceState {
 public:
     /// Gets the bytes that belong at `offset` in the memory of `parts[part]`, on several threads at once.
     using Consumer = std::function<void(std::size_t part, std::int64_t offset, std::span<const std::byte> bytes)>;
 
     /// Both must outlive it. A `seed` matters to a synthetic state only.
-    Reference(const Checkpoint& model, const Engine& engine, std::uint64_t seed)
+    ReferenceState(const Checkpoint& model, const Engine& engine, std::uint64_t seed)
         : model_(model), engine_(engine), seed_(seed) {}
 
     /// Goes through all the bytes of `parts` once. `stage` is shown as progress.
-    void stream(const std::string& stage, std::span<const Part> parts, const Consumer& consume) const;
+    void stream(const std::string& stage, std::span<const ReferencePart> parts, const Consumer& consume) const;
 
 private:
     void stream_formula(const std::string& stage, std::span<const TensorJob> jobs,

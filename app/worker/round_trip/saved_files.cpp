@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "app/operations/ranks/rank_message.h"
+#include "app/launch/rank_message.h"
 #include "converters/shardwright.h"
-#include "core/storage/posix_file.h"
+#include "core/storage/local/posix_file.h"
 
 namespace shardwright::worker {
 
@@ -49,7 +49,7 @@ std::vector<Finding> SavedFiles::explain(const Error& error) const {
     for (const Tensor& tensor : saved_.tensors) {
         if (finding.message.find(fmt::format("'{}'", tensor.name)) != std::string::npos) finding.tensor = tensor.name;
     }
-    finding.rank = operations::rank_named_in(finding.message);
+    finding.rank = api::rank_named_in(finding.message);
     locate(finding);
     return {finding};
 }

@@ -48,7 +48,7 @@ std::vector<NodeReference> read_references(BodyReader& body, std::int64_t count,
 
 /// The root of the newest version. Nothing if the manifest only says that the real ones are numbered.
 std::optional<NodeReference> newest_root(const SharedSource& manifest) {
-    reject_stand_in(*manifest);
+    reject_empty_or_lfs_pointer(*manifest);
     const std::string bytes = read_body(ByteRange::all_of(manifest), manifest_magic);
     BodyReader body(bytes);
     body.bytes(uuid_bytes);

@@ -12,7 +12,7 @@ namespace {
 
 /// Orbax's settings, which bind only a later writer.
 constexpr std::uint64_t max_inline_bytes = 1024;
-constexpr std::uint64_t max_node_bytes = 100'000'000;
+constexpr std::uint64_t max_new_node_bytes = 100'000'000;
 constexpr std::uint64_t version_arity_log2 = 4;
 
 /// Appends varints. One below 128 is also the byte of that value.
@@ -107,7 +107,8 @@ NewDatabase::Index NewDatabase::finish(const std::string& leaf_path, std::int64_
     for (const Record& record : records_) indirect_bytes += record.file ? record.length : 0;
 
     std::string body = random_uuid();
-    put(body, 0, max_inline_bytes, max_node_bytes, version_arity_log2, 0);  // A single manifest, and no compression.
+    put(body, 0, max_inline_bytes, max_new_node_bytes, version_arity_log2,
+        0);  // A single manifest, and no compression.
     put_files(body, {leaf_path});
     put(body, 1, 1, 0, 0, 0);  // One version: generation 1, whose root has the height 0 and starts that file.
     put(body, index.leaf.size(), records_.size(), index.leaf.size(), indirect_bytes);

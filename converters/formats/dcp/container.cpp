@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/checked.h"
-#include "core/base/crew.h"
+#include "core/base/elastic_thread_pool.h"
 #include "core/base/units.h"
 #include "core/checkpoint/value_walk.h"
 #include "core/storage/crc32.h"

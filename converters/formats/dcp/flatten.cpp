@@ -69,7 +69,7 @@ std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omis
     return flat;
 }
 
-std::vector<std::string> lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items) {
+Diagnostics lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items) {
     std::vector<std::string> other_keys;
     std::vector<std::string> other_containers;
     std::vector<std::string> other_tensors;
@@ -86,9 +86,9 @@ std::vector<std::string> lost_structure(const Checkpoint& checkpoint, const std:
         }
     }
 
-    std::vector<std::string> notices;
+    Diagnostics notices;
     const auto notice = [&](const std::vector<std::string>& names, std::string_view what) {
-        if (!names.empty()) notices.push_back(fmt::format("In DCP, {}: {}.", what, quote_some(names)));
+        if (!names.empty()) notices.push_back(warning("dcp-structure", "In DCP, {}: {}.", what, quote_some(names)));
     };
     notice(other_keys, "keys that are not text become text, as with dcp.save");
     notice(

@@ -14,6 +14,6 @@ namespace shardwright::dcp {
 
 /// Notices for what DCP cannot record about the tensors and `items`: it knows only lists, dicts with text keys, and
 /// bare tensors.
-[[nodiscard]] std::vector<std::string> lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items);
+[[nodiscard]] Diagnostics lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items);
 
 }  // namespace shardwright::dcp

@@ -9,7 +9,7 @@
 namespace shardwright::dcp {
 namespace {
 
-void check_promise(const Shard& shard, DType dtype, DType found_dtype, const Dims& found_shape) {
+void check_expected_shapes(const Shard& shard, DType dtype, DType found_dtype, const Dims& found_shape) {
     if (found_dtype == dtype && found_shape == shard.box.shape) return;
     throw Error(ErrorKind::damaged,
                 "{}: the item at byte {} is {} {}, but the index promises {} {}. Was the checkpoint saved over?",
@@ -46,7 +46,7 @@ StoredArray ChunkLocator::locate(const std::string& name, DType dtype, const Sha
                         shard.offset);
         }
         const safetensors::HeaderEntry& entry = found->second;
-        check_promise(shard, dtype, entry.dtype, entry.shape);
+        check_expected_shapes(shard, dtype, entry.dtype, entry.shape);
         return {{shard.file, entry.offset, entry.length}, 0, c_strides(entry.shape)};
     }
 
@@ -57,7 +57,7 @@ StoredArray ChunkLocator::locate(const std::string& name, DType dtype, const Sha
         throw Error(ErrorKind::unsupported, "{}: the item at byte {} is not a dense tensor but {}", shard.file->label(),
                     shard.offset, describe(archive.root));
     }
-    check_promise(shard, dtype, array->dtype, array->shape);
+    check_expected_shapes(shard, dtype, array->dtype, array->shape);
     return array->locate(*archive.storages, shard.file->label());
 }
 

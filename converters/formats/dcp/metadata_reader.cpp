@@ -195,7 +195,7 @@ private:
 }  // namespace
 
 Metadata read_metadata(const ByteSource& file, const std::function<void(ValueRef)>& inspect) {
-    reject_stand_in(file);
+    reject_empty_or_lfs_pointer(file);
     return in_context(file.label(), [&] {
         const pickle::Unpickled parsed = pickle::unpickle(file.read_all(pickle::max_bytes));
         inspect(parsed.root);

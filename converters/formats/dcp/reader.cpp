@@ -61,7 +61,8 @@ public:
         }
         if (indexes.front() != metadata_name) check_every_rank_finished(indexes);
         if (folder_.has_file(unfinished_name)) {
-            checkpoint_.notices.emplace_back("There is a .metadata.tmp: a later save into this folder did not finish.");
+            checkpoint_.notices.push_back(warning(
+                "later-save-unfinished", "There is a .metadata.tmp: a later save into this folder did not finish."));
         }
         for (MetadataEntry& entry : entries_) add_entry(std::move(entry));
         report_differing_copies(checkpoint_, differing_);

@@ -68,9 +68,10 @@ void report_hollow(Checkpoint& checkpoint, const std::vector<std::string>& names
         omit(checkpoint.omissions, "parameters for which the files hold only an empty placeholder", name);
     }
     checkpoint.notices.push_back(
-        fmt::format("The files hold no elements for {}. Stage 3 saves a parameter only if it is in the optimizer or "
-                    "recorded as frozen.",
-                    quote_some(names)));
+        warning("parameters-not-saved",
+                "The files hold no elements for {}. Stage 3 saves a parameter only if it is in the optimizer or "
+                "recorded as frozen.",
+                quote_some(names)));
 }
 
 }  // namespace

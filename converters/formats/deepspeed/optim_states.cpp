@@ -103,7 +103,8 @@ std::vector<Tensor> OptimStates::master_weights() const {
 void OptimStates::add_optimizer(Checkpoint& checkpoint) {
     if (first_.wrapped && first_.states.empty()) {
         omit(checkpoint.omissions, "the optimizer's state, which is in an unknown form", "optimizer.state");
-        checkpoint.notices.emplace_back("The optimizer's state is in an unknown form, and is left out.");
+        checkpoint.notices.push_back(
+            warning("optimizer-form-unknown", "The optimizer's state is in an unknown form, and is left out."));
     }
     add_states(checkpoint);
     add_groups(checkpoint);
@@ -185,8 +186,9 @@ void OptimStates::add_states(Checkpoint& checkpoint) {
     }
     if (unmerged.empty()) return;
     checkpoint.notices.push_back(
-        fmt::format("Some of the optimizer's state is not cut as the weights are, and is kept rank by rank: {}.",
-                    quote_some(unmerged)));
+        warning("optimizer-kept-by-rank",
+                "Some of the optimizer's state is not cut as the weights are, and is kept rank by rank: {}.",
+                quote_some(unmerged)));
 }
 
 void OptimStates::add_groups(Checkpoint& checkpoint) {

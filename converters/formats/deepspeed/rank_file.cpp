@@ -12,7 +12,7 @@
 namespace shardwright::deepspeed {
 
 RankFile::RankFile(SharedSource source, int rank) : source_(std::move(source)), rank_(rank) {
-    reject_stand_in(*source_);
+    reject_empty_or_lfs_pointer(*source_);
     archive_ = torch::read_archive(ByteRange::all_of(source_));
 }
 

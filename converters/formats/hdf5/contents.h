@@ -5,7 +5,7 @@
 namespace shardwright::hdf5 {
 
 /// What HDF5 files hold, and their part in the sharded layout.
-struct Contents {
+struct FileContents {
     Checkpoint checkpoint;
     /// The file is in our layout. Unless it is all in one, it is the index of a folder too.
     bool is_ours = false;
@@ -16,6 +16,6 @@ struct Contents {
 
 /// Reads the datasets of `names`, which are files in `folder`, as one checkpoint. If there are several, one that cannot
 /// be opened is damage. Throws in a build without libhdf5.
-[[nodiscard]] Contents read_contents(const Store& folder, const std::vector<std::string>& names);
+[[nodiscard]] FileContents read_contents(const Store& folder, const std::vector<std::string>& names);
 
 }  // namespace shardwright::hdf5

@@ -77,8 +77,8 @@ std::vector<Run> runs_of(const Selection& selection, const Dims& shape) {
 }
 
 /// Both lists hold the same number of elements.
-std::vector<Placement> pair_up(std::vector<Run> from, const std::vector<Run>& to, const Dims& shape) {
-    std::vector<Placement> placements;
+std::vector<MappedBox> pair_up(std::vector<Run> from, const std::vector<Run>& to, const Dims& shape) {
+    std::vector<MappedBox> placements;
     auto source = from.begin();
     for (Run target : to) {
         while (target.length > 0) {
@@ -96,7 +96,7 @@ std::vector<Placement> pair_up(std::vector<Run> from, const std::vector<Run>& to
 
 }  // namespace
 
-std::vector<Placement> placements_of(const Mapping& mapping, const Dims& source_shape, const Dims& shape) {
+std::vector<MappedBox> placements_of(const Mapping& mapping, const Dims& source_shape, const Dims& shape) {
     const Selection from = within(mapping.from, source_shape);
     const Selection to = within(mapping.to, shape);
     if (count_of(from) != count_of(to)) {
@@ -116,7 +116,7 @@ std::vector<Placement> placements_of(const Mapping& mapping, const Dims& source_
 
 std::vector<Box> boxes_of(const Mapping& mapping, const Dims& shape) {
     std::vector<Box> boxes;
-    for (Placement& placement : placements_of({"", "", {}, mapping.to}, {count_of(within(mapping.to, shape))}, shape)) {
+    for (MappedBox& placement : placements_of({"", "", {}, mapping.to}, {count_of(within(mapping.to, shape))}, shape)) {
         boxes.push_back(std::move(placement.box));
     }
     return boxes;

@@ -32,14 +32,14 @@ struct Mapping {
 };
 
 /// A box of a virtual dataset, and where its elements are among those of the source.
-struct Placement {
+struct MappedBox {
     Box box;
     std::int64_t offset = 0;
     Dims strides;
 };
 
 /// Throws if a selection lies outside its dataset, or the two differ in size.
-[[nodiscard]] std::vector<Placement> placements_of(const Mapping& mapping, const Dims& source_shape, const Dims& shape);
+[[nodiscard]] std::vector<MappedBox> placements_of(const Mapping& mapping, const Dims& source_shape, const Dims& shape);
 
 /// The boxes of a virtual dataset that a mapping would fill, for when its source cannot be had.
 [[nodiscard]] std::vector<Box> boxes_of(const Mapping& mapping, const Dims& shape);

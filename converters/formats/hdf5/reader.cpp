@@ -37,7 +37,7 @@ bool uses(const Checkpoint& checkpoint, const std::string& name) {
 }
 
 Names files_of_set(const ByteSource& index) {
-    reject_stand_in(index);
+    reject_empty_or_lfs_pointer(index);
     const Json json = parse_json(index.read_all(gibibyte), index.label());
     const auto malformed = [&] {
         return Error(ErrorKind::damaged, "{}: expected a \"weight_map\" from names to files", index.label());
@@ -80,8 +80,8 @@ std::string set_index_of(const Store& folder, const std::string& file) {
 }
 
 /// One file, which must not be a rank's part: that would pass for whole tensors.
-Contents read_whole(const Store& folder, const std::string& name) {
-    Contents contents = read_contents(folder, {name});
+FileContents read_whole(const Store& folder, const std::string& name) {
+    FileContents contents = read_contents(folder, {name});
     if (!contents.has_parts || !is_rank_file(name)) return contents;
     throw Error(ErrorKind::damaged, "{} holds one rank's parts of tensors, but {} {}. Did the save finish?",
                 folder.label(name), folder.label(index_name),
@@ -95,7 +95,7 @@ Checkpoint open_named(const Store& folder, const std::string& name) {
         Checkpoint whole = read_contents(folder, {index_name}).checkpoint;
         if (uses(whole, name)) return as_folder(std::move(whole), folder);
     }
-    Contents contents = read_whole(folder, name);
+    FileContents contents = read_whole(folder, name);
     if (contents.is_sharded_index) adopt_folder(contents.checkpoint, folder);
     return std::move(contents.checkpoint);
 }
@@ -135,7 +135,7 @@ Checkpoint open_folder(const Store& folder) {
 }  // namespace
 
 #ifndef SHARDWRIGHT_HAS_HDF5
-Contents read_contents(const Store& folder, const Names& names) {
+FileContents read_contents(const Store& folder, const Names& names) {
     throw Error(ErrorKind::unsupported,
                 "{} is an HDF5 file, but Shardwright was built without libhdf5. Install it (libhdf5-dev on Debian) and "
                 "build again.",

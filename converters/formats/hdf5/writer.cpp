@@ -58,7 +58,7 @@ struct Member {
 };
 
 /// A dataset of a rank's file.
-struct Part {
+struct RankFilePart {
     std::size_t tensor;
     std::size_t shard;
 };
@@ -165,7 +165,7 @@ private:
         plan_.files.push_back({is_index ? index_name : rank_file_name(static_cast<int>(file)), built.image.size});
         for (std::size_t i = 0; i < built.offsets.size(); ++i) {
             if (built.offsets[i] == 0) continue;
-            const Part part = is_index ? Part{members_[i].tensor.value_or(0), 0} : parts_[file][i];
+            const RankFilePart part = is_index ? RankFilePart{members_[i].tensor.value_or(0), 0} : parts_[file][i];
             plan_.tensors[part.tensor][part.shard].offset = built.offsets[i];
         }
         offsets_.push_back(std::move(built.offsets));
@@ -178,12 +178,12 @@ private:
         return build_file({{}, parts_[file].size(), [&](std::size_t i) { return blueprint_of(parts_[file][i]); }});
     }
 
-    [[nodiscard]] const std::string& link_of(const Part& part) const {
+    [[nodiscard]] const std::string& link_of(const RankFilePart& part) const {
         const TensorLinks& links = tensors_[part.tensor];
         return links.parts[part.shard].empty() ? links.whole : links.parts[part.shard];
     }
 
-    [[nodiscard]] DatasetBlueprint blueprint_of(const Part& part) const {
+    [[nodiscard]] DatasetBlueprint blueprint_of(const RankFilePart& part) const {
         const Tensor& tensor = checkpoint_.tensors[part.tensor];
         const Box& box = plan_.tensors[part.tensor][part.shard].box;
         Attributes attributes{{attribute::dtype, std::string(name_of(tensor.dtype))},
@@ -221,7 +221,8 @@ private:
     Attributes root_;
     std::vector<PlainValue> values_;
     std::vector<Member> members_;
-    std::vector<std::vector<Part>> parts_;  ///< By rank. The plan's files are those of the ranks, and then the index.
+    std::vector<std::vector<RankFilePart>>
+        parts_;  ///< By rank. The plan's files are those of the ranks, and then the index.
     std::vector<TensorLinks> tensors_;
     std::vector<std::vector<std::int64_t>> offsets_;  ///< By file.
 };

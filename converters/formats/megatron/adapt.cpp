@@ -45,11 +45,11 @@ bool goes_with_optimizer(const std::string& name) {
 }
 
 bool is_rng_state(const std::string& name) {
-    return binding_of(name) == Binding::rank_state && name.find("rng_state") != std::string::npos;
+    return layout_dependence_of(name) == LayoutDependence::rank_state && name.find("rng_state") != std::string::npos;
 }
 
 bool is_of_a_rank_folder(const std::string& name) {
-    return binding_of(name) != Binding::none && name.find(".mp_rank_") != std::string::npos;
+    return layout_dependence_of(name) != LayoutDependence::none && name.find(".mp_rank_") != std::string::npos;
 }
 
 bool is_read_as_megatrons(const Checkpoint& checkpoint) {
@@ -86,19 +86,20 @@ void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
 /// The job that loads `checkpoint` needs flags unless all of its training state is there.
 void add_loading_notices(Checkpoint& checkpoint, bool is_legacy) {
     if (!checkpoint.settings) {
-        checkpoint.notices.emplace_back(
-            "The source does not describe its model, so the target has no args. Recent "
-            "releases of Megatron load it all the same; 0.15 and older do not.");
+        checkpoint.notices.push_back(
+            warning("no-args",
+                    "The source does not describe its model, so the target has no args. Recent "
+                    "releases of Megatron load it all the same; 0.15 and older do not."));
     }
     if (step_folder_of(checkpoint) == "release") return;
     std::vector<std::string> flags;
     if (!has_entry(checkpoint, is_optimizers)) flags.emplace_back("--no-load-optim");
     if (is_legacy && !has_entry(checkpoint, is_rng_state)) flags.emplace_back("--no-load-rng");
     if (flags.empty()) return;
-    checkpoint.notices.push_back(
-        fmt::format("The target keeps its iteration but not all training state, so Megatron needs "
-                    "{} to resume it. --weights-only makes a release, which needs no flags.",
-                    join(flags, " ")));
+    checkpoint.notices.push_back(warning("resume-flags",
+                                         "The target keeps its iteration but not all training state, so Megatron needs "
+                                         "{} to resume it. --weights-only makes a release, which needs no flags.",
+                                         join(flags, " ")));
 }
 
 /// Makes the common state and the files beside it describe the target. `mesh` is null if the layout stays.
@@ -108,9 +109,10 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     if (mesh != nullptr) {
         std::ranges::move(settings_for(*mesh, layers_of(checkpoint)), std::back_inserter(changes));
         if (!is_legacy && !has_megatrons_order(*mesh)) {
-            checkpoint.notices.emplace_back(
-                "Megatron's args cannot record this order of ranks. That affects only which "
-                "file holds a shard, not what loads.");
+            checkpoint.notices.push_back(
+                note("rank-order",
+                     "Megatron's args cannot record this order of ranks. That affects only which "
+                     "file holds a shard, not what loads."));
         }
     } else if (!size_in(checkpoint.settings, "tensor_model_parallel_size") ||
                !size_in(checkpoint.settings, "pipeline_model_parallel_size")) {
@@ -128,8 +130,8 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     }
     const ValueRef rows = checkpoint.settings.plain().find("padded_vocab_size");
     if (rows.is(ValueKind::integer)) changes.push_back({"padded_vocab_size", rows.as_integer()});
-    restate_args(checkpoint, changes);
-    edit_side_file(checkpoint, run_config_name, [&](const std::string& text) { return restate_yaml(text, changes); });
+    update_args(checkpoint, changes);
+    edit_side_file(checkpoint, run_config_name, [&](const std::string& text) { return update_yaml(text, changes); });
     checkpoint.mesh = mesh_of(checkpoint.settings);
 
     add_unless_present(checkpoint, "checkpoint_version", [](ValueBuilder& builder) { return builder.real(3.0); });
@@ -169,9 +171,10 @@ void keep_to_legacy(Checkpoint& checkpoint) {
         has_entry(checkpoint, [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); });
     if (!has_own_optimizer &&
         leave_out(checkpoint, "optimizer state, which mp_rank files keep in another form", is_other_optimizers)) {
-        checkpoint.notices.emplace_back(
-            "The optimizer state is NOT in the target, since mp_rank files keep it in the order "
-            "of a live optimizer. --to megatron-dist keeps it.");
+        checkpoint.notices.push_back(
+            warning("optimizer-left-out",
+                    "The optimizer state is NOT in the target, since mp_rank files keep it in the order "
+                    "of a live optimizer. --to megatron-dist keeps it."));
     }
     // Each file gets empty ones of its own.
     std::erase_if(checkpoint.items, [](const Item& item) {
@@ -182,7 +185,7 @@ void keep_to_legacy(Checkpoint& checkpoint) {
     });
     leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold", [](const std::string& name) {
         return name.find("/shard_") != std::string::npos ||
-               (binding_of(name) == Binding::rank_state && !is_of_a_rank_folder(name));
+               (layout_dependence_of(name) == LayoutDependence::rank_state && !is_of_a_rank_folder(name));
     });
 }
 
@@ -206,9 +209,10 @@ void keep_to_torch_dist(Checkpoint& checkpoint) {
     };
     if (std::ranges::any_of(checkpoint.tensors, is_a_ranks_optimizer, &Tensor::name)) {
         leave_out(checkpoint, "optimizer state, which torch_dist keeps in another form", goes_with_optimizer);
-        checkpoint.notices.emplace_back(
-            "The optimizer state is NOT in the target, since nothing in mp_rank files maps it to "
-            "parameters. Megatron's own --ckpt-convert-format can keep it.");
+        checkpoint.notices.push_back(
+            warning("optimizer-left-out",
+                    "The optimizer state is NOT in the target, since nothing in mp_rank files maps it to "
+                    "parameters. Megatron's own --ckpt-convert-format can keep it."));
     }
     leave_out(checkpoint, "the state of one mp_rank folder, which torch_dist keeps in another form",
               is_of_a_rank_folder);
@@ -255,9 +259,10 @@ Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
     std::vector<Setting> changes;
     if (!checkpoint.settings.plain().find("transformer_impl")) {
         changes.push_back({"transformer_impl", std::string("local"), true});
-        checkpoint.notices.emplace_back(
-            "The tensors are named for --transformer-impl local. A job with Transformer Engine "
-            "needs --to megatron-dist, which serves both.");
+        checkpoint.notices.push_back(
+            warning("local-names",
+                    "The tensors are named for --transformer-impl local. A job with Transformer Engine "
+                    "needs --to megatron-dist, which serves both."));
     }
     if (!checkpoint.settings.plain().find("untie_embeddings_and_output_weights")) {
         changes.push_back(

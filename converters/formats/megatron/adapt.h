@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/conversion.h"
+#include "core/write/write_job.h"
 
 /// The steps that make a checkpoint what Megatron's loaders expect, shared by the formats that they load.
 namespace shardwright::megatron {

@@ -9,8 +9,8 @@
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/parameter_names.h"
 #include "core/base/error.h"
-#include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/checkpoint/value_builder.h"
 
 namespace shardwright::megatron {
@@ -34,14 +34,14 @@ std::optional<Tensor> stacked(const std::string& name, const Stack& stack, std::
     for (std::int64_t& last : shape) ++last;
     if (shape.front() != layers || volume(shape) != std::ssize(stack)) return std::nullopt;
     shape.insert(shape.end(), first.shape.begin(), first.shape.end());
-    Mosaic mosaic(first.dtype, shape);
+    TensorComposer composer(first.dtype, shape);
     for (const auto& [place, tensor] : stack) {
         if (tensor->dtype != first.dtype || tensor->shape != first.shape) return std::nullopt;
         Dims origin = place;
         origin.resize(shape.size());
-        mosaic.place(*tensor, Box::whole(tensor->shape), origin);
+        composer.place(*tensor, Box::whole(tensor->shape), origin);
     }
-    return std::move(mosaic).finish({name, {}, first.position});
+    return std::move(composer).finish({name, {}, first.position});
 }
 
 }  // namespace
@@ -93,7 +93,8 @@ void stack_layers(Checkpoint& checkpoint) {
     }
     std::ranges::stable_sort(tensors, {}, &Tensor::position);
     checkpoint.tensors = std::move(tensors);
-    checkpoint.notices.emplace_back("The numbered layers are stacked, under the names that torch_dist has for them.");
+    checkpoint.notices.push_back(
+        note("layers-stacked", "The numbered layers are stacked, under the names that torch_dist has for them."));
 }
 
 void add_extra_states(Checkpoint& checkpoint) {

@@ -38,7 +38,7 @@ void check_index_integrity(Checkpoint& checkpoint, const Store& folder) {
     try {
         hashes = read_integrity(*manifest);
     } catch (const Error& error) {
-        checkpoint.notices.push_back(fmt::format("{}, so it is not checked.", error.what()));
+        checkpoint.notices.push_back(warning("manifest-unreadable", "{}, so it is not checked.", error.what()));
     }
     if (!hashes.contains(dcp::metadata_name)) return;
     Sha256 hash;

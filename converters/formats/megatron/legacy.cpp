@@ -36,7 +36,7 @@ Value first_state_in(const Store& folder) {
     for (std::size_t i = 0;; ++i) {
         try {
             const SharedSource file = folder.open(names.at(i) + "/" + rank_state_name);
-            reject_stand_in(*file);
+            reject_empty_or_lfs_pointer(*file);
             return torch::read_archive(ByteRange::all_of(file)).root;
         } catch (const Error&) {
             if (i + 1 == names.size()) throw;

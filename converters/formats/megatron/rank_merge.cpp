@@ -24,10 +24,10 @@ bool differ(const Tensor& one, const Tensor& other) {
 
 /// Keeps the first of the parts that stand for the same elements: those of one layer and expert and, if the parameter
 /// `is_cut`, of one tensor-parallel rank. Returns whether any other differs from it.
-bool drop_copies(std::vector<Part>& parts, bool is_cut) {
+bool drop_copies(std::vector<RankPart>& parts, bool is_cut) {
     std::map<std::tuple<std::int64_t, std::optional<std::int64_t>, int>, const Tensor*> firsts;
     bool does_any_differ = false;
-    std::erase_if(parts, [&](const Part& part) {
+    std::erase_if(parts, [&](const RankPart& part) {
         const auto [first, is_new] =
             firsts.try_emplace({part.name.layer, part.name.expert, is_cut ? part.tp_index : 0}, part.tensor);
         does_any_differ = does_any_differ || (!is_new && differ(*first->second, *part.tensor));
@@ -40,10 +40,10 @@ class Merger {
 public:
     Merger(const ModelFacts& facts, Checkpoint& checkpoint) : facts_(facts), checkpoint_(checkpoint) {}
 
-    void run(std::vector<Part> parts, bool has_every_stage) {
+    void run(std::vector<RankPart> parts, bool has_every_stage) {
         std::vector<std::string> names;
         std::int64_t layers = 0;
-        for (Part& part : parts) {
+        for (RankPart& part : parts) {
             if (part.name.block == "decoder.layers.") layers = std::max(layers, part.name.layer + 1);
             std::string name = part.logical_name(part.name.key);
             if (part.holder->is_dense_replica && !part.is_of_experts()) {
@@ -82,18 +82,18 @@ private:
     }
 
     void notice(const std::vector<std::string>& names, fmt::format_string<std::string> text) {
-        if (!names.empty()) checkpoint_.notices.push_back(fmt::format(text, quote_some(names)));
+        if (!names.empty()) checkpoint_.notices.push_back(warning("ranks-not-joined", text, quote_some(names)));
     }
 
-    [[nodiscard]] bool is_tied_copy(const std::string& name, const std::vector<Part>& parts) const {
+    [[nodiscard]] bool is_tied_copy(const std::string& name, const std::vector<RankPart>& parts) const {
         const auto embedding = groups_.find("embedding.word_embeddings.weight");
         if (!facts_.is_tied || name != "output_layer.weight" || embedding == groups_.end()) return false;
         return std::ranges::equal(parts,
                                   std::span(embedding->second).first(std::min(parts.size(), embedding->second.size())),
-                                  [](const Part& a, const Part& b) { return !differ(*a.tensor, *b.tensor); });
+                                  [](const RankPart& a, const RankPart& b) { return !differ(*a.tensor, *b.tensor); });
     }
 
-    void add(const std::string& name, const std::vector<Part>& parts) {
+    void add(const std::string& name, const std::vector<RankPart>& parts) {
         if (is_tied_copy(name, parts)) {
             omit(checkpoint_.omissions, "the last stage's copy of the tied embedding", name);
             return;
@@ -103,7 +103,7 @@ private:
         const Split split = parts.front().is_of_experts() && !first.expert ? Split::unknown : split_of(first.key);
         std::optional<std::size_t> axis;
         if (split == Split::rows || split == Split::columns) axis = split == Split::rows ? 0 : 1;
-        std::vector<Part> firsts = parts;
+        std::vector<RankPart> firsts = parts;
         const bool does_any_differ = drop_copies(firsts, axis.has_value());
         if (split == Split::unknown && does_any_differ) {
             keep_apart(name, parts);
@@ -115,15 +115,15 @@ private:
     }
 
     /// The parts that repeat `firsts`: on other tensor-parallel and expert ranks, and on the last stage if it is tied.
-    [[nodiscard]] std::vector<Part> copies_of(const std::string& name, const std::vector<Part>& firsts) const {
+    [[nodiscard]] std::vector<RankPart> copies_of(const std::string& name, const std::vector<RankPart>& firsts) const {
         std::set<const Tensor*> used;
-        for (const Part& part : firsts) used.insert(part.tensor);
+        for (const RankPart& part : firsts) used.insert(part.tensor);
         const Tensor& model = *firsts.front().tensor;
-        std::vector<Part> copies;
+        std::vector<RankPart> copies;
         const auto take = [&](const std::string& key) {
             for (const auto* groups : {&groups_, &dense_replicas_}) {
                 if (!groups->contains(key)) continue;
-                std::ranges::copy_if(groups->at(key), std::back_inserter(copies), [&](const Part& part) {
+                std::ranges::copy_if(groups->at(key), std::back_inserter(copies), [&](const RankPart& part) {
                     const Tensor& copy = *part.tensor;
                     return !used.contains(&copy) && copy.dtype == model.dtype && copy.shape == model.shape;
                 });
@@ -134,9 +134,9 @@ private:
         return copies;
     }
 
-    void keep_apart(const std::string& name, const std::vector<Part>& parts) {
-        std::map<std::string, std::vector<Part>> by_rank;
-        for (const Part& part : parts) {
+    void keep_apart(const std::string& name, const std::vector<RankPart>& parts) {
+        std::map<std::string, std::vector<RankPart>> by_rank;
+        for (const RankPart& part : parts) {
             std::string own = fmt::format("{}.tp_{}", name, part.holder->tp);
             if (part.name.block.empty() && facts_.pp > 1) own += fmt::format("_pp_{}", part.holder->pp);
             if (part.name.block.empty() && part.holder->chunks.size() > 1) own += fmt::format("_chunk_{}", part.chunk);
@@ -149,7 +149,7 @@ private:
 
     /// A gated MLP's first layer has twice the rows that its second has columns. Each rank holds its gate rows and
     /// then its up rows, while the whole has all gate rows first.
-    [[nodiscard]] bool is_gated(const Part& part) const {
+    [[nodiscard]] bool is_gated(const RankPart& part) const {
         const std::string key = second_layer_of(part.name.key);
         if (key.empty()) return false;
         const auto second = groups_.find(part.logical_name(key));
@@ -161,15 +161,15 @@ private:
     }
 
     /// `axis` is the one that tensor parallelism cuts, if any.
-    void join(const std::string& name, const std::vector<Part>& parts, std::optional<std::size_t> axis,
-              const std::vector<Part>& copies = {}) {
+    void join(const std::string& name, const std::vector<RankPart>& parts, std::optional<std::size_t> axis,
+              const std::vector<RankPart>& copies = {}) {
         const Tensor& model = *parts.front().tensor;
         if (axis && *axis >= model.shape.size()) {
             throw Error(ErrorKind::damaged, "its shape is {}", format_shape(model.shape));
         }
         const std::int64_t halves = axis && is_gated(parts.front()) ? 2 : 1;
         Dims shape = parts.front().place_in_stack();
-        for (const Part& part : parts) {
+        for (const RankPart& part : parts) {
             std::ranges::transform(shape, part.place_in_stack(), shape.begin(),
                                    [](auto a, auto b) { return std::max(a, b); });
         }
@@ -179,7 +179,7 @@ private:
         if (axis) shape[stacked + *axis] = checked_multiply(model.shape[*axis], parts.front().tp_count);
 
         TensorAssembly assembly(model.dtype, shape);
-        const auto put = [&](const Part& part, auto place) {
+        const auto put = [&](const RankPart& part, auto place) {
             Dims origin = part.place_in_stack();
             origin.resize(shape.size());
             for (std::int64_t half = 0; half < halves; ++half) {
@@ -188,21 +188,21 @@ private:
                 (assembly.*place)(*part.tensor, piece, origin, part.holder->rank);
             }
         };
-        for (const Part& part : parts) {
+        for (const RankPart& part : parts) {
             if (part.tensor->shape != model.shape) {
                 throw Error(ErrorKind::damaged, "one rank's part is {} and another's {}", format_shape(model.shape),
                             format_shape(part.tensor->shape));
             }
             put(part, &TensorAssembly::place);
         }
-        for (const Part& copy : copies) put(copy, &TensorAssembly::place_replica);
+        for (const RankPart& copy : copies) put(copy, &TensorAssembly::place_replica);
         checkpoint_.tensors.push_back(std::move(assembly).finish({name, {}, checkpoint_.tensors.size()}));
     }
 
     const ModelFacts& facts_;
     Checkpoint& checkpoint_;
-    std::map<std::string, std::vector<Part>> groups_;  ///< By logical name.
-    std::map<std::string, std::vector<Part>> dense_replicas_;
+    std::map<std::string, std::vector<RankPart>> groups_;  ///< By logical name.
+    std::map<std::string, std::vector<RankPart>> dense_replicas_;
     std::vector<std::string> differing_;
     std::vector<std::string> kept_apart_;
     std::vector<std::string> taken_for_copies_;

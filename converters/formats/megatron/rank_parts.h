@@ -6,7 +6,7 @@
 namespace shardwright::megatron {
 
 /// One rank's piece of a parameter, and its place in the whole model.
-struct Part {
+struct RankPart {
     const Tensor* tensor;
     const RankState* holder;
     std::size_t chunk;
@@ -27,6 +27,6 @@ struct Part {
 };
 
 /// A part for each tensor of `ranks`, which must outlive them.
-[[nodiscard]] std::vector<Part> parts_of(const std::vector<RankState>& ranks, const ModelFacts& facts);
+[[nodiscard]] std::vector<RankPart> parts_of(const std::vector<RankState>& ranks, const ModelFacts& facts);
 
 }  // namespace shardwright::megatron

@@ -174,7 +174,7 @@ void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std:
         checkpoint.settings = args_from(whole.find(section));
     } catch (const Error& error) {
         checkpoint.notices.push_back(
-            fmt::format("The model's sizes are not known, which changes no value. {}", error.what()));
+            note("sizes-unknown", "The model's sizes are not known, which changes no value. {}", error.what()));
         return;
     }
     if (checkpoint.mesh.empty()) checkpoint.mesh = mesh_of(checkpoint.settings);
@@ -236,7 +236,7 @@ void edit_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
     }
 }
 
-void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
+void update_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
     const Value args = args_of(checkpoint);
     if (!args) return;
     checkpoint.settings = with_changes(args, changes);
@@ -250,7 +250,7 @@ void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
     std::erase_if(checkpoint.omissions, [](const Omission& omission) { return omission.names.empty(); });
 }
 
-std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes) {
+std::string update_yaml(std::string_view yaml, const std::vector<Setting>& changes) {
     std::vector<std::string> lines;
     // While it is set, the lines that go on with a value that has been replaced are skipped.
     std::optional<std::size_t> replaced_indent;

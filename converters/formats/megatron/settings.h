@@ -40,9 +40,9 @@ void edit_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
 
 /// For a target that Megatron loads: makes `args`, with `changes`, the checkpoint's settings and one item, even if a
 /// selection has left that out. Does nothing if it has no `args`.
-void restate_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
+void update_args(Checkpoint& checkpoint, const std::vector<Setting>& changes);
 
 /// `yaml` with new values for the fields that it has, at any depth. All else stays byte for byte.
-[[nodiscard]] std::string restate_yaml(std::string_view yaml, const std::vector<Setting>& changes);
+[[nodiscard]] std::string update_yaml(std::string_view yaml, const std::vector<Setting>& changes);
 
 }  // namespace shardwright::megatron

@@ -34,7 +34,7 @@ std::string with_missing_sizes(std::string yaml, const std::vector<Setting>& cha
 }
 
 /// Fiddle's graph has an item for each argument that was given, to the model and to the trainer's strategy alike.
-std::string restate_graph(std::string json, const std::vector<Setting>& changes) {
+std::string update_graph(std::string json, const std::vector<Setting>& changes) {
     for (const Setting& change : changes) {
         const RE2 leaf(
             fmt::format(R"re((name='{}'\)",\s*\{{\s*"type":\s*"leaf",\s*"value":\s*)(\d+|null|true|false|"[^"\\]*"))re",
@@ -50,16 +50,16 @@ void read_context(Checkpoint& checkpoint) {
     megatron::take_settings_from(checkpoint, model_name, "config");
 }
 
-void restate_context(Checkpoint& checkpoint, const Mesh& mesh) {
+void update_context(Checkpoint& checkpoint, const Mesh& mesh) {
     std::vector<Setting> changes = megatron::settings_for(mesh, megatron::layers_of(checkpoint));
     for (Setting& change : changes) {
         // None follows tp, whatever a later recipe makes that.
         if (change.name == expert_tp_name && mesh.size_of("etp") == mesh.size_of("tp")) change.value = {};
     }
     edit_side_file(checkpoint, model_name, [&](const std::string& yaml) {
-        return with_missing_sizes(megatron::restate_yaml(yaml, changes), changes);
+        return with_missing_sizes(megatron::update_yaml(yaml, changes), changes);
     });
-    edit_side_file(checkpoint, graph_name, [&](std::string json) { return restate_graph(std::move(json), changes); });
+    edit_side_file(checkpoint, graph_name, [&](std::string json) { return update_graph(std::move(json), changes); });
 }
 
 }  // namespace shardwright::nemo

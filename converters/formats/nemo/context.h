@@ -10,6 +10,6 @@ namespace shardwright::nemo {
 void read_context(Checkpoint& checkpoint);
 
 /// Makes the parallel sizes in context/ those of `mesh`. All else stays byte for byte.
-void restate_context(Checkpoint& checkpoint, const Mesh& mesh);
+void update_context(Checkpoint& checkpoint, const Mesh& mesh);
 
 }  // namespace shardwright::nemo

@@ -87,7 +87,7 @@ bool holds_model(const Store& content) {
 Checkpoint open_model(const Store& content) {
     Checkpoint checkpoint;
     if (const SharedSource file = content.find(weights_file)) {
-        reject_stand_in(*file);
+        reject_empty_or_lfs_pointer(*file);
         checkpoint = torch::open_one_file(file);
         checkpoint.files = {file};
     } else if (const auto folder = content.subfolder(weights_folder)) {

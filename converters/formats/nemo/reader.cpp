@@ -103,8 +103,9 @@ Checkpoint open_archive(const SharedSource& file) {
     Checkpoint checkpoint = open_model(*content);
     checkpoint.files.push_back(file);
     if (checkpoint.files.front()->is_sequential()) {
-        checkpoint.notices.emplace_back(
-            "The archive is gzipped, which makes it slow to read. `tar -xf` unpacks it into a folder that opens too.");
+        checkpoint.notices.push_back(note(
+            "gzipped",
+            "The archive is gzipped, which makes it slow to read. `tar -xf` unpacks it into a folder that opens too."));
     }
     return checkpoint;
 }

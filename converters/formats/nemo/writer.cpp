@@ -15,14 +15,15 @@ constexpr const char* weights_name = "weights";
 void add_notices(Checkpoint& checkpoint) {
     const auto is_context = [](const SharedSource& file) { return file->name().starts_with("context/"); };
     if (std::ranges::none_of(checkpoint.side_files, is_context)) {
-        checkpoint.notices.emplace_back(
-            "The source has no NeMo 2 context/, so the target has only weights/. A recipe must describe the model.");
+        checkpoint.notices.push_back(warning(
+            "no-nemo-context",
+            "The source has no NeMo 2 context/, so the target has only weights/. A recipe must describe the model."));
     }
     const auto is_wrapped = [](const Tensor& tensor) { return tensor.name.starts_with("module."); };
     if (std::ranges::none_of(checkpoint.tensors, is_wrapped)) {
-        checkpoint.notices.emplace_back(
-            "NeMo 2 looks for names that start with 'module.', and no tensor's does. "
-            "--names megatron gives the target NeMo's names.");
+        checkpoint.notices.push_back(warning("no-nemo-names",
+                                             "NeMo 2 looks for names that start with 'module.', and no tensor's does. "
+                                             "--names megatron gives the target NeMo's names."));
     }
 }
 
@@ -33,9 +34,9 @@ Checkpoint adapt(Checkpoint checkpoint, ConversionOptions& options) {
     if (checkpoint.format != "nemo") megatron::add_extra_states(checkpoint);
     if (options.layout) {
         const Mesh& mesh = options.layout->mesh;
-        restate_context(checkpoint, mesh);
+        update_context(checkpoint, mesh);
         if (std::ranges::count(checkpoint.items, "args", &Item::name) > 0) {
-            megatron::restate_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
+            megatron::update_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
         }
     }
     for (SharedSource& file : checkpoint.side_files) {

@@ -44,8 +44,8 @@ bool keeps_stored_chunks(const Placement& placement) {
 
 }  // namespace
 
-std::vector<ArrayForm> array_forms(const Checkpoint& checkpoint, const Placement& placement, const Original& original,
-                                   std::vector<std::string>& notices) {
+std::vector<ArrayForm> array_forms(const Checkpoint& checkpoint, const Placement& placement, const SourceTree& original,
+                                   Diagnostics& notices) {
     NewShardings made;
     std::vector<ArrayForm> forms(checkpoint.tensors.size());
     std::vector<std::string> uneven;
@@ -65,19 +65,20 @@ std::vector<ArrayForm> array_forms(const Checkpoint& checkpoint, const Placement
         forms[i] = {std::move(sharding), original.random_key_kind_of(tensor)};
     }
     if (!uneven.empty()) {
-        notices.push_back(
-            fmt::format("JAX takes only equal shards, so each of {} is replicated over the mesh axes that "
-                        "do not divide it.",
-                        quote_some(uneven)));
+        notices.push_back(note("replicated-for-jax",
+                               "JAX takes only equal shards, so each of {} is replicated over the mesh axes that "
+                               "do not divide it.",
+                               quote_some(uneven)));
     }
     if (!wide.empty()) {
-        notices.push_back(fmt::format("JAX narrows {} to 32 bits, unless jax_enable_x64 is set.", quote_some(wide)));
+        notices.push_back(
+            warning("jax-narrows", "JAX narrows {} to 32 bits, unless jax_enable_x64 is set.", quote_some(wide)));
     }
     if (!original.exists() && !forms.empty() &&
         std::ranges::none_of(forms, [](const ArrayForm& form) { return form.sharding != nullptr; })) {
-        notices.emplace_back(
-            "No mesh is recorded; --layout gives one. Orbax restores NumPy arrays, or onto whatever "
-            "mesh its caller names.");
+        notices.push_back(note("no-mesh",
+                               "No mesh is recorded; --layout gives one. Orbax restores NumPy arrays, or onto whatever "
+                               "mesh its caller names."));
     }
     return forms;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "converters/formats/orbax/original.h"
+#include "converters/formats/orbax/source_tree.h"
+#include "core/base/diagnostic.h"
 #include "core/layout/layout.h"
 
 namespace shardwright::orbax {
@@ -16,6 +17,6 @@ struct ArrayForm {
 /// For each tensor: its place on the mesh of `placement`, or if that only keeps the stored boxes, the sharding that it
 /// was saved with. JAX accepts every one of them. What had to be changed for that is added to `notices`.
 [[nodiscard]] std::vector<ArrayForm> array_forms(const Checkpoint& checkpoint, const Placement& placement,
-                                                 const Original& original, std::vector<std::string>& notices);
+                                                 const SourceTree& original, Diagnostics& notices);
 
 }  // namespace shardwright::orbax

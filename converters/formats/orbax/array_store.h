@@ -3,7 +3,7 @@
 #include <map>
 
 #include "converters/containers/ocdbt/new_database.h"
-#include "converters/formats/orbax/draft.h"
+#include "converters/formats/orbax/planned_tree.h"
 #include "core/layout/layout.h"
 
 namespace shardwright::orbax {
@@ -13,7 +13,7 @@ namespace shardwright::orbax {
 class ArrayStore {
 public:
     /// `folder` is "" or ends with a slash.
-    ArrayStore(Draft& draft, std::string folder) : draft_(draft), folder_(std::move(folder)) {}
+    ArrayStore(PlannedTree& draft, std::string folder) : draft_(draft), folder_(std::move(folder)) {}
 
     /// Plans the tensor with this `number` in the checkpoint, and returns its chunk shape. A chunk goes to the rank of
     /// the first of `boxes` that reaches into it. A tensor that is tied to an earlier one refers to the same bytes.
@@ -42,7 +42,7 @@ private:
     Chunks plan_chunks(const Tensor& tensor, const std::vector<RankBox>& boxes, std::vector<PlannedShard>& shards);
     Place reserve(int rank, std::int64_t length);
 
-    Draft& draft_;
+    PlannedTree& draft_;
     std::string folder_;
     ocdbt::NewDatabase database_;
     std::map<int, DataFile> open_files_;  ///< By rank.

@@ -112,7 +112,7 @@ const FileFamily& flax_files() {
 }  // namespace
 
 std::vector<PackedLeaf> packed_leaves(const SharedSource& file) {
-    reject_stand_in(*file);
+    reject_empty_or_lfs_pointer(*file);
     const Value root = msgpack::parse(ByteRange::all_of(file));
     std::vector<PackedLeaf> leaves;
     KeyPath path;

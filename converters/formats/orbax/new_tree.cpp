@@ -80,7 +80,7 @@ std::string leaf_record(const KeyPath& keys, std::string_view type, bool is_empt
 
 class TreePlanner {
 public:
-    TreePlanner(Draft& draft, const std::string& folder, const Arrays& arrays)
+    TreePlanner(PlannedTree& draft, const std::string& folder, const Arrays& arrays)
         : draft_(draft), folder_(folder), arrays_(arrays), store_(draft, folder) {}
 
     void add(const Leaf& leaf) {
@@ -140,7 +140,7 @@ private:
         for (const std::string_view key : split(name, '/')) pointed.keys.push_back({std::string(key)});
     }
 
-    Draft& draft_;
+    PlannedTree& draft_;
     const std::string& folder_;
     const Arrays& arrays_;
     ArrayStore store_;
@@ -183,7 +183,7 @@ void require_tree_arrays(const std::vector<Tensor>& tensors) {
                 quote_some(unfit), fmt::join(causes, "; "));
 }
 
-void plan_tree(Draft& draft, const std::string& folder, std::span<const Leaf> leaves, const Arrays& arrays,
+void plan_tree(PlannedTree& draft, const std::string& folder, std::span<const Leaf> leaves, const Arrays& arrays,
                const std::string& custom_json) {
     TreePlanner planner(draft, folder, arrays);
     for (const Leaf& leaf : leaves) planner.add(leaf);

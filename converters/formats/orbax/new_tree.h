@@ -1,8 +1,8 @@
 #pragma once
 
 #include "converters/formats/orbax/array_forms.h"
-#include "converters/formats/orbax/draft.h"
 #include "converters/formats/orbax/leaves.h"
+#include "converters/formats/orbax/planned_tree.h"
 
 namespace shardwright::orbax {
 
@@ -20,7 +20,7 @@ struct Arrays {
 void require_tree_arrays(const std::vector<Tensor>& tensors);
 
 /// Adds the files of a tree item in `folder`, which is "" or ends with a slash. The leaves must be arranged.
-void plan_tree(Draft& draft, const std::string& folder, std::span<const Leaf> leaves, const Arrays& arrays,
+void plan_tree(PlannedTree& draft, const std::string& folder, std::span<const Leaf> leaves, const Arrays& arrays,
                const std::string& custom_json);
 
 }  // namespace shardwright::orbax

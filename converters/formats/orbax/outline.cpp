@@ -23,8 +23,8 @@ bool is_item_name(const std::string& name) {
 
 }  // namespace
 
-Outline::Outline(const Checkpoint& checkpoint, const Original& original, bool wants_step) {
-    survey(checkpoint);
+Outline::Outline(const Checkpoint& checkpoint, const SourceTree& original, bool wants_step) {
+    scan_shards(checkpoint);
     is_step_ = wants_step || can_be_step(original);
     const bool is_all_json = original.find("", ItemKind::json) != nullptr && checkpoint.tensors.empty();
     for (auto& [name, root] : roots_) {
@@ -39,7 +39,7 @@ Outline::Outline(const Checkpoint& checkpoint, const Original& original, bool wa
     }
 }
 
-void Outline::survey(const Checkpoint& checkpoint) {
+void Outline::scan_shards(const Checkpoint& checkpoint) {
     for (const Tensor& tensor : checkpoint.tensors) {
         const KeyPath keys = keys_of(tensor);
         Root& root = roots_[keys.front().text];
@@ -62,7 +62,7 @@ void Outline::survey(const Checkpoint& checkpoint) {
 }
 
 /// An item may have been renamed. If its name was stripped, there are mostly more first keys than there were items.
-bool Outline::can_be_step(const Original& original) const {
+bool Outline::can_be_step(const SourceTree& original) const {
     std::size_t trees = 0;
     for (const auto& [name, root] : roots_) {
         if (root.has_bare_tensor || !is_item_name(name)) return false;

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "converters/formats/orbax/original.h"
+#include "converters/formats/orbax/source_tree.h"
 
 namespace shardwright::orbax {
 
@@ -27,7 +27,7 @@ struct Destination {
 class Outline {
 public:
     /// Without `wants_step`, it is a step only if the original is, and the names still start with those of items.
-    Outline(const Checkpoint& checkpoint, const Original& original, bool wants_step);
+    Outline(const Checkpoint& checkpoint, const SourceTree& original, bool wants_step);
 
     [[nodiscard]] bool is_step() const { return is_step_; }
 
@@ -45,8 +45,8 @@ private:
         Destination::Part part = Destination::Part::tree;
     };
 
-    void survey(const Checkpoint& checkpoint);
-    [[nodiscard]] bool can_be_step(const Original& original) const;
+    void scan_shards(const Checkpoint& checkpoint);
+    [[nodiscard]] bool can_be_step(const SourceTree& original) const;
 
     std::map<std::string, Root> roots_;
     /// The items, as they would be named, in which the key of a tree's custom metadata leads to tensors.

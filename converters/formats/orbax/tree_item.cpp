@@ -67,8 +67,8 @@ public:
         }
         if (files_of_zeros_ == 0) return;
         collector_.checkpoint().notices.push_back(
-            fmt::format("{} lacks {}, read as zeros. Its writer did not store chunks that are all zero.",
-                        item_.folder.label(""), counted(files_of_zeros_, "chunk")));
+            note("zero-chunks", "{} lacks {}, read as zeros. Its writer did not store chunks that are all zero.",
+                 item_.folder.label(""), counted(files_of_zeros_, "chunk")));
     }
 
 private:
@@ -80,7 +80,7 @@ private:
             shardings_ = Shardings(*item_.use(sharding_name, collector_));
         } catch (const Error& error) {
             collector_.checkpoint().notices.push_back(
-                fmt::format("The saved mesh is not known, which changes no value. {}", error.what()));
+                note("mesh-unknown", "The saved mesh is not known, which changes no value. {}", error.what()));
         }
     }
 

@@ -111,9 +111,10 @@ Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/)
     compare(old_items, adapted.items);
     if (!examples.empty()) {
         adapted.notices.push_back(
-            fmt::format("Entries get Tunix's items and keys: {}. The rest of each name, and the order "
-                        "of the axes, must already be those of the NNX model.",
-                        join(examples, "; ")));
+            warning("tunix-names",
+                    "Entries get Tunix's items and keys: {}. The rest of each name, and the order "
+                    "of the axes, must already be those of the NNX model.",
+                    join(examples, "; ")));
     }
     return adapted;
 }

@@ -36,7 +36,7 @@ public:
           original_(checkpoint),
           outline_(checkpoint, original_, wants_step) {}
 
-    Draft plan() && {
+    PlannedTree plan() && {
         Plan& plan = draft_.plan;
         draft_.nanoseconds = unix_nanoseconds();
         plan.tensors.resize(checkpoint_.tensors.size());
@@ -51,8 +51,9 @@ public:
         add_record();
         omit_metadata(checkpoint_, plan.omissions);
         if (original_.is_step() && !outline_.is_step()) {
-            plan.notices.emplace_back(
-                "The names no longer start with those of items, so the target is one item, not a step.");
+            plan.notices.push_back(
+                warning("item-not-step",
+                        "The names no longer start with those of items, so the target is one item, not a step."));
         }
         return std::move(draft_);
     }
@@ -99,7 +100,7 @@ private:
     }
 
     void add_json(const std::string& name, const std::vector<Leaf>& leaves) {
-        const Original::SavedItem* saved = original_.find(name, ItemKind::json);
+        const SourceTree::SavedItem* saved = original_.find(name, ItemKind::json);
         const std::string usual_file = name == metrics_key ? metrics_key : "metadata";
         const std::string file = saved != nullptr ? saved->json_file : usual_file;
         // A lone document that is no dict is listed under the name of its file.
@@ -128,9 +129,9 @@ private:
 
     const Checkpoint& checkpoint_;
     const Placement& placement_;
-    Original original_;
+    SourceTree original_;
     Outline outline_;
-    Draft draft_;
+    PlannedTree draft_;
     std::vector<PlainValue> values_;
     std::map<Destination, std::vector<Leaf>> leaves_;
     std::vector<std::string> handlers_;
@@ -138,7 +139,7 @@ private:
 
 class OrbaxWriter final : public Writer {
 public:
-    explicit OrbaxWriter(Draft draft) : draft_(std::move(draft)) {}
+    explicit OrbaxWriter(PlannedTree draft) : draft_(std::move(draft)) {}
 
     [[nodiscard]] const Plan& plan() const override { return draft_.plan; }
 
@@ -147,10 +148,10 @@ public:
     }
 
 private:
-    Draft draft_;
+    PlannedTree draft_;
 };
 
-Draft draft_for(const Checkpoint& checkpoint, const WriteOptions& options, bool wants_step) {
+PlannedTree draft_for(const Checkpoint& checkpoint, const WriteOptions& options, bool wants_step) {
     return Planner(checkpoint, options.placement ? *options.placement : place_as_stored(checkpoint), wants_step).plan();
 }
 
@@ -161,12 +162,13 @@ std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOpt
 }
 
 std::unique_ptr<Writer> make_tunix_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
-    Draft draft = draft_for(with_tunix_keys(checkpoint), options, true);
+    PlannedTree draft = draft_for(with_tunix_keys(checkpoint), options, true);
     const std::filesystem::path step = options.target.has_filename() ? options.target : options.target.parent_path();
     const std::string name = step.filename().string();
     if (const auto number = parse_integer(name); !number || *number < 0 || std::to_string(*number) != name) {
-        draft.plan.notices.push_back(
-            fmt::format("Tunix finds only steps that are named by their number, such as {}.", (step / "0").string()));
+        draft.plan.notices.push_back(warning("tunix-step-name",
+                                             "Tunix finds only steps that are named by their number, such as {}.",
+                                             (step / "0").string()));
     }
     return std::make_unique<OrbaxWriter>(std::move(draft));
 }

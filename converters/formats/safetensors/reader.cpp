@@ -43,9 +43,10 @@ Checkpoint open(const Location& location) {
                   [&](const SharedSource& file) { joiner.add(file, read_header(*file, 0), slice.rank); });
     }
     joiner.finish();
-    checkpoint.notices.emplace_back(
-        "These files record neither whole shapes nor the number of ranks. If the last rank's file were lost, the "
-        "tensors would only look smaller.");
+    checkpoint.notices.push_back(
+        note("ranks-unrecorded",
+             "These files record neither whole shapes nor the number of ranks. If the last rank's file were lost, the "
+             "tensors would only look smaller."));
     adopt_folder(checkpoint, *location.folder);
     return checkpoint;
 }

@@ -61,7 +61,8 @@ public:
                  item.name);
         }
         if (is_nested(checkpoint)) {
-            plan_.notices.emplace_back("safetensors has no nesting: each tensor is stored under its dotted name.");
+            plan_.notices.push_back(
+                note("nesting-lost", "safetensors has no nesting: each tensor is stored under its dotted name."));
         }
     }
 

@@ -76,9 +76,10 @@ void notice_hidden_tensors(Checkpoint& checkpoint) {
     }
     if (names.empty()) return;
     checkpoint.notices.push_back(
-        fmt::format("Not listed as tensors: {}. Sparse, quantised and meta tensors, and tensors inside objects of "
-                    "unknown classes, are kept as objects, where the target can hold those.",
-                    quote_some(names)));
+        warning("foreign-tensors",
+                "Not listed as tensors: {}. Sparse, quantised and meta tensors, and tensors inside objects of "
+                "unknown classes, are kept as objects, where the target can hold those.",
+                quote_some(names)));
 }
 
 }  // namespace

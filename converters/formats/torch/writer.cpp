@@ -87,7 +87,7 @@ bool has_number_as_text(const KeyPath& path) {
            }) != path.end();
 }
 
-void add_tensor_notices(const Checkpoint& checkpoint, std::vector<std::string>& notices) {
+void add_tensor_notices(const Checkpoint& checkpoint, Diagnostics& notices) {
     std::vector<std::string> detached;
     std::vector<std::string> former_arrays;
     for (const Tensor& tensor : checkpoint.tensors) {
@@ -97,12 +97,14 @@ void add_tensor_notices(const Checkpoint& checkpoint, std::vector<std::string>& 
     }
     if (!detached.empty()) {
         notices.push_back(
-            fmt::format("The source has optimizer state under numbers as text, as in {}. Make those keys int before "
-                        "optimizer.load_state_dict, or it will ignore the state without a word.",
-                        quote_some(detached, 1)));
+            warning("optimizer-keys",
+                    "The source has optimizer state under numbers as text, as in {}. Make those keys int before "
+                    "optimizer.load_state_dict, or it will ignore the state without a word.",
+                    quote_some(detached, 1)));
     }
     if (!former_arrays.empty()) {
-        notices.push_back(fmt::format("NumPy arrays that are cast become tensors: {}.", quote_some(former_arrays)));
+        notices.push_back(
+            note("arrays-become-tensors", "NumPy arrays that are cast become tensors: {}.", quote_some(former_arrays)));
     }
 }
 
@@ -133,7 +135,8 @@ public:
         index_ = std::move(model.index);
         if (is_split) plan_.files.push_back({model.index_name, std::ssize(index_)});
         if (is_split && is_nested(checkpoint)) {
-            plan_.notices.emplace_back("A set of files has no nesting: each entry is stored under its dotted name.");
+            plan_.notices.push_back(
+                note("nesting-lost", "A set of files has no nesting: each entry is stored under its dotted name."));
         }
         add_tensor_notices(checkpoint, plan_.notices);
         omit_metadata(checkpoint, plan_.omissions);
@@ -179,9 +182,9 @@ private:
         }
         plan_.files.push_back({part.name, file.archive().size()});
         if (!file.flattened_modules().empty()) {
-            plan_.notices.push_back(
-                fmt::format("The pickled module {} has changed names, so it is written as a state dict.",
-                            quote_some(file.flattened_modules())));
+            plan_.notices.push_back(warning(
+                "module-flattened", "The pickled module {} has changed names, so it is written as a state dict.",
+                quote_some(file.flattened_modules())));
         }
     }
 

@@ -38,7 +38,7 @@ public:
     std::vector<Check> run() && {
         read_tensors();
         read_items();
-        for (std::size_t i = 0; i < surveys_.size(); ++i) collect(checkpoint_.tensors[i], *surveys_[i]);
+        for (std::size_t i = 0; i < scans_.size(); ++i) collect(checkpoint_.tensors[i], *scans_[i]);
         Check replicas = check_replicas(options_.stored, options_.differing_copies, engine_, audit_);
         std::vector<Check> checks;
         checks.push_back(readable());
@@ -49,7 +49,7 @@ public:
         checks.push_back(odd_shards());
         checks.push_back(std::move(replicas));
         if (options_.against != nullptr) {
-            checks.push_back(options_.against->check(checkpoint_, surveys_, std::move(faults_of_reference_)));
+            checks.push_back(options_.against->check(checkpoint_, scans_, std::move(faults_of_reference_)));
         }
         return checks;
     }
@@ -68,12 +68,12 @@ private:
 
     /// Tied tensors share a job, unless each has a twin of its own.
     void read_tensors() {
-        std::vector<SurveyJob> jobs;
+        std::vector<ShardScanJob> jobs;
         std::vector<std::size_t> job_of_tensor;
         std::vector<const Tensor*> tensors;
         std::map<std::tuple<const TensorSource*, const TensorSource*, bool>, std::size_t> known;
         for (const Tensor& tensor : checkpoint_.tensors) {
-            SurveyJob job{.tensor = &tensor, .true_rows = true_rows_in(options_.true_rows, tensor)};
+            ShardScanJob job{.tensor = &tensor, .true_rows = true_rows_in(options_.true_rows, tensor)};
             if (options_.padding_of != nullptr) job.padding = options_.padding_of(tensor);
             if (options_.against != nullptr) options_.against->prepare(job);
             const TensorSource* twin = job.twin != nullptr ? job.twin->source.get() : nullptr;
@@ -82,8 +82,8 @@ private:
             job_of_tensor.push_back(number->second);
             tensors.push_back(&tensor);
         }
-        results_ = survey(engine_, "Checking", jobs);
-        for (const std::size_t job : job_of_tensor) surveys_.push_back(&results_[job]);
+        results_ = scan_shards(engine_, "Checking", jobs);
+        for (const std::size_t job : job_of_tensor) scans_.push_back(&results_[job]);
         audit_.account_for(tensors, engine_);
     }
 
@@ -111,16 +111,16 @@ private:
         }
     }
 
-    void collect(const Tensor& tensor, const Survey& survey) {
-        numbers_ += survey.numbers;
-        compared_shards_ += survey.compared_shards;
-        bytes_read_ += survey.unreadable.empty() ? tensor.byte_count() : 0;
-        is_complete_ = is_complete_ && survey.unreadable.empty();
-        for (const ShardSurvey& part : survey.shards) collect(tensor, tensor.source->shards()[part.shard], part);
+    void collect(const Tensor& tensor, const ShardScan& scan_shards) {
+        numbers_ += scan_shards.numbers;
+        compared_shards_ += scan_shards.compared_shards;
+        bytes_read_ += scan_shards.unreadable.empty() ? tensor.byte_count() : 0;
+        is_complete_ = is_complete_ && scan_shards.unreadable.empty();
+        for (const ShardSurvey& part : scan_shards.shards) collect(tensor, tensor.source->shards()[part.shard], part);
         const auto is_lost = [](const ShardSurvey& part) { return !part.unreadable.empty(); };
-        if (!survey.unreadable.empty() && std::ranges::none_of(survey.shards, is_lost) &&
+        if (!scan_shards.unreadable.empty() && std::ranges::none_of(scan_shards.shards, is_lost) &&
             !lost_.contains(tensor.name)) {
-            fail(finding_about(tensor, survey.unreadable));
+            fail(finding_about(tensor, scan_shards.unreadable));
         }
     }
 
@@ -157,8 +157,8 @@ private:
         }
         std::string if_any = "Cannot read " + extent_of(unreadable_);
         return verdict("readable", std::move(unreadable_), CheckStatus::fail,
-                       fmt::format("Read {} in {}, and {}", format_bytes(bytes_read_),
-                                   counted(surveys_.size(), "tensor"), counted(checkpoint_.items.size(), "value")),
+                       fmt::format("Read {} in {}, and {}", format_bytes(bytes_read_), counted(scans_.size(), "tensor"),
+                                   counted(checkpoint_.items.size(), "value")),
                        std::move(if_any));
     }
 
@@ -189,8 +189,8 @@ private:
     std::set<std::string_view> lost_;
     ChecksumAudit audit_;
 
-    std::vector<Survey> results_;
-    std::vector<const Survey*> surveys_;  ///< For each tensor.
+    std::vector<ShardScan> results_;
+    std::vector<const ShardScan*> scans_;  ///< For each tensor.
     std::int64_t numbers_ = 0;
     std::int64_t bytes_read_ = 0;
     std::size_t compared_shards_ = 0;

@@ -85,7 +85,7 @@ void Reference::excuse_those_in(const Checkpoint& unselected) {
     }
 }
 
-void Reference::prepare(SurveyJob& job) const {
+void Reference::prepare(ShardScanJob& job) const {
     const auto found = expected_.find(job.tensor->name);
     if (found == expected_.end() || !has_same_form(found->second.tensor, *job.tensor)) return;
     if (found->second.tensor.source) {
@@ -95,7 +95,7 @@ void Reference::prepare(SurveyJob& job) const {
     }
 }
 
-void Reference::compare(const Tensor& tensor, const Survey* survey, std::vector<Finding>& findings) const {
+void Reference::compare(const Tensor& tensor, const ShardScan* scan_shards, std::vector<Finding>& findings) const {
     const auto report = [&](std::string message) { findings.push_back(finding_about(tensor, std::move(message))); };
     const auto found = expected_.find(tensor.name);
     if (found == expected_.end()) {
@@ -107,15 +107,15 @@ void Reference::compare(const Tensor& tensor, const Survey* survey, std::vector<
         report(fmt::format("it is {}, but {} in {}", form_of(tensor), form_of(expected.tensor), label_));
         return;
     }
-    if (survey == nullptr) return;
-    if (!survey->unreadable.empty()) {
+    if (scan_shards == nullptr) return;
+    if (!scan_shards->unreadable.empty()) {
         report("it cannot be compared in full, since some of it cannot be read");
-    } else if (!survey->twin_unreadable.empty()) {
-        report("it cannot be compared in full: " + survey->twin_unreadable);
-    } else if (survey->sha256 != expected.sha256) {
-        report(fmt::format("its SHA-256 is {:.16}…, but {:.16}… in {}", survey->sha256, expected.sha256, label_));
+    } else if (!scan_shards->twin_unreadable.empty()) {
+        report("it cannot be compared in full: " + scan_shards->twin_unreadable);
+    } else if (scan_shards->sha256 != expected.sha256) {
+        report(fmt::format("its SHA-256 is {:.16}…, but {:.16}… in {}", scan_shards->sha256, expected.sha256, label_));
     }
-    for (const ShardSurvey& part : survey->shards) {
+    for (const ShardSurvey& part : scan_shards->shards) {
         if (part.differences.count == 0) continue;
         const Shard& shard = tensor.source->shards()[part.shard];
         const std::string message = fmt::format("the shard {} differs from {} in {}", format_box(shard.box), label_,
@@ -124,12 +124,12 @@ void Reference::compare(const Tensor& tensor, const Survey* survey, std::vector<
     }
 }
 
-Check Reference::check(const Checkpoint& checkpoint, std::span<const Survey* const> surveys,
+Check Reference::check(const Checkpoint& checkpoint, std::span<const ShardScan* const> scans,
                        std::vector<Finding> own_faults) const {
     std::vector<Finding> findings = std::move(own_faults);
     std::set<std::string_view> present;
     for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
-        compare(checkpoint.tensors[i], surveys.empty() ? nullptr : surveys[i], findings);
+        compare(checkpoint.tensors[i], scans.empty() ? nullptr : scans[i], findings);
         present.insert(checkpoint.tensors[i].name);
     }
     std::size_t excused = 0;
@@ -139,7 +139,7 @@ Check Reference::check(const Checkpoint& checkpoint, std::span<const Survey* con
         if (expected.is_excused) continue;
         findings.push_back({fmt::format("only {} has it", label_), name});
     }
-    if (findings.empty() && surveys.empty()) {
+    if (findings.empty() && scans.empty()) {
         return skipped("against", fmt::format("Names, dtypes and shapes are as in {}, but no value was read", label_));
     }
     std::string if_any = fmt::format("Not as in {}: {}", label_, extent_of(findings));

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "core/analysis/check.h"
-#include "core/analysis/checks/survey.h"
+#include "core/analysis/checks/shard_scan.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/select.h"
 
@@ -23,14 +23,14 @@ public:
     void excuse_those_in(const Checkpoint& unselected);
 
     /// Asks of `job` what holding its tensor against this takes.
-    void prepare(SurveyJob& job) const;
+    void prepare(ShardScanJob& job) const;
 
     /// Whether an engine's complaint about `name` is about one of this reference's tensors.
     [[nodiscard]] bool owns(std::string_view name) const { return name.ends_with(suffix()); }
 
-    /// `surveys` has one for each tensor, or is empty if only the indexes are to be compared. `own_faults` are those
+    /// `scans` has one for each tensor, or is empty if only the indexes are to be compared. `own_faults` are those
     /// found in the reference's own bytes.
-    [[nodiscard]] Check check(const Checkpoint& checkpoint, std::span<const Survey* const> surveys,
+    [[nodiscard]] Check check(const Checkpoint& checkpoint, std::span<const ShardScan* const> scans,
                               std::vector<Finding> own_faults = {}) const;
 
 private:
@@ -44,7 +44,7 @@ private:
 
     [[nodiscard]] std::string suffix() const { return " of " + label_; }
     void add(Tensor tensor, std::string sha256);
-    void compare(const Tensor& tensor, const Survey* survey, std::vector<Finding>& findings) const;
+    void compare(const Tensor& tensor, const ShardScan* scan_shards, std::vector<Finding>& findings) const;
 
     std::string label_;
     std::map<std::string, Expected> expected_;

@@ -4,12 +4,12 @@
 #include <deque>
 #include <set>
 
-#include "core/analysis/checks/survey.h"
+#include "core/analysis/checks/shard_scan.h"
 #include "core/analysis/scan.h"
 #include "core/base/error.h"
-#include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::checks {
 namespace {
@@ -46,18 +46,19 @@ std::deque<Copy> copies_in(const Checkpoint& checkpoint) {
     return copies;
 }
 
-std::optional<Finding> judge(const Copy& copy, const Survey& survey) {
+std::optional<Finding> judge(const Copy& copy, const ShardScan& scan_shards) {
     const auto finding = [&](std::string message) {
         return finding_in(*copy.place, copy.replica.name, std::move(message));
     };
     const std::string box = copy.place->box.axes() == 0 ? "" : " of " + format_box(copy.place->box);
-    if (!survey.unreadable.empty()) return finding(fmt::format("this copy{} is lost: {}", box, survey.unreadable));
+    if (!scan_shards.unreadable.empty())
+        return finding(fmt::format("this copy{} is lost: {}", box, scan_shards.unreadable));
     const std::string other = place_of(copy.in_use.source->shards().front());
-    if (!survey.twin_unreadable.empty()) {
+    if (!scan_shards.twin_unreadable.empty()) {
         return finding(fmt::format("this copy{} cannot be compared, since the one in use ({}) is lost", box, other));
     }
-    if (survey.shards.empty()) return std::nullopt;
-    const Occurrences& differences = survey.shards.front().differences;
+    if (scan_shards.shards.empty()) return std::nullopt;
+    const Occurrences& differences = scan_shards.shards.front().differences;
     Finding found = finding(fmt::format("this copy{} differs in {} from the one in use ({})", box,
                                         counted(differences.count, "element"), other));
     Dims index = differences.first.value_or(Dims());
@@ -71,19 +72,19 @@ std::optional<Finding> judge(const Copy& copy, const Survey& survey) {
 Check check_replicas(const Checkpoint& stored, std::span<const std::string> differing, const Engine& engine,
                      ChecksumAudit& audit) {
     const std::deque<Copy> copies = copies_in(stored);
-    std::vector<SurveyJob> jobs;
+    std::vector<ShardScanJob> jobs;
     std::vector<const Tensor*> replicas;
     for (const Copy& copy : copies) {
         jobs.push_back({.tensor = &copy.replica, .twin = &copy.in_use, .wants_numbers = false});
         replicas.push_back(&copy.replica);
     }
-    const std::vector<Survey> surveys = survey(engine, "Comparing replicas", jobs);
+    const std::vector<ShardScan> scans = scan_shards(engine, "Comparing replicas", jobs);
     audit.account_for(replicas, engine);
 
     std::vector<Finding> findings;
     std::set<std::string> told;
     for (std::size_t i = 0; i < copies.size(); ++i) {
-        if (std::optional<Finding> finding = judge(copies[i], surveys[i])) {
+        if (std::optional<Finding> finding = judge(copies[i], scans[i])) {
             told.insert(finding->tensor);
             findings.push_back(std::move(*finding));
         }

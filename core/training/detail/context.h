@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/storage/leftovers.h"
+#include "core/ranks/communicator.h"
+#include "core/storage/local/leftovers.h"
 #include "core/training/backend.h"
-#include "core/training/communicator.h"
 #include "core/training/options.h"
 
 namespace shardwright::training::detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 #include "core/training/detail/context.h"
 
 namespace shardwright::training::detail {

@@ -63,13 +63,13 @@ public:
         buffers_.take_all_back();
         provide_bands();
         std::vector<Transfer> transfers;
-        for (const Parcel& parcel : round_.parcels) {
-            if (parcel.sender != rank_) {
-                transfers.push_back({Transfer::Direction::receive, parcel.sender, inbox_for(parcel)});
-            } else if (parcel.receiver.rank != rank_) {
-                transfers.push_back({Transfer::Direction::send, parcel.receiver.rank, outbox_for(parcel)});
+        for (const BoxTransfer& transfer : round_.transfers) {
+            if (transfer.sender != rank_) {
+                transfers.push_back({Transfer::Direction::receive, transfer.sender, inbox_for(transfer)});
+            } else if (transfer.receiver.rank != rank_) {
+                transfers.push_back({Transfer::Direction::send, transfer.receiver.rank, outbox_for(transfer)});
             } else {
-                copy_part(parcel.box, bands_[parcel.band], block_for(parcel), packing_);
+                copy_part(transfer.box, bands_[transfer.band], block_for(transfer), packing_);
             }
         }
         packing_.finish();
@@ -86,58 +86,58 @@ private:
     /// A band that this rank wants in one piece is made in its place.
     void provide_bands() {
         bands_.resize(round_.bands.size());
-        for (const Parcel& parcel : round_.parcels) {
-            if (parcel.sender != rank_ || parcel.receiver.rank != rank_) continue;
-            const Array block = block_for(parcel);
-            const Band& band = round_.bands[parcel.band];
-            if (parcel.box == band.box && is_contiguous(band.box, block.box) &&
-                block.memory.device == request_.supplies[band.supply].memory.device) {
-                bands_[parcel.band].memory = block.stretch(band.box);
+        for (const BoxTransfer& transfer : round_.transfers) {
+            if (transfer.sender != rank_ || transfer.receiver.rank != rank_) continue;
+            const Array block = block_for(transfer);
+            const Band& band = round_.bands[transfer.band];
+            if (transfer.box == band.box && is_contiguous(band.box, block.box) &&
+                block.memory.device == request_.source_boxes[band.source_box].memory.device) {
+                bands_[transfer.band].memory = block.stretch(band.box);
             }
         }
         std::vector<Band> made;
         std::vector<Memory> places;
         for (std::size_t i = 0; i < bands_.size(); ++i) {
             const Band& band = round_.bands[i];
-            const Supply& supply = request_.supplies[band.supply];
+            const SourceBox& source_box = request_.source_boxes[band.source_box];
             bands_[i].box = band.box;
             Memory& memory = bands_[i].memory;
-            if (!supply.is_made) {
-                memory = Array{supply.box, supply.memory}.stretch(band.box);
+            if (!source_box.is_made) {
+                memory = Array{source_box.box, source_box.memory}.stretch(band.box);
                 continue;
             }
-            const std::int64_t bytes = volume(band.box.shape) * width_of(request_.wanted[supply.tensor].dtype);
-            if (memory.size == 0) memory = buffers_.take(*supply.memory.device, bytes);
+            const std::int64_t bytes = volume(band.box.shape) * width_of(request_.wanted[source_box.tensor].dtype);
+            if (memory.size == 0) memory = buffers_.take(*source_box.memory.device, bytes);
             made.push_back(band);
             places.push_back(memory);
         }
         if (!made.empty()) request_.make(made, places);
     }
 
-    /// The parcels for the replicas of one box follow each other, and are packed once.
-    Memory outbox_for(const Parcel& parcel) {
-        const Array& band = bands_[parcel.band];
-        if (is_contiguous(parcel.box, band.box)) return band.stretch(parcel.box);
-        if (packed_band_ != &band || packed_.box != parcel.box) {
+    /// The transfers for the replicas of one box follow each other, and are packed once.
+    Memory outbox_for(const BoxTransfer& transfer) {
+        const Array& band = bands_[transfer.band];
+        if (is_contiguous(transfer.box, band.box)) return band.stretch(transfer.box);
+        if (packed_band_ != &band || packed_.box != transfer.box) {
             packed_band_ = &band;
-            packed_ = buffer_beside(band, parcel.box);
-            copy_part(parcel.box, band, packed_, packing_);
+            packed_ = buffer_beside(band, transfer.box);
+            copy_part(transfer.box, band, packed_, packing_);
         }
         return packed_.memory;
     }
 
-    Memory inbox_for(const Parcel& parcel) {
-        const Array block = block_for(parcel);
-        if (is_contiguous(parcel.box, block.box)) return block.stretch(parcel.box);
-        return inboxes_.emplace_back(buffer_beside(block, parcel.box), block).first.memory;
+    Memory inbox_for(const BoxTransfer& transfer) {
+        const Array block = block_for(transfer);
+        if (is_contiguous(transfer.box, block.box)) return block.stretch(transfer.box);
+        return inboxes_.emplace_back(buffer_beside(block, transfer.box), block).first.memory;
     }
 
     Array buffer_beside(const Array& array, const Box& part) {
         return {part, buffers_.take(*array.memory.device, volume(part.shape) * array.width())};
     }
 
-    [[nodiscard]] Array block_for(const Parcel& parcel) const {
-        const Block& block = request_.local.tensors[parcel.receiver.tensor].blocks[parcel.receiver.block];
+    [[nodiscard]] Array block_for(const BoxTransfer& transfer) const {
+        const Block& block = request_.local.tensors[transfer.receiver.tensor].blocks[transfer.receiver.block];
         return {block.box, block.memory};
     }
 
@@ -167,8 +167,9 @@ std::int64_t lowest_of_all(Communicator& ranks, std::int64_t own) {
 Traffic exchange(Communicator& ranks, const ExchangeRequest& request) {
     const std::int64_t memory = lowest_of_all(ranks, request.memory);
     std::vector<Round> rounds;
-    run_together(ranks, "planning an exchange",
-                 [&] { rounds = plan_exchange(request.wanted, request.supplies, ranks.rank(), ranks.size(), memory); });
+    run_together(ranks, "planning an exchange", [&] {
+        rounds = plan_exchange(request.wanted, request.source_boxes, ranks.rank(), ranks.size(), memory);
+    });
     if (rounds.empty()) return {};
 
     Buffers buffers(std::ranges::max_element(rounds, {}, &Round::buffer_bytes)->buffer_bytes);

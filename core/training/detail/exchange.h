@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/training/communicator.h"
+#include "core/ranks/communicator.h"
 #include "core/training/detail/exchange_plan.h"
 
 namespace shardwright::training::detail {
@@ -15,7 +15,7 @@ struct ExchangeRequest {
     const GlobalIndex& wanted;
     const LocalState& local;
     /// The same on all ranks, but for their `memory`.
-    std::span<const Supply> supplies;
+    std::span<const SourceBox> source_boxes;
     BandMaker make;
     /// A cap on the buffers. The lowest of any rank counts.
     std::int64_t memory;

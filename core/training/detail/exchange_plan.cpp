@@ -20,7 +20,7 @@ struct Overlap {
 
 /// All that one rank sends of one band, which goes in one round.
 struct Delivery {
-    std::vector<std::pair<const Overlap*, const Holder*>> parcels;
+    std::vector<std::pair<const Overlap*, const Holder*>> transfers;
     /// By rank.
     std::map<int, std::int64_t> buffer_bytes;
     const Overlap* last_packed = nullptr;
@@ -35,17 +35,17 @@ public:
         for (const GlobalTensor& tensor : wanted) indexes_.emplace_back(tensor.shape, tensor.boxes);
     }
 
-    void add(const Supply& supply, std::size_t position) {
-        // Half of the buffer is left for packing the band's parcels.
-        const std::int64_t width = width_of(wanted_[supply.tensor].dtype);
-        const Bands bands(supply.box, std::max<std::int64_t>(memory_ / 2 / width, 1));
+    void add(const SourceBox& source_box, std::size_t position) {
+        // Half of the buffer is left for packing the band's transfers.
+        const std::int64_t width = width_of(wanted_[source_box.tensor].dtype);
+        const Bands bands(source_box.box, std::max<std::int64_t>(memory_ / 2 / width, 1));
         for (std::int64_t i = 0; i < bands.count(); ++i) {
             const Band band{position, bands[i]};
-            const std::vector<Overlap> overlaps = overlaps_of(supply.tensor, band.box);
-            for (auto& [sender, delivery] : deliveries_of(supply, band.box, overlaps)) {
-                if (supply.is_made) delivery.buffer_bytes[sender] += buffer_space(volume(band.box.shape) * width);
+            const std::vector<Overlap> overlaps = overlaps_of(source_box.tensor, band.box);
+            for (auto& [sender, delivery] : deliveries_of(source_box, band.box, overlaps)) {
+                if (source_box.is_made) delivery.buffer_bytes[sender] += buffer_space(volume(band.box.shape) * width);
                 // A round's bands are made all at once, and a compressed shard can only be read from front to back.
-                schedule(band, sender, delivery, latest_[sender] + (supply.is_made && i > 0 ? 1 : 0));
+                schedule(band, sender, delivery, latest_[sender] + (source_box.is_made && i > 0 ? 1 : 0));
             }
         }
     }
@@ -55,7 +55,7 @@ public:
             // The senders take turns, so that a rank that works through its list does not keep the later ones waiting.
             std::ranges::sort(turns_[round], {},
                               [](const auto& one) { return std::pair(one.first, one.second.sender); });
-            for (auto& [turn, parcel] : turns_[round]) rounds_[round].parcels.push_back(std::move(parcel));
+            for (auto& [turn, transfer] : turns_[round]) rounds_[round].transfers.push_back(std::move(transfer));
             rounds_[round].buffer_bytes = use_of(rank_, round).buffer_bytes;
         }
         return std::move(rounds_);
@@ -65,7 +65,7 @@ private:
     /// Of one rank in one round.
     struct Use {
         std::int64_t buffer_bytes = 0;
-        std::size_t parcels_sent = 0;
+        std::size_t transfers_sent = 0;
     };
 
     [[nodiscard]] std::vector<Overlap> overlaps_of(std::size_t tensor, const Box& band) const {
@@ -79,21 +79,22 @@ private:
         return overlaps;
     }
 
-    /// The receivers are dealt out among the supply's ranks, beginning with the one that has sent least.
-    std::map<int, Delivery> deliveries_of(const Supply& supply, const Box& band, const std::vector<Overlap>& overlaps) {
-        std::vector<int> senders = supply.ranks;
+    /// The receivers are dealt out among the source box's ranks, beginning with the one that has sent least.
+    std::map<int, Delivery> deliveries_of(const SourceBox& source_box, const Box& band,
+                                          const std::vector<Overlap>& overlaps) {
+        std::vector<int> senders = source_box.ranks;
         std::ranges::stable_sort(senders, {}, [&](int sender) { return sent_[sender]; });
         std::size_t dealt = 0;
         std::map<int, Delivery> deliveries;
         for (const Overlap& overlap : overlaps) {
-            const std::int64_t bytes = volume(overlap.box.shape) * width_of(wanted_[supply.tensor].dtype);
+            const std::int64_t bytes = volume(overlap.box.shape) * width_of(wanted_[source_box.tensor].dtype);
             const bool is_packed = !is_contiguous(overlap.box, band);
             const bool is_unpacked = !is_contiguous(overlap.box, overlap.wanted->box);
             for (const Holder& receiver : overlap.wanted->holders) {
-                const bool is_at_hand = std::ranges::binary_search(supply.ranks, receiver.rank);
+                const bool is_at_hand = std::ranges::binary_search(source_box.ranks, receiver.rank);
                 const int sender = is_at_hand ? receiver.rank : senders[dealt++ % senders.size()];
                 Delivery& delivery = deliveries[sender];
-                delivery.parcels.emplace_back(&overlap, &receiver);
+                delivery.transfers.emplace_back(&overlap, &receiver);
                 if (is_at_hand) continue;
                 sent_[sender] += bytes;
                 if (is_unpacked) delivery.buffer_bytes[receiver.rank] += buffer_space(bytes);
@@ -117,10 +118,10 @@ private:
         turns_.resize(rounds_.size());
 
         std::vector<Band>& bands = rounds_[round].bands;
-        for (const auto& [overlap, receiver] : delivery.parcels) {
-            const std::size_t turn = use_of(sender, round).parcels_sent++;
+        for (const auto& [overlap, receiver] : delivery.transfers) {
+            const std::size_t turn = use_of(sender, round).transfers_sent++;
             if (sender != rank_ && receiver->rank != rank_) continue;
-            turns_[round].emplace_back(turn, Parcel{overlap->box, sender, bands.size(), *receiver});
+            turns_[round].emplace_back(turn, BoxTransfer{overlap->box, sender, bands.size(), *receiver});
         }
         if (sender == rank_) bands.push_back(band);
     }
@@ -140,8 +141,8 @@ private:
     std::vector<std::size_t> latest_;
     std::vector<std::vector<Use>> uses_;
     std::vector<Round> rounds_;
-    /// For each round, this rank's parcels, each with its position among those of its sender.
-    std::vector<std::vector<std::pair<std::size_t, Parcel>>> turns_;
+    /// For each round, this rank's transfers, each with its position among those of its sender.
+    std::vector<std::vector<std::pair<std::size_t, BoxTransfer>>> turns_;
 };
 
 }  // namespace
@@ -154,10 +155,10 @@ bool is_contiguous(const Box& part, const Box& whole) {
     return is_c_order(part.shape, c_strides(whole.shape));
 }
 
-std::vector<Round> plan_exchange(const GlobalIndex& wanted, std::span<const Supply> supplies, int rank, int ranks,
-                                 std::int64_t memory) {
+std::vector<Round> plan_exchange(const GlobalIndex& wanted, std::span<const SourceBox> source_boxes, int rank,
+                                 int ranks, std::int64_t memory) {
     Planner planner(wanted, rank, ranks, memory);
-    for (std::size_t i = 0; i < supplies.size(); ++i) planner.add(supplies[i], i);
+    for (std::size_t i = 0; i < source_boxes.size(); ++i) planner.add(source_boxes[i], i);
     return std::move(planner).finish();
 }
 

@@ -7,7 +7,7 @@
 namespace shardwright::training::detail {
 
 /// A box of a tensor that ranks want, and those who can each provide all of it.
-struct Supply {
+struct SourceBox {
     /// A position in the index of what is wanted. The box may reach beyond that tensor's shape.
     std::size_t tensor;
     Box box;
@@ -19,14 +19,14 @@ struct Supply {
     Memory memory = {};
 };
 
-/// A stretch of a Supply's elements in C order.
+/// A stretch of a SourceBox's elements in C order.
 struct Band {
-    std::size_t supply;
+    std::size_t source_box;
     Box box;
 };
 
 /// The part of a band that lies in one block of one rank.
-struct Parcel {
+struct BoxTransfer {
     Box box;
     int sender;
     /// A position among the sender's bands of the round.
@@ -38,8 +38,8 @@ struct Parcel {
 struct Round {
     std::vector<Band> bands;
     /// Those that it sends or receives, in an order that all ranks agree on.
-    std::vector<Parcel> parcels;
-    /// For the bands that it makes, and for parcels that are scattered in the memory that they leave or enter.
+    std::vector<BoxTransfer> transfers;
+    /// For the bands that it makes, and for transfers that are scattered in the memory that they leave or enter.
     std::int64_t buffer_bytes = 0;
 };
 
@@ -49,10 +49,10 @@ struct Round {
 /// Whether the elements of `part` follow each other in a C-order array that holds `whole`.
 [[nodiscard]] bool is_contiguous(const Box& part, const Box& whole);
 
-/// Plans how every holder in `wanted` gets its elements from `supplies`, which must not overlap. A rank takes from
+/// Plans how every holder in `wanted` gets its elements from `source_boxes`, which must not overlap. A rank takes from
 /// itself what it can, and what nobody wants is left out. All ranks get the same number of rounds. A round takes at
 /// most `memory` bytes of buffer on each, unless a single band needs more.
-[[nodiscard]] std::vector<Round> plan_exchange(const GlobalIndex& wanted, std::span<const Supply> supplies, int rank,
-                                               int ranks, std::int64_t memory);
+[[nodiscard]] std::vector<Round> plan_exchange(const GlobalIndex& wanted, std::span<const SourceBox> source_boxes,
+                                               int rank, int ranks, std::int64_t memory);
 
 }  // namespace shardwright::training::detail

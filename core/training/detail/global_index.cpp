@@ -127,33 +127,33 @@ void keep_main_replicas(GlobalIndex& index) {
     for (GlobalTensor& tensor : index) keep_main_replicas(tensor);
 }
 
-std::vector<std::size_t> choose_evenly(const std::vector<Chore>& chores, int ranks) {
-    // Chores with the least choice go first, and then the largest, so that the small ones even out the rest.
-    std::vector<std::size_t> order(chores.size());
+std::vector<std::size_t> choose_evenly(const std::vector<WorkItem>& work_items, int ranks) {
+    // WorkItems with the least choice go first, and then the largest, so that the small ones even out the rest.
+    std::vector<std::size_t> order(work_items.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {},
-                             [&](std::size_t i) { return std::pair(chores[i].ranks.size(), -chores[i].bytes); });
+    std::ranges::stable_sort(
+        order, {}, [&](std::size_t i) { return std::pair(work_items[i].ranks.size(), -work_items[i].bytes); });
     std::vector<std::int64_t> loads(ranks);
-    std::vector<std::size_t> chosen(chores.size());
+    std::vector<std::size_t> chosen(work_items.size());
     for (const std::size_t i : order) {
-        const auto lightest = std::ranges::min_element(chores[i].ranks, {}, [&](int rank) { return loads[rank]; });
-        chosen[i] = lightest - chores[i].ranks.begin();
-        loads[*lightest] += chores[i].bytes;
+        const auto lightest = std::ranges::min_element(work_items[i].ranks, {}, [&](int rank) { return loads[rank]; });
+        chosen[i] = lightest - work_items[i].ranks.begin();
+        loads[*lightest] += work_items[i].bytes;
     }
     return chosen;
 }
 
 void balance(GlobalIndex& index, int ranks) {
     std::vector<SharedBox*> boxes;
-    std::vector<Chore> chores;
+    std::vector<WorkItem> work_items;
     for (GlobalTensor& tensor : index) {
         for (SharedBox& shared : tensor.boxes) {
             boxes.push_back(&shared);
-            Chore& chore = chores.emplace_back(Chore{volume(shared.box.shape) * width_of(tensor.dtype)});
-            std::ranges::transform(shared.holders, std::back_inserter(chore.ranks), &Holder::rank);
+            WorkItem& work_item = work_items.emplace_back(WorkItem{volume(shared.box.shape) * width_of(tensor.dtype)});
+            std::ranges::transform(shared.holders, std::back_inserter(work_item.ranks), &Holder::rank);
         }
     }
-    const std::vector<std::size_t> chosen = choose_evenly(chores, ranks);
+    const std::vector<std::size_t> chosen = choose_evenly(work_items, ranks);
     for (std::size_t i = 0; i < boxes.size(); ++i) boxes[i]->chosen = chosen[i];
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/ranks/message.h"
 #include "core/training/detail/local_state.h"
-#include "core/training/detail/message.h"
 
 namespace shardwright::training::detail {
 
@@ -47,13 +47,13 @@ void pack_path(Packer& packer, const Entry& entry);
 void keep_main_replicas(GlobalIndex& index);
 
 /// Work that any one of `ranks` can do.
-struct Chore {
+struct WorkItem {
     std::int64_t bytes = 0;
     std::vector<int> ranks = {};
 };
 
-/// For each chore a position among its ranks, so that all ranks get about the same number of bytes.
-[[nodiscard]] std::vector<std::size_t> choose_evenly(const std::vector<Chore>& chores, int ranks);
+/// For each work item a position among its ranks, so that all ranks get about the same number of bytes.
+[[nodiscard]] std::vector<std::size_t> choose_evenly(const std::vector<WorkItem>& work_items, int ranks);
 
 /// Chooses among each box's holders in that way.
 void balance(GlobalIndex& index, int ranks);

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "core/base/text.h"
-#include "core/storage/disk_store.h"
+#include "core/storage/local/disk_store.h"
 #include "core/training/collective.h"
 #include "core/training/detail/exchange.h"
 #include "core/training/detail/matching.h"
@@ -176,7 +176,8 @@ private:
             }
             reader_->read(reads);
         };
-        exchange(ranks, {shared->wanted(), *local_, shared->supplies(), read_bands, context_.options.engine.memory});
+        exchange(ranks,
+                 {shared->wanted(), *local_, shared->source_boxes(), read_bands, context_.options.engine.memory});
     }
 
     const Context& context_;
@@ -185,7 +186,7 @@ private:
     Checkpoint checkpoint_;
     std::optional<Checkpoint> adapter_;
     std::set<std::string> names_of_all_ranks_;
-    Match match_;
+    LoadMatch match_;
     std::unique_ptr<Reader> reader_;
 };
 

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "core/checkpoint/entry.h"
-#include "core/training/memory.h"
+#include "core/ranks/memory.h"
 #include "core/training/state.h"
 
 namespace shardwright::training::detail {

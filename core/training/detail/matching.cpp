@@ -5,8 +5,8 @@
 
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/tensor/cast.h"
 #include "core/training/detail/stored_values.h"
 
@@ -118,8 +118,8 @@ LoadReport judge_names(const Checkpoint& checkpoint, const std::set<std::string>
 
 }  // namespace
 
-Match match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options) {
-    Match found{std::vector<Tensor>(local.tensors.size()), std::vector<Value>(local.values.size()), {}, {}, {}};
+LoadMatch match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options) {
+    LoadMatch found{std::vector<Tensor>(local.tensors.size()), std::vector<Value>(local.values.size()), {}, {}, {}};
     for (const LocalTensor& tensor : local.tensors) {
         if (is_wanted(tensor.name, options)) found.asked.insert(tensor.name);
     }
@@ -169,7 +169,7 @@ std::vector<Tensor> match_all(const GlobalIndex& wanted, const Checkpoint& check
     return found;
 }
 
-void hand_over(const Match& found, const LocalState& local) {
+void hand_over(const LoadMatch& found, const LocalState& local) {
     for (std::size_t i = 0; i < found.values.size(); ++i) {
         if (found.values[i]) *local.values[i].value = found.values[i];
     }
@@ -187,7 +187,7 @@ void add_names(std::string_view packed, std::set<std::string>& names) {
     for (Unpacker unpacker(packed); unpacker.has_more();) names.emplace(unpacker.text());
 }
 
-std::string pack_findings(const Match& found) {
+std::string pack_findings(const LoadMatch& found) {
     Packer warnings;
     for (const std::string& warning : found.warnings) warnings.text(warning);
     Packer lacking;

@@ -6,7 +6,7 @@
 namespace shardwright::training::detail {
 
 /// What a checkpoint has for one rank's state. Making it changes nothing in that state.
-struct Match {
+struct LoadMatch {
     /// For each of the state's tensors, the stored one in the dtype and shape that are asked for, or a null source.
     std::vector<Tensor> tensors;
     /// For each of its values, the stored one, or an absent one.
@@ -18,21 +18,21 @@ struct Match {
 };
 
 /// Throws if an entry is stored but damaged, or does not fit.
-[[nodiscard]] Match match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options);
+[[nodiscard]] LoadMatch match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options);
 
 /// For each tensor of all ranks, what their Matches have. All of those must have been made without an Error.
 [[nodiscard]] std::vector<Tensor> match_all(const GlobalIndex& wanted, const Checkpoint& checkpoint,
                                             const LoadOptions& options);
 
 /// Replaces the state's values, and gives Stateful objects their state back.
-void hand_over(const Match& found, const LocalState& local);
+void hand_over(const LoadMatch& found, const LocalState& local);
 
 /// The names of a state's entries, for `add_names` on other ranks.
 [[nodiscard]] std::string pack_names(const LocalState& local);
 void add_names(std::string_view packed, std::set<std::string>& names);
 
 /// What `judge` needs of one rank's Match.
-[[nodiscard]] std::string pack_findings(const Match& found);
+[[nodiscard]] std::string pack_findings(const LoadMatch& found);
 
 /// The two lists of a report, from the names and the findings of all ranks. Throws or logs as the strictness says.
 [[nodiscard]] LoadReport judge(const Checkpoint& checkpoint, const std::set<std::string>& asked,

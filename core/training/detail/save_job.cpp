@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/conversion.h"
 #include "core/training/collective.h"
 #include "core/training/detail/live_checkpoint.h"
 #include "core/training/detail/stored_values.h"
+#include "core/write/write_job.h"
 
 namespace shardwright::training::detail {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 void refuse_losses(const std::vector<Omission>& omissions, const std::vector<Item>& items, std::string_view format) {
     if (omissions.empty()) return;
     const StoredValues values(items);
-    for (const auto& [reason, names] : omissions) {
+    for (const auto& [reason, names, kind] : omissions) {
         const auto is_empty_container = [&](const std::string& name) {
             const Value value = values.find(name);
             return value.has_members() && value.plain().size() == 0;
@@ -68,7 +68,7 @@ public:
         return "";
     }
 
-    [[nodiscard]] const std::vector<std::string>& notices() const { return writer_->plan().notices; }
+    [[nodiscard]] const Diagnostics& notices() const { return writer_->plan().notices; }
 
     Progress progress;
     std::vector<std::string> warnings;

@@ -4,7 +4,7 @@
 
 #include "core/training/detail/destination.h"
 #include "core/training/detail/global_index.h"
-#include "core/training/shared_write.h"
+#include "core/write/shared_write.h"
 
 namespace shardwright::training::detail {
 

@@ -31,8 +31,8 @@ std::vector<int> ranks_that_want(const Box& box, const GlobalTensor& tensor, con
     return ranks;
 }
 
-/// One chore for each stored shard, which a recipe or a view may have spread over several boxes and tensors.
-class Chores {
+/// One work item for each stored shard, which a recipe or a view may have spread over several boxes and tensors.
+class WorkItems {
 public:
     std::size_t add(const Shard& shard, std::int64_t bytes, const std::vector<int>& ranks) {
         std::size_t position = list.size();
@@ -40,15 +40,15 @@ public:
             position =
                 positions_.try_emplace({shard.file->label(), shard.offset, shard.length}, position).first->second;
         }
-        Chore& chore = position < list.size() ? list[position] : list.emplace_back();
-        chore.bytes += bytes;
-        chore.ranks.insert(chore.ranks.end(), ranks.begin(), ranks.end());
-        std::ranges::sort(chore.ranks);
-        chore.ranks.erase(std::ranges::unique(chore.ranks).begin(), chore.ranks.end());
+        WorkItem& work_item = position < list.size() ? list[position] : list.emplace_back();
+        work_item.bytes += bytes;
+        work_item.ranks.insert(work_item.ranks.end(), ranks.begin(), ranks.end());
+        std::ranges::sort(work_item.ranks);
+        work_item.ranks.erase(std::ranges::unique(work_item.ranks).begin(), work_item.ranks.end());
         return position;
     }
 
-    std::vector<Chore> list;
+    std::vector<WorkItem> list;
 
 private:
     std::map<std::tuple<std::string, std::int64_t, std::int64_t>, std::size_t> positions_;
@@ -68,8 +68,8 @@ void SharedReading::share_out(int ranks, const LocalState& local) {
     for (const LocalTensor& tensor : local.tensors) {
         if (!tensor.blocks.empty()) devices[tensor.name] = tensor.blocks.front().memory.device;
     }
-    Chores chores;
-    std::vector<std::size_t> chore_of_supply;
+    WorkItems work_items;
+    std::vector<std::size_t> work_item_of_source;
     Packer places;
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
         if (!tensors_[i].source) continue;
@@ -79,17 +79,18 @@ void SharedReading::share_out(int ranks, const LocalState& local) {
         for (const Shard& shard : shards_of(tensors_[i])) {
             const std::vector<int> readers = ranks_that_want(shard.box, tensor, index);
             if (readers.empty()) continue;
-            chore_of_supply.push_back(chores.add(shard, volume(shard.box.shape) * width_of(tensor.dtype), readers));
-            supplies_.push_back({i, shard.box, {}, true, {nullptr, 0, device}});
+            work_item_of_source.push_back(
+                work_items.add(shard, volume(shard.box.shape) * width_of(tensor.dtype), readers));
+            source_boxes_.push_back({i, shard.box, {}, true, {nullptr, 0, device}});
             places.count(i).dims(shard.box.origin).dims(shard.box.shape);
             places.text(shard.file ? shard.file->name() : "").number(shard.offset);
         }
     }
-    const std::vector<std::size_t> chosen = choose_evenly(chores.list, ranks);
-    for (std::size_t i = 0; i < supplies_.size(); ++i) {
-        const std::size_t chore = chore_of_supply[i];
-        supplies_[i].ranks = {chores.list[chore].ranks[chosen[chore]]};
-        places.number(supplies_[i].ranks.front());
+    const std::vector<std::size_t> chosen = choose_evenly(work_items.list, ranks);
+    for (std::size_t i = 0; i < source_boxes_.size(); ++i) {
+        const std::size_t work_item = work_item_of_source[i];
+        source_boxes_[i].ranks = {work_items.list[work_item].ranks[chosen[work_item]]};
+        places.number(source_boxes_[i].ranks.front());
     }
     fingerprint_ = std::to_string(crc_of(places.finish()));
 }

@@ -14,8 +14,10 @@ public:
                   const LoadOptions& options);
 
     [[nodiscard]] const GlobalIndex& wanted() const { return wanted_; }
-    [[nodiscard]] std::span<const Supply> supplies() const { return supplies_; }
-    [[nodiscard]] const Tensor& tensor_of(const Band& band) const { return tensors_[supplies_[band.supply].tensor]; }
+    [[nodiscard]] std::span<const SourceBox> source_boxes() const { return source_boxes_; }
+    [[nodiscard]] const Tensor& tensor_of(const Band& band) const {
+        return tensors_[source_boxes_[band.source_box].tensor];
+    }
 
     /// The same on ranks that find the same tensors in the same places.
     [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
@@ -26,7 +28,7 @@ private:
     GlobalIndex wanted_;
     /// For each of `wanted_`, the stored one, or a null source.
     std::vector<Tensor> tensors_;
-    std::vector<Supply> supplies_;
+    std::vector<SourceBox> source_boxes_;
     std::string fingerprint_;
 };
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 #include "core/training/detail/destination.h"
 #include "core/training/detail/stored_values.h"
 

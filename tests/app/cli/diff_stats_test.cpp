@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "app/operations/diff.h"
+#include "converters/api/diff.h"
 #include "tests/support/files.h"
 #include "tests/support/matrices.h"
 #include "tests/support/places.h"
@@ -224,7 +224,7 @@ private slots:
     }
 
     void the_command_line_of_a_request_says_all_of_it() {
-        operations::DiffRequest request{{"a b"}, {"c"}};
+        api::DiffRequest request{{"a b"}, {"c"}};
         request.right.step = 3;
         request.both.selection.include = {"*.w"};
         request.options = {Tolerance{0, 0.5}, true};

@@ -1,4 +1,4 @@
-#include "app/operations/merge.h"
+#include "converters/api/merge.h"
 
 #include <QJsonDocument>
 #include <algorithm>
@@ -121,8 +121,8 @@ private slots:
             const fs::path given = corpus_folder() / name;
             const QJsonObject expected = json_in(given / "expected.json");
             const Checkpoint ours =
-                operations::open_input({.path = given / "base",
-                                        .adapters = {{.path = given / "lora", .alpha = expected["alpha"].toDouble()}}});
+                api::open_input({.path = given / "base",
+                                 .adapters = {{.path = given / "lora", .alpha = expected["alpha"].toDouble()}}});
             const QJsonObject merged = expected["merged"].toObject();
             QVERIFY(!merged.empty());
             for (const QString& weight : merged.keys()) {
@@ -342,24 +342,24 @@ private slots:
     void the_command_line_of_a_request_does_the_same() {
         const fs::path given = peft_cases() / "lora-plain";
         const TemporaryFolder folder;
-        operations::MergeRequest request{{.source = {given / "base"}, .target = folder / "it's here", .dtype = "bf16"},
-                                         {{given / "adapter", -0.5}, {given / "adapter", std::nullopt, 3}}};
-        const std::string line = operations::command_line(request);
+        api::MergeRequest request{{.source = {given / "base"}, .target = folder / "it's here", .dtype = "bf16"},
+                                  {{given / "adapter", -0.5}, {given / "adapter", std::nullopt, 3}}};
+        const std::string line = api::command_line(request);
         VERIFY_STATUS(run_program("/bin/sh", {"-c", built_program("").string() + line}), 0);
         request.output.target = folder / "direct";
         Progress progress;
-        const lora::Report report = operations::run_merge(request, progress).merge;
+        const lora::Report report = api::run_merge(request, progress).merge;
         QCOMPARE(fingerprint_of(folder / "it's here"), fingerprint_of(folder / "direct"));
         QCOMPARE(report.weights.at(0).contributions.at(0).scale, -1);
         QCOMPARE(report.weights.at(0).contributions.at(1).scale, 0.75);
     }
 
     void a_preview_tells_what_does_not_fit() {
-        const operations::MergePreview preview =
-            operations::preview_merge({{.source = {peft_cases() / "lora-plain/base"}, .target = {}},
-                                       {{peft_cases() / "lora-gpt2-conv1d/adapter"}}});
+        const api::MergePreview preview =
+            api::preview_merge({{.source = {peft_cases() / "lora-plain/base"}, .target = {}},
+                                {{peft_cases() / "lora-gpt2-conv1d/adapter"}}});
         QCOMPARE(preview.report.weights.size(), 0U);
-        QCOMPARE(preview.report.misfits.size(), 8U);
+        QCOMPARE(preview.report.unmergeable.size(), 8U);
     }
 };
 

@@ -1,4 +1,4 @@
-#include "tests/converters/runs/run_folders.h"
+#include "tests/converters/trainers/run_folders.h"
 #include "tests/support/program.h"
 
 namespace shardwright::test {
@@ -158,7 +158,7 @@ private slots:
         run.add("model.safetensors", "safetensors-dtypes/all.safetensors");
         const Checkpoint final_model = open_checkpoint(run.path());
         QCOMPARE(final_model.label, run.path().string());
-        VERIFY_MENTIONS(text_of(final_model.notices), "1 step", "--step");
+        VERIFY_MENTIONS(text_of(texts_of(final_model.notices)), "1 step", "--step");
         QCOMPARE(open_checkpoint(run.path(), 5).label, step);
         QCOMPARE(run_cli({"resume", run.path()}).out, step + "\n");
     }

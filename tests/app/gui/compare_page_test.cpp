@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "tests/app/gui/user.h"
 
 namespace shardwright::test {

@@ -50,7 +50,7 @@ private slots:
 
     void every_format_is_written_with_the_real_tools_numbers_data() {
         QTest::addColumn<QString>("format");
-        for (const Format& format : operations::target_formats()) {
+        for (const Format& format : api::target_formats()) {
             QTest::newRow(std::string(format.name).c_str()) << std::string(format.name).c_str();
         }
     }

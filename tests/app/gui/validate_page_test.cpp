@@ -288,15 +288,15 @@ private slots:
     }
 
     void the_timeline_draws_open_phases_and_a_failure_and_a_talker_drowns_nobody() {
-        using Kind = operations::RankEvent::Kind;
+        using Kind = api::RankEvent::Kind;
         gui::RankPanel panel;
         panel.resize(1000, 300);
         panel.show();
-        std::vector<operations::RankEvent> events{{Kind::phase_began, 0, "write", 0},
-                                                  {Kind::phase_began, 1, "write", 0},
-                                                  {Kind::output, 1, "last words", 1},
-                                                  {Kind::phase_ended, 0, "write", 2},
-                                                  {Kind::phase_began, 0, "wait", 2}};
+        std::vector<api::RankEvent> events{{Kind::phase_began, 0, "write", 0},
+                                           {Kind::phase_began, 1, "write", 0},
+                                           {Kind::output, 1, "last words", 1},
+                                           {Kind::phase_ended, 0, "write", 2},
+                                           {Kind::phase_began, 0, "wait", 2}};
         events.insert(events.end(), 5000, {Kind::output, 0, "chatter", 6});
         panel.follow(events);
         auto& timeline = *panel.findChild<RankTimeline*>();
@@ -307,7 +307,7 @@ private slots:
         QVERIFY(color_at(0, 5.3) != color_at(0, 1.3));
         QCOMPARE(timeline.describe(timeline.pointOf(0, 3)), "rank 0: wait for 4 s, from 2 s");
 
-        panel.follow(std::vector<operations::RankEvent>{{Kind::failed, 1, "it was killed", 8}});
+        panel.follow(std::vector<api::RankEvent>{{Kind::failed, 1, "it was killed", 8}});
         QCOMPARE(color_at(1, 8), views::color_of(views::Tone::bad, panel.palette()));
         QTest::mouseClick(&timeline, Qt::LeftButton, {}, timeline.pointOf(1, 4).toPoint());
         QCOMPARE(panel.findChild<QPlainTextEdit*>()->toPlainText(),

@@ -2,9 +2,9 @@
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/rank_merge.h"
 #include "converters/formats/megatron/settings.h"
-#include "converters/recipes/recipe.h"
-#include "converters/recipes/translate.h"
-#include "converters/recipes/vocabulary.h"
+#include "converters/transforms/translate/recipe.h"
+#include "converters/transforms/translate/translate.h"
+#include "converters/transforms/translate/vocabulary.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
 #include "tests/support/checkpoints.h"
@@ -166,7 +166,7 @@ private slots:
         write_file(item / "_sharding", replaced(read_file(item / "_sharding"), "[4, 2]", "[99999, 99999]"));
         const Checkpoint checkpoint = open_checkpoint(item);
         QVERIFY(checkpoint.damage.empty() && checkpoint.mesh.empty());
-        VERIFY_MENTIONS(checkpoint.notices.at(0), "_sharding", "[99999, 99999]");
+        VERIFY_MENTIONS(checkpoint.notices.at(0).text, "_sharding", "[99999, 99999]");
     }
 
     void orbax_refuses_vast_nesting_and_vast_tensors() {
@@ -190,7 +190,7 @@ private slots:
     }
 
     void restated_yaml_keeps_its_line_ends() {
-        QCOMPARE(megatron::restate_yaml("a: 1\r\nb: 2\r\n", {{"a", std::int64_t{4}}}), "a: 4\r\nb: 2\r\n");
+        QCOMPARE(megatron::update_yaml("a: 1\r\nb: 2\r\n", {{"a", std::int64_t{4}}}), "a: 4\r\nb: 2\r\n");
     }
 };
 

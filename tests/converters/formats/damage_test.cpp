@@ -176,7 +176,7 @@ private slots:
         write(checkpoint_with({"other"}), "safetensors", both / "model.safetensors");
         const Checkpoint opened = open_checkpoint(both);
         QCOMPARE(opened.tensors.size(), 39U);
-        VERIFY_MENTIONS(opened.notices.at(0), "transformers would load model.safetensors");
+        VERIFY_MENTIONS(opened.notices.at(0).text, "transformers would load model.safetensors");
         QCOMPARE(names_of(open_checkpoint(both / "model.safetensors")), Names{"other"});
     }
 

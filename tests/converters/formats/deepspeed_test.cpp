@@ -306,7 +306,7 @@ private slots:
         QCOMPARE(checkpoint.find_tensor("optimizer.state.conv.weight.exp_avg"), nullptr);
         QCOMPARE(checkpoint.find_tensor("optimizer.partitions.0.exp_avg.rank_0")->shape, Dims{80});
         QCOMPARE(checkpoint.find_tensor("optimizer.partitions.0.exp_avg.rank_1")->shape, Dims{105});
-        VERIFY_MENTIONS(checkpoint.notices.at(0), "optimizer.partitions.0.exp_avg");
+        VERIFY_MENTIONS(checkpoint.notices.at(0).text, "optimizer.partitions.0.exp_avg");
     }
 
     void the_weights_are_read_from_files_that_were_stripped_of_the_moments() {

@@ -211,7 +211,7 @@ private slots:
 
     void unwritten_parts_are_pointed_out() {
         const Checkpoint checkpoint = open_checkpoint(corpus_folder() / "hdf5-storage/model.h5");
-        QCOMPARE(checkpoint.notices,
+        QCOMPARE(texts_of(checkpoint.notices),
                  Names{"Parts of 'partly', 'unwritten' were never written, and read as the fill value."});
     }
 

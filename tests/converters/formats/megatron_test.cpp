@@ -161,8 +161,8 @@ private slots:
                    {letters("decoder.layers.0.mixer.w", {2}, "cd"), letters("gain", {1}, "g")});
         QCOMPARE(names_of(checkpoint), (Names{"decoder.layers.mixer.w.tp_0", "decoder.layers.mixer.w.tp_1", "gain"}));
         QCOMPARE(bytes_of(checkpoint.tensors[1]), "cd");
-        VERIFY_MENTIONS(checkpoint.notices.at(0), "'decoder.layers.mixer.w'", "on its own");
-        VERIFY_MENTIONS(checkpoint.notices.at(1), "'gain'", "once");
+        VERIFY_MENTIONS(checkpoint.notices.at(0).text, "'decoder.layers.mixer.w'", "on its own");
+        VERIFY_MENTIONS(checkpoint.notices.at(1).text, "'gain'", "once");
     }
 
     void copies_of_an_unsplit_parameter_that_differ_are_named() {

@@ -150,7 +150,7 @@ private slots:
         const Conversion to_dcp(saved("llama-tp2pp2"), writable_format("dcp"), folder / "dcp",
                                 {Layout{Mesh::parse("tp=4")}});
         QCOMPARE(item_names(to_dcp.source(), "rng_state"), Names{});
-        VERIFY_MENTIONS(to_dcp.plan().notices.back(), "RNG state", "tp=2,pp=2");
+        VERIFY_MENTIONS(to_dcp.plan().notices.back().text, "RNG state", "tp=2,pp=2");
 
         const Checkpoint legacy = converted(saved("llama-legacy-tp2pp2"), "megatron-legacy", folder / "legacy");
         QCOMPARE(item_names(legacy, "rng_state").size(), 4U);
@@ -273,9 +273,8 @@ private slots:
 
     void yaml_is_restated_field_by_field() {
         const std::vector<megatron::Setting> changes{{"size", std::int64_t{4}}, {"layout", {}}};
-        QCOMPARE(
-            megatron::restate_yaml("a:\n  size: 2\n  layout:\n  - - x\n    - y\n  other_size: 2 # kept\n", changes),
-            "a:\n  size: 4\n  layout: null\n  other_size: 2 # kept\n");
+        QCOMPARE(megatron::update_yaml("a:\n  size: 2\n  layout:\n  - - x\n    - y\n  other_size: 2 # kept\n", changes),
+                 "a:\n  size: 4\n  layout: null\n  other_size: 2 # kept\n");
     }
 };
 

@@ -150,7 +150,7 @@ private slots:
 
     void chunks_that_are_read_as_zeros_are_reported() {
         const Copy step("orbax-absent-chunks/ckpt/0");
-        VERIFY_MENTIONS(open_checkpoint(step.path).notices.at(0), "read as zeros");
+        VERIFY_MENTIONS(open_checkpoint(step.path).notices.at(0).text, "read as zeros");
         step.replace_in("default/_METADATA", "use_zarr3", R"(store_array_data_equal_to_fill_value": true, "use_zarr3)");
         VERIFY_REFUSED(open_checkpoint(step.path).require_sound(), "step/c is missing", "'default.step'");
         QCOMPARE(open_checkpoint(step.path).damage.size(), 4U);
@@ -175,7 +175,7 @@ private slots:
     void an_unreadable_sharding_file_costs_only_the_mesh() {
         const Copy item("orbax-default/ckpt");
         write_file(item.path / "_sharding", "{");
-        VERIFY_MENTIONS(open_checkpoint(item.path).notices.at(0), "_sharding");
+        VERIFY_MENTIONS(open_checkpoint(item.path).notices.at(0).text, "_sharding");
         const Checkpoint sound = open_checkpoint(corpus_folder() / "orbax-default/ckpt");
         QCOMPARE(bytes_of(*open_checkpoint(item.path).find_tensor("embedding")),
                  bytes_of(*sound.find_tensor("embedding")));

@@ -4,8 +4,8 @@
 #include "converters/checks/format_facts.h"
 #include "converters/checks/true_rows.h"
 #include "core/analysis/checks/byte_checks.h"
+#include "core/analysis/checks/finite_scan.h"
 #include "core/analysis/checks/index_checks.h"
-#include "core/analysis/checks/screening.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "tests/support/floats.h"
 #include "tests/support/matrices.h"
@@ -95,7 +95,7 @@ private slots:
             Floats floats = random_floats(dice, {dice.between(1, 20'000)});
             for (float& value : floats.values) value *= scale;
             if (dice.one_in(2)) floats = with_some(dice, with_some(dice, floats, not_a_number), -infinity);
-            checks::Screening naive;
+            checks::FiniteScan naive;
             for (const long double value : floats.values) {
                 naive.nans += std::isnan(value) ? 1 : 0;
                 naive.infinities += std::isinf(value) ? 1 : 0;
@@ -104,7 +104,7 @@ private slots:
             }
             const std::string bytes = " " + bytes_of(cast(tensor_of(floats.named("w")), dtype));
             const Elements elements{dtype, std::as_bytes(std::span(bytes)).data() + 1};
-            const checks::Screening found = checks::screen(cpu_device(), elements, floats.shape[0]);
+            const checks::FiniteScan found = checks::screen(cpu_device(), elements, floats.shape[0]);
             QCOMPARE(Dims({found.count, found.nans, found.infinities}),
                      Dims({floats.shape[0], naive.nans, naive.infinities}));
             QVERIFY2(found.peak == naive.peak, std::to_string(seed).c_str());

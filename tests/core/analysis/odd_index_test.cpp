@@ -5,10 +5,10 @@
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/diff.h"
 #include "core/analysis/statistics.h"
-#include "core/checkpoint/mosaic.h"
 #include "core/checkpoint/name_tree.h"
 #include "core/checkpoint/soundness.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/checkpoint/tile_program.h"
 #include "core/checkpoint/value_builder.h"
 #include "tests/support/checkpoints.h"
@@ -131,7 +131,7 @@ private slots:
         QCOMPARE(Names(names.begin(), names.begin() + 4), (Names{"a#3", "a", "a#2", "a#4"}));
         QCOMPARE(names.back(), "a#50000");
         QCOMPARE(checkpoint.notices.size(), 1);
-        VERIFY_MENTIONS(checkpoint.notices[0], "'a#2'");
+        VERIFY_MENTIONS(checkpoint.notices[0].text, "'a#2'");
         QCOMPARE(unchecked.size(), names.size());
         QCOMPARE(unchecked.back(), "a#50000");
     }

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/checkpoint/mosaic.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/suite.h"
 

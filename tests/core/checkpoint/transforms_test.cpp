@@ -57,14 +57,15 @@ private slots:
     }
 
     void a_pattern_that_matches_nothing_is_pointed_out() {
-        VERIFY_MENTIONS(select(training_state(), {{}, {"optimiser.*"}}).notices.at(0), "optimiser.*", "nothing");
-        VERIFY_MENTIONS(rename(training_state(), {{"module."}, {}}).notices.at(0), "module.", "nothing");
+        VERIFY_MENTIONS(select(training_state(), {{}, {"optimiser.*"}}).notices.at(0).text, "optimiser.*", "nothing");
+        VERIFY_MENTIONS(rename(training_state(), {{"module."}, {}}).notices.at(0).text, "module.", "nothing");
         VERIFY_REFUSED(select(training_state(), {.include = {"weight"}}), "leaves nothing");
     }
 
     void a_mistyped_name_gets_a_suggestion() {
         VERIFY_REFUSED(select(training_state(), {.include = {"model.a.bais"}}), "Did you mean 'model.a.bias'?");
-        VERIFY_MENTIONS(select(training_state(), {.exclude = {"rng_stat"}}).notices.at(0), "Did you mean 'rng_state'?");
+        VERIFY_MENTIONS(select(training_state(), {.exclude = {"rng_stat"}}).notices.at(0).text,
+                        "Did you mean 'rng_state'?");
         for (const auto& names :
              {std::pair("pt", "torch"), {"h5", "hdf5"}, {"HuggingFace", "hf"}, {"torch_dist", "megatron-dist"}}) {
             VERIFY_REFUSED(writable_format(names.first), fmt::format("Did you mean '{}'?", names.second));

@@ -142,7 +142,7 @@ private slots:
         VERIFY_REFUSED(place(llama, {Mesh::parse("ep=2")}), "needs experts");
         VERIFY_REFUSED(place(from_corpus("megatron-moe-ep2"), {Mesh::parse("ep=3")}), "4 experts", "1, 2 or 4");
         VERIFY_REFUSED(place(open_checkpoint(tiny_llama()), {Mesh::parse("tp=8")}), "4 attention heads", "1, 2 or 4");
-        VERIFY_MENTIONS(place(llama, {Mesh::parse("tp=8")}).notices.at(0), "4 query groups");
+        VERIFY_MENTIONS(place(llama, {Mesh::parse("tp=8")}).notices.at(0).text, "4 query groups");
     }
 
     void named_axes_mean_what_the_rules_say() {
@@ -174,7 +174,7 @@ private slots:
         const Placement placement = place_like(checkpoint_with({"ema." + saved.name, "other"}, saved.shape), model);
         QCOMPARE(placement.tensors[0].size(), 4U);
         QCOMPARE(placement.tensors[0][3].box, saved.source->shards()[3].box);
-        VERIFY_MENTIONS(placement.notices.at(0), "'other'");
+        VERIFY_MENTIONS(placement.notices.at(0).text, "'other'");
         VERIFY_REFUSED(place_like(checkpoint_with({"other"}), model), "no mesh", "'other'");
     }
 
@@ -204,10 +204,10 @@ private slots:
 
     void an_unused_rule_and_an_uneven_cut_are_pointed_out() {
         const Layout layout{Mesh::parse("tp=3"), rules_from(R"({"match": "q_porj.weight", "tp": 0})")};
-        const Names notices = place(checkpoint_with({"lm_head.weight"}), layout).notices;
+        const Diagnostics notices = place(checkpoint_with({"lm_head.weight"}), layout).notices;
         QCOMPARE(notices.size(), 2U);
-        VERIFY_MENTIONS(notices[0], "q_porj.weight", "no tensor");
-        VERIFY_MENTIONS(notices[1], "tp=3 does not divide", "lm_head.weight");
+        VERIFY_MENTIONS(notices[0].text, "q_porj.weight", "no tensor");
+        VERIFY_MENTIONS(notices[1].text, "tp=3 does not divide", "lm_head.weight");
     }
 
     void a_rule_for_an_axis_that_is_not_there_is_refused() {

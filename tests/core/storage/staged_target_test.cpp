@@ -1,4 +1,4 @@
-#include "core/storage/staged_target.h"
+#include "core/storage/local/staged_target.h"
 
 #include <fcntl.h>
 #include <unistd.h>

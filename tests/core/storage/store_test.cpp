@@ -1,7 +1,7 @@
 #include "core/storage/store.h"
 
 #include "core/storage/crc32.h"
-#include "core/storage/disk_store.h"
+#include "core/storage/local/disk_store.h"
 #include "tests/support/dice.h"
 #include "tests/support/files.h"
 #include "tests/support/suite.h"

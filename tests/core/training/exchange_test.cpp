@@ -44,7 +44,7 @@ struct Cut {
 /// The plans of all ranks for turning a float32 matrix's columns into rows.
 std::vector<std::vector<detail::Round>> plans_for_transposing(int ranks, std::int64_t side, std::int64_t memory) {
     detail::GlobalIndex wanted{{{"w", {}}, DType::float32, {side, side}, true}};
-    std::vector<detail::Supply> supplies;
+    std::vector<detail::SourceBox> supplies;
     const std::int64_t width = side / ranks;
     for (int rank = 0; rank < ranks; ++rank) {
         wanted[0].boxes.push_back({{{rank * width, 0}, {width, side}}, {{rank, 0, 0}}});

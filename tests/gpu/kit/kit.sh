@@ -3,7 +3,7 @@
 
 # kit_fingerprint ROOT: of the sources that the kit is built from.
 kit_fingerprint() {
-  (cd "$1" && find core converters app/cli app/operations -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum)
+  (cd "$1" && find core converters app/cli app/launch -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum)
 }
 
 # make_kit ROOT STRICT: fills ROOT/gpu-kit. With the main build's STRICT, ccache has nearly all of it.

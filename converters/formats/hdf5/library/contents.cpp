@@ -28,7 +28,7 @@ void blame_truncation(const File& file, std::string& cause) {
     cause = file.truncation() + ". Was the save or the copy interrupted?";
 }
 
-void add_tensors(Walk& walk, FileFinder& finder, Contents& contents) {
+void add_tensors(Walk& walk, FileFinder& finder, FileContents& contents) {
     Checkpoint& checkpoint = contents.checkpoint;
     const std::vector<ResolvedTensor> resolved = resolve_tensors(walk.datasets, finder, contents.is_sharded_index);
     std::vector<std::string> unwritten;
@@ -41,13 +41,13 @@ void add_tensors(Walk& walk, FileFinder& finder, Contents& contents) {
     }
     if (unwritten.empty()) return;
     checkpoint.notices.push_back(
-        fmt::format("Parts of {} were never written, and read as the fill value.", quote_some(unwritten)));
+        warning("never-written", "Parts of {} were never written, and read as the fill value.", quote_some(unwritten)));
 }
 
 }  // namespace
 
-Contents read_contents(const Store& folder, const std::vector<std::string>& names) {
-    Contents contents;
+FileContents read_contents(const Store& folder, const std::vector<std::string>& names) {
+    FileContents contents;
     Checkpoint& checkpoint = contents.checkpoint;
     checkpoint.label = folder.label(names.size() == 1 ? names.front() : "");
     FileFinder finder(folder, checkpoint);

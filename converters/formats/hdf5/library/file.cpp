@@ -55,7 +55,7 @@ void require_closed_hdf5(const ByteSource& source) {
 }  // namespace
 
 File::File(SharedSource source) : source_(std::move(source)) {
-    reject_stand_in(*source_);
+    reject_empty_or_lfs_pointer(*source_);
     require_closed_hdf5(*source_);
     const Lock lock;
     OpenedFile opened = in_context(source_->label(), [&] { return open_with_driver(source_); });
@@ -115,9 +115,9 @@ std::string FileFinder::stand_in_for(const std::string& absolute, const std::str
                     printable(known->second), printable(path), folder_.label(name));
     }
     if (is_new && absolute_names_.size() == 1) {
-        checkpoint_.notices.push_back(
-            fmt::format("Files that are named by absolute paths are looked for in the folder: {} stands for '{}'.",
-                        folder_.label(name), printable(path)));
+        checkpoint_.notices.push_back(note(
+            "absolute-path", "Files that are named by absolute paths are looked for in the folder: {} stands for '{}'.",
+            folder_.label(name), printable(path)));
     }
     return name;
 }

@@ -34,7 +34,7 @@ herr_t write_image(H5FD_t* file, H5FD_mem_t /*kind*/, hid_t /*transfer*/, haddr_
     }
 }
 
-hid_t register_driver() {
+hid_t register_image_driver() {
     H5FD_class_t driver{};
     driver.name = "shardwright-image";
     driver.maxaddr = std::numeric_limits<std::int64_t>::max();
@@ -67,7 +67,7 @@ hid_t register_driver() {
 }  // namespace
 
 Handle access_to(FileImage& image) {
-    static const hid_t driver = register_driver();
+    static const hid_t driver = register_image_driver();
     Handle access(H5Pcreate(H5P_FILE_ACCESS));
     const Settings settings{&image};
     checked(H5Pset_driver(access, driver, &settings));

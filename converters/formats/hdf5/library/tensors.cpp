@@ -13,13 +13,13 @@ namespace shardwright::hdf5 {
 namespace {
 
 /// A shard, with its elements or else the reason why there are none.
-struct Part {
+struct DatasetPart {
     Shard shard;
     StoredArray array;
     std::string fault = {};
 };
 
-Part part_of(const Dataset& holder, Placement placement, int rank) {
+DatasetPart part_of(const Dataset& holder, MappedBox placement, int rank) {
     const SharedSource& file = holder.file->source();
     Shard shard{std::move(placement.box), file, rank};
     if (holder.elements.source == file) {
@@ -31,12 +31,12 @@ Part part_of(const Dataset& holder, Placement placement, int rank) {
             holder.fault};
 }
 
-ResolvedTensor tensor_from(const Dataset& dataset, std::vector<Part> parts) {
+ResolvedTensor tensor_from(const Dataset& dataset, std::vector<DatasetPart> parts) {
     // Sources are visited file by file, which need not be the order of their boxes.
-    std::ranges::stable_sort(parts, {}, [](const Part& part) -> const Dims& { return part.shard.box.origin; });
+    std::ranges::stable_sort(parts, {}, [](const DatasetPart& part) -> const Dims& { return part.shard.box.origin; });
     ResolvedTensor tensor;
     std::vector<Shard> shards;
-    for (Part& part : parts) {
+    for (DatasetPart& part : parts) {
         const bool is_new = !part.fault.empty() && std::ranges::count(tensor.faults, part.fault) == 0;
         if (is_new && !is_placeholder(*part.shard.file)) tensor.faults.push_back(part.fault);
         shards.push_back(std::move(part.shard));
@@ -51,7 +51,7 @@ ResolvedTensor tensor_from(const Dataset& dataset, std::vector<Part> parts) {
 }
 
 /// Two ranks' files that were swapped have the right names, dtypes and shapes.
-void require_own_place(hid_t id, const Dataset& source, const Dataset& whole, const std::vector<Placement>& places) {
+void require_own_place(hid_t id, const Dataset& source, const Dataset& whole, const std::vector<MappedBox>& places) {
     if (places.size() != 1) return;
     const Box own{attribute_dims(id, attribute::global_offset).value_or(places[0].box.origin), source.shape};
     const Dims own_whole = attribute_dims(id, attribute::global_shape).value_or(whole.shape);
@@ -86,7 +86,7 @@ public:
 
 private:
     struct Progress {
-        std::vector<Part> parts;
+        std::vector<DatasetPart> parts;
         bool has_unwritten_parts = false;
     };
 
@@ -99,7 +99,7 @@ private:
     void start(std::size_t number) {
         const Dataset& dataset = datasets_[number];
         if (!dataset.mappings) {
-            const Placement all{Box::whole(dataset.shape), 0, c_strides(dataset.shape)};
+            const MappedBox all{Box::whole(dataset.shape), 0, c_strides(dataset.shape)};
             progress_[number] = {{part_of(dataset, all, unknown_rank)}, dataset.has_unwritten_parts};
             return;
         }
@@ -146,10 +146,10 @@ private:
         if (!can_supply(source.type, whole.type)) {
             throw Error(ErrorKind::damaged, "it is {}, not {}", name_of(source.type.dtype), name_of(whole.type.dtype));
         }
-        std::vector<Placement> places = placements_of(*demand.mapping, source.shape, whole.shape);
+        std::vector<MappedBox> places = placements_of(*demand.mapping, source.shape, whole.shape);
         if (is_sharded_index_ && demand.mapping->from.empty()) require_own_place(id, source, whole, places);
         Progress& progress = progress_[demand.dataset];
-        for (Placement& placement : places) {
+        for (MappedBox& placement : places) {
             progress.parts.push_back(part_of(source, std::move(placement), rank_of(*demand.file)));
         }
         progress.has_unwritten_parts = progress.has_unwritten_parts || source.has_unwritten_parts;

@@ -97,7 +97,8 @@ void Walk::read_root_attributes(hid_t root) {
             }
         }
     } catch (const Error& error) {
-        contents_.checkpoint.notices.push_back(fmt::format("Not all attributes can be read: {}.", error.what()));
+        contents_.checkpoint.notices.push_back(
+            warning("attributes-unreadable", "Not all attributes can be read: {}.", error.what()));
     }
 }
 

@@ -14,7 +14,7 @@ struct Fault {
 /// Follows the links of files from their roots. Values, metadata and omissions go straight into the contents.
 class Walk {
 public:
-    Walk(Contents& contents, FileFinder& finder) : contents_(contents), finder_(finder) {}
+    Walk(FileContents& contents, FileFinder& finder) : contents_(contents), finder_(finder) {}
 
     /// Throws if the root cannot be listed.
     void add_file(const SharedFile& file);
@@ -37,7 +37,7 @@ private:
     [[nodiscard]] std::optional<std::size_t> twin_of(hid_t id, const Dataset& own) const;
     [[nodiscard]] Entry next_entry(hid_t id);
 
-    Contents& contents_;
+    FileContents& contents_;
     FileFinder& finder_;
     KeyPath keys_;
     std::vector<Identity> ancestors_;

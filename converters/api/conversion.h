@@ -1,0 +1,9 @@
+#pragma once
+
+#include "core/write/write_job.h"
+
+namespace shardwright {
+
+using Conversion = WriteJob;
+
+}  // namespace shardwright

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "converters/api/input.h"
+#include "core/analysis/diff.h"
+#include "core/base/diagnostic.h"
+
+namespace shardwright::api {
+
+struct DiffRequest {
+    /// Each side's path, and the options for it alone.
+    InputRequest left;
+    InputRequest right;
+    /// The options for both sides. It has no path.
+    InputRequest both = {};
+    DiffOptions options = {};
+    EngineOptions engine = {};
+};
+
+/// The two sides as they are compared: with the input options applied, and without padding rows.
+struct DiffSides {
+    Checkpoint left;
+    Checkpoint right;
+};
+
+struct DiffReport {
+    Diff diff;
+    /// Which options to add, if the sides have few names in common but would have with them. Otherwise empty.
+    std::string hint;
+    /// Damage and wrong checksums, which do not stop the reading.
+    std::vector<std::string> warnings;
+    Diagnostics notices;
+    std::int64_t left_bytes = 0;
+    std::int64_t right_bytes = 0;
+    double seconds = 0;
+};
+
+/// Opens both sides, and applies the input options. Reads no elements.
+[[nodiscard]] DiffSides prepare_diff(const DiffRequest& request);
+
+[[nodiscard]] DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress& progress);
+
+/// The shell command that does what `request` says.
+[[nodiscard]] std::string command_line(const DiffRequest& request);
+
+/// "254 equal · 37 differ · 12 only left"
+[[nodiscard]] std::string outcome_of(const Diff& diff);
+
+}  // namespace shardwright::api

@@ -1,0 +1,157 @@
+/// `stats --over-steps`.
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_map>
+
+#include "converters/api/inspection.h"
+#include "converters/api/stats.h"
+#include "converters/shardwright.h"
+#include "core/analysis/compare_tensors.h"
+#include "core/base/text.h"
+
+namespace shardwright::api {
+namespace {
+
+/// The finished steps, with one copy of each number.
+std::vector<HistoryStep> steps_of(const runs::Run& run, Diagnostics& notices) {
+    std::vector<HistoryStep> steps;
+    for (const runs::Step& step : run.steps) {
+        if (step.role == runs::StepKind::averaged) continue;
+        if (const std::string sign = runs::why_unfinished(step); !sign.empty()) {
+            notices.push_back(
+                warning("step-unfinished", "{} is left out, since it is unfinished: {}.", step.name(), sign));
+            continue;
+        }
+        if (step.number && !steps.empty() && steps.back().number == step.number) steps.pop_back();
+        steps.push_back({step.path, step.number});
+    }
+    return steps;
+}
+
+/// Reads each step beside the one before it.
+class HistoryBuilder {
+public:
+    HistoryBuilder(const HistoryRequest& request, Progress& progress)
+        : request_(request), inspection_(request.engine, progress) {}
+
+    History write(History history) && {
+        history_ = std::move(history);
+        std::optional<Error> first_failure;
+        for (step_ = 0; step_ < history_.steps.size(); ++step_) {
+            try {
+                add(open(history_.steps[step_]));
+            } catch (const Error& error) {
+                if (error.ends_the_run()) throw;
+                if (!first_failure) first_failure = error;
+                note_unreadable({}, error.what());
+                before_ = {};
+            }
+        }
+        if (points_.empty() && first_failure) throw Error(*first_failure);
+        for (auto& [name, points] : points_) history_.tensors.push_back({name, std::move(points)});
+        std::ranges::sort(history_.tensors, natural_less, &TensorHistory::name);
+        history_.warnings = inspection_.warnings();
+        return std::move(history_);
+    }
+
+private:
+    [[nodiscard]] Checkpoint open(const HistoryStep& step) const {
+        inspection_.engine().progress().begin("Opening " + step.path.filename().string());
+        InputRequest input = request_.input;
+        input.step = step.number;
+        if (!step.number) input.path = step.path;
+        Checkpoint checkpoint = open_input(input);
+        if (request_.tensor.empty()) return checkpoint;
+        std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
+        return checkpoint;
+    }
+
+    void add(Checkpoint now) {
+        inspection_.note_damage(now);
+        if (!now.damage.empty()) history_.is_complete = false;
+        std::vector<TensorPair> pairs;
+        std::vector<Tensor> newcomers;
+        for (const Tensor& tensor : now.tensors) {
+            const auto earlier = before_.find(tensor.name);
+            if (earlier != before_.end() && earlier->second.shape == tensor.shape &&
+                earlier->second.dtype == tensor.dtype) {
+                pairs.push_back({&earlier->second, &tensor});
+            } else {
+                newcomers.push_back(tensor);
+            }
+        }
+        compare_tensors(inspection_.engine(), pairs, std::nullopt, {});
+        for (const TensorPair& pair : pairs) add(pair);
+        for (const TensorStatistics& found : statistics_of(inspection_.engine(), newcomers)) {
+            add(found.name, found.unreadable,
+                {.norm = found.statistics.norm, .non_finite = found.statistics.non_finite()});
+        }
+
+        before_.clear();
+        for (Tensor& tensor : now.tensors) {
+            const auto points = points_.find(tensor.name);
+            if (points != points_.end() && points->second.back().step == step_) {
+                before_[points->first] = std::move(tensor);
+            }
+        }
+    }
+
+    void add(const TensorPair& pair) {
+        const Difference& found = pair.difference;
+        add(pair.comparison.name, pair.comparison.unreadable,
+            {.norm = static_cast<double>(std::sqrt(found.right_squares)),
+             .change = static_cast<double>(std::sqrt(found.gap_squares + found.non_finite_gap)),
+             .relative_change = pair.comparison.relative_l2,
+             .non_finite = found.right.count() + found.both_non_finite});
+    }
+
+    void add(const std::string& name, const std::string& unreadable, HistoryPoint point) {
+        if (point.non_finite > 0 && !history_.first_non_finite) history_.first_non_finite = step_;
+        if (!unreadable.empty()) {
+            note_unreadable(name, unreadable);
+            return;
+        }
+        point.step = step_;
+        points_[name].push_back(point);
+    }
+
+    void note_unreadable(const std::string& name, const std::string& why) {
+        history_.is_complete = false;
+        inspection_.note_unreadable(name, why);
+    }
+
+    const HistoryRequest& request_;
+    Inspection inspection_;
+    History history_;
+    std::size_t step_ = 0;
+    std::unordered_map<std::string, Tensor> before_;  ///< Those that could be read.
+    std::map<std::string, std::vector<HistoryPoint>> points_;
+};
+
+}  // namespace
+
+History run_history(const HistoryRequest& request, Progress& progress) {
+    if (request.input.step) throw Error(ErrorKind::usage, "--over-steps reads every step, so --step cannot go with it");
+    progress.begin("Listing");
+    const std::optional<runs::Run> run = runs::open_run(request.input.path, formats());
+    History history;
+    if (run) {
+        for (const std::string& doubt : run->warnings) history.notices.push_back(warning("odd-run", "{}", doubt));
+        history.steps = steps_of(*run, history.notices);
+    }
+    if (history.steps.empty()) {
+        throw Error(ErrorKind::not_found, "{} is not a run with finished steps. Name the folder that holds the steps.",
+                    request.input.path.string());
+    }
+    return HistoryBuilder(request, progress).write(std::move(history));
+}
+
+std::string command_line(const HistoryRequest& request) {
+    return fmt::format("shardwright stats {} --over-steps{}{}", path_argument(request.input.path),
+                       input_arguments(request.input),
+                       request.tensor.empty() ? "" : " --include " + shell_quote(request.tensor));
+}
+
+}  // namespace shardwright::api

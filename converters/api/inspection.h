@@ -1,0 +1,39 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/checkpoint/checkpoint.h"
+#include "core/engine/engine.h"
+
+namespace shardwright::api {
+
+/// An Engine for looking at checkpoints that may be damaged, and the warnings that come of it.
+class Inspection {
+public:
+    Inspection(EngineOptions options, Progress& progress) : engine_(tolerant(std::move(options)), progress) {}
+    Inspection(const Inspection&) = delete;
+    Inspection& operator=(const Inspection&) = delete;
+
+    /// It takes a wrong checksum for a warning.
+    [[nodiscard]] const Engine& engine() const { return engine_; }
+
+    void note_damage(const Checkpoint& checkpoint);
+    /// Unless `why` is empty, or the damage that was noted names `name` already.
+    void note_unreadable(const std::string& name, const std::string& why);
+
+    /// Each once.
+    [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+private:
+    [[nodiscard]] EngineOptions tolerant(EngineOptions options);
+    void warn(const std::string& message);
+
+    Engine engine_;
+    std::vector<std::string> warnings_;
+    std::set<std::string> known_warnings_;
+    std::set<std::string> damaged_names_;
+};
+
+}  // namespace shardwright::api

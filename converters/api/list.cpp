@@ -1,0 +1,17 @@
+#include "converters/api/list.h"
+
+#include "core/analysis/hash.h"
+
+namespace shardwright::api {
+
+ListResult run_list(const ListRequest& request, Progress& progress) {
+    progress.begin("Opening");
+    ListResult result{list(open_input(request.input)), {}};
+    if (request.sha256) {
+        result.listing.checkpoint.require_sound();
+        result.hashes = sha256_of_tensors(Engine(request.engine, progress), result.listing.checkpoint);
+    }
+    return result;
+}
+
+}  // namespace shardwright::api

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "converters/api/input.h"
+#include "core/checkpoint/listing.h"
+
+namespace shardwright::api {
+
+struct ListRequest {
+    InputRequest input;
+    /// Reads all tensors to hash them. Damage is then an error, since the lost bytes are needed.
+    bool sha256 = false;
+    EngineOptions engine = {};
+};
+
+struct ListResult {
+    Listing listing;
+    std::vector<std::string> hashes;  ///< One for each tensor, if they were asked for.
+};
+
+[[nodiscard]] ListResult run_list(const ListRequest& request, Progress& progress);
+
+}  // namespace shardwright::api

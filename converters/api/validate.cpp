@@ -1,0 +1,262 @@
+#include "converters/api/validate.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "converters/checks/config_check.h"
+#include "converters/checks/format_facts.h"
+#include "converters/checks/true_rows.h"
+#include "converters/formats/megatron/integrity_check.h"
+#include "converters/formats/replicas.h"
+#include "converters/formats/torch/companion_check.h"
+#include "converters/shardwright.h"
+#include "converters/trainers/conventions.h"
+#include "converters/transforms/translate/vocabulary.h"
+#include "core/analysis/checks/byte_checks.h"
+#include "core/analysis/checks/file_finder.h"
+#include "core/analysis/checks/index_checks.h"
+#include "core/base/text.h"
+#include "core/engine/device.h"
+
+namespace shardwright::api {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void require_sense(const ValidateRequest& request) {
+    const bool is_synthetic = !request.round_trips.synthetic.empty();
+    if (request.input.path.empty() && !is_synthetic && request.round_trips.suite.empty()) {
+        throw Error(ErrorKind::usage, "name a checkpoint to validate, or try the cluster with --synthetic SIZE");
+    }
+    if (is_synthetic && !request.input.path.empty()) {
+        throw Error(ErrorKind::usage, "--synthetic makes a state of its own, so it takes no PATH");
+    }
+    if (request.input.path.empty() && !request.against.empty()) {
+        throw Error(ErrorKind::usage, "--against needs a checkpoint to hold against it");
+    }
+    if (request.round_trips.is_wanted()) {
+        require_valid(request.round_trips);
+    } else if (!round_trip_arguments(request.round_trips).empty()) {
+        throw Error(ErrorKind::usage, "no ranks are started, so{} would have no effect. Add --save-as and --load-as.",
+                    round_trip_arguments(request.round_trips));
+    }
+}
+
+/// The padding of a vocabulary depends on the layout, so --vocab-size takes it off both sides of --against.
+Checkpoint without_padding(Checkpoint checkpoint, const ValidateRequest& request) {
+    const std::optional<std::int64_t>& size = request.input.vocab_size;
+    if (!size || request.against.empty()) return checkpoint;
+    return recipes::trim_vocabulary(std::move(checkpoint), *size);
+}
+
+std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
+    const std::filesystem::path& path = request.against;
+    if (path.empty()) return std::nullopt;
+    return in_context("--against", [&] {
+        const bool is_listing = is_regular_file(path) && !runs::recognise(path, formats());
+        return is_listing ? checks::Reference::of_listing(*open_file(path))
+                          : checks::Reference(without_padding(open_checkpoint(path), request));
+    });
+}
+
+/// Patterns are for the names in the files. Where those change, --include cannot be held against the reference's.
+void excuse_unselected(checks::Reference& reference, const Checkpoint& whole, InputRequest input) {
+    const bool keeps_names =
+        input.renaming.rules.empty() && input.renaming.strip_prefixes.empty() && !input.translation().changes_names();
+    if (!keeps_names) input.selection.include.clear();
+    reference.excuse_unselected(input.selection);
+    if (keeps_names) return;
+    input.selection = {};
+    input.adapters.clear();
+    try {
+        reference.excuse_those_in(apply_input_options(whole, input));
+    } catch (const Error&) {
+        return;  // Only the selection can be translated, so all else that the reference has is missed.
+    }
+}
+
+class Validation {
+public:
+    Validation(const ValidateRequest& request, Progress& progress, const CheckListener& on_check)
+        : request_(request), progress_(progress), on_check_(on_check) {}
+
+    ValidateReport run(const RankListener& on_event) && {
+        const Clock::time_point start = Clock::now();
+        report_.device = request_.engine.device->name();
+        if (request_.input.path.empty()) {
+            const std::string& size = request_.round_trips.synthetic;
+            report_.subject = size.empty() ? "The suite's synthetic state" : "A synthetic state of " + size;
+        } else {
+            check_checkpoint();
+        }
+        if (request_.round_trips.is_wanted()) run_ranks(on_event);
+        report_.is_ok = std::ranges::count(report_.checks, CheckStatus::fail, &Check::status) == 0;
+        report_.seconds = seconds_since(start);
+        return std::move(report_);
+    }
+
+private:
+    void add(Check check) {
+        if (check.seconds == 0) check.seconds = seconds_since(last_check_);
+        if (request_.strict && check.status == CheckStatus::warn) check.status = CheckStatus::fail;
+        report_.checks.push_back(std::move(check));
+        if (on_check_) on_check_(report_.checks.back());
+        last_check_ = Clock::now();
+    }
+
+    void check_checkpoint() {
+        progress_.begin("Opening");
+        report_.subject = request_.input.path.string();
+        std::optional<checks::Reference> reference = reference_for(request_);
+        const std::optional<Checkpoint> whole = open();
+        if (!whole) return;
+        const Checkpoint stored = select(*whole, request_.input.selection);
+        const Checkpoint checkpoint = without_padding(transformed(*whole, stored), request_);
+        if (reference) excuse_unselected(*reference, *whole, request_.input);
+        report_.subject = whole->label;
+        report_.summary = summary_of(checkpoint);
+        report_.notices = checkpoint.notices;
+
+        add(checks::check_entries(stored));
+        add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
+        const std::string doubt(checks::why_loss_is_unseen(stored));
+        for (const Check& check : {checks::check_files(stored), checks::check_coverage(stored)}) {
+            add(check.status == CheckStatus::pass && !doubt.empty() ? skipped(check.name, doubt) : check);
+        }
+        add(checks::check_config(*whole));
+        add(checks::check_empty_weights(stored));
+        add(checks::check_numbering(*whole));
+        check_bytes(checkpoint, stored, reference ? &*reference : nullptr);
+    }
+
+    /// A run that is named as a whole stands for its latest finished step, even if its tracker names a broken one.
+    [[nodiscard]] Checkpoint with_tracker_faults(Checkpoint checkpoint) const {
+        const InputRequest& input = request_.input;
+        if (input.step || !runs::resolve(input.path, std::nullopt, formats()).step) return checkpoint;
+        std::ranges::move(checks::tracker_faults(runs::local_path(input.path)), std::back_inserter(checkpoint.damage));
+        return checkpoint;
+    }
+
+    std::optional<Checkpoint> open() {
+        try {
+            return open_checkpoint(request_.input.path, request_.input.step);
+        } catch (const Error& error) {
+            if (error.kind() != ErrorKind::damaged) throw;
+            report_unopened(error.what());
+            return std::nullopt;
+        }
+    }
+
+    /// A recipe or an adapter may not fit what is left of a damaged checkpoint, and the damage is what matters then.
+    [[nodiscard]] Checkpoint transformed(const Checkpoint& whole, const Checkpoint& stored) const {
+        try {
+            return apply_input_options(whole, request_.input);
+        } catch (const Error& error) {
+            if (whole.damage.empty()) throw;
+            Checkpoint untransformed = stored;
+            untransformed.notices.push_back(
+                warning("checked-as-stored", "It is checked as it is stored: {}", error.what()));
+            return untransformed;
+        }
+    }
+
+    void report_unopened(const std::string& cause) {
+        const std::filesystem::path path = runs::local_path(request_.input.path);
+        Checkpoint unopened;
+        unopened.label = path.string();
+        std::vector<Finding> findings = checks::FileFinder(unopened).findings_of({cause, {}});
+        if (is_regular_file(path) && cause.starts_with(path.string())) findings.front().file = path.filename().string();
+        report_.summary = "It cannot be opened";
+        add({"index", CheckStatus::fail, "It cannot be read", std::move(findings)});
+
+        const char* reason = "There is no index to go by";
+        const std::string sign = is_directory(path) ? runs::missing_index(runs::weights_of(path)) : "";
+        add(sign.empty() ? skipped("finished", reason)
+                         : Check{"finished", CheckStatus::fail, "The save, or a copy of it, did not finish", {{sign}}});
+        for (const char* name : {"files", "coverage", "config", "empty-weights", "numbering"}) {
+            add(skipped(name, reason));
+        }
+        skip_byte_checks(reason);
+        if (!request_.against.empty()) add(skipped("against", reason));
+        for (const char* name : {"integrity", "companions"}) add(skipped(name, reason));
+    }
+
+    void skip_byte_checks(const char* reason) {
+        for (const std::string_view name : checks::byte_check_names()) add(skipped(std::string(name), reason));
+    }
+
+    void check_bytes(const Checkpoint& checkpoint, const Checkpoint& stored, const checks::Reference* reference) {
+        if (request_.quick) {
+            skip_byte_checks("--quick reads no tensor");
+            if (reference != nullptr) add(reference->check(checkpoint, {}));
+        } else {
+            const checks::ByteCheckOptions options{
+                stored,    differing_copies_in(stored),     checks::why_no_checksums(stored), checks::bucket_padding,
+                reference, checks::true_rows_of(checkpoint)};
+            for (Check& check : checks::check_bytes(checkpoint, options, request_.engine, progress_)) {
+                add(std::move(check));
+            }
+        }
+        const Engine engine(request_.engine, progress_);
+        const Engine* deep = request_.quick ? nullptr : &engine;
+        add(checks::check_integrity(stored, deep));
+        add(stored.is_folder && is_directory(std::filesystem::path(stored.label))
+                ? checks::check_companions(stored, *folder_store(stored.label), deep)
+                : skipped("companions", std::string(checks::no_companions)));
+    }
+
+    /// Ranks could only fail to load a checkpoint with such a fault, whereas a NaN travels like any number.
+    [[nodiscard]] bool is_damaged() const {
+        return std::ranges::any_of(report_.checks, [](const Check& check) {
+            const auto is_this = [&](const char* name) { return check.name == name; };
+            return check.status == CheckStatus::fail &&
+                   std::ranges::any_of(std::array{"index", "finished", "files", "coverage", "readable", "checksums"},
+                                       is_this);
+        });
+    }
+
+    void run_ranks(const RankListener& on_event) {
+        if (is_damaged()) {
+            add(skipped("round-trip", "No rank was started, since the checkpoint is damaged"));
+            return;
+        }
+        RoundTripReport trips = run_round_trips(
+            request_.input, request_.round_trips, request_.engine, progress_,
+            [this](const Check& check) { add(check); }, on_event);
+        if (trips.ranks == 0) return;
+        report_.ranks = trips.ranks;
+        report_.device = trips.device.empty() ? "unknown" : trips.device;
+        report_.transport = trips.transport.empty() ? "unknown" : trips.transport;
+        report_.phases = std::move(trips.phases);
+    }
+
+    const ValidateRequest& request_;
+    Progress& progress_;
+    const CheckListener& on_check_;
+    ValidateReport report_;
+    Clock::time_point last_check_ = Clock::now();
+};
+
+}  // namespace
+
+ValidateReport validate(const ValidateRequest& request, Progress& progress, const CheckListener& on_check,
+                        const RankListener& on_event) {
+    require_sense(request);
+    return Validation(request, progress, on_check).run(on_event);
+}
+
+std::string command_line(const ValidateRequest& request) {
+    std::string line = "shardwright validate";
+    if (!request.input.path.empty()) line += " " + path_argument(request.input.path);
+    if (request.quick) line += " --quick";
+    if (request.strict) line += " --strict";
+    if (!request.against.empty()) line += " --against " + path_argument(request.against);
+    if (request.round_trips.is_wanted()) line += round_trip_arguments(request.round_trips);
+    return line + input_arguments(request.input);
+}
+
+}  // namespace shardwright::api

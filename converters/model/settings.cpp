@@ -1,0 +1,81 @@
+#include "converters/model/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "converters/containers/python_json.h"
+#include "converters/containers/yaml.h"
+#include "core/base/error.h"
+#include "core/checkpoint/side_files.h"
+
+namespace shardwright::recipes {
+
+Settings Settings::of_trainer(const Checkpoint& checkpoint) {
+    if (Settings args(checkpoint.settings, "the settings of " + checkpoint.label); args) return args;
+    for (const auto& [name, section] : {std::pair("context/model.yaml", "config"),
+                                        std::pair("run_config.yaml", "model"), std::pair("model_config.yaml", "")}) {
+        const SharedSource file = side_file(checkpoint, name);
+        if (!file) continue;
+        const Settings whole(read_yaml(*file), file->label());
+        Settings model = *section == '\0' ? whole : whole.section({section});
+        if (model.mentions("num_attention_heads")) return model;
+    }
+    return {};
+}
+
+Settings Settings::of_hf(const Checkpoint& checkpoint) {
+    const SharedSource file = side_file(checkpoint, "config.json");
+    if (!file) return {};
+    Settings config(read_python_json(*file), file->label());
+    return config.mentions("model_type") ? config : Settings();
+}
+
+ValueRef Settings::field(Names names) const {
+    for (const std::string_view name : names) {
+        if (const ValueRef value = fields_.plain().find(name); is_given(value)) return value.plain();
+    }
+    return {};
+}
+
+ValueRef Settings::field_of_kind(Names names, std::initializer_list<ValueKind> kinds, const char* wanted) const {
+    const ValueRef value = field(names);
+    if (!value || std::ranges::count(kinds, value.kind()) > 0) return value;
+    const auto name = std::ranges::find_if(names, [&](std::string_view one) { return field({one}) == value; });
+    throw Error(ErrorKind::damaged, "{}: {} must be {}, not {}", label_, *name, wanted, describe(value));
+}
+
+std::optional<std::int64_t> Settings::size(Names names) const {
+    constexpr std::int64_t largest = std::int64_t{1} << 31;
+    const std::optional<double> value = number(names);
+    if (!value || *value < 1) return std::nullopt;
+    if (*value < largest && static_cast<double>(static_cast<std::int64_t>(*value)) == *value) {
+        return static_cast<std::int64_t>(*value);
+    }
+    throw Error(ErrorKind::damaged, "{}: {} cannot be {}", label_, *names.begin(), *value);
+}
+
+std::int64_t Settings::required_size(Names names) const {
+    if (const auto value = size(names)) return *value;
+    throw Error(ErrorKind::usage, "there is no {} in {}. Give a complete config.json with --hf-assets.", *names.begin(),
+                label_);
+}
+
+std::optional<double> Settings::number(Names names) const {
+    const ValueRef value = field_of_kind(names, {ValueKind::integer, ValueKind::real}, "a number");
+    if (!value) return std::nullopt;
+    if (value.is(ValueKind::integer)) return static_cast<double>(value.as_integer());
+    if (std::isfinite(value.as_real())) return value.as_real();
+    throw Error(ErrorKind::damaged, "{}: {} cannot be {}", label_, *names.begin(), value.as_real());
+}
+
+std::optional<bool> Settings::flag(Names names) const {
+    const ValueRef value = field_of_kind(names, {ValueKind::boolean}, "true or false");
+    return value ? std::optional(value.as_boolean()) : std::nullopt;
+}
+
+std::string Settings::text(Names names) const {
+    const ValueRef value = field_of_kind(names, {ValueKind::text}, "text");
+    return value ? std::string(value.as_string()) : "";
+}
+
+}  // namespace shardwright::recipes

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "converters/trainers/run.h"
+#include "core/checkpoint/format.h"
+#include "core/engine/engine.h"
+
+namespace shardwright::runs {
+
+enum class State : std::uint8_t {
+    finished,      ///< And sound, as far as it was looked at.
+    unfinished,    ///< By the trainer's own signs.
+    damaged,       ///< A file is missing or short, or fails its checksum.
+    unchecked,     ///< Finished, but it holds something that we cannot read.
+    unrecognised,  ///< Finished, but in no known format.
+    unreadable,    ///< The system refused a read. `examine` throws that; a listing goes on.
+};
+
+[[nodiscard]] std::string_view name_of(State state);
+
+struct Condition {
+    State state = State::finished;
+    /// Why it is in any other state, without a full stop.
+    std::string cause = {};
+};
+
+/// Looks at the trainer's signs, then holds the step's files against their indexes. With a `deep` engine it also reads
+/// everything, and checks the stored checksums and Megatron's integrity.json.
+/// Throws if the system refuses a read, since that says nothing about the step.
+[[nodiscard]] Condition examine(const Step& step, std::span<const Format> formats, const Engine* deep = nullptr);
+
+}  // namespace shardwright::runs

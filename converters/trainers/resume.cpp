@@ -1,0 +1,211 @@
+#include "converters/trainers/resume.h"
+
+#include <algorithm>
+
+#include "converters/trainers/artifacts.h"
+#include "converters/trainers/choice.h"
+#include "converters/trainers/conventions.h"
+#include "converters/trainers/paths.h"
+
+namespace shardwright::runs {
+namespace {
+
+/// `path` as a step of the run around it, which knows its number and its trainer's signs.
+std::optional<Step> step_in_its_run(const fs::path& path) {
+    try {
+        std::optional<Run> run = run_in(path.parent_path());
+        if (!run) return std::nullopt;
+        const auto step = std::ranges::find(run->steps, path.filename().string(), &Step::name);
+        return step != run->steps.end() ? std::optional(*step) : std::nullopt;
+    } catch (const Error&) {
+        return std::nullopt;  // A checkpoint may be readable where the folder around it is not.
+    }
+}
+
+class Resumer {
+public:
+    Resumer(const ResumeRequest& request, std::span<const Format> formats, const Engine* deep)
+        : request_(request), formats_(formats), deep_(deep) {}
+
+    /// Nothing if there is nothing to start from and the request does not allow that; `absence` then says more.
+    std::optional<Resumption> decide() {
+        if (!request_.from.empty()) {
+            if (request_.step) throw Error(ErrorKind::usage, "--from and --step both name a step. Give one of them.");
+            take(given("--from", request_.from, Start::resume), Start::resume, "it was asked for");
+        } else if (!request_.resume_if_exists) {
+            start_anew("resuming is turned off");
+        } else if (request_.run.empty()) {
+            start_anew("no run is given");
+        } else if (!resume_run()) {
+            return std::nullopt;
+        }
+        if (result_.start != Start::scratch) {
+            settle_adapter();
+            settle_context();
+        }
+        return std::move(result_);
+    }
+
+    [[nodiscard]] const std::string& absence() const { return absence_; }
+
+private:
+    bool resume_run() {
+        const std::optional<Run> run = open_run(request_.run, formats_);
+        if (run) result_.warnings = run->warnings;
+        if (request_.step) {
+            if (!run) throw Error(ErrorKind::usage, "{} holds no steps", request_.run.string());
+            take(checked("--step", step_numbered(*run, *request_.step)), Start::resume, "it was asked for");
+            return true;
+        }
+        const Examiner examiner = [&](const Step& step) { return examine(step, formats_, deep_); };
+        if (const Step* chosen = run ? choose_step(*run, request_.past_end, examiner, result_) : nullptr) {
+            take(*chosen, Start::resume, result_.reason);
+            return true;
+        }
+        return do_without(run);
+    }
+
+    bool do_without(const std::optional<Run>& run) {
+        const std::string hint = run ? hint_at_newest(*run) : "";
+        const std::string lack =
+            run ? fmt::format("{} has no last or end checkpoint", run->folder.string())
+                : fmt::format("{} {}", request_.run.string(),
+                              is_there(local_path(request_.run)) ? "holds no steps" : "does not exist");
+        if (request_.ignore_no_checkpoint) {
+            result_.warnings.push_back(fmt::format("There is nothing to resume from: {}.{}", lack, hint));
+        } else if (request_.restore.empty()) {
+            if (run && hint.empty()) throw Error(ErrorKind::damaged, "{}, and none of its steps is finished.", lack);
+            absence_ = fmt::format("nothing to resume from: {}.{}", lack, hint);
+            return false;
+        }
+        start_anew(lack + (hint.empty() ? "" : ", though it has finished steps"));
+        return true;
+    }
+
+    void start_anew(const std::string& reason) {
+        if (!request_.restore.empty()) {
+            take(given("--restore", request_.restore, Start::restore), Start::restore, reason);
+        } else if (!request_.adapter.empty()) {
+            take(given("--adapter", request_.adapter, Start::restore), Start::restore, reason);
+            is_adapter_taken_ = true;
+        } else {
+            result_.reason = reason;
+        }
+    }
+
+    void take(const Step& step, Start start, const std::string& reason) {
+        result_.start = start;
+        result_.path = step.path;
+        result_.step = step.number;
+        result_.weights = step.rank_files.empty() ? weights_of(step.convention->contents(step).weights) : step.path;
+        result_.reason = reason;
+    }
+
+    /// A checkpoint that the request names. Only one to resume from needs its trainer's state beside the weights.
+    Step given(std::string_view role, const fs::path& path, Start use) {
+        const fs::path local = local_path(path);
+        std::optional<Step> step = use == Start::resume ? step_in_its_run(step_around(local)) : std::nullopt;
+        if (!step) {
+            const Resolved resolved = in_context(role, [&] { return resolve(path, std::nullopt, formats_); });
+            step = resolved.step ? resolved.step : lone_step(step_around(resolved.path));
+        }
+        return checked(role, std::move(*step));
+    }
+
+    Step checked(std::string_view role, Step step) {
+        step.doubt.clear();  // To name a step that was rolled back is to want it.
+        const auto [state, cause] = examine(step, formats_, deep_);
+        if (state == State::unfinished || state == State::damaged) {
+            throw Error(ErrorKind::damaged, "{}: {} is {}: {}", role, step.path.string(), name_of(state), cause);
+        }
+        if (state != State::finished) warn("The files of {} could not be checked: {}.", step.path.string(), cause);
+        return step;
+    }
+
+    void settle_adapter() {
+        const std::optional<AdapterRecord> own = adapter_record(result_.path);
+        if (!request_.adapter.empty() && !is_adapter_taken_) {
+            result_.adapter = given("--adapter", request_.adapter, Start::restore).path;
+            result_.base = result_.path;
+            if (own) warn("The base {} is itself an adapter.", result_.base.string());
+            if (const auto record = adapter_record(result_.adapter)) compare_base(*record);
+        } else if (own || is_adapter_taken_) {
+            result_.adapter = result_.path;
+            find_base(own.value_or(AdapterRecord{}));
+        }
+    }
+
+    void find_base(const AdapterRecord& record) {
+        if (result_.start == Start::resume && !request_.restore.empty()) {
+            result_.base = given("--restore", request_.restore, Start::restore).path;
+            compare_base(record);
+        } else if (is_there(recorded_path(record))) {
+            result_.base = given("the adapter's base", record.base, Start::restore).path;
+        } else {
+            const std::string lack = fmt::format(
+                "{} is an adapter, and {}. Give its base with --restore{}.", result_.adapter.string(),
+                record.base.empty() ? "records no base" : fmt::format("its recorded base {} is not here", record.base),
+                result_.start == Start::resume ? "" : ", and the adapter with --adapter");
+            if (record.is_base_required) throw Error(ErrorKind::usage, "{}", lack);
+            result_.warnings.push_back(lack);
+        }
+    }
+
+    /// Empty if the record names nothing that could be on this machine.
+    static fs::path recorded_path(const AdapterRecord& record) {
+        try {
+            return local_path(record.base);
+        } catch (const Error&) {
+            return {};
+        }
+    }
+
+    void compare_base(const AdapterRecord& record) {
+        if (record.base.empty()) return;
+        const fs::path base = real_path(result_.base);
+        if (const fs::path recorded = recorded_path(record); !recorded.empty()) {
+            if (base == real_path(recorded) || base == real_path(named(recorded).parent_path())) return;
+        }
+        warn("The adapter was trained on {}, but its base here is {}. Make sure that they are the same model.",
+             record.base, result_.base.string());
+    }
+
+    void settle_context() {
+        result_.context = context_of(result_.path);
+        const fs::path& owner = result_.base.empty() ? result_.path : result_.base;
+        result_.tokenizer = tokenizer_of(owner);
+        // Other trainers keep the tokenizer outside their steps.
+        if (result_.tokenizer.empty() && weights_of(owner) != owner) {
+            warn("There is no tokenizer in {}.", context_of(owner).string());
+        }
+    }
+
+    template <typename... Args>
+    void warn(fmt::format_string<Args...> format, Args&&... args) {
+        result_.warnings.push_back(fmt::format(format, std::forward<Args>(args)...));
+    }
+
+    const ResumeRequest& request_;
+    std::span<const Format> formats_;
+    const Engine* deep_;
+    Resumption result_;
+    std::string absence_;
+    /// Whether `result_.path` is the request's adapter, for want of anything to put it on.
+    bool is_adapter_taken_ = false;
+};
+
+}  // namespace
+
+Resumption resume(const ResumeRequest& request, std::span<const Format> formats, const Engine* deep) {
+    Resumer resumer(request, formats, deep);
+    try {
+        if (std::optional<Resumption> result = resumer.decide()) return std::move(*result);
+    } catch (const Error& error) {
+        // Callers start from scratch on `not_found`, which a mistyped path must not lead to.
+        if (error.kind() == ErrorKind::not_found) throw Error(ErrorKind::usage, "{}", error.what());
+        throw;
+    }
+    throw Error(ErrorKind::not_found, "{}", resumer.absence());
+}
+
+}  // namespace shardwright::runs

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "converters/trainers/run.h"
+#include "core/checkpoint/format.h"
+#include "core/engine/engine.h"
+
+namespace shardwright::runs {
+
+/// The settings of NeMo's AutoResume. Every path may be empty, or start with nemo://.
+struct ResumeRequest {
+    /// The folder of steps, or a log folder above it. It need not exist yet.
+    std::filesystem::path run = {};
+    /// Resume from this checkpoint, whatever the run holds.
+    std::filesystem::path from = {};
+    /// Whether to look into `run` at all.
+    bool resume_if_exists = true;
+    /// Go on although the run has an end checkpoint.
+    bool past_end = false;
+    /// Start from scratch if there is nothing to resume from.
+    bool ignore_no_checkpoint = false;
+    /// The weights to start from if there is nothing to resume from, and the base of an adapter that is resumed.
+    std::filesystem::path restore = {};
+    /// An adapter to put on whatever is chosen.
+    std::filesystem::path adapter = {};
+    /// Take this step of the run rather than the latest.
+    std::optional<std::int64_t> step = std::nullopt;
+};
+
+enum class Start : std::uint8_t {
+    resume,   ///< Go on from a step, with its optimizer state.
+    restore,  ///< Begin a new run from given weights.
+    scratch,
+};
+
+struct PassedOver {
+    std::filesystem::path path;
+    std::string reason;
+};
+
+/// Paths that do not apply are empty. A step is always given by its own folder, never by its weights/.
+struct Resumption {
+    Start start = Start::scratch;
+    std::filesystem::path path = {};
+    std::optional<std::int64_t> step = std::nullopt;
+    /// Where the tensors of `path` are: its weights/ if it has one.
+    std::filesystem::path weights = {};
+    std::filesystem::path adapter = {};
+    std::filesystem::path base = {};
+    /// The context/ of `path`, or that folder itself if it has none.
+    std::filesystem::path context = {};
+    /// The folder with the tokenizer's files. For an adapter it is the base's.
+    std::filesystem::path tokenizer = {};
+
+    std::string reason = {};
+    /// The steps that are newer or would have been preferred, newest first.
+    std::vector<PassedOver> passed_over = {};
+    std::vector<std::string> warnings = {};
+};
+
+/// Decides what a trainer should start from. A step is taken only if its files agree with their index, and with a
+/// `deep` engine only if its checksums hold too.
+///
+/// Throws `not_found` if, and only if, the run holds nothing to resume from and the request allows no other start.
+/// A run that has only broken steps, or is complete, is an Error of another kind.
+[[nodiscard]] Resumption resume(const ResumeRequest& request, std::span<const Format> formats,
+                                const Engine* deep = nullptr);
+
+}  // namespace shardwright::runs

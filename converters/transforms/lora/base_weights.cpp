@@ -1,0 +1,184 @@
+#include "converters/transforms/lora/base_weights.h"
+
+#include <algorithm>
+#include <array>
+
+#include "converters/model/config_json.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::lora {
+namespace {
+
+using Words = std::span<const std::string_view>;
+
+constexpr auto inner_wrappers = std::to_array<std::string_view>(
+    {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "base_layer", "to_wrap"});
+/// What trainers put around a whole model.
+constexpr auto outer_wrappers =
+    std::to_array<std::string_view>({"module", "state_dict", "model_state_dict", "model_state", "app",
+                                     "_forward_module", "base_model", "pretrained_model", "model_params", "params"});
+/// What a model with a head calls its body. transformers adds and drops these as it loads.
+constexpr auto bodies = std::to_array<std::string_view>({"model", "transformer", "language_model"});
+
+constexpr auto embedding_names = std::to_array<std::string_view>(
+    {"embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "shared", "embeddings"});
+constexpr auto megatron_layers = std::to_array<std::string_view>({".linear_qkv.", ".linear_proj.", ".linear_fc"});
+constexpr auto head_names = std::to_array<std::string_view>({"lm_head", "embed_out"});
+
+bool has(Words words, std::string_view word) {
+    return std::ranges::find(words, word) != words.end();
+}
+
+std::string joined(Words keys) {
+    std::string name;
+    for (const std::string_view key : keys) name.append(name.empty() ? "" : ".").append(key);
+    return name;
+}
+
+}  // namespace
+
+std::string without_inner_wrappers(std::string_view name) {
+    std::vector<std::string_view> keys = split(name, '.');
+    std::erase_if(keys, [](std::string_view key) { return key.starts_with('_') && has(inner_wrappers, key); });
+    return joined(keys);
+}
+
+BaseWeights::BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model)
+    : tensors_(base.tensors), config_(config_json::read(base)) {
+    embedding_ = only_module(embedding_names);
+    head_ = only_module(head_names);
+    const ValueRef is_tied = config_json::setting(config_, "tie_word_embeddings");
+    if (embedding_ && !head_ && (config_ || is_whole_model) &&
+        (!is_tied.is(ValueKind::boolean) || is_tied.as_boolean())) {
+        add_tied_head(tensors_[*embedding_]);
+    }
+    for (std::size_t i = 0; i < tensors_.size(); ++i) add_name(tensors_[i].name, i);
+    if (renaming.strip_prefixes.empty() && renaming.rules.empty()) return;
+    for (std::size_t i = 0; i < base.tensors.size(); ++i) {
+        // One at a time, since names may collide that a selection will leave out.
+        Checkpoint one;
+        one.tensors = {base.tensors[i]};
+        add_name(rename(std::move(one), renaming).tensors.front().name, i);
+    }
+}
+
+std::optional<std::size_t> BaseWeights::only_module(Words names) const {
+    std::optional<std::size_t> found;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+        const std::string bare = bare_name(tensors_[i].name);
+        const auto keys = split(bare, '.');
+        if (keys.size() < 2 || keys.back() != "weight" || !has(names, keys[keys.size() - 2])) continue;
+        if (role_of(tensors_[i].name) != Role::model || tensors_[i].shape.size() != 2) continue;
+        if (found && tensors_[*found].source != tensors_[i].source) return std::nullopt;
+        if (!found) found = i;
+    }
+    return found;
+}
+
+void BaseWeights::add_tied_head(const Tensor& embedding) {
+    const auto keys = split(embedding.name, '.');
+    std::string name;
+    for (std::size_t i = 0; i + 2 < keys.size(); ++i) {
+        const bool holds_a_body = keys[i] == "model" && (keys[i + 1] == "model" || keys[i + 1] == "transformer");
+        const bool is_whole_model = keys[i] == "language_model" && keys[i + 1] == "model";
+        if (!has(outer_wrappers, keys[i]) && !has(inner_wrappers, keys[i]) && !holds_a_body && !is_whole_model) break;
+        name.append(keys[i]).append(".");
+    }
+    Tensor head = embedding;
+    head.rename(name + "lm_head.weight");
+    head_ = tensors_.size();
+    tensors_.push_back(std::move(head));
+}
+
+void BaseWeights::add_name(const std::string& name, std::size_t index) {
+    if (role_of(tensors_[index].name) == Role::optimizer) return;
+    const auto entry = by_name_.try_emplace(name, index).first;
+    if (name != tensors_[index].name) entry->second = index;
+    std::vector<std::size_t>& alike = by_bare_name_[bare_name(name)];
+    if (std::ranges::count(alike, index) == 0) alike.push_back(index);
+}
+
+std::string BaseWeights::bare_name(std::string_view name) const {
+    const std::string_view model_type = config_json::text_of(config_.find("model_type"));
+    std::vector<std::string_view> keys = split(name, '.');
+    std::erase_if(keys, [](std::string_view key) { return has(inner_wrappers, key); });
+    // Flax NNX keeps each array in a variable's `value`.
+    if (name.ends_with(".weight.value") || name.ends_with(".bias.value")) keys.pop_back();
+    const auto is_wrapper = [&](std::string_view key) {
+        return has(outer_wrappers, key) || has(bodies, key) || (!key.empty() && model_type.ends_with(key));
+    };
+    if (keys.size() > 2) keys.erase(keys.begin(), std::find_if_not(keys.begin(), keys.end() - 2, is_wrapper));
+    // transformers gives Mixtral's block the usual name as it loads.
+    std::ranges::replace(keys, std::string_view("block_sparse_moe"), std::string_view("mlp"));
+    return joined(keys);
+}
+
+const Tensor* BaseWeights::find(const std::string& name) {
+    if (const auto exact = by_name_.find(name); exact != by_name_.end()) return &tensors_[exact->second];
+    const std::string bare = bare_name(name);
+    const auto alike = by_bare_name_.find(bare);
+    if (alike == by_bare_name_.end()) return nullptr;
+    const Tensor& tensor = tensors_[alike->second.front()];
+    if (alike->second.size() > 1) {
+        throw Error(ErrorKind::usage,
+                    "'{}' could be the base's '{}' or '{}'. Give one of them that name with --rename.", name,
+                    tensor.name, tensors_[alike->second[1]].name);
+    }
+    const auto beginning = [&](const std::string& whole) {
+        return whole.ends_with(bare) ? whole.substr(0, whole.size() - bare.size()) : "*";
+    };
+    differences_.try_emplace({beginning(name), beginning(tensor.name)}, name, tensor.name);
+    return &tensor;
+}
+
+const Tensor& BaseWeights::require(const std::string& name) {
+    if (const Tensor* tensor = find(name)) return *tensor;
+    throw Error(ErrorKind::not_found, "{} '{}'. {}", absence, name, cause_of_absence(name));
+}
+
+std::string BaseWeights::cause_of_absence(const std::string& name) const {
+    const std::string bare = bare_name(name);
+    const std::string module = bare.substr(0, bare.rfind('.'));
+    for (const char* packed : {".qweight", ".weight_packed", ".array.qvalue.value", ".array.qvalue"}) {
+        if (!by_bare_name_.contains(module + packed)) continue;
+        return fmt::format(
+            "It has '{}{}', so it is quantised in a way that cannot be undone here. Merge into the model "
+            "as it was before quantisation.",
+            module, packed);
+    }
+    for (const Tensor& tensor : tensors_) {
+        const std::string_view own = tensor.name;
+        if (own.ends_with(bare) && own.size() > bare.size() && own[own.size() - bare.size() - 1] == '.' &&
+            role_of(own) == Role::model) {
+            return fmt::format("If '{}' is meant, say so with --strip-prefix {}.", own,
+                               shell_quote(own.substr(0, own.size() - bare.size())));
+        }
+    }
+    const auto is_megatrons = [](const std::string& text) {
+        return std::ranges::any_of(megatron_layers,
+                                   [&](std::string_view key) { return text.find(key) != std::string::npos; });
+    };
+    if (is_megatrons(name) && std::ranges::none_of(tensors_, is_megatrons, &Tensor::name)) {
+        return "That is Megatron's name for a layer, and the base has other names. Merge into the NeMo or Megatron "
+               "checkpoint; --to hf then exports the result.";
+    }
+    if (module == "score" || module.ends_with("classifier")) {
+        return "The adapter was trained with a new head: save the base with that head first, and merge into that.";
+    }
+    return "Was the adapter trained on another model, or on one with more layers?";
+}
+
+Diagnostics BaseWeights::name_notices() const {
+    Diagnostics notices;
+    notices.reserve(differences_.size());
+    for (const auto& [beginnings, example] : differences_) {
+        notices.push_back(note("wrapper-prefix",
+                               "The names differ by a wrapper prefix: the adapter's '{}' is the base's '{}'.",
+                               example.first, example.second));
+    }
+    return notices;
+}
+
+}  // namespace shardwright::lora

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::recipes {
+
+/// What a format's own tools expect of the model in it.
+struct Conventions {
+    /// The naming that it implies, as in `Translation::names`; "" if any will do.
+    std::string_view names = {};
+    bool holds_only_weights = false;
+    /// Whether its writer corrects the layout in the trainer's settings by itself.
+    bool updates_its_layout = false;
+    /// If not null, it puts freshly translated names into the trainer's wrapper.
+    Checkpoint (*wrap_names)(Checkpoint) = nullptr;
+};
+
+[[nodiscard]] Conventions conventions_of(std::string_view format);
+
+}  // namespace shardwright::recipes

@@ -1,0 +1,97 @@
+#include "converters/transforms/translate/directions.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/role.h"
+#include "core/engine/bands.h"
+#include "core/engine/tile_reader.h"
+
+namespace shardwright::recipes {
+namespace {
+
+constexpr std::size_t max_listed_names = 40;
+
+const char* advice_for(const std::vector<const Tensor*>& untaken) {
+    if (std::ranges::all_of(untaken, [](const Tensor* tensor) { return role_of(tensor->name) == Role::optimizer; })) {
+        return "This optimizer state does not name its parameters, so it cannot follow them. --weights-only leaves it "
+               "out.";
+    }
+    if (std::ranges::any_of(untaken, [](const Tensor* tensor) { return !tensor->quantized_with.empty(); })) {
+        return "The model is quantised, and its scales cannot be rearranged. Convert it with --dtype bfloat16.";
+    }
+    return "Leave them out with --exclude, remove a prefix with --strip-prefix, or give them rules with --recipe.";
+}
+
+}  // namespace
+
+std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoint, Side side) const {
+    const auto drop = [&](const Entry& entry) {
+        if (!is_dropped(recipe, entry.name)) return false;
+        omit(checkpoint.omissions, "state that the other framework does not keep", entry.name);
+        return true;
+    };
+    std::erase_if(checkpoint.tensors, drop);
+    std::erase_if(checkpoint.items, drop);
+
+    std::vector<std::optional<RuleMatch>> matches;
+    std::vector<const Tensor*> untaken;
+    std::vector<std::string> loose;
+    std::set<std::string> wrappers;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const std::optional<RuleMatch>& found = matches.emplace_back(match(recipe, side, tensor.name));
+        if (found && !found->wrapper.empty()) wrappers.insert(found->wrapper);
+        if (found ? tensor.quantized_with.empty() : needs_no_rule(tensor)) continue;
+        if (options.tolerates_loose_state && role_of(tensor.name) == Role::optimizer) {
+            loose.push_back(tensor.name);
+        } else {
+            untaken.push_back(&tensor);
+        }
+    }
+    if (!untaken.empty()) {
+        std::vector<std::string> names(untaken.size());
+        std::ranges::transform(untaken, names.begin(), &Tensor::name);
+        throw Error(ErrorKind::unsupported, "no rule of the recipe {} takes {}: {}. {}", recipe.name,
+                    counted(names.size(), "tensor"), quote_some(names, max_listed_names), advice_for(untaken));
+    }
+    if (!loose.empty()) {
+        checkpoint.notices.push_back(warning("optimizer-untranslated",
+                                             "No rule takes the optimizer state {}, so it stays as it is.",
+                                             quote_some(loose)));
+    }
+    const auto is_optimizers = [](const Item& item) { return role_of(item.name) == Role::optimizer; };
+    if (!options.tolerates_loose_state && std::ranges::any_of(checkpoint.items, is_optimizers)) {
+        checkpoint.notices.push_back(warning(
+            "optimizer-names",
+            "The optimizer's tensors follow their parameters. Its plain values, such as the names in param_groups, "
+            "stay as they are, and another framework loads that state only under its own names."));
+    }
+    for (const std::string& wrapper : wrappers) {
+        checkpoint.notices.push_back(
+            note("prefix-removed", "The prefix '{}' is removed from the weights' names.", wrapper));
+    }
+    return matches;
+}
+
+std::string part_name(const RuleMatch& match, const PartGrid& grid, std::size_t cell, std::size_t part) {
+    Indices indices = grid.indices_of(cell, match.rule->native[match.which].stacked);
+    indices.insert(match.indices.begin(), match.indices.end());
+    return match.prefix + match.rule->parts[part].name.filled(indices) + match.suffix;
+}
+
+bool have_same_bits(const Tensor& one, const Tensor& other) {
+    if (one.dtype != other.dtype || one.shape != other.shape) return false;
+    if (one.source == other.source) return true;
+    const Bands bands(Box::whole(one.shape), 256 * kibibyte);
+    TileReader first;
+    TileReader second;
+    for (std::int64_t band = 0; band < bands.count(); ++band) {
+        if (!std::ranges::equal(first.read(one, bands[band]), second.read(other, bands[band]))) return false;
+    }
+    return true;
+}
+
+}  // namespace shardwright::recipes

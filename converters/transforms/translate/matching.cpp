@@ -1,0 +1,97 @@
+#include "converters/transforms/translate/matching.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::recipes {
+namespace {
+
+using Keys = std::span<const std::string_view>;
+
+/// Any other prefix may mean another model, such as an average or a vision tower, so it is never removed unasked.
+constexpr auto wrapper_keys = std::to_array<std::string_view>(
+    {"module", "model", "_orig_mod", "_fsdp_wrapped_module", "state_dict", "model_state_dict", "model_state", "app"});
+
+std::string dotted(Keys keys, std::string_view before, std::string_view after) {
+    std::string text;
+    for (const std::string_view key : keys) text.append(before).append(key).append(after);
+    return text;
+}
+
+std::optional<RuleMatch> match_at(const Recipe& recipe, Side side, Keys keys, std::size_t start, bool is_state) {
+    for (const Rule& rule : recipe.rules) {
+        for (std::size_t i = 0; i < (side == Side::native ? rule.native.size() : rule.parts.size()); ++i) {
+            const NamePattern& pattern = side == Side::native ? rule.native[i].pattern : rule.parts[i].name;
+            const std::size_t end = start + pattern.key_count();
+            // State has at most its own name after the parameter's.
+            if (end != keys.size() && !(is_state && end + 1 == keys.size())) continue;
+            std::optional<Indices> indices = pattern.match(keys.subspan(start));
+            if (!indices) continue;
+            RuleMatch found{&rule, i, std::move(*indices), "", dotted(keys.subspan(end), ".", ""), ""};
+            (is_state ? found.prefix : found.wrapper) = dotted(keys.first(start), "", ".");
+            return found;
+        }
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::string& name) {
+    std::vector<std::string_view> keys = split(name, '.');
+    std::erase(keys, "_checkpoint_wrapped_module");
+    const bool is_state = role_of(name) == Role::optimizer;
+    for (std::size_t start = 0; start < keys.size(); ++start) {
+        if (auto found = match_at(recipe, side, keys, start, is_state)) return found;
+        if (!is_state && std::ranges::count(wrapper_keys, keys[start]) == 0) break;
+    }
+    return std::nullopt;
+}
+
+bool is_dropped(const Recipe& recipe, const std::string& name) {
+    return std::ranges::any_of(recipe.dropped, [&](const std::string& glob) { return glob_matches(glob, name); });
+}
+
+bool needs_no_rule(const Tensor& tensor) {
+    const Role role = role_of(tensor.name);
+    return role == Role::bookkeeping || (role == Role::optimizer && volume(tensor.shape) <= 1);
+}
+
+const Tensor* weight_ending(const Checkpoint& checkpoint, std::string_view end) {
+    const auto found = std::ranges::find_if(checkpoint.tensors, [&](const Tensor& tensor) {
+        return tensor.name.ends_with(end) && !tensor.shape.empty() && role_of(tensor.name) == Role::model;
+    });
+    return found == checkpoint.tensors.end() ? nullptr : &*found;
+}
+
+Fit best_fit(const Checkpoint& checkpoint, std::span<const Recipe* const> candidates, Side side) {
+    std::vector<const std::string*> weights;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (role_of(tensor.name) == Role::model) weights.push_back(&tensor.name);
+    }
+    // With the optimizer's state alone, that tells the family.
+    if (weights.empty()) {
+        for (const Tensor& tensor : checkpoint.tensors) {
+            if (!needs_no_rule(tensor)) weights.push_back(&tensor.name);
+        }
+    }
+    Fit best;
+    for (const Recipe* recipe : candidates) {
+        Fit fit{recipe};
+        for (const std::string* name : weights) {
+            if (match(*recipe, side, *name)) {
+                ++fit.taken;
+            } else if (!is_dropped(*recipe, *name)) {
+                fit.untaken.push_back(*name);
+            }
+        }
+        if (best.recipe == nullptr || fit.taken > best.taken) best = std::move(fit);
+        if (best.untaken.empty()) break;
+    }
+    return best;
+}
+
+}  // namespace shardwright::recipes

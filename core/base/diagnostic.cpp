@@ -1,0 +1,94 @@
+#include "core/base/diagnostic.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace shardwright {
+namespace {
+
+std::string message_of(std::span<const Diagnostic> causes) {
+    std::vector<std::string> messages;
+    for (const Diagnostic& cause : causes) messages.push_back(with_flags(cause));
+    return join(messages, "\n");
+}
+
+}  // namespace
+
+std::string_view name_of(Severity severity) {
+    return severity == Severity::note ? "note" : severity == Severity::warning ? "warning" : "harm";
+}
+
+bool Remedy::needs_choice() const {
+    return !value.empty() && std::ranges::all_of(value, [](char letter) { return letter >= 'A' && letter <= 'Z'; });
+}
+
+std::string Remedy::as_flag() const {
+    return fmt::format("--{}{}", option, value.empty() ? "" : " " + shell_quote(value));
+}
+
+Diagnostic Diagnostic::in_file(std::string label) && {
+    file = std::move(label);
+    return std::move(*this);
+}
+
+Diagnostic Diagnostic::about(std::vector<std::string> names) && {
+    entries = std::move(names);
+    return std::move(*this);
+}
+
+Diagnostic Diagnostic::with(Remedy remedy) && {
+    remedies.push_back(std::move(remedy));
+    return std::move(*this);
+}
+
+void append(Diagnostics& to, std::span<const Diagnostic> more) {
+    to.insert(to.end(), more.begin(), more.end());
+}
+
+const Diagnostic* find_code(std::span<const Diagnostic> diagnostics, Code code) {
+    const auto found = std::ranges::find(diagnostics, code, &Diagnostic::code);
+    return found == diagnostics.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> texts_of(std::span<const Diagnostic> diagnostics) {
+    return {diagnostics.begin(), diagnostics.end()};
+}
+
+std::string with_flags(const Diagnostic& diagnostic) {
+    std::size_t width = 0;
+    for (const Remedy& remedy : diagnostic.remedies) width = std::max(width, remedy.as_flag().size());
+    std::string text = diagnostic.text;
+    for (const Remedy& remedy : diagnostic.remedies) {
+        text += fmt::format("\n  {:{}}  {}", remedy.as_flag(), width, remedy.effect);
+    }
+    return text;
+}
+
+void refuse_harms(std::span<const Diagnostic> diagnostics, std::span<const std::string> allowed) {
+    Diagnostics refused;
+    for (const Diagnostic& diagnostic : diagnostics) {
+        const std::string code(diagnostic.code.name());
+        if (diagnostic.severity != Severity::harm || std::ranges::count(allowed, code) > 0) continue;
+        refused.push_back(Diagnostic(diagnostic).with({"allow", code, "Accept this harm"}));
+    }
+    if (!refused.empty()) throw Error(ErrorKind::usage, std::move(refused));
+}
+
+Error::Error(ErrorKind kind, Diagnostics causes)
+    : std::runtime_error(message_of(causes)),
+      kind_(kind),
+      causes_(std::make_shared<const Diagnostics>(std::move(causes))) {}
+
+Error::Error(ErrorKind kind, Diagnostic cause) : Error(kind, Diagnostics{std::move(cause)}) {}
+
+Error Error::within(std::string_view context) const {
+    if (kind_ == ErrorKind::cancelled || std::string_view(what()).find(context) != std::string_view::npos) return *this;
+    if (!causes_) return {kind_, "{}: {}", context, what()};
+    Diagnostics causes = *causes_;
+    causes.front().text.insert(0, fmt::format("{}: ", context));
+    return {kind_, std::move(causes)};
+}
+
+}  // namespace shardwright

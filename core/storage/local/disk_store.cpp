@@ -1,0 +1,224 @@
+#include "core/storage/local/disk_store.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/elastic_thread_pool.h"
+#include "core/base/stray_files.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/storage/local/file_version.h"
+#include "core/storage/local/leftovers.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t long_read = 64 * kibibyte;
+
+/// A file or a folder as it was found.
+struct SeenVersion {
+    fs::path path;  ///< Absolute, since the working directory may change.
+    std::string label;
+    FileVersion version;
+};
+
+Error changed(const std::string& label) {
+    return {ErrorKind::io, "{} has changed since it was opened. Is something still writing it?", label};
+}
+
+void require_as_seen(const std::vector<SeenVersion>& seen_versions) {
+    overlapped_for(seen_versions.size(), [&](std::size_t i) {
+        const std::optional<FileVersion> now = FileVersion::at(seen_versions[i].path);
+        if (!now || !now->is_same_as(seen_versions[i].version)) throw changed(seen_versions[i].label);
+    });
+}
+
+/// The folders that were listed and the files that were read, through one store and those that came from it.
+class VersionLog {
+public:
+    void add(SeenVersion seen_version) {
+        const std::scoped_lock lock(mutex_);
+        seen_versions_.push_back(std::move(seen_version));
+    }
+
+    [[nodiscard]] std::vector<SeenVersion> seen_versions() const {
+        const std::scoped_lock lock(mutex_);
+        return seen_versions_;
+    }
+
+private:
+    mutable std::mutex mutex_;
+    std::vector<SeenVersion> seen_versions_;
+};
+
+class FileSource final : public ByteSource {
+public:
+    FileSource(const fs::path& path, std::string name, const FileVersion& version,
+               std::weak_ptr<VersionLog> version_log)
+        : ByteSource(std::move(name), path.string()),
+          file_(fs::absolute(path), O_RDONLY),
+          found_as_(version),
+          version_log_(std::move(version_log)) {}
+
+    [[nodiscard]] std::int64_t size() const override { return found_as_.size(); }
+    [[nodiscard]] bool was_read() const { return was_read_; }
+    [[nodiscard]] SeenVersion seen_version() const { return {file_.path(), label(), found_as_}; }
+
+private:
+    void read_within(std::int64_t offset, std::span<std::byte> into) const override {
+        const auto descriptor = open();
+        // The system's own read-ahead keeps a disk busy, and many threads would only disturb it.
+        if (std::ssize(into) >= long_read && is_on_a_disk(*descriptor)) ElasticThreadPool::Watch::excuse_step();
+        while (!into.empty()) {
+            const ssize_t count = ::pread(descriptor->get(), into.data(), into.size(), offset);
+            if (count < 0 && errno == EINTR) continue;
+            if (count < 0) throw system_error("read", label(), errno);
+            if (count == 0) throw changed(label());
+            into = into.subspan(static_cast<std::size_t>(count));
+            offset += count;
+        }
+        // A trainer may save over the checkpoint meanwhile, and bytes of two saves must not be mixed.
+        if (!FileVersion::of(*descriptor, label()).is_same_as(found_as_)) throw changed(label());
+    }
+
+    [[nodiscard]] std::shared_ptr<const Descriptor> open() const {
+        if (!was_read_ && !was_read_.exchange(true)) {
+            if (const auto version_log = version_log_.lock()) version_log->add(seen_version());
+        }
+        try {
+            return file_.open();
+        } catch (const Error& error) {
+            if (error.kind() == ErrorKind::not_found) throw changed(label());
+            throw;
+        }
+    }
+
+    [[nodiscard]] bool is_on_a_disk(const Descriptor& descriptor) const {
+        std::call_once(has_asked_, [&] {
+            struct statfs system{};
+            if (::fstatfs(descriptor.get(), &system) != 0) return;
+            const auto kind = static_cast<std::uint32_t>(system.f_type);
+            is_on_a_disk_ = kind == EXT4_SUPER_MAGIC || kind == XFS_SUPER_MAGIC || kind == BTRFS_SUPER_MAGIC;
+        });
+        return is_on_a_disk_;
+    }
+
+    PooledFile file_;
+    FileVersion found_as_;
+    std::weak_ptr<VersionLog> version_log_;
+    mutable std::atomic<bool> was_read_ = false;
+    mutable std::once_flag has_asked_;
+    mutable bool is_on_a_disk_ = false;
+};
+
+SharedSource find_file(const fs::path& path, std::string name, std::weak_ptr<VersionLog> version_log) {
+    const std::optional<FileVersion> version = FileVersion::at(path);
+    if (!version) return nullptr;
+    if (!version->is_file()) throw Error(ErrorKind::unsupported, "{} is not a regular file", path.string());
+    return std::make_shared<FileSource>(path, std::move(name), *version, std::move(version_log));
+}
+
+class FolderStore final : public Store {
+public:
+    FolderStore(fs::path folder, std::shared_ptr<VersionLog> version_log)
+        : folder_(std::move(folder)), version_log_(std::move(version_log)) {
+        const fs::path place = folder_.empty() ? "." : folder_;
+        if (const auto version = FileVersion::at(place))
+            version_log_->add({fs::absolute(place), place.string(), *version});
+        std::error_code failure;
+        fs::directory_iterator entry(place, failure);
+        for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
+            std::string name = entry->path().filename().string();
+            if (is_stray_name(name) || is_leftover_name(name)) continue;
+            std::error_code broken_link;
+            (entry->is_directory(broken_link) ? listing_.folders : listing_.files).push_back(std::move(name));
+        }
+        if (failure) throw system_error("list", folder_, failure.value());
+        std::ranges::sort(listing_.files, natural_less);
+        std::ranges::sort(listing_.folders, natural_less);
+    }
+
+    [[nodiscard]] std::string label(const std::string& name) const override {
+        if (name.empty()) return folder_.empty() ? "." : folder_.string();
+        return (folder_ / name).string();
+    }
+
+    [[nodiscard]] const Listing& list() const override { return listing_; }
+
+    [[nodiscard]] SharedSource find(const std::string& name) const override {
+        return find_file(inside(name), name, version_log_);
+    }
+
+    [[nodiscard]] std::shared_ptr<const Store> subfolder(const std::string& name) const override {
+        std::error_code absent;
+        return fs::is_directory(inside(name), absent) ? std::make_shared<FolderStore>(folder_ / name, version_log_)
+                                                      : nullptr;
+    }
+
+    [[nodiscard]] std::pair<std::shared_ptr<const Store>, std::string> parent() const override {
+        fs::path own = folder_.has_filename() ? folder_ : folder_.parent_path();
+        try {
+            if (own.empty() || own.filename() == "." || own.filename() == "..") {
+                own = fs::canonical(own.empty() ? "." : own);
+            }
+            if (!own.has_filename()) return {};
+            return {std::make_shared<FolderStore>(own.parent_path(), version_log_), own.filename().string()};
+        } catch (const std::runtime_error&) {
+            return {};
+        }
+    }
+
+    [[nodiscard]] const VersionLog& version_log() const { return *version_log_; }
+
+private:
+    [[nodiscard]] fs::path inside(const std::string& name) const {
+        const auto parts = split(name, '/');
+        if (name.empty() || name.starts_with('/') || name.find('\0') != std::string::npos ||
+            std::ranges::find(parts, "..") != parts.end()) {
+            throw Error(ErrorKind::damaged, "{}: the index names '{}', which is outside the folder", label(""),
+                        printable(name));
+        }
+        return folder_ / name;
+    }
+
+    fs::path folder_;
+    std::shared_ptr<VersionLog> version_log_;
+    Listing listing_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Store> folder_store(const fs::path& folder) {
+    return std::make_shared<FolderStore>(folder, std::make_shared<VersionLog>());
+}
+
+SharedSource open_file(const fs::path& path) {
+    SharedSource source = find_file(path, path.filename().string(), {});
+    if (!source) throw system_error("open", path, ENOENT);
+    return source;
+}
+
+void require_unchanged(const Store& folder) {
+    if (const auto* on_disk = dynamic_cast<const FolderStore*>(&folder))
+        require_as_seen(on_disk->version_log().seen_versions());
+}
+
+void require_unchanged(std::span<const SharedSource> files, WhichFiles which) {
+    std::vector<SeenVersion> seen_versions;
+    for (const SharedSource& file : files) {
+        const auto* on_disk = dynamic_cast<const FileSource*>(file.get());
+        if (on_disk != nullptr && (which == WhichFiles::all || on_disk->was_read())) {
+            seen_versions.push_back(on_disk->seen_version());
+        }
+    }
+    require_as_seen(seen_versions);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,147 @@
+#include <QCryptographicHash>
+
+#include "tests/converters/trainers/run_folders.h"
+
+namespace shardwright::test {
+namespace {
+
+using runs::Resumption;
+
+Resumption resume_deeply(const fs::path& run) {
+    Progress progress;
+    const Engine engine({}, progress);
+    return resume({.run = run}, &engine);
+}
+
+void write_integrity(const fs::path& step) {
+    std::string files;
+    for (const auto& [name, content] : snapshot_of(step)) {
+        const QByteArray hash =
+            QCryptographicHash::hash(QByteArray::fromStdString(content), QCryptographicHash::Sha256);
+        files += fmt::format(R"({}"{}": "{}")", files.empty() ? "" : ", ", name, hash.toHex().toStdString());
+    }
+    write_file(step / "integrity.json", R"({"algorithm": "sha256", "files": {)" + files + "}}");
+}
+
+}  // namespace
+
+class BrokenStepsTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void missing_and_short_files_are_named_and_passed_over() {
+        const RunFolder run;
+        run.add_dcp("step-1");
+        fs::remove(run.add_dcp("step-2") / "__1_0.distcp");
+        cut_in_half(run.add_dcp("step-3") / "__2_0.distcp");
+        cut_in_half(run.add_dcp("step-4") / ".metadata");
+        const Resumption result = resume({.run = run.path()});
+        QCOMPARE(result.step, 1);
+        VERIFY_MENTIONS(passed_over(result), "step-2/__1_0.distcp is missing", "step-3/__2_0.distcp is truncated",
+                        "step-4: damaged");
+
+        fs::remove_all(run / "step-1");
+        VERIFY_REFUSED(resume({.run = run.path(), .ignore_no_checkpoint = true}), "no step that is finished and sound",
+                       "step-4");
+        VERIFY_REFUSED(resume({.run = run.path(), .step = 2}), "__1_0.distcp is missing");
+    }
+
+    void a_damaged_last_gives_way_to_an_older_last_and_then_to_any_step() {
+        const RunFolder run;
+        const fs::path older = run.add_nemo("m-step=5-last");
+        const fs::path best = run.add_nemo("m-step=7");
+        cut_in_half(run.add_nemo("m-step=9-last") / "weights/__0_0.distcp");
+        QCOMPARE(resume({.run = run.path()}).path, older);
+        fs::remove(older / "weights/__0_0.distcp");
+        const Resumption result = resume({.run = run.path()});
+        QCOMPARE(result.path, best);
+        VERIFY_MENTIONS(passed_over(result), "m-step=9-last: damaged", "m-step=5-last: damaged");
+    }
+
+    void a_trainers_step_needs_its_model_and_its_optimizer() {
+        const RunFolder run;
+        run.add_trainer_step("checkpoint-1");
+        cut_in_half(run.add_trainer_step("checkpoint-2") / "optimizer.pt");
+        fs::remove(run.add_trainer_step("checkpoint-3") / "optimizer.pt");
+        run.add("checkpoint-4/optimizer.pt", "torch-state-dict/model.pt");
+        write_file(run / "checkpoint-4/trainer_state.json", "{}");
+        const Resumption result = resume({.run = run.path()});
+        QCOMPARE(result.step, 1);
+        VERIFY_MENTIONS(passed_over(result), "checkpoint-2/optimizer.pt", "no optimizer.pt", "no model file");
+    }
+
+    void a_short_last_file_gives_way_to_the_newest_other() {
+        const RunFolder run;
+        const fs::path sound = run.add_ckpt("epoch=1-step=4.ckpt");
+        cut_in_half(run.add_ckpt("last.ckpt"));
+        write_file(run / "epoch=2-step=8.ckpt", "");
+        const Resumption result = resume({.run = run.path()});
+        QCOMPARE(result.path, sound);
+        VERIFY_MENTIONS(passed_over(result), "last.ckpt: damaged", "step=8.ckpt: unfinished");
+    }
+
+    void a_step_in_no_known_format_is_taken_only_if_all_are_so() {
+        const RunFolder run;
+        write_file(run / "iter_0000020/weights.xyz", "?");
+        write_file(run / "iter_0000030/weights.xyz", "?");
+        const Resumption unknown = resume({.run = run.path()});
+        QCOMPARE(unknown.step, 30);
+        QCOMPARE(passed_over(unknown), "");
+        VERIFY_MENTIONS(text_of(unknown.warnings), "could not be checked");
+
+        run.add_dcp("iter_0000010");
+        const Resumption known = resume({.run = run.path()});
+        QCOMPARE(known.step, 10);
+        VERIFY_MENTIONS(passed_over(known), "iter_0000030", "known format");
+    }
+
+    void only_a_deep_look_finds_a_flipped_bit() {
+        const RunFolder run;
+        run.add_dcp("step-1");
+        corrupt_a_tensor(run.add_dcp("step-2"));
+        QCOMPARE(resume({.run = run.path()}).step, 2);
+        const Resumption deep = resume_deeply(run.path());
+        QCOMPARE(deep.step, 1);
+        VERIFY_MENTIONS(passed_over(deep), "step-2", "checksum");
+    }
+
+    void a_deep_look_covers_the_optimizers_file() {
+        const RunFolder run;
+        run.add_trainer_step("checkpoint-1");
+        corrupt_a_tensor(run.add_trainer_step("checkpoint-2") / "optimizer.pt");
+        QCOMPARE(resume({.run = run.path()}).step, 2);
+        QCOMPARE(resume_deeply(run.path()).step, 1);
+    }
+
+    void megatrons_own_integrity_json_holds() {
+        const RunFolder folder;
+        const fs::path run = folder.add("run", "megatron-llama-tp1pp4/ckpt");
+        QCOMPARE(resume_deeply(run).step, 10);
+        const fs::path metadata = run / "iter_0000010/metadata.json";
+        write_file(metadata, read_file(metadata) + " ");
+        QCOMPARE(resume({.run = run}).step, 10);
+        VERIFY_REFUSED(resume_deeply(run), "metadata.json", "integrity.json");
+    }
+
+    void a_deep_look_holds_every_file_to_integrity_json() {
+        const RunFolder run;
+        for (const char* name : {"iter_0000010", "iter_0000020", "iter_0000030"}) {
+            write_file(run.add_dcp(name) / "run_config.yaml", "seed: 1");
+            write_file(run / name / "empty", "");
+            write_integrity(run / name);
+        }
+        write_file(run / "iter_0000020/run_config.yaml", "seed: 2");
+        fs::remove(run / "iter_0000030/run_config.yaml");
+        QCOMPARE(resume({.run = run.path()}).step, 20);
+        const Resumption deep = resume_deeply(run.path());
+        QCOMPARE(deep.step, 10);
+        VERIFY_MENTIONS(passed_over(deep), "iter_0000020/run_config.yaml", "integrity.json",
+                        "iter_0000030/run_config.yaml is missing");
+    }
+};
+
+SHARDWRIGHT_SUITE(BrokenStepsTest)
+
+}  // namespace shardwright::test
+
+#include "broken_steps_test.moc"
