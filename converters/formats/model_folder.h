@@ -19,9 +19,8 @@ inline constexpr std::int64_t max_missing_ranks = 4096;
 [[nodiscard]] std::vector<std::string> files_where(const Store& folder,
                                                    const std::function<bool(const std::string&)>& test);
 
-/// Makes `checkpoint` the content of `folder`. The files there that it does not use become its side files, except for
-/// hidden ones. Other weights are recorded as omissions, and so are folders, unless they are among `own_folders` or
-/// hold one of its files.
+/// Makes `checkpoint` the content of `folder`. The model's and the trainer's files there become its side files. All
+/// else is recorded as an omission, unless it is among `own_folders` or holds one of its files.
 void adopt_folder(Checkpoint& checkpoint, const Store& folder, const std::vector<std::string>& own_folders = {});
 
 /// Makes the file `name` a side file, or an omission if it cannot be read.

@@ -1,72 +1,86 @@
 #include "converters/model/config_json.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "converters/containers/python_json.h"
-#include "core/base/error.h"
 #include "core/base/json_reader.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::config_json {
 namespace {
 
+using Ordered = nlohmann::ordered_json;
+
 constexpr std::string_view file_name = "config.json";
-constexpr std::string_view blanks = " \t\r\n";
 
-/// Where a member of an object lies in the text.
-struct Member {
-    std::string_view key;
-    std::size_t begin;
-    std::size_t value;
-    std::size_t end;
-};
+/// A number that only Python's JSON has is held as its spelling between two null characters.
+class OrderedBuilder final : public JsonListener {
+public:
+    explicit OrderedBuilder(Ordered& root) : member_(&root) {}
 
-/// The place of the first of `stops` that is outside strings and brackets.
-std::size_t scan_to(std::string_view text, std::size_t at, std::string_view stops) {
-    int depth = 0;
-    for (bool is_quoted = false; at < text.size(); ++at) {
-        const char letter = text[at];
-        if (letter == '\\') {
-            ++at;
-        } else if (letter == '"') {
-            is_quoted = !is_quoted;
-        } else if (!is_quoted) {
-            if (depth == 0 && stops.find(letter) != std::string_view::npos) return at;
-            depth +=
-                static_cast<int>(letter == '{' || letter == '[') - static_cast<int>(letter == '}' || letter == ']');
+    void on_null() override { next() = nullptr; }
+    void on_boolean(bool value) override { next() = value; }
+    void on_integer(std::int64_t value) override { next() = value; }
+    void on_unsigned(std::uint64_t value) override { next() = value; }
+    void on_big_integer(const std::string& digits, double /*nearest*/) override { spell(digits); }
+    void on_text(std::string& text) override { next() = std::move(text); }
+    void on_key(std::string& key) override { member_ = &(*open_.back())[key]; }
+    void on_begin(bool is_object) override {
+        open_.push_back(&(next() = is_object ? Ordered::object() : Ordered::array()));
+    }
+    void on_end(bool /*is_object*/) override { open_.pop_back(); }
+
+    void on_real(double value) override {
+        if (std::isfinite(value)) {
+            next() = value;
+        } else {
+            spell(std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
         }
     }
-    throw Error(ErrorKind::damaged, "{} ends in the middle of an object", file_name);
+
+private:
+    void spell(const std::string& number) { next() = '\0' + number + '\0'; }
+    Ordered& next() { return !open_.empty() && open_.back()->is_array() ? open_.back()->emplace_back() : *member_; }
+
+    std::vector<Ordered*> open_;
+    Ordered* member_;
+};
+
+Ordered parse_ordered(std::string_view text, std::string_view label) {
+    Ordered document;
+    OrderedBuilder builder(document);
+    read_json(text, label, builder);
+    return document;
 }
 
-/// `text` is valid JSON, with an object at `open`.
-std::vector<Member> members_at(std::string_view text, std::size_t open) {
-    std::vector<Member> members;
-    for (std::size_t at = open; text[at] != '}';) {
-        const std::size_t begin = text.find_first_not_of(blanks, at + 1);
-        if (text[begin] == '}') break;
-        const std::size_t colon = scan_to(text, begin, ":");
-        at = scan_to(text, colon, ",}");
-        members.push_back({text.substr(begin + 1, text.rfind('"', colon) - begin - 1), begin,
-                           text.find_first_not_of(blanks, colon + 1), text.find_last_not_of(blanks, at - 1) + 1});
-    }
-    return members;
+/// `document` in the style of `original`.
+std::string dump_like(const Ordered& document, const std::string& original) {
+    static const RE2 first_line(R"(\{[ \t\r]*\n([ \t]*))");
+    static const RE2 spelled(R"re("\\u0000(NaN|-?Infinity|-?\d+)\\u0000")re");
+    std::string indent;
+    const bool has_lines = RE2::PartialMatch(original, first_line, &indent);
+    const bool is_ascii =
+        std::ranges::all_of(original, [](char byte) { return static_cast<unsigned char>(byte) < 0x80; });
+    std::string text = document.dump(has_lines ? static_cast<int>(indent.size()) : -1,
+                                     indent.starts_with('\t') ? '\t' : ' ', is_ascii);
+    RE2::GlobalReplace(&text, spelled, R"(\1)");
+    return original.ends_with('\n') ? text + "\n" : text;
 }
 
-/// False if the object has no such member.
-bool edit_member(std::string& text, std::size_t open, std::string_view key, std::optional<std::string_view> value) {
-    const std::vector<Member> members = members_at(text, open);
-    const auto member = std::ranges::find(members, key, &Member::key);
-    if (member == members.end()) return false;
-    if (value) {
-        text.replace(member->value, member->end - member->value, *value);
-    } else if (member + 1 != members.end()) {
-        text.erase(member->begin, member[1].begin - member->begin);
-    } else {
-        const std::size_t begin = member == members.begin() ? member->begin : member[-1].end;
-        text.erase(begin, member->end - begin);
+void replace_dtypes(Ordered& value, std::string_view dtype) {
+    if (!value.is_structured()) return;
+    for (auto member = value.begin(); member != value.end(); ++member) {
+        const bool is_dtype = value.is_object() && (member.key() == "dtype" || member.key() == "torch_dtype");
+        if (is_dtype &&
+            (*member == "float64" || *member == "float32" || *member == "float16" || *member == "bfloat16")) {
+            *member = dtype;
+        }
+        replace_dtypes(*member, dtype);
     }
-    return true;
 }
 
 }  // namespace
@@ -85,24 +99,34 @@ std::string_view text_of(ValueRef field) {
     return field.is(ValueKind::text) ? field.as_string() : "";
 }
 
-bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value) {
-    if (!read(checkpoint).is(ValueKind::dict)) return false;
-    return edit_side_file(checkpoint, file_name, [&](std::string text) {
-        text = without_json_comments(text);
-        const std::size_t open = text.find('{');
-        bool is_there = edit_member(text, open, key, value);
-        const std::vector<Member> members = members_at(text, open);
-        if (const auto inner = std::ranges::find(members, "text_config", &Member::key);
-            inner != members.end() && text[inner->value] == '{') {
-            is_there = edit_member(text, inner->value, key, value) || is_there;
-        }
-        if (!is_there && value) {
-            const std::string indent = members.empty() ? "" : text.substr(open + 1, members.front().begin - open - 1);
-            text.insert(members.empty() ? open + 1 : members.back().end,
-                        fmt::format("{}{}\"{}\": {}", members.empty() ? "" : ",", indent, key, *value));
-        }
-        return text;
+bool edit_file(Checkpoint& checkpoint, std::string_view name, const std::function<void(Ordered&)>& change) {
+    return edit_side_file(checkpoint, name, [&](std::string text) {
+        const Ordered before = parse_ordered(text, side_file(checkpoint, name)->label());
+        Ordered after = before;
+        if (after.is_object()) change(after);
+        return after == before ? text : dump_like(after, text);
     });
+}
+
+bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value) {
+    const std::string name(key);
+    const auto edit_member = [&](Ordered& object) {
+        if (!object.contains(name)) return false;
+        if (value) {
+            object[name] = parse_ordered(*value, key);
+        } else {
+            object.erase(name);
+        }
+        return true;
+    };
+    return edit_file(checkpoint, file_name, [&](Ordered& config) {
+        const bool is_inside = config.contains("text_config") && edit_member(config["text_config"]);
+        if (!edit_member(config) && !is_inside && value) config[name] = parse_ordered(*value, key);
+    });
+}
+
+bool set_dtype(Checkpoint& checkpoint, std::string_view dtype) {
+    return edit_file(checkpoint, file_name, [&](Ordered& config) { replace_dtypes(config, dtype); });
 }
 
 }  // namespace shardwright::config_json

@@ -1,44 +1,29 @@
 #include "converters/model/tokenizer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "converters/containers/python_json.h"
-#include "converters/model/settings.h"
+#include "converters/model/config_json.h"
+#include "converters/model/side_file_kinds.h"
 #include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/side_files.h"
-#include "core/storage/store.h"
 
 namespace shardwright::recipes {
 namespace {
 
-constexpr auto vocabulary_files = std::to_array<std::string_view>({"tokenizer.json", "tokenizer.model", "vocab.json"});
-constexpr auto other_assets = std::to_array<std::string_view>(
-    {"config.json", "generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-     "merges.txt", "vocab.txt", "chat_template.jinja", "chat_template.json"});
-
-/// What transformers calls a side file, or "" if it is none of its. A .nemo archive puts a hash before each name.
-std::string_view asset_name(std::string_view name) {
-    constexpr std::size_t hash_length = 32;
-    name.remove_prefix(name.rfind('/') + 1);
-    if (name.find_first_not_of("0123456789abcdef") == hash_length && name[hash_length] == '_') {
-        name.remove_prefix(hash_length + 1);
+/// The side file that makes the checkpoint's tokenizer, or null. One at the top comes before one of the trainer's.
+SharedSource vocabulary_of(const Checkpoint& checkpoint) {
+    SharedSource found;
+    for (const SharedSource& file : checkpoint.side_files) {
+        const std::string_view name = original_name(file->name());
+        if (side_file_kind(name) != SideFileKind::vocabulary) continue;
+        if (name == file->name()) return file;
+        if (!found && side_file_kind(file->name()) == SideFileKind::trainer) found = file;
     }
-    return std::ranges::count(vocabulary_files, name) + std::ranges::count(other_assets, name) > 0 ? name : "";
-}
-
-bool is_trainers_own(const std::string& name) {
-    return name.find('/') != std::string::npos || name == "run_config.yaml" || name == "model_config.yaml";
-}
-
-SharedSource asset(const Checkpoint& checkpoint, std::string_view name) {
-    if (SharedSource file = side_file(checkpoint, name)) return file;
-    const auto found = std::ranges::find_if(checkpoint.side_files,
-                                            [&](const SharedSource& file) { return asset_name(file->name()) == name; });
-    return found == checkpoint.side_files.end() ? nullptr : *found;
+    return found;
 }
 
 /// One more than the highest id in a mapping from tokens to ids, or the length of a list of tokens.
@@ -51,33 +36,50 @@ std::int64_t ids_in(ValueRef vocabulary) {
     return count;
 }
 
-/// A SentencePiece model is a protocol buffer whose first field is repeated for each token. 0 if it is not one,
-/// as Llama 3's file of the same name is not.
-std::int64_t pieces_in(std::string_view model) {
+/// The contents of the fields numbered 1 in a protocol buffer. It ends at a field that is no string, and `is_whole`
+/// tells whether that was its end.
+std::vector<std::string_view> first_fields(std::string_view message, bool& is_whole) {
     const auto take_varint = [&] {
         std::uint64_t value = 0;
-        for (int shift = 0; !model.empty() && shift < 64; shift += 7) {
-            const auto byte = static_cast<unsigned char>(model.front());
-            model.remove_prefix(1);
+        for (int shift = 0; !message.empty() && shift < 64; shift += 7) {
+            const auto byte = static_cast<unsigned char>(message.front());
+            message.remove_prefix(1);
             value |= std::uint64_t{byte & 0x7fU} << shift;
             if (byte < 0x80) break;
         }
         return value;
     };
-    std::int64_t pieces = 0;
-    while (!model.empty()) {
+    std::vector<std::string_view> fields;
+    for (is_whole = true; is_whole && !message.empty();) {
         const std::uint64_t tag = take_varint();
         const std::uint64_t length = take_varint();
-        if ((tag & 7) != 2 || length > model.size()) return 0;
-        model.remove_prefix(length);
-        if (tag >> 3 == 1) ++pieces;
+        is_whole = (tag & 7) == 2 && length <= message.size();
+        if (!is_whole) break;
+        if (tag >> 3 == 1) fields.push_back(message.substr(0, length));
+        message.remove_prefix(length);
+    }
+    return fields;
+}
+
+/// A SentencePiece model is a protocol buffer whose first field is repeated for each token, and starts with its text.
+/// Empty if `file` is not one, as Llama 3's of the same name is not.
+std::vector<std::string> pieces_in(const ByteSource& file) {
+    const std::string model = file.read_all(256 * mebibyte);
+    bool is_whole = false;
+    const std::vector<std::string_view> records = first_fields(model, is_whole);
+    if (!is_whole) return {};
+    std::vector<std::string> pieces;
+    pieces.reserve(records.size());
+    for (const std::string_view record : records) {
+        const std::vector<std::string_view> texts = first_fields(record, is_whole);
+        pieces.emplace_back(texts.empty() ? "" : texts.front());
     }
     return pieces;
 }
 
 /// 0 if the file does not tell.
 std::int64_t tokens_in(const ByteSource& file, std::string_view kind) {
-    if (kind == "tokenizer.model") return pieces_in(file.read_all(256 * mebibyte));
+    if (kind == "tokenizer.model") return std::ssize(pieces_in(file));
     const Value json = read_python_json(file);
     if (kind == "vocab.json" || kind == "added_tokens.json") return ids_in(json);
     std::int64_t count = 0;
@@ -93,83 +95,94 @@ std::int64_t tokens_in(const ByteSource& file, std::string_view kind) {
     return count;
 }
 
-}  // namespace
-
-void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
-    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
-        const SharedSource file = open_file(path);
-        set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
-        if (Settings::of_hf(checkpoint)) return;
-        throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
-    }
-    const auto folder = folder_store(path);
-    std::vector<std::string> names = folder->list().files;
-    std::erase_if(names, [](const std::string& name) { return asset_name(name) != name; });
-    if (names.empty()) throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
-
-    // The files of two tokenizers must not mix.
-    if (std::ranges::find_first_of(names, vocabulary_files) != names.end()) {
-        std::erase_if(checkpoint.side_files, [](const SharedSource& file) {
-            const std::string_view name = asset_name(file->name());
-            return !name.empty() && name != "config.json" && name != "generation_config.json";
-        });
-    }
-    for (const std::string& name : names) set_side_file(checkpoint, folder->open(name));
+Value json_named(const Checkpoint& checkpoint, std::string_view name) {
+    const SharedSource file = tokenizer_file(checkpoint, name);
+    return file ? read_python_json(*file) : Value();
 }
 
-void keep_hf_assets(Checkpoint& checkpoint) {
-    for (const SharedSource& file : std::vector(checkpoint.side_files)) {
-        const std::string name(asset_name(file->name()));
-        if (name == file->name() || (name.empty() && !is_trainers_own(file->name()))) continue;
-        std::erase(checkpoint.side_files, file);
-        if (name.empty() || side_file(checkpoint, name)) {
-            omit(checkpoint.omissions, "the trainer's own files", file->name());
-        } else {
-            set_side_file(checkpoint, range_source(ByteRange::all_of(file), name, file->label()));
-        }
-    }
+/// A token is its text, or an object that has it as "content".
+std::string_view content_of(ValueRef token) {
+    return config_json::text_of(token.is(ValueKind::dict) ? token.find("content") : token);
 }
 
-bool has_tokenizer(const Checkpoint& checkpoint) {
-    return std::ranges::any_of(checkpoint.side_files, [](const SharedSource& file) {
-        return std::ranges::count(vocabulary_files, asset_name(file->name())) > 0 ||
-               file->name().ends_with("vocab.txt");
-    });
-}
-
-std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::string_view role) {
-    const auto json_of = [&](std::string_view name) {
-        const SharedSource file = asset(checkpoint, name);
-        return file ? read_python_json(*file) : Value();
-    };
-    const Value config = json_of("tokenizer_config.json");
-    const ValueRef token =
-        config.find(role).is(ValueKind::dict) ? config.find(role).find("content") : config.find(role);
-    if (!token.is(ValueKind::text)) return std::nullopt;
-    const auto is_it = [&](ValueRef added) {
-        return added.find("content").is(ValueKind::text) && added.find("content").as_string() == token.as_string();
-    };
-
-    const ValueRef decoder = config.find("added_tokens_decoder");
-    for (std::size_t i = 0; decoder.is(ValueKind::dict) && i < decoder.size(); ++i) {
-        if (is_it(decoder[i])) return parse_integer(decoder.key(i).as_string());
-    }
-    const Value tokenizer = json_of("tokenizer.json");
-    const ValueRef added = tokenizer.find("added_tokens");
-    for (std::size_t i = 0; added.is(ValueKind::list) && i < added.size(); ++i) {
-        if (is_it(added[i])) return required_field(added[i], "id").as_integer();
+/// `vocabulary` maps tokens to ids, or lists them with their scores.
+std::optional<std::int64_t> id_in(ValueRef vocabulary, std::string_view token) {
+    if (const ValueRef id = vocabulary.find(token)) return id.as_integer();
+    for (std::size_t i = 0; vocabulary.is(ValueKind::list) && i < vocabulary.size(); ++i) {
+        if (config_json::text_of(vocabulary[i][0]) == token) return static_cast<std::int64_t>(i);
     }
     return std::nullopt;
 }
 
+std::optional<std::int64_t> place_in(const auto& tokens, std::string_view token) {
+    const auto found = std::ranges::find(tokens, token);
+    return found == tokens.end() ? std::nullopt : std::optional<std::int64_t>(found - tokens.begin());
+}
+
+std::optional<std::int64_t> token_id(const Checkpoint& checkpoint, std::string_view token) {
+    const Value config = json_named(checkpoint, "tokenizer_config.json");
+    const ValueRef decoder = config.find("added_tokens_decoder");
+    for (std::size_t i = 0; decoder.is(ValueKind::dict) && i < decoder.size(); ++i) {
+        if (content_of(decoder[i]) == token) return parse_integer(decoder.key(i).as_string());
+    }
+    const Value tokenizer = json_named(checkpoint, "tokenizer.json");
+    const ValueRef added = tokenizer.find("added_tokens");
+    for (std::size_t i = 0; added.is(ValueKind::list) && i < added.size(); ++i) {
+        if (content_of(added[i]) == token) return required_field(added[i], "id").as_integer();
+    }
+    if (const auto id = id_in(tokenizer.find("model").find("vocab"), token)) return id;
+    for (const char* name : {"added_tokens.json", "vocab.json"}) {
+        if (const auto id = id_in(json_named(checkpoint, name), token)) return id;
+    }
+    if (const SharedSource file = tokenizer_file(checkpoint, "vocab.txt")) {
+        const std::string lines = file->read_all(256 * mebibyte);
+        return place_in(split(lines, '\n'), token);
+    }
+    // Tokenizers whose model has another name may shift its ids, as fairseq's do.
+    for (const char* name : {"tokenizer.model", "spiece.model"}) {
+        if (const SharedSource file = tokenizer_file(checkpoint, name)) return place_in(pieces_in(*file), token);
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+SharedSource tokenizer_file(const Checkpoint& checkpoint, std::string_view name) {
+    if (SharedSource file = side_file(checkpoint, name)) return file;
+    const SharedSource vocabulary = vocabulary_of(checkpoint);
+    if (!vocabulary || original_name(vocabulary->name()) == vocabulary->name()) return nullptr;
+    const auto folder = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
+    const auto found = std::ranges::find_if(checkpoint.side_files, [&](const SharedSource& file) {
+        return original_name(file->name()) == name && folder(file->name()) == folder(vocabulary->name());
+    });
+    return found == checkpoint.side_files.end() ? nullptr : *found;
+}
+
+bool has_tokenizer(const Checkpoint& checkpoint) {
+    return vocabulary_of(checkpoint) != nullptr;
+}
+
+std::string special_token(const Checkpoint& checkpoint, std::string_view role) {
+    const Value config = json_named(checkpoint, "tokenizer_config.json");
+    // transformers reads the older file only for a config that does not list the added tokens, and then prefers it.
+    const Value older =
+        config.find("added_tokens_decoder") ? Value() : json_named(checkpoint, "special_tokens_map.json");
+    return std::string(content_of(older.find(role) ? older.find(role) : config.find(role)));
+}
+
+std::optional<std::int64_t> special_token_id(const Checkpoint& checkpoint, std::string_view role) {
+    const std::string token = special_token(checkpoint, role);
+    return token.empty() ? std::nullopt : token_id(checkpoint, token);
+}
+
 std::optional<TokenCount> count_tokens(const Checkpoint& checkpoint) {
     const auto count_in = [&](std::string_view name) -> std::optional<TokenCount> {
-        const SharedSource file = asset(checkpoint, name);
+        const SharedSource file = tokenizer_file(checkpoint, name);
         const std::int64_t size = file ? in_context(file->label(), [&] { return tokens_in(*file, name); }) : 0;
         return size > 0 ? std::optional(TokenCount{size, file->label()}) : std::nullopt;
     };
     std::optional<TokenCount> count;
-    for (const std::string_view name : vocabulary_files) {
+    for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
         if (!count) count = count_in(name);
     }
     if (!count) return std::nullopt;

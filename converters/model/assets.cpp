@@ -1,0 +1,121 @@
+/// Which side files a model gets when they come from two places.
+
+#include <algorithm>
+
+#include "converters/containers/python_json.h"
+#include "converters/model/config_json.h"
+#include "converters/model/model_files.h"
+#include "converters/model/settings.h"
+#include "converters/model/side_file_kinds.h"
+#include "converters/model/tokenizer.h"
+#include "core/base/error.h"
+#include "core/checkpoint/side_files.h"
+
+namespace shardwright::recipes {
+namespace {
+
+/// A module's folder may hold a tokenizer of its own, which is not the model's.
+SideFileKind kind_at_top(const std::string& name) {
+    const SideFileKind kind = side_file_kind(name);
+    const bool is_inside = name.find('/') != std::string::npos && !name.starts_with("additional_chat_templates/");
+    return is_inside ? SideFileKind::other : kind;
+}
+
+bool has_kind(std::span<const SharedSource> files, SideFileKind kind) {
+    return std::ranges::any_of(files, [&](const SharedSource& file) { return kind_at_top(file->name()) == kind; });
+}
+
+bool has_quantized_numbers(const Checkpoint& checkpoint) {
+    return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) {
+        return tensor.shape.size() > 1 &&
+               (kind_of(tensor.dtype) != NumberKind::floating || width_of(tensor.dtype) == 1);
+    });
+}
+
+/// Whether a file among the assets is about that folder's own weights, or would replace one that is about ours.
+bool stays_with_assets(const Checkpoint& checkpoint, const std::string& name) {
+    const SideFileKind kind = side_file_kind(name);
+    if (kind == SideFileKind::quantization) return !has_quantized_numbers(checkpoint);
+    if (kind == SideFileKind::document || kind == SideFileKind::weights) return side_file(checkpoint, name) != nullptr;
+    return name == "adapter_config.json";
+}
+
+}  // namespace
+
+void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files) {
+    using enum SideFileKind;
+    const auto settings = std::ranges::find(files, "tokenizer_config.json", &ByteSource::name);
+    const Value inline_template =
+        settings != files.end() ? Value(read_python_json(**settings).find("chat_template")) : Value();
+    const bool brings_vocabulary = has_kind(files, vocabulary);
+    const bool brings_template = has_kind(files, chat_template) || is_given(inline_template);
+    const bool has_processor = has_kind(checkpoint.side_files, processor);
+    const bool had_template_file = has_kind(checkpoint.side_files, chat_template);
+
+    std::erase_if(checkpoint.side_files, [&](const SharedSource& old) {
+        const std::string& name = old->name();
+        if (std::ranges::count(files, name, &ByteSource::name) > 0) return false;
+        const SideFileKind kind = kind_at_top(name);
+        if (kind == chat_template && !brings_template) {
+            if (!brings_vocabulary || has_processor) return false;  // It is the processor's too.
+            omit(checkpoint.omissions, "the chat template of a tokenizer that is replaced by one without any", name);
+            return true;
+        }
+        const bool is_replaced = kind == chat_template ||
+                                 (brings_vocabulary && (kind == vocabulary || kind == tokenizer)) ||
+                                 (settings != files.end() && name == "special_tokens_map.json");
+        if (is_replaced)
+            omit(checkpoint.omissions, "of the tokenizer that is replaced", name, Omission::Kind::redundant);
+        return is_replaced;
+    });
+    for (const SharedSource& file : files) set_side_file(checkpoint, file);
+
+    // A processor does not look into the tokenizer's config for its template.
+    if (has_processor && had_template_file && inline_template.is(ValueKind::text) && !has_kind(files, chat_template)) {
+        set_side_file(checkpoint, memory_source(std::string(inline_template.as_string()), "chat_template.jinja",
+                                                (*settings)->label()));
+    }
+}
+
+void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
+    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
+        const SharedSource file = open_file(path);
+        set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
+        if (Settings::of_hf(checkpoint)) return;
+        throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
+    }
+    const auto folder = folder_store(path);
+    std::vector<std::string> names = model_files_in(*folder);
+    std::erase_if(names, [&](const std::string& name) { return stays_with_assets(checkpoint, name); });
+    if (std::ranges::none_of(names,
+                             [](const std::string& name) { return side_file_kind(name) < SideFileKind::code; })) {
+        throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
+    }
+    std::vector<SharedSource> files;
+    files.reserve(names.size());
+    for (const std::string& name : names) files.push_back(folder->open(name));
+    take_side_files(checkpoint, files);
+    for (const std::string& name : files_beside(*folder, names)) {
+        omit(checkpoint.omissions, "beside the given assets, but not among them", folder->label(name),
+             Omission::Kind::redundant);
+    }
+}
+
+void keep_hf_assets(Checkpoint& checkpoint) {
+    Checkpoint before;
+    before.side_files = checkpoint.side_files;
+    for (const SharedSource& file : before.side_files) {
+        if (side_file_kind(file->name()) != SideFileKind::trainer) continue;
+        std::erase(checkpoint.side_files, file);
+        const std::string name(original_name(file->name()));
+        const bool is_config = name == "config.json" || name == "generation_config.json";
+        if (is_model_side_file(name) && !side_file(checkpoint, name) &&
+            (is_config || tokenizer_file(before, name) == file)) {
+            set_side_file(checkpoint, range_source(ByteRange::all_of(file), name, file->label()));
+        } else {
+            omit(checkpoint.omissions, "the trainer's own files", file->name(), Omission::Kind::redundant);
+        }
+    }
+}
+
+}  // namespace shardwright::recipes
