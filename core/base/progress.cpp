@@ -20,6 +20,11 @@ std::string Progress::Snapshot::describe() const {
                        format_duration(static_cast<double>(std::max<std::int64_t>(total - done, 0)) / rate));
 }
 
+Progress::TimeLimit::TimeLimit(Progress& progress, std::optional<std::chrono::milliseconds> limit)
+    : progress_(progress) {
+    if (limit) progress.deadline_ = std::chrono::steady_clock::now() + *limit;
+}
+
 void Progress::begin(std::string stage, std::int64_t total_bytes) {
     throw_if_cancelled();
     const std::scoped_lock lock(mutex_);
@@ -36,7 +41,9 @@ Progress::Snapshot Progress::snapshot() const {
 }
 
 void Progress::throw_if_cancelled() const {
-    if (is_cancelled_) throw Error(ErrorKind::cancelled, "cancelled");
+    const auto deadline = deadline_.load(std::memory_order_relaxed);
+    const bool is_late = deadline != never && std::chrono::steady_clock::now() >= deadline;
+    if (is_cancelled_ || is_late) throw Error(ErrorKind::cancelled, "cancelled");
 }
 
 }  // namespace shardwright

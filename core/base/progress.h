@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 
 namespace shardwright {
@@ -23,6 +24,18 @@ public:
         [[nodiscard]] std::string describe() const;
     };
 
+    /// While it lives, the job counts as cancelled once `limit` has passed. These do not nest.
+    class TimeLimit {
+    public:
+        TimeLimit(Progress& progress, std::optional<std::chrono::milliseconds> limit);
+        TimeLimit(const TimeLimit&) = delete;
+        TimeLimit& operator=(const TimeLimit&) = delete;
+        ~TimeLimit() { progress_.deadline_ = never; }
+
+    private:
+        Progress& progress_;
+    };
+
     void begin(std::string stage, std::int64_t total_bytes = 0);
     void advance(std::int64_t bytes) { done_.fetch_add(bytes, std::memory_order_relaxed); }
     [[nodiscard]] Snapshot snapshot() const;
@@ -32,12 +45,15 @@ public:
     void throw_if_cancelled() const;
 
 private:
+    static constexpr auto never = std::chrono::steady_clock::time_point::max();
+
     mutable std::mutex mutex_;
     std::string stage_;
     std::int64_t total_ = 0;
     std::chrono::steady_clock::time_point started_;
     std::atomic<std::int64_t> done_ = 0;
     std::atomic<bool> is_cancelled_ = false;
+    std::atomic<std::chrono::steady_clock::time_point> deadline_ = never;
 };
 
 }  // namespace shardwright

@@ -6,6 +6,7 @@
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/missing_files.h"
 
 namespace shardwright {
 
@@ -22,9 +23,13 @@ const Tensor* Checkpoint::find_tensor(std::string_view name) const {
 
 void Checkpoint::require_sound() const {
     if (damage.empty()) return;
-    if (damage.size() == 1) throw Error(ErrorKind::damaged, "{}", damage.front().message);
-    throw Error(ErrorKind::damaged, "{} There {} {}; `shardwright ls` names them.", damage.front().message,
-                damage.size() == 2 ? "is" : "are", counted(damage.size() - 1, "more fault"));
+    std::string message = damage.front().message;
+    if (const std::string missing = describe_missing_files(*this); !missing.empty()) message += " " + missing;
+    if (damage.size() > 1) {
+        message += fmt::format(" There {} {}; `shardwright ls` names them.", damage.size() == 2 ? "is" : "are",
+                               counted(damage.size() - 1, "more fault"));
+    }
+    throw Error(ErrorKind::damaged, "{}", message);
 }
 
 Totals totals_of(const Checkpoint& checkpoint) {

@@ -42,6 +42,14 @@ struct Omission {
 void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name,
           Omission::Kind kind = Omission::Kind::lost);
 
+/// What a manifest or an archive records of a whole file.
+struct FileChecksum {
+    SharedSource file;
+    std::string recorded_in;  ///< For messages: "integrity.json".
+    std::string sha256;       ///< In lower-case hex. Empty if there is a `crc`.
+    std::optional<std::uint32_t> crc = std::nullopt;
+};
+
 /// One axis of the mesh that saved a checkpoint.
 struct SavedAxis {
     std::string name;
@@ -75,6 +83,8 @@ struct Checkpoint {
     std::vector<SharedSource> files;
     /// Files that travel with it: config, tokenizer.
     std::vector<SharedSource> side_files;
+    /// Whatever reads these files holds them to this, with core/analysis/file_checksums.h.
+    std::vector<FileChecksum> checksums;
 
     std::vector<Damage> damage;
     /// What reading and transforming it has shown. A harm among them stops a conversion or a load.

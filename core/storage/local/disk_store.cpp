@@ -210,6 +210,11 @@ void require_unchanged(const Store& folder) {
         require_as_seen(on_disk->version_log().seen_versions());
 }
 
+bool may_have_been_read(const ByteSource& file) {
+    const auto* on_disk = dynamic_cast<const FileSource*>(&file);
+    return on_disk == nullptr || on_disk->was_read();
+}
+
 void require_unchanged(std::span<const SharedSource> files, WhichFiles which) {
     std::vector<SeenVersion> seen_versions;
     for (const SharedSource& file : files) {

@@ -13,6 +13,9 @@ namespace shardwright {
 /// from it. Otherwise the index of one save could be applied to the shards of the next.
 void require_unchanged(const Store& folder);
 
+/// False only for a file on a disk of which no byte has been read.
+[[nodiscard]] bool may_have_been_read(const ByteSource& file);
+
 enum class WhichFiles : std::uint8_t { all, read };
 
 /// For the end of the reading.
