@@ -78,8 +78,9 @@ ConvertReport convert_with_adapters(const api::ConvertRequest& conversion, Progr
     auto [merge, report] = api::run_merge(request, progress);
     report.notices.push_back(
         note("merged", "Merged {}: {}", counted(merge.adapters.size(), "adapter"), api::outcome_of(merge)));
-    report.notices.insert(report.notices.end(), merge.notices.begin(), merge.notices.end());
-    for (const std::string& doubt : merge.warnings) report.findings.push_back(warning("merge", "{}", doubt));
+    for (const Diagnostic& notice : merge.notices) {
+        (notice.severity == Severity::note ? report.notices : report.findings).push_back(notice);
+    }
     return std::move(report);
 }
 

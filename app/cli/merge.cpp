@@ -135,8 +135,9 @@ public:
             return api::run_merge(request_, progress);
         }();
         api::ConvertReport& output = report.output;
-        output.notices.insert(output.notices.end(), report.merge.notices.begin(), report.merge.notices.end());
-        for (const std::string& doubt : report.merge.warnings) output.findings.push_back(warning("merge", "{}", doubt));
+        for (const Diagnostic& notice : report.merge.notices) {
+            (notice.severity == Severity::note ? output.notices : output.findings).push_back(notice);
+        }
         if (common.json) {
             print(dump_json(json_of_merge(report), 1) + "\n");
         } else if (!common.quiet || !output.is_written) {

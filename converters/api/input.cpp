@@ -63,7 +63,7 @@ Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request, con
     notices.push_back(note("merged", "Merged {} into {}; `shardwright merge` reports on each.",
                            counted(request.adapters.size(), "adapter"), counted(merge.plan.weights.size(), "tensor")));
     notices.insert(notices.end(), merge.plan.notices.begin(), merge.plan.notices.end());
-    for (const std::string& doubt : merge.plan.warnings) notices.push_back(warning("merge", "{}", doubt));
+
     return std::move(merge.result);
 }
 

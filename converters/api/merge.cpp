@@ -6,7 +6,6 @@
 #include "converters/api/adapters.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
-#include "core/checkpoint/role.h"
 
 namespace shardwright::api {
 namespace {
@@ -26,14 +25,6 @@ void fill_tallies(const lora::Merge& merge, const EngineOptions& options, Progre
     jobs.reserve(merge.updated.size());
     for (const Tensor& weight : merge.updated) jobs.push_back({&weight});
     Engine(options, progress).run("Measuring", jobs, [](const Tile&) {});
-}
-
-void warn_of_optimizer(const Checkpoint& written, lora::Report& report) {
-    const auto is_state = [](const Tensor& tensor) { return role_of(tensor.name) == Role::optimizer; };
-    if (std::ranges::none_of(written.tensors, is_state)) return;
-    report.warnings.emplace_back(
-        "The base's optimizer state comes along as it is. Resuming from it may restore master weights that lack the "
-        "adapter; --weights-only leaves it out.");
 }
 
 }  // namespace
@@ -86,7 +77,7 @@ MergeReport run_merge(const MergeRequest& request, Progress& progress) {
     }
     report.output =
         run_conversion(request.output, prepared.output, progress, judge, on_ranks(request, prepared, progress));
-    warn_of_optimizer(prepared.output.conversion->source(), report.merge);
+
     return report;
 }
 

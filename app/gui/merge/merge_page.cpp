@@ -29,6 +29,12 @@ MergeRequest on_device(MergeRequest request, const NamedDevice& device) {
     return request;
 }
 
+void add_by_severity(Lines& lines, const Diagnostics& notices) {
+    for (const Diagnostic& notice : notices) {
+        lines.push_back({shown(notice.text), notice.severity == Severity::note ? Tone::muted : Tone::warning});
+    }
+}
+
 Lines verdict_lines(const lora::Report& report) {
     const QString counts =
         MergePage::tr("%1 matched · %2 untouched")
@@ -44,8 +50,7 @@ Lines verdict_lines(const lora::Report& report) {
                              .arg(shown(counted(report.unmergeable.size(), "adapter tensor"))),
                          Tone::bad});
     }
-    if (report.overall) add_lines(lines, report.warnings, Tone::warning);
-    add_lines(lines, texts_of(report.notices), Tone::muted);
+    add_by_severity(lines, report.notices);
     return lines;
 }
 
@@ -181,7 +186,7 @@ void MergePage::plan(MergeRequest request) {
         [request](Progress& progress) {
             const api::MergeReport report = api::run_merge(request, progress);
             Lines lines = plan_lines(report.output);
-            add_lines(lines, report.merge.warnings, Tone::warning);
+            add_by_severity(lines, report.merge.notices);
             return lines;
         },
         [this](const Lines& lines) {
@@ -228,7 +233,7 @@ void MergePage::merge() {
                         *report = merged.merge;
                         Outcome outcome = outcome_lines(merged.output);
                         outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(merged.merge)), Tone::good});
-                        add_lines(outcome.news, merged.merge.warnings, Tone::warning);
+                        add_by_severity(outcome.news, merged.merge.notices);
                         return outcome;
                     });
     connect(job, &WritingJob::ended, this,

@@ -122,9 +122,9 @@ const Tensor* BaseWeights::find(const std::string& name) {
     if (alike == by_bare_name_.end()) return nullptr;
     const Tensor& tensor = tensors_[alike->second.front()];
     if (alike->second.size() > 1) {
-        throw Error(ErrorKind::usage,
-                    "'{}' could be the base's '{}' or '{}'. Give one of them that name with --rename.", name,
-                    tensor.name, tensors_[alike->second[1]].name);
+        throw Error(ErrorKind::usage, refusal("weight-ambiguous", "'{}' could be the base's '{}' or '{}'.", name,
+                                              tensor.name, tensors_[alike->second[1]].name)
+                                          .with({"rename", "RULE", "Give one of them that name"}));
     }
     const auto beginning = [&](const std::string& whole) {
         return whole.ends_with(bare) ? whole.substr(0, whole.size() - bare.size()) : "*";
@@ -135,25 +135,28 @@ const Tensor* BaseWeights::find(const std::string& name) {
 
 const Tensor& BaseWeights::require(const std::string& name) {
     if (const Tensor* tensor = find(name)) return *tensor;
-    throw Error(ErrorKind::not_found, "{} '{}'. {}", absence, name, cause_of_absence(name));
+    throw Error(ErrorKind::not_found, absence_of(name));
 }
 
-std::string BaseWeights::cause_of_absence(const std::string& name) const {
+Diagnostic BaseWeights::absence_of(const std::string& name) const {
+    const auto because = [&](std::string_view cause) {
+        return refusal("weight-absent", "The base has no '{}'. {}", name, cause);
+    };
     const std::string bare = bare_name(name);
     const std::string module = bare.substr(0, bare.rfind('.'));
     for (const char* packed : {".qweight", ".weight_packed", ".array.qvalue.value", ".array.qvalue"}) {
         if (!by_bare_name_.contains(module + packed)) continue;
-        return fmt::format(
-            "It has '{}{}', so it is quantised in a way that cannot be undone here. Merge into the model "
-            "as it was before quantisation.",
-            module, packed);
+        return because(
+            fmt::format("It has '{}{}', so it is quantised in a way that cannot be undone here. Merge into the model "
+                        "as it was before quantisation.",
+                        module, packed));
     }
     for (const Tensor& tensor : tensors_) {
         const std::string_view own = tensor.name;
         if (own.ends_with(bare) && own.size() > bare.size() && own[own.size() - bare.size() - 1] == '.' &&
             role_of(own) == Role::model) {
-            return fmt::format("If '{}' is meant, say so with --strip-prefix {}.", own,
-                               shell_quote(own.substr(0, own.size() - bare.size())));
+            return because(fmt::format("Is '{}' meant?", own))
+                .with({"strip-prefix", std::string(own.substr(0, own.size() - bare.size())), "Say that it is"});
         }
     }
     const auto is_megatrons = [](const std::string& text) {
@@ -161,13 +164,15 @@ std::string BaseWeights::cause_of_absence(const std::string& name) const {
                                    [&](std::string_view key) { return text.find(key) != std::string::npos; });
     };
     if (is_megatrons(name) && std::ranges::none_of(tensors_, is_megatrons, &Tensor::name)) {
-        return "That is Megatron's name for a layer, and the base has other names. Merge into the NeMo or Megatron "
-               "checkpoint; --to hf then exports the result.";
+        return because(
+            "That is Megatron's name for a layer, and the base has other names. Merge into the NeMo or Megatron "
+            "checkpoint; --to hf then exports the result.");
     }
     if (module == "score" || module.ends_with("classifier")) {
-        return "The adapter was trained with a new head: save the base with that head first, and merge into that.";
+        return because(
+            "The adapter was trained with a new head: save the base with that head first, and merge into that.");
     }
-    return "Was the adapter trained on another model, or on one with more layers?";
+    return because("Was the adapter trained on another model, or on one with more layers?");
 }
 
 Diagnostics BaseWeights::name_notices() const {

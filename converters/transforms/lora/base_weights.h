@@ -19,9 +19,6 @@ namespace shardwright::lora {
 /// an encoder's adapter into a decoder.
 class BaseWeights {
 public:
-    /// How the message of `require` begins.
-    static constexpr std::string_view absence = "The base has no";
-
     /// The tensors also answer to the names that `renaming` gives them, and those count first. A base without a head is
     /// taken to have a tied one if its config.json does not say otherwise, or if it `is_whole_model` for certain.
     BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model);
@@ -39,7 +36,7 @@ public:
 
     /// Null if there is none. Throws if several fit.
     [[nodiscard]] const Tensor* find(const std::string& name);
-    /// Throws, with the likely cause, if there is none.
+    /// Throws "weight-absent", with the likely cause, if there is none.
     [[nodiscard]] const Tensor& require(const std::string& name);
 
     /// A sentence for each way in which the names that were found differ from those asked for.
@@ -50,7 +47,7 @@ private:
     [[nodiscard]] std::optional<std::size_t> only_module(std::span<const std::string_view> names) const;
     void add_tied_head(const Tensor& embedding);
     void add_name(const std::string& name, std::size_t index);
-    [[nodiscard]] std::string cause_of_absence(const std::string& name) const;
+    [[nodiscard]] Diagnostic absence_of(const std::string& name) const;
 
     std::vector<Tensor> tensors_;
     Value config_;

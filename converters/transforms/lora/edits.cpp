@@ -37,7 +37,10 @@ void Edits::attempt(const std::string& tensor, const std::function<void()>& work
     try {
         work();
     } catch (const Error& error) {
-        unmergeable.push_back({0, tensor, as_sentence(error.what())});
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        const Diagnostic cause =
+            error.causes().empty() ? refusal("unmergeable", "{}", error.what()) : error.causes().front();
+        unmergeable.push_back({0, tensor, as_sentence(cause.text), cause.code, cause.remedies});
     }
 }
 
@@ -116,6 +119,11 @@ double number_in(ValueRef field, std::string_view key) {
     if (field.is(ValueKind::integer)) return static_cast<double>(field.as_integer());
     if (field.is(ValueKind::real) && std::isfinite(field.as_real())) return field.as_real();
     throw Error(ErrorKind::damaged, "{} is {}, but it must be a number", key, field ? describe(field) : "missing");
+}
+
+Error needs_alpha(ErrorKind kind, std::string_view cause) {
+    return {kind,
+            refusal("alpha-unknown", "{}", cause).with({"alpha", "X", "Give the alpha that it was trained with"})};
 }
 
 Edits edits_of(Adapter adapter, BaseWeights& base) {

@@ -37,7 +37,6 @@ struct Edits {
     std::vector<Replacement> replacements = {};
     std::vector<UnmergeableTensor> unmergeable = {};
     Diagnostics notices = {};
-    std::vector<std::string> warnings = {};
 
     /// Runs `work`, and records an Error that it throws as the reason why `tensor` cannot be merged.
     void attempt(const std::string& tensor, const std::function<void()>& work);
@@ -73,6 +72,9 @@ struct Factors {
 
 /// An integer or a float. Throws, naming `key`, for anything else.
 [[nodiscard]] double number_in(ValueRef field, std::string_view key);
+
+/// For an adapter whose alpha is not recorded, or cannot be trusted.
+[[nodiscard]] Error needs_alpha(ErrorKind kind, std::string_view cause);
 
 /// Each gives nothing unless the adapter is of its kind. They throw if it must not be merged at all.
 [[nodiscard]] std::optional<Edits> peft_edits(const Adapter& adapter, BaseWeights& base);

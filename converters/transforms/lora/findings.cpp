@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "converters/transforms/lora/merge.h"
+#include "converters/transforms/lora/rounding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -33,14 +34,37 @@ void add_warnings(Report& report) {
         dtype = weight.dtype;
     }
     if (!coarse.empty()) {
-        report.warnings.push_back(
-            fmt::format("Rounding to {} loses up to {:.0f}% of the update in {}: {}. --dtype float32 keeps it.",
-                        name_of(dtype), 100 * worst, counted(coarse.size(), "weight"), quote_some(coarse)));
+        report.notices.push_back(warning("coarse-rounding",
+                                         "Rounding to {} loses up to {:.0f}% of the update in {}: {}.", name_of(dtype),
+                                         100 * worst, counted(coarse.size(), "weight"), quote_some(coarse))
+                                     .with({"dtype", "float32", "Keep all of it"}));
     }
     if (!unchanged.empty()) {
-        report.warnings.push_back(fmt::format("The merge changes no element of {}: {}.",
-                                              counted(unchanged.size(), "adapted weight"), quote_some(unchanged)));
+        report.notices.push_back(warning("weights-unchanged", "The merge changes no element of {}: {}.",
+                                         counted(unchanged.size(), "adapted weight"), quote_some(unchanged)));
     }
+}
+
+void require_change(const Merge& merge) {
+    UpdateSums total;
+    for (const auto& [name, tally] : merge.tallies) {
+        const UpdateSums sums = tally->total();
+        if (!std::isfinite(sums.update)) {
+            throw Error(ErrorKind::damaged, "the update of '{}' is infinite or NaN. {}", name,
+                        std::isfinite(sums.before)
+                            ? "Did training diverge, or is the scale far too large?"
+                            : "The base has such values there already, and the merge would spread them.");
+        }
+        total += sums;
+    }
+    if (total.changed > 0 || !merge.replaced.empty()) return;
+    const char* cause = "The updates cancel each other, or are too small even for float32.";
+    if (total.update > 0) cause = "The updates are so small that rounding loses all of them.";
+    if (total.elements == 0) cause = "The selection leaves out every update, and the replacements equal the base.";
+    Diagnostic found = refusal("no-effect", "the merge changes no weight of {}, not even '{}'. {}", merge.result.label,
+                               merge.plan.weights.empty() ? "" : merge.plan.weights.front().name, cause);
+    if (total.update > 0) found.remedies.push_back({"dtype", "float32", "Keep them"});
+    throw Error(ErrorKind::usage, std::move(found));
 }
 
 }  // namespace
@@ -51,9 +75,11 @@ void Merge::require_fit() const {
     const UnmergeableTensor& first = plan.unmergeable.front();
     std::vector<std::string> others;
     for (const UnmergeableTensor& misfit : std::span(plan.unmergeable).subspan(1)) others.push_back(misfit.tensor);
-    throw Error(ErrorKind::usage, "{}: '{}' cannot be merged into {}. {}{}", plan.adapters[first.adapter].label,
-                first.tensor, result.label, first.reason,
-                others.empty() ? "" : fmt::format(" Nor can {}.", quote_some(others, 2)));
+    Diagnostic cause =
+        refusal(first.code, "{}: '{}' cannot be merged into {}. {}{}", plan.adapters[first.adapter].label, first.tensor,
+                result.label, first.reason, others.empty() ? "" : fmt::format(" Nor can {}.", quote_some(others, 2)));
+    cause.remedies = first.remedies;
+    throw Error(ErrorKind::usage, std::move(cause));
 }
 
 void Merge::narrow_to(const Checkpoint& selected) {
@@ -80,8 +106,8 @@ void Merge::narrow_to(const Checkpoint& selected) {
     std::erase_if(updated, [&](const Tensor& weight) { return left_out.contains(weight.name); });
     std::erase_if(tallies, [&](const auto& entry) { return left_out.contains(entry.first); });
     std::erase_if(replaced, [&](const std::string& name) { return left_out.contains(name); });
-    plan.warnings.push_back(
-        fmt::format("The selection leaves out {}: {}.", counted(left_out.size(), "adapted weight"), listed));
+    plan.notices.push_back(warning("adapted-weights-left-out", "The selection leaves out {}: {}.",
+                                   counted(left_out.size(), "adapted weight"), listed));
 }
 
 Report Merge::report() const {
@@ -100,7 +126,8 @@ Report Merge::report() const {
         }
     }
     if (!unsound.empty()) {
-        report.warnings.push_back(fmt::format(
+        report.notices.push_back(warning(
+            "base-not-finite",
             "The base has infinite or NaN values in {}, and so has the result. `shardwright stats` shows where.",
             quote_some(unsound)));
     }
@@ -110,25 +137,11 @@ Report Merge::report() const {
 }
 
 void Merge::require_effect() const {
-    UpdateSums total;
-    for (const auto& [name, tally] : tallies) {
-        const UpdateSums sums = tally->total();
-        if (!std::isfinite(sums.update)) {
-            throw Error(ErrorKind::damaged, "the update of '{}' is infinite or NaN. {}", name,
-                        std::isfinite(sums.before)
-                            ? "Did training diverge, or is the scale far too large?"
-                            : "The base has such values there already, and the merge would spread them.");
-        }
-        total += sums;
-    }
-    if (total.changed > 0 || !replaced.empty()) return;
-    const char* cause = "The updates cancel each other, or are too small even for float32.";
-    if (total.update > 0) {
-        cause = "The updates are so small that rounding loses all of them; --dtype float32 keeps them.";
-    }
-    if (total.elements == 0) cause = "The selection leaves out every update, and the replacements equal the base.";
-    throw Error(ErrorKind::usage, "the merge changes no weight of {}, not even '{}'. {}", result.label,
-                plan.weights.empty() ? "" : plan.weights.front().name, cause);
+    require_change(*this);
+    if (!judges_rounding) return;
+    std::map<std::string, UpdateSums> sums;
+    for (const auto& [name, tally] : tallies) sums[name] = tally->total();
+    if (std::optional<Diagnostic> loss = judge_rounding(plan, sums)) throw Error(ErrorKind::usage, std::move(*loss));
 }
 
 void Merge::probe_effect() const {
@@ -141,7 +154,7 @@ void Merge::probe_effect() const {
             has_changed = tallies.at(weight.name)->total().changed > 0;
         }
     }
-    require_effect();
+    require_change(*this);
 }
 
 }  // namespace shardwright::lora

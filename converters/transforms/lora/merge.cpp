@@ -4,13 +4,14 @@
 #include <utility>
 
 #include "converters/model/tokenizer.h"
-#include "converters/transforms/lora/base_weights.h"
+#include "converters/transforms/lora/configs.h"
+#include "converters/transforms/lora/leftovers.h"
 #include "converters/transforms/lora/merger.h"
+#include "converters/transforms/lora/rounding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/role.h"
-#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -21,10 +22,8 @@ bool is_pefts(const AdapterReport& adapter) {
 
 /// More is better: first by the weights that merge, and then by the names that are found.
 std::pair<std::size_t, std::ptrdiff_t> fit_of(const Report& plan) {
-    const auto is_unknown = [](const UnmergeableTensor& misfit) {
-        return misfit.reason.starts_with(BaseWeights::absence);
-    };
-    return {plan.weights.size(), -std::ranges::count_if(plan.unmergeable, is_unknown)};
+    return {plan.weights.size(),
+            -std::ranges::count(plan.unmergeable, Code("weight-absent"), &UnmergeableTensor::code)};
 }
 
 void refuse_mixed_names(const Report& plan) {
@@ -112,27 +111,32 @@ void require_merge_target(const Checkpoint& base, DType dtype) {
         std::ranges::find_if(base.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
     if (width_of(dtype) > 1 || quantized == base.tensors.end()) return;
     throw Error(ErrorKind::unsupported,
-                "{}: '{}' is quantised, and a merge makes no new scales, without which {} is too coarse. Merge with "
-                "--dtype bfloat16, and quantise the result.",
-                base.label, quantized->name, name_of(dtype));
+                refusal("merge-needs-scales",
+                        "{}: '{}' is quantised, and a merge makes no new scales, without which {} is too coarse.",
+                        base.label, quantized->name, name_of(dtype))
+                    .with({"dtype", "bfloat16", "Write 16 bits, to be quantised afterwards"}));
 }
 
-/// An adapter that was trained with new tokens has the tokenizer that knows them.
-void take_tokenizer(Merge& merge, const Checkpoint& adapter) {
-    std::vector<std::string> taken;
-    for (const SharedSource& file : adapter.side_files) {
-        const std::string& name = file->name();
-        const bool is_of_tokenizer = name.starts_with("tokenizer") || name.starts_with("chat_template.") ||
-                                     name == "special_tokens_map.json" || name == "added_tokens.json" ||
-                                     name == "vocab.json" || name == "vocab.txt" || name == "merges.txt" ||
-                                     name == "spiece.model";
-        if (!is_of_tokenizer || adapter.label == merge.result.label) continue;
-        set_side_file(merge.result, file);
-        taken.push_back(name);
+/// Says which file a tensor that does not fit is from, if the adapter has several.
+void name_file(UnmergeableTensor& misfit, const Checkpoint& adapter) {
+    const Tensor* tensor = adapter.files.size() > 1 ? adapter.find_tensor(misfit.tensor) : nullptr;
+    if (tensor == nullptr || tensor->source->shards().empty()) return;
+    misfit.reason += fmt::format(" It is in {}.", tensor->source->shards().front().file->name());
+}
+
+/// Moves the harms to the result, where they stop any writing, and gives their weights the result's names.
+void hand_over_harms(Merge& merge) {
+    const auto is_harm = [](const Diagnostic& notice) { return notice.severity == Severity::harm; };
+    for (const Diagnostic& notice : merge.plan.notices) {
+        if (!is_harm(notice)) continue;
+        std::vector<std::string> entries;
+        for (const std::string& weight : notice.entries) {
+            const auto [first, last] = merge.holders.equal_range(weight);
+            for (auto holder = first; holder != last; ++holder) entries.push_back(holder->second);
+        }
+        merge.result.notices.push_back(Diagnostic(notice).about(std::move(entries)));
     }
-    if (taken.empty()) return;
-    merge.plan.notices.push_back(
-        note("adapter-tokenizer", "The tokenizer is that of {}: {}.", adapter.label, quote_some(taken)));
+    std::erase_if(merge.plan.notices, is_harm);
 }
 
 }  // namespace
@@ -141,23 +145,36 @@ Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptio
     if (adapters.empty()) throw Error(ErrorKind::usage, "name an adapter to merge");
     if (options.dtype) require_merge_target(base, *options.dtype);
     if (!options.translation.hf_assets.empty()) recipes::add_hf_assets(base, options.translation.hf_assets);
+    fit_new_head(base, adapters);
     Merge merge = merge_by_name(base, adapters, options);
     if (needs_recipe(merge, base, options)) {
         refuse_mixed_names(merge.plan);
-        Merge translated = merge_as_hf(std::move(base), adapters, options);
+        Merge translated = merge_as_hf(base, adapters, options);
         if (fit_of(translated.plan) > fit_of(merge.plan)) merge = std::move(translated);
     }
+    if (!merge.plan.unmergeable.empty()) {
+        UnmergeableTensor& first = merge.plan.unmergeable.front();
+        name_file(first, adapters[first.adapter].checkpoint);
+    }
+    take_adapters_files(merge, adapters);
     for (const Adapter& adapter : adapters) {
         const Checkpoint& own = adapter.checkpoint;
-        if (adapter.scale > 0) take_tokenizer(merge, own);
         merge.adapter_files.insert(merge.adapter_files.end(), own.files.begin(), own.files.end());
-        merge.plan.notices.insert(merge.plan.notices.end(), own.notices.begin(), own.notices.end());
+        // What is said of the adapter's entries cannot lapse with the base's.
+        for (const Diagnostic& notice : own.notices) merge.plan.notices.push_back(Diagnostic(notice).about({}));
+        account_for_files(merge, own);
     }
     std::erase_if(merge.result.side_files, [&](const SharedSource& file) {
         if (file->name() != "adapter_config.json") return false;
-        omit(merge.result.omissions, "transformers would take the merged model for an adapter", file->name());
+        omit(merge.result.omissions, "transformers would take the merged model for an adapter", file->name(),
+             Omission::Kind::redundant);
         return true;
     });
+    check_optimizer(merge.result, base);
+    const std::optional<Diagnostic> loss = judge_rounding(merge.plan, merge.sample);
+    if (loss) merge.plan.notices.push_back(*loss);
+    merge.judges_rounding = !options.dtype && !loss;
+    hand_over_harms(merge);
     return merge;
 }
 

@@ -25,7 +25,7 @@ struct MergeOptions {
 
 /// A base with adapters in it, as a lazy checkpoint. All replacements come first, and then the updates in order.
 struct Merge {
-    /// Without the unmergeable tensors.
+    /// Without the unmergeable tensors. Its notices have the harms of the merge.
     Checkpoint result;
     /// Without the figures.
     Report plan;
@@ -38,6 +38,10 @@ struct Merge {
     /// For each weight of the plan, the tensors of `result` that hold it. Ties and recipes give them other names.
     std::multimap<std::string, std::string> holders = {};
     std::vector<SharedSource> adapter_files = {};
+    /// The sums of a little of some updated weights, read beforehand.
+    std::map<std::string, UpdateSums> sample = {};
+    /// Whether `require_effect` is still to judge the rounding: no dtype is named, and the sample raised no harm.
+    bool judges_rounding = false;
 
     /// Throws if a tensor cannot be merged.
     void require_fit() const;
@@ -48,16 +52,18 @@ struct Merge {
     /// The plan with the figures of what has been read so far, and warnings about them.
     [[nodiscard]] Report report() const;
 
-    /// Throws if what has been read changed no weight, or made one infinite or NaN.
+    /// Throws if what has been read changed no weight, made one infinite or NaN, or lost over half of an adapter's
+    /// update to a dtype that the user has not named.
     void require_effect() const;
 
-    /// The same, after reading only as far as the first change. That leaves the figures meaningless.
+    /// The same but for the rounding, after reading only as far as the first change. That leaves the figures
+    /// meaningless.
     void probe_effect() const;
 };
 
-/// Reads the adapters, and of the base's elements only enough to see that each has an effect and that ties hold. Throws
-/// for an adapter that must not be merged at all. The result has the translation's `hf_assets`, corrected: they must
-/// not be added again.
+/// Reads the adapters, and of the base's elements only enough to see that each has an effect, what rounding loses and
+/// that ties hold. Throws for an adapter that must not be merged at all. The result has the translation's `hf_assets`,
+/// corrected: they must not be added again.
 [[nodiscard]] Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options = {});
 
 }  // namespace shardwright::lora

@@ -4,8 +4,10 @@
 #include <set>
 
 #include "converters/model/config_json.h"
+#include "converters/transforms/lora/configs.h"
 #include "converters/transforms/lora/dora.h"
 #include "converters/transforms/lora/probes.h"
+#include "converters/transforms/lora/rounding.h"
 #include "converters/transforms/lora/ties.h"
 #include "converters/transforms/lora/training_faults.h"
 #include "converters/transforms/quantize/dequantize.h"
@@ -68,10 +70,9 @@ DType dequantized_type(ValueRef config) {
     return DType::bfloat16;
 }
 
-template <typename Text>
-void add_once(std::vector<Text>& to, const std::vector<Text>& texts) {
-    for (const Text& text : texts) {
-        if (std::ranges::count(to, text) == 0) to.push_back(text);
+void add_once(Diagnostics& to, const Diagnostics& notices) {
+    for (const Diagnostic& notice : notices) {
+        if (std::ranges::count(to, notice) == 0) to.push_back(notice);
     }
 }
 
@@ -107,10 +108,8 @@ public:
                 refuse_untrained(adapters_[i], edits.updates, options_.engine);
                 if (edits_.size() > 1) refuse_negligible(i);
             }
-            for (const UnmergeableTensor& misfit : edits.unmergeable)
-                plan.unmergeable.push_back({i, misfit.tensor, misfit.reason});
+            for (const UnmergeableTensor& misfit : edits.unmergeable) plan.unmergeable.emplace_back(misfit).adapter = i;
             add_once(plan.notices, edits.notices);
-            add_once(plan.warnings, edits.warnings);
         }
         edits_.clear();  // With a tensor for each expert, these take tens of megabytes.
         finish_tensors();
@@ -148,8 +147,9 @@ private:
             edits.attempt(replacement.value.name, [&] { add_replacement(adapter, replacement, differs); });
         }
         if (differs && adapters_[adapter].scale != 1) {
-            edits.warnings.push_back(fmt::format("--scale does not apply to the tensors that {} replaces whole.",
-                                                 adapters_[adapter].checkpoint.label));
+            edits.notices.push_back(warning("scale-partial",
+                                            "The scale does not apply to the tensors that {} replaces whole.",
+                                            adapters_[adapter].checkpoint.label));
         }
         return differs;
     }
@@ -199,9 +199,10 @@ private:
             throw Error(ErrorKind::usage, "DoRA gives each row a new length, which a negative --scale cannot undo.");
         }
         if (update.magnitude && scale != 1) {
-            add_once(edits_[adapter].warnings,
-                     {fmt::format("--scale multiplies only the low-rank part of {}. DoRA's magnitudes apply in full.",
-                                  adapters_[adapter].checkpoint.label)});
+            add_once(edits_[adapter].notices,
+                     {warning("scale-partial",
+                              "The scale multiplies only the low-rank part of {}. DoRA's magnitudes apply in full.",
+                              adapters_[adapter].checkpoint.label)});
         }
         Draft& draft = draft_of(weight);
         if (draft.latest != nullptr && draft.contributions.back().adapter == adapter &&
@@ -234,11 +235,11 @@ private:
             product.scale = static_cast<float>(product.scale * adapters_[adapter].scale);
             if (!have_same_elements(updated(draft.start, {product}, draft.dtype), draft.start)) return;
         }
-        throw Error(
-            ErrorKind::usage,
-            "{}: this adapter changes no weight, not even '{}'. Its updates are so small that rounding loses all "
-            "of them. Leave it out, or try --dtype float32.",
-            adapters_[adapter].checkpoint.label, updates.front().weight->name);
+        throw Error(ErrorKind::usage, refusal("no-effect",
+                                              "{}: this adapter changes no weight, not even '{}'. Its updates are so "
+                                              "small that rounding loses all of them.",
+                                              adapters_[adapter].checkpoint.label, updates.front().weight->name)
+                                          .with({"dtype", "float32", "Keep them"}));
     }
 
     [[nodiscard]] Tensor finished(const Draft& draft) {
@@ -249,8 +250,25 @@ private:
         return merge_.updated.emplace_back(updated(draft.start, draft.changes, draft.dtype, tally));
     }
 
+    /// Reads a little of some weights, with tallies of its own. The choice shifts from one stride to the next, so that
+    /// it does not meet the same projection of every layer.
+    void sample_rounding() {
+        constexpr std::size_t most_weights = 128;
+        const std::size_t stride = (drafts_.size() + most_weights - 1) / most_weights;
+        std::size_t place = 0;
+        for (const auto& [index, draft] : drafts_) {
+            const bool is_chosen = place % stride == place / stride % stride;
+            ++place;
+            if (!is_chosen || draft.changes.empty() || width_of(draft.dtype) >= width_of(DType::float32)) continue;
+            const auto tally = std::make_shared<UpdateTally>();
+            merge_.sample[draft.start.name] =
+                sample_of(updated(draft.start, draft.changes, draft.dtype, tally), *tally);
+        }
+    }
+
     void finish_tensors() {
         std::erase_if(drafts_, [](const auto& entry) { return entry.second.contributions.empty(); });
+        if (!options_.dtype && merge_.plan.unmergeable.empty()) sample_rounding();
         std::map<std::size_t, Tensor> results;
         for (auto& [index, draft] : drafts_) {
             results.emplace(index, finished(draft));
@@ -263,7 +281,7 @@ private:
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             Tensor& tensor = tensors[i];
             if (const auto result = results.find(ties_.owners[i]); result != results.end()) {
-                warn_of_new_shape(weights_.tensors()[i], result->second.shape);
+                follow_new_shape(weights_.tensors()[i], result->second.shape);
                 merge_.holders.emplace(result->second.name, tensor.name);
                 tensor.source = result->second.source;
                 tensor.dtype = result->second.dtype;
@@ -285,25 +303,45 @@ private:
             }
         }
         merge_.plan.untouched -= std::erase_if(merge_.result.tensors, [&](const Tensor& tensor) {
-            if (factors.contains(tensor.name)) omit(merge_.result.omissions, "merged into its weight", tensor.name);
-            return factors.contains(tensor.name);
+            if (!factors.contains(tensor.name)) return false;
+            omit(merge_.result.omissions, "merged into its weight", tensor.name, Omission::Kind::redundant);
+            return true;
         });
     }
 
-    void warn_of_new_shape(const Tensor& old, const Dims& shape) {
-        if (old.shape == shape || &old == weights_.embedding() || &old == weights_.head()) return;
-        merge_.plan.warnings.push_back(fmt::format("'{}' changes from {} to {}. Check that the model's config says so.",
-                                                   old.name, format_shape(old.shape), format_shape(shape)));
+    [[nodiscard]] std::int64_t rows_of(const Tensor& tensor) const {
+        const auto draft = drafts_.find(ties_.owners[weights_.index_of(tensor)]);
+        return (draft != drafts_.end() ? draft->second.start : tensor).shape[0];
+    }
+
+    /// Only the rows can differ. Those of the vocabulary are left to `correct_config`.
+    void follow_new_shape(const Tensor& old, const Dims& shape) {
+        const Tensor* embedding = weights_.embedding();
+        if (old.shape == shape || &old == embedding) return;
+        if (embedding != nullptr && old.shape[0] == embedding->shape[0] &&
+            (&old == weights_.head() || shape[0] == rows_of(*embedding)))
+            return;
+        Diagnostics& notices = merge_.plan.notices;
+        if (is_label_head(old.name) && set_labels(merge_.result, shape[0], adapters_)) {
+            add_once(notices, {note("label-count", "config.json goes from {} to {} labels.", old.shape[0], shape[0])});
+            return;
+        }
+        const std::string change =
+            fmt::format("'{}' changes from {} to {}", old.name, format_shape(old.shape), format_shape(shape));
+        if (weights_.config() || merge_.result.settings) {
+            notices.push_back(
+                harm("merge-changes-shape", "{}, but the model's config would still describe the old shape.", change)
+                    .about({old.name}));
+        } else {
+            notices.push_back(warning("new-shape", "{}. The code that loads it must expect that.", change));
+        }
     }
 
     void correct_config() {
         Report& plan = merge_.plan;
         Checkpoint& result = merge_.result;
         if (weights_.embedding() == nullptr) return;
-        const auto rows_of = [&](const Tensor& tensor) {
-            const auto draft = drafts_.find(ties_.owners[weights_.index_of(tensor)]);
-            return (draft != drafts_.end() ? draft->second.start : tensor).shape[0];
-        };
+
         const std::int64_t rows = rows_of(*weights_.embedding());
         if (rows != weights_.embedding()->shape[0]) {
             const bool is_noted = config_json::edit(result, "vocab_size", std::to_string(rows));
@@ -312,9 +350,9 @@ private:
         }
         if (const Tensor* head = weights_.head();
             head != nullptr && head->shape[0] == weights_.embedding()->shape[0] && rows_of(*head) != rows) {
-            plan.warnings.push_back(
-                fmt::format("'{}' has {} rows, but '{}' has {}. Did the adapter save only one of them?",
-                            weights_.embedding()->name, rows, head->name, rows_of(*head)));
+            plan.notices.push_back(harm("merge-changes-shape",
+                                        "'{}' would have {} rows, but '{}' {}. Did the adapter save only one of them?",
+                                        weights_.embedding()->name, rows, head->name, rows_of(*head)));
         }
         if (ties_.is_head_untied) {
             const bool is_noted = config_json::edit(result, "tie_word_embeddings", "false");
@@ -328,10 +366,11 @@ private:
                      "The embedding and the head share one update. It is added once, as in training; "
                      "PEFT's own merge adds it twice."));
         } else if (ties_.is_head_tied && merge_.tallies.contains(weights_.embedding()->name)) {
-            plan.warnings.push_back(
-                fmt::format("'{}' and '{}' are tied, so an update of either changes both, as in PEFT's merge. Training "
-                            "may have changed only one: check the merged model's logits.",
-                            weights_.embedding()->name, weights_.head()->name));
+            plan.notices.push_back(
+                warning("tied-update-spreads",
+                        "'{}' and '{}' are tied, so an update of either changes both, as in PEFT's merge. Training "
+                        "may have changed only one: check the merged model's logits.",
+                        weights_.embedding()->name, weights_.head()->name));
         }
     }
 

@@ -181,9 +181,9 @@ std::optional<Edits> nemo_edits(const Adapter& adapter, BaseWeights& base) {
     std::ranges::for_each(adapter.checkpoint.tensors, refuse_canonical);
     const Settings settings = settings_of(adapter.checkpoint);
     if (!adapter.alpha && !settings.alpha) {
-        throw Error(ErrorKind::usage,
-                    "the tensors do not hold alpha, and there is no context/model.yaml with a model_transform that "
-                    "does. Give it with --alpha.");
+        throw needs_alpha(
+            ErrorKind::usage,
+            "the tensors do not hold alpha, and there is no context/model.yaml with a model_transform that does.");
     }
     const double alpha = adapter.alpha.value_or(settings.alpha.value_or(0));
 
@@ -209,10 +209,10 @@ std::optional<Edits> nemo_edits(const Adapter& adapter, BaseWeights& base) {
             refuse_false_gate(layer.first, *factors.b, settings.model);
             const std::int64_t rank = factors.b->shape.back();
             if (!adapter.alpha && settings.rank != static_cast<double>(rank)) {
-                throw Error(ErrorKind::damaged,
-                            "Its rank is {}, but the adapter's settings say {}, so their alpha cannot be trusted. Give "
-                            "--alpha.",
-                            rank, settings.rank.value_or(0));
+                throw needs_alpha(
+                    ErrorKind::damaged,
+                    fmt::format("Its rank is {}, but the adapter's settings say {}, so their alpha cannot be trusted.",
+                                rank, settings.rank.value_or(0)));
             }
             add_layer(layer.first + ".weight", factors, alpha, base, edits);
         });

@@ -47,7 +47,7 @@ public:
             edits_.attempt(entry.second.any().name,
                            [&] { add_layer(entry.first.first, entry.first.second, entry.second); });
         }
-        if (edits_.unmergeable.empty()) warn_of_absent_parts();
+        if (edits_.unmergeable.empty()) check_absent_parts();
         if (config_.is_set("use_rslora")) edits_.kind = "PEFT rsLoRA";
         if (std::ranges::any_of(layers_, [](const auto& entry) { return entry.second.magnitude != nullptr; })) {
             edits_.kind = "PEFT DoRA";
@@ -85,18 +85,19 @@ private:
     }
 
     /// PEFT loads such an adapter with those parts untrained.
-    void warn_of_absent_parts() {
-        const auto warn = [&](const std::string& setting) {
-            edits_.warnings.push_back(fmt::format(
-                "adapter_config.json has {}, but {} has no tensor for it, so that part stays as in the base. Is the "
-                "adapter only a part of a save?",
+    void check_absent_parts() {
+        const auto lacks = [&](const std::string& setting) {
+            edits_.notices.push_back(harm(
+                "adapter-incomplete",
+                "adapter_config.json has {}, but {} has no tensor for it, so that part would stay as in the base. Is "
+                "the adapter only a part of a save?",
                 setting, adapter_.checkpoint.label));
         };
         const auto has_bias = [](const auto& entry) { return entry.second.bias != nullptr; };
-        if (config_.is_set("lora_bias") && std::ranges::none_of(layers_, has_bias)) warn("lora_bias");
+        if (config_.is_set("lora_bias") && std::ranges::none_of(layers_, has_bias)) lacks("lora_bias");
         const auto has_rows = [](const Replacement& one) { return !one.rows.empty(); };
         if (config_.is_set("trainable_token_indices") && std::ranges::none_of(edits_.replacements, has_rows)) {
-            warn("trainable_token_indices");
+            lacks("trainable_token_indices");
         }
         // PEFT lists the usual names of a head, whether or not the model has them.
         const ValueRef saved = config_["modules_to_save"];
@@ -106,9 +107,11 @@ private:
             const auto is_inside = [&](const std::string& name) {
                 return ("." + name).find(inner) != std::string::npos;
             };
-            if (std::ranges::none_of(keys_, is_inside) &&
+            const bool is_kept_tied =
+                config_.is_set("ensure_weight_tying") && base_.head() != nullptr && is_inside(base_.head()->name);
+            if (!is_kept_tied && std::ranges::none_of(keys_, is_inside) &&
                 std::ranges::any_of(base_.tensors(), is_inside, &Tensor::name)) {
-                warn(fmt::format("'{}' in modules_to_save", module));
+                lacks(fmt::format("'{}' in modules_to_save", module));
             }
         }
     }
@@ -185,9 +188,10 @@ private:
         }
         if (!config_.is_set("fan_in_fan_out")) return false;
         if (may_be_conv1d(module)) return true;
-        edits_.warnings.emplace_back(
+        edits_.notices.push_back(note(
+            "fan-in-fan-out-ignored",
             "adapter_config.json sets fan_in_fan_out, but the base's layers are linear ones, stored as [out, in]. The "
-            "setting is ignored, as PEFT ignores it for such layers.");
+            "setting is ignored, as PEFT ignores it for such layers."));
         return false;
     }
 
@@ -262,19 +266,20 @@ std::optional<Edits> peft_edits(const Adapter& adapter, BaseWeights& base) {
     const auto is_own = [](const Tensor& tensor) { return RE2::FullMatch(tensor.name, peft_factor_key); };
     if (std::ranges::none_of(adapter.checkpoint.tensors, is_own)) return std::nullopt;
     if (!config.exists() && !adapter.alpha) {
-        throw Error(ErrorKind::usage,
-                    "there is no adapter_config.json, and the tensors do not hold alpha. Put that file beside them, or "
-                    "give --alpha.");
+        throw needs_alpha(
+            ErrorKind::usage,
+            "there is no adapter_config.json, and the tensors do not hold alpha. Put that file beside them.");
     }
     Edits edits = PeftReader(adapter, config, base).read();
     if (!config.exists()) {
-        edits.warnings.push_back(fmt::format(
+        edits.notices.push_back(warning(
+            "no-adapter-config",
             "{} has no adapter_config.json, so every scale is taken to be alpha / rank: no rsLoRA and no patterns.",
             adapter.checkpoint.label));
     } else if (adapter.alpha) {
         edits.notices.push_back(
-            note("alpha-given", "--alpha {} takes the place of lora_alpha in adapter_config.json{}.", *adapter.alpha,
-                 config.is_set("alpha_pattern") ? ", but not of alpha_pattern" : ""));
+            note("alpha-given", "The given alpha, {}, takes the place of lora_alpha in adapter_config.json{}.",
+                 *adapter.alpha, config.is_set("alpha_pattern") ? ", but not of alpha_pattern" : ""));
     }
     return edits;
 }

@@ -58,8 +58,7 @@ PeftConfig::PeftConfig(const Adapter& adapter) {
         if (!config_.is(ValueKind::dict)) throw Error(ErrorKind::damaged, "expected an object of settings");
         refuse_variants(adapter.is_base_rewritten);
         if (!adapter.alpha && !config_.find("lora_alpha")) {
-            throw Error(ErrorKind::usage,
-                        "lora_alpha is missing, and the tensors do not hold it. Give it with --alpha.");
+            throw needs_alpha(ErrorKind::usage, "lora_alpha is missing, and the tensors do not hold it.");
         }
         if (!adapter.alpha) alpha_ = number_in(config_.find("lora_alpha"), "lora_alpha");
         rank_ = config_.find("r") ? number_in(config_.find("r"), "r") : default_rank;
@@ -78,11 +77,13 @@ void PeftConfig::refuse_variants(bool is_base_rewritten) const {
     const std::string start = lower_case(config_json::text_of(config_.find("init_lora_weights")));
     const bool is_harmless = start.empty() || std::ranges::count(harmless_starts, start) > 0;
     if (is_base_rewritten || (is_harmless && !is_set("lora_ga_config"))) return;
-    throw Error(ErrorKind::unsupported,
+    throw Error(
+        ErrorKind::unsupported,
+        refusal("base-rewritten",
                 "{}: such an initialisation rewrites the base, so the adapter does not belong on the original weights. "
-                "Have PEFT save it as a plain LoRA (path_initial_model_for_weight_conversion), or pass "
-                "--adapter-base rewritten if the base is the rewritten one.",
-                is_harmless ? "lora_ga_config is set" : fmt::format("init_lora_weights is '{}'", start));
+                "Have PEFT save it as a plain LoRA (path_initial_model_for_weight_conversion).",
+                is_harmless ? "lora_ga_config is set" : fmt::format("init_lora_weights is '{}'", start))
+            .with({"adapter-base", "rewritten", "Say that the base is the rewritten one"}));
 }
 
 std::vector<PeftConfig::Pattern> PeftConfig::patterns_in(std::string_view key) const {
@@ -127,10 +128,11 @@ double PeftConfig::value_for(const std::string& module, std::span<const Pattern>
         if (!RE2::FullMatch(module, *pattern.regex)) continue;
         if (first == nullptr) first = &pattern;
         if (pattern.value == first->value) continue;
-        edits.warnings.push_back(fmt::format(
-            "The patterns '{}' ({}) and '{}' ({}) in adapter_config.json overlap. The first counts, as when "
-            "PEFT loads it; but PEFT sorts them as it saves, so training may have used the other.",
-            first->text, first->value, pattern.text, pattern.value));
+        edits.notices.push_back(
+            warning("patterns-overlap",
+                    "The patterns '{}' ({}) and '{}' ({}) in adapter_config.json overlap. The first counts, as when "
+                    "PEFT loads it; but PEFT sorts them as it saves, so training may have used the other.",
+                    first->text, first->value, pattern.text, pattern.value));
         break;
     }
     return first != nullptr ? first->value : otherwise;

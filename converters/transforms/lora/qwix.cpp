@@ -178,9 +178,7 @@ std::optional<Edits> qwix_edits(const Adapter& adapter, BaseWeights& base) {
         }
         const bool is_of_flax = joint != "_";  // It applies no scale.
         if (!is_of_flax && !adapter.alpha) {
-            throw Error(
-                ErrorKind::usage,
-                "qwix and Tunix store alpha nowhere. Give the one that the adapter was trained with: --alpha X.");
+            throw needs_alpha(ErrorKind::usage, "qwix and Tunix store alpha nowhere.");
         }
         if (is_of_flax) owner += ".kernel";
         QwixLayer& layer = layers.try_emplace(owner, QwixLayer{{}, owner, ending}).first->second;

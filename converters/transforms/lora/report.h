@@ -51,6 +51,8 @@ struct UnmergeableTensor {
     std::size_t adapter = 0;
     std::string tensor;
     std::string reason;  ///< Whole sentences, with the likely cause.
+    Code code = {};
+    std::vector<Remedy> remedies = {};
 };
 
 struct Report {
@@ -59,8 +61,8 @@ struct Report {
     std::vector<UnmergeableTensor> unmergeable;     ///< What did not. With any, nothing is written.
     std::size_t untouched = 0;                      ///< Tensors of the base that no adapter has a part in.
     std::optional<Figures> overall = std::nullopt;  ///< Of all updated weights together.
+    /// Notes and warnings. Harms are among the notices of the merged checkpoint, where they stop any writing.
     Diagnostics notices;
-    std::vector<std::string> warnings;
 };
 
 }  // namespace shardwright::lora

@@ -186,8 +186,9 @@ private slots:
         const char* config = R"({"r": 2, "lora_alpha": 1, "alpha_pattern": {"0.q_proj": 4, "q_proj": 40, "proj": 9}})";
         const lora::Report plan = merged(usual_base(), {adapter_of(peft_pair(), config)}).plan;
         QCOMPARE(plan.weights.at(0).contributions.at(0).scale, 2);
-        QCOMPARE(plan.warnings.size(), 1U);
-        VERIFY_MENTIONS(plan.warnings[0], "'0.q_proj'", "'q_proj'");
+        QCOMPARE(plan.notices.size(), 1U);
+        QCOMPARE(plan.notices[0].severity, Severity::warning);
+        VERIFY_MENTIONS(plan.notices[0].text, "'0.q_proj'", "'q_proj'");
     }
 
     void patterns_that_compile_to_megabytes_are_refused() {
@@ -233,8 +234,8 @@ private slots:
             set_element(base.tensors[0], 7, odd);
             lora::Adapter adapter = adapter_of(peft_pair());
             const lora::Report report = measured(merged(base, {adapter}));
-            QCOMPARE(report.warnings.size(), 1U);
-            VERIFY_MENTIONS(report.warnings[0], "The base has infinite or NaN", "q_proj");
+            QCOMPARE(report.notices.size(), 1U);
+            VERIFY_MENTIONS(report.notices[0].text, "The base has infinite or NaN", "q_proj");
             adapter.scale = 1e39;
             VERIFY_REFUSED(measured(merged(base, {adapter})), "q_proj.weight", "infinite or NaN");
         }
@@ -262,7 +263,7 @@ private slots:
         set_element(tensors[2], 3, 3);
         QCOMPARE(result_of(merged(base, {dora})).back(), 1.5F);
         dora.scale = 0.5;
-        VERIFY_MENTIONS(merged(base, {dora}).plan.warnings.at(0), "--scale", "magnitudes apply in full");
+        VERIFY_MENTIONS(merged(base, {dora}).plan.notices.at(0).text, "scale", "magnitudes apply in full");
     }
 
     void fan_in_fan_out_yields_to_the_shapes() {
@@ -272,17 +273,20 @@ private slots:
         const lora::Adapter both = adapter_of(square + peft_pair("v_proj"), config);
         const lora::Merge merge = merged(base, {both});
         QVERIFY(result_of(merge) == naive_matrix_merge(base.tensors[0], both));
-        VERIFY_MENTIONS(merge.plan.warnings.at(0), "fan_in_fan_out", "ignored");
+        VERIFY_MENTIONS(merge.plan.notices.at(0).text, "fan_in_fan_out", "ignored");
         QVERIFY(result_of(merged(base, {adapter_of(square, config)})) != result_of(merge));
     }
 
     void what_the_config_promises_must_be_there() {
-        const auto warnings = [](const std::string& setting) {
-            return merged(usual_base(), {adapter_of(peft_pair(), config_with(setting))}).plan.warnings;
+        const auto harm_of = [](const std::string& setting) {
+            const lora::Merge merge = merged(usual_base(), {adapter_of(peft_pair(), config_with(setting))});
+            const Diagnostic* found = find_code(merge.result.notices, "adapter-incomplete");
+            return found != nullptr && found->severity == Severity::harm ? found->text : "";
         };
-        VERIFY_MENTIONS(warnings(R"("lora_bias": true)").at(0), "lora_bias");
-        VERIFY_MENTIONS(warnings(R"("trainable_token_indices": [1])").at(0), "trainable_token_indices");
-        VERIFY_MENTIONS(warnings(R"("modules_to_save": ["classifier", "norm"])").at(0), "'norm' in modules_to_save");
+        VERIFY_MENTIONS(harm_of(R"("lora_bias": true)"), "lora_bias");
+        VERIFY_MENTIONS(harm_of(R"("trainable_token_indices": [1])"), "trainable_token_indices");
+        VERIFY_MENTIONS(harm_of(R"("modules_to_save": ["classifier", "norm"])"), "'norm' in modules_to_save");
+        QCOMPARE(harm_of(R"("modules_to_save": ["classifier"])"), "");
         VERIFY_REFUSED(merged(usual_base(), {adapter_of(peft_pair() + Shapes{{"foo.original_module.weight", {6}}})}),
                        "foo.weight");
     }

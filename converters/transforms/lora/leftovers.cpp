@@ -1,0 +1,74 @@
+#include "converters/transforms/lora/leftovers.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "converters/model/side_file_kinds.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::lora {
+namespace {
+
+/// Trainers have many names for master weights, so whatever is not known to be a moment may be one.
+bool may_copy_weights(const Tensor& state) {
+    static const RE2 master(R"((^|\.)state\.param\.|master|main_param|fp32_(from|param|group))");
+    static const RE2 moment(
+        R"((^|\.)((max_)?exp_(avg|inf)\w*|momentum(_buffer)?|square_avg|grad_avg|acc_delta|sum|(row|col)_var|variance|)"
+        R"(mu|nu|m|v|v_(row|col)|trace|velocity|acc_grads|step|count|hyperparams|param_groups|)"
+        R"((state|absmax|qmap|max|new_max)[12])(\.|$))");
+    return volume(state.shape) > 1 && (RE2::PartialMatch(state.name, master) || !RE2::PartialMatch(state.name, moment));
+}
+
+bool has_same_shapes(const Checkpoint& one, const Checkpoint& other) {
+    return std::ranges::equal(one.tensors, other.tensors, {}, &Tensor::shape, &Tensor::shape);
+}
+
+}  // namespace
+
+void account_for_files(Merge& merge, const Checkpoint& adapter) {
+    if (adapter.label == merge.result.label || adapter.files.empty()) return;
+    const ByteSource& own = *adapter.files.front();
+    const std::string folder =
+        own.label().substr(0, own.label().size() - std::min(own.label().size(), own.name().size()));
+    std::vector<std::string> unused;
+    for (const Omission& omission : adapter.omissions) {
+        for (const std::string& name : omission.names) {
+            if (std::ranges::count(merge.result.files, folder + name, &ByteSource::label) > 0) continue;
+            if (omission.kind == Omission::Kind::lost && side_file_kind(name) == SideFileKind::weights) {
+                unused.push_back(name);
+            }
+            omit(merge.result.omissions, "beside the adapter, but no part of it", folder + name,
+                 Omission::Kind::redundant);
+        }
+    }
+    if (unused.empty()) return;
+    merge.plan.notices.push_back(
+        harm("adapter-weights-unused",
+             "{} also holds the weights {}, which are not merged. If they were trained with the adapter, the merged "
+             "model would lack that part of its training; if not, move them elsewhere.",
+             adapter.label, quote_some(unused))
+            .in_file(folder + unused.front()));
+}
+
+void check_optimizer(Checkpoint& result, const Checkpoint& base) {
+    const bool fits = has_same_shapes(result, base);
+    std::vector<std::string> stale;
+    for (const Tensor& tensor : result.tensors) {
+        if (role_of(tensor.name) == Role::optimizer && (!fits || may_copy_weights(tensor)))
+            stale.push_back(tensor.name);
+    }
+    for (const Item& item : result.items) {
+        if (role_of(item.name) == Role::optimizer && hides_tensors(item)) stale.push_back(item.name);
+    }
+    if (stale.empty()) return;
+    Diagnostic found = harm("stale-master-weights", "The optimizer state of {} {}: {}.", base.label,
+                            fits ? "has master weights without the adapter, so a resumed run would undo the merge"
+                                 : "is that of other tensors than the merged model has, so no run could resume from it",
+                            quote_some(stale, 2));
+    result.notices.push_back(
+        std::move(found).about(std::move(stale)).with({"weights-only", "", "Leave the training state out"}));
+}
+
+}  // namespace shardwright::lora

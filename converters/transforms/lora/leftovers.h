@@ -1,0 +1,15 @@
+#pragma once
+
+#include "converters/transforms/lora/merge.h"
+
+/// What a merge does not apply or update, although the trained model depends on it.
+namespace shardwright::lora {
+
+/// Names the files that stay behind in an adapter's folder. Weights among them are a harm.
+void account_for_files(Merge& merge, const Checkpoint& adapter);
+
+/// Adds a harm to the result if its optimizer may hold copies of the weights, or has the state of other tensors than
+/// it now has. Moments alone stay valid.
+void check_optimizer(Checkpoint& result, const Checkpoint& base);
+
+}  // namespace shardwright::lora
