@@ -12,6 +12,7 @@
 #include "core/base/error.h"
 #include "core/checkpoint/format.h"
 #include "core/checkpoint/rename.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/select.h"
 
 namespace shardwright {
@@ -23,6 +24,7 @@ namespace shardwright {
 [[nodiscard]] inline Checkpoint open_checkpoint(const std::filesystem::path& path,
                                                 std::optional<std::int64_t> step = std::nullopt) {
     Checkpoint checkpoint = runs::open_path(path, step, formats());
+    assign_roles(checkpoint);
     pair_quantized_tensors(checkpoint);
     return checkpoint;
 }

@@ -7,6 +7,7 @@
 #include "app/launch/launch.h"
 #include "app/launch/shared_conversion.h"
 #include "converters/api/input_stages.h"
+#include "converters/checks/quantization.h"
 #include "converters/shardwright.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/megatron_args.h"
@@ -164,7 +165,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     report.omissions = plan.omissions;
     report.outcomes = provenance.outcomes(conversion->source(), plan.omissions);
     report.notices = plan.notices;
-    std::ranges::move(check_quantized_plan(conversion->source(), plan), std::back_inserter(report.notices));
+    std::ranges::move(checks::check_quantized_plan(conversion->source(), plan), std::back_inserter(report.notices));
     return {std::move(conversion), std::move(report)};
 }
 

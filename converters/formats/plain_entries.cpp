@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/value_walk.h"
 
 namespace shardwright {
@@ -16,7 +17,6 @@ namespace {
 constexpr std::size_t max_members = 100'000;
 /// `describe` spells no longer ones.
 constexpr std::size_t max_integer_bytes = 128;
-constexpr const char* hidden_tensors = "tensors inside a pickled object, which --to torch and --to dcp keep";
 
 class Flattener {
 public:
@@ -28,7 +28,7 @@ public:
         if (can_hold_(item, value)) {
             values.push_back({item, value});
         } else if (!value.has_members() || value.plain().size() == 0) {
-            omit(omissions_, reason_for(item), item.name);
+            leave_out(item);
         } else if (value.plain().size() > max_members) {
             for_each_leaf(item.name, value, [&](const std::string& name, ValueRef /*leaf*/) {
                 omit(omissions_, fmt::format("in a container with too many members for {}", title_), name);
@@ -39,11 +39,17 @@ public:
     }
 
     std::vector<PlainValue> values;
+    std::vector<std::string> hiding_tensors;
 
 private:
-    [[nodiscard]] std::string reason_for(const Item& item) const {
-        if (hides_tensors(item)) return hidden_tensors;
-        return fmt::format("values of a kind that {} cannot hold, which --to torch and --to dcp keep", title_);
+    void leave_out(const Item& item) {
+        if (hides_tensors(item)) {
+            hiding_tensors.push_back(item.name);
+            return;
+        }
+        omit(omissions_,
+             fmt::format("values of a kind that {} cannot hold, which --to torch and --to dcp keep", title_),
+             item.name);
     }
 
     std::string_view title_;
@@ -71,7 +77,7 @@ std::string members_json(ValueRef container) {
 }  // namespace
 
 std::vector<PlainValue> plain_values(const Checkpoint& checkpoint, std::string_view title, const ValueTest& can_hold,
-                                     std::vector<Omission>& omissions) {
+                                     Plan& plan) {
     std::vector<std::string> foreign;
     for (const Item& item : checkpoint.items) {
         if (item.is_foreign_tensor) foreign.push_back(item.name);
@@ -82,20 +88,36 @@ std::vector<PlainValue> plain_values(const Checkpoint& checkpoint, std::string_v
             "{} cannot hold {} (not a dense tensor). Leave it out with --exclude, or use --to dcp or --to torch.",
             title, quote_some(foreign));
     }
-    Flattener flattener(title, can_hold, omissions);
+    Flattener flattener(title, can_hold, plan.omissions);
     for (const Item& item : checkpoint.items) {
         in_context(fmt::format("'{}'", item.name), [&] {
             const Value value = item.load();
             WalkLimit(value).visit_all(value);
             // An RNG's state is of no use without its tensors, and each rank's has hundreds of other numbers.
             if (item.name.find("rng_state") != std::string::npos && hides_tensors(item)) {
-                omit(omissions, hidden_tensors, item.name);
+                flattener.hiding_tensors.push_back(item.name);
             } else {
                 flattener.add(item);
             }
         });
     }
+    omit_hidden_tensors(flattener.hiding_tensors, plan);
     return std::move(flattener.values);
+}
+
+void omit_hidden_tensors(const std::vector<std::string>& names, Plan& plan) {
+    std::vector<std::string> weights;
+    for (const std::string& name : names) {
+        omit(plan.omissions, "tensors inside a pickled object, which --to torch and --to dcp keep", name);
+        if (role_of(name) == Role::model && name.find("_extra_state") == std::string::npos) weights.push_back(name);
+    }
+    if (weights.empty()) return;
+    plan.notices.push_back(
+        harm("objects-lost",
+             "The target cannot hold {}, which may be weights: their tensors lie inside pickled objects.",
+             quote_some(weights))
+            .about(weights)
+            .with({"to", "torch", "Write torch.save, which holds objects"}));
 }
 
 void require_usable_names(std::span<const Entry* const> entries, std::string_view title) {
@@ -121,8 +143,8 @@ void notice_lost_classes(std::span<const Entry* const> entries, std::string_view
         if (std::ranges::any_of(entry->path, is_of_a_class)) names.push_back(entry->name);
     }
     if (names.empty()) return;
-    notices.push_back(warning("classes-lost", "{} records no classes, so the objects around {} become dicts and lists.",
-                              title, quote_some(names)));
+    notices.push_back(note("classes-lost", "{} records no classes, so the objects around {} become dicts and lists.",
+                           title, quote_some(names)));
 }
 
 bool is_utf8(std::string_view text) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/base/diagnostic.h"
-#include "core/checkpoint/checkpoint.h"
+#include "core/layout/plan.h"
 
 /// Entries for formats that hold arrays and plain values, but no pickled objects.
 namespace shardwright {
@@ -18,10 +18,13 @@ struct PlainValue : Entry {
 /// Which values a format stores as one, given the entry that they would be.
 using ValueTest = std::function<bool(const Entry& entry, ValueRef value)>;
 
-/// The items of `checkpoint`, cut up as far as `can_hold` needs. What it takes no part of is added to `omissions`.
+/// The items of `checkpoint`, cut up as far as `can_hold` needs. What it takes no part of is omitted from `plan`.
 /// Throws for a tensor that travels as an object. Messages call the format `title`.
 [[nodiscard]] std::vector<PlainValue> plain_values(const Checkpoint& checkpoint, std::string_view title,
-                                                   const ValueTest& can_hold, std::vector<Omission>& omissions);
+                                                   const ValueTest& can_hold, Plan& plan);
+
+/// Omits from `plan` the items `names`, which hide tensors. That is a harm if those are part of the model.
+void omit_hidden_tensors(const std::vector<std::string>& names, Plan& plan);
 
 /// Throws if two of `entries` have one name, or if a name is not text that JSON and C strings can hold.
 void require_usable_names(std::span<const Entry* const> entries, std::string_view title);

@@ -1,11 +1,9 @@
 #include "core/checkpoint/cast.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/stepped_source.h"
 #include "core/tensor/cast.h"
@@ -25,25 +23,38 @@ private:
     DType to_;
 };
 
-void add_notices(Checkpoint& checkpoint, DType dtype) {
-    const auto narrowed = std::ranges::count_if(checkpoint.tensors, [&](const Tensor& tensor) {
-        return kind_of(tensor.dtype) == NumberKind::floating && width_of(dtype) < width_of(tensor.dtype) &&
-               role_of(tensor.name) == Role::optimizer;
-    });
-    if (narrowed > 0) {
-        checkpoint.notices.push_back(
-            warning("optimizer-rounded",
-                    "The cast to {} also rounds {}. Do not resume training from the result: a step counter in 16 "
-                    "bits or less soon stops counting. --weights-only leaves them out.",
-                    name_of(dtype), counted(narrowed, "optimizer tensor")));
-    }
-    std::vector<std::string> hiding;
+/// Quantised and sparse tensors travel as objects, and so does a module's class that holds tensors of its own.
+void report_objects(Checkpoint& checkpoint) {
+    std::vector<std::string> weights;
+    std::vector<std::string> others;
     for (const Item& item : checkpoint.items) {
-        if (hides_tensors(item)) hiding.push_back(item.name);
+        if (role_of(item) != Role::model || item.name.find("_extra_state") != std::string::npos) continue;
+        if (!hides_tensors(item)) continue;
+        const bool is_weight = item.is_foreign_tensor || item.name.ends_with("weight");
+        (is_weight ? weights : others).push_back(item.name);
     }
-    if (hiding.empty()) return;
+    if (!weights.empty()) {
+        checkpoint.notices.push_back(harm("weights-not-cast",
+                                          "{} would not be cast: each is quantised, sparse or of a class of its own.",
+                                          quote_some(weights))
+                                         .about(weights));
+    }
+    if (others.empty()) return;
     checkpoint.notices.push_back(
-        warning("objects-not-cast", "Tensors inside objects are not cast: {}.", quote_some(hiding)));
+        warning("objects-not-cast", "Tensors inside objects are not cast: {}.", quote_some(others)).about(others));
+}
+
+void report_bare_float8(Checkpoint& checkpoint, DType dtype) {
+    std::vector<std::string> names;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (tensor.dtype == dtype && role_of(tensor) == Role::model) names.push_back(tensor.name);
+    }
+    if (names.empty()) return;
+    checkpoint.notices.push_back(
+        harm("float8-unscaled", "{} would be rounded to {} without scales, which is too coarse for a model's weights.",
+             quote_some(names), name_of(dtype))
+            .about(names)
+            .with({"dtype", "bfloat16", "Write bfloat16"}));
 }
 
 }  // namespace
@@ -67,17 +78,33 @@ Tensor cast(Tensor tensor, DType dtype) {
     return tensor;
 }
 
-Checkpoint cast(Checkpoint checkpoint, DType dtype) {
+Checkpoint cast(Checkpoint checkpoint, DType dtype, const std::function<bool(const Tensor&)>& stays) {
     require_cast_target(dtype);
-    add_notices(checkpoint, dtype);
+    report_objects(checkpoint);
+    std::vector<std::string> kept;
+    bool has_weights = false;
     std::unordered_map<const TensorSource*, std::shared_ptr<const TensorSource>> casts;
     for (Tensor& tensor : checkpoint.tensors) {
-        if (kind_of(tensor.dtype) != NumberKind::floating || tensor.dtype == dtype) continue;
+        if (kind_of(tensor.dtype) != NumberKind::floating) continue;
+        const bool is_weight = role_of(tensor) == Role::model;
+        has_weights = has_weights || is_weight;
+        if (tensor.dtype == dtype) continue;
+        if (!is_weight || (stays && stays(tensor))) {
+            kept.push_back(tensor.name);
+            continue;
+        }
         auto& source = casts[tensor.source.get()];
         if (!source) source = cast(tensor, dtype).source;
         tensor.source = source;
         tensor.dtype = dtype;
     }
+    if (!kept.empty()) {
+        checkpoint.notices.push_back(
+            has_weights
+                ? note("not-cast", "The cast leaves {} as stored.", quote_some(kept))
+                : warning("nothing-cast", "Only weights are cast, and there are none among {}.", quote_some(kept)));
+    }
+    if (width_of(dtype) == 1) report_bare_float8(checkpoint, dtype);
     return checkpoint;
 }
 

@@ -1,6 +1,9 @@
 #include "core/checkpoint/entry.h"
 
+#include <array>
+
 #include "core/base/error.h"
+#include "core/checkpoint/value_graph.h"
 #include "core/checkpoint/value_walk.h"
 
 namespace shardwright {
@@ -9,6 +12,12 @@ Key Key::of_member(ValueRef container, std::size_t index) {
     const bool is_mapping = container.plain().is(ValueKind::dict);
     return {member_name(container, index), !is_mapping, Value(container),
             is_mapping ? container.plain().key(index) : ValueRef()};
+}
+
+Key Key::of_integer(std::int64_t number) {
+    const auto graph = std::make_shared<ValueGraph>();
+    const std::array member{graph->add_integer(number), ValueGraph::none_id};
+    return of_member(graph->at(graph->add_parent(ValueKind::dict, member)), 0);
 }
 
 void Entry::rename(std::string new_name) {
@@ -37,7 +46,7 @@ std::vector<Item> Item::members(ValueRef value) const {
         KeyPath longer = keys();
         longer.push_back(Key::of_member(value, i));
         std::string longer_name = name + "." + longer.back().text;
-        found.push_back(make_item({std::move(longer_name), std::move(longer), position}, value.plain()[i]));
+        found.push_back(make_item({std::move(longer_name), std::move(longer), position, role}, value.plain()[i]));
     }
     return found;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,9 +22,13 @@ struct Key {
 
     /// The step from `container` to its member `index`.
     [[nodiscard]] static Key of_member(ValueRef container, std::size_t index);
+    /// The step into a dict by a key that is an integer.
+    [[nodiscard]] static Key of_integer(std::int64_t number);
 };
 
 using KeyPath = std::vector<Key>;
+
+enum class Role : std::uint8_t { model, optimizer, bookkeeping };
 
 /// Something named in a checkpoint.
 struct Entry {
@@ -33,12 +38,21 @@ struct Entry {
     KeyPath path;
     /// Orders tensors and items among each other as the source had them.
     std::size_t position = 0;
+    /// Set at opening where the name would mislead. `role_of` takes both into account.
+    std::optional<Role> role = std::nullopt;
 
     /// `path`, with the name standing in for an empty one.
     [[nodiscard]] KeyPath keys() const { return path.empty() ? KeyPath{{name}} : path; }
 
     /// Changes the name, keeping as much of the nesting as the new name allows.
     void rename(std::string new_name);
+};
+
+/// One of the tensors that make a quantised weight.
+struct QuantizedPart {
+    /// What the files call all of them: the codes, the scales, and then any others. They share this list.
+    std::shared_ptr<const std::vector<std::string>> names;
+    std::size_t index = 0;
 };
 
 struct Tensor : Entry {
@@ -52,6 +66,8 @@ struct Tensor : Entry {
     std::string quantized_with = {};
     /// How the trainer had laid it out, where the files say so apart from its shards: "P('fsdp', None) on fsdp=4".
     std::string sharding = {};
+    /// Set exactly if `quantized_with` is.
+    QuantizedPart quantized_part = {};
 
     [[nodiscard]] std::int64_t byte_count() const { return volume(shape) * width_of(dtype); }
 };

@@ -1,12 +1,19 @@
 #include "core/checkpoint/role.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <array>
+#include <set>
 
+#include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright {
 namespace {
+
+using Words = std::span<const std::string_view>;
 
 constexpr auto optimizer_keys = std::to_array<std::string_view>({
     "optim",
@@ -17,47 +24,167 @@ constexpr auto optimizer_keys = std::to_array<std::string_view>({
     "optimizer_state",
     "optimizer_states",
     "optimizer_state_dict",
+    "optimizer_weights",
     "opt_state",
     "param_groups",
-    "exp_avg",
-    "exp_avg_sq",
-    "max_exp_avg_sq",
-    "momentum_buffer",
 });
+
+constexpr auto moment_keys =
+    std::to_array<std::string_view>({"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer"});
 
 /// These count only as the first key, since a model may have a submodule of the same name.
-constexpr auto bookkeeping_roots = std::to_array<std::string_view>({
-    "callbacks",
-    "dataloader",
-    "epoch",
-    "extra_state",
-    "global_step",
-    "iteration",
-    "loops",
-    "lr_scheduler",
-    "lr_schedulers",
-    "scheduler",
-    "step",
-    "train_state",
-});
+constexpr auto bookkeeping_roots = std::to_array<std::string_view>(
+    {"callbacks", "epoch", "extra_state", "global_step", "iteration", "loops", "step", "train_state"});
 
-bool has(std::span<const std::string_view> words, std::string_view word) {
+/// Where trainers put a model's state dict.
+constexpr auto model_roots =
+    std::to_array<std::string_view>({"model", "module", "state_dict", "model_state", "model_state_dict"});
+
+/// Where they put their settings, which may well have a field called "optimizer".
+constexpr auto settings_roots =
+    std::to_array<std::string_view>({"args", "cfg", "config", "ds_config", "hparams", "hyper_parameters"});
+
+bool has(Words words, std::string_view word) {
     return std::ranges::find(words, word) != words.end();
+}
+
+bool has_any(Words words, Words wanted) {
+    return std::ranges::find_first_of(words, wanted) != words.end();
+}
+
+/// "opt", "optG" or "optimizer_D", but not "optical".
+bool may_name_an_optimizer(std::string_view key) {
+    return key.starts_with("optim") || (key.starts_with("opt") && (key.size() == 3 || key[3] < 'a' || key[3] > 'z'));
+}
+
+/// A scheduler, a loss scaler, or what finds the next batch.
+bool tracks_progress(std::string_view key) {
+    static const RE2 pattern(
+        R"(((lr_|opt_param_)?sched(ulers?)?|(grad_|loss_)?scaler|(train_)?(data_?loader|data_?iter(ator)?|sampler)))"
+        R"((_state(_dict)?)?|consumed_(train_)?(samples|tokens))");
+    return RE2::FullMatch(key, pattern);
+}
+
+/// A whole training state may have been written into a model's files, but no model has a tensor of such a name.
+bool is_a_moment(const Tensor& tensor) {
+    const auto keys = split(tensor.name, '.');
+    if (has(keys, "opt_state")) return has(keys, "mu") || has(keys, "nu");
+    return has_any(keys, moment_keys) && (has(keys, "state") || may_name_an_optimizer(keys.front()));
+}
+
+bool is_model_folder(const Checkpoint& checkpoint) {
+    static const RE2 usual(R"((model|(pytorch|adapter|diffusion_pytorch)_model)([-.].*)?\.(safetensors|bin))");
+    const auto is_usual = [](const SharedSource& file) { return RE2::FullMatch(file->name(), usual); };
+    const auto is_nested = [](const Tensor& tensor) { return tensor.path.size() > 1; };
+    return (checkpoint.format == "safetensors" || checkpoint.format == "torch") &&
+           (side_file(checkpoint, "config.json") || std::ranges::any_of(checkpoint.files, is_usual)) &&
+           std::ranges::none_of(checkpoint.tensors, is_nested) && std::ranges::none_of(checkpoint.tensors, is_a_moment);
+}
+
+/// A state dict's names are single keys, dots and all.
+bool is_in_a_state_dict(const Tensor& tensor) {
+    return tensor.path.size() == 2 && has(model_roots, tensor.path.front().text) && !is_a_moment(tensor);
+}
+
+/// "adam.state." for each "adam.param_groups".
+std::set<std::string> optimizer_prefixes(const Checkpoint& checkpoint) {
+    std::set<std::string> prefixes;
+    for (const Item& item : checkpoint.items) {
+        const std::size_t at = ("." + item.name + ".").find(".param_groups.");
+        if (at != std::string::npos) prefixes.insert(item.name.substr(0, at) + "state.");
+    }
+    return prefixes;
 }
 
 }  // namespace
 
 Role role_of(std::string_view name) {
     const auto keys = split(name, '.');
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-        // An optimizer may have any name, such as opt or optimizer_G, but its state dict always has this key.
-        const bool leads_to_state = keys[i].starts_with("opt") && i + 1 < keys.size() && keys[i + 1] == "state";
-        if (leads_to_state || has(optimizer_keys, keys[i])) return Role::optimizer;
+    const bool is_parameter = keys.size() > 1 && (keys.back() == "weight" || keys.back() == "bias");
+    if (has(settings_roots, keys[0]) && !is_parameter) return Role::bookkeeping;
+    if (has_any(keys, optimizer_keys) || has_any(keys, moment_keys)) return Role::optimizer;
+    for (std::size_t i = 0; i + 1 < keys.size(); ++i) {
+        // An optimizer may have any name, but its state dict always has this key.
+        if (keys[i + 1] == "state" && may_name_an_optimizer(keys[i])) return Role::optimizer;
     }
-    if (keys.size() > 1 && (keys.back() == "weight" || keys.back() == "bias")) return Role::model;
-    if (has(keys, "params")) return Role::model;  // Flax keeps them in its train_state.
-    if (has(keys, "rng_state")) return Role::bookkeeping;
-    return has(bookkeeping_roots, keys[0]) || has(split(keys[0], '_'), "rng") ? Role::bookkeeping : Role::model;
+    if (is_parameter || has(keys, "params")) return Role::model;  // Flax keeps its params in its train_state.
+    if (has(keys, "rng_state") || has(bookkeeping_roots, keys[0])) return Role::bookkeeping;
+    return has(split(keys[0], '_'), "rng") || tracks_progress(keys[0]) ? Role::bookkeeping : Role::model;
+}
+
+Role role_of(const Entry& entry) {
+    return entry.role ? *entry.role : role_of(entry.name);
+}
+
+void assign_roles(Checkpoint& checkpoint) {
+    // A name that tells the truth keeps deciding, so that renaming can make weights of an optimizer's master copies.
+    const auto correct = [](Entry& entry, Role role) {
+        if (role_of(entry.name) != role) entry.role = role;
+    };
+    if (is_model_folder(checkpoint)) {
+        for (Tensor& tensor : checkpoint.tensors) correct(tensor, Role::model);
+        return;
+    }
+    const std::set<std::string> optimizers = optimizer_prefixes(checkpoint);
+    const auto is_in_an_optimizer = [&](const Entry& entry) {
+        return std::ranges::any_of(optimizers, [&](const std::string& start) { return entry.name.starts_with(start); });
+    };
+    const bool has_state_dict = std::ranges::any_of(checkpoint.tensors, is_in_a_state_dict);
+    for (Tensor& tensor : checkpoint.tensors) {
+        if (is_in_a_state_dict(tensor)) {
+            correct(tensor, Role::model);
+        } else if (is_in_an_optimizer(tensor)) {
+            correct(tensor, Role::optimizer);
+        } else if (has_state_dict && tensor.path.size() == 1 && tensor.shape.empty()) {
+            correct(tensor, Role::bookkeeping);  // A count of tokens, or a loss.
+        }
+    }
+    for (Item& item : checkpoint.items) {
+        if (is_in_an_optimizer(item)) correct(item, Role::optimizer);
+    }
+}
+
+bool is_training_state(const Entry& entry) {
+    const auto keys = split(entry.name, '.');
+    // Lightning saves its loops, which count the optimizer's steps, even with the weights alone.
+    if (entry.role == Role::model || has(settings_roots, keys[0]) || keys[0] == "loops") return false;
+    const Role role = role_of(entry);
+    return role == Role::optimizer || (role == Role::bookkeeping && std::ranges::any_of(keys, tracks_progress));
+}
+
+bool is_training_file(std::string_view name) {
+    static const RE2 pattern(
+        R"(((rank\d+-of-\d+-)?optim(izer)?|(lr_)?scheduler|scaler|sampler|dataloader|dl_state_dict|rng_state|)"
+        R"(random_states|(train|training|recipe)_state)(_\d+)?\.(pt|pth|bin|pkl)|trainer_state\.json|)"
+        R"((optim(izer)?(_\d+)?|global_step\d+|dataloader|(data_|train_)?iter|data_iterator)/)");
+    return RE2::FullMatch(name, pattern);
+}
+
+bool is_training_state_file(std::string_view name) {
+    return is_training_file(name) && name != "trainer_state.json" && !name.starts_with("rng_") &&
+           !name.starts_with("random_");
+}
+
+std::vector<std::string> training_state_in(const Checkpoint& checkpoint) {
+    std::vector<std::string> names;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (is_training_state(tensor)) names.push_back(tensor.name);
+    }
+    for (const Item& item : checkpoint.items) {
+        if (!is_training_state(item)) continue;
+        const Value value = in_context(fmt::format("'{}'", item.name), item.load);
+        const bool is_empty = value.is(ValueKind::none) || (value.has_members() && value.plain().size() == 0);
+        if (!is_empty) names.push_back(item.name);
+    }
+    for (const SharedSource& file : checkpoint.side_files) {
+        if (is_training_state_file(file->name())) names.push_back(file->name());
+    }
+    return names;
+}
+
+Diagnostic state_lost(std::string_view cause) {
+    return harm("state-lost", "{} Training could not go on from the target as it would from the source.", cause)
+        .with({"weights-only", "", "Leave the training state out"});
 }
 
 }  // namespace shardwright

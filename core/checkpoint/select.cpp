@@ -29,25 +29,48 @@ public:
         : selection_(selection), omissions_(omissions) {}
 
     /// The option that leaves `name` out, or "" if it is kept.
-    std::string reason_to_drop(const std::string& name) {
+    std::string reason_to_drop(const std::string& name, std::optional<Role> role = std::nullopt) {
         const bool is_included = first_match(selection_.include, name) != nullptr || selection_.include.empty();
         if (const std::string* pattern = first_match(selection_.exclude, name)) {
             return "left out by --exclude " + shell_quote(*pattern);
         }
         if (!is_included) return "left out by --include";
-        return selection_.weights_only && role_of(name) != Role::model ? not_a_weight : "";
+        return selection_.weights_only && role.value_or(role_of(name)) != Role::model ? not_a_weight : "";
     }
 
-    bool keeps(const std::string& name) {
-        const std::string reason = reason_to_drop(name);
-        if (!reason.empty()) omit(omissions_, reason, name);
+    bool keeps(const Entry& entry) {
+        const std::string reason = reason_to_drop(entry.name, entry.role);
+        if (!reason.empty()) omit(omissions_, reason, entry.name, Omission::Kind::asked);
         return reason.empty();
+    }
+
+    /// A trainer's files go together, since with some of them the target would pass for a step. What a reader could not
+    /// take of the training state is no loss either, once that is left out.
+    void select_training_files(Checkpoint& checkpoint) {
+        std::vector<std::string> names;
+        for (const SharedSource& file : checkpoint.side_files) names.push_back(file->name());
+        for (const Omission& omission : omissions_) {
+            if (omission.kind == Omission::Kind::lost)
+                names.insert(names.end(), omission.names.begin(), omission.names.end());
+        }
+        std::erase_if(names,
+                      [](const std::string& name) { return !is_training_file(name) && name != "optimizer.state"; });
+        std::string reason;
+        for (const std::string& name : names) {
+            if (std::string own = reason_to_drop(name, Role::optimizer); !own.empty()) reason = std::move(own);
+        }
+        if (reason.empty()) return;
+        const auto is_dropped = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+        std::erase_if(checkpoint.side_files, [&](const SharedSource& file) { return is_dropped(file->name()); });
+        for (Omission& omission : omissions_) std::erase_if(omission.names, is_dropped);
+        std::erase_if(omissions_, [](const Omission& omission) { return omission.names.empty(); });
+        for (const std::string& name : names) omit(omissions_, reason, name, Omission::Kind::asked);
     }
 
     /// A pattern may name something inside an item. Such an item is taken apart; any other stays whole.
     void add_item(const Item& item, std::vector<Item>& kept) {
         if (selection_.weights_only && !is_part_of_a_module(item)) {
-            omit(omissions_, not_a_weight, item.name);
+            omit(omissions_, not_a_weight, item.name, Omission::Kind::asked);
             return;
         }
         const Value value = value_for_matching(item);
@@ -58,13 +81,13 @@ public:
         const bool is_included_whole = first_match(selection_.include, item.name) != nullptr &&
                                        reasons == std::set<std::string>{"left out by --include"};
         if (is_excluded_whole || is_included_whole) {
-            if (keeps(item.name)) kept.push_back(item);
+            if (keeps(item)) kept.push_back(item);
         } else if (reasons.size() > 1) {
             for (const Item& member : item.members(value)) add_item(member, kept);
         } else if (reasons.begin()->empty()) {
             kept.push_back(item);
         } else {
-            omit(omissions_, *reasons.begin(), item.name);
+            omit(omissions_, *reasons.begin(), item.name, Omission::Kind::asked);
         }
     }
 
@@ -119,7 +142,8 @@ private:
 Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
     if (selection.include.empty() && selection.exclude.empty() && !selection.weights_only) return checkpoint;
     Selector selector(selection, checkpoint.omissions);
-    std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return !selector.keeps(tensor.name); });
+    selector.select_training_files(checkpoint);
+    std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return !selector.keeps(tensor); });
     std::vector<Item> items;
     for (const Item& item : checkpoint.items) selector.add_item(item, items);
     checkpoint.items = std::move(items);
@@ -136,7 +160,8 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
         });
     });
     for (Omission& omission : lost) {
-        for (std::string& name : omission.names) omit(checkpoint.omissions, omission.reason, std::move(name));
+        for (std::string& name : omission.names)
+            omit(checkpoint.omissions, omission.reason, std::move(name), Omission::Kind::asked);
     }
 
     if (checkpoint.tensors.empty() && checkpoint.items.empty() && checkpoint.damage.empty()) {

@@ -141,6 +141,7 @@ TensorComposer::AxisMap last_axes_in_line(std::size_t part_axes, std::size_t com
 Tensor in_place_of(const Tensor& original, TensorComposer&& composer) {
     Tensor tensor = std::move(composer).finish(original);
     tensor.quantized_with = original.quantized_with;
+    tensor.quantized_part = original.quantized_part;
     return tensor;
 }
 

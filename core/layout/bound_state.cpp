@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 #include "core/layout/saved_layout.h"
 
 namespace shardwright {
@@ -40,6 +41,39 @@ bool is_shared_by_replicas(std::string_view name) {
     return RE2::PartialMatch(name, shared);
 }
 
+[[noreturn]] void refuse_optimizer(const std::string& cause) {
+    throw Error(ErrorKind::usage, refusal("optimizer-bound", "{}", cause)
+                                      .with({"weights-only", "", "Leave the training state out"})
+                                      .with({"exclude", "*optimizer.*", "Leave only the optimizer out"}));
+}
+
+/// With these settings Megatron saves the weights in their usual order, but the optimizer's copies in one that depends
+/// on how many ranks share a gated layer. It then refuses another number, unless the saved arguments have that too.
+void refuse_interleaved_rows(const Checkpoint& checkpoint, const std::optional<Mesh>& saved, const Mesh& mesh) {
+    struct Interleaving {
+        std::string_view setting;
+        std::string_view axis;
+        std::string_view modules;
+    };
+    for (const auto& [setting, axis, modules] :
+         {Interleaving{"moe_mlp_glu_interleave_size", "etp", ".experts."},
+          Interleaving{"moe_shared_expert_glu_interleave_size", "tp", ".shared_experts."}}) {
+        if (!checkpoint.settings.plain().find(setting).is(ValueKind::integer)) continue;
+        if (saved && saved->size_of(axis) == mesh.size_of(axis)) continue;
+        for (const Tensor& tensor : checkpoint.tensors) {
+            if (role_of(tensor) != Role::optimizer || tensor.name.find(modules) == std::string::npos ||
+                tensor.name.find("linear_fc1") == std::string::npos) {
+                continue;
+            }
+            refuse_optimizer(
+                fmt::format("{} was trained with {}, so the rows of '{}' are interleaved for the {} that saved them. "
+                            "They cannot go "
+                            "to {}={}.",
+                            checkpoint.label, setting, tensor.name, axis, axis, mesh.size_of(axis)));
+        }
+    }
+}
+
 }  // namespace
 
 LayoutDependence layout_dependence_of(std::string_view name) {
@@ -59,13 +93,13 @@ void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
         return layout_dependence_of(entry.name) == LayoutDependence::flat_optimizer;
     });
     if (!flat.empty() && !(has_same_parts && has_same_layers)) {
-        throw Error(
-            ErrorKind::usage,
+        refuse_optimizer(fmt::format(
             "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. Nothing on disk maps it "
-            "to parameters, so it cannot go to {}{}. Leave it out with --weights-only or --exclude '*optimizer.*', "
-            "or have Megatron save it again with --dist-ckpt-optim-fully-reshardable.",
-            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text(), saved ? first_change(*saved, mesh) : "");
+            "to parameters, so it cannot go to {}{}. Megatron can save it again with "
+            "--dist-ckpt-optim-fully-reshardable.",
+            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text(), saved ? first_change(*saved, mesh) : ""));
     }
+    refuse_interleaved_rows(checkpoint, saved, mesh);
 
     const bool has_same_ranks = saved && saved->ranks() == mesh.ranks();
     const auto is_lost = [&](const Entry& entry) {
@@ -76,15 +110,15 @@ void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
     if (lost.empty()) return;
     std::erase_if(checkpoint.tensors, is_lost);
     std::erase_if(checkpoint.items, is_lost);
-    checkpoint.omissions.push_back({"bound to the ranks of the old layout", lost});
-    if (std::ranges::none_of(lost,
-                             [](const std::string& name) { return name.find("rng_state") != std::string::npos; })) {
-        return;
+    for (const std::string& name : lost) {
+        if (name.find("rng_state") != std::string::npos) {
+            omit(checkpoint.omissions, "bound to the ranks of the old layout, so training starts from fresh seeds",
+                 name);
+        } else {
+            omit(checkpoint.omissions, "bound to the ranks of the old layout, and made anew", name,
+                 Omission::Kind::redundant);
+        }
     }
-    checkpoint.notices.push_back(
-        warning("rng-dropped",
-                "The RNG state (rng_state) was saved for {}, so it is dropped. Training at {} starts from fresh seeds.",
-                old_layout, mesh.text()));
 }
 
 }  // namespace shardwright

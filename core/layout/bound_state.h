@@ -17,8 +17,8 @@ enum class LayoutDependence : std::uint8_t {
 /// Judged by the names that Megatron and NeMo use.
 [[nodiscard]] LayoutDependence layout_dependence_of(std::string_view name);
 
-/// Leaves out, with a notice, the rank state that the ranks of `mesh` cannot use. Throws if there is flat optimizer
-/// state and `mesh` divides the model otherwise than it was saved, since that must not be lost unasked.
+/// Leaves out the rank state that the ranks of `mesh` cannot use. Throws if there is optimizer state that is flat or
+/// interleaved, and `mesh` divides the model otherwise than it was saved, since that must not be lost unasked.
 void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh);
 
 }  // namespace shardwright

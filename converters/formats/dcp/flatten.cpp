@@ -32,7 +32,8 @@ void add_flattened(const Item& item, std::vector<Item>& flat, std::vector<Omissi
         flat.push_back(item);
         return;
     }
-    if (value.plain().size() == 0) omit(omissions, "DCP does not store empty dicts", item.name);
+    if (value.plain().size() == 0)
+        omit(omissions, "DCP does not store empty dicts", item.name, Omission::Kind::redundant);
     for (const Item& member : item.members(value)) add_flattened(member, flat, omissions);
 }
 
@@ -74,7 +75,9 @@ Diagnostics lost_structure(const Checkpoint& checkpoint, const std::vector<Item>
     std::vector<std::string> other_containers;
     std::vector<std::string> other_tensors;
     const auto inspect = [&](const Entry& entry) {
-        const auto is_other_key = [](const Key& key) { return key.original && !key.original.is(ValueKind::text); };
+        const auto is_other_key = [](const Key& key) {
+            return key.original && !key.original.is(ValueKind::text) && !key.original.is(ValueKind::integer);
+        };
         if (std::ranges::any_of(entry.path, is_other_key)) other_keys.push_back(entry.name);
         if (!std::ranges::all_of(entry.path, has_plain_container)) other_containers.push_back(entry.name);
     };
@@ -88,9 +91,9 @@ Diagnostics lost_structure(const Checkpoint& checkpoint, const std::vector<Item>
 
     Diagnostics notices;
     const auto notice = [&](const std::vector<std::string>& names, std::string_view what) {
-        if (!names.empty()) notices.push_back(warning("dcp-structure", "In DCP, {}: {}.", what, quote_some(names)));
+        if (!names.empty()) notices.push_back(note("dcp-structure", "In DCP, {}: {}.", what, quote_some(names)));
     };
-    notice(other_keys, "keys that are not text become text, as with dcp.save");
+    notice(other_keys, "keys that are neither text nor integers become text, as with dcp.save");
     notice(
         other_containers,
         "the tuples, modules and other classes around entries become lists and dicts, and dcp.load must be given such");

@@ -12,8 +12,8 @@ namespace shardwright::dcp {
 /// `omissions`. Throws if two names collide.
 [[nodiscard]] std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omission>& omissions);
 
-/// Notices for what DCP cannot record about the tensors and `items`: it knows only lists, dicts with text keys, and
-/// bare tensors.
+/// Notices for what DCP cannot record about the tensors and `items`: it knows only lists, dicts with text or integer
+/// keys, and bare tensors.
 [[nodiscard]] Diagnostics lost_structure(const Checkpoint& checkpoint, const std::vector<Item>& items);
 
 }  // namespace shardwright::dcp

@@ -9,6 +9,7 @@
 namespace shardwright::dcp {
 
 inline constexpr const char* metadata_name = ".metadata";
+inline constexpr const char* integer_keys_field = "shardwright_integer_keys";
 
 /// The bytes of one chunk or value.
 struct Place {

@@ -9,6 +9,7 @@
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
 #include "core/base/parallel.h"
+#include "core/base/text.h"
 #include "core/checkpoint/format.h"
 #include "core/checkpoint/value_walk.h"
 
@@ -35,6 +36,13 @@ KeyPath path_from(ValueRef keys, const std::string& name) {
             {is_text ? std::string(keys[i].as_string()) : describe(keys[i]), keys[i].is(ValueKind::integer)});
     }
     return name_of(path) == name ? path : KeyPath();
+}
+
+void make_keys_integers(KeyPath& path, ValueRef depths) {
+    for (const std::int64_t depth : dims_from(depths)) {
+        if (depth < 0 || depth >= std::ssize(path)) continue;
+        if (const auto number = parse_integer(path[depth].text)) path[depth] = Key::of_integer(*number);
+    }
 }
 
 /// Joins the chunks of one tensor to their bytes, by their offsets. The `index` beside those is only a hint.
@@ -91,6 +99,11 @@ public:
             limit.visit_all(paths.key(i));
             if (paths.key(i).is(ValueKind::text)) paths_[paths.key(i).as_string()] = paths[i];
         }
+        const ValueRef depths = root.find_attribute(integer_keys_field);
+        for (std::size_t i = 0; depths.is(ValueKind::dict) && i < depths.size(); ++i) {
+            limit.visit_all(depths[i]);
+            integer_keys_[depths.key(i).as_string()] = depths[i];
+        }
         for (std::size_t i = 0; i < tensors_.size(); ++i) count_entry(i, limit);
     }
 
@@ -133,6 +146,9 @@ private:
             entry.path = path_from(keys->second, entry.name);
         }
         try {
+            if (const auto depths = integer_keys_.find(entry.name); depths != integer_keys_.end()) {
+                make_keys_integers(entry.path, depths->second);
+            }
             tensors_[i].find_attribute("chunks") ? read_tensor(tensors_[i], entry, files) : read_value(entry, files);
         } catch (const Error& error) {
             entry.fault = error.what();
@@ -190,6 +206,7 @@ private:
     ValueRef storage_;
     std::unordered_map<std::string_view, std::vector<std::uint32_t>> stored_;  ///< Entries of `storage_`, by name.
     std::unordered_map<std::string_view, ValueRef> paths_;
+    std::unordered_map<std::string_view, ValueRef> integer_keys_;
 };
 
 }  // namespace

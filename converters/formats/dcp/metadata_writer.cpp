@@ -26,6 +26,7 @@ public:
             // A StorageMeta would hold a pathlib path, which does not load across Python versions.
             field("storage_meta").none();
             field("version").text("1.0.0");
+            integer_keys();
         });
         take_(out_.finish());
     }
@@ -91,6 +92,26 @@ private:
                 // The root is always a dict.
                 const auto index = key.is_index && &key != entry.path.data() ? parse_integer(key.text) : std::nullopt;
                 index ? out_.integer(*index) : out_.shared_text(key.text);
+            }
+        });
+    }
+
+    /// In planner_data an integer is a list's index, so a dict's integer keys are text there. This field, which torch
+    /// keeps but does not read, gives for a name the depths of those keys.
+    void integer_keys() {
+        std::vector<std::pair<const MetadataEntry*, Dims>> found;
+        for (const MetadataEntry* entry : entries_) {
+            Dims depths;
+            for (const Key& key : entry->path) {
+                if (key.original.is(ValueKind::integer)) depths.push_back(&key - entry->path.data());
+            }
+            if (!depths.empty()) found.emplace_back(entry, std::move(depths));
+        }
+        if (found.empty()) return;
+        field(integer_keys_field).dict([&] {
+            for (const auto& [entry, depths] : found) {
+                out_.shared_text(entry->name);
+                out_.tuple_of(depths);
             }
         });
     }

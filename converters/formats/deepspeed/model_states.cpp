@@ -52,10 +52,9 @@ bool is_hollow(const Tensor& tensor) {
 
 /// As zero_to_fp32 gives a buffer, except that float64 is not rounded.
 Tensor widened(Tensor buffer) {
-    if (width_of(buffer.dtype) >= width_of(DType::float32)) return buffer;
-    Checkpoint alone;
-    alone.tensors.push_back(std::move(buffer));
-    return std::move(cast(std::move(alone), DType::float32).tensors.front());
+    const bool is_narrow =
+        kind_of(buffer.dtype) == NumberKind::floating && width_of(buffer.dtype) < width_of(DType::float32);
+    return is_narrow ? cast(std::move(buffer), DType::float32) : buffer;
 }
 
 void add_as(Checkpoint& checkpoint, const Tensor& tensor, const Entry& entry) {

@@ -28,12 +28,11 @@ std::string key_text(const Key& key) {
 Key key_from(ValueRef json) {
     if (json.is(ValueKind::text)) return {std::string(json.as_string())};
     if (json.is(ValueKind::integer)) return {describe(json), true};
-    const auto graph = std::make_shared<ValueGraph>();
     if (const ValueRef index = json.find("tuple")) {
+        const auto graph = std::make_shared<ValueGraph>();
         return {std::to_string(index.as_integer()), true, Value(graph->at(ValueGraph::empty_tuple_id))};
     }
-    const std::array member{graph->add_integer(required_field(json, "int").as_integer()), ValueGraph::none_id};
-    return Key::of_member(graph->at(graph->add_parent(ValueKind::dict, member)), 0);
+    return Key::of_integer(required_field(json, "int").as_integer());
 }
 
 /// JSON would lose the tuples and the keys that are not text further down.

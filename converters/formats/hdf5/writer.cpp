@@ -71,7 +71,7 @@ public:
         plan_.is_folder = is_folder;
         plan_.tensors.resize(tensors_.size());
         const auto can_hold = [](const Entry&, ValueRef value) { return !value_type_of(value).empty(); };
-        values_ = plain_values(checkpoint, title, can_hold, plan_.omissions);
+        values_ = plain_values(checkpoint, title, can_hold, plan_);
         const std::vector<const Entry*> entries = list_members();
         require_usable_names(entries, title);
         notice_lost_classes(entries, title, plan_.notices);

@@ -1,6 +1,9 @@
 #include "converters/formats/megatron/adapt.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
+#include <unordered_set>
 
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/dist_names.h"
@@ -23,20 +26,26 @@ bool has_entry(const Checkpoint& checkpoint, const std::function<bool(const std:
            std::ranges::any_of(checkpoint.items, test, &Item::name);
 }
 
-/// Leaves out the entries that `is_left_out` takes by name. Returns whether there were any.
-bool leave_out(Checkpoint& checkpoint, std::string_view reason,
+/// Leaves out the entries that `is_left_out` takes by name. Losing training state in that way is a harm.
+void leave_out(Checkpoint& checkpoint, std::string_view reason, Omission::Kind kind,
                const std::function<bool(const std::string&)>& is_left_out) {
+    std::vector<std::string> state = training_state_in(checkpoint);
+    std::erase_if(state, std::not_fn(is_left_out));
+    if (!state.empty() && find_code(checkpoint.notices, "state-lost") == nullptr) {
+        checkpoint.notices.push_back(
+            state_lost(fmt::format("The target would lack {} ({}).", quote_some(state), reason)));
+    }
     const auto take = [&](const Entry& entry) {
         if (!is_left_out(entry.name)) return false;
-        omit(checkpoint.omissions, reason, entry.name);
+        omit(checkpoint.omissions, reason, entry.name, kind);
         return true;
     };
-    const std::size_t tensors = std::erase_if(checkpoint.tensors, take);
-    return tensors + std::erase_if(checkpoint.items, take) > 0;
+    std::erase_if(checkpoint.tensors, take);
+    std::erase_if(checkpoint.items, take);
 }
 
 bool is_optimizers(const std::string& name) {
-    return role_of(name) == Role::optimizer && !name.starts_with("args.");
+    return role_of(name) == Role::optimizer;
 }
 
 /// The optimizer's state, or that of its learning rate, which is of no use without it.
@@ -79,27 +88,58 @@ void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
     strip_model_prefix(checkpoint);
     stack_layers(checkpoint);
     // A state dict has one for each layer, under names that are gone now.
-    leave_out(checkpoint, "a module's extra state, which Megatron makes anew",
+    leave_out(checkpoint, "a module's extra state, which Megatron makes anew", Omission::Kind::redundant,
               [](const std::string& name) { return name.ends_with("._extra_state"); });
 }
 
 /// The job that loads `checkpoint` needs flags unless all of its training state is there.
 void add_loading_notices(Checkpoint& checkpoint, bool is_legacy) {
     if (!checkpoint.settings) {
-        checkpoint.notices.push_back(
-            warning("no-args",
-                    "The source does not describe its model, so the target has no args. Recent "
-                    "releases of Megatron load it all the same; 0.15 and older do not."));
+        checkpoint.notices.push_back(note("no-args",
+                                          "The source does not describe its model, so the target has no args. Recent "
+                                          "releases of Megatron load it all the same; 0.15 and older do not."));
     }
     if (step_folder_of(checkpoint) == "release") return;
     std::vector<std::string> flags;
     if (!has_entry(checkpoint, is_optimizers)) flags.emplace_back("--no-load-optim");
     if (is_legacy && !has_entry(checkpoint, is_rng_state)) flags.emplace_back("--no-load-rng");
     if (flags.empty()) return;
-    checkpoint.notices.push_back(warning("resume-flags",
-                                         "The target keeps its iteration but not all training state, so Megatron needs "
-                                         "{} to resume it. --weights-only makes a release, which needs no flags.",
-                                         join(flags, " ")));
+    Diagnostic notice = note(
+        "resume-flags", "The target keeps its iteration but not all training state, so Megatron needs {} to resume it.",
+        join(flags, " "));
+    // A source that lacked the state needed the same flags.
+    for (const Omission& omission : checkpoint.omissions) {
+        if (std::ranges::any_of(omission.names, is_optimizers) ||
+            (is_legacy && std::ranges::any_of(omission.names, is_rng_state))) {
+            notice.severity = Severity::warning;
+        }
+    }
+    checkpoint.notices.push_back(std::move(notice).with({"weights-only", "", "Make a release, which needs no flags"}));
+}
+
+bool was_released(const Checkpoint& checkpoint) {
+    return (std::filesystem::path(checkpoint.label) / "").parent_path().filename() == "release";
+}
+
+/// Megatron passes over state that is not under its own names, and over all state in a release.
+void report_unused_state(Checkpoint& checkpoint) {
+    static const RE2 own(
+        R"(((chained_\d+\.)?optimizer\.(state\.(\w*param|exp_avg\w*|momentum\w*)\.|distributed\.|mp_rank_)|train_state\.).*)");
+    if (was_released(checkpoint) || find_code(checkpoint.notices, "state-lost") != nullptr) return;
+    const bool is_release = step_folder_of(checkpoint) == "release";
+    std::vector<std::string> unused = training_state_in(checkpoint);
+    std::unordered_set<std::string_view> items;
+    for (const Item& item : checkpoint.items) items.insert(item.name);
+    std::erase_if(unused, [&](const std::string& name) {
+        if (is_release) return false;
+        if (RE2::FullMatch(name, own)) return true;
+        return !is_training_file(name) && (is_read_as_megatrons(checkpoint) || items.contains(name));
+    });
+    if (unused.empty()) return;
+    checkpoint.notices.push_back(state_lost(fmt::format(
+        "Megatron would not load the training state {}: {}.", quote_some(unused),
+        is_release ? "without an iteration of Megatron's the target is a release, which restores no optimizer"
+                   : "it keeps that under other names")));
 }
 
 /// Makes the common state and the files beside it describe the target. `mesh` is null if the layout stays.
@@ -124,6 +164,12 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     changes.push_back({"use_dist_ckpt", !is_legacy});
     if (!has_rng) changes.insert(changes.end(), {{"no_save_rng", true, true}, {"save_rng", false}});
     if (!has_optimizer) changes.insert(changes.end(), {{"no_save_optim", true, true}, {"save_optim", false}});
+    // Even from a release, Megatron takes the position in the data.
+    if (step_folder_of(checkpoint) == "release" && !was_released(checkpoint)) {
+        for (const char* name : {"consumed_train_samples", "skipped_train_samples", "consumed_valid_samples"}) {
+            changes.push_back({name, std::int64_t{0}});
+        }
+    }
     // Megatron compares it with the job's, where it is on unless the job turns it off.
     if (!checkpoint.settings.plain().find("add_position_embedding")) {
         changes.push_back({"add_position_embedding", true, true});
@@ -137,6 +183,7 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     add_unless_present(checkpoint, "checkpoint_version", [](ValueBuilder& builder) { return builder.real(3.0); });
     add_unless_present(checkpoint, "iteration", [](ValueBuilder& builder) { return builder.integer(0); });
     add_loading_notices(checkpoint, is_legacy);
+    report_unused_state(checkpoint);
     const std::string step = step_folder_of(checkpoint);
     for (SharedSource& file : checkpoint.side_files) file = moved_into(step, file);
 }
@@ -169,12 +216,10 @@ void keep_to_legacy(Checkpoint& checkpoint) {
     };
     const bool has_own_optimizer =
         has_entry(checkpoint, [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); });
-    if (!has_own_optimizer &&
-        leave_out(checkpoint, "optimizer state, which mp_rank files keep in another form", is_other_optimizers)) {
-        checkpoint.notices.push_back(
-            warning("optimizer-left-out",
-                    "The optimizer state is NOT in the target, since mp_rank files keep it in the order "
-                    "of a live optimizer. --to megatron-dist keeps it."));
+    if (!has_own_optimizer) {
+        leave_out(checkpoint,
+                  "mp_rank files keep optimizer state in the order of a live optimizer; megatron-dist keeps it",
+                  Omission::Kind::lost, is_other_optimizers);
     }
     // Each file gets empty ones of its own.
     std::erase_if(checkpoint.items, [](const Item& item) {
@@ -183,10 +228,11 @@ void keep_to_legacy(Checkpoint& checkpoint) {
         return value.is(ValueKind::none) ||
                (value.is(ValueKind::list) && value.size() == 1 && value[0].is(ValueKind::none));
     });
-    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold", [](const std::string& name) {
-        return name.find("/shard_") != std::string::npos ||
-               (layout_dependence_of(name) == LayoutDependence::rank_state && !is_of_a_rank_folder(name));
-    });
+    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold", Omission::Kind::lost,
+              [](const std::string& name) {
+                  return name.find("/shard_") != std::string::npos ||
+                         (layout_dependence_of(name) == LayoutDependence::rank_state && !is_of_a_rank_folder(name));
+              });
 }
 
 }  // namespace
@@ -194,8 +240,7 @@ void keep_to_legacy(Checkpoint& checkpoint) {
 std::string step_folder_of(const Checkpoint& checkpoint) {
     const auto item = std::ranges::find(checkpoint.items, "iteration", &Item::name);
     const Value iteration = item == checkpoint.items.end() ? Value() : item->load();
-    const bool was_released = (std::filesystem::path(checkpoint.label) / "").parent_path().filename() == "release";
-    if (was_released || !iteration.is(ValueKind::integer) || iteration.as_integer() < 1) return "release";
+    if (was_released(checkpoint) || !iteration.is(ValueKind::integer) || iteration.as_integer() < 1) return "release";
     return fmt::format("iter_{:07}", iteration.as_integer());
 }
 
@@ -208,18 +253,17 @@ void keep_to_torch_dist(Checkpoint& checkpoint) {
         return is_optimizers(name) && is_of_a_rank_folder(name);
     };
     if (std::ranges::any_of(checkpoint.tensors, is_a_ranks_optimizer, &Tensor::name)) {
-        leave_out(checkpoint, "optimizer state, which torch_dist keeps in another form", goes_with_optimizer);
-        checkpoint.notices.push_back(
-            warning("optimizer-left-out",
-                    "The optimizer state is NOT in the target, since nothing in mp_rank files maps it to "
-                    "parameters. Megatron's own --ckpt-convert-format can keep it."));
+        leave_out(checkpoint,
+                  "nothing in mp_rank files maps optimizer state to parameters; Megatron's own --ckpt-convert-format "
+                  "can keep it",
+                  Omission::Kind::lost, goes_with_optimizer);
     }
     leave_out(checkpoint, "the state of one mp_rank folder, which torch_dist keeps in another form",
-              is_of_a_rank_folder);
+              Omission::Kind::lost, is_of_a_rank_folder);
     leave_out(
-        checkpoint, "what a selection left of an object, which Megatron could not load",
+        checkpoint, "what a selection left of an object, which Megatron could not load", Omission::Kind::lost,
         [](const std::string& name) { return name.find("/shard_") != std::string::npos && !is_object_name(name); });
-    leave_out(checkpoint, "superseded by common.pt",
+    leave_out(checkpoint, "superseded by common.pt", Omission::Kind::redundant,
               [](const std::string& name) { return name.starts_with("common_state/shard_"); });
     if (checkpoint.format == "megatron-zarr" || checkpoint.format == "nemo") wrap_zarr_objects(checkpoint);
 }
@@ -260,9 +304,9 @@ Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
     if (!checkpoint.settings.plain().find("transformer_impl")) {
         changes.push_back({"transformer_impl", std::string("local"), true});
         checkpoint.notices.push_back(
-            warning("local-names",
-                    "The tensors are named for --transformer-impl local. A job with Transformer Engine "
-                    "needs --to megatron-dist, which serves both."));
+            note("local-names",
+                 "The tensors are named for --transformer-impl local. A job with Transformer Engine "
+                 "needs --to megatron-dist, which serves both."));
     }
     if (!checkpoint.settings.plain().find("untie_embeddings_and_output_weights")) {
         changes.push_back(

@@ -6,6 +6,8 @@
 #include "converters/formats/megatron/settings.h"
 #include "converters/formats/nemo/context.h"
 #include "converters/formats/nemo/nemo.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright::nemo {
 namespace {
@@ -21,10 +23,17 @@ void add_notices(Checkpoint& checkpoint) {
     }
     const auto is_wrapped = [](const Tensor& tensor) { return tensor.name.starts_with("module."); };
     if (std::ranges::none_of(checkpoint.tensors, is_wrapped)) {
-        checkpoint.notices.push_back(warning("no-nemo-names",
-                                             "NeMo 2 looks for names that start with 'module.', and no tensor's does. "
-                                             "--names megatron gives the target NeMo's names."));
+        checkpoint.notices.push_back(
+            harm("not-nemo-names", "NeMo 2 looks for names that start with 'module.', and no tensor's does.")
+                .with({"names", "megatron", "Give the target NeMo's names"}));
     }
+    // Lightning restores an optimizer only together with its loops.
+    const auto is_of_loops = [](const Item& item) { return item.name == "loops" || item.name.starts_with("loops."); };
+    if (checkpoint.format == "nemo" || std::ranges::any_of(checkpoint.items, is_of_loops)) return;
+    const std::vector<std::string> state = training_state_in(checkpoint);
+    if (state.empty() || find_code(checkpoint.notices, "state-lost") != nullptr) return;
+    checkpoint.notices.push_back(
+        state_lost(fmt::format("NeMo would not load {}, which is another trainer's state.", quote_some(state))));
 }
 
 }  // namespace

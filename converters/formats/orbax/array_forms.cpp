@@ -70,7 +70,7 @@ std::vector<ArrayForm> array_forms(const Checkpoint& checkpoint, const Placement
                                "do not divide it.",
                                quote_some(uneven)));
     }
-    if (!wide.empty()) {
+    if (!wide.empty() && !original.exists()) {
         notices.push_back(
             warning("jax-narrows", "JAX narrows {} to 32 bits, unless jax_enable_x64 is set.", quote_some(wide)));
     }

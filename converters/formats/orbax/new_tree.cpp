@@ -71,7 +71,9 @@ std::string leaf_record(const KeyPath& keys, std::string_view type, bool is_empt
     Texts steps;
     steps.reserve(keys.size());
     for (const Key& key : keys) {
-        steps.push_back(fmt::format(R"({{"key": {}, "key_type": {}}})", json_string(key.text), key.is_index ? 1 : 2));
+        // Orbax makes text of every key, and passes over the field that says which were integers.
+        steps.push_back(fmt::format(R"({{"key": {}, "key_type": {}{}}})", json_string(key.text), key.is_index ? 1 : 2,
+                                    key.original.is(ValueKind::integer) ? R"(, "is_integer": true)" : ""));
     }
     return fmt::format(
         R"({}: {{"key_metadata": [{}], "value_metadata": {{"value_type": "{}", "skip_deserialize": {}}}}})",

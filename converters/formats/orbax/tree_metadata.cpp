@@ -6,6 +6,7 @@
 
 #include "converters/containers/python_json.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/checkpoint/value_graph.h"
 #include "core/checkpoint/value_walk.h"
 
@@ -28,6 +29,8 @@ TreeLeaf leaf_of(ValueRef json) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
         leaf.path.push_back({std::string(required_field(keys[i], "key").as_string()),
                              required_field(keys[i], "key_type").as_integer() == index_key_type});
+        const std::optional<std::int64_t> number = parse_integer(leaf.path.back().text);
+        if (number && flag(keys[i], "is_integer").value_or(false)) leaf.path.back() = Key::of_integer(*number);
     }
     return leaf;
 }

@@ -39,7 +39,7 @@ KeyPath keys_for(const Tensor& tensor, bool is_from_orbax) {
     const bool is_other = keys.size() > 1 && keys.front().text == other_item;
     if (is_other || (is_from_orbax && is_in_own_item(keys))) return keys;
     if (!is_in_own_item(keys)) {
-        const Role role = role_of(tensor.name);
+        const Role role = role_of(tensor);
         if (role == Role::bookkeeping) {
             keys.insert(keys.begin(), {other_item});
             return keys;
@@ -77,6 +77,19 @@ void open_custom_metadata(std::vector<Item>& items) {
     items.insert(items.erase(whole), members.begin(), members.end());
 }
 
+/// Tunix restores the arrays of an Optax optimizer, and no other state.
+void report_foreign_state(Checkpoint& checkpoint) {
+    if (checkpoint.format == "orbax") return;
+    std::vector<std::string> state = training_state_in(checkpoint);
+    std::erase_if(state, [](const std::string& name) {
+        const auto keys = split(name, '.');
+        return keys.front() == optimizer_item || std::ranges::count(keys, "opt_state") > 0 || keys.back() == "step";
+    });
+    if (state.empty()) return;
+    checkpoint.notices.push_back(
+        state_lost(fmt::format("Tunix would not load {}, which is not Optax's state.", quote_some(state))));
+}
+
 }  // namespace
 
 Checkpoint with_tunix_keys(Checkpoint checkpoint) {
@@ -93,6 +106,7 @@ Checkpoint with_tunix_keys(Checkpoint checkpoint) {
 }
 
 Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/) {
+    report_foreign_state(checkpoint);
     open_custom_metadata(checkpoint.items);
     const std::vector<Entry> old_tensors(checkpoint.tensors.begin(), checkpoint.tensors.end());
     const std::vector<Entry> old_items(checkpoint.items.begin(), checkpoint.items.end());
@@ -110,11 +124,10 @@ Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& /*options*/)
     compare(old_tensors, adapted.tensors);
     compare(old_items, adapted.items);
     if (!examples.empty()) {
-        adapted.notices.push_back(
-            warning("tunix-names",
-                    "Entries get Tunix's items and keys: {}. The rest of each name, and the order "
-                    "of the axes, must already be those of the NNX model.",
-                    join(examples, "; ")));
+        adapted.notices.push_back(note("tunix-names",
+                                       "Entries get Tunix's items and keys: {}. The rest of each name, and the order "
+                                       "of the axes, must already be those of the NNX model.",
+                                       join(examples, "; ")));
     }
     return adapted;
 }

@@ -52,8 +52,8 @@ public:
         omit_metadata(checkpoint_, plan.omissions);
         if (original_.is_step() && !outline_.is_step()) {
             plan.notices.push_back(
-                warning("item-not-step",
-                        "The names no longer start with those of items, so the target is one item, not a step."));
+                note("item-not-step",
+                     "The names no longer start with those of items, so the target is one item, not a step."));
         }
         return std::move(draft_);
     }
@@ -65,7 +65,7 @@ private:
             if (destination.part != Part::tree) return is_json(value);
             return !keys.empty() && is_tree_value(name_of(keys), value);
         };
-        values_ = plain_values(checkpoint_, title, can_hold, draft_.plan.omissions);
+        values_ = plain_values(checkpoint_, title, can_hold, draft_.plan);
         std::vector<const Entry*> entries;
         const auto add = [&](const Entry& entry, std::optional<std::size_t> tensor, const Value& value) {
             auto [destination, keys] = outline_.place(entry);

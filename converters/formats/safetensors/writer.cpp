@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "converters/formats/model_parts.h"
+#include "converters/formats/plain_entries.h"
 #include "converters/formats/safetensors/header.h"
 #include "converters/formats/safetensors/safetensors.h"
 #include "core/base/text.h"
@@ -54,12 +55,15 @@ public:
             starts_.push_back(std::move(model.index));
         }
 
+        std::vector<std::string> hiding_tensors;
         for (const Item& item : checkpoint.items) {
-            omit(plan_.omissions,
-                 hides_tensors(item) ? "tensors inside a pickled object, which --to torch and --to dcp keep"
-                                     : "safetensors holds only tensors",
-                 item.name);
+            if (hides_tensors(item)) {
+                hiding_tensors.push_back(item.name);
+            } else {
+                omit(plan_.omissions, "safetensors holds only tensors", item.name);
+            }
         }
+        omit_hidden_tensors(hiding_tensors, plan_);
         if (is_nested(checkpoint)) {
             plan_.notices.push_back(
                 note("nesting-lost", "safetensors has no nesting: each tensor is stored under its dotted name."));

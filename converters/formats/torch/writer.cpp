@@ -1,5 +1,7 @@
 #include "core/engine/writer.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <limits>
 #include <unordered_map>
@@ -10,7 +12,9 @@
 #include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/torch.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/value_walk.h"
 
 namespace shardwright::torch {
 namespace {
@@ -80,32 +84,60 @@ private:
     std::vector<std::string> flattened_modules_;
 };
 
-/// Whether `path` is as `state`, `"0"`, `exp_avg`: optimizer state under a number that DCP has made text.
-bool has_number_as_text(const KeyPath& path) {
-    return std::ranges::adjacent_find(path, [](const Key& outer, const Key& key) {
-               return outer.text == "state" && !key.is_index && !key.original && parse_integer(key.text);
-           }) != path.end();
+/// `dcp.save` and Orbax make text of the numbers under which an optimizer keeps its state, and `load_state_dict` then
+/// ignores the state. Its `param_groups` still list them as integers.
+class OptimizerKeys {
+public:
+    explicit OptimizerKeys(const Checkpoint& checkpoint) {
+        static const RE2 listed(R"((|.*\.)param_groups\.\d+\.params\.\d+)");
+        for (const Item& item : checkpoint.items) {
+            if (role_of(item.name) != Role::optimizer) continue;
+            const Value value = in_context(fmt::format("'{}'", item.name), item.load);
+            for_each_leaf(item.name, value, [&](const std::string& name, ValueRef leaf) {
+                std::string owner;
+                if (leaf.is(ValueKind::integer) && RE2::FullMatch(name, listed, &owner)) {
+                    numbers_.emplace(fmt::format("{}state.{}", owner, leaf.as_integer()), leaf.as_integer());
+                }
+            });
+        }
+    }
+
+    /// A key that the source has as text stays text.
+    [[nodiscard]] KeyPath restored(KeyPath keys) const {
+        std::string name;
+        for (Key& key : keys) {
+            name += key.text;
+            const auto number = numbers_.find(name);
+            if (number != numbers_.end() && !key.original && key.text == std::to_string(number->second)) {
+                key = Key::of_integer(number->second);
+            }
+            name += '.';
+        }
+        return keys;
+    }
+
+private:
+    std::unordered_map<std::string, std::int64_t> numbers_;  ///< By the name of a parameter's state.
+};
+
+void note_former_arrays(const Checkpoint& checkpoint, Diagnostics& notices) {
+    std::vector<std::string> names;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const std::optional<SavedArray> array = saved_array(tensor.origin);
+        if (array && array->is_numpy() && array->dtype != tensor.dtype) names.push_back(tensor.name);
+    }
+    if (names.empty()) return;
+    notices.push_back(
+        note("arrays-become-tensors", "NumPy arrays that are cast become tensors: {}.", quote_some(names)));
 }
 
-void add_tensor_notices(const Checkpoint& checkpoint, Diagnostics& notices) {
-    std::vector<std::string> detached;
-    std::vector<std::string> former_arrays;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (has_number_as_text(tensor.path)) detached.push_back(tensor.name);
-        const std::optional<SavedArray> array = saved_array(tensor.origin);
-        if (array && array->is_numpy() && array->dtype != tensor.dtype) former_arrays.push_back(tensor.name);
-    }
-    if (!detached.empty()) {
-        notices.push_back(
-            warning("optimizer-keys",
-                    "The source has optimizer state under numbers as text, as in {}. Make those keys int before "
-                    "optimizer.load_state_dict, or it will ignore the state without a word.",
-                    quote_some(detached, 1)));
-    }
-    if (!former_arrays.empty()) {
-        notices.push_back(
-            note("arrays-become-tensors", "NumPy arrays that are cast become tensors: {}.", quote_some(former_arrays)));
-    }
+void report_lost_nesting(const Checkpoint& checkpoint, Diagnostics& notices) {
+    const auto nested = std::ranges::find_if(
+        checkpoint.tensors, [](const Tensor& tensor) { return tensor.path.size() > 1 && is_training_state(tensor); });
+    notices.push_back(
+        nested == checkpoint.tensors.end()
+            ? note("nesting-lost", "A set of files has no nesting: each entry is stored under its dotted name.")
+            : state_lost(fmt::format("A set of files has no nesting, so no optimizer would load '{}'.", nested->name)));
 }
 
 bool wants_folder(const Checkpoint& checkpoint, const WriteOptions& options) {
@@ -119,7 +151,8 @@ bool wants_folder(const Checkpoint& checkpoint, const WriteOptions& options) {
 
 class TorchWriter final : public Writer {
 public:
-    TorchWriter(const Checkpoint& checkpoint, const WriteOptions& options) : checkpoint_(checkpoint) {
+    TorchWriter(const Checkpoint& checkpoint, const WriteOptions& options)
+        : checkpoint_(checkpoint), optimizer_keys_(checkpoint) {
         plan_.is_folder = wants_folder(checkpoint, options);
         plan_.needs_checksums = true;
         plan_.tensors.resize(checkpoint.tensors.size());
@@ -134,11 +167,8 @@ public:
         for (const ModelPart& part : model.parts) plan_file(part, is_split);
         index_ = std::move(model.index);
         if (is_split) plan_.files.push_back({model.index_name, std::ssize(index_)});
-        if (is_split && is_nested(checkpoint)) {
-            plan_.notices.push_back(
-                note("nesting-lost", "A set of files has no nesting: each entry is stored under its dotted name."));
-        }
-        add_tensor_notices(checkpoint, plan_.notices);
+        if (is_split && is_nested(checkpoint)) report_lost_nesting(checkpoint, plan_.notices);
+        note_former_arrays(checkpoint, plan_.notices);
         omit_metadata(checkpoint, plan_.omissions);
     }
 
@@ -164,7 +194,7 @@ private:
         const bool has_one_entry = checkpoint_.tensors.size() + checkpoint_.items.size() == 1;
         const auto keys_of = [&](const Entry& entry) {
             if (has_one_entry && entry.name.empty() && entry.path.empty()) return KeyPath();
-            return is_flat ? KeyPath{{entry.name}} : entry.keys();
+            return is_flat ? KeyPath{{entry.name}} : optimizer_keys_.restored(entry.keys());
         };
         std::vector<NestedEntry> entries;
         entries.reserve(part.tensors.size());
@@ -189,6 +219,7 @@ private:
     }
 
     const Checkpoint& checkpoint_;
+    OptimizerKeys optimizer_keys_;
     Plan plan_;
     std::deque<FileWriter> files_;
     std::string index_;

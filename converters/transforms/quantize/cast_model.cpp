@@ -2,9 +2,12 @@
 
 #include <re2/re2.h>
 
-#include <map>
+#include <algorithm>
+#include <array>
 
+#include "converters/model/config_json.h"
 #include "converters/transforms/quantize/dequantize.h"
+#include "converters/transforms/quantize/quantization_config.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
@@ -13,46 +16,60 @@
 namespace shardwright {
 namespace {
 
-/// A quantised weight means nothing without its scales, and rounding either changes the model.
-void refuse_quantized(const Checkpoint& checkpoint, DType dtype) {
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (tensor.quantized_with.empty() || kind_of(tensor.dtype) != NumberKind::floating || tensor.dtype == dtype) {
-            continue;
-        }
-        throw Error(ErrorKind::unsupported,
-                    "{}: '{}' and '{}' are a quantised weight and its scales. A plain cast to {} would give wrong "
-                    "numbers; convert without --dtype, or dequantise with --dtype bfloat16.",
-                    checkpoint.label, tensor.name, tensor.quantized_with, name_of(dtype));
+/// Both are patterns: of a whole `model_type`, and of a part of a tensor's name.
+struct Float32Names {
+    const char* model_types;
+    const char* names;
+};
+
+/// What transformers holds in float32 in a model of 16 bits, by its `_keep_in_fp32_modules_strict`.
+constexpr auto float32_names = std::to_array<Float32Names>({
+    // A router's balancing bias moves in steps that 16 bits cannot hold, under any framework's name for it.
+    {".*", "e_score_correction_bias|expert_bias"},
+    {"axk[12]|deepseek_(v2|v3|v32|ocr2)|dots1|ernie4_5(_vl)?_moe|exaone_moe|glm4v?_moe(_lite|_text)?|glm_moe_dsa|hy_v3|"
+     "kimi_(k2|linear)|mimo_v2_flash|minicpm5_moe|mistral_large4|nemotron_h|solar_open",
+     R"(gate\.weight)"},
+    {"kimi_linear", "dt_bias"},
+    {"deepseek_v4", "attn_hc|ffn_hc|hc_head|sinks|position_bias|norm"},
+    {"voxtral", "embed_positions"},
+    {"kyutai_speech_to_text", "codec_model"},
+});
+
+/// Finds the names of the tensors that a cast to less than float32 must not round.
+std::string pattern_of_unrounded(const Checkpoint& checkpoint) {
+    const Value config = config_json::read(checkpoint);
+    std::vector<std::string> patterns{R"((weight_scale|[._]amax|_extra_state)[^.]*$)"};
+    if (quantization_config(checkpoint)) patterns.emplace_back("scale[^.]*$");
+    for (const auto& [model_types, names] : float32_names) {
+        const auto is_of_family = [&](ValueRef part) {
+            return RE2::FullMatch(config_json::text_of(part.find("model_type")), model_types);
+        };
+        if (is_of_family(config) || is_of_family(config.find("text_config"))) patterns.emplace_back(names);
     }
+    return join(patterns, "|");
 }
 
-/// An 8-bit weight may have scales under a name that was not recognised, or have lost them on an earlier conversion.
-void check_unscaled(Checkpoint& checkpoint, DType dtype) {
-    std::map<std::string_view, const Tensor*> scales;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        const std::size_t at = tensor.name.rfind("weight_scale");
-        if (at != std::string::npos) scales[std::string_view(tensor.name).substr(0, at)] = &tensor;
+void refuse_requantizing(const Checkpoint& checkpoint, DType dtype) {
+    const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
+    if (pairs.empty()) return;
+    throw Error(ErrorKind::unsupported,
+                refusal("quantized-cast",
+                        "{}: '{}' and '{}' are a quantised weight and its scales. A plain cast to {} would give wrong "
+                        "numbers. Without a dtype they are carried as they are.",
+                        checkpoint.label, pairs.front().weight->name, pairs.front().scales->name, name_of(dtype))
+                    .with({"dtype", "bfloat16", "Dequantise them"}));
+}
+
+void report_packed_weights(Checkpoint& checkpoint) {
+    std::vector<std::string> packed;
+    for (const Tensor* weight : unscaled_weights(checkpoint)) {
+        if (!is_float8(weight->dtype)) packed.push_back(weight->name);
     }
-    std::vector<std::string> unscaled;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (kind_of(tensor.dtype) != NumberKind::floating || width_of(tensor.dtype) > 1 || tensor.dtype == dtype) {
-            continue;
-        }
-        const std::size_t at = tensor.name.rfind("weight");
-        if (at == std::string::npos) continue;
-        const auto own = scales.find(std::string_view(tensor.name).substr(0, at));
-        if (own != scales.end()) {
-            throw Error(ErrorKind::unsupported,
-                        "{}: '{}' seems to be the scales of '{}', but not under a name that says how to apply them. "
-                        "Convert with --rename first, so that the names end in weight and weight_scale_inv.",
-                        checkpoint.label, own->second->name, tensor.name);
-        }
-        unscaled.push_back(tensor.name);
-    }
-    if (unscaled.empty()) return;
-    checkpoint.notices.push_back(warning(
-        "scales-missing", "No scales were found for the 8-bit {}. If there were any, the cast gives wrong numbers.",
-        quote_some(unscaled)));
+    if (packed.empty()) return;
+    checkpoint.notices.push_back(harm("weights-not-cast",
+                                      "{} would stay packed or quantised, and any scales would be rounded.",
+                                      quote_some(packed))
+                                     .about(packed));
 }
 
 /// Every tower of a model has a dtype of its own, at any depth.
@@ -71,10 +88,17 @@ void correct_config(Checkpoint& checkpoint, DType dtype) {
 
 Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
     require_cast_target(dtype);
-    if (width_of(dtype) > 1) checkpoint = dequantize(std::move(checkpoint), dtype);
-    refuse_quantized(checkpoint, dtype);
-    check_unscaled(checkpoint, dtype);
-    checkpoint = cast(std::move(checkpoint), dtype);
+    if (width_of(dtype) == 1) {
+        refuse_requantizing(checkpoint, dtype);
+    } else {
+        checkpoint = dequantize(std::move(checkpoint), dtype);
+    }
+    report_packed_weights(checkpoint);
+    const RE2 unrounded(pattern_of_unrounded(checkpoint));
+    checkpoint = cast(std::move(checkpoint), dtype, [&](const Tensor& tensor) {
+        return width_of(dtype) < std::max(width_of(tensor.dtype), width_of(DType::float32)) &&
+               RE2::PartialMatch(tensor.name, unrounded);
+    });
     correct_config(checkpoint, dtype);
     return checkpoint;
 }

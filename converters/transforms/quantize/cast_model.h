@@ -5,8 +5,9 @@
 
 namespace shardwright {
 
-/// `cast`, with what is known of models: quantised weights are dequantised, or refused if `dtype` has only 8 bits, and
-/// the dtype in config.json is corrected, which transformers would otherwise cast back to.
+/// `cast`, with what is known of models. Quantised weights are dequantised or refused. A quantiser's scales, and what
+/// the model's family keeps in float32, are not rounded. The dtype in config.json is corrected, which transformers
+/// would otherwise cast back to.
 [[nodiscard]] Checkpoint cast_model(Checkpoint checkpoint, DType dtype);
 
 }  // namespace shardwright

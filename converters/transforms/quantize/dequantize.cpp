@@ -1,12 +1,14 @@
 #include "converters/transforms/quantize/dequantize.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 
 #include "converters/containers/python_json.h"
-#include "converters/model/config_json.h"
-#include "converters/transforms/quantize/pairs.h"
+#include "converters/transforms/quantize/quantization_config.h"
 #include "core/base/checked.h"
+#include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/computed.h"
@@ -16,12 +18,8 @@
 namespace shardwright {
 namespace {
 
-bool is_float8(DType dtype) {
-    return kind_of(dtype) == NumberKind::floating && width_of(dtype) == 1;
-}
-
-Tensor from_float8(const QuantizedWeight& pair, ValueRef config) {
-    const Dims block = block_of(pair, config);
+Tensor from_float8(const QuantizedWeight& pair, ValueRef quantization) {
+    const Dims block = block_of(pair, quantization);
     TensorComposer::AxisMap axes(block.size(), TensorComposer::no_axis);
     for (std::size_t axis = 0; axis < std::min(block.size(), pair.scales->shape.size()); ++axis) {
         axes[axis] = static_cast<int>(axis);
@@ -34,8 +32,10 @@ Tensor from_float8(const QuantizedWeight& pair, ValueRef config) {
 }
 
 const Tensor& companion(const QuantizedWeight& pair, std::string_view part) {
-    const auto found = std::ranges::find_if(
-        pair.companions, [&](const Tensor* tensor) { return tensor->name.find(part) != std::string::npos; });
+    const auto found = std::ranges::find_if(pair.companions, [&](const Tensor* tensor) {
+        const auto& [names, index] = tensor->quantized_part;
+        return (*names)[index].find(part) != std::string::npos;
+    });
     if (found != pair.companions.end()) return **found;
     throw Error(ErrorKind::unsupported, "'{0}' is quantised, but there is no '{0}{1}' to say how", pair.weight->name,
                 part);
@@ -79,55 +79,87 @@ Tensor from_four_bits(const QuantizedWeight& pair) {
     return unflattened(scaled(levels, {scales, {required_field(state, "blocksize").as_integer()}}), 0, shape);
 }
 
-Tensor real_weight(const QuantizedWeight& pair, ValueRef config) {
-    if (pair.is_bitsandbytes()) return in_context("'" + pair.weight->name + "'", [&] { return from_four_bits(pair); });
-    if (is_float8(pair.weight->dtype) && kind_of(pair.scales->dtype) == NumberKind::floating) {
-        return from_float8(pair, config);
+/// Throws for weights that config.json says are quantised, and whose scales were lost or are called something unknown.
+void report_unscaled(Checkpoint& checkpoint, ValueRef quantization) {
+    std::vector<std::string> names;
+    for (const Tensor* weight : unscaled_weights(checkpoint)) {
+        if (quantization || is_float8(weight->dtype)) names.push_back(weight->name);
     }
-    throw Error(ErrorKind::unsupported,
-                "'{}' is a quantised {} weight with {} scales in '{}'. Only float8 and bitsandbytes' 4-bit weights can "
-                "be dequantised: use the model as it was before quantisation.",
-                pair.weight->name, name_of(pair.weight->dtype), name_of(pair.scales->dtype), pair.scales->name);
+    if (names.empty() || find_code(checkpoint.notices, "float8-unscaled") != nullptr) return;
+    if (quantization) {
+        throw Error(ErrorKind::unsupported,
+                    refusal("scales-unknown",
+                            "{}: config.json says that the model is quantised, but no scales were found for {}. "
+                            "Without them the numbers are wrong.",
+                            checkpoint.label, quote_some(names)));
+    }
+    checkpoint.notices.push_back(
+        harm("float8-unscaled",
+             "No scales were found for the float8 {}. If there were any, the numbers would be wrong.",
+             quote_some(names))
+            .about(names));
 }
 
-/// A quantised model may have float8 weights whose scales were lost, or are called something unknown.
-void refuse_unpaired(const Checkpoint& checkpoint) {
-    const auto lone = std::ranges::find_if(checkpoint.tensors, [](const Tensor& tensor) {
-        return is_float8(tensor.dtype) && tensor.quantized_with.empty();
-    });
-    if (lone == checkpoint.tensors.end()) return;
-    if (!is_given(config_json::setting(config_json::read(checkpoint), "quantization_config"))) return;
+/// Some quantisers also rotate the activations, or round plain weights, in each forward pass.
+void require_nothing_left(const Checkpoint& checkpoint, ValueRef quantization) {
+    const ValueRef transforms = quantization.find("transform_config");
+    const auto left = std::ranges::find_if(
+        checkpoint.tensors, [](const Tensor& tensor) { return tensor.name.find("weight_scale") != std::string::npos; });
+    const bool has_transforms = transforms.is(ValueKind::dict) && transforms.size() > 0;
+    if (!quantization || (!has_transforms && left == checkpoint.tensors.end())) return;
     throw Error(ErrorKind::unsupported,
-                "config.json says that the model is quantised, but '{0}' has no scales beside it, such as "
-                "'{0}_scale_inv'. Without them its numbers are wrong.",
-                lone->name);
+                refusal("quantized-cast", "{}: the quantisation cannot be undone whole, because of {}.",
+                        checkpoint.label, has_transforms ? "its transform_config" : "the scales '" + left->name + "'"));
+}
+
+/// The scales of activations and of the key-value cache serve only the quantised model.
+bool is_activation_scale(const Tensor& tensor, const std::set<std::string>& owners) {
+    static const RE2 pattern(
+        R"((.*?)([._](input|output|activation)_(scale|scale_ub|zero_point)|(\.attn)?\.(k|v|kv|q|prob)_scale))");
+    std::string owner;
+    return RE2::FullMatch(tensor.name, pattern, &owner) && owners.contains(owner);
 }
 
 }  // namespace
 
+Tensor real_weight(const QuantizedWeight& pair, ValueRef quantization) {
+    if (pair.is_bitsandbytes()) return in_context("'" + pair.weight->name + "'", [&] { return from_four_bits(pair); });
+    if (pair.is_scaled_float8()) return from_float8(pair, quantization);
+    throw Error(
+        ErrorKind::unsupported,
+        refusal("quantized-cast",
+                "'{}' is a quantised {} weight with {} scales in '{}', of a scheme that cannot be undone here. "
+                "Only float8 with its usual scales, and bitsandbytes' 4-bit weights, can. Convert it without a "
+                "dtype or an adapter, or use the model as it was before quantisation.",
+                pair.weight->name, name_of(pair.weight->dtype), name_of(pair.scales->dtype), pair.scales->name));
+}
+
 Checkpoint dequantize(Checkpoint checkpoint, DType dtype) {
-    in_context(checkpoint.label, [&] { refuse_unpaired(checkpoint); });
     const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
+    if (pairs.empty() && unscaled_weights(checkpoint).empty()) return checkpoint;
+    const Value quantization = quantization_config(checkpoint);
+    report_unscaled(checkpoint, quantization);
     if (pairs.empty()) return checkpoint;
-    const Value config = config_json::read(checkpoint);
-    std::set<std::string> input_scales;
+    std::set<std::string> owners;  // Each weight, its module, and the module around that.
     for (const QuantizedWeight& pair : pairs) {
-        Tensor real = cast(in_context(checkpoint.label, [&] { return real_weight(pair, config); }), dtype);
+        Tensor real = cast(in_context(checkpoint.label, [&] { return real_weight(pair, quantization); }), dtype);
         real.quantized_with.clear();
+        real.quantized_part = {};
         real.origin = {};
-        const std::string module = real.name.substr(0, real.name.rfind('.') + 1);
-        input_scales.insert({module + "input_scale", module + "activation_scale"});
+        const std::string owner = real.name.substr(0, real.name.rfind('.'));
+        owners.insert({real.name, owner, owner.substr(0, owner.rfind('.'))});
         for (Damage& damage : checkpoint.damage) {
             std::ranges::replace(damage.names, pair.scales->name, real.name);
         }
         checkpoint.tensors[static_cast<std::size_t>(pair.weight - checkpoint.tensors.data())] = std::move(real);
     }
     std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
-        const bool is_spent = !tensor.quantized_with.empty() || input_scales.contains(tensor.name);
-        if (is_spent) omit(checkpoint.omissions, "part of the quantisation, which is undone", tensor.name);
-        return is_spent;
+        if (tensor.quantized_with.empty() && !is_activation_scale(tensor, owners)) return false;
+        omit(checkpoint.omissions, "part of the quantisation, which is undone", tensor.name, Omission::Kind::redundant);
+        return true;
     });
-    const bool had_config = config_json::edit(checkpoint, "quantization_config", std::nullopt);
+    require_nothing_left(checkpoint, quantization);
+    const bool had_config = remove_quantization_config(checkpoint);
     checkpoint.notices.push_back(note("dequantised", "Dequantised {}{}.", counted(pairs.size(), "weight"),
                                       had_config ? ", so config.json loses its quantization_config" : ""));
     return checkpoint;

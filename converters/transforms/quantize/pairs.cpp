@@ -1,72 +1,120 @@
 #include "converters/transforms/quantize/pairs.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <unordered_map>
 
-#include "converters/model/config_json.h"
 #include "core/base/checked.h"
+#include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright {
 namespace {
 
-/// How the names of a weight and its scales end.
-struct Endings {
-    std::string_view weight;
-    std::string_view scales;
+/// A tensor's name as its module, with the dot, and what the module calls it. Some quantisers put their parts below the
+/// weight, as in "weight.absmax", and NNX ends every name with "value".
+std::pair<std::string_view, std::string_view> module_and_key(std::string_view name) {
+    if (name.ends_with(".value")) name.remove_suffix(6);
+    const std::size_t dot =
+        name.starts_with("weight.") ? std::string_view::npos : std::min(name.rfind(".weight."), name.rfind('.'));
+    return {name.substr(0, dot + 1), name.substr(dot + 1)};
+}
+
+bool names_scales(std::string_view key) {
+    static const RE2 pattern("(?i)scale|absmax|codebook|^(scb|suh|svh)$");
+    return RE2::PartialMatch(key, pattern);
+}
+
+bool names_a_companion(std::string_view key) {
+    static const RE2 pattern("zero|g_idx|shift|shape|format|quant_map|quant_state|perm|^biases$");
+    return RE2::PartialMatch(key, pattern);
+}
+
+bool concerns_activations(std::string_view key) {
+    static const RE2 pattern("input|output|activation|^(act|k|v|kv)_");
+    return RE2::PartialMatch(key, pattern);
+}
+
+/// Masks and tables of positions are integers too, so those count only under a weight's name.
+bool holds_codes(const Tensor& tensor) {
+    static const RE2 weight_like("(?i)weight|kernel|_blocks$|^(w_q|codes|trellis|qvalue|bitmask)$");
+    const NumberKind kind = kind_of(tensor.dtype);
+    const bool is_narrow = is_float8(tensor.dtype) || kind == NumberKind::packed;
+    const bool is_integer = kind == NumberKind::signed_integer || kind == NumberKind::unsigned_integer;
+    if (!is_narrow && (!is_integer || width_of(tensor.dtype) > 4 || tensor.shape.size() < 2)) return false;
+    const std::string_view key = module_and_key(tensor.name).second;
+    return role_of(tensor) == Role::model && !names_scales(key) && !names_a_companion(key) &&
+           (is_narrow || RE2::PartialMatch(key, weight_like));
+}
+
+/// What the names of the other parts start with.
+std::string_view stem_of(std::string_view key) {
+    for (const std::string_view ending : {"_packed", "_blocks", "_qdata"}) {
+        if (key.ends_with(ending)) return key.substr(0, key.size() - ending.size());
+    }
+    return key;
+}
+
+/// The weight is the codes times the scales of these names.
+bool are_usual_scales(const std::string& codes, const std::string& scales) {
+    return scales == codes + "_scale_inv" || scales == codes + "_scale" || scales == codes + ".absmax" ||
+           (codes.ends_with("weight") && scales == codes.substr(0, codes.size() - 6) + "scale");
+}
+
+bool is_scales(const Tensor* tensor) {
+    return names_scales(module_and_key(tensor->name).second);
+}
+
+void mark_group(Tensor& codes, std::vector<Tensor*> parts) {
+    auto scales =
+        std::ranges::find_if(parts, [&](const Tensor* part) { return are_usual_scales(codes.name, part->name); });
+    if (scales == parts.end()) scales = std::ranges::find_if(parts, is_scales);
+    if (scales == parts.end()) return;
+    std::iter_swap(parts.begin(), scales);
+    parts.insert(parts.begin(), &codes);
+    const auto names = std::make_shared<std::vector<std::string>>();
+    for (Tensor* part : parts) {
+        part->quantized_with = part == &codes ? parts[1]->name : codes.name;
+        part->quantized_part = {names, names->size()};
+        names->push_back(part->name);
+    }
+}
+
+struct QuantizedModule {
+    std::map<std::string_view, Tensor*> codes;  ///< By stem.
+    std::vector<Tensor*> parts;
+
+    /// A part goes with the codes whose name it starts with. If that gives the only codes no scales, all go with them.
+    void mark_groups() const {
+        std::map<Tensor*, std::vector<Tensor*>> groups;
+        for (Tensor* part : parts) {
+            std::string_view start = module_and_key(part->name).second;
+            while (!start.empty() && !codes.contains(start)) {
+                const std::size_t end = start.find_last_of("._");
+                start = start.substr(0, end == std::string_view::npos ? 0 : end);
+            }
+            if (codes.contains(start)) groups[codes.at(start)].push_back(part);
+        }
+        Tensor* first = codes.begin()->second;
+        if (codes.size() == 1 && std::ranges::none_of(groups[first], is_scales)) groups[first] = parts;
+        for (const auto& [weight, group] : groups) mark_group(*weight, group);
+    }
 };
 
-constexpr auto endings =
-    std::to_array<Endings>({{"", "_scale_inv"}, {"", "_scale"}, {"", ".absmax"}, {".weight", ".scale"}});
-
-constexpr auto bitsandbytes_companions =
-    std::to_array<std::string_view>({".quant_map", ".nested_absmax", ".nested_quant_map",
-                                     ".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4"});
-
-std::string with_ending(std::string_view name, std::string_view old_ending, std::string_view new_ending) {
-    return std::string(name.substr(0, name.size() - old_ending.size())).append(new_ending);
-}
-
-/// Of a quantised weight, what the files call it. Otherwise "".
-std::string name_in_files(const Tensor& tensor) {
-    for (const Endings& pair : endings) {
-        if (tensor.quantized_with.ends_with(pair.scales)) {
-            return with_ending(tensor.quantized_with, pair.scales, pair.weight);
-        }
-    }
-    return "";
-}
-
-bool is_companion(const Tensor& tensor) {
-    return std::ranges::any_of(bitsandbytes_companions, [&](auto ending) { return tensor.name.ends_with(ending); });
-}
-
-Error parted(const Checkpoint& checkpoint, const std::string& kept, const std::string& lost) {
-    return {ErrorKind::usage,
-            "{}: '{}' is kept without '{}', but a quantised weight and its scales mean nothing apart. Select both; "
-            "--dtype bfloat16 then makes one tensor of them.",
-            checkpoint.label, kept, lost};
-}
-
-/// By what the files call their weights.
-std::multimap<std::string, std::string> omitted_companions(const Checkpoint& checkpoint) {
-    std::multimap<std::string, std::string> found;
-    for (const Omission& omission : checkpoint.omissions) {
-        for (const std::string& name : omission.names) {
-            for (const std::string_view ending : bitsandbytes_companions) {
-                if (name.ends_with(ending)) found.emplace(with_ending(name, ending, ""), name);
-            }
-        }
-    }
-    return found;
+[[noreturn]] void refuse_parted(const Checkpoint& checkpoint, const std::string& kept, const std::string& lost) {
+    throw Error(ErrorKind::usage,
+                refusal("quantized-parted",
+                        "{}: '{}' is kept without '{}', but the parts of a quantised weight mean nothing apart. Select "
+                        "all of them, or none.",
+                        checkpoint.label, kept, lost));
 }
 
 /// Where the different quantisers record it.
-ValueRef recorded_block(ValueRef config) {
-    const ValueRef quantization = config_json::setting(config, "quantization_config");
+ValueRef recorded_block(ValueRef quantization) {
     if (const ValueRef block = quantization.find("weight_block_size"); block.is(ValueKind::list)) return block;
     const ValueRef groups = quantization.find("config_groups");
     for (std::size_t i = 0; groups.is(ValueKind::dict) && i < groups.size(); ++i) {
@@ -85,106 +133,76 @@ std::int64_t block_extent(std::int64_t length, std::int64_t count, std::int64_t 
     return recorded == 0 && length % usual == 0 && length / usual == count ? usual : 0;
 }
 
-std::set<std::int64_t> cuts_along(const auto& shards, std::size_t axis) {
-    std::set<std::int64_t> cuts;
-    for (const auto& shard : shards) {
-        if (volume(shard.box.shape) > 0 && shard.box.origin[axis] > 0) cuts.insert(shard.box.origin[axis]);
-    }
-    return cuts;
-}
-
-/// Whether the scales are cut where the weight is. Throws at a new cut inside a block.
-bool check_cuts(const Checkpoint& checkpoint, const Plan& plan, const QuantizedWeight& pair, ValueRef config) {
-    const auto planned = [&](const Tensor* tensor) -> const auto& {
-        return plan.tensors[static_cast<std::size_t>(tensor - checkpoint.tensors.data())];
-    };
-    const Tensor& weight = *pair.weight;
-    bool is_cut_alike = true;
-    for (std::size_t axis = 0; axis < weight.shape.size(); ++axis) {
-        const std::set<std::int64_t> cuts = cuts_along(planned(pair.weight), axis);
-        if (std::ranges::includes(cuts_along(weight.source->shards(), axis), cuts)) continue;
-        if (pair.is_bitsandbytes()) {
-            throw Error(ErrorKind::usage,
-                        "{}: the layout cuts '{}', whose packed 4-bit codes mean nothing in parts. Dequantise with "
-                        "--dtype bfloat16.",
-                        checkpoint.label, weight.name);
-        }
-        const std::int64_t block = block_of(pair, config)[axis];
-        if (block >= weight.shape[axis]) continue;  // Every part has the same scale.
-        std::set<std::int64_t> wanted;
-        for (const std::int64_t cut : cuts) {
-            wanted.insert(cut / block);
-            if (cut % block == 0) continue;
-            throw Error(ErrorKind::usage,
-                        "{}: the layout cuts '{}' at {} on axis {}, inside a block of {} that shares one of the scales "
-                        "in '{}'. Choose a layout that cuts between blocks, or dequantise with --dtype bfloat16.",
-                        checkpoint.label, weight.name, cut, axis, block, pair.scales->name);
-        }
-        is_cut_alike =
-            is_cut_alike && axis < pair.scales->shape.size() && wanted == cuts_along(planned(pair.scales), axis);
-    }
-    return is_cut_alike;
-}
-
 }  // namespace
 
+bool is_float8(DType dtype) {
+    return kind_of(dtype) == NumberKind::floating && width_of(dtype) == 1;
+}
+
+bool QuantizedWeight::is_scaled_float8() const {
+    return is_float8(weight->dtype) && kind_of(scales->dtype) == NumberKind::floating && companions.empty() &&
+           !is_bitsandbytes() && are_usual_scales(scales->quantized_with, weight->quantized_with);
+}
+
 void pair_quantized_tensors(Checkpoint& checkpoint) {
-    std::unordered_map<std::string_view, Tensor*> by_name;
-    for (Tensor& tensor : checkpoint.tensors) by_name[tensor.name] = &tensor;
-    for (Tensor& scales : checkpoint.tensors) {
-        for (const Endings& pair : endings) {
-            if (!scales.name.ends_with(pair.scales)) continue;
-            const auto found = by_name.find(with_ending(scales.name, pair.scales, pair.weight));
-            // bitsandbytes may pack its codes into any dtype.
-            const bool is_bitsandbytes = pair.scales == ".absmax";
-            if (found == by_name.end() || (width_of(found->second->dtype) != 1 && !is_bitsandbytes)) continue;
-            Tensor& weight = *found->second;
-            weight.quantized_with = scales.name;
-            scales.quantized_with = weight.name;
-            for (const std::string_view ending : bitsandbytes_companions) {
-                const auto companion = by_name.find(weight.name + std::string(ending));
-                if (companion != by_name.end()) companion->second->quantized_with = weight.name;
-            }
-        }
+    // bitsandbytes may pack its codes into any dtype.
+    std::set<std::string_view> four_bits;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const std::string_view name = tensor.name;
+        if (name.ends_with(".absmax")) four_bits.insert(name.substr(0, name.rfind('.')));
     }
+    std::unordered_map<std::string_view, QuantizedModule> modules;
+    for (Tensor& tensor : checkpoint.tensors) {
+        if (!four_bits.contains(tensor.name) && !holds_codes(tensor)) continue;
+        const auto [owner, key] = module_and_key(tensor.name);
+        modules[owner].codes.emplace(stem_of(key), &tensor);
+    }
+    if (modules.empty()) return;
+    for (Tensor& tensor : checkpoint.tensors) {
+        const auto [owner, key] = module_and_key(tensor.name);
+        const auto found = modules.find(owner);
+        if (found == modules.end() || concerns_activations(key)) continue;
+        if (names_scales(key) || names_a_companion(key)) found->second.parts.push_back(&tensor);
+    }
+    for (const auto& [owner, quantized] : modules) quantized.mark_groups();
 }
 
 std::vector<QuantizedWeight> quantized_weights(const Checkpoint& checkpoint) {
+    std::vector<std::vector<const Tensor*>> groups;
+    std::unordered_map<const void*, std::size_t> places;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const auto& [names, index] = tensor.quantized_part;
+        if (!names) continue;
+        const auto [place, is_new] = places.try_emplace(names.get(), groups.size());
+        if (is_new) groups.emplace_back(names->size());
+        groups[place->second][index] = &tensor;
+    }
     std::vector<QuantizedWeight> pairs;
-    std::map<std::string, std::size_t> places;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (std::string name = name_in_files(tensor); !name.empty()) {
-            places.emplace(std::move(name), pairs.size());
-            pairs.push_back({&tensor, nullptr, {}});
+    for (const std::vector<const Tensor*>& parts : groups) {
+        if (const auto lost = std::ranges::find(parts, nullptr); lost != parts.end()) {
+            const Tensor& kept = **std::ranges::find_if(parts, [](const Tensor* part) { return part != nullptr; });
+            refuse_parted(checkpoint, kept.name, (*kept.quantized_part.names)[lost - parts.begin()]);
         }
-    }
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (tensor.quantized_with.empty() || !name_in_files(tensor).empty()) continue;
-        const auto place = places.find(tensor.quantized_with);
-        if (place == places.end()) throw parted(checkpoint, tensor.name, tensor.quantized_with);
-        QuantizedWeight& pair = pairs[place->second];
-        if (is_companion(tensor)) {
-            pair.companions.push_back(&tensor);
-        } else {
-            pair.scales = &tensor;
-        }
-    }
-    for (const QuantizedWeight& pair : pairs) {
-        if (pair.scales == nullptr) throw parted(checkpoint, pair.weight->name, pair.weight->quantized_with);
-    }
-    for (const auto& [weight, companion] : omitted_companions(checkpoint)) {
-        if (places.contains(weight)) throw parted(checkpoint, pairs[places[weight]].weight->name, companion);
+        pairs.push_back({parts[0], parts[1], {parts.begin() + 2, parts.end()}});
     }
     return pairs;
 }
 
-Dims block_of(const QuantizedWeight& pair, ValueRef config) {
+std::vector<const Tensor*> unscaled_weights(const Checkpoint& checkpoint) {
+    std::vector<const Tensor*> found;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (tensor.quantized_with.empty() && holds_codes(tensor)) found.push_back(&tensor);
+    }
+    return found;
+}
+
+Dims block_of(const QuantizedWeight& pair, ValueRef quantization) {
     const Dims& shape = pair.weight->shape;
     Dims counts = pair.scales->shape;
     const bool has_too_many_axes = counts.size() > shape.size() && volume(counts) != 1;
     counts.resize(shape.size(), 1);  // One scale in all, or one for each row.
 
-    const ValueRef recorded = recorded_block(config);
+    const ValueRef recorded = recorded_block(quantization);
     Dims block(shape.size(), 0);
     for (std::size_t axis = 0; axis < shape.size() && !has_too_many_axes; ++axis) {
         const std::size_t from_end = shape.size() - axis;
@@ -199,21 +217,6 @@ Dims block_of(const QuantizedWeight& pair, ValueRef config) {
                 format_shape(pair.scales->shape), pair.scales->name, pair.weight->name, format_shape(shape),
                 recorded ? fmt::format("config.json has blocks of {}, which do not fit.", describe(recorded))
                          : "open its folder, with a config.json that has quantization_config.weight_block_size.");
-}
-
-Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan) {
-    const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
-    if (pairs.empty()) return {};
-    const Value config = config_json::read(checkpoint);
-    std::vector<std::string> unlike;
-    for (const QuantizedWeight& pair : pairs) {
-        if (!check_cuts(checkpoint, plan, pair, config)) unlike.push_back(pair.scales->name);
-    }
-    if (unlike.empty()) return {};
-    return {warning("scales-cut-otherwise",
-                    "The scales {} are not cut as their weights are, so a rank must load them whole and take its "
-                    "own part. --rules can cut them alike.",
-                    quote_some(unlike))};
 }
 
 }  // namespace shardwright

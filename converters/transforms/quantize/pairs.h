@@ -1,32 +1,35 @@
 #pragma once
 
-#include "core/layout/plan.h"
+#include "core/checkpoint/checkpoint.h"
 
 /// Quantised weights and their scales, which mean nothing apart.
 namespace shardwright {
 
-/// Sets `quantized_with` on each quantised weight that has scales beside it, and on those scales. It goes by the names
-/// in the files, so it comes before any selection or renaming.
+/// Finds the quantised weights of any scheme, and marks their codes, scales and other parts as belonging together. It
+/// goes by the names in the files, so it comes before any selection or renaming.
 void pair_quantized_tensors(Checkpoint& checkpoint);
 
 struct QuantizedWeight {
-    const Tensor* weight;
+    const Tensor* weight;  ///< The codes.
     const Tensor* scales;
-    /// The further tensors that describe it, such as bitsandbytes' tables.
+    /// The further tensors that describe it, such as zero points and bitsandbytes' tables.
     std::vector<const Tensor*> companions;
 
     [[nodiscard]] bool is_bitsandbytes() const { return weight->quantized_with.ends_with(".absmax"); }
+    /// Whether it is known that the weight is its float8 codes times its scales.
+    [[nodiscard]] bool is_scaled_float8() const;
 };
 
 /// The pairs that `pair_quantized_tensors` found, under their present names. Throws if one has been parted.
 [[nodiscard]] std::vector<QuantizedWeight> quantized_weights(const Checkpoint& checkpoint);
 
-/// The extents of the blocks that share a scale, from `config`, the checkpoint's config.json. Throws if neither that
-/// nor the shapes settle them.
-[[nodiscard]] Dims block_of(const QuantizedWeight& pair, ValueRef config);
+/// The weights that are stored as float8 or as integers, and for which no scales were found.
+[[nodiscard]] std::vector<const Tensor*> unscaled_weights(const Checkpoint& checkpoint);
 
-/// Throws if `plan` writes a weight without its scales, or the other way round, or makes a new cut inside a block.
-/// Returns notices about scales that are not cut as their weights are.
-[[nodiscard]] Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan);
+[[nodiscard]] bool is_float8(DType dtype);
+
+/// The extents of the blocks that share a scale, from `quantization`, the `quantization_config` of config.json. Throws
+/// if neither that nor the shapes settle them.
+[[nodiscard]] Dims block_of(const QuantizedWeight& pair, ValueRef quantization);
 
 }  // namespace shardwright

@@ -5,6 +5,7 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/tokenizer.h"
+#include "converters/transforms/quantize/quantization_config.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "converters/transforms/translate/matching.h"
 #include "converters/transforms/translate/translate.h"
@@ -21,12 +22,9 @@ bool is_known_family(const Settings& config) {
                                [&](const Recipe& recipe) { return std::ranges::count(recipe.model_types, type) > 0; });
 }
 
-void drop_stale_quantization(Checkpoint& hf, const Settings& config) {
-    const auto is_plain = [](const Tensor& tensor) {
-        return kind_of(tensor.dtype) == NumberKind::floating && width_of(tensor.dtype) > 1;
-    };
-    if (!config.field({"quantization_config"}) || !std::ranges::all_of(hf.tensors, is_plain)) return;
-    config_json::edit(hf, "quantization_config", std::nullopt);
+void drop_stale_quantization(Checkpoint& hf) {
+    if (!has_stale_quantization_config(hf)) return;
+    remove_quantization_config(hf);
     hf.notices.push_back(note("quantization-config-removed",
                               "config.json loses its quantization_config, since no weight is quantised."));
 }
@@ -94,7 +92,7 @@ Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
         require_familys_names(hf, config);
         reconcile_config(hf, std::nullopt);
     }
-    drop_stale_quantization(hf, config);
+    drop_stale_quantization(hf);
     store_tied_head_once(hf, config);
     note_missing_weights(hf, config);
     if (!has_tokenizer(hf) && hf.find_tensor("model.embed_tokens.weight") != nullptr) {

@@ -36,11 +36,7 @@ void require_fit(const Tensor& stored, const LocalTensor& wanted, bool may_cast,
 }
 
 Tensor fitted(Tensor stored, DType dtype, const Dims& shape) {
-    if (stored.dtype != dtype) {
-        Checkpoint alone;
-        alone.tensors = {stored};
-        stored = cast(std::move(alone), dtype).tensors.front();
-    }
+    if (kind_of(stored.dtype) == NumberKind::floating) stored = cast(std::move(stored), dtype);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) stored = resized(stored, axis, shape[axis]);
     return stored;
 }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/checkpoint/checkpoint.h"
+
+/// What config.json says about a model's quantisation.
+namespace shardwright {
+
+/// The `quantization_config` of the checkpoint's config.json. Absent if there is none.
+[[nodiscard]] Value quantization_config(const Checkpoint& checkpoint);
+
+/// Whether `quantization` is of a scheme that is known to store its weights as codes with scales. Others, such as
+/// BitNet's online mode, may quantise plain weights in each forward pass.
+[[nodiscard]] bool stores_codes(ValueRef quantization);
+
+/// Removes the section, and the files in which some quantisers keep it. Returns whether there was one.
+bool remove_quantization_config(Checkpoint& checkpoint);
+
+/// Whether config.json describes codes although every weight is plain, as when a quantised model's config is given for
+/// weights that were trained from it.
+[[nodiscard]] bool has_stale_quantization_config(const Checkpoint& checkpoint);
+
+}  // namespace shardwright
