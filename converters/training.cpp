@@ -6,6 +6,7 @@
 #include "converters/formats/orbax/plain_names.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/managed.h"
+#include "converters/trainers/replaceable.h"
 #include "core/training/backend.h"
 
 namespace shardwright::training {
@@ -82,6 +83,7 @@ const Backend& all_formats() {
         .undecorate = undecorate,
         .step_name = runs::managed_step_name,
         .is_checkpoint = is_checkpoint,
+        .require_replaceable = require_replaceable,
         .finished_steps = finished_steps,
     };
     return backend;

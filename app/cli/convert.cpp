@@ -48,6 +48,7 @@ void print_plan(const ConvertReport& report) {
                     "and at most {} of buffers.\n",
                     format_bytes(report.file_bytes), format_bytes(report.free_bytes), format_bytes(peak_memory()),
                     format_bytes(report.memory_bytes)));
+    if (report.file_bytes > report.free_bytes) print(styled(Style::bold, "There is not enough free space.") + "\n");
 }
 
 void print_summary(const ConvertReport& report) {
@@ -62,6 +63,11 @@ void print_summary(const ConvertReport& report) {
     if (left_out > 0 || report.outcomes.size() != report.tensors) {
         print(fmt::format("Of the source's {}, {} go into the target and {} are left out.\n",
                           counted(report.outcomes.size(), "tensor"), std::ssize(report.outcomes) - left_out, left_out));
+    }
+    if (report.replaced) {
+        print(fmt::format("{} the checkpoint at {}: {} in {}.\n", report.is_written ? "Replaced" : "It would replace",
+                          printable(report.target), format_bytes(report.replaced->bytes),
+                          counted(report.replaced->files, "file")));
     }
     if (!report.is_written) {
         print_plan(report);
@@ -165,6 +171,8 @@ Json json_of(const ConvertReport& report) {
         {"tensor_bytes", report.tensor_bytes},
         {"bytes", report.file_bytes},
         {"free_bytes", report.free_bytes},
+        {"replaced",
+         report.replaced ? Json{{"files", report.replaced->files}, {"bytes", report.replaced->bytes}} : Json()},
         {"memory_bytes", report.memory_bytes},
         {"peak_memory_bytes", peak_memory()},
         {"files", files},

@@ -100,6 +100,7 @@ private:
             order.groups = record.saved.front().groups;
             record.loaded = launch(load_task, order, order.trip.load_as, record);
         }
+        if (!record.saved.empty()) add_word(report_.transport, record.has_used_nccl() ? "nccl" : "mpi");
         if (order.trip.saves_again && !record.has_faults()) compare_saves(order, record, progress_);
         judge(order, model, record, check);
         const std::string hardware = record.hardware();
@@ -130,7 +131,6 @@ private:
         std::ranges::transform(outcome.results, results.begin(), TripResult::decode);
         if (!results.front().refusal.empty()) throw Error(ErrorKind::usage, "{}", results.front().refusal);
         add_word(report_.device, results.front().is_on_gpu ? "cuda" : "cpu");
-        add_word(report_.transport, results.front().is_on_gpu ? "nccl" : "mpi");
         return results;
     }
 

@@ -54,7 +54,7 @@ struct RankPhase {
 struct RoundTripReport {
     int ranks = 0;          ///< The most that any launch had.
     std::string device;     ///< "cpu", "cuda", or both with a "+" if launches differed. Empty if none ended.
-    std::string transport;  ///< "mpi" or "nccl", likewise.
+    std::string transport;  ///< "nccl" if that carried parts, and else "mpi". Likewise.
     std::vector<Check> checks;
     std::vector<RankPhase> phases;
 };

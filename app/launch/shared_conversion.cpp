@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 Json json_of(const ConvertRequest& request, const std::vector<AdapterRequest>& adapters) {
     // Taking it apart makes a field that is added to it a compile error here.
     const auto& [source, target, format, layout, like, rules, dtype, max_file_size, dry_run, verify, force, engine,
-                 ranks, launch, checks_space] = request;
+                 ranks, launch] = request;
     return {{"source", api::json_of(source)},
             {"adapters", api::json_of(InputRequest{.path = {}, .adapters = adapters})},
             {"target", path_for_ranks(target)},
@@ -44,8 +44,7 @@ MergeRequest request_from(const Json& json, int ranks_on_host) {
              .max_file_size = text("max_file_size"),
              .force = json.at("force").get<bool>(),
              .engine = engine_from_json(json.at("engine"), ranks_on_host),
-             .ranks = json.at("ranks").get<int>(),
-             .checks_space = false},
+             .ranks = json.at("ranks").get<int>()},
             input_from_json(json.at("adapters")).adapters};
 }
 

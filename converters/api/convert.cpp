@@ -43,10 +43,7 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
 }
 
 ConversionOptions options_for(const ConvertRequest& request) {
-    ConversionOptions options{.force = request.force,
-                              .verify = request.verify,
-                              .allow = request.source.allow,
-                              .checks_space = request.checks_space};
+    ConversionOptions options{.force = request.force, .verify = request.verify, .allow = request.source.allow};
     if (!request.max_file_size.empty()) options.max_file_size = parse_bytes(request.max_file_size);
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
     if (!request.like.empty()) {
@@ -158,6 +155,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     report.tensor_bytes = totals.bytes;
     report.file_bytes = plan.total_bytes();
     report.free_bytes = conversion->free_space();
+    report.replaced = conversion->replaced();
     report.memory_bytes = request.engine.memory;
     report.files = plan.files;
     if (!plan.is_folder) report.files.front().name = request.target.filename().string();

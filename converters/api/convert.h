@@ -30,8 +30,6 @@ struct ConvertRequest {
     /// How many worker processes write the tensors. With 0, this process does.
     int ranks = 0;
     LaunchOptions launch = {};
-    /// As in `ConversionOptions`.
-    bool checks_space = true;
 };
 
 struct ConvertReport {
@@ -47,7 +45,8 @@ struct ConvertReport {
     std::int64_t tensor_bytes = 0;
     std::int64_t file_bytes = 0;
     std::int64_t free_bytes = 0;
-    std::int64_t memory_bytes = 0;  ///< The cap on buffers.
+    std::optional<TreeSize> replaced;  ///< The checkpoint at the target, which goes once the new one is complete.
+    std::int64_t memory_bytes = 0;     ///< The cap on buffers.
     std::vector<PlannedFile> files;
 
     std::vector<std::string> uncovered;

@@ -29,6 +29,8 @@ struct Backend {
     std::string (*step_name)(std::string_view format, std::int64_t step);
     /// Whether a format knows the folder at `path`, however damaged it may be.
     bool (*is_checkpoint)(const std::filesystem::path& path);
+    /// Throws unless what is at `path` is one checkpoint and nothing else.
+    void (*require_replaceable)(const std::filesystem::path& path);
     /// Oldest first. None if `root` does not exist.
     std::vector<SavedStep> (*finished_steps)(const std::filesystem::path& root);
 };

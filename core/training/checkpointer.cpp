@@ -77,8 +77,8 @@ LoadReport BasicCheckpointer::load(State& state, const std::filesystem::path& pa
     return detail::load_state({backend_, ranks_, options_}, state, path, options);
 }
 
-State BasicCheckpointer::load_plain(const std::filesystem::path& path) const {
-    return detail::load_plain({backend_, single_process(), options_}, path);
+State BasicCheckpointer::load_plain(const std::filesystem::path& path, const std::vector<std::string>& allow) const {
+    return detail::load_plain({backend_, single_process(), options_}, path, allow);
 }
 
 }  // namespace shardwright::training

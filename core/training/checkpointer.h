@@ -62,8 +62,8 @@ public:
     LoadReport load(State& state, const std::filesystem::path& path, const LoadOptions& options = {});
 
     /// All of a checkpoint as whole tensors in new host memory, and values, each under its dotted name. This one call
-    /// is not collective.
-    [[nodiscard]] State load_plain(const std::filesystem::path& path) const;
+    /// is not collective. `allow` is that of LoadOptions.
+    [[nodiscard]] State load_plain(const std::filesystem::path& path, const std::vector<std::string>& allow = {}) const;
 
 private:
     const Backend& backend_;

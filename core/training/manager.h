@@ -22,7 +22,8 @@ struct ManagerOptions {
     std::string format = {};
     /// A time is counted from the last save or restore. With it, the first step under a new root is saved.
     std::variant<std::chrono::duration<double>, Steps> interval = std::chrono::seconds(180);
-    /// Steps are deleted only after a newer one is committed, and only if they are named as this manager names them.
+    /// Steps are deleted only after a newer one is committed, and only if they are named as this manager names them
+    /// and hold nothing else.
     Retention keep = {};
     bool async = true;
     CheckpointerOptions checkpointer = {};

@@ -29,10 +29,12 @@ struct SaveOptions {
     std::string format = {};
     /// The replicas of a part share the writing, balanced by bytes. Otherwise each replica 0 writes its own.
     bool fully_parallel = true;
-    /// Replace what is at the path, once the new checkpoint is complete.
+    /// Replace the checkpoint at the path, once the new one is complete. A run, or anything else, is never replaced.
     bool overwrite = false;
     /// Runs on rank 0, on another thread, as soon as the checkpoint is in place. What it throws is only a warning.
     std::function<void(const std::filesystem::path&)> on_commit = {};
+    /// The codes of the harms that do not stop it.
+    std::vector<std::string> allow = {};
 };
 
 struct SaveReport {
@@ -73,6 +75,9 @@ struct LoadOptions {
     std::function<Checkpoint(Checkpoint)> transform = {};
     /// A second checkpoint, whose entries are added to the first's and replace those of the same name.
     std::filesystem::path adapter = {};
+    /// The codes of the checkpoint's harms that do not stop it. One that concerns only entries that are not asked for
+    /// never does.
+    std::vector<std::string> allow = {};
 };
 
 /// The lists are sorted and the same on every rank. A sharded object is listed once, by its key.

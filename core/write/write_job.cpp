@@ -1,23 +1,14 @@
 #include "core/write/write_job.h"
 
-#include <algorithm>
-
 #include "core/analysis/verify.h"
-#include "core/base/elastic_thread_pool.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/engine/work_shares.h"
-#include "core/layout/bound_state.h"
 #include "core/storage/local/disk_store.h"
-#include "core/storage/local/staged_target.h"
-#include "core/write/shared_write.h"
+#include "core/write/staged_files.h"
 
 namespace shardwright {
 namespace {
-
-template <typename T>
-void prepend(std::vector<T>& to, const std::vector<T>& front) {
-    to.insert(to.begin(), front.begin(), front.end());
-}
 
 Diagnostics overflow_notices(const Checkpoint& source, const Receipts& receipts) {
     std::vector<std::string> names;
@@ -41,15 +32,17 @@ Location location_of_staged(const std::filesystem::path& path, const Plan& plan)
     return {folder_store(path.parent_path()), path.filename().string()};
 }
 
-}  // namespace
-
-void refuse_overlap(const Checkpoint& source, const std::filesystem::path& target) {
-    // The files count one by one too, since they may be links into another folder.
-    std::vector<std::string> read;
-    if (!source.label.empty()) read.push_back(source.label);
+/// The files count one by one too, since they may be links into another folder.
+std::vector<std::string> paths_of(const Checkpoint& source, std::span<const std::string> other_inputs = {}) {
+    std::vector<std::string> paths(other_inputs.begin(), other_inputs.end());
+    if (!source.label.empty()) paths.push_back(source.label);
     for (const auto* files : {&source.files, &source.side_files}) {
-        for (const SharedSource& file : *files) read.push_back(file->label());
+        for (const SharedSource& file : *files) paths.push_back(file->label());
     }
+    return paths;
+}
+
+void refuse_overlap_with(std::span<const std::string> read, const std::filesystem::path& target) {
     for (const std::string& path : read) {
         if (!overlaps(target, path)) continue;
         throw Error(ErrorKind::usage,
@@ -58,142 +51,68 @@ void refuse_overlap(const Checkpoint& source, const std::filesystem::path& targe
     }
 }
 
-WriteJob::WriteJob(Checkpoint source, const Format& format, std::filesystem::path target, ConversionOptions options)
-    : source_(std::move(source)), format_(format), target_(std::move(target)), options_(std::move(options)) {
-    source_.require_sound();
-    if (target_.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
-    refuse_overlap(source_, target_);
-    check_target(target_, options_.force);
-    settle_layout();
-    if (format_.adapt != nullptr) source_ = format_.adapt(std::move(source_), options_);
-    plan_writing();
-    plan_side_files();
-    prepend(plan_.omissions, source_.omissions);
-    prepend(plan_.notices, source_.notices);
-    refuse_harms(plan_.notices, options_.allow);
-
-    free_space_ = free_space_at(target_);
-    if (options_.checks_space && plan_.total_bytes() > free_space_) {
-        throw Error(ErrorKind::io, "not enough free space for {}: it needs {}, and {} is free", target_.string(),
-                    format_bytes(plan_.total_bytes()), format_bytes(free_space_));
-    }
+/// These come before the planning, which may take a while.
+Checkpoint checked_source(Checkpoint source, const std::filesystem::path& target, const ConversionOptions& options) {
+    source.require_sound();
+    if (target.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
+    refuse_overlap_with(paths_of(source, options.other_inputs), target);
+    if (options.like) refuse_overlap(*options.like, target);
+    return source;
 }
 
-void WriteJob::settle_layout() {
-    if (options_.like) refuse_overlap(*options_.like, target_);
-    if (options_.like && !options_.layout) options_.layout = layout_of(*options_.like);
-    if ((options_.layout || options_.like) && !format_.has_shards) {
-        throw Error(ErrorKind::usage, "{} stores whole tensors, so it cannot take a layout. Use --to dcp for shards.",
-                    format_.name);
-    }
-    if (options_.layout) drop_layout_bound_state(source_, options_.layout->mesh);
+}  // namespace
+
+void refuse_overlap(const Checkpoint& source, const std::filesystem::path& target) {
+    refuse_overlap_with(paths_of(source), target);
 }
 
-Placement WriteJob::placement() const {
-    if (options_.layout) return place(source_, *options_.layout);
-    return options_.like ? place_like(source_, *options_.like) : place_as_stored(source_);
+Readers readers_of(const Checkpoint& source, std::span<const std::string> other_inputs,
+                   const std::filesystem::path& target) {
+    return readers_of(paths_of(source, other_inputs), target);
 }
 
-void WriteJob::plan_writing() {
-    if (options_.max_file_size && format_.has_shards) {
-        throw Error(ErrorKind::usage, "{} has one file for each rank, so --max-file-size does not apply. Use --layout.",
-                    format_.name);
-    }
-    WriteOptions options{target_, std::nullopt, options_.max_file_size};
-    Diagnostics layout_notices;
-    if (format_.has_shards) {
-        options.placement = placement();
-        // No rule could cut a flat optimizer buffer.
-        std::ranges::copy_if(options.placement->uncovered, std::back_inserter(uncovered_), [](const std::string& name) {
-            return layout_dependence_of(name) != LayoutDependence::flat_optimizer;
-        });
-        layout_notices = options.placement->notices;
-    }
-    if (!uncovered_.empty()) {
-        layout_notices.push_back(
-            warning("no-rule",
-                    "No rule covers {}: {}. Each is stored once, and only fsdp cuts it; --rules can say how to cut it.",
-                    counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
-    }
-    writer_ = in_context(source_.label, [&] { return format_.make_writer(source_, options); });
-    options.placement.reset();  // Like the plan, it may hold millions of boxes.
-    plan_ = writer_->plan();
-    prepend(plan_.notices, layout_notices);
-    if (!plan_.is_folder && !target_.has_filename()) {
-        throw Error(ErrorKind::usage, "{} names a folder, but the target is a single file", target_.string());
-    }
+WriteJob::WriteJob(Checkpoint source, const Format& format, const std::filesystem::path& target,
+                   const ConversionOptions& options, ReplaceGuard guard)
+    : PlannedWrite(checked_source(std::move(source), target, options), format, target, options), guard_(guard) {
+    check_target(target, options.force, {.is_folder = plan().is_folder, .guard = guard});
 }
 
-void WriteJob::plan_side_files() {
-    for (const SharedSource& file : source_.side_files) {
-        if (!plan_.is_folder) {
-            omit(plan_.omissions, "not copied, since the target is a single file (end its path with / for a folder)",
-                 file->name());
-        } else if (std::ranges::find(plan_.files, file->name(), &PlannedFile::name) != plan_.files.end()) {
-            omit(plan_.omissions, "not copied, since the target has a file of that name", file->name());
-        } else {
-            plan_.files.push_back({file->name(), file->size()});
-            side_files_.push_back(file);
-        }
-    }
-}
-
-Receipts WriteJob::write_to(const std::filesystem::path& path, const Engine& engine, const Delegate& delegate) const {
-    Progress& progress = engine.progress();
-    if (plan_.is_folder && ::mkdir(path.c_str(), 0777) != 0) throw system_error("create", target_, errno);
-    OutputFiles files;
-    for (const PlannedFile& file : plan_.files) {
-        progress.throw_if_cancelled();
-        const std::string label = (plan_.is_folder ? target_ / file.name : target_).string();
-        if (file.name.find('/') != std::string::npos) {
-            std::error_code failure;
-            std::filesystem::create_directories((path / file.name).parent_path(), failure);
-            if (failure) throw system_error("create", label, failure.value());
-        }
-        files.emplace_back(plan_.is_folder ? path / file.name : path, label, file.size);
-    }
-
-    Receipts receipts = delegate ? training::SharedWrite(source_, *writer_, path, target_).combine(delegate(path))
-                                 : write_tiles(engine, source_, plan_, files, work_shares(source_, 1).front());
-    progress.begin("Finishing");
-    for (std::size_t i = 0; i < side_files_.size(); ++i) {
-        copy_range(ByteRange::all_of(side_files_[i]), files[files.size() - side_files_.size() + i], 0, progress);
-    }
-    writer_->finish(files, receipts, progress);
-    progress.begin("Syncing");
-    overlapped_for(
-        files.size(),
-        [&](std::size_t i) {
-            progress.throw_if_cancelled();
-            files[i].sync();
-            if (options_.verify) files[i].drop_cache();
-        },
-        engine.threads());
-    return receipts;
+std::optional<TreeSize> WriteJob::replaced() const {
+    return is_occupied(target()) ? std::optional(size_of_target(target())) : std::nullopt;
 }
 
 Diagnostics WriteJob::run(const Engine& engine, const std::function<void()>& once_written,
                           const Delegate& delegate) const {
-    StagedTarget staged(target_, options_.force);
-    const Receipts receipts = write_to(staged.path(), engine, delegate);
-    Diagnostics found = overflow_notices(source_, receipts);
-    refuse_harms(found, options_.allow);
+    if (const std::int64_t free = free_space(); plan().total_bytes() > free) {
+        throw Error(ErrorKind::io, refusal("no-room", "not enough free space for {}: it needs {}, and {} is free",
+                                           target().string(), format_bytes(plan().total_bytes()), format_bytes(free)));
+    }
+    StagedTarget staged(target(), options().force,
+                        {plan().is_folder, guard_, readers_of(source(), options().other_inputs, target())});
+    const Receipts receipts = [&] {
+        const StagedFiles files(*this, staged.path(), StagedFiles::Role::owner);
+        files.create(engine.progress());
+        return delegate ? files.finish_shares(engine, delegate(staged.path()))
+                        : files.write_alone(engine, work_shares(source(), 1).front());
+    }();
+    Diagnostics found = overflow_notices(source(), receipts);
+    refuse_harms(found, options().allow);
     if (once_written) once_written();
     // A file that was read early may have been saved over since, and one that was read late be of that next save.
-    require_unchanged(source_.files, delegate ? WhichFiles::all : WhichFiles::read);
-    if (options_.verify) {
-        verify_copy(engine, source_, format_.open(location_of_staged(staged.path(), plan_)), plan_.omissions);
+    require_unchanged(source().files, delegate ? WhichFiles::all : WhichFiles::read);
+    if (options().verify) {
+        verify_copy(engine, source(), format().open(location_of_staged(staged.path(), plan())), plan().omissions);
     }
     engine.progress().throw_if_cancelled();
-    staged.commit();
+    append(found, staged.commit());
     return found;
 }
 
 std::string WriteJob::write_share(const Engine& engine, const std::filesystem::path& staged, int rank,
                                   int ranks) const {
     std::string receipt =
-        training::SharedWrite(source_, *writer_, staged, target_).write(engine, work_shares(source_, ranks).at(rank));
-    require_unchanged(source_.files, WhichFiles::read);
+        StagedFiles(*this, staged, StagedFiles::Role::rank).write_share(engine, work_shares(source(), ranks).at(rank));
+    require_unchanged(source().files, WhichFiles::read);
     return receipt;
 }
 

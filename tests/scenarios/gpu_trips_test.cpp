@@ -50,6 +50,14 @@ private slots:
         VERIFY_MENTIONS(refused.err, "--device cuda", "4 ranks have 3 GPUs");
     }
 
+    void nccl_is_not_named_if_it_carried_nothing() {
+        if (!fs::exists(simulated_module())) QSKIP("This build has no CUDA module.");
+        const Outcome outcome = Site().validate_with(simulated_gpus(4), two_ranks, {"--device", "cuda"});
+        VERIFY_STATUS(outcome, 0);
+        QCOMPARE(outcome.json()["transport"], "mpi");
+        VERIFY_MENTIONS(text_of(last_check(outcome)["message"]), "GPU memory and MPI");
+    }
+
     void a_fault_of_simulated_nccl_fails_the_check_and_does_not_fall_back() {
         if (!fs::exists(simulated_module())) QSKIP("This build has no CUDA module.");
         // The second arises only once parts are on their way, which shows that they do go by NCCL.
@@ -61,7 +69,8 @@ private slots:
             VERIFY_STATUS(outcome, 1);
             VERIFY_MENTIONS(text_of(last_check(outcome)["message"]),
                             fault == "absent:1" ? "NCCL was still connecting" : "rank 1: a group of ncclSend");
-            QCOMPARE(outcome.json()["transport"], "nccl");
+            QCOMPARE(outcome.json()["device"], "cuda");
+            QCOMPARE(outcome.json()["transport"], "mpi");
             QVERIFY(site.is_clean());
         }
     }

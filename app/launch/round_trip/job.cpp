@@ -86,8 +86,8 @@ TripOrder TripOrder::decode(std::string_view text, int ranks_on_host) {
 }
 
 std::string TripResult::encode() const {
-    return encode_message(Json::array(
-        {refusal, json_of(faults), json_of(differences), json_of(groups), values, seconds, is_on_gpu, why_not_on_gpu}));
+    return encode_message(Json::array({refusal, json_of(faults), json_of(differences), json_of(groups), values, seconds,
+                                       is_on_gpu, why_not_on_gpu, nccl_bytes}));
 }
 
 TripResult TripResult::decode(std::string_view text) {
@@ -99,7 +99,8 @@ TripResult TripResult::decode(std::string_view text) {
             row.at(4),
             row.at(5),
             row.at(6),
-            row.at(7)};
+            row.at(7),
+            row.at(8)};
 }
 
 Checkpoint as_held(Checkpoint model, const RoundTrip& trip, const Layout& layout) {

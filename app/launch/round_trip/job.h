@@ -48,6 +48,7 @@ struct TripResult {
     double seconds = 0;                   ///< Within the library's save or load.
     bool is_on_gpu = false;
     std::string why_not_on_gpu = {};
+    std::int64_t nccl_bytes = 0;  ///< What this rank sent by NCCL.
 
     [[nodiscard]] std::string encode() const;
     [[nodiscard]] static TripResult decode(std::string_view text);

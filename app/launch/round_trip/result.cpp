@@ -25,8 +25,8 @@ std::vector<Finding> faults_of(const TripRecord& record) {
     return faults;
 }
 
-std::string memory_of(const TripResult& result) {
-    if (result.is_on_gpu) return "GPU memory and NCCL";
+std::string memory_of(const TripResult& result, bool has_used_nccl) {
+    if (result.is_on_gpu) return has_used_nccl ? "GPU memory and NCCL" : "GPU memory and MPI";
     return result.why_not_on_gpu.empty() ? "host memory and MPI"
                                          : fmt::format("host memory and MPI ({})", result.why_not_on_gpu);
 }
@@ -65,10 +65,15 @@ bool TripRecord::has_faults() const {
     return !faults_of(*this).empty();
 }
 
+bool TripRecord::has_used_nccl() const {
+    return std::ranges::any_of(loaded, [](const TripResult& result) { return result.nccl_bytes > 0; });
+}
+
 std::string TripRecord::hardware() const {
     if (saved.empty() || loaded.empty()) return "";
-    if (saved.front().is_on_gpu == loaded.front().is_on_gpu) return memory_of(loaded.front());
-    return fmt::format("{}, then {}", memory_of(saved.front()), memory_of(loaded.front()));
+    std::string of_load = memory_of(loaded.front(), has_used_nccl());
+    if (saved.front().is_on_gpu == loaded.front().is_on_gpu) return of_load;
+    return fmt::format("{}, then {}", memory_of(saved.front(), false), of_load);
 }
 
 void compare_saves(const TripOrder& order, TripRecord& record, Progress& progress) {

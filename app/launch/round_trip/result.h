@@ -14,6 +14,8 @@ struct TripRecord {
     std::size_t uncovered = 0;
 
     [[nodiscard]] bool has_faults() const;
+    /// Whether NCCL carried a byte. Only a load has parts to send.
+    [[nodiscard]] bool has_used_nccl() const;
     /// Where the state was and how it was sent, with the reason. Empty unless both halves came to an end.
     [[nodiscard]] std::string hardware() const;
 };

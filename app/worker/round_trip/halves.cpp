@@ -191,6 +191,7 @@ std::string run_half(const TripOrder& order, const std::string& mesh, const Rank
         const auto groups = half.plan(mesh, order.groups);
         has_plan = true;
         work(half, groups, result);
+        result.nccl_bytes = devices.nccl_bytes();
     } catch (const Error& error) {
         result.is_on_gpu = result.is_on_gpu || error.kind() == ErrorKind::device;
         if (has_plan || error.kind() == ErrorKind::device) {

@@ -13,7 +13,6 @@
 #include "core/gpu/cuda.h"
 #include "core/training/collective.h"
 #include "core/training/cuda_stager.h"
-#include "core/training/nccl_communicator.h"
 
 namespace shardwright::worker {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "app/worker/tasks.h"
 #include "core/gpu/cuda_module.h"
+#include "core/training/nccl_communicator.h"
 #include "core/training/stager.h"
 
 namespace shardwright::worker {
@@ -22,6 +23,9 @@ public:
     [[nodiscard]] const std::string& why_no_gpu() const { return why_no_gpu_; }
     [[nodiscard]] training::Communicator& ranks() const { return watched_nccl_ ? *watched_nccl_ : context_.ranks; }
 
+    /// What this rank has sent by NCCL so far. This call is not collective.
+    [[nodiscard]] std::int64_t nccl_bytes() const { return nccl_ ? nccl_->bytes_sent() : 0; }
+
     /// The one that a trainer would take. This call is not collective.
     [[nodiscard]] std::shared_ptr<training::Stager> make_stager(bool caches) const;
 
@@ -35,7 +39,7 @@ private:
     const Device* device_ = &cpu_device();
     GpuInfo gpu_{};
     std::string why_no_gpu_;
-    std::unique_ptr<training::Communicator> nccl_;
+    std::unique_ptr<training::NcclCommunicator> nccl_;
     std::unique_ptr<training::Communicator> watched_nccl_;
 };
 

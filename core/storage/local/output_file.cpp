@@ -5,6 +5,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "core/base/checked.h"
 #include "core/base/units.h"
 
@@ -24,25 +26,37 @@ OutputFile::OutputFile(const std::filesystem::path& path, std::string label, std
 }
 
 OutputFile::OutputFile(const std::filesystem::path& path, std::string label, std::int64_t size, Shared shared)
-    : file_(path, O_WRONLY), label_(std::move(label)), size_(size), shared_root_(std::move(shared.root)) {}
+    : file_(path, O_WRONLY), label_(std::move(label)), size_(size), shared_(std::move(shared)) {}
 
 void OutputFile::create() const {
     if (is_created_) return;
     const std::scoped_lock lock(creation_);
     if (is_created_) return;
     // One at a time, so that a root which was cleared away is not made again.
-    std::filesystem::path folder = shared_root_;
-    for (const std::filesystem::path& name : file_.path().parent_path().lexically_relative(shared_root_)) {
+    std::filesystem::path folder = shared_.root;
+    for (const std::filesystem::path& name : file_.path().parent_path().lexically_relative(shared_.root)) {
+        if (name == ".") continue;
         folder /= name;
         if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) throw system_error("create", label_, errno);
     }
     create(0);
 }
 
-void OutputFile::require_present() const {
+bool OutputFile::holds(std::span<const ByteAt> bytes) const {
     std::error_code absent;
-    if (std::filesystem::file_size(file_.path(), absent) == static_cast<std::uintmax_t>(size_) && !absent) return;
-    throw Error(ErrorKind::io, "{} was written, but is missing or has another size now", label_);
+    if (std::filesystem::file_size(file_.path(), absent) != static_cast<std::uintmax_t>(size_) || absent) return false;
+    if (bytes.empty()) return true;
+    const Descriptor file(file_.path(), O_RDONLY);
+    ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_RANDOM);
+    const auto is_there = [&](const ByteAt& wanted) {
+        std::byte found{0};
+        if (::pread(file.get(), &found, 1, wanted.offset) < 0) throw system_error("read", label_, errno);
+        return found == wanted.value;
+    };
+    if (std::ranges::all_of(bytes, is_there)) return true;
+    // This host's cache may be behind a file system that has it right.
+    ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
+    return std::ranges::all_of(bytes, is_there);
 }
 
 void OutputFile::create(int flags) const {
@@ -70,6 +84,7 @@ void OutputFile::write(std::int64_t offset, std::span<const std::byte> bytes) co
         if (count <= 0) throw system_error("write", label_, count < 0 ? errno : EIO);
         done += count;
     }
+    if (shared_.edges != nullptr) shared_.edges->add(offset, bytes);
     // Starting the write-back now overlaps it with the reading. It is only a hint: `sync` reports any failure.
     if (length >= 128 * kibibyte) ::sync_file_range(descriptor->get(), offset, length, SYNC_FILE_RANGE_WRITE);
 }
@@ -79,7 +94,7 @@ void OutputFile::sync() const {
 }
 
 void OutputFile::drop_cache() const {
-    ::posix_fadvise(file_.open()->get(), 0, 0, POSIX_FADV_DONTNEED);
+    if (is_created_) ::posix_fadvise(file_.open()->get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 }  // namespace shardwright

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/storage/local/posix_file.h"
+#include "core/storage/local/written_edges.h"
 
 namespace shardwright {
 
@@ -21,13 +22,15 @@ public:
     /// A file that other processes write too. Whichever first writes to it creates it, with the folders below `root`.
     struct Shared {
         std::filesystem::path root;
+        /// If set, it is told of every write, and must outlive the file.
+        WrittenEdges* edges = nullptr;
     };
     OutputFile(const std::filesystem::path& path, std::string label, std::int64_t size, Shared shared);
 
-    /// For a shared file that nobody may write to.
+    /// Makes a shared file, if this process has not yet.
     void create() const;
-    /// For a shared file that somebody must have written to. Throws unless it is there in its full size.
-    void require_present() const;
+    /// For a shared file: whether it is there in its full size, and has these bytes.
+    [[nodiscard]] bool holds(std::span<const ByteAt> bytes) const;
 
     void write(std::int64_t offset, std::span<const std::byte> bytes) const;
     void write(std::int64_t offset, std::string_view bytes) const { write(offset, std::as_bytes(std::span(bytes))); }
@@ -44,7 +47,7 @@ private:
     PooledFile file_;
     std::string label_;
     std::int64_t size_;
-    std::filesystem::path shared_root_;
+    Shared shared_;
     mutable std::mutex creation_;
     mutable std::atomic<bool> is_created_ = false;
 };

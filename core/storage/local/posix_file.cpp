@@ -79,6 +79,17 @@ Error system_error(std::string_view action, const std::filesystem::path& path, i
             std::generic_category().message(code)};
 }
 
+void sync_folder(const std::filesystem::path& folder) {
+    const Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
+    if (::fsync(descriptor.get()) != 0 && errno != EINVAL) throw system_error("sync", folder, errno);
+}
+
+void remove_tree(const std::filesystem::path& path) {
+    std::error_code failure;
+    std::filesystem::remove_all(path, failure);
+    if (failure) throw system_error("remove", path, failure.value());
+}
+
 Descriptor::Descriptor(const std::filesystem::path& path, int flags)
     : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
     if (number_ < 0) throw system_error((flags & O_CREAT) != 0 ? "create" : "open", path, errno);

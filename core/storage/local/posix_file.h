@@ -14,6 +14,12 @@ namespace shardwright {
 /// "cannot `action` `path`: " and the system's words for `code`.
 [[nodiscard]] Error system_error(std::string_view action, const std::filesystem::path& path, int code);
 
+/// Returns when the names in `folder` are on the disk.
+void sync_folder(const std::filesystem::path& folder);
+
+/// Removes a file, or a folder with all in it, if it is there.
+void remove_tree(const std::filesystem::path& path);
+
 /// Owns an open file descriptor.
 class Descriptor {
 public:

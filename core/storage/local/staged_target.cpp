@@ -11,6 +11,7 @@
 #include <random>
 #include <vector>
 
+#include "core/storage/local/in_place.h"
 #include "core/storage/local/leftovers.h"
 #include "core/storage/local/output_file.h"
 
@@ -32,7 +33,7 @@ fs::path resolved(const fs::path& path) {
 
 bool is_empty_folder(const fs::path& path) {
     std::error_code failure;
-    return fs::is_directory(path, failure) && fs::is_empty(path, failure);
+    return fs::is_directory(path, failure) && contents_of(path).empty();
 }
 
 /// A link to one is not.
@@ -60,11 +61,20 @@ bool contains(const fs::path& outer, const fs::path& inner) {
     return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
-bool is_mount_point(const fs::path& entry) {
-    struct stat own{};
-    struct stat parent{};
-    return ::lstat(entry.c_str(), &own) == 0 && ::stat(entry.parent_path().c_str(), &parent) == 0 &&
-           S_ISDIR(own.st_mode) && own.st_dev != parent.st_dev;
+bool is_filled_in_place(const fs::path& entry) {
+    return is_real_folder(entry) && !is_present(aside_for(entry)) && must_stay_in_place(entry);
+}
+
+/// Calls `visit` with the status of each file at or below `path`, as far as they can be seen.
+template <typename Visit>
+void visit_files(const fs::path& path, const Visit& visit) {
+    struct stat status{};
+    if (::lstat(path.c_str(), &status) != 0) return;
+    if (!S_ISDIR(status.st_mode)) return visit(status);
+    std::error_code failure;
+    for (fs::directory_iterator entry(path, failure), end; !failure && entry != end; entry.increment(failure)) {
+        if (!is_leftover_name(entry->path().filename().native())) visit_files(entry->path(), visit);
+    }
 }
 
 /// False if the file system lacks `flags`, as NFS and Lustre do.
@@ -76,12 +86,6 @@ bool try_rename(const fs::path& from, const fs::path& to, unsigned flags) {
 
 bool renames(const fs::path& from, const fs::path& to) {
     return ::rename(from.c_str(), to.c_str()) == 0;
-}
-
-void remove_tree(const fs::path& path) {
-    std::error_code failure;
-    fs::remove_all(path, failure);
-    if (failure) throw system_error("remove", path, failure.value());
 }
 
 fs::path unused_name_in(const fs::path& folder) {
@@ -104,8 +108,8 @@ void clear_earlier_runs(const fs::path& workspace) {
     for (const fs::path& folder : run_folders_in(workspace)) {
         // Under another name, a run that is still alive can neither add to it nor commit what is left of it.
         const fs::path doomed = unused_name_in(workspace);
-        if (!renames(folder, doomed) && errno != ENOENT) throw system_error("remove", folder, errno);
-        remove_tree(doomed);
+        // A bucket may be unable to rename a folder, and the single files that it can take must not be held up by that.
+        remove_tree(renames(folder, doomed) ? doomed : folder);
     }
 }
 
@@ -128,28 +132,40 @@ bool is_still_named(const Descriptor& file, const fs::path& path) {
 
 }  // namespace
 
-void sync_folder(const fs::path& folder) {
-    const Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
-    if (::fsync(descriptor.get()) != 0 && errno != EINVAL) throw system_error("sync", folder, errno);
+bool is_occupied(const fs::path& target) {
+    const fs::path entry = entry_of(target);
+    return is_present(entry) && !is_empty_folder(entry);
 }
 
-void check_target(const fs::path& target, bool may_replace) {
+void check_target(const fs::path& target, bool may_replace, const TargetRules& rules) {
     if (target.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
     const fs::path entry = entry_of(target);
     if (!is_present(entry)) return;
-    if (contains(entry, fs::current_path()) || is_mount_point(entry)) {
-        throw Error(ErrorKind::usage,
-                    "{} is a mount point or holds the working directory, so it cannot be the target. Name a new "
-                    "folder inside it.",
+    if (fs::is_other(entry)) throw Error(ErrorKind::usage, "{} is neither a file nor a folder", target.string());
+    const bool is_in_place = is_filled_in_place(entry);
+    if (is_in_place && !rules.is_folder) {
+        throw Error(ErrorKind::usage, "{} is a folder that cannot give way to a file. Name a file inside it.",
                     target.string());
     }
-    if (fs::is_other(fs::symlink_status(entry))) {
-        throw Error(ErrorKind::usage, "{} is neither a file nor a folder", target.string());
+    if (const fs::path here = fs::current_path(); contains(entry, here) && !(is_in_place && entry == here)) {
+        throw Error(ErrorKind::usage, "{} holds the working directory, so it cannot be the target", target.string());
     }
-    if (!may_replace && !is_empty_folder(entry)) {
-        throw Error(ErrorKind::usage, "{} already exists. Choose another target, or add --force to replace it.",
-                    target.string());
-    }
+    // What a killed run has half replaced is judged once it is put back.
+    if (!is_occupied(entry) || is_present(entry / inner_aside_name)) return;
+    if (rules.guard != nullptr) rules.guard(target.has_filename() ? target : target.parent_path());
+    if (may_replace) return;
+    throw Error(ErrorKind::usage, refusal("target-exists", "{} already exists.", target.string())
+                                      .in_file(target.string())
+                                      .with({"force", "", "Replace it"}));
+}
+
+TreeSize size_of_target(const fs::path& target) {
+    TreeSize size;
+    visit_files(entry_of(target), [&](const struct stat& file) {
+        ++size.files;
+        size.bytes += file.st_size;
+    });
+    return size;
 }
 
 bool overlaps(const fs::path& target, const fs::path& source) {
@@ -163,30 +179,66 @@ bool overlaps(const fs::path& target, const fs::path& source) {
 
 std::int64_t free_space_at(const fs::path& target) {
     std::error_code failure;
-    const fs::space_info space = fs::space(existing_ancestor(entry_of(target)), failure);
+    const fs::path entry = entry_of(target);
+    const fs::path workspace = is_filled_in_place(entry) ? entry / inner_workspace_name : workspace_for(entry);
+    const fs::space_info space = fs::space(existing_ancestor(workspace), failure);
     constexpr auto unknown = std::numeric_limits<std::int64_t>::max();
     // Some FUSE file systems report no capacity at all.
     if (failure || space.capacity == 0) return unknown;
-    return static_cast<std::int64_t>(std::min<std::uintmax_t>(space.available, unknown));
+    std::uintmax_t bytes = space.available;
+    visit_files(workspace,
+                [&](const struct stat& file) { bytes += static_cast<std::uintmax_t>(file.st_blocks) * 512; });
+    return static_cast<std::int64_t>(std::min<std::uintmax_t>(bytes, unknown));
 }
 
-StagedTarget::StagedTarget(const fs::path& target, bool may_replace) : may_replace_(may_replace) {
-    check_target(target, may_replace);
+StagedTarget::StagedTarget(const fs::path& target, bool may_replace, const TargetRules& rules)
+    : may_replace_(may_replace), rules_(rules) {
+    check_target(target, may_replace, rules);
     target_ = entry_of(target);
-    workspace_ = workspace_for(target_);
+    is_in_place_ = is_filled_in_place(target_);
+    workspace_ = is_in_place_ ? target_ / inner_workspace_name : workspace_for(target_);
     anchor_ = existing_ancestor(target_);
     try {
         lock();
-        settle_aside();
+        is_in_place_ ? undo_filling(target_) : settle_aside();
         clear_earlier_runs(workspace_);
-        check_target(target, may_replace);  // It may have been put back, or made by the run that held the lock.
-        const fs::path own = unused_name_in(workspace_);
-        if (::mkdir(own.c_str(), 0777) != 0) throw system_error("create", target, errno);
-        staged_ = own / staged_name;
+        check_target(target, may_replace, rules);  // It may have been put back, or made by the run that held the lock.
+        make_own_folder(unused_name_in(workspace_));
+        try_renaming();
     } catch (...) {
         release();
         throw;
     }
+}
+
+/// What is made in it is born with the group and the ACL that it will keep, and is out of the others' reach meanwhile.
+void StagedTarget::make_own_folder(const fs::path& own) {
+    std::error_code absent;
+    const bool has_folder = rules_.is_folder && fs::is_directory(target_, absent);
+    is_given_ = has_folder && !is_in_place_ && can_imitate(target_);
+    if (is_given_ || is_in_place_) {
+        rules_.readers = {};
+    } else if (is_present(target_)) {
+        rules_.readers = rules_.readers.shared_with(readers_of({{target_.string()}}, target_.parent_path()));
+    }
+    const mode_t mode = rules_.readers.is_everyone && !is_given_ ? 0777 : 0700;
+    if (::mkdir(own.c_str(), mode) != 0) throw system_error("create", target_, errno);
+    staged_ = own / staged_name;
+    if (is_given_) copy_permissions(target_, own);
+}
+
+/// Some mounted buckets rename nothing, and some no folder with a file in it. Hours of writing must not come first.
+void StagedTarget::try_renaming() const {
+    const fs::path trial = staged_.parent_path() / "trial";
+    if (rules_.is_folder && ::mkdir(trial.c_str(), 0777) != 0) throw system_error("create", target_, errno);
+    std::ignore = Descriptor(rules_.is_folder ? trial / "file" : trial, O_WRONLY | O_CREAT);
+    if (renames(trial, staged_.parent_path() / "tried")) return;
+    const std::string cause = std::generic_category().message(errno);
+    throw Error(ErrorKind::io,
+                refusal("no-rename",
+                        "{} cannot be made to appear whole, since renaming a {} fails there: {}. If that is a mounted "
+                        "bucket, write to a disk and upload the result.",
+                        target_.string(), rules_.is_folder ? "folder" : "file", cause));
 }
 
 void StagedTarget::lock() {
@@ -239,16 +291,34 @@ StagedTarget::~StagedTarget() {
     release();
 }
 
-void StagedTarget::commit() {
+Diagnostics StagedTarget::settle_permissions() const {
+    if (is_given_) copy_permissions(staged_.parent_path(), staged_);
+    if (rules_.readers.is_everyone) return {};
+    if (restrict_to(rules_.readers, staged_)) {
+        return {note("kept-private", "Not everybody can read the source, so the target is closed to them too.")};
+    }
+    return {warning("modes-not-kept",
+                    "Not everybody can read the source, but the file system of {} takes no permissions. Others may be "
+                    "able to read it there.",
+                    target_.string())};
+}
+
+Diagnostics StagedTarget::commit() {
     if (!is_present(staged_.parent_path())) {
         throw Error(ErrorKind::io, "{} has been removed. Is another process writing {}?",
                     staged_.parent_path().string(), target_.string());
     }
+    Diagnostics notices = settle_permissions();
     sync_tree(staged_);
     for (fs::path made = target_.parent_path(); made != anchor_; made = made.parent_path()) {
         sync_folder(made.parent_path());
     }
-    check_target(target_, may_replace_);
+    check_target(target_, may_replace_, rules_);
+    is_in_place_ ? commit_in_place() : commit_by_rename();
+    return notices;
+}
+
+void StagedTarget::commit_by_rename() const {
     const Move move = move_into_place();
     try {
         sync_folder(target_.parent_path());
@@ -261,15 +331,26 @@ void StagedTarget::commit() {
     if (move == Move::set_aside) std::ignore = renames(aside_for(target_), staged_);
 }
 
+void StagedTarget::commit_in_place() const {
+    try {
+        fill_in_place(target_, staged_);
+    } catch (const Error&) {
+        undo_filling(target_);
+        throw;
+    }
+    in_context(fmt::format("{} is in place, but may not outlast a power cut", target_.string()),
+               [&] { sync_folder(target_); });
+}
+
 StagedTarget::Move StagedTarget::move_into_place() const {
-    const bool is_occupied = is_present(target_);
-    if (try_rename(staged_, target_, is_occupied ? RENAME_EXCHANGE : RENAME_NOREPLACE)) {
-        return is_occupied ? Move::exchanged : Move::none_there;
+    const bool is_taken = is_present(target_);
+    if (try_rename(staged_, target_, is_taken ? RENAME_EXCHANGE : RENAME_NOREPLACE)) {
+        return is_taken ? Move::exchanged : Move::none_there;
     }
     // One file replaces another in one step on any file system.
-    if (!is_occupied || (!is_real_folder(staged_) && !is_real_folder(target_))) {
+    if (!is_taken || (!is_real_folder(staged_) && !is_real_folder(target_))) {
         if (!renames(staged_, target_)) throw system_error("create", target_, errno);
-        return is_occupied ? Move::overwritten : Move::none_there;
+        return is_taken ? Move::overwritten : Move::none_there;
     }
     const fs::path aside = aside_for(target_);
     if (!renames(target_, aside)) throw system_error("replace", target_, errno);
@@ -290,6 +371,10 @@ bool StagedTarget::undo(Move move) const {
 }
 
 void StagedTarget::remove_target() {
+    if (is_in_place_) {
+        if (::mkdir(staged_.c_str(), 0777) != 0) throw system_error("remove", target_, errno);
+        return commit_in_place();
+    }
     if (!renames(target_, staged_)) throw system_error("remove", target_, errno);
     sync_folder(target_.parent_path());
     remove_tree(staged_);

@@ -9,19 +9,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool holds_something(const fs::path& path) {
-    std::error_code absent;
-    return is_present(path) && !(fs::is_directory(path, absent) && fs::is_empty(path, absent));
-}
-
-const fs::path& cleared_path(const Destination& destination, bool overwrite) {
+const fs::path& cleared_path(const Destination& destination, bool overwrite, ReplaceGuard guard) {
     const fs::path& path = destination.path;
     if (is_present(destination.twin)) {
         throw Error(ErrorKind::usage, "{} exists, and a load could take it for {}. Remove it, or choose another path.",
                     destination.twin.string(), path.string());
     }
-    if (!overwrite && holds_something(path)) {
-        throw Error(ErrorKind::usage, "{} already exists. Choose another path, or set `overwrite`.", path.string());
+    if (!overwrite && is_occupied(path)) {
+        guard(path);
+        throw Error(
+            ErrorKind::usage,
+            refusal("target-exists", "{} already exists. Choose another path, or set `overwrite`.", path.string()));
     }
     return path;
 }
@@ -51,10 +49,11 @@ Destination::Destination(const Backend& backend, const fs::path& asked, const st
     stem = paths.folder;
 }
 
-Reservation::Reservation(const Destination& destination, bool overwrite)
-    : staged_(cleared_path(destination, overwrite), overwrite),
+Reservation::Reservation(const Destination& destination, bool overwrite, ReplaceGuard guard)
+    : staged_(cleared_path(destination, overwrite, guard), overwrite,
+              {.is_folder = !destination.is_one_file, .guard = guard}),
       stem_(fs::absolute(destination.stem)),
-      marker_(stem_.string().append(holds_something(destination.path) ? replacing_suffix : unfinished_suffix)) {
+      marker_(stem_.string().append(is_occupied(destination.path) ? replacing_suffix : unfinished_suffix)) {
     const Descriptor created(marker_, O_WRONLY | O_CREAT | O_NOFOLLOW);
 }
 

@@ -36,6 +36,7 @@ void lay_over(Checkpoint& base, const Checkpoint& adapter) {
     std::ranges::copy(adapter.items, std::back_inserter(base.items));
     std::ranges::copy(adapter.files, std::back_inserter(base.files));
     std::ranges::copy(adapter.damage, std::back_inserter(base.damage));
+    append(base.notices, adapter.notices);
     base.label += " with " + adapter.label;
 }
 
@@ -197,9 +198,10 @@ LoadReport load_state(const Context& context, State& state, const std::filesyste
     return Load(context, options).run(state, path);
 }
 
-State load_plain(const Context& context, const std::filesystem::path& path) {
+State load_plain(const Context& context, const std::filesystem::path& path, std::span<const std::string> allow) {
     const Checkpoint checkpoint = open_either(context.backend, path);
     checkpoint.require_sound();
+    refuse_harms(checkpoint.notices, allow);
     State state;
     std::vector<Read> reads;
     reads.reserve(checkpoint.tensors.size());

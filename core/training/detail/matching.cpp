@@ -53,8 +53,9 @@ Value stored_value(const StoredValues& values, const LocalValue& wanted) {
     return cell.is(ValueKind::list) && cell.size() == 1 ? Value(cell[0]) : cell;
 }
 
-/// Damage to what nobody asks for does not matter, so the weights of a step with a broken optimizer can be had.
-void refuse_damage(const Checkpoint& checkpoint, const std::set<std::string>& asked) {
+/// What is wrong with entries that nobody asks for does not matter, so the weights of a step with a broken optimizer
+/// can be had.
+void refuse_faults(const Checkpoint& checkpoint, const std::set<std::string>& asked, const LoadOptions& options) {
     const auto is_asked = [&](const std::string& name) {
         // A value may have been stored member by member.
         for (std::size_t end = name.find_first_of("./"); end != std::string::npos;
@@ -67,6 +68,11 @@ void refuse_damage(const Checkpoint& checkpoint, const std::set<std::string>& as
         if (!damage.names.empty() && std::ranges::none_of(damage.names, is_asked)) continue;
         throw Error(ErrorKind::damaged, "{}", damage.message);
     }
+    Diagnostics notices = checkpoint.notices;
+    std::erase_if(notices, [&](const Diagnostic& notice) {
+        return !notice.entries.empty() && std::ranges::none_of(notice.entries, is_asked);
+    });
+    refuse_harms(notices, options.allow);
 }
 
 std::vector<std::string> sorted(const std::set<std::string>& names) {
@@ -123,7 +129,7 @@ LoadMatch match(const LocalState& local, const Checkpoint& checkpoint, const Loa
         const bool is_plain = value.object == nullptr;
         if (is_plain ? !options.weights_only : is_wanted(value.name, options)) found.asked.insert(value.name);
     }
-    refuse_damage(checkpoint, found.asked);
+    refuse_faults(checkpoint, found.asked, options);
 
     const auto tensors = tensors_by_name(checkpoint);
     for (std::size_t i = 0; i < local.tensors.size(); ++i) {

@@ -17,7 +17,7 @@ struct LoadMatch {
     std::vector<std::string> warnings;
 };
 
-/// Throws if an entry is stored but damaged, or does not fit.
+/// Throws if an entry is stored but damaged or harmed, or does not fit.
 [[nodiscard]] LoadMatch match(const LocalState& local, const Checkpoint& checkpoint, const LoadOptions& options);
 
 /// For each tensor of all ranks, what their Matches have. All of those must have been made without an Error.

@@ -6,7 +6,7 @@
 #include "core/training/collective.h"
 #include "core/training/detail/live_checkpoint.h"
 #include "core/training/detail/stored_values.h"
-#include "core/write/write_job.h"
+#include "core/write/staged_files.h"
 
 namespace shardwright::training::detail {
 namespace {
@@ -48,15 +48,19 @@ public:
     std::string write() {
         const std::shared_ptr<void> owner = std::move(input_.memory_owner);
         const auto memory = std::make_shared<const std::vector<Memory>>(std::move(input_.memory));
-        checkpoint_ = live_checkpoint(*input_.index, input_.items, rank_, memory);
-        plan();
-        files_ = std::make_unique<SharedWrite>(checkpoint_, *writer_, input_.staged_path, input_.destination.path);
-        return files_->write(Engine(engine_options_, progress), parts_of(checkpoint_, rank_));
+        const Destination& destination = input_.destination;
+        planned_ = std::make_unique<PlannedWrite>(
+            live_checkpoint(*input_.index, input_.items, rank_, memory), *destination.format,
+            destination.is_one_file ? destination.path : destination.path / "", ConversionOptions());
+        refuse_harms(planned_->plan().notices, input_.allow);
+        refuse_losses(planned_->plan().omissions, input_.items, destination.format->name);
+        files_ = std::make_unique<StagedFiles>(*planned_, input_.staged_path, StagedFiles::Role::rank);
+        return files_->write_share(Engine(engine_options_, progress), parts_of(planned_->source(), rank_));
     }
 
     std::string finish(const std::vector<std::string>& receipts) {
         if (rank_ != 0) return "";
-        files_->finish(Engine(engine_options_, progress), receipts);
+        files_->finish_shares(Engine(engine_options_, progress), receipts);
         progress.throw_if_cancelled();
         input_.reservation->commit();
         input_.reservation.reset();
@@ -68,30 +72,17 @@ public:
         return "";
     }
 
-    [[nodiscard]] const Diagnostics& notices() const { return writer_->plan().notices; }
+    [[nodiscard]] const Diagnostics& notices() const { return planned_->plan().notices; }
 
     Progress progress;
     std::vector<std::string> warnings;
 
 private:
-    void plan() {
-        const Destination& destination = input_.destination;
-        const Format& format = *destination.format;
-        ConversionOptions conversion;
-        if (format.adapt != nullptr) checkpoint_ = format.adapt(std::move(checkpoint_), conversion);
-        WriteOptions options{destination.is_one_file ? destination.path : destination.path / "", {}, {}};
-        if (format.has_shards) options.placement = place_as_stored(checkpoint_);
-        writer_ = format.make_writer(checkpoint_, options);
-        refuse_losses(checkpoint_.omissions, input_.items, format.name);
-        refuse_losses(writer_->plan().omissions, input_.items, format.name);
-    }
-
     Input input_;
     int rank_;
     EngineOptions engine_options_;
-    Checkpoint checkpoint_;
-    std::unique_ptr<Writer> writer_;
-    std::unique_ptr<SharedWrite> files_;
+    std::unique_ptr<PlannedWrite> planned_;
+    std::unique_ptr<StagedFiles> files_;
 };
 
 SaveJob::SaveJob(const Context& context, Input input)

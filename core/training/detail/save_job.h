@@ -4,7 +4,6 @@
 
 #include "core/training/detail/destination.h"
 #include "core/training/detail/global_index.h"
-#include "core/write/shared_write.h"
 
 namespace shardwright::training::detail {
 
@@ -25,6 +24,7 @@ public:
         /// On rank 0.
         std::unique_ptr<Reservation> reservation = nullptr;
         std::function<void(const std::filesystem::path&)> on_commit = {};
+        std::vector<std::string> allow = {};
         bool reuses_plan = false;
     };
 

@@ -106,6 +106,7 @@ SaveJob::Input SaveQueue::plan(Draft& draft, const std::vector<std::string>& con
             .index = is_balanced ? cached_.balanced : cached_.index,
             .items = values.items(),
             .on_commit = options.on_commit,
+            .allow = options.allow,
             .reuses_plan = draft.reuses_plan};
 }
 
@@ -125,7 +126,8 @@ std::shared_ptr<SaveJob> SaveQueue::begin(const State& state, const std::filesys
     const auto staged_paths = gather_results(context_.ranks, "staging a save", [&] {
         input = std::make_unique<SaveJob::Input>(plan(*draft, contents, path, options));
         if (context_.ranks.rank() == 0) {
-            input->reservation = std::make_unique<Reservation>(input->destination, options.overwrite);
+            input->reservation = std::make_unique<Reservation>(input->destination, options.overwrite,
+                                                               context_.backend.require_replaceable);
         }
         input->memory = memory_to_write(*input->index, *draft->local, context_.ranks.rank());
         input->memory_owner = draft;

@@ -71,13 +71,26 @@ void StepFolder::tidy_before(std::int64_t committed) {
     for (const auto& [number, path] : backend_.finished_steps(root_)) {
         if (number <= committed && path == path_for(number)) own.push_back(number);
     }
+    std::vector<std::string> reasons;
     for (const std::int64_t step : keep_.surplus(own, [&](std::int64_t number) { return metric_of(number); })) {
-        StagedTarget(path_for(step), true).remove_target();
+        if (holds_only_a_step(step, reasons)) StagedTarget(path_for(step), true, {.is_folder = true}).remove_target();
     }
-    remove_leftovers_before(committed);
+    remove_leftovers_before(committed, reasons);
+    if (!reasons.empty()) throw Error(ErrorKind::usage, "an earlier step is not deleted. {}", join(reasons, " "));
 }
 
-void StepFolder::remove_leftovers_before(std::int64_t committed) const {
+bool StepFolder::holds_only_a_step(std::int64_t step, std::vector<std::string>& reasons) {
+    try {
+        backend_.require_replaceable(path_for(step));
+        return true;
+    } catch (const Error& error) {
+        if (error.causes().empty()) throw;
+        if (spared_.insert(step).second) reasons.emplace_back(error.what());
+        return false;
+    }
+}
+
+void StepFolder::remove_leftovers_before(std::int64_t committed, std::vector<std::string>& reasons) {
     std::set<std::int64_t> mentioned;
     for (const fs::directory_entry& entry : fs::directory_iterator(root_)) {
         const std::optional<std::int64_t> step = number_in(entry.path().filename().string());
@@ -86,10 +99,11 @@ void StepFolder::remove_leftovers_before(std::int64_t committed) const {
     for (const std::int64_t step : mentioned) {
         const fs::path path = path_for(step);
         const bool is_doomed = is_leftover(step);
+        if (is_doomed && !holds_only_a_step(step, reasons)) continue;
         const bool was_being_replaced = has_marker(path, replacing_suffix) && !has_marker(path, unfinished_suffix);
         if (is_present(path) && !is_doomed && !was_being_replaced && !has_leftovers(path)) continue;
         // Taking the target clears its hidden folder, and fails if another process is at work there.
-        StagedTarget taken(path, true);
+        StagedTarget taken(path, true, {.is_folder = true});
         if (is_doomed) taken.remove_target();
         remove_markers(path);
     }

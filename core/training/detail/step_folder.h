@@ -24,18 +24,22 @@ public:
     [[nodiscard]] bool is_leftover(std::int64_t step) const;
 
     /// Once `committed` is safe: deletes the earlier steps that are not kept, and what killed jobs left of such.
-    /// One thread at a time may call it.
+    /// A step that holds something else too stays, and the first call that finds it ends with an Error. One thread at a
+    /// time may call it.
     void tidy_before(std::int64_t committed);
 
 private:
     [[nodiscard]] std::optional<double> metric_of(std::int64_t step);
-    void remove_leftovers_before(std::int64_t committed) const;
+    /// The first time that a step holds more, this adds why to `reasons`.
+    [[nodiscard]] bool holds_only_a_step(std::int64_t step, std::vector<std::string>& reasons);
+    void remove_leftovers_before(std::int64_t committed, std::vector<std::string>& reasons);
 
     const Backend& backend_;
     std::filesystem::path root_;
     std::string format_;
     Retention keep_;
     std::map<std::int64_t, std::optional<double>> metrics_;
+    std::set<std::int64_t> spared_;
 };
 
 }  // namespace shardwright::training::detail

@@ -1,0 +1,264 @@
+#include "converters/trainers/replaceable.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "converters/model/side_file_kinds.h"
+#include "converters/shardwright.h"
+#include "converters/trainers/folder.h"
+#include "converters/trainers/run.h"
+#include "core/base/error.h"
+#include "core/base/stray_files.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/storage/local/in_place.h"
+
+namespace shardwright::runs {
+namespace {
+
+/// What a trainer or a download leaves beside the tensors. Without those, it is no checkpoint.
+bool is_companion_file(const std::string& name) {
+    static const RE2 companion(
+        // transformers, Accelerate and verl
+        R"((optimizer|scheduler|scaler|sampler|rng_state|random_states)(_\d+)?\.(pt|pth|bin|pkl)|training_args\.bin)"
+        R"(|trainer_state\.json|(optim|extra_state)_world_size_\d+_rank_\d+\.pt|fsdp_config\.json|\.gitattributes)"
+        // Megatron, NeMo and DeepSpeed
+        R"(|metadata\.json|integrity\.json|adapter_metadata\.json|latest_checkpointed_iteration\.txt|run_config\.yaml)"
+        R"(|(latest_)?train_state\.pt|model_config\.yaml|latest|latest_universal|zero_to_fp32\.py)"
+        // Orbax
+        R"(|commit_success\.txt|_strings\.json|metadata|metrics|process_\d+.*\.json)"
+        // What NFS keeps of a deleted file
+        R"(|\.nfs[0-9a-f]+)");
+    return is_stray_name(name) || RE2::FullMatch(name, companion) || is_model_side_file(name);
+}
+
+/// The same text for all the files of one checkpoint's tensors and index, and "" for any other file.
+std::string checkpoint_of_file(std::string name) {
+    static const RE2 distributed(R"(__\d+_\d+\.distcp|(__\d+)?\.metadata(\.tmp)?|common\.pt)");
+    static const RE2 deepspeed(R"(.*[-_](model|optim)_states\.pt)");
+    static const RE2 orbax(R"(_CHECKPOINT_METADATA|_METADATA|_sharding|manifest\.(ocdbt|[0-9a-f]{16}))");
+    static const RE2 hdf5(R"((index|rank-\d+)\.h5)");
+    if (RE2::FullMatch(name, distributed)) return "megatron or dcp";
+    if (RE2::FullMatch(name, deepspeed)) return "deepspeed";
+    if (RE2::FullMatch(name, orbax)) return "orbax";
+    if (RE2::FullMatch(name, hdf5)) return "hdf5";
+
+    // Token files for training are .bin too.
+    static const RE2 weights(R"((.*\.(?:safetensors|pt|pth|ckpt|h5|hdf5|keras|msgpack|nemo)|.*model.*\.bin))"
+                             R"((?:\.index\.json)?)");
+    static const RE2 part(R"(-\d+-of-\d+|^shard-\d+-|(rank|^consolidated)[-_.]?\d+)");
+    std::string stem;
+    if (is_companion_file(name) || !RE2::FullMatch(name, weights, &stem)) return "";
+    RE2::GlobalReplace(&stem, part, "");
+    return stem;
+}
+
+/// Likewise for a folder of chunks or of one rank's files.
+std::string checkpoint_of_data_folder(const fs::path& path) {
+    static const RE2 megatron(R"((mp|tp)_rank_\d+(_\d+|_pp_rank_\d+)*|.*_extra_state|rng_state)");
+    static const RE2 orbax(R"(d|ocdbt\.process_.*|array_metadatas|descriptor)");
+    const std::string name = path.filename().string();
+    const bool is_in_orbax_item = is_there(path.parent_path() / "_METADATA") ||
+                                  is_there(path.parent_path() / "_sharding") ||
+                                  is_there(path.parent_path() / "checkpoint");
+    if (is_there(path / ".zarray") || is_there(path / "zarr.json")) {
+        return is_in_orbax_item ? "orbax" : "megatron or dcp";
+    }
+    if (RE2::FullMatch(name, megatron)) return "megatron or dcp";
+    return is_in_orbax_item && RE2::FullMatch(name, orbax) ? "orbax" : "";
+}
+
+bool is_data_file(const std::string& name) {
+    static const RE2 data(R"(\d+(\.\d+)*|[0-9a-f]{32}|\.zarray|\.zattrs|zarr\.json|manifest\..*|process_\d+|uuid-.*)"
+                          R"(|descriptor\.pbtxt|(shard_[\d._]+|model_optim_rng|model_rng|distrib_optim)\.pt)"
+                          R"(|model_weights\.ckpt|.*\.__lock)");
+    return is_stray_name(name) || RE2::FullMatch(name, data);
+}
+
+bool has_step_metadata(const fs::path& folder) {
+    return is_there(folder / "_CHECKPOINT_METADATA");
+}
+
+/// A link to one is not: only the link would go.
+bool is_own_folder(const fs::path& path) {
+    std::error_code failure;
+    return fs::is_directory(fs::symlink_status(path, failure));
+}
+
+/// What a folder holds, by the names of its entries.
+class Inventory {
+public:
+    /// `step` is the folder in it, if any, that its tracker stands for.
+    Inventory(fs::path folder, std::string step) : folder_(std::move(folder)), step_(std::move(step)) {
+        for (const std::string& name : contents_of(folder_)) {
+            is_own_folder(folder_ / name) && !is_stray_name(name) ? add_folder(name) : add_file(name);
+        }
+        // The parts of a step are one checkpoint, together with the weights beside them.
+        if (checkpoints.empty() && !part_.empty()) checkpoints.emplace(part_, part_);
+    }
+
+    /// One entry of each.
+    std::map<std::string, std::string> checkpoints;
+    /// The entries that belong to none. A folder's name ends in a slash.
+    std::vector<std::string> others;
+
+private:
+    void add_file(const std::string& name) {
+        const bool is_orbax_aggregate = name == "checkpoint" && !is_there(folder_ / "checkpoint.index");
+        if (const std::string checkpoint = is_orbax_aggregate ? "orbax" : checkpoint_of_file(name);
+            !checkpoint.empty()) {
+            checkpoints.emplace(checkpoint, name);
+        } else if (!is_companion_file(name)) {
+            others.push_back(name);
+        }
+    }
+
+    void add_folder(const std::string& name) {
+        static const RE2 part(R"(weights|hf_weights|hf_adapter|model_weights|model|optim|optimizer(_\d+)?|tokenizer)"
+                              R"(|pytorch_model_fsdp(_\d+)?|actor|critic|huggingface|additional_chat_templates)");
+        const fs::path path = folder_ / name;
+        if (const std::string checkpoint = checkpoint_of_data_folder(path); !checkpoint.empty()) {
+            checkpoints.emplace(checkpoint, name + "/");
+            add_data_folder(name);
+        } else if (name == step_ || RE2::FullMatch(name, part) || has_step_metadata(folder_) ||
+                   (is_there(path / "_METADATA") && !has_step_metadata(path))) {
+            add_part(name);
+        } else if (!is_carried_whole(name) && !contents_of(path).empty()) {
+            others.push_back(name + "/");
+        }
+    }
+
+    /// NeMo's context, and the records of `hf download`.
+    [[nodiscard]] bool is_carried_whole(const std::string& name) const {
+        if (name == ".cache") return contents_of(folder_ / name) == std::vector<std::string>{"huggingface"};
+        return name == "context" && (is_there(folder_ / name / "io.json") || is_there(folder_ / name / "model.yaml"));
+    }
+
+    void add_data_folder(const std::string& name) {
+        for (const std::string& inner : contents_of(folder_ / name)) {
+            const std::string path = fmt::format("{}/{}", name, inner);
+            if (is_own_folder(folder_ / path)) {
+                add_data_folder(path);
+            } else if (!is_data_file(inner)) {
+                others.push_back(path);
+            }
+        }
+    }
+
+    void add_part(const std::string& name) {
+        static const RE2 with_weights(R"(.*weights|hf_adapter|model|iter_\d+|release)");
+        const Inventory inner(folder_ / name, "");
+        for (const std::string& other : inner.others) others.push_back(fmt::format("{}/{}", name, other));
+        // Weights in a folder are another checkpoint than those beside it. Other parts belong to whichever there is.
+        if (inner.checkpoints.size() > 1 || (RE2::FullMatch(name, with_weights) && !has_step_metadata(folder_))) {
+            for (const auto& [checkpoint, entry] : inner.checkpoints) {
+                checkpoints.emplace(fmt::format("{}/{}", name, checkpoint), fmt::format("{}/{}", name, entry));
+            }
+        } else if (!inner.checkpoints.empty()) {
+            part_ = name + "/";
+        }
+    }
+
+    fs::path folder_;
+    std::string step_;
+    std::string part_;
+};
+
+/// The files that a reader takes for the checkpoint at `path` or for its side files. Nothing
+/// if no reader can open it.
+std::optional<std::set<fs::path>> files_as_opened(const fs::path& path) {
+    try {
+        const Checkpoint checkpoint = open_checkpoint(Location::of(path), formats());
+        std::set<fs::path> files;
+        const auto add = [&](const SharedSource& file) { files.insert(fs::path(file->label()).lexically_normal()); };
+        // A reader takes two saves in one folder for one that is damaged.
+        if (checkpoint.damage.empty()) std::ranges::for_each(checkpoint.files, add);
+        std::ranges::for_each(checkpoint.side_files, add);
+        return files;
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.kind() == ErrorKind::cancelled) throw;
+        return std::nullopt;
+    }
+}
+
+bool is_wholly_among(const fs::path& path, const std::set<fs::path>& files) {
+    if (!is_own_folder(path)) return files.contains(path.lexically_normal()) || is_stray_name(path.filename().string());
+    return std::ranges::all_of(contents_of(path),
+                               [&](const auto& name) { return is_wholly_among(path / name, files); });
+}
+
+[[noreturn]] void refuse_target(Code code, const fs::path& path, std::string_view why) {
+    throw Error(
+        ErrorKind::usage,
+        refusal(code, "{} {}, so it is left alone. Only a path that is new, empty or one checkpoint can be written to.",
+                path.string(), why)
+            .in_file(path.string()));
+}
+
+void require_checkpoint_file(const fs::path& path) {
+    static const RE2 piece(R"(.*-\d+-of-\d+\..*|.*\.distcp|.*\.metadata|.*\.index\.json|.*_states\.pt)");
+    const std::string name = path.filename().string();
+    if (RE2::FullMatch(name, piece)) refuse_target("target-not-a-checkpoint", path, "is only a piece of a checkpoint");
+    // A torch.save file may have any name, and starts with this member however damaged the rest is.
+    const std::string head = open_file(path)->head(512);
+    const bool is_torch_zip = head.starts_with("PK") && head.find("/data.pkl") != std::string::npos;
+    if (head.empty() || is_torch_zip || !checkpoint_of_file(name).empty() || files_as_opened(path)) return;
+    refuse_target("target-not-a-checkpoint", path, "is not a checkpoint");
+}
+
+/// The step that the tracker of `folder` stands for, or "". Throws if there are more.
+std::string only_step_in(const fs::path& folder) {
+    std::optional<Run> run = run_in(folder);
+    if (!run || run->steps.empty()) return "";
+    if (run->steps.size() > 1) {
+        std::vector<std::string> names(run->steps.size());
+        std::ranges::transform(run->steps, names.begin(), &Step::name);
+        refuse_target("target-is-run", folder,
+                      fmt::format("is a run of {} ({})", counted(names.size(), "step"), quote_some(names)));
+    }
+    const std::string name = run->steps.front().name();
+    return !run->tracker.empty() || name.starts_with("iter_") || name.starts_with("global_step") ? name : "";
+}
+
+void require_one_checkpoint(const fs::path& path) {
+    if (!is_there(path)) return;  // A link that leads nowhere.
+    if (!is_folder(path)) return require_checkpoint_file(path);
+
+    // Megatron writes its tracker last, so an unfinished release/ has none.
+    const std::string step = only_step_in(path);
+    Inventory found(path, step.empty() ? "release" : step);
+    if (found.checkpoints.size() == 1 && found.others.empty()) return;
+    // A reader knows sets of files under other names, and the files that a config names.
+    if (const auto own = found.checkpoints.empty() ? std::nullopt : files_as_opened(path)) {
+        std::erase_if(found.others, [&](const std::string& name) { return is_wholly_among(named(path / name), *own); });
+        const auto is_opened = [&](const auto& entry) {
+            return own->contains((path / entry.second).lexically_normal());
+        };
+        if (std::ranges::all_of(found.checkpoints, is_opened)) found.checkpoints = {*found.checkpoints.begin()};
+    }
+    if (!found.others.empty()) {
+        refuse_target("target-not-a-checkpoint", path,
+                      fmt::format("holds other things than a checkpoint's files ({})", quote_some(found.others)));
+    }
+    if (found.checkpoints.empty()) {
+        const std::vector<std::string> names = contents_of(path);
+        if (std::ranges::all_of(names, is_stray_name)) return;
+        refuse_target("target-not-a-checkpoint", path, fmt::format("holds no checkpoint, but {}", quote_some(names)));
+    }
+    if (found.checkpoints.size() == 1) return;
+    std::vector<std::string> entries;
+    entries.reserve(found.checkpoints.size());
+    for (const auto& [checkpoint, entry] : found.checkpoints) entries.push_back(entry);
+    refuse_target("target-is-run", path,
+                  fmt::format("holds {} ({})", counted(entries.size(), "checkpoint"), quote_some(entries)));
+}
+
+}  // namespace
+}  // namespace shardwright::runs
+
+void shardwright::require_replaceable(const std::filesystem::path& path) {
+    runs::require_one_checkpoint(path);
+}
