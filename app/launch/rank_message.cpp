@@ -70,17 +70,13 @@ std::optional<Pulse> Pulse::parse(std::string_view text) {
 }
 
 std::string error_text(const Error& error) {
-    return fmt::format("{} {}", static_cast<int>(error.kind()), error.what());
+    return fmt::format("{} {} {}", static_cast<int>(error.kind()), error.place().rank, error.what());
 }
 
 Error error_from(std::string_view text) {
     const auto kind = parse_integer(take_word(text));
-    return {kind ? static_cast<ErrorKind>(*kind) : ErrorKind::io, "{}", text};
-}
-
-int rank_named_in(std::string_view error) {
-    if (take_word(error) != "rank") return -1;
-    return static_cast<int>(parse_integer(error.substr(0, error.find_first_of(" :"))).value_or(-1));
+    const auto rank = static_cast<int>(parse_integer(take_word(text)).value_or(-1));
+    return Error(kind ? static_cast<ErrorKind>(*kind) : ErrorKind::io, "{}", text).at({.rank = rank});
 }
 
 void LineSplitter::add(std::string_view bytes, const LineListener& on_line) {

@@ -47,8 +47,6 @@ struct Pulse {
 
 [[nodiscard]] std::string error_text(const Error& error);
 [[nodiscard]] Error error_from(std::string_view text);
-/// The library gives one rank's error to all, with that rank's number in front. -1 if `error` has none.
-[[nodiscard]] int rank_named_in(std::string_view error);
 
 using LineListener = std::function<void(std::string_view)>;
 

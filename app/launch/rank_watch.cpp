@@ -170,7 +170,7 @@ bool RankWatch::is_all_quiet() const {
 }
 
 void RankWatch::fail_with(int reporter, const Error& error) {
-    if (const int named = rank_named_in(error.what()); named >= 0) return fail(named, error.what(), error.kind());
+    if (error.place().rank >= 0) return fail(error.place().rank, error.what(), error.kind());
     fail(reporter, fmt::format("rank {}: {}", reporter, error.what()), error.kind());
 }
 

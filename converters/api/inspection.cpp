@@ -16,8 +16,8 @@ void Inspection::note_unreadable(const std::string& name, const std::string& why
 }
 
 EngineOptions Inspection::tolerant(EngineOptions options) {
-    options.on_wrong_checksum = [this](const std::string& tensor, const std::string& message) {
-        warn(fmt::format("'{}': {}", tensor, message));
+    options.on_wrong_checksum = [this](const std::string& tensor, const Error& cause) {
+        warn(cause.within_entry(tensor).what());
     };
     return options;
 }

@@ -65,7 +65,7 @@ ShowResult run_show(const ShowRequest& request) {
         return result;
     }
     for (const Damage& damage : checkpoint.damage) {
-        if (std::ranges::count(damage.names, request.name) > 0) throw Error(ErrorKind::damaged, "{}", damage.message);
+        if (std::ranges::count(damage.names, request.name) > 0) throw Error(ErrorKind::damaged, damage.diagnostic());
     }
     const bool has_tensors_below = std::ranges::any_of(
         checkpoint.tensors, [&](const Tensor& tensor) { return is_at_or_below(tensor.name, request.name); });

@@ -146,7 +146,7 @@ private:
             return open_checkpoint(request_.input.path, request_.input.step);
         } catch (const Error& error) {
             if (error.kind() != ErrorKind::damaged) throw;
-            report_unopened(error.what());
+            report_unopened(error);
             return std::nullopt;
         }
     }
@@ -164,12 +164,13 @@ private:
         }
     }
 
-    void report_unopened(const std::string& cause) {
+    void report_unopened(const Error& cause) {
         const std::filesystem::path path = runs::local_path(request_.input.path);
         Checkpoint unopened;
         unopened.label = path.string();
-        std::vector<Finding> findings = checks::FileFinder(unopened).findings_of({cause, {}});
-        if (is_regular_file(path) && cause.starts_with(path.string())) findings.front().file = path.filename().string();
+        if (is_regular_file(path)) unopened.files = {memory_source("", path.filename().string(), path.string())};
+        std::vector<Finding> findings = checks::FileFinder(unopened).findings_of(Damage::of(cause));
+
         report_.summary = "It cannot be opened";
         add({"index", CheckStatus::fail, "It cannot be read", std::move(findings)});
 

@@ -167,7 +167,7 @@ Check check_config(Checkpoint checkpoint) {
         if (error.kind() != ErrorKind::damaged) throw;
         checkpoint.files = checkpoint.side_files;
         return {"config", CheckStatus::fail, "The model's settings cannot be read",
-                FileFinder(checkpoint).findings_of({error.what(), {}})};
+                FileFinder(checkpoint).findings_of(Damage::of(error))};
     }
 }
 

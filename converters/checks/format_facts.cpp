@@ -36,13 +36,12 @@ std::vector<Damage> tracker_faults(const std::filesystem::path& path) {
     if (!run || run->tracker.empty()) return {};
     const std::string tracker = (run->folder / run->tracker).string();
     std::vector<Damage> faults;
-    for (const std::string& warning : run->warnings) {
-        if (warning.starts_with(tracker)) faults.push_back({warning, {}, DamageKind::unfinished});
-    }
+    if (!run->tracker_fault.empty()) faults.push_back({run->tracker_fault, {}, DamageKind::unfinished, {tracker}});
     for (const runs::Step& step : run->steps) {
         const std::string sign = step.is_tracked ? runs::why_unfinished(step) : "";
         if (sign.empty()) continue;
-        faults.push_back({fmt::format("{} names {}, but {}.", tracker, step.name(), sign), {}, DamageKind::unfinished});
+        faults.push_back(
+            {fmt::format("{} names {}, but {}.", tracker, step.name(), sign), {}, DamageKind::unfinished, {tracker}});
     }
     return faults;
 }

@@ -34,8 +34,9 @@ std::string_view without_crc32c(std::string_view bytes, std::string_view what) {
     const auto recorded = load<std::uint32_t>(bytes.data() + content.size());
     const std::uint32_t found = crc32c_of(content);
     if (found == recorded) return content;
-    throw Error(ErrorKind::damaged, "{} fails its checksum: the CRC-32C is {:08x}, but {:08x} is recorded", what, found,
-                recorded);
+    throw Error(ErrorKind::damaged,
+                refusal("wrong-checksum", "{} fails its checksum: the CRC-32C is {:08x}, but {:08x} is recorded", what,
+                        found, recorded));
 }
 
 }  // namespace shardwright

@@ -186,7 +186,7 @@ public:
         std::ranges::sort(listing_.folders, natural_less);
     }
 
-    [[nodiscard]] std::string label(const std::string& name) const override {
+    [[nodiscard]] FileLabel label(const std::string& name) const override {
         return prefix_.empty() && name.empty() ? archive_ : fmt::format("{}:{}{}", archive_, prefix_, name);
     }
 

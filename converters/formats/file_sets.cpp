@@ -157,7 +157,9 @@ public:
         whole_.damage.push_back({fmt::format("{} does not hold {}, although the index says so. Are the files from "
                                              "different saves?",
                                              file.label(), quote_some(absent)),
-                                 absent, DamageKind::file});
+                                 absent,
+                                 DamageKind::file,
+                                 {file.label()}});
     }
 
     [[nodiscard]] std::vector<std::string> names_in(const std::string& file) const {

@@ -77,7 +77,7 @@ void take_part(Checkpoint& whole, const SharedSource& file, const std::vector<st
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         std::string message = as_sentence(error.within(file->label()).what());
         if (!names.empty()) message += fmt::format(" It should hold {}.", quote_some(names));
-        whole.damage.push_back({std::move(message), names, DamageKind::file});
+        whole.damage.push_back({std::move(message), names, DamageKind::file, {file->label()}});
     }
 }
 

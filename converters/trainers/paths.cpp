@@ -40,7 +40,7 @@ public:
         }
     }
 
-    [[nodiscard]] std::string label(const std::string& name) const override { return folder_->label(name); }
+    [[nodiscard]] FileLabel label(const std::string& name) const override { return folder_->label(name); }
     [[nodiscard]] const Listing& list() const override { return listing_; }
     [[nodiscard]] SharedSource find(const std::string& name) const override {
         return is_hidden(name) ? nullptr : folder_->find(name);

@@ -49,6 +49,8 @@ struct Run {
     std::vector<Step> earlier_steps = {};
     /// The file that names the latest step, if there is one.
     std::string tracker = {};
+    /// Why that names none of the steps, or "". It is among the warnings too.
+    std::string tracker_fault = {};
     std::vector<std::string> warnings = {};
 };
 

@@ -24,7 +24,8 @@ void apply_tracker(Run& run, const std::string& tracker, const std::string& name
         step.doubt = fmt::format("{} names {}, so this later save did not finish or was rolled back", tracker, name);
     }
     if (std::ranges::none_of(run.steps, &Step::is_tracked)) {
-        run.warnings.push_back(fmt::format("{} names {}, which is not there.", (run.folder / tracker).string(), name));
+        run.tracker_fault = fmt::format("{} names {}, which is not there.", (run.folder / tracker).string(), name);
+        run.warnings.push_back(run.tracker_fault);
     }
 }
 
@@ -35,7 +36,8 @@ void apply_iteration(Run& run, const std::string& tracker, std::int64_t number) 
 
 void ignore_tracker(Run& run, const std::string& tracker) {
     run.tracker = tracker;
-    run.warnings.push_back(fmt::format("{} names no step, so it is ignored.", (run.folder / tracker).string()));
+    run.tracker_fault = fmt::format("{} names no step, so it is ignored.", (run.folder / tracker).string());
+    run.warnings.push_back(run.tracker_fault);
 }
 
 void read_megatron_trackers(Run& run, const Folder& folder) {

@@ -137,7 +137,7 @@ Comparison compare_values(const std::string& name, ValueRef left, ValueRef right
     try {
         result.is_equal = Sameness()(left, right);
     } catch (const Error& error) {
-        result.unreadable = error.within(fmt::format("'{}'", name)).what();
+        result.unreadable = error.within_entry(name).what();
         return result;
     }
     const std::optional<Scalar> left_number = Scalar::of(left.plain());

@@ -42,8 +42,8 @@ Holdings holdings_of(const Checkpoint& checkpoint, bool tensors_only, std::vecto
                 holdings[name].value = std::move(leaf.value);
             }
         } catch (const Error& error) {
-            holdings[item.name].unreadable = error.within(checkpoint.label).what();
-            damage.push_back({holdings[item.name].unreadable, {item.name}});
+            damage.push_back(Damage::of(error.within(checkpoint.label), {item.name}));
+            holdings[item.name].unreadable = damage.back().message;
         }
     }
     return holdings;

@@ -14,6 +14,14 @@ std::string message_of(std::span<const Diagnostic> causes) {
     return join(messages, "\n");
 }
 
+std::vector<std::string> files_in(FileLabels arguments) {
+    std::vector<std::string> files;
+    for (const FileLabel* file : arguments) {
+        if (file != nullptr) files.push_back(*file);
+    }
+    return files;
+}
+
 }  // namespace
 
 std::string_view name_of(Severity severity) {
@@ -41,6 +49,11 @@ Diagnostic Diagnostic::about(std::vector<std::string> names) && {
 Diagnostic Diagnostic::with(Remedy remedy) && {
     remedies.push_back(std::move(remedy));
     return std::move(*this);
+}
+
+Diagnostic worded(Code code, Severity severity, const Wording& wording) {
+    const std::vector<std::string> files = files_in(wording.files);
+    return {code, severity, fmt::vformat(wording.format, wording.arguments), files.empty() ? "" : files.front()};
 }
 
 void append(Diagnostics& to, std::span<const Diagnostic> more) {
@@ -76,19 +89,51 @@ void refuse_harms(std::span<const Diagnostic> diagnostics, std::span<const std::
     if (!refused.empty()) throw Error(ErrorKind::usage, std::move(refused));
 }
 
+Error::Error(const Wording& wording, ErrorKind kind)
+    : std::runtime_error(fmt::vformat(wording.format, wording.arguments)),
+      kind_(kind),
+      place_(std::make_shared<const Place>(Place{files_in(wording.files)})) {}
+
 Error::Error(ErrorKind kind, Diagnostics causes)
     : std::runtime_error(message_of(causes)),
       kind_(kind),
-      causes_(std::make_shared<const Diagnostics>(std::move(causes))) {}
+      causes_(std::make_shared<const Diagnostics>(std::move(causes))) {
+    Place place;
+    for (const Diagnostic& cause : *causes_) {
+        if (!cause.file.empty()) place.files.push_back(cause.file);
+        if (place.entry.empty() && !cause.entries.empty()) place.entry = cause.entries.front();
+    }
+    place_ = std::make_shared<const Place>(std::move(place));
+}
 
 Error::Error(ErrorKind kind, Diagnostic cause) : Error(kind, Diagnostics{std::move(cause)}) {}
 
+const Error::Place& Error::place() const {
+    return *place_;
+}
+
 Error Error::within(std::string_view context) const {
     if (kind_ == ErrorKind::cancelled || std::string_view(what()).find(context) != std::string_view::npos) return *this;
-    if (!causes_) return {kind_, "{}: {}", context, what()};
+    if (!causes_) return Error(kind_, "{}: {}", context, what()).at(place());
     Diagnostics causes = *causes_;
     causes.front().text.insert(0, fmt::format("{}: ", context));
-    return {kind_, std::move(causes)};
+    return Error(kind_, std::move(causes)).at(place());
+}
+
+Error Error::within_entry(const std::string& name) const {
+    return within(fmt::format("'{}'", name)).at({.entry = name});
+}
+
+Error Error::at(const Place& more) const {
+    Place both = place();
+    for (const std::string& file : more.files) {
+        if (std::ranges::count(both.files, file) == 0) both.files.push_back(file);
+    }
+    if (both.entry.empty()) both.entry = more.entry;
+    if (both.rank < 0) both.rank = more.rank;
+    Error placed = *this;
+    placed.place_ = std::make_shared<const Place>(std::move(both));
+    return placed;
 }
 
 }  // namespace shardwright

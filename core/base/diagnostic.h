@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/file_label.h"
+
 namespace shardwright {
 
 /// Names a kind of diagnostic, such as "cast-overflow". Code and scripts test this, and never the text.
@@ -49,8 +51,8 @@ struct Remedy {
 struct Diagnostic {
     Code code;
     Severity severity = Severity::note;
-    std::string text;  ///< Whole sentences, which leave out the remedies.
-    std::string file = {};
+    std::string text;       ///< Whole sentences, which leave out the remedies.
+    std::string file = {};  ///< Its label. Unless set otherwise, the first FileLabel that the text was worded with.
     /// The entries that it concerns. It lapses when a selection leaves out all of them.
     std::vector<std::string> entries = {};
     std::vector<Remedy> remedies = {};
@@ -66,20 +68,29 @@ struct Diagnostic {
 
 using Diagnostics = std::vector<Diagnostic>;
 
+/// A format with its arguments. It points at them, so it lives no longer than the call that it is made for.
+struct Wording {
+    fmt::string_view format;
+    fmt::format_args arguments;
+    FileLabels files;
+};
+
+[[nodiscard]] Diagnostic worded(Code code, Severity severity, const Wording& wording);
+
 template <typename... Args>
 [[nodiscard]] Diagnostic note(Code code, fmt::format_string<Args...> format, Args&&... args) {
-    return {code, Severity::note, fmt::format(format, std::forward<Args>(args)...)};
+    return worded(code, Severity::note, {format, fmt::make_format_args(args...), {as_file_label(args)...}});
 }
 
 template <typename... Args>
 [[nodiscard]] Diagnostic warning(Code code, fmt::format_string<Args...> format, Args&&... args) {
-    return {code, Severity::warning, fmt::format(format, std::forward<Args>(args)...)};
+    return worded(code, Severity::warning, {format, fmt::make_format_args(args...), {as_file_label(args)...}});
 }
 
 /// `code` must have a row in converters/api/harms.cpp, which the linter checks.
 template <typename... Args>
 [[nodiscard]] Diagnostic harm(Code code, fmt::format_string<Args...> format, Args&&... args) {
-    return {code, Severity::harm, fmt::format(format, std::forward<Args>(args)...)};
+    return worded(code, Severity::harm, {format, fmt::make_format_args(args...), {as_file_label(args)...}});
 }
 
 void append(Diagnostics& to, std::span<const Diagnostic> more);

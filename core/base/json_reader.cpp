@@ -121,7 +121,7 @@ void read_json(std::string_view text, std::string_view label, JsonListener& list
         Json::sax_parse(with_stand_ins(without_json_comments(text)), &relay);
     } catch (const Error& error) {
         // Not `within`, which would take a label that the parser happens to quote for the context.
-        throw Error(error.kind(), "{}: {}", label, error.what());
+        throw Error(error.kind(), "{}: {}", FileLabel(std::string(label)), error.what());
     }
 }
 

@@ -1,6 +1,7 @@
 #include "core/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "core/base/checked.h"
@@ -9,6 +10,16 @@
 #include "core/checkpoint/missing_files.h"
 
 namespace shardwright {
+
+Damage Damage::of(const Error& error, std::vector<std::string> entries, DamageKind of_kind) {
+    return {error.what(), std::move(entries), of_kind, error.place().files};
+}
+
+Diagnostic Damage::diagnostic() const {
+    constexpr std::array<Code, 4> codes{"damaged-index", "unfinished-save", "damaged-file", "uncovered-tensor"};
+    return {codes.at(static_cast<std::size_t>(kind)), Severity::harm, message, files.empty() ? "" : files.front(),
+            names};
+}
 
 void omit(std::vector<Omission>& omissions, std::string_view reason, std::string name, Omission::Kind kind) {
     auto known = std::ranges::find(omissions, reason, &Omission::reason);
@@ -23,13 +34,13 @@ const Tensor* Checkpoint::find_tensor(std::string_view name) const {
 
 void Checkpoint::require_sound() const {
     if (damage.empty()) return;
-    std::string message = damage.front().message;
-    if (const std::string missing = describe_missing_files(*this); !missing.empty()) message += " " + missing;
+    Diagnostic first = damage.front().diagnostic();
+    if (const std::string missing = describe_missing_files(*this); !missing.empty()) first.text += " " + missing;
     if (damage.size() > 1) {
-        message += fmt::format(" There {} {}; `shardwright ls` names them.", damage.size() == 2 ? "is" : "are",
-                               counted(damage.size() - 1, "more fault"));
+        first.text += fmt::format(" There {} {}; `shardwright ls` names them.", damage.size() == 2 ? "is" : "are",
+                                  counted(damage.size() - 1, "more fault"));
     }
-    throw Error(ErrorKind::damaged, "{}", message);
+    throw Error(ErrorKind::damaged, std::move(first));
 }
 
 Totals totals_of(const Checkpoint& checkpoint) {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/base/diagnostic.h"
+#include "core/base/error.h"
 #include "core/checkpoint/entry.h"
 
 namespace shardwright {
@@ -23,6 +23,15 @@ struct Damage {
     /// The entries that it affects, by their names in the files. Empty if that cannot be told.
     std::vector<std::string> names;
     DamageKind kind = DamageKind::index;
+    /// The labels of the files at fault. Empty if none can be told.
+    std::vector<std::string> files = {};
+
+    /// With the message and the files of `error`.
+    [[nodiscard]] static Damage of(const Error& error, std::vector<std::string> entries = {},
+                                   DamageKind of_kind = DamageKind::index);
+
+    /// Its code is "damaged-index", "unfinished-save", "damaged-file" or "uncovered-tensor", after the kind.
+    [[nodiscard]] Diagnostic diagnostic() const;
 };
 
 /// Entries or files that are not carried along, and why.
@@ -94,7 +103,7 @@ struct Checkpoint {
     /// Null if there is none.
     [[nodiscard]] const Tensor* find_tensor(std::string_view name) const;
 
-    /// Throws the first damage, if there is any.
+    /// Throws the first damage, if there is any, with its code.
     void require_sound() const;
 };
 

@@ -48,7 +48,9 @@ void FileDemands::report_to(Checkpoint& checkpoint) const {
                                  : fmt::format("is truncated: it has {} of {} bytes", file.size(), shortfall.needed);
         checkpoint.damage.push_back({fmt::format("{} {}, so {} cannot be read. Was the save or the copy interrupted?",
                                                  file.label(), state, quote_some(shortfall.names)),
-                                     shortfall.names, DamageKind::file});
+                                     shortfall.names,
+                                     DamageKind::file,
+                                     {file.label()}});
     }
 }
 

@@ -46,7 +46,7 @@ void ChecksumLedger::add(const ByteRange& record, std::int64_t offset, std::span
     account.crc ^= share;
     if (!account.is_complete() || account.crc == account.record.crc) return;
     if (!on_wrong_checksum_) throw crc_mismatch(account.record, account.crc);
-    on_wrong_checksum_(account.name, crc_mismatch(account.record, account.crc).what());
+    on_wrong_checksum_(account.name, crc_mismatch(account.record, account.crc));
 }
 
 void ChecksumLedger::settle(int threads, Progress& progress) {
@@ -76,10 +76,10 @@ void ChecksumLedger::settle(int threads, Progress& progress) {
             read_rest(account);
         } catch (const Error& error) {
             if (!on_wrong_checksum_ || error.kind() != ErrorKind::damaged) {
-                throw error.within(fmt::format("'{}'", account.name));
+                throw error.within_entry(account.name);
             }
             const std::scoped_lock lock(mutex_);
-            on_wrong_checksum_(account.name, error.what());
+            on_wrong_checksum_(account.name, error);
         }
     });
 }

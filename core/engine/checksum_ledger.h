@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/error.h"
 #include "core/base/progress.h"
 #include "core/storage/byte_source.h"
 
@@ -18,7 +19,7 @@ namespace shardwright {
 /// A record is judged the moment its last unseen byte is read, so reading a whole tensor costs no extra I/O.
 class ChecksumLedger {
 public:
-    using Listener = std::function<void(const std::string& tensor, const std::string& message)>;
+    using Listener = std::function<void(const std::string& tensor, const Error& cause)>;
 
     /// With `on_wrong_checksum`, that is called instead of throwing.
     explicit ChecksumLedger(Listener on_wrong_checksum = {}) : on_wrong_checksum_(std::move(on_wrong_checksum)) {}

@@ -16,7 +16,7 @@ struct EngineOptions {
     int threads = 0;
     std::int64_t memory = 128 * mebibyte;  ///< A cap on all buffers together.
     const Device* device = &cpu_device();
-    /// If set, a wrong checksum is no error: this gets the message, on one thread at a time, and the run goes on.
+    /// If set, a wrong checksum is no error: this gets the Error, on one thread at a time, and the run goes on.
     ChecksumLedger::Listener on_wrong_checksum = {};
     /// If set, runs keep their accounts here and the caller settles them, so that a record may be read over several.
     ChecksumLedger* ledger = nullptr;

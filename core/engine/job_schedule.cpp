@@ -53,7 +53,7 @@ Engine::Schedule Engine::schedule_for(const TensorJob& job) const {
     const Tensor& tensor = *job.tensor;
     const Box box = box_of(job);
     if (volume(box.shape) == 0) return {};
-    return in_context(fmt::format("'{}'", tensor.name), [&] {
+    return in_entry(tensor.name, [&] {
         const Tensor& twin = job.twin != nullptr ? *job.twin : tensor;
         const AccessPattern own = pattern_of(tensor);
         const AccessPattern other = pattern_of(twin);

@@ -77,7 +77,7 @@ std::span<const std::byte> TileReader::read(const Tensor& tensor, const Box& box
         }
         return run(tensor.source->lower(box), box.shape, tensor.name);
     } catch (const Error& error) {
-        throw error.within(fmt::format("'{}'", tensor.name));
+        throw error.within_entry(tensor.name);
     }
 }
 

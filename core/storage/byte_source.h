@@ -7,6 +7,8 @@
 #include <span>
 #include <string>
 
+#include "core/base/file_label.h"
+
 namespace shardwright {
 
 /// Bytes that can be read at any position, from any thread: a file, a member of an archive, a block of memory.
@@ -20,7 +22,7 @@ public:
     /// The name within its Store.
     [[nodiscard]] const std::string& name() const { return name_; }
     /// What a message calls it: for a file, the path as the user gave it.
-    [[nodiscard]] const std::string& label() const { return label_; }
+    [[nodiscard]] const FileLabel& label() const { return label_; }
 
     [[nodiscard]] virtual std::int64_t size() const = 0;
 
@@ -45,7 +47,7 @@ private:
     virtual void read_within(std::int64_t offset, std::span<std::byte> into) const = 0;
 
     std::string name_;
-    std::string label_;
+    FileLabel label_;
 };
 
 using SharedSource = std::shared_ptr<const ByteSource>;

@@ -23,14 +23,12 @@ std::uint32_t crc_share(std::uint32_t crc, std::int64_t bytes_after) {
 }
 
 Error crc_mismatch(const ByteRange& range, std::uint32_t found) {
-    return {ErrorKind::damaged,
-            "{}: checksum mismatch in bytes {} to {}: their CRC-32 is {:08x}, but {:08x} was saved. The file has been "
-            "damaged since it was written; restore it from another copy.",
-            range.source->label(),
-            range.offset,
-            range.offset + range.length,
-            found,
-            range.crc.value_or(0)};
+    return {
+        ErrorKind::damaged,
+        refusal("wrong-checksum",
+                "{}: checksum mismatch in bytes {} to {}: their CRC-32 is {:08x}, but {:08x} was saved. The file has "
+                "been damaged since it was written; restore it from another copy.",
+                range.source->label(), range.offset, range.offset + range.length, found, range.crc.value_or(0))};
 }
 
 std::uint32_t stream_checked(const ByteRange& range, const std::function<void(std::span<const std::byte>)>& take) {

@@ -20,7 +20,7 @@ public:
     virtual ~Store() = default;
 
     /// What a message calls the store, or the entry `name` in it.
-    [[nodiscard]] virtual std::string label(const std::string& name) const = 0;
+    [[nodiscard]] virtual FileLabel label(const std::string& name) const = 0;
 
     /// The top level, in natural order.
     [[nodiscard]] virtual const Listing& list() const = 0;

@@ -66,9 +66,10 @@ void NcclCommunicator::run_on_link(std::string_view activity, const std::functio
         gather_results(ranks_, fmt::format("{} by NCCL", activity), [&] { return work() ? "" : "late"; });
     const auto late = std::ranges::find(outcomes, "late");
     if (late == outcomes.end()) return;
+    const auto rank = static_cast<int>(late - outcomes.begin());
     throw Error(ErrorKind::io, "rank {}: NCCL was still {} after {}, and is aborted. NCCL_DEBUG=WARN may tell why.",
-                late - outcomes.begin(), activity,
-                format_duration(std::chrono::duration<double>(options_.timeout).count()));
+                rank, activity, format_duration(std::chrono::duration<double>(options_.timeout).count()))
+        .at({.rank = rank});
 } catch (const Error& error) {
     cause_of_abort_ = error.what();
     link_.reset();

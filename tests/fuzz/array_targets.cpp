@@ -101,7 +101,7 @@ public:
         : metadata_(memory_source(std::string(metadata), zarr::version_2_name, "metadata")),
           chunk_(chunk.empty() ? nullptr : memory_source(std::string(chunk), "chunk", "chunk")) {}
 
-    [[nodiscard]] std::string label(const std::string& name) const override { return name; }
+    [[nodiscard]] FileLabel label(const std::string& name) const override { return name; }
     [[nodiscard]] const Listing& list() const override { return listing_; }
 
     [[nodiscard]] SharedSource find(const std::string& name) const override {

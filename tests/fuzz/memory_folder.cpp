@@ -20,7 +20,7 @@ public:
         std::ranges::sort(listing_.folders, natural_less);
     }
 
-    [[nodiscard]] std::string label(const std::string& name) const override { return "memory/" + name; }
+    [[nodiscard]] FileLabel label(const std::string& name) const override { return "memory/" + name; }
     [[nodiscard]] const Listing& list() const override { return listing_; }
 
     [[nodiscard]] SharedSource find(const std::string& name) const override {

@@ -40,7 +40,7 @@ public:
         storage_.serve();
     }
 
-    [[nodiscard]] std::string label(const std::string& name) const override { return real_->label(name); }
+    [[nodiscard]] FileLabel label(const std::string& name) const override { return real_->label(name); }
     [[nodiscard]] const Listing& list() const override { return real_->list(); }
 
     [[nodiscard]] SharedSource find(const std::string& name) const override {

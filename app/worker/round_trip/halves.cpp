@@ -66,9 +66,9 @@ public:
         training::State state = state_of(holding, has_values);
         training::CheckpointerOptions options = library_options();
         // A wrong checksum does not end the load, so that the comparison can say which elements are wrong.
-        std::vector<Finding> faults;
-        options.engine.on_wrong_checksum = [&](const std::string& tensor, const std::string& message) {
-            faults.push_back({fmt::format("'{}': {}", tensor, message), tensor});
+        std::vector<Error> faults;
+        options.engine.on_wrong_checksum = [&](const std::string& tensor, const Error& cause) {
+            faults.push_back(cause.within_entry(tensor));
         };
         result_.seconds += timed("read", "Loading", [&] {
             training::Checkpointer(ranks(), options)
@@ -81,10 +81,10 @@ public:
             if (!differences.empty() || !faults.empty()) {
                 const SavedFiles files(path, order_.top_key());
                 for (Finding& finding : differences) files.locate(finding);
-                for (Finding& finding : faults) files.locate(finding);
+                for (const Error& fault : faults) result_.faults.push_back(files.finding_of(fault));
             }
             std::ranges::move(differences, std::back_inserter(result_.differences));
-            std::ranges::move(faults, std::back_inserter(result_.faults));
+
             if (has_values) std::ranges::move(values_->differences(ranks().rank()), std::back_inserter(result_.faults));
         });
         if (order_.trip.saves_again) std::ignore = save(holding, group, has_values, "saved-again");
@@ -195,7 +195,7 @@ std::string run_half(const TripOrder& order, const std::string& mesh, const Rank
     } catch (const Error& error) {
         result.is_on_gpu = result.is_on_gpu || error.kind() == ErrorKind::device;
         if (has_plan || error.kind() == ErrorKind::device) {
-            result.faults.push_back({.message = error.what(), .rank = api::rank_named_in(error.what())});
+            result.faults.push_back({.message = error.what(), .rank = error.place().rank});
         } else {
             result.refusal = error.what();
         }

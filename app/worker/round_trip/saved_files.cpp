@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 
-#include "app/launch/rank_message.h"
+#include <algorithm>
+
 #include "converters/shardwright.h"
+#include "core/analysis/checks/file_finder.h"
 #include "core/storage/local/posix_file.h"
 
 namespace shardwright::worker {
@@ -17,15 +19,16 @@ SavedFiles::SavedFiles(const std::filesystem::path& path, std::string_view top_k
     }
 }
 
-void SavedFiles::locate(Finding& finding) const {
+void SavedFiles::locate(Finding& finding, std::span<const std::string> files) const {
     if (finding.tensor.starts_with(prefix_) && !finding.index) finding.tensor.erase(0, prefix_.size());
     const Tensor* tensor = saved_.find_tensor(prefix_ + finding.tensor);
     if (tensor == nullptr || !tensor->source) return;
     for (const Shard& shard : tensor->source->shards()) {
         if (!shard.file) continue;
+        const auto is_its_file = [&](const std::string& label) { return checks::is_within(label, *shard.file); };
         const bool is_meant = finding.index
                                   ? intersect(shard.box, {*finding.index, Dims(finding.index->size(), 1)}).has_value()
-                                  : finding.message.find(shard.file->label()) != std::string::npos;
+                                  : std::ranges::any_of(files, is_its_file);
         if (!is_meant) continue;
         finding.file = shard.file->name();
         if (!finding.index) {
@@ -37,21 +40,22 @@ void SavedFiles::locate(Finding& finding) const {
     }
 }
 
+Finding SavedFiles::finding_of(const Error& error) const {
+    Finding finding{.message = error.what(), .tensor = error.place().entry, .rank = error.place().rank};
+    locate(finding, error.place().files);
+    return finding;
+}
+
 std::vector<Finding> SavedFiles::explain(const Error& error) const {
     std::vector<Finding> findings;
     for (const Damage& damage : saved_.damage) {
         if (damage.names.empty()) findings.push_back({damage.message});
-        for (const std::string& name : damage.names) locate(findings.emplace_back(Finding{damage.message, name}));
+        for (const std::string& name : damage.names) {
+            locate(findings.emplace_back(Finding{damage.message, name}), damage.files);
+        }
     }
-    if (!findings.empty()) return findings;
-
-    Finding finding{error.what()};
-    for (const Tensor& tensor : saved_.tensors) {
-        if (finding.message.find(fmt::format("'{}'", tensor.name)) != std::string::npos) finding.tensor = tensor.name;
-    }
-    finding.rank = api::rank_named_in(finding.message);
-    locate(finding);
-    return {finding};
+    if (findings.empty()) findings.push_back(finding_of(error));
+    return findings;
 }
 
 void drop_from_cache(const std::filesystem::path& path) {

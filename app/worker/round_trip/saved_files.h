@@ -16,8 +16,9 @@ public:
     /// The same for the source, which the ranks load first.
     explicit SavedFiles(Checkpoint source) : saved_(std::move(source)) {}
 
-    /// Adds the file that holds the finding's element, or that its message names, and the rank that wrote it.
-    void locate(Finding& finding) const;
+    /// Adds the file that holds the finding's element, or that is among the labels `files`, and the rank that wrote it.
+    void locate(Finding& finding, std::span<const std::string> files = {}) const;
+    [[nodiscard]] Finding finding_of(const Error& error) const;
     /// All the damage that the index shows, tensor by tensor, or else just the load's `error`.
     [[nodiscard]] std::vector<Finding> explain(const Error& error) const;
 

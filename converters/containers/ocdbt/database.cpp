@@ -208,7 +208,7 @@ Database::Database(const Store& folder, const std::string& prefix)
     std::ranges::sort(listing_.folders, natural_less);
 }
 
-std::string Database::label(const std::string& name) const {
+FileLabel Database::label(const std::string& name) const {
     if (name.empty()) return label_;
     return fmt::format("{}: the entry {}", label_, name.substr(name.starts_with(prefix_) ? prefix_.size() : 0));
 }

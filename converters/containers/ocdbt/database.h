@@ -22,7 +22,7 @@ public:
     /// The manifest, and every file that the version refers to.
     [[nodiscard]] const std::vector<SharedSource>& files() const { return files_; }
 
-    [[nodiscard]] std::string label(const std::string& name) const override;
+    [[nodiscard]] FileLabel label(const std::string& name) const override;
     /// The top level of the keys, without the prefix.
     [[nodiscard]] const Listing& list() const override { return listing_; }
     [[nodiscard]] SharedSource find(const std::string& name) const override;
@@ -30,7 +30,7 @@ public:
 private:
     class TreeReader;
 
-    std::string label_;
+    FileLabel label_;
     std::string prefix_;
     std::vector<SharedSource> files_;
     std::map<std::string, ByteRange, std::less<>> values_;

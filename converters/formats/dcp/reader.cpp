@@ -110,12 +110,12 @@ private:
         constexpr std::size_t most_named = 100;
         std::size_t named = 0;
         for (const int rank : unfinished) {
-            std::string message = fmt::format("{} is missing. Did rank {} finish its save?",
-                                              folder_.label(fmt::format("__{}.metadata", rank)), rank);
+            const std::string index = folder_.label(fmt::format("__{}.metadata", rank));
+            std::string message = fmt::format("{} is missing. Did rank {} finish its save?", index, rank);
             ++named;
             const bool is_last = named == most_named && named < unfinished.size();
             if (is_last) message += fmt::format(" So are those of {} later ranks.", unfinished.size() - named);
-            checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished});
+            checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished, {index}});
             if (is_last) break;
         }
     }

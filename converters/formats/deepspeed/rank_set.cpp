@@ -50,9 +50,11 @@ void RankSet::report_to(Checkpoint& checkpoint, const std::string& otherwise) co
     std::unordered_set<const ByteSource*> lost;
     std::vector<std::string> sentences;
     std::vector<std::string> further_ranks;
+    std::vector<std::string> labels;
     for (std::size_t rank = 0; rank < losses_.size(); ++rank) {
         if (!losses_[rank].stand_in) continue;
         lost.insert(losses_[rank].stand_in.get());
+        labels.push_back(files_[rank]->label());
         if (sentences.size() < max_causes_told) {
             sentences.push_back(losses_[rank].cause);
         } else {
@@ -73,7 +75,7 @@ void RankSet::report_to(Checkpoint& checkpoint, const std::string& otherwise) co
     } else {
         sentences.push_back(fmt::format("So {} cannot be read.", quote_some(names)));
     }
-    checkpoint.damage.push_back({join(sentences, " "), std::move(names), DamageKind::file});
+    checkpoint.damage.push_back({join(sentences, " "), std::move(names), DamageKind::file, std::move(labels)});
 }
 
 Error missing_rank(int rank, const std::string& label) {

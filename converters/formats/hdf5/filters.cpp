@@ -19,6 +19,10 @@ Error damaged(const ByteSource& chunk, std::string_view why) {
     return {ErrorKind::damaged, "{} is damaged: {}", chunk.label(), why};
 }
 
+Error wrong_checksum(const ByteSource& chunk, std::string_view why) {
+    return {ErrorKind::damaged, refusal("wrong-checksum", "{} is damaged: {}", chunk.label(), why)};
+}
+
 template <typename Take>
 void for_each_block(const ByteSource& source, std::int64_t length, Take take) {
     for (std::int64_t at = 0; at < length; at += block_bytes) take(source.read(at, std::min(block_bytes, length - at)));
@@ -48,7 +52,7 @@ std::uint32_t fletcher32(const ByteSource& source, std::int64_t length) {
 SharedSource without_fletcher32(const SharedSource& source) {
     const std::int64_t length = source->size() - checksum_bytes;
     if (length < 0 || fletcher32(*source, length) != trailer_of(*source)) {
-        throw damaged(*source, "it fails its Fletcher-32 checksum");
+        throw wrong_checksum(*source, "it fails its Fletcher-32 checksum");
     }
     return range_source({source, 0, length}, source->name(), source->label());
 }
@@ -61,7 +65,7 @@ SharedSource inflated_at_once(const ByteSource& source, std::int64_t size) {
     std::string output(static_cast<std::size_t>(size), '\0');
     if (libdeflate_zlib_decompress(decoder.get(), input.data(), input.size(), output.data(), output.size(), nullptr) !=
         LIBDEFLATE_SUCCESS) {
-        throw damaged(source, "its gzip data does not decode, or fails its checksum");
+        throw wrong_checksum(source, "its gzip data does not decode, or fails its checksum");
     }
     return memory_source(std::move(output), source.name(), source.label());
 }
@@ -74,7 +78,8 @@ SharedSource inflated_as_stream(const SharedSource& source, std::int64_t size) {
     std::uint32_t adler = 1;
     for_each_block(*stream, size,
                    [&](const std::string& block) { adler = libdeflate_adler32(adler, block.data(), block.size()); });
-    if (adler != __builtin_bswap32(trailer_of(*source))) throw damaged(*source, "its gzip data fails its checksum");
+    if (adler != __builtin_bswap32(trailer_of(*source)))
+        throw wrong_checksum(*source, "its gzip data fails its checksum");
     return stream;
 }
 

@@ -119,14 +119,17 @@ void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
                                                  "Megatron will not load it.",
                                                  folder.label(config_name)),
                                      {},
-                                     DamageKind::unfinished});
+                                     DamageKind::unfinished,
+                                     {folder.label(config_name)}});
         return;
     }
     try {
         std::ignore = read_python_json(*folder.open(config_name));
     } catch (const Error& error) {
-        checkpoint.damage.push_back(
-            {fmt::format("{}. Megatron will not load the save.", error.what()), {}, DamageKind::unfinished});
+        checkpoint.damage.push_back({fmt::format("{}. Megatron will not load the save.", error.what()),
+                                     {},
+                                     DamageKind::unfinished,
+                                     {folder.label(config_name)}});
     }
 }
 

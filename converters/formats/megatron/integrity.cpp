@@ -47,7 +47,9 @@ void check_index_integrity(Checkpoint& checkpoint, const Store& folder) {
     checkpoint.damage.push_back(
         {fmt::format("{}, so it may misplace tensors. Restore it, or delete {} if it was changed on purpose.",
                      integrity_mismatch(*index), integrity_name),
-         {}});
+         {},
+         DamageKind::index,
+         {index->label()}});
 }
 
 }  // namespace shardwright::megatron

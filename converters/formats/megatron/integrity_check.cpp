@@ -30,7 +30,10 @@ Check judge(const ByteSource& manifest, const Checkpoint& checkpoint, const Engi
         try {
             files.emplace_back(file_as_tensor(beside(manifest, name, checkpoint))).name = name;
         } catch (const Error& error) {
-            faults.push_back({fmt::format("{}, although {} lists it", error.what(), megatron::integrity_name), {}});
+            faults.push_back({fmt::format("{}, although {} lists it", error.what(), megatron::integrity_name),
+                              {},
+                              DamageKind::file,
+                              error.place().files});
         }
     }
     if (engine == nullptr && faults.empty()) return skipped("integrity", "Its files are there, but none was read");
@@ -44,7 +47,10 @@ Check judge(const ByteSource& manifest, const Checkpoint& checkpoint, const Engi
         if (scans[i].sha256 == hashes.at(files[i].name)) continue;
         const std::string& unreadable = scans[i].unreadable;
         const ByteSource& file = *files[i].source->shards().front().file;
-        faults.push_back({unreadable.empty() ? megatron::integrity_mismatch(file) : unreadable, {}});
+        faults.push_back({unreadable.empty() ? megatron::integrity_mismatch(file) : unreadable,
+                          {},
+                          DamageKind::file,
+                          {file.label()}});
     }
 
     const FileFinder finder(checkpoint);

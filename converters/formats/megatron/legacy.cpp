@@ -135,7 +135,7 @@ private:
         }
         const Value state = part.tensors.front().path.front().container;
         require_same_save(state, first_);
-        for (Damage& damage : part.damage) checkpoint_.damage.push_back({std::move(damage.message), {}, damage.kind});
+        for (Damage& damage : part.damage) checkpoint_.damage.emplace_back(std::move(damage)).names.clear();
         for (Tensor& tensor : part.tensors) {
             const std::string key = tensor.path.front().text;
             if (!chunk_of(key) && !is_rank_object(key) && key != "args") own_keys_.insert(key);

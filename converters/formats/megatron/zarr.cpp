@@ -81,7 +81,7 @@ Checkpoint open_zarr(const Location& location) {
         try {
             add_key(checkpoint, folder, key);
         } catch (const Error& error) {
-            checkpoint.damage.push_back({error.within(folder.label(key)).what(), {key}, DamageKind::file});
+            checkpoint.damage.push_back(Damage::of(error.within(folder.label(key)), {key}, DamageKind::file));
         }
     }
     add_common_file(checkpoint, folder);

@@ -52,7 +52,8 @@ void check_marker(const Store& step, Checkpoint& checkpoint) {
     checkpoint.damage.push_back(
         {fmt::format("{} marks this step as unfinished: it was being written or deleted.", above->label(marker)),
          {},
-         DamageKind::unfinished});
+         DamageKind::unfinished,
+         {above->label(marker)}});
 }
 
 /// Links back to a folder above would make the tree endless, or multiply it at every level.

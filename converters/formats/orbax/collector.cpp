@@ -94,14 +94,15 @@ void Collector::add_or_record_damage(const KeyPath& path, const std::function<vo
     try {
         add();
     } catch (const Error& error) {
-        names_by_failure_[error.within(checkpoint_.label).what()].push_back(name_of(path));
+        const Damage damage = Damage::of(error.within(checkpoint_.label));
+        failures_.try_emplace(damage.message, damage).first->second.names.push_back(name_of(path));
     }
 }
 
 Checkpoint Collector::finish() && {
-    for (const auto& [failure, names] : names_by_failure_) {
-        checkpoint_.damage.push_back(
-            {fmt::format("{} cannot be read: {}", quote_some(names), as_sentence(failure)), names});
+    for (auto& [cause, damage] : failures_) {
+        damage.message = fmt::format("{} cannot be read: {}", quote_some(damage.names), as_sentence(cause));
+        checkpoint_.damage.push_back(std::move(damage));
     }
     // Each array records a mesh of its own. Nearly always it is the same one.
     const auto usual = std::ranges::max_element(meshes_, {}, [](const auto& mesh) { return mesh.second.tensors; });

@@ -41,7 +41,7 @@ private:
 
     Checkpoint checkpoint_;
     FileDemands demands_;
-    std::map<std::string, std::vector<std::string>> names_by_failure_;
+    std::map<std::string, Damage> failures_;  ///< By cause.
     std::map<std::string, MeshUse> meshes_;
 };
 

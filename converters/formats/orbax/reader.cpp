@@ -27,7 +27,7 @@ public:
         try {
             json_ = read_python_json(*checkpoint.files.emplace_back(folder.open(step_metadata_name)));
         } catch (const Error& error) {
-            checkpoint.damage.push_back({error.what(), {}});
+            checkpoint.damage.push_back(Damage::of(error));
         }
         // On cloud storage a save has its final name from the start.
         if (!json_.find("commit_timestamp_nsecs").is(ValueKind::none) || folder.has_file(commit_name)) return;
@@ -122,7 +122,7 @@ private:
                 const auto item = folder_.subfolder(name);
                 if (item && add_item({folder_, *item, name}, record.handler_of(name))) items_.emplace(name, item);
             } catch (const Error& error) {
-                damage.push_back({error.what(), {}});
+                damage.push_back(Damage::of(error));
             }
         }
         for (const std::string& name : record.item_names()) {
@@ -131,7 +131,8 @@ private:
                                           "alone, name its folder.",
                                           folder_.label(printable(name))),
                               {},
-                              DamageKind::file});
+                              DamageKind::file,
+                              {folder_.label(name)}});
         }
         if (!items_.empty()) return;
         if (!damage.empty()) throw Error(ErrorKind::damaged, "{}", damage.front().message);

@@ -56,14 +56,17 @@ void SliceJoiner::add(const SharedSource& file, Header header, int rank) {
         checkpoint_.damage.push_back({fmt::format("{} has {} bytes after its last tensor. Was it written twice?",
                                                   file->label(), file->size() - header.end),
                                       {},
-                                      DamageKind::file});
+                                      DamageKind::file,
+                                      {file->label()}});
     }
 
     for (const HeaderEntry& entry : header.entries) {
         if (!entry.unsupported.empty()) {
             checkpoint_.damage.push_back(
                 {fmt::format("{}: '{}' cannot be read: {}.", file->label(), entry.name, entry.unsupported),
-                 {entry.name}});
+                 {entry.name},
+                 DamageKind::index,
+                 {file->label()}});
             continue;
         }
         const auto [known, is_new] = positions_.try_emplace(entry.name, tensors_.size());

@@ -94,7 +94,8 @@ void Assembler::add(const SharedSource& file, int rank, const std::string& prefi
         try {
             add_entry(current, {name, std::move(saved.path), next_position_++}, saved.value, !prefix.empty());
         } catch (const Error& error) {
-            faults_.try_emplace(name, fmt::format("{}: '{}' cannot be read: {}.", file->label(), name, error.what()));
+            const Error fault(error.kind(), "{}: '{}' cannot be read: {}.", file->label(), name, error.what());
+            faults_.try_emplace(name, Damage::of(fault, {name}));
         }
         in_context(file->label(),
                    [&] { limit.visit(0, std::exchange(current.new_parts, 0) * sizeof(LocalShare::Part)); });
@@ -200,7 +201,7 @@ void Assembler::finish() {
     std::ranges::stable_sort(checkpoint_.tensors, {}, &Entry::position);
     std::ranges::stable_sort(checkpoint_.items, {}, &Entry::position);
 
-    for (const auto& [name, message] : faults_) checkpoint_.damage.push_back({message, {name}});
+    for (const auto& [name, fault] : faults_) checkpoint_.damage.push_back(fault);
     report_differing_copies(checkpoint_, differing);
     notice_hidden_tensors(checkpoint_);
     check_index(checkpoint_);

@@ -69,7 +69,7 @@ private:
     std::map<std::string, Whole> wholes_;
     /// What each source became with its replicas, so that tied tensors stay tied.
     std::map<const TensorSource*, std::shared_ptr<const TensorSource>> replicated_;
-    std::map<std::string, std::string> faults_;  ///< By entry name.
+    std::map<std::string, Damage> faults_;  ///< By entry name.
 };
 
 }  // namespace shardwright::torch

@@ -14,11 +14,6 @@
 namespace shardwright::checks {
 namespace {
 
-/// Containers verify some checksums as they decode, and then a wrong one ends the read. Either way a check fails.
-bool is_about_checksum(std::string_view message) {
-    return message.find(" checksum") != std::string_view::npos;
-}
-
 /// A hole in a tensor, as a lost rank leaves in every one, must not keep the other ranks' shards from being read.
 Checkpoint with_remains(Checkpoint checkpoint) {
     for (Tensor& tensor : checkpoint.tensors) {
@@ -56,11 +51,11 @@ public:
 
 private:
     EngineOptions listening(EngineOptions engine) {
-        engine.on_wrong_checksum = [this](const std::string& name, const std::string& message) {
+        engine.on_wrong_checksum = [this](const std::string& name, const Error& cause) {
             if (options_.against != nullptr && options_.against->owns(name)) {
-                faults_of_reference_.push_back({message, name});
+                faults_of_reference_.push_back({cause.what(), name});
             } else {
-                audit_.note_wrong(name, message);
+                audit_.note_wrong(name, cause.what());
             }
         };
         return engine;
@@ -98,13 +93,15 @@ private:
                 for (const ValueRef blob : blobs_in(value)) audit_.verify(blob.as_blob(), item.name);
             } catch (const Error& error) {
                 if (!finder) finder.emplace(checkpoint_);
-                for (Finding& finding : finder->findings_of({error.what(), {item.name}})) fail(std::move(finding));
+                for (Finding& finding : finder->findings_of(Damage::of(error, {item.name})))
+                    fail(std::move(finding), error);
             }
         }
     }
 
-    void fail(Finding finding) {
-        if (is_about_checksum(finding.message)) {
+    /// Containers verify some checksums as they decode, and then a wrong one ends the read.
+    void fail(Finding finding, const Error& cause) {
+        if (cause.has("wrong-checksum")) {
             audit_.add(std::move(finding));
         } else {
             unreadable_.push_back(std::move(finding));
@@ -117,10 +114,10 @@ private:
         bytes_read_ += scan_shards.unreadable.empty() ? tensor.byte_count() : 0;
         is_complete_ = is_complete_ && scan_shards.unreadable.empty();
         for (const ShardSurvey& part : scan_shards.shards) collect(tensor, tensor.source->shards()[part.shard], part);
-        const auto is_lost = [](const ShardSurvey& part) { return !part.unreadable.empty(); };
+        const auto is_lost = [](const ShardSurvey& part) { return part.unreadable.has_value(); };
         if (!scan_shards.unreadable.empty() && std::ranges::none_of(scan_shards.shards, is_lost) &&
             !lost_.contains(tensor.name)) {
-            fail(finding_about(tensor, scan_shards.unreadable));
+            unreadable_.push_back(finding_about(tensor, scan_shards.unreadable));
         }
     }
 
@@ -135,18 +132,18 @@ private:
         has_certain_nan_ = has_certain_nan_ || (part.nans.count > 0 && !part.are_nans_doubtful);
         add(infinities_, part.infinities, "infinite value", "");
         if (!part.oddity.empty()) odd_.push_back(finding_in(shard, tensor.name, where + " " + part.oddity));
-        if (!part.unreadable.empty() && !is_known_loss(tensor, shard, part.unreadable)) {
-            fail(finding_in(shard, tensor.name, part.unreadable));
+        if (part.unreadable && !is_known_loss(tensor, shard, *part.unreadable)) {
+            fail(finding_in(shard, tensor.name, part.unreadable->what()), *part.unreadable);
         }
     }
 
     /// Whether the index has told already why `shard` cannot be read: for a fault of its file, or of the whole tensor.
-    [[nodiscard]] bool is_known_loss(const Tensor& tensor, const Shard& shard, const std::string& cause) const {
-        const auto names_file = [&](const std::string& message) {
-            return message.find(shard.file->label()) != std::string::npos;
+    [[nodiscard]] bool is_known_loss(const Tensor& tensor, const Shard& shard, const Error& cause) const {
+        const auto has_file = [&](const std::vector<std::string>& files) {
+            return std::ranges::any_of(files, [&](const std::string& label) { return is_within(label, *shard.file); });
         };
         return lost_.contains(tensor.name) &&
-               (!names_file(cause) || std::ranges::any_of(checkpoint_.damage, names_file, &Damage::message));
+               (!has_file(cause.place().files) || std::ranges::any_of(checkpoint_.damage, has_file, &Damage::files));
     }
 
     [[nodiscard]] bool has_read_all() const { return is_complete_ && lost_.empty(); }

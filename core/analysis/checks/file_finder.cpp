@@ -5,9 +5,15 @@
 namespace shardwright::checks {
 namespace {
 
-constexpr const char* ends_of_labels = " :,";
+/// The label of a part is that of its file, one of these, and more.
+constexpr std::string_view starts_of_parts = " :,";
 
 }  // namespace
+
+bool is_within(std::string_view label, const ByteSource& file) {
+    const std::string_view whole = file.label();
+    return label == whole || (label.starts_with(whole) && starts_of_parts.find(label[whole.size()]) != label.npos);
+}
 
 FileFinder::FileFinder(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
     for (const SharedSource& file : checkpoint.files) files_[file->label()].name = file->name();
@@ -20,27 +26,17 @@ FileFinder::FileFinder(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
             }
         }
     }
-    for (const auto& [label, file] : files_) longest_label_ = std::max(longest_label_, label.size());
 }
 
-std::vector<FileFinder::File> FileFinder::files_named_in(std::string_view message) const {
-    std::vector<File> named;
-    // A label may hold spaces, so every run of words is tried.
-    for (std::size_t begin = 0; begin < message.size(); ++begin) {
-        if (begin > 0 && message[begin - 1] != ' ') continue;
-        for (std::size_t end = begin; end < std::min(message.size(), begin + longest_label_);) {
-            end = message.find_first_of(ends_of_labels, end + 1);
-            const auto file = files_.find(message.substr(begin, end - begin));
-            if (file == files_.end() || std::ranges::count(named, file->second.name, &File::name) > 0) continue;
-            named.push_back(file->second);
-        }
+std::optional<FileFinder::File> FileFinder::file_of(std::string_view label) const {
+    for (std::size_t end = label.size(); end != 0 && end != label.npos;
+         end = label.find_last_of(starts_of_parts, end - 1)) {
+        if (const auto file = files_.find(label.substr(0, end)); file != files_.end()) return file->second;
     }
     const std::string folder = checkpoint_.label.ends_with('/') ? checkpoint_.label : checkpoint_.label + "/";
-    if (const std::size_t at = message.find(folder); named.empty() && at != std::string_view::npos) {
-        message.remove_prefix(at + folder.size());
-        named.push_back({std::string(message.substr(0, message.find_first_of(ends_of_labels))), std::nullopt});
-    }
-    return named;
+    if (!label.starts_with(folder) || label == folder) return std::nullopt;
+    label.remove_prefix(folder.size());
+    return File{std::string(label.substr(0, label.find(": "))), std::nullopt};
 }
 
 bool FileFinder::may_hold(const File& file, const std::string& name) const {
@@ -51,7 +47,11 @@ bool FileFinder::may_hold(const File& file, const std::string& name) const {
 }
 
 std::vector<Finding> FileFinder::findings_of(const Damage& damage, std::size_t most) const {
-    std::vector<File> files = files_named_in(damage.message);
+    std::vector<File> files;
+    for (const std::string& label : damage.files) {
+        std::optional<File> file = file_of(label);
+        if (file && std::ranges::count(files, file->name, &File::name) == 0) files.push_back(std::move(*file));
+    }
     if (files.empty()) files.emplace_back();
     std::vector<Finding> findings;
     for (const File& file : files) {

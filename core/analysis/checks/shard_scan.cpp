@@ -42,8 +42,8 @@ bool has_aligned_nan(Elements elements, const Box& box, std::int64_t alignment) 
     return false;
 }
 
-/// Why `box` of `tensor` cannot be read, or "".
-std::string obstacle_in(const Tensor& tensor, const Box& box, const Progress& progress) {
+/// Why `box` of `tensor` cannot be read.
+std::optional<Error> obstacle_in(const Tensor& tensor, const Box& box, const Progress& progress) {
     const Bands bands(box, 64 * kibibyte);
     TileReader reader;
     for (std::int64_t band = 0; band < bands.count(); ++band) {
@@ -51,10 +51,10 @@ std::string obstacle_in(const Tensor& tensor, const Box& box, const Progress& pr
         try {
             std::ignore = reader.read(tensor, bands[band]);
         } catch (const Error& error) {
-            return error.what();
+            return error;
         }
     }
-    return "";
+    return std::nullopt;
 }
 
 /// The engine gives up a job whose twin it cannot plan for, but the job's own bytes are still to be looked at.
@@ -106,7 +106,7 @@ public:
             }
             result_.numbers += shards_[i].numbers.count;
             const bool has_occurrences = shard.nans.count + shard.infinities.count + shard.differences.count > 0;
-            if (has_occurrences || !shard.oddity.empty() || !shard.unreadable.empty()) {
+            if (has_occurrences || !shard.oddity.empty() || shard.unreadable) {
                 result_.shards.push_back(std::move(shard));
             }
         }

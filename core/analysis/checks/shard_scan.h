@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/error.h"
 #include "core/checkpoint/entry.h"
 #include "core/engine/engine.h"
 
@@ -40,7 +41,7 @@ struct ShardSurvey {
     Occurrences infinities;
     Occurrences differences;  ///< From the twin.
     std::string oddity;
-    std::string unreadable;
+    std::optional<Error> unreadable;
 };
 
 struct ShardScan {

@@ -145,7 +145,7 @@ public:
         std::ranges::sort(listing_.folders, natural_less);
     }
 
-    [[nodiscard]] std::string label(const std::string& name) const override {
+    [[nodiscard]] FileLabel label(const std::string& name) const override {
         if (name.empty()) return folder_.empty() ? "." : folder_.string();
         return (folder_ / name).string();
     }

@@ -12,7 +12,7 @@ namespace {
 
 /// A cell is stored as a list of one value, as Megatron does it.
 std::string packed(const LocalValue& local) {
-    return in_context(fmt::format("'{}'", local.name), [&] {
+    return in_entry(local.name, [&] {
         ValueBuilder builder;
         const ValueBuilder::Id value = *local.value ? builder.copy(*local.value) : ValueBuilder::none();
         const ValueBuilder::Id stored = local.object != nullptr ? builder.list({value}) : value;

@@ -213,7 +213,7 @@ State load_plain(const Context& context, const std::filesystem::path& path, std:
     Reader reader(context.options.engine);
     reader.read(reads);
     reader.finish(checkpoint.label);
-    for (const Item& item : checkpoint.items) state[item.name] = in_context(fmt::format("'{}'", item.name), item.load);
+    for (const Item& item : checkpoint.items) state[item.name] = in_entry(item.name, item.load);
     require_unchanged(checkpoint.files, WhichFiles::read);
     return state;
 }

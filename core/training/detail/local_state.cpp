@@ -116,7 +116,7 @@ void LocalState::add(State& state, const KeyPath& path) {
         throw Error(ErrorKind::usage, "the state must be a dict or a Stateful object, so that its entries have names");
     } else {
         const Entry entry{name_of(path), path};
-        in_context(fmt::format("'{}'", entry.name), [&] { add_leaf(state.content(), entry); });
+        in_entry(entry.name, [&] { add_leaf(state.content(), entry); });
     }
 }
 

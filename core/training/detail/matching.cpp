@@ -66,7 +66,7 @@ void refuse_faults(const Checkpoint& checkpoint, const std::set<std::string>& as
     };
     for (const Damage& damage : checkpoint.damage) {
         if (!damage.names.empty() && std::ranges::none_of(damage.names, is_asked)) continue;
-        throw Error(ErrorKind::damaged, "{}", damage.message);
+        throw Error(ErrorKind::damaged, damage.diagnostic());
     }
     Diagnostics notices = checkpoint.notices;
     std::erase_if(notices, [&](const Diagnostic& notice) {
@@ -139,7 +139,7 @@ LoadMatch match(const LocalState& local, const Checkpoint& checkpoint, const Loa
             found.lacking.insert(wanted.name);
             continue;
         }
-        found.tensors[i] = in_context(fmt::format("'{}'", wanted.name), [&] {
+        found.tensors[i] = in_entry(wanted.name, [&] {
             const Tensor& stored = *tensors.at(wanted.name);
             require_fit(stored, wanted, options.cast, found.warnings);
             return fitted(stored, wanted.dtype, wanted.shape);

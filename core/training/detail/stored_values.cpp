@@ -11,7 +11,7 @@ namespace shardwright::training::detail {
 namespace {
 
 Value read(const Item& item) {
-    return in_context(fmt::format("'{}'", item.name), item.load);
+    return in_entry(item.name, item.load);
 }
 
 ValueRef member_called(ValueRef value, std::string_view name, std::size_t depth = 0) {

@@ -139,7 +139,7 @@ private slots:
     void a_failure_has_the_rank_that_caused_it_and_that_ranks_output() {
         Watched ranks;
         for (int i = 0; i < 100; ++i) ranks.say(Kind::output, i % 3, fmt::format("line {}\x1b", i));
-        ranks.say(Kind::failed, 0, error_text(Error(ErrorKind::damaged, "rank 2: the disk is full")));
+        ranks.say(Kind::failed, 0, error_text(Error(ErrorKind::damaged, "rank 2: the disk is full").at({.rank = 2})));
         QCOMPARE(ranks.failure().rank, 2);
         QCOMPARE(ranks.failure().kind, ErrorKind::damaged);
         QVERIFY(ranks.failure().last_output.ends_with("line 95\\x1b\nline 98\\x1b"));

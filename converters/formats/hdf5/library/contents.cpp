@@ -14,18 +14,22 @@ namespace {
 
 /// One Damage for each cause.
 void report(const std::vector<Fault>& faults, Checkpoint& checkpoint) {
-    std::map<std::string, std::vector<std::string>> names_by_cause;
-    for (const Fault& fault : faults) names_by_cause[fault.cause].push_back(fault.name);
-    for (const auto& [cause, names] : names_by_cause) {
-        checkpoint.damage.push_back(
-            {as_sentence(fmt::format("{}: {} cannot be read: {}", checkpoint.label, quote_some(names), cause)), names});
+    std::map<std::string, Damage> by_cause;
+    for (const Fault& fault : faults) {
+        by_cause[fault.cause].names.push_back(fault.name);
+        by_cause[fault.cause].files = {fault.file};
+    }
+    for (auto& [cause, damage] : by_cause) {
+        damage.message =
+            as_sentence(fmt::format("{}: {} cannot be read: {}", checkpoint.label, quote_some(damage.names), cause));
+        checkpoint.damage.push_back(std::move(damage));
     }
 }
 
 /// Whatever fails in a truncated file is put down to that, so that it is one Damage and not one for each dataset.
-void blame_truncation(const File& file, std::string& cause) {
-    if (file.truncation().empty() || cause.find(file.source()->label() + " is truncated") == std::string::npos) return;
-    cause = file.truncation() + ". Was the save or the copy interrupted?";
+void blame_truncation(const File& file, Fault& fault) {
+    if (fault.file == file.source()->label())
+        fault.cause = file.truncation() + ". Was the save or the copy interrupted?";
 }
 
 void add_tensors(Walk& walk, FileFinder& finder, FileContents& contents) {
@@ -34,7 +38,7 @@ void add_tensors(Walk& walk, FileFinder& finder, FileContents& contents) {
     std::vector<std::string> unwritten;
     for (auto& [entry, number] : walk.tensors) {
         const ResolvedTensor& tensor = resolved[number];
-        for (const std::string& fault : tensor.faults) walk.faults.push_back({fault, entry.name});
+        for (const auto& [cause, file] : tensor.faults) walk.faults.push_back({cause, entry.name, file});
         if (tensor.has_unwritten_parts && tensor.faults.empty()) unwritten.push_back(entry.name);
         const Dataset& dataset = walk.datasets[number];
         checkpoint.tensors.push_back({std::move(entry), dataset.type.dtype, dataset.shape, tensor.source, {}});
@@ -60,14 +64,15 @@ FileContents read_contents(const Store& folder, const std::vector<std::string>& 
             in_context(source->label(), [&] { walk.add_file(files.back()); });
         } catch (const Error& error) {
             if (names.size() == 1) throw;
-            checkpoint.damage.push_back({as_sentence(error.what()), {}});
+            checkpoint.damage.push_back({as_sentence(error.what()), {}, DamageKind::index, error.place().files});
         }
     }
     add_tensors(walk, finder, contents);
     for (const SharedFile& file : files) {
         if (file->truncation().empty()) continue;
-        for (Fault& fault : walk.faults) blame_truncation(*file, fault.cause);
-        if (walk.faults.empty()) checkpoint.damage.push_back({as_sentence(file->truncation()), {}, DamageKind::file});
+        for (Fault& fault : walk.faults) blame_truncation(*file, fault);
+        if (!walk.faults.empty()) continue;
+        checkpoint.damage.push_back({as_sentence(file->truncation()), {}, DamageKind::file, {file->source()->label()}});
     }
     report(walk.faults, checkpoint);
     checkpoint.is_format_default_target = contents.is_ours;  // Keras, for one, could not load what we write.

@@ -37,8 +37,8 @@ ResolvedTensor tensor_from(const Dataset& dataset, std::vector<DatasetPart> part
     ResolvedTensor tensor;
     std::vector<Shard> shards;
     for (DatasetPart& part : parts) {
-        const bool is_new = !part.fault.empty() && std::ranges::count(tensor.faults, part.fault) == 0;
-        if (is_new && !is_placeholder(*part.shard.file)) tensor.faults.push_back(part.fault);
+        const ByteSource& file = *part.shard.file;
+        if (!part.fault.empty() && !is_placeholder(file)) tensor.faults.try_emplace(part.fault, file.label());
         shards.push_back(std::move(part.shard));
     }
     auto locate = [parts = std::move(parts)](const Shard& shard, std::size_t index) {

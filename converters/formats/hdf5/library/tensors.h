@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "converters/formats/hdf5/library/dataset.h"
 
 namespace shardwright::hdf5 {
@@ -7,7 +9,7 @@ namespace shardwright::hdf5 {
 struct ResolvedTensor {
     std::shared_ptr<const TensorSource> source;
     /// Why parts of it cannot be read. Missing files and holes are left to `check_index`.
-    std::vector<std::string> faults;
+    std::map<std::string, std::string> faults;  ///< The file's label for each cause.
     bool has_unwritten_parts = false;
 };
 

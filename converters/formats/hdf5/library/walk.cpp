@@ -116,7 +116,9 @@ void Walk::visit_members(const SharedFile& file, const std::string& path, hid_t 
                 visit(file, path + "/" + link.name);
             }
         } catch (const Error& error) {
-            faults.push_back({error.what(), name_of(keys_)});
+            const std::vector<std::string>& files = error.place().files;
+            faults.push_back(
+                {error.what(), name_of(keys_), files.empty() ? std::string(file->source()->label()) : files.front()});
         }
         keys_.pop_back();
         if (repeats_ > max_repeats) {

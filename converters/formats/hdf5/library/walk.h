@@ -9,6 +9,7 @@ namespace shardwright::hdf5 {
 struct Fault {
     std::string cause;
     std::string name;
+    std::string file;  ///< The label of the one that should hold it.
 };
 
 /// Follows the links of files from their roots. Values, metadata and omissions go straight into the contents.
