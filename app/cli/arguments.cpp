@@ -1,12 +1,10 @@
-/// All that touches CLI11: the parsing, and Options.
+/// All that touches CLI11: the parsing, and Syntax.
 
 #include "app/cli/arguments.h"
 
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "converters/api/devices.h"
 #include "core/base/error.h"
@@ -14,8 +12,6 @@
 
 namespace shardwright::cli {
 namespace {
-
-constexpr int max_threads = 4096;
 
 constexpr const char* overview = R"(Examples:
   shardwright ls ckpt
@@ -26,30 +22,38 @@ constexpr const char* overview = R"(Examples:
 
 Exit status: 0 fine, 1 a difference or a finding, 2 could not do it.)";
 
-/// CommonOptions as they are typed.
-struct CommonArguments {
-    CommonOptions parsed;
-    std::string memory;
+api::Options common_options(CommonOptions& common) {
+    using namespace api;
+    return grouped("General",
+                   Options{flag("json", common.json, "Print one JSON object"),
+                           flag("quiet", common.quiet, "No progress and no summary; warnings remain"),
+                           flag("verbose", common.verbose, "Routine notes too")} +
+                       options_of(common.engine) +
+                       Options{option("device", "DEVICE", common.device, "auto, cpu, cuda (all GPUs) or cuda:N")});
+}
 
-    void declare(CLI::App& app) {
-        const Options options(app, "General");
-        options.flag("--json", parsed.json, "Print one JSON object");
-        options.flag("-q,--quiet", parsed.quiet, "No progress and no summary; warnings remain");
-        const auto set_threads = [this](const std::string& text) {
-            parsed.engine.threads = count_from("--threads", text, max_threads);
-        };
-        options.option("--threads", "N", set_threads,
-                       "Worker threads (default: one for each core, more on slow storage)");
-        options.option("--memory", "SIZE", memory, "Cap on buffers (default: 128MiB)");
-        options.option("--device", "DEVICE", parsed.device, "auto, cpu, cuda (all GPUs) or cuda:N");
-    }
+/// "-a,--all"
+std::string spellings_of(const std::string& name) {
+    const bool has_letter = name == "all" || name == "quiet" || name == "verbose";
+    return has_letter ? fmt::format("-{},--{}", name.front(), name) : "--" + name;
+}
 
-    [[nodiscard]] CommonOptions finish(const Command& command) {
-        if (!command.leaves_device_to_ranks()) parsed.engine.device = &api::device_named(parsed.device);
-        if (!memory.empty()) parsed.engine.memory = parse_bytes(memory);
-        return parsed;
-    }
-};
+/// Other tools' words for our options, as patterns, and what to type instead.
+constexpr auto foreign_options = std::to_array<std::pair<const char*, const char*>>({
+    {"--*shard-size", "--max-file-size"},
+    {"--[tpedc]p", "--layout tp=2,pp=4"},
+    {"--[ev][tp]p", "--layout tp=2,pp=4"},
+    {"--fsdp", "--layout fsdp=8"},
+    {"--*-parallel-size", "--layout tp=2,pp=4"},
+    {"--world-size", "--layout fsdp=8"},
+    {"--format", "--to"},
+    {"--*-format", "--to"},
+    {"--*precision", "--dtype"},
+    {"--*-dtype", "--dtype"},
+    {"--overwrite", "--force"},
+    {"--lora*", "--adapter"},
+    {"--tokenizer*", "--hf-assets"},
+});
 
 /// " Did you mean '--dry-run'?" for the first option that `command` does not know, or "".
 std::string option_suggestion(const CLI::App& command) {
@@ -58,7 +62,14 @@ std::string option_suggestion(const CLI::App& command) {
         for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
     }
     for (const std::string& word : command.remaining()) {
-        if (word.starts_with("--") && word != "--") return suggestion(word.substr(0, word.find('=')), known);
+        if (!word.starts_with("--") || word == "--") continue;
+        std::string typed = word.substr(0, word.find('='));
+        std::ranges::replace(typed, '_', '-');
+        for (const auto& [pattern, ours] : foreign_options) {
+            const bool applies = std::ranges::count(known, split(ours, ' ').front()) > 0;
+            if (applies && glob_matches(pattern, typed)) return fmt::format(" Did you mean '{}'?", ours);
+        }
+        return suggestion(typed, known);
     }
     return "";
 }
@@ -101,6 +112,14 @@ std::vector<std::string> words_of(const CLI::App& app, std::span<const char* con
     std::map<std::string, std::string> types = types_of_options(app);
     std::vector<std::string> words;
     for (const char* next : arguments) {
+        // CLI11 would take the word after `--dtype=` for its value.
+        if (const std::string_view word = next; word.ends_with('=')) {
+            const std::string name(word.substr(0, word.size() - 1));
+            if (!types[name].empty()) {
+                words.insert(words.end(), {name, ""});
+                continue;
+            }
+        }
         const std::size_t count = words.size();
         const std::string last = count > 0 ? words.back() : "";
         const std::string option =
@@ -115,103 +134,59 @@ std::vector<std::string> words_of(const CLI::App& app, std::span<const char* con
     return words;
 }
 
+CLI::Option* add_positional(CLI::App& app, const std::string& name, api::Option::Taker take, const std::string& help) {
+    const auto filled = [name, take = std::move(take)](const std::string& text) {
+        if (text.empty()) {
+            throw Error(ErrorKind::usage, refusal("empty-value", "the path {} is empty. Is a variable not set?", name));
+        }
+        take(text);
+    };
+    return app.add_option_function<std::string>(name, filled, help)->type_name("");
+}
+
+/// CLI11 triggers no positional as it parses, so one that came earlier catches up through this.
+void take_ordered_arguments(CLI::App& app) {
+    for (CLI::Option* earlier : app.get_options()) {
+        const bool is_due = earlier->get_positional() && earlier->get_trigger_on_parse() && earlier->count() > 0;
+        if (is_due && !earlier->get_callback_run()) earlier->run_callback();
+    }
+}
+
 }  // namespace
 
-void Options::examples(const std::string& text) const {
-    app_->footer("Examples:\n" + text);
+void Syntax::argument(const std::string& name, std::filesystem::path& value, const std::string& help,
+                      bool is_required) const {
+    add_positional(*app_, name, [&value](const std::string& text) { value = text; }, help)->required(is_required);
 }
 
-void Options::argument(const std::string& name, std::filesystem::path& value, const std::string& help) const {
-    const auto take = [&value, name](const std::string& text) {
-        if (text.empty()) throw Error(ErrorKind::usage, "the path {} is empty. Is a variable not set?", name);
-        value = text;
-    };
-    option(name, "", take, help);
-    app_->get_option(name)->required();
+void Syntax::argument(const std::string& name, std::string& value, const std::string& help) const {
+    const auto take = [&value](const std::string& text) { value = text; };
+    app_->add_option_function<std::string>(name, take, help)->type_name("")->required();
 }
 
-void Options::argument(const std::string& name, std::string& value, const std::string& help) const {
-    option(name, "", value, help);
-    app_->get_option(name)->required();
+void Syntax::ordered_argument(const std::string& name, const api::Option::Taker& take, const std::string& help) const {
+    add_positional(*app_, name, take, help)->trigger_on_parse()->required();
 }
 
-void Options::flag(const std::string& name, bool& value, const std::string& help) const {
-    app_->add_flag(name, value, help)->group(group_);
-}
-
-void Options::option(const std::string& name, const std::string& type, const Handler& handle,
-                     const std::string& help) const {
-    app_->add_option_function<std::string>(name, handle, help)->type_name(type)->group(group_);
-}
-
-void Options::option(const std::string& name, const std::string& type, std::string& value,
-                     const std::string& help) const {
-    option(name, type, [&value](const std::string& text) { value = text; }, help);
-}
-
-void Options::option(const std::string& name, const std::string& type, std::filesystem::path& value,
-                     const std::string& help) const {
-    option(name, type, [&value](const std::string& text) { value = text; }, help);
-}
-
-void Options::option(const std::string& name, const std::string& type, std::optional<std::int64_t>& value,
-                     const std::string& help) const {
-    // CLI11 would read the 0000010 of iter_0000010 as octal.
-    const auto parse = [&value, name](const std::string& text) {
-        value = parse_integer(text);
-        if (!value || *value < 0) {
-            throw CLI::ValidationError(name, fmt::format("'{}' is not a whole number from 0", text));
+void Syntax::options(const api::Options& options) const {
+    for (const api::Option& row : options) {
+        if (row.value_name.empty()) {
+            app_->add_flag_callback(spellings_of(row.name), [row] { row.set(); }, row.help)->group(row.group);
+            continue;
         }
-    };
-    option(name, type, parse, help);
-}
-
-void Options::option(const std::string& name, const std::string& type, std::optional<double>& value,
-                     const std::string& help) const {
-    option(name, type, [&value, name](const std::string& text) { value = number_from(name, text); }, help);
-}
-
-void Options::repeated(const std::string& name, const std::string& type, Handler handle,
-                       const std::string& help) const {
-    const bool is_positional = !name.starts_with('-');
-    const auto in_turn = [app = app_, is_positional, handle = std::move(handle)](const std::string& text) {
-        // CLI11 triggers no positional as it parses, so one that came earlier catches up here.
-        for (CLI::Option* earlier : app->get_options()) {
-            const bool is_due = earlier->get_positional() && earlier->get_trigger_on_parse() && earlier->count() > 0;
-            if (!is_positional && is_due && !earlier->get_callback_run()) earlier->run_callback();
-        }
-        handle(text);
-    };
-    option(name, type, in_turn, help);
-    app_->get_option(name)->trigger_on_parse()->required(is_positional);
-}
-
-void Options::repeated(const std::string& name, const std::string& type, std::vector<std::string>& values,
-                       const std::string& help) const {
-    repeated(name, type, [&values](const std::string& text) { values.push_back(text); }, help);
-}
-
-double number_from(const std::string& name, const std::string& text) {
-    const std::string_view digits = std::string_view(text).substr(text.starts_with('+') ? 1 : 0);
-    double number = 0;
-    const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (failure != std::errc() || end != digits.data() + digits.size() || !std::isfinite(number)) {
-        throw Error(ErrorKind::usage, "{}: '{}' is not a number", name, text);
+        const auto take = [app = app_, row](const std::string& text) {
+            if (row.repeats) take_ordered_arguments(*app);
+            row.set(text);
+        };
+        app_->add_option_function<std::string>(spellings_of(row.name), take, row.help)
+            ->type_name(row.value_name)
+            ->group(row.group)
+            ->trigger_on_parse(row.repeats);
     }
-    return number;
 }
 
-std::string choice_from(const std::string& name, const std::string& text, const std::vector<std::string>& choices) {
-    std::string word = lower_case(trim(text));
-    if (std::ranges::count(choices, word) > 0) return word;
-    throw Error(ErrorKind::usage, "{} takes {}, not '{}'.{}", name, join(choices, " or "), text,
-                suggestion(word, choices));
-}
-
-int count_from(const std::string& name, const std::string& text, int most) {
-    const std::int64_t count = parse_integer(trim(text)).value_or(0);
-    if (count >= 1 && count <= most) return static_cast<int>(count);
-    throw Error(ErrorKind::usage, "{} takes a whole number from 1 to {}, not '{}'", name, most, text);
+void Syntax::examples(const std::string& text) const {
+    app_->footer("Examples:\n" + text);
 }
 
 std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
@@ -222,14 +197,14 @@ std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
     app.get_formatter()->column_width(34);
     app.get_formatter()->label("REQUIRED", "");
 
-    CommonArguments common;
+    CommonOptions common;
     std::map<const CLI::App*, std::unique_ptr<Command>> made;
     for (const CommandRow& row : commands()) {
         CLI::App* subcommand = app.add_subcommand(row.name, row.description);
-        (made[subcommand] = row.make())->declare(Options(*subcommand));
-        common.declare(*subcommand);
+        (made[subcommand] = row.make())->declare(Syntax(*subcommand));
+        Syntax(*subcommand).options(common_options(common));
     }
-    common.declare(app);
+    Syntax(app).options(common_options(common));
 
     try {
         app.parse(words_of(app, std::span(argv, argc).subspan(argc > 0 ? 1 : 0)));
@@ -240,8 +215,8 @@ std::optional<Invocation> parse_arguments(int argc, const char* const* argv) {
         throw usage_error(app, failure.what());
     }
     std::unique_ptr<Command>& command = made.at(app.get_subcommands().front());
-    CommonOptions options = common.finish(*command);
-    return Invocation{std::move(command), std::move(options)};
+    if (!command->leaves_device_to_ranks()) common.engine.device = &api::device_named(common.device);
+    return Invocation{std::move(command), std::move(common)};
 }
 
 }  // namespace shardwright::cli

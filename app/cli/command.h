@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "app/cli/options.h"
+#include "app/cli/syntax.h"
 #include "core/engine/engine.h"
 
 namespace shardwright::cli {
@@ -17,6 +17,7 @@ inline constexpr int exit_trouble = 2;
 struct CommonOptions {
     bool json = false;
     bool quiet = false;
+    bool verbose = false;
     EngineOptions engine = {};
     std::string device = "auto";  ///< As it was typed.
 };
@@ -26,7 +27,7 @@ public:
     virtual ~Command() = default;
 
     /// Binds the command's arguments to its members.
-    virtual void declare(const Options& options) = 0;
+    virtual void declare(const Syntax& syntax) = 0;
     /// Whether --device is meant for ranks, which may run where this process does not. Its own engine has the CPU then.
     [[nodiscard]] virtual bool leaves_device_to_ranks() const { return false; }
     /// Prints the result and returns the exit status.

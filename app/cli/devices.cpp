@@ -69,8 +69,8 @@ void print_devices(const DevicesResult& result) {
 
 class DevicesCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.examples(R"(  shardwright devices
+    void declare(const Syntax& syntax) override {
+        syntax.examples(R"(  shardwright devices
   shardwright devices --json)");
     }
 

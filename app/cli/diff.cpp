@@ -3,7 +3,6 @@
 #include "app/cli/command.h"
 #include "app/cli/diff_output.h"
 #include "app/cli/figures.h"
-#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 
 namespace shardwright::cli {
@@ -19,19 +18,13 @@ int status_of(const api::DiffReport& report, const api::DiffSides& sides) {
 
 class DiffCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.argument("LEFT", request_.left.path, path_help);
-        options.argument("RIGHT", request_.right.path, "Another, in any format and layout");
-        options.option("--atol", "X", atol_,
-                       "Compare numbers, not bits: allow |left - right| <= atol + rtol * |right|");
-        options.option("--rtol", "X", rtol_, "See --atol; either is 0 if only the other is given");
-        options.flag("--tensors-only", request_.options.tensors_only, "Ignore plain values");
-        options.flag("--shards", style_.shards, "List every shard that holds differences");
-        options.flag("-a,--all", style_.all, "Neither fold repeated layers nor shorten lists");
-        declare_input_options(options, request_.both);
-        declare_input_options(options, request_.left, "left");
-        declare_input_options(options, request_.right, "right");
-        options.examples(R"(  shardwright diff before-resume after-resume
+    void declare(const Syntax& syntax) override {
+        syntax.argument("LEFT", request_.left.path, path_help);
+        syntax.argument("RIGHT", request_.right.path, "Another, in any format and layout");
+        syntax.options(api::options_of(request_));
+        syntax.options({api::flag("shards", style_.shards, "List every shard that holds differences"),
+                        api::flag("all", style_.all, "Neither fold repeated layers nor shorten lists")});
+        syntax.examples(R"(  shardwright diff before-resume after-resume
   shardwright diff megatron-ckpt hf-export --names hf --weights-only
   shardwright diff fp32-ckpt bf16-ckpt --rtol 0.004
   shardwright diff run run --left-step 1000 --right-step 2000
@@ -42,7 +35,6 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
 
     int run(const CommonOptions& common) override {
         request_.engine = common.engine;
-        if (atol_ || rtol_) request_.options.tolerance = {atol_.value_or(0), rtol_.value_or(0)};
         api::DiffSides sides;
         const api::DiffReport report = [&] {
             Progress progress;
@@ -68,8 +60,6 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
 
 private:
     api::DiffRequest request_;
-    std::optional<double> atol_;
-    std::optional<double> rtol_;
     DiffStyle style_;
 };
 

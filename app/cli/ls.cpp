@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "app/cli/command.h"
-#include "app/cli/input_options.h"
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
@@ -175,14 +174,14 @@ void print_listing(const LsArguments& arguments, const api::ListResult& result) 
 
 class LsCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.argument("PATH", arguments_.request.input.path, path_help);
-        options.flag("--shards", arguments_.shards, "Give each shard's box, rank and file");
-        options.flag("--sha256", arguments_.request.sha256,
-                     "Hash each whole tensor, checking stored checksums on the way");
-        options.flag("-a,--all", arguments_.all, "Fold neither repeated layers nor groups of values");
-        declare_input_options(options, arguments_.request.input);
-        options.examples(R"(  shardwright ls ckpt
+    void declare(const Syntax& syntax) override {
+        syntax.argument("PATH", arguments_.request.input.path, path_help);
+        syntax.options({api::flag("shards", arguments_.shards, "Give each shard's box, rank and file"),
+                        api::flag("sha256", arguments_.request.sha256,
+                                  "Hash each whole tensor, checking stored checksums on the way"),
+                        api::flag("all", arguments_.all, "Fold neither repeated layers nor groups of values")});
+        syntax.options(api::options_of(arguments_.request.input));
+        syntax.examples(R"(  shardwright ls ckpt
   shardwright ls ckpt --include '*.q_proj.*' --shards
   shardwright ls ckpt --json --sha256 > listing.json)");
     }

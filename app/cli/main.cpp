@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <new>
 
 #include "app/cli/arguments.h"
@@ -5,18 +8,33 @@
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
 
+namespace {
+
+/// A file would otherwise get the number of a closed standard stream, and with it all that is printed.
+void occupy_standard_streams() {
+    int descriptor = 0;
+    do {
+        descriptor = ::open("/dev/null", O_RDONLY);
+    } while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    if (descriptor >= 0) ::close(descriptor);
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
     using namespace shardwright;
     using namespace shardwright::cli;
+    occupy_standard_streams();
     try {
         const std::optional<Invocation> invocation = parse_arguments(argc, argv);
         if (!invocation) return exit_fine;
+        set_verbose(invocation->common.verbose);
         const int status = invocation->command->run(invocation->common);
         flush_output();
         return status;
     } catch (const Error& error) {
-        print_error(error.kind() == ErrorKind::cancelled ? "interrupted; any target is as it was before"
-                                                         : error.what());
+        error.kind() == ErrorKind::cancelled ? print_error("interrupted; any target is as it was before")
+                                             : print_error(error);
     } catch (const std::bad_alloc&) {
         print_error("out of memory");
     } catch (const std::exception& failure) {

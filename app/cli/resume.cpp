@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "app/cli/command.h"
-#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/error.h"
@@ -60,17 +59,10 @@ void print_explanation(const Resumption& result) {
 
 class ResumeCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        runs::ResumeRequest& choice = request_.choice;
-        options.option("RUN", "", choice.run, run_help);
-        options.option("--from", "PATH", choice.from, "Take this checkpoint, whatever the run holds");
-        options.option("--step", "N", choice.step, step_help);
-        options.flag("--past-end", choice.past_end, "Go on from an end checkpoint");
-        options.flag("--ignore-no-checkpoint", choice.ignore_no_checkpoint, "An empty run starts from scratch");
-        options.option("--restore", "PATH", choice.restore, "The weights for an empty run; an adapter's base");
-        options.option("--adapter", "PATH", choice.adapter, "An adapter to put on whatever is chosen");
-        options.flag("--deep", request_.deep, "Read all of a step and check its checksums");
-        options.examples(R"(  shardwright resume run
+    void declare(const Syntax& syntax) override {
+        syntax.argument("RUN", request_.choice.run, run_help, false);
+        syntax.options(api::options_of(request_));
+        syntax.examples(R"(  shardwright resume run
   shardwright resume run --deep --json
   shardwright resume run --restore nemo://meta-llama/Llama-3.2-1B
 

@@ -6,7 +6,6 @@
 
 #include "app/cli/array_text.h"
 #include "app/cli/command.h"
-#include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
@@ -84,14 +83,14 @@ void save(const ShowArguments& arguments, const ShowResult& shown, const CommonO
 
 class ShowCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.argument("PATH", arguments_.request.input.path, path_help);
-        options.argument("NAME", arguments_.request.name, "As `ls --all` lists it");
-        options.option("--slice", "SLICE", arguments_.request.slice, "A part, as in NumPy: 0:4,:");
-        options.option("--out", "FILE", arguments_.out, "Save it as a .npy file");
-        options.flag("--force", arguments_.force, "Replace that file if it exists");
-        declare_input_options(options, arguments_.request.input);
-        options.examples(R"(  shardwright show ckpt model.embed_tokens.weight --slice 0:4,:8
+    void declare(const Syntax& syntax) override {
+        syntax.argument("PATH", arguments_.request.input.path, path_help);
+        syntax.argument("NAME", arguments_.request.name, "As `ls --all` lists it");
+        syntax.options({api::option("slice", "SLICE", arguments_.request.slice, "A part, as in NumPy: 0:4,:"),
+                        api::option("out", "FILE", arguments_.out, "Save it as a .npy file"),
+                        api::flag("force", arguments_.force, "Replace that file if it exists")});
+        syntax.options(api::options_of(arguments_.request.input));
+        syntax.examples(R"(  shardwright show ckpt model.embed_tokens.weight --slice 0:4,:8
   shardwright show ckpt lm_head.weight --out head.npy
   shardwright show ckpt optim.param_groups)");
     }
@@ -105,7 +104,7 @@ public:
         } else {
             (common.json ? print_tensor_json : print_tensor)(*shown.tensor, shown.slice);
         }
-        for (const Diagnostic& notice : shown.checkpoint.notices) print_note(notice.text);
+        print_diagnostics(shown.checkpoint.notices);
         return exit_fine;
     }
 

@@ -2,7 +2,6 @@
 
 #include "app/cli/command.h"
 #include "app/cli/figures.h"
-#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/stats_output.h"
 #include "core/base/error.h"
@@ -12,16 +11,13 @@ namespace {
 
 class StatsCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.argument("PATH", input_.path, path_help);
-        const auto set_unit = [this](const std::string& word) {
-            by_shard_ = choice_from("--by", word, {"tensor", "shard"}) == "shard";
-        };
-        options.option("--by", "UNIT", set_unit, "tensor (default) or shard");
-        options.flag("--over-steps", over_steps_, "In a run folder, each tensor's norm and change at every step");
-        options.flag("-a,--all", all_, "Show every odd shard, step and warning");
-        declare_input_options(options, input_);
-        options.examples(R"(  shardwright stats ckpt
+    void declare(const Syntax& syntax) override {
+        syntax.argument("PATH", request_.input.path, path_help);
+        syntax.options(
+            {api::flag("over-steps", over_steps_, "In a run folder, each tensor's norm and change at every step"),
+             api::flag("all", all_, "Show every odd shard, step and warning")});
+        syntax.options(api::options_of(request_));
+        syntax.examples(R"(  shardwright stats ckpt
   shardwright stats ckpt --include '*.q_proj.*' --by shard
   shardwright stats run --over-steps --weights-only
 
@@ -29,7 +25,7 @@ Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if so
     }
 
     int run(const CommonOptions& common) override {
-        if (over_steps_ && by_shard_) {
+        if (over_steps_ && request_.options.by_shard) {
             throw Error(ErrorKind::usage,
                         "--over-steps follows whole tensors. For one step's shards, use --step N --by shard.");
         }
@@ -41,9 +37,10 @@ private:
         const api::StatsResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return api::run_stats({input_, {by_shard_}, common.engine}, progress);
+            return api::run_stats({request_.input, request_.options, common.engine}, progress);
         }();
-        common.json ? print_json(result, by_shard_) : print_text(result, by_shard_, all_);
+        common.json ? print_json(result, request_.options.by_shard)
+                    : print_text(result, request_.options.by_shard, all_);
         print_messages(result.warnings, result.notices, all_);
         if (!result.is_complete) return exit_trouble;
         return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;
@@ -53,7 +50,7 @@ private:
         const api::History history = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return api::run_history({input_, {}, common.engine}, progress);
+            return api::run_history({request_.input, {}, common.engine}, progress);
         }();
         common.json ? print_json(history) : print_text(history, all_);
         print_messages(history.warnings, history.notices, all_);
@@ -61,8 +58,7 @@ private:
         return history.warnings.empty() && !history.first_non_finite ? exit_fine : exit_finding;
     }
 
-    api::InputRequest input_;
-    bool by_shard_ = false;
+    api::StatsRequest request_;
     bool over_steps_ = false;
     bool all_ = false;
 };

@@ -8,7 +8,6 @@
 #include <ctime>
 
 #include "app/cli/command.h"
-#include "app/cli/input_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
 #include "core/base/json.h"
@@ -69,10 +68,10 @@ void print_steps(const api::StepsRequest& request, const StepsResult& result) {
 
 class StepsCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.argument("RUN", request_.run, run_help);
-        options.flag("--check", request_.check, "Open each step's index, to find missing and short files");
-        options.examples(R"(  shardwright steps run
+    void declare(const Syntax& syntax) override {
+        syntax.argument("RUN", request_.run, run_help);
+        syntax.options({api::flag("check", request_.check, "Open each step's index, to find missing and short files")});
+        syntax.examples(R"(  shardwright steps run
   shardwright steps run --check --json)");
     }
 

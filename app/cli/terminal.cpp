@@ -1,10 +1,12 @@
 #include "app/cli/terminal.h"
 
+#include <stdio_ext.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -15,6 +17,8 @@ namespace {
 
 /// One very long name should not push every other row to the right.
 constexpr std::size_t max_column_width = 72;
+
+bool prints_notes = false;
 
 bool has_color(int descriptor) {
     const char* no_color = std::getenv("NO_COLOR");
@@ -32,6 +36,13 @@ void print_message(std::string_view kind, std::string_view color, std::string_vi
     const std::string line =
         fmt::format("{} {}\n", has_color(STDERR_FILENO) ? colored(color, kind) : kind, printable(message));
     std::fputs(line.c_str(), stderr);
+}
+
+void print_diagnostic(std::string_view kind, std::string_view color, Diagnostic diagnostic) {
+    print_message(kind, color, std::exchange(diagnostic.text, ""));
+    for (const std::string remedies = with_flags(diagnostic); const std::string_view line : split(remedies, '\n')) {
+        if (!line.empty()) std::fputs((printable(line) + "\n").c_str(), stderr);
+    }
 }
 
 }  // namespace
@@ -56,6 +67,20 @@ void flush_output() {
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw system_error("write", "the output", errno);
 }
 
+void discard_output() {
+    ::__fpurge(stdout);
+    std::clearerr(stdout);
+}
+
+void set_verbose(bool is_verbose) {
+    prints_notes = is_verbose;
+}
+
+void print_error(const Error& error) {
+    if (error.causes().empty()) print_error(error.what());
+    for (const Diagnostic& cause : error.causes()) print_diagnostic("error:", "1;31", cause);
+}
+
 void print_error(std::string_view message) {
     print_message("error:", "1;31", message);
 }
@@ -68,9 +93,19 @@ void print_note(std::string_view message) {
     print_message("note:", "1", message);
 }
 
+void print_diagnostics(std::span<const Diagnostic> diagnostics) {
+    for (const Severity severity : {Severity::harm, Severity::warning, Severity::note}) {
+        for (const Diagnostic& diagnostic : diagnostics) {
+            if (diagnostic.severity != severity) continue;
+            if (severity != Severity::note) print_diagnostic("warning:", "1;33", diagnostic);
+            if (severity == Severity::note && prints_notes) print_diagnostic("note:", "1", diagnostic);
+        }
+    }
+}
+
 void print_messages(std::span<const std::string> warnings, std::span<const Diagnostic> notices, bool all) {
     constexpr std::size_t max_warnings = 12;
-    for (const Diagnostic& notice : notices) print_note(notice.text);
+    print_diagnostics(notices);
     const std::size_t shown = all ? warnings.size() : std::min(warnings.size(), max_warnings);
     for (const std::string& warning : warnings.first(shown)) print_warning(warning);
     if (shown == warnings.size()) return;

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/base/diagnostic.h"
+#include "core/base/error.h"
 
 namespace shardwright::cli {
 
@@ -22,10 +22,20 @@ void print_path(std::string_view path);
 /// Throws if the output could not be written.
 void flush_output();
 
+/// Forgets what could not be written, and that it could not.
+void discard_output();
+
+/// Whether `print_diagnostics` prints routine notes.
+void set_verbose(bool is_verbose);
+
 /// These go to standard error, and make their text printable themselves.
 void print_error(std::string_view message);
+/// Each cause, with what to type.
+void print_error(const Error& error);
 void print_warning(std::string_view message);
 void print_note(std::string_view message);
+/// Harms first, then warnings, and then any notes.
+void print_diagnostics(std::span<const Diagnostic> diagnostics);
 /// Unless `all` is set, only the first dozen warnings.
 void print_messages(std::span<const std::string> warnings, std::span<const Diagnostic> notices, bool all);
 

@@ -1,11 +1,10 @@
 #include "converters/api/validate.h"
 
 #include "app/cli/command.h"
-#include "app/cli/input_options.h"
 #include "app/cli/interruption.h"
-#include "app/cli/launch_options.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
+#include "app/launch/mpi_launcher.h"
 #include "core/base/error.h"
 #include "core/storage/local/staged_target.h"
 #include "core/storage/store.h"
@@ -38,27 +37,13 @@ private:
     fs::path path_;
 };
 
-/// An empty value, as an unset variable gives, would leave a check out of a gate without a word.
-template <typename Text>
-Options::Handler filled(const char* name, Text& value) {
-    return [name, &value](const std::string& text) {
-        if (text.empty()) throw Error(ErrorKind::usage, "the value of {} is empty", name);
-        value = text;
-    };
-}
-
 class ValidateCommand final : public Command {
 public:
-    void declare(const Options& options) override {
-        options.option("PATH", "", request_.input.path, path_help);
-        options.flag("--quick", request_.quick, "Look at the index alone");
-        options.flag("--strict", request_.strict, "Fail on warnings too");
-        options.option("--against", "PATH", filled("--against", request_.against),
-                       "Every bit must be as in this checkpoint, or this output of ls --json --sha256");
-        options.option("--junit", "FILE", filled("--junit", junit_), "Also write the report as JUnit XML");
-        declare_run_options(options.group("Saving and loading on real ranks"));
-        declare_input_options(options, request_.input);
-        options.examples(R"(  shardwright validate ckpt
+    void declare(const Syntax& syntax) override {
+        syntax.argument("PATH", request_.input.path, path_help, false);
+        syntax.options(api::options_of(request_));
+        syntax.options({api::option("junit", "FILE", junit_, "Also write the report as JUnit XML")});
+        syntax.examples(R"(  shardwright validate ckpt
   shardwright validate run --quick
   shardwright validate copy --against listing.json --junit report.xml
   shardwright validate ckpt --save-as tp=2,pp=4 --load-as tp=4,pp=2 --async
@@ -76,7 +61,7 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
         if (!junit_.empty()) junit.emplace(junit_);
 
         const api::ValidateReport report = validate(common, junit);
-        for (const Diagnostic& notice : report.notices) print_note(notice.text);
+        print_diagnostics(report.notices);
         if (junit) junit->write(api::report_as_junit(report));
         if (common.json) {
             print(api::report_as_json(report));
@@ -87,34 +72,13 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
     }
 
 private:
-    void declare_run_options(const Options& options) {
-        api::RoundTripRequest& runs = request_.round_trips;
-        options.option("--save-as", "LAYOUT", filled("--save-as", runs.trip.save_as),
-                       "The layout in which ranks save it, as tp=2,pp=4");
-        options.option("--load-as", "LAYOUT", filled("--load-as", runs.trip.load_as),
-                       "The layout in which ranks load that and compare");
-        options.option("--to", "FORMAT", runs.trip.format, "The format that they save in (default: dcp)");
-        options.flag("--async", runs.trip.is_async, "Save in the background, and overwrite the state meanwhile");
-        options.flag("--fully-parallel", runs.trip.is_fully_parallel,
-                     "Share the saving among replicas, and load each part once");
-        options.option("--suite", "FILE", filled("--suite", runs.suite),
-                       "Run a matrix of layouts, formats and modes, or \"builtin\"");
-        options.option("--synthetic", "SIZE", runs.synthetic, "With no PATH, use a GPT-shaped state of this size");
-        options.option("--rules", "FILE", runs.rules, "How tensors are cut, before the built-in rules");
-        options.option("--scratch", "FOLDER", filled("--scratch", runs.scratch),
-                       "Where they save (default: the temporary folder)");
-        options.option("--rank-memory", "SIZE", runs.rank_memory,
-                       "The most state that a rank holds at a time (default: by the free memory)");
-        declare_launch_options(options, runs.launch);
-    }
-
     /// If the checks cannot be made, the JUnit report says why, since CI may show nothing else.
     [[nodiscard]] api::ValidateReport validate(const CommonOptions& common, std::optional<ReportFile>& junit) const {
         Progress progress;
         const Interruption interruption(progress);
         const ProgressBar bar(progress, common.quiet);
         try {
-            return api::validate(request_, progress);
+            return api::validate(request_, progress, &api::mpi_launcher);
         } catch (const Error& error) {
             api::ValidateReport report;
             report.subject = request_.input.path.string();

@@ -71,14 +71,4 @@ void require_valid(const LaunchOptions& options) {
     }
 }
 
-std::string launch_arguments(const LaunchOptions& options) {
-    std::string line;
-    if (!options.launcher.empty()) line += " --launcher " + shell_quote(options.launcher);
-    if (!options.host_file.empty()) line += " --hostfile " + shell_quote(options.host_file.string());
-    if (options.timeout_seconds != LaunchOptions().timeout_seconds) {
-        line += fmt::format(" --timeout {}", options.timeout_seconds);
-    }
-    return line;
-}
-
 }  // namespace shardwright::api

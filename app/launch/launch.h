@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "app/launch/launch_options.h"
+#include "converters/api/launch_options.h"
 #include "core/base/error.h"
 #include "core/base/progress.h"
 
@@ -50,8 +50,5 @@ struct LaunchOutcome {
 
 /// Throws what is wrong with the options themselves.
 void require_valid(const LaunchOptions& options);
-
-/// The options as a shell reads them, each after a space.
-[[nodiscard]] std::string launch_arguments(const LaunchOptions& options);
 
 }  // namespace shardwright::api

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "app/launch/launch_options.h"
 #include "app/launch/process.h"
+#include "converters/api/launch_options.h"
 
 namespace shardwright::api {
 

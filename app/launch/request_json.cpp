@@ -37,16 +37,6 @@ void change_strings(Json& json, std::string (*change)(const std::string&)) {
     for (Json& member : json) change_strings(member, change);
 }
 
-template <typename Number>
-Json json_or_null(const std::optional<Number>& number) {
-    return number ? Json(*number) : Json();
-}
-
-template <typename Number>
-std::optional<Number> number_or_none(const Json& json) {
-    return json.is_null() ? std::nullopt : std::optional(json.get<Number>());
-}
-
 }  // namespace
 
 std::string encode_message(Json message) {
@@ -64,52 +54,25 @@ std::string path_for_ranks(const std::filesystem::path& path) {
     return path.empty() ? "" : std::filesystem::absolute(runs::local_path(path)).string();
 }
 
-Json json_of(const InputRequest& request) {
-    // Taking the structs apart makes a field that is added to one a compile error here.
-    const auto& [path, selection, renaming, step, names, recipe, hf_assets, vocab_size, adapters, allow] = request;
-    const auto& [include, exclude, weights_only] = selection;
-    const auto& [strip_prefixes, rules] = renaming;
-    Json adapter_list = Json::array();
-    for (const auto& [adapter, scale, alpha, is_base_rewritten] : adapters) {
-        adapter_list.push_back({{"path", path_for_ranks(adapter)},
-                                {"scale", json_or_null(scale)},
-                                {"alpha", json_or_null(alpha)},
-                                {"is_base_rewritten", is_base_rewritten}});
+Json json_of(const Options& options) {
+    Json arguments = Json::array();
+    for (const auto& [name, value, is_path] : arguments_of(options)) {
+        arguments.push_back(Json::array({name, is_path ? path_for_ranks(value) : value}));
     }
-    std::error_code ignored;
-    const bool is_recipe_a_file = std::filesystem::is_regular_file(recipe, ignored);
-    return {{"path", path_for_ranks(path)},
-            {"include", include},
-            {"exclude", exclude},
-            {"weights_only", weights_only},
-            {"strip_prefixes", strip_prefixes},
-            {"rules", rules},
-            {"step", json_or_null(step)},
-            {"names", names},
-            {"recipe", is_recipe_a_file ? path_for_ranks(recipe) : recipe},
-            {"hf_assets", path_for_ranks(hf_assets)},
-            {"vocab_size", json_or_null(vocab_size)},
-            {"adapters", adapter_list},
-            {"allow", allow}};
+    return arguments;
+}
+
+void set_from_json(const Options& options, const Json& arguments) {
+    for (const Json& pair : arguments) set(options, {pair.at(0).get<std::string>(), pair.at(1).get<std::string>()});
+}
+
+Json json_of(InputRequest request) {
+    return {{"path", path_for_ranks(request.path)}, {"options", json_of(options_of(request))}};
 }
 
 InputRequest input_from_json(const Json& json) {
-    const auto text = [&](const char* field) { return json.at(field).get<std::string>(); };
-    const auto texts = [&](const char* field) { return json.at(field).get<std::vector<std::string>>(); };
-    InputRequest request{text("path"),
-                         {texts("include"), texts("exclude"), json.at("weights_only").get<bool>()},
-                         {texts("strip_prefixes"), texts("rules")},
-                         number_or_none<std::int64_t>(json.at("step")),
-                         text("names"),
-                         text("recipe"),
-                         text("hf_assets"),
-                         number_or_none<std::int64_t>(json.at("vocab_size"))};
-    request.allow = texts("allow");
-    for (const Json& adapter : json.at("adapters")) {
-        request.adapters.push_back({adapter.at("path").get<std::string>(), number_or_none<double>(adapter.at("scale")),
-                                    number_or_none<double>(adapter.at("alpha")),
-                                    adapter.at("is_base_rewritten").get<bool>()});
-    }
+    InputRequest request{json.at("path").get<std::string>()};
+    set_from_json(options_of(request), json.at("options"));
     return request;
 }
 

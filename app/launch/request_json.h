@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converters/api/input.h"
+#include "converters/api/options.h"
 #include "core/base/json.h"
 
 /// Requests on their way to the ranks, and results on their way back.
@@ -13,7 +14,11 @@ namespace shardwright::api {
 /// `path` as it holds in any working folder and environment. An empty one stays empty.
 [[nodiscard]] std::string path_for_ranks(const std::filesystem::path& path);
 
-[[nodiscard]] Json json_of(const InputRequest& request);
+/// The arguments that set them as they are.
+[[nodiscard]] Json json_of(const Options& options);
+void set_from_json(const Options& options, const Json& arguments);
+
+[[nodiscard]] Json json_of(InputRequest request);
 [[nodiscard]] InputRequest input_from_json(const Json& json);
 
 /// The listener does not travel.

@@ -1,12 +1,12 @@
-#include "app/launch/round_trip.h"
-
 #include <algorithm>
 
 #include "app/launch/launch.h"
+#include "app/launch/mpi_launcher.h"
 #include "app/launch/round_trip/preflight.h"
 #include "app/launch/round_trip/request.h"
 #include "app/launch/round_trip/result.h"
 #include "app/launch/scratch_folder.h"
+#include "converters/api/options.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/storage/local/staged_target.h"
@@ -42,7 +42,7 @@ public:
             }
             common_.source = with_fixed_step(source);
             source_ = common_.open_model();
-        } else if (const std::string options = input_arguments(source); !options.empty()) {
+        } else if (const std::string options = shell_words_of(source); !options.empty()) {
             throw Error(ErrorKind::usage, "a synthetic state is used whole, so{} would have no effect", options);
         } else {
             common_.synthetic_bytes = parse_bytes(size);

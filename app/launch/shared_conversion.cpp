@@ -14,38 +14,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Json json_of(const ConvertRequest& request, const std::vector<AdapterRequest>& adapters) {
-    // Taking it apart makes a field that is added to it a compile error here.
-    const auto& [source, target, format, layout, like, rules, dtype, max_file_size, dry_run, verify, force, engine,
-                 ranks, launch] = request;
-    return {{"source", api::json_of(source)},
-            {"adapters", api::json_of(InputRequest{.path = {}, .adapters = adapters})},
-            {"target", path_for_ranks(target)},
-            {"format", format},
-            {"layout", layout},
-            {"like", path_for_ranks(like)},
-            {"rules", path_for_ranks(rules)},
-            {"dtype", dtype},
-            {"max_file_size", max_file_size},
-            {"force", force},
-            {"engine", api::json_of(engine)},
-            {"ranks", ranks}};
+Json order_for(ConvertRequest request) {
+    request.launch = {};
+    return {{"source", path_for_ranks(request.source.path)},
+            {"target", path_for_ranks(request.target)},
+            {"options", json_of(options_of(request))},
+            {"engine", json_of(request.engine)}};
 }
 
-MergeRequest request_from(const Json& json, int ranks_on_host) {
-    const auto text = [&](const char* field) { return json.at(field).get<std::string>(); };
-    return {{.source = input_from_json(json.at("source")),
-             .target = text("target"),
-             .format = text("format"),
-             .layout = text("layout"),
-             .like = text("like"),
-             .rules = text("rules"),
-             .dtype = text("dtype"),
-             .max_file_size = text("max_file_size"),
-             .force = json.at("force").get<bool>(),
-             .engine = engine_from_json(json.at("engine"), ranks_on_host),
-             .ranks = json.at("ranks").get<int>()},
-            input_from_json(json.at("adapters")).adapters};
+ConvertRequest request_from(const Json& order, int ranks_on_host) {
+    ConvertRequest request{.source = {order.at("source").get<std::string>()},
+                           .target = order.at("target").get<std::string>(),
+                           .engine = engine_from_json(order.at("engine"), ranks_on_host)};
+    set_from_json(options_of(request), order.at("options"));
+    return request;
 }
 
 /// The ranks of a host take its GPUs in turn, since a context on every one would cost each rank gigabytes.
@@ -56,21 +38,24 @@ const Device& own_gpu(int rank_on_host) {
 }
 
 /// What the paths of a request led to. In a run that is still training, that may change from one opening to the next.
-Json inputs_of(const PreparedConversion& conversion, const lora::Merge& merge) {
+Json inputs_of(const PreparedConversion& prepared) {
     Json paths = Json::array();
     const auto add = [&](const std::string& label) {
         std::error_code unreachable;
         paths.push_back(fs::weakly_canonical(label, unreachable).string());
     };
-    add(conversion.report.source);
-    for (const lora::AdapterReport& adapter : merge.plan.adapters) add(adapter.label);
+    add(prepared.report.source);
+    if (const lora::Merge* merge = prepared.conversion->merge()) {
+        for (const lora::AdapterReport& adapter : merge->plan.adapters) add(adapter.label);
+    }
     return paths;
 }
 
 /// The sums travel as bits, since JSON has no NaN.
-Json json_of_tallies(const lora::Merge& merge) {
+Json json_of_tallies(const lora::Merge* merge) {
     Json tallies = Json::array();
-    for (const auto& [name, tally] : merge.tallies) {
+    if (merge == nullptr) return tallies;
+    for (const auto& [name, tally] : merge->tallies) {
         const auto [before, update, error, changed, elements] = tally->total();
         if (elements == 0) continue;
         const auto bits = [](double sum) { return std::bit_cast<std::uint64_t>(sum); };
@@ -87,13 +72,15 @@ void add_tallies(const lora::Merge& merge, const Json& tallies) {
     }
 }
 
-std::vector<std::string> gather_receipts(const MergeRequest& request, const PreparedConversion& conversion,
-                                         const lora::Merge& merge, const fs::path& staged, Progress& progress) {
-    Json order = json_of(request.output, request.adapters);
+}  // namespace
+
+std::vector<std::string> write_shares(const ConvertRequest& request, const PreparedConversion& prepared,
+                                      const fs::path& staged, Progress& progress) {
+    Json order = order_for(request);
     order["staged"] = staged.string();
-    order["inputs"] = inputs_of(conversion, merge);
-    const WorkerJob job{share_task, encode_message(std::move(order)), request.output.ranks, staged.parent_path()};
-    const LaunchOutcome outcome = launch_workers(job, request.output.launch, progress);
+    order["inputs"] = inputs_of(prepared);
+    const WorkerJob job{share_task, encode_message(std::move(order)), request.ranks, staged.parent_path()};
+    const LaunchOutcome outcome = launch_workers(job, request.launch, progress);
     if (outcome.failure) {
         std::string line = describe(*outcome.failure);
         std::ranges::replace(line, '\n', ' ');
@@ -103,40 +90,27 @@ std::vector<std::string> gather_receipts(const MergeRequest& request, const Prep
     for (const std::string& text : outcome.results) {
         const Json result = decode_message(text);
         receipts.push_back(result.at("receipt").get<std::string>());
-        add_tallies(merge, result.at("tallies"));
+        if (const lora::Merge* merge = prepared.conversion->merge()) add_tallies(*merge, result.at("tallies"));
     }
     return receipts;
 }
 
-}  // namespace
-
-Conversion::Delegate on_ranks(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress) {
-    return [&](const fs::path& staged) { return gather_receipts({request, {}}, prepared, {}, staged, progress); };
-}
-
-Conversion::Delegate on_ranks(const MergeRequest& request, const PreparedMerge& prepared, Progress& progress) {
-    return [&](const fs::path& staged) {
-        return gather_receipts(request, prepared.output, prepared.merge, staged, progress);
-    };
-}
-
 std::string write_share(const std::string& order, int rank, int rank_on_host, int ranks_on_host, Progress& progress) {
     const Json json = decode_message(order);
-    MergeRequest request = request_from(json, ranks_on_host);
+    ConvertRequest request = request_from(json, ranks_on_host);
     if (json.at("engine").at("device") == "cuda" && ranks_on_host > 1) {
-        request.output.engine.device = &own_gpu(rank_on_host);
+        request.engine.device = &own_gpu(rank_on_host);
     }
     progress.begin("Planning");
-    const PreparedMerge prepared =
-        request.adapters.empty() ? PreparedMerge{{}, prepare_conversion(request.output)} : prepare_merge(request);
-    if (const Json inputs = inputs_of(prepared.output, prepared.merge); inputs != json.at("inputs")) {
+    const PreparedConversion prepared = prepare_conversion(request);
+    if (const Json inputs = inputs_of(prepared); inputs != json.at("inputs")) {
         throw Error(ErrorKind::usage,
                     "the inputs are now {}, but were {} at the start. If the run is still training, name one step.",
                     dump_json(inputs), dump_json(json.at("inputs")));
     }
-    const std::string receipt = prepared.output.conversion->write_share(
-        Engine(request.output.engine, progress), json.at("staged").get<std::string>(), rank, request.output.ranks);
-    return encode_message({{"receipt", receipt}, {"tallies", json_of_tallies(prepared.merge)}});
+    const std::string receipt = prepared.conversion->job().write_share(
+        Engine(request.engine, progress), json.at("staged").get<std::string>(), rank, request.ranks);
+    return encode_message({{"receipt", receipt}, {"tallies", json_of_tallies(prepared.conversion->merge())}});
 }
 
 }  // namespace shardwright::api

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "converters/api/prepared_merge.h"
+#include "converters/api/convert.h"
 
 /// `convert --ranks` and `merge --ranks`. The process that was asked stages and commits the target, and writes all but
 /// the tensors. Each rank makes the same plan and writes its share of those, so the ranks need not talk to each other.
@@ -8,15 +8,11 @@ namespace shardwright::api {
 
 inline constexpr const char* share_task = "write-share";
 
-/// The arguments must outlive the result.
-[[nodiscard]] Conversion::Delegate on_ranks(const ConvertRequest& request, const PreparedConversion& prepared,
-                                            Progress& progress);
+/// As in `Launcher`.
+[[nodiscard]] std::vector<std::string> write_shares(const ConvertRequest& request, const PreparedConversion& prepared,
+                                                    const std::filesystem::path& staged, Progress& progress);
 
-/// The same for a merge, whose tallies then get what the ranks counted.
-[[nodiscard]] Conversion::Delegate on_ranks(const MergeRequest& request, const PreparedMerge& prepared,
-                                            Progress& progress);
-
-/// One rank's part in that. `order` is what the delegate sent, and the result goes back to it.
+/// One rank's part in that. `order` is what `write_shares` sent, and the result goes back to it.
 [[nodiscard]] std::string write_share(const std::string& order, int rank, int rank_on_host, int ranks_on_host,
                                       Progress& progress);
 

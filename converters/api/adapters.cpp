@@ -76,24 +76,19 @@ lora::Adapter open_adapter(const AdapterRequest& request) {
 
 }  // namespace
 
-lora::MergeOptions merge_options(const InputRequest& base, const std::string& dtype) {
-    return {dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype)), base.renaming, base.translation()};
-}
-
-lora::Merge merge_adapters(Checkpoint base, std::span<const AdapterRequest> adapters,
-                           const lora::MergeOptions& options) {
+lora::Merge merge_adapters(Checkpoint base, const InputRequest& request, std::optional<DType> dtype,
+                           const EngineOptions& engine) {
     std::vector<lora::Adapter> opened;
-    opened.reserve(adapters.size());
-    for (const AdapterRequest& adapter : adapters) opened.push_back(open_adapter(adapter));
-    return lora::merge(std::move(base), opened, options);
+    opened.reserve(request.adapters.size());
+    for (const AdapterRequest& adapter : request.adapters) opened.push_back(open_adapter(adapter));
+    return lora::merge(std::move(base), opened, {dtype, request.renaming, request.translation(), engine});
 }
 
-std::string options_of(const AdapterRequest& adapter, const std::string& dashes) {
-    std::string text;
-    if (adapter.scale) text += fmt::format(" {}scale {}", dashes, *adapter.scale);
-    if (adapter.alpha) text += fmt::format(" {}alpha {}", dashes, *adapter.alpha);
-    if (adapter.is_base_rewritten) text += fmt::format(" {}adapter-base rewritten", dashes);
-    return text;
+void fill_tallies(const lora::Merge& merge, const Engine& engine) {
+    std::vector<TensorJob> jobs;
+    jobs.reserve(merge.updated.size());
+    for (const Tensor& weight : merge.updated) jobs.push_back({&weight});
+    engine.run("Measuring", jobs, [](const Tile&) {});
 }
 
 }  // namespace shardwright::api

@@ -2,20 +2,21 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
 
-#include "app/launch/launch.h"
-#include "app/launch/shared_conversion.h"
-#include "converters/api/input_stages.h"
-#include "converters/checks/quantization.h"
+#include "converters/api/options.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/megatron_args.h"
-#include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
 
 namespace shardwright::api {
 namespace {
+
+/// What people ask for by a name alone.
+constexpr auto foreign_suffixes = std::to_array<std::string_view>(
+    {".gguf",     ".ggml", ".onnx",     ".ort",       ".npz",  ".npy",  ".msgpack", ".tflite",
+     ".litertlm", ".pb",   ".keras",    ".engine",    ".plan", ".trt",  ".mlmodel", ".mlpackage",
+     ".pte",      ".pt2",  ".pdparams", ".llamafile", ".nemo", ".zarr", ".pkl",     ".pickle",
+     ".zip",      ".tar",  ".tgz",      ".gz",        ".zst",  ".json"});
 
 const Format& format_for(const ConvertRequest& request, const Checkpoint& source) {
     if (!request.format.empty()) return writable_format(request.format);
@@ -39,11 +40,17 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
                     "{} is named like {}, but the source is {}. Say which you want: --to {} or --to {}.",
                     request.target.string(), other.name, source.format, other.name, source.format);
     }
+    if (std::ranges::count(foreign_suffixes, lower_case(suffix)) > 0) {
+        throw Error(ErrorKind::usage,
+                    refusal("foreign-suffix", "{} is named like a {} file, which Shardwright does not write.",
+                            request.target.string(), suffix)
+                        .with({"to", source.format, "Write the source's format under that name all the same"}));
+    }
     return writable_format(source.format);
 }
 
-ConversionOptions options_for(const ConvertRequest& request) {
-    ConversionOptions options{.force = request.force, .verify = request.verify, .allow = request.source.allow};
+ConversionOptions write_options_of(const ConvertRequest& request) {
+    ConversionOptions options{.force = request.force, .verify = request.verify};
     if (!request.max_file_size.empty()) options.max_file_size = parse_bytes(request.max_file_size);
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
     if (!request.like.empty()) {
@@ -61,86 +68,20 @@ ConversionOptions options_for(const ConvertRequest& request) {
     return options;
 }
 
-/// The input options with what the target implies.
-InputRequest input_for(const ConvertRequest& request, const Format& format) {
-    InputRequest input = request.source;
-    const recipes::Conventions conventions = recipes::conventions_of(format.name);
-    const std::string_view implied = conventions.names;
-    if (implied.empty()) return input;
-    if (!input.names.empty() && lower_case(trim(input.names)) != implied) {
-        throw Error(ErrorKind::usage,
-                    "{} has the names of {}, so --names cannot be {}. Use --to dcp or --to safetensors.", format.name,
-                    implied, input.names);
-    }
-    // A Megatron save that stays one may hold any model, whether a recipe knows it or not.
-    if (!request.format.empty() || !input.recipe.empty()) input.names = implied;
-    input.selection.weights_only = input.selection.weights_only || conventions.holds_only_weights;
-    return input;
-}
-
-Checkpoint with_vocabulary_for(Checkpoint source, const InputRequest& input, const Format& format,
-                               const ConversionOptions& options) {
-    const auto is_padded_in = [](std::string_view name) { return recipes::conventions_of(name).names == "megatron"; };
-    if (!options.layout && !input.vocab_size && (!is_padded_in(format.name) || is_padded_in(source.format))) {
-        return source;
-    }
-    if (recipes::naming_of(source) != "megatron") {
-        if (!input.vocab_size) return source;
-        return recipes::trim_vocabulary(std::move(source), *input.vocab_size);
-    }
-    const auto saved = std::ranges::find(source.mesh, "tp", &SavedAxis::name);
-    const auto stated = recipes::Settings::of_trainer(source).size({"tensor_model_parallel_size"});
-    const int own_tp = saved != source.mesh.end() ? saved->size : static_cast<int>(stated.value_or(1));
-    const int tp = options.layout ? options.layout->mesh.size_of("tp") : own_tp;
-    const auto divisor = options.like
-                             ? recipes::Settings::of_trainer(*options.like).size({"make_vocab_size_divisible_by"})
-                             : std::nullopt;
-    return recipes::pad_vocabulary(std::move(source), tp, input.vocab_size, divisor);
-}
-
-Checkpoint transformed(Checkpoint source, const ConvertRequest& request, const Format& format,
-                       const ConversionOptions& options, Provenance& provenance) {
-    const InputRequest input = input_for(request, format);
-    recipes::recover_args(source);
-    // Here the merge knows the dtype, and so rounds only once.
-    source = with_additions(std::move(source), input, request.dtype);
-    const auto cast = [&] {
-        if (!request.dtype.empty()) source = cast_model(std::move(source), parse_dtype(request.dtype));
-    };
-    // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
-    const bool casts_first =
-        input.translation().changes_names() &&
-        std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
-    if (casts_first) cast();
-    source = selected_and_named(std::move(source), input, &provenance.lineage());
-    if (!casts_first) cast();
-    source = with_vocabulary_for(std::move(source), input, format, options);
-    provenance.hand_over(source);
-    const recipes::Conventions conventions = recipes::conventions_of(format.name);
-    if (conventions.wrap_names != nullptr && input.translation().changes_names()) {
-        source = conventions.wrap_names(std::move(source));
-    }
-    if (options.layout && !conventions.updates_its_layout) recipes::update_layout(source, options.layout->mesh);
-    return source;
-}
-
 }  // namespace
 
 PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint opened) {
-    const ConversionOptions options = options_for(request);
-    require_valid(request.launch);
-    if (request.ranks == 0 && !launch_arguments(request.launch).empty()) {
+    const ConversionOptions options = write_options_of(request);
+    if (request.ranks == 0 && !shell_words_of(request.launch).empty()) {
         throw Error(ErrorKind::usage, "--launcher, --hostfile and --timeout concern ranks. Say how many with --ranks.");
     }
     const Format& format = format_for(request, opened);
     const std::filesystem::path target = runs::local_path(request.target);
-    refuse_target_in_input(request.source, target);
     ConvertReport report;
     report.source = opened.label;
     report.source_summary = summary_of(opened);
-    Provenance provenance(opened);
-    Checkpoint source = transformed(std::move(opened), request, format, options, provenance);
-    auto conversion = std::make_shared<const Conversion>(std::move(source), format, target, options);
+    auto conversion =
+        std::make_shared<const Conversion>(std::move(opened), format, target, options, changes_of(request));
 
     const Plan& plan = conversion->plan();
     const Totals totals = totals_of(conversion->source());
@@ -154,16 +95,16 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     }
     report.tensor_bytes = totals.bytes;
     report.file_bytes = plan.total_bytes();
-    report.free_bytes = conversion->free_space();
-    report.replaced = conversion->replaced();
+    report.free_bytes = conversion->job().free_space();
+    report.replaced = conversion->job().replaced();
     report.memory_bytes = request.engine.memory;
     report.files = plan.files;
     if (!plan.is_folder) report.files.front().name = request.target.filename().string();
-    report.uncovered = conversion->uncovered();
+    report.uncovered = conversion->job().uncovered();
     report.omissions = plan.omissions;
-    report.outcomes = provenance.outcomes(conversion->source(), plan.omissions);
+    report.outcomes = conversion->outcomes();
     report.notices = plan.notices;
-    std::ranges::move(checks::check_quantized_plan(conversion->source(), plan), std::back_inserter(report.notices));
+    if (const lora::Merge* merge = conversion->merge()) report.merge = merge->plan;
     return {std::move(conversion), std::move(report)};
 }
 
@@ -172,18 +113,31 @@ PreparedConversion prepare_conversion(const ConvertRequest& request) {
 }
 
 ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared, Progress& progress,
-                             const std::function<void()>& once_written, const Conversion::Delegate& ranks) {
+                             const Launcher* launcher) {
+    const Conversion& conversion = *prepared.conversion;
+    Conversion::Delegate on_ranks;
+    if (request.ranks > 0) {
+        required(launcher).check_options(request.launch);
+        on_ranks = [&](const std::filesystem::path& staged) {
+            return launcher->write_shares(request, prepared, staged, progress);
+        };
+    }
     const Engine engine(request.engine, progress);
     ConvertReport report = prepared.report;
-    if (request.dry_run) return report;
     const auto started = std::chrono::steady_clock::now();
-    Conversion::Delegate delegate;
-    if (request.ranks > 0) delegate = ranks ? ranks : on_ranks(request, prepared, progress);
-    report.findings = prepared.conversion->run(engine, once_written, delegate);
+    append(report.notices,
+           request.dry_run ? conversion.rehearse(engine, request.measure) : conversion.run(engine, on_ranks));
+    if (report.merge && (!request.dry_run || request.measure)) report.merge = conversion.merge()->report();
+    if (request.dry_run) return report;
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     report.is_written = true;
     report.is_verified = request.verify;
     return report;
+}
+
+Changes changes_of(const ConvertRequest& request) {
+    return {request.source, request.dtype.empty() ? std::nullopt : std::optional(parse_dtype(request.dtype)),
+            request.engine};
 }
 
 std::vector<Format> target_formats() {
@@ -193,33 +147,14 @@ std::vector<Format> target_formats() {
     return writable;
 }
 
-std::string command_line(const ConvertRequest& request) {
-    std::string line =
-        fmt::format("shardwright convert {} {}", path_argument(request.source.path), path_argument(request.target));
-    const auto option = [&](std::string_view name, const std::string& value) {
-        if (!value.empty()) line += fmt::format(" {} {}", name, shell_quote(value));
-    };
-    const auto flag = [&](std::string_view name, bool is_set) {
-        if (is_set) line += fmt::format(" {}", name);
-    };
-    option("--to", request.format);
-    option("--layout", request.layout);
-    option("--like", request.like.string());
-    option("--rules", request.rules.string());
-    option("--dtype", request.dtype);
-    option("--max-file-size", request.max_file_size);
-    line += input_arguments(request.source);
-    if (request.ranks > 0) line += fmt::format(" --ranks {}{}", request.ranks, launch_arguments(request.launch));
-    flag("--dry-run", request.dry_run);
-    flag("--verify", request.verify);
-    flag("--force", request.force);
-    return line;
-}
-
 std::string outcome_of(const ConvertReport& report) {
+    if (!report.is_written) {
+        return fmt::format("Dry run: nothing was written. It would write {} in {}.", format_bytes(report.file_bytes),
+                           counted(report.files.size(), "file"));
+    }
     return fmt::format("Wrote {} in {}, in {}{}.", format_bytes(report.file_bytes),
                        counted(report.files.size(), "file"), format_duration(report.seconds),
-                       report.is_verified ? ", and verified the result bit for bit" : "");
+                       report.is_verified ? ", and verified that it reads back as written" : "");
 }
 
 std::string describe(const Omission& omission, std::size_t most_names) {

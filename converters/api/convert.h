@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "app/launch/launch_options.h"
 #include "converters/api/conversion.h"
 #include "converters/api/input.h"
+#include "converters/api/launcher.h"
 #include "converters/api/provenance.h"
 #include "core/base/diagnostic.h"
 
@@ -30,6 +30,8 @@ struct ConvertRequest {
     /// How many worker processes write the tensors. With 0, this process does.
     int ranks = 0;
     LaunchOptions launch = {};
+    /// In a dry run with adapters, stream the adapted weights to get the figures.
+    bool measure = false;
 };
 
 struct ConvertReport {
@@ -52,9 +54,10 @@ struct ConvertReport {
     std::vector<std::string> uncovered;
     std::vector<Omission> omissions;
     std::vector<TensorOutcome> outcomes;  ///< One for every tensor of the source.
+    /// Any harms among them are allowed ones. Once it is written, they end with what only the data could show.
     Diagnostics notices;
-    /// What only the data could show, such as numbers too large for a cast. Empty until it is written.
-    Diagnostics findings;
+    /// If there are adapters. It has its figures once it is written or measured.
+    std::optional<lora::Report> merge;
 
     bool is_written = false;
     bool is_verified = false;
@@ -73,11 +76,11 @@ struct PreparedConversion {
 /// Opens the source and prepares.
 [[nodiscard]] PreparedConversion prepare_conversion(const ConvertRequest& request);
 
-/// Writes the target, unless the request is a dry run. `once_written` is that of `Conversion::run`. If the request
-/// has ranks, they convert its source, unless `ranks` gives them other work.
+/// Writes the target, unless the request is a dry run. A request with ranks needs a `launcher`.
 [[nodiscard]] ConvertReport run_conversion(const ConvertRequest& request, const PreparedConversion& prepared,
-                                           Progress& progress, const std::function<void()>& once_written = {},
-                                           const Conversion::Delegate& ranks = {});
+                                           Progress& progress, const Launcher* launcher = nullptr);
+
+[[nodiscard]] Changes changes_of(const ConvertRequest& request);
 
 /// The formats that can be written.
 [[nodiscard]] std::vector<Format> target_formats();
@@ -85,7 +88,7 @@ struct PreparedConversion {
 /// The shell command that does what `request` says.
 [[nodiscard]] std::string command_line(const ConvertRequest& request);
 
-/// "Wrote 2.20 GB in 3 files, in 1.2 s."
+/// "Wrote 2.20 GB in 3 files, in 1.2 s.", or that it was a dry run.
 [[nodiscard]] std::string outcome_of(const ConvertReport& report);
 
 /// "'a', 'b', 'c' and 5 more (left out by --weights-only)"

@@ -23,6 +23,7 @@ InputRequest request_for(const DiffRequest& request, const InputRequest& side) {
     InputRequest input = combined(request.both, side);
     // A recipe alone leads to the names that a checkpoint lacks, so the two sides would only trade theirs.
     if (input.names.empty() && !request.both.recipe.empty()) input.names = "hf";
+    input.allow.emplace_back(pattern_unmatched.name());  // Until the other side has been seen.
     return input;
 }
 
@@ -128,6 +129,27 @@ std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& chec
     return *ranks.begin();
 }
 
+/// A pattern for both sides need match in only one.
+void settle_unmatched_patterns(DiffSides& sides, const DiffRequest& request) {
+    const auto settle = [&](Checkpoint& side, const InputRequest& own, const Diagnostics& others) {
+        // In an empty checkpoint, every one of the side's own patterns is unmatched.
+        Checkpoint nothing;
+        nothing.damage.emplace_back();
+        const Diagnostics of_own = rename(select(std::move(nothing), own.selection), own.renaming).notices;
+        std::erase_if(side.notices, [&](const Diagnostic& notice) {
+            const auto is_alike = [&](const Diagnostic& other) {
+                return other.code == pattern_unmatched && other.entries == notice.entries;
+            };
+            return notice.code == pattern_unmatched && std::ranges::none_of(others, is_alike) &&
+                   std::ranges::none_of(of_own, is_alike);
+        });
+        if (side.damage.empty()) refuse_unmatched_patterns(side.notices, combined(request.both, own).allow);
+    };
+    const Diagnostics of_left = sides.left.notices;
+    settle(sides.left, request.left, sides.right.notices);
+    settle(sides.right, request.right, of_left);
+}
+
 }  // namespace
 
 DiffSides prepare_diff(const DiffRequest& request) {
@@ -135,6 +157,7 @@ DiffSides prepare_diff(const DiffRequest& request) {
     const InputRequest for_right = request_for(request, request.right);
     DiffSides sides{side_from(open_checkpoint(request.left.path, for_left.step), for_left),
                     side_from(open_checkpoint(request.right.path, for_right.step), for_right)};
+    settle_unmatched_patterns(sides, request);
     ignore_padding(sides.left, sides.right, for_left.vocab_size);
     ignore_padding(sides.right, sides.left, for_right.vocab_size);
     return sides;
@@ -180,20 +203,6 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
     report.right_bytes = totals_of(sides.right).bytes;
     report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
     return report;
-}
-
-std::string command_line(const DiffRequest& request) {
-    std::string line =
-        fmt::format("shardwright diff {} {}", path_argument(request.left.path), path_argument(request.right.path));
-    if (const std::optional<Tolerance>& tolerance = request.options.tolerance) {
-        if (tolerance->absolute != 0 || tolerance->relative == 0) {
-            line += fmt::format(" --atol {}", tolerance->absolute);
-        }
-        if (tolerance->relative != 0) line += fmt::format(" --rtol {}", tolerance->relative);
-    }
-    if (request.options.tensors_only) line += " --tensors-only";
-    return line + input_arguments(request.both) + input_arguments(request.left, "left") +
-           input_arguments(request.right, "right");
 }
 
 std::string outcome_of(const Diff& diff) {

@@ -148,10 +148,4 @@ History run_history(const HistoryRequest& request, Progress& progress) {
     return HistoryBuilder(request, progress).write(std::move(history));
 }
 
-std::string command_line(const HistoryRequest& request) {
-    return fmt::format("shardwright stats {} --over-steps{}{}", path_argument(request.input.path),
-                       input_arguments(request.input),
-                       request.tensor.empty() ? "" : " --include " + shell_quote(request.tensor));
-}
-
 }  // namespace shardwright::api

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 
-#include "converters/api/adapter_request.h"
 #include "converters/transforms/translate/translate.h"
 #include "core/checkpoint/rename.h"
 #include "core/checkpoint/select.h"
@@ -13,6 +12,16 @@
 /// What the command line and the window both call: a request goes in and a plain result comes out. Failures are
 /// Errors, and a Progress reports and cancels.
 namespace shardwright::api {
+
+struct AdapterRequest {
+    std::filesystem::path path;
+    /// Multiplies the update; 1 if not given. A negative one takes the adapter out.
+    std::optional<double> scale = std::nullopt;
+    /// In place of the adapter's own. Needed where it records none, as with Tunix.
+    std::optional<double> alpha = std::nullopt;
+    /// The user's word that the base is the one that PiSSA, OLoRA or their like rewrote before training.
+    bool is_base_rewritten = false;
+};
 
 struct InputRequest {
     std::filesystem::path path;
@@ -35,23 +44,8 @@ struct InputRequest {
 /// The request for one of two inputs: the path and options of `side`, added to the options for `both`.
 [[nodiscard]] InputRequest combined(const InputRequest& both, const InputRequest& side);
 
-/// The options of `request` as a shell reads them, each after a space. With a `side` such as "left", they are called
-/// `--left-include` and so on.
-[[nodiscard]] std::string input_arguments(const InputRequest& request, const std::string& side = "");
-
-/// `path` as a shell reads it, and such that it cannot be taken for an option.
-[[nodiscard]] std::string path_argument(const std::filesystem::path& path);
-
-/// Merges the request's adapters, lazily. The tensors that they change are rounded to `dtype`, if one is named, rather
-/// than to their own. Throws unless all fits and some weight changes.
-[[nodiscard]] Checkpoint with_adapters(Checkpoint checkpoint, const InputRequest& request,
-                                       const std::string& dtype = "");
-
-/// Merges the adapters, selects by the names in the files, renames, and then translates the names. A caller that is
-/// going to write passes a `lineage` to be filled in; then every tensor must be accounted for, so one that no rule
-/// takes is always an error.
-[[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request,
-                                             recipes::Lineage* lineage = nullptr);
+/// Takes an opened checkpoint through the pipeline, as far as looking at it needs.
+[[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request);
 
 [[nodiscard]] Checkpoint open_input(const InputRequest& request);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "converters/api/adapter_request.h"
 #include "converters/api/convert.h"
 #include "converters/transforms/lora/report.h"
 
@@ -37,7 +36,8 @@ struct MergeReport {
 
 /// Writes the target, unless the request is a dry run, and gets the figures from the same pass. Throws if a tensor does
 /// not fit or no weight changes; the target is then absent.
-[[nodiscard]] MergeReport run_merge(const MergeRequest& request, Progress& progress);
+[[nodiscard]] MergeReport run_merge(const MergeRequest& request, Progress& progress,
+                                    const Launcher* launcher = nullptr);
 
 /// The shell command that does what `request` says.
 [[nodiscard]] std::string command_line(const MergeRequest& request);

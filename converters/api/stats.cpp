@@ -38,9 +38,4 @@ StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions&
     return measure(part, {.by_shard = true}, engine, progress);
 }
 
-std::string command_line(const StatsRequest& request) {
-    return fmt::format("shardwright stats {}{}{}", path_argument(request.input.path),
-                       request.options.by_shard ? " --by shard" : "", input_arguments(request.input));
-}
-
 }  // namespace shardwright::api

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "converters/api/options.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/format_facts.h"
 #include "converters/checks/true_rows.h"
@@ -27,7 +28,7 @@ double seconds_since(Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void require_sense(const ValidateRequest& request) {
+void require_sense(const ValidateRequest& request, const Launcher* launcher) {
     const bool is_synthetic = !request.round_trips.synthetic.empty();
     if (request.input.path.empty() && !is_synthetic && request.round_trips.suite.empty()) {
         throw Error(ErrorKind::usage, "name a checkpoint to validate, or try the cluster with --synthetic SIZE");
@@ -39,10 +40,10 @@ void require_sense(const ValidateRequest& request) {
         throw Error(ErrorKind::usage, "--against needs a checkpoint to hold against it");
     }
     if (request.round_trips.is_wanted()) {
-        require_valid(request.round_trips);
-    } else if (!round_trip_arguments(request.round_trips).empty()) {
+        required(launcher).check_round_trips(request.round_trips);
+    } else if (!shell_words_of(request.round_trips).empty()) {
         throw Error(ErrorKind::usage, "no ranks are started, so{} would have no effect. Add --save-as and --load-as.",
-                    round_trip_arguments(request.round_trips));
+                    shell_words_of(request.round_trips));
     }
 }
 
@@ -84,7 +85,7 @@ public:
     Validation(const ValidateRequest& request, Progress& progress, const CheckListener& on_check)
         : request_(request), progress_(progress), on_check_(on_check) {}
 
-    ValidateReport run(const RankListener& on_event) && {
+    ValidateReport run(const Launcher* launcher, const RankListener& on_event) && {
         const Clock::time_point start = Clock::now();
         report_.device = request_.engine.device->name();
         if (request_.input.path.empty()) {
@@ -93,7 +94,7 @@ public:
         } else {
             check_checkpoint();
         }
-        if (request_.round_trips.is_wanted()) run_ranks(on_event);
+        if (request_.round_trips.is_wanted()) run_ranks(*launcher, on_event);
         report_.is_ok = std::ranges::count(report_.checks, CheckStatus::fail, &Check::status) == 0;
         report_.seconds = seconds_since(start);
         return std::move(report_);
@@ -220,12 +221,12 @@ private:
         });
     }
 
-    void run_ranks(const RankListener& on_event) {
+    void run_ranks(const Launcher& launcher, const RankListener& on_event) {
         if (is_damaged()) {
             add(skipped("round-trip", "No rank was started, since the checkpoint is damaged"));
             return;
         }
-        RoundTripReport trips = run_round_trips(
+        RoundTripReport trips = launcher.run_round_trips(
             request_.input, request_.round_trips, request_.engine, progress_,
             [this](const Check& check) { add(check); }, on_event);
         if (trips.ranks == 0) return;
@@ -244,20 +245,10 @@ private:
 
 }  // namespace
 
-ValidateReport validate(const ValidateRequest& request, Progress& progress, const CheckListener& on_check,
-                        const RankListener& on_event) {
-    require_sense(request);
-    return Validation(request, progress, on_check).run(on_event);
-}
-
-std::string command_line(const ValidateRequest& request) {
-    std::string line = "shardwright validate";
-    if (!request.input.path.empty()) line += " " + path_argument(request.input.path);
-    if (request.quick) line += " --quick";
-    if (request.strict) line += " --strict";
-    if (!request.against.empty()) line += " --against " + path_argument(request.against);
-    if (request.round_trips.is_wanted()) line += round_trip_arguments(request.round_trips);
-    return line + input_arguments(request.input);
+ValidateReport validate(const ValidateRequest& request, Progress& progress, const Launcher* launcher,
+                        const CheckListener& on_check, const RankListener& on_event) {
+    require_sense(request, launcher);
+    return Validation(request, progress, on_check).run(launcher, on_event);
 }
 
 }  // namespace shardwright::api

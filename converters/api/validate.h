@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/launch/round_trip.h"
+#include "converters/api/launcher.h"
 #include "core/base/diagnostic.h"
 
 namespace shardwright::api {
@@ -30,9 +30,10 @@ struct ValidateReport {
 };
 
 /// Damage is a failed check, also where it keeps the checkpoint from opening. `on_check` gets each check as it ends.
-/// Both listeners are called on the caller's thread.
+/// Both listeners are called on the caller's thread. Round trips need a `launcher`.
 [[nodiscard]] ValidateReport validate(const ValidateRequest& request, Progress& progress,
-                                      const CheckListener& on_check = {}, const RankListener& on_event = {});
+                                      const Launcher* launcher = nullptr, const CheckListener& on_check = {},
+                                      const RankListener& on_event = {});
 
 [[nodiscard]] std::string command_line(const ValidateRequest& request);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -35,12 +36,13 @@ public:
             return "left out by --exclude " + shell_quote(*pattern);
         }
         if (!is_included) return "left out by --include";
-        return selection_.weights_only && role.value_or(role_of(name)) != Role::model ? not_a_weight : "";
+        return selection_.weights_only && role.value_or(role_of(name)) != Role::model ? selection_.why_weights_only
+                                                                                      : "";
     }
 
     bool keeps(const Entry& entry) {
         const std::string reason = reason_to_drop(entry.name, entry.role);
-        if (!reason.empty()) omit(omissions_, reason, entry.name, Omission::Kind::asked);
+        if (!reason.empty()) drop(reason, entry.name);
         return reason.empty();
     }
 
@@ -64,13 +66,13 @@ public:
         std::erase_if(checkpoint.side_files, [&](const SharedSource& file) { return is_dropped(file->name()); });
         for (Omission& omission : omissions_) std::erase_if(omission.names, is_dropped);
         std::erase_if(omissions_, [](const Omission& omission) { return omission.names.empty(); });
-        for (const std::string& name : names) omit(omissions_, reason, name, Omission::Kind::asked);
+        for (const std::string& name : names) drop(reason, name);
     }
 
     /// A pattern may name something inside an item. Such an item is taken apart; any other stays whole.
     void add_item(const Item& item, std::vector<Item>& kept) {
         if (selection_.weights_only && !is_part_of_a_module(item)) {
-            omit(omissions_, not_a_weight, item.name, Omission::Kind::asked);
+            drop(selection_.why_weights_only, item.name);
             return;
         }
         const Value value = value_for_matching(item);
@@ -87,8 +89,17 @@ public:
         } else if (reasons.begin()->empty()) {
             kept.push_back(item);
         } else {
-            omit(omissions_, *reasons.begin(), item.name, Omission::Kind::asked);
+            drop(*reasons.begin(), item.name);
         }
+    }
+
+    /// Whether all that `notice` is about is left out, or would be if it were there.
+    bool outdates(const Diagnostic& notice) {
+        const auto is_left_out = [&](const std::string& name) {
+            return dropped_.contains(name) || !reason_to_drop(name).empty();
+        };
+        return notice.code != pattern_unmatched && !notice.entries.empty() &&
+               std::ranges::all_of(notice.entries, is_left_out);
     }
 
     void report_unused_patterns(Checkpoint& selected) const {
@@ -96,14 +107,18 @@ public:
              {std::pair("--include", &selection_.include), std::pair("--exclude", &selection_.exclude)}) {
             for (const std::string& pattern : *patterns) {
                 if (used_.contains(&pattern)) continue;
-                selected.notices.push_back(warning("pattern-unmatched", "{} {} matches nothing.{}", option,
-                                                   shell_quote(pattern), suggestion_for(pattern, selected)));
+                selected.notices.push_back(harm("pattern-unmatched", "{} {} matches nothing.{}", option,
+                                                shell_quote(pattern), suggestion_for(pattern, selected))
+                                               .about({pattern}));
             }
         }
     }
 
 private:
-    static constexpr const char* not_a_weight = "left out by --weights-only";
+    void drop(const std::string& reason, const std::string& name) {
+        omit(omissions_, reason, name, Omission::Kind::asked);
+        dropped_.insert(name);
+    }
 
     /// `load_state_dict` fails without a module's extra state or packed parameters, though they are plain values.
     static bool is_part_of_a_module(const Item& item) {
@@ -135,6 +150,7 @@ private:
     const Selection& selection_;
     std::vector<Omission>& omissions_;
     std::set<const std::string*> used_;
+    std::unordered_set<std::string> dropped_;
 };
 
 }  // namespace
@@ -164,6 +180,8 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
             omit(checkpoint.omissions, omission.reason, std::move(name), Omission::Kind::asked);
     }
 
+    std::erase_if(checkpoint.notices, [&](const Diagnostic& notice) { return selector.outdates(notice); });
+
     if (checkpoint.tensors.empty() && checkpoint.items.empty() && checkpoint.damage.empty()) {
         throw Error(ErrorKind::usage,
                     "{}: the selection leaves nothing. A pattern must match a whole name, as in {}.{}",
@@ -172,6 +190,13 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
     }
     selector.report_unused_patterns(checkpoint);
     return checkpoint;
+}
+
+void refuse_unmatched_patterns(std::span<const Diagnostic> notices, std::span<const std::string> allowed) {
+    Diagnostics unmatched;
+    std::ranges::copy_if(notices, std::back_inserter(unmatched),
+                         [](const Diagnostic& notice) { return notice.code == pattern_unmatched; });
+    refuse_harms(unmatched, allowed);
 }
 
 }  // namespace shardwright

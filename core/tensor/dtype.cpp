@@ -107,7 +107,10 @@ DType parse_dtype(std::string_view text) {
     for (const auto& [nickname, dtype] : nicknames) {
         if (nickname == name) return dtype;
     }
-    throw Error(ErrorKind::usage, "'{}' is not a dtype.{}", text, suggestion(name, known));
+    throw Error(ErrorKind::usage,
+                "'{}' is not a dtype.{} Weights are cast to bfloat16, float16 or float32; float8_e4m3fn and smaller "
+                "types need scales.",
+                text, suggestion(name, known));
 }
 
 }  // namespace shardwright

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "app/launch/round_trip.h"
+#include "converters/api/round_trip.h"
 #include "tests/support/files.h"
 #include "tests/support/program.h"
 #include "tests/support/suite.h"

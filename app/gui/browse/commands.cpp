@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "converters/api/options.h"
 #include "converters/api/stats.h"
 #include "core/base/text.h"
 
@@ -23,12 +24,12 @@ std::string literal_pattern(const std::string& name) {
 std::string ls_command(const Place& place, const std::string& group) {
     api::InputRequest input = place.input();
     if (!group.empty()) input.selection.include = {literal_pattern(group) + ".*"};
-    return "shardwright ls " + api::path_argument(input.path) + api::input_arguments(input);
+    return "shardwright ls " + api::path_argument(input.path) + api::shell_words_of(input);
 }
 
 std::string show_command(const Place& place, const std::string& name, const std::string& slice) {
     return fmt::format("shardwright show {}{}{} {}{}", api::path_argument(place.path),
-                       api::input_arguments(place.input()), slice.empty() ? "" : " --slice " + shell_quote(slice),
+                       api::shell_words_of(place.input()), slice.empty() ? "" : " --slice " + shell_quote(slice),
                        name.starts_with('-') ? "-- " : "", shell_quote(name));
 }
 

@@ -6,7 +6,7 @@
 #include <QPushButton>
 
 #include "app/gui/common/path_field.h"
-#include "converters/api/adapter_request.h"
+#include "converters/api/input.h"
 
 namespace shardwright::gui {
 

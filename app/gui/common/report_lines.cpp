@@ -53,7 +53,6 @@ Lines plan_lines(const ConvertReport& report) {
 
 Outcome outcome_lines(const ConvertReport& report) {
     Outcome outcome{{{shown(api::outcome_of(report)), Tone::good}}, with_caveats({}, report)};
-    add_lines(outcome.news, texts_of(report.findings), Tone::warning);
     return outcome;
 }
 

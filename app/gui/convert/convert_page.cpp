@@ -2,6 +2,7 @@
 
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
+#include "app/launch/mpi_launcher.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -83,7 +84,7 @@ void ConvertPage::convert() {
         api::ConvertRequest request = asked;
         request.engine = device.engine();
         const auto prepared = api::prepare_conversion(request, source->checkpoint());
-        return outcome_lines(api::run_conversion(request, prepared, progress));
+        return outcome_lines(api::run_conversion(request, prepared, progress, &api::mpi_launcher));
     };
     const WritingJob* job = jobs_.start(tr("Convert to %1"), form_->request().target, work);
     connect(job, &WritingJob::ended, this, [this, revision = revision_](const Lines& lines, bool has_succeeded) {

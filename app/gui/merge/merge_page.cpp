@@ -4,6 +4,7 @@
 
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
+#include "app/launch/mpi_launcher.h"
 #include "views/numbers.h"
 #include "views/text.h"
 
@@ -184,7 +185,7 @@ void MergePage::plan(MergeRequest request) {
     request.output.dry_run = true;
     planner_.start(
         [request](Progress& progress) {
-            const api::MergeReport report = api::run_merge(request, progress);
+            const api::MergeReport report = api::run_merge(request, progress, &api::mpi_launcher);
             Lines lines = plan_lines(report.output);
             add_by_severity(lines, report.merge.notices);
             return lines;
@@ -226,16 +227,15 @@ void MergePage::merge() {
     merge_->setEnabled(false);
     summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
     const auto report = std::make_shared<lora::Report>();
-    const WritingJob* job =
-        jobs_.start(tr("Merge into %1"), request().output.target,
-                    [request = request(), device = form_->device(), report](Progress& progress) {
-                        const api::MergeReport merged = api::run_merge(on_device(request, device), progress);
-                        *report = merged.merge;
-                        Outcome outcome = outcome_lines(merged.output);
-                        outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(merged.merge)), Tone::good});
-                        add_by_severity(outcome.news, merged.merge.notices);
-                        return outcome;
-                    });
+    const WritingJob* job = jobs_.start(
+        tr("Merge into %1"), request().output.target,
+        [request = request(), device = form_->device(), report](Progress& progress) {
+            const api::MergeReport merged = api::run_merge(on_device(request, device), progress, &api::mpi_launcher);
+            *report = merged.merge;
+            Outcome outcome = outcome_lines(merged.output);
+            outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(merged.merge)), Tone::good});
+            return outcome;
+        });
     connect(job, &WritingJob::ended, this,
             [this, report, revision = revision_](const Lines& lines, bool has_succeeded) {
                 if (revision != revision_) return;

@@ -7,7 +7,7 @@
 #include <map>
 #include <span>
 
-#include "app/launch/launch_options.h"
+#include "converters/api/launch_options.h"
 #include "views/rank_timeline.h"
 
 namespace shardwright::gui {

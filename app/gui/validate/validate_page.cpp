@@ -7,6 +7,7 @@
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
+#include "app/launch/mpi_launcher.h"
 #include "core/storage/local/staged_target.h"
 #include "views/text.h"
 
@@ -207,7 +208,7 @@ void ValidatePage::run() {
             // Ranks may have a GPU where this machine has none.
             if (!asked.round_trips.is_wanted()) placed.engine = device.engine();
             const auto tell = [&](const auto& news) { inbox->put(news); };
-            return share_off_thread(api::validate(placed, progress, tell, tell));
+            return share_off_thread(api::validate(placed, progress, &api::mpi_launcher, tell, tell));
         },
         [this](const auto& report) { finish(report); }, [this](const Error& error) { fail(error); });
     const bool had_focus = run_->hasFocus();

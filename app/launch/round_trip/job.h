@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/launch/round_trip.h"
+#include "converters/api/round_trip.h"
 #include "core/layout/layout.h"
 
 /// What the two halves of a round trip, each a launch of its own, are told and answer.

@@ -50,23 +50,4 @@ void require_valid(const RoundTripRequest& request) {
     require_valid(request.launch);
 }
 
-std::string round_trip_arguments(const RoundTripRequest& request) {
-    std::string line;
-    const auto option = [&](std::string_view name, const std::string& value) {
-        if (!value.empty()) line += fmt::format(" {} {}", name, shell_quote(value));
-    };
-    option("--synthetic", request.synthetic);
-    option("--save-as", request.trip.save_as);
-    option("--load-as", request.trip.load_as);
-    option("--to", request.trip.format);
-    if (request.trip.is_async) line += " --async";
-    if (request.trip.is_fully_parallel) line += " --fully-parallel";
-    option("--suite", request.suite);
-    option("--rules", request.rules.string());
-    option("--scratch", request.scratch.string());
-    option("--rank-memory", request.rank_memory);
-    if (request.device != "auto") option("--device", request.device);
-    return line + launch_arguments(request.launch);
-}
-
 }  // namespace shardwright::api

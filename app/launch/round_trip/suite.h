@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/launch/round_trip.h"
+#include "converters/api/round_trip.h"
 #include "core/base/json.h"
 
 namespace shardwright::api {

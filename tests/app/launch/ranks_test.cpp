@@ -180,7 +180,7 @@ private slots:
             *path = fs::absolute(*path);
         }
         QCOMPARE(arrived.path.string(), request.path.string());
-        QCOMPARE(input_arguments(arrived), input_arguments(request));
+        QCOMPARE(shell_words_of(arrived), shell_words_of(request));
     }
 
     void a_synthetic_state_has_about_its_size_and_suits_its_layouts() {
@@ -286,5 +286,7 @@ private slots:
 SHARDWRIGHT_SUITE(RanksTest)
 
 }  // namespace shardwright::test
+
+#include "converters/api/options.h"
 
 #include "ranks_test.moc"

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "app/launch/launch_options.h"
 #include "converters/api/input.h"
+#include "converters/api/launch_options.h"
 #include "core/analysis/check.h"
 
 namespace shardwright::api {
@@ -60,17 +60,5 @@ struct RoundTripReport {
 };
 
 using CheckListener = std::function<void(const Check&)>;
-
-/// Throws what is wrong with the request itself, without starting a rank or reading a tensor.
-void require_valid(const RoundTripRequest& request);
-
-/// A rank that differs, fails, dies or hangs is a failed check. Not being able to start ranks at all is an Error.
-/// `source` is not opened for a synthetic state. The listeners may be empty. Events count from the first launch.
-[[nodiscard]] RoundTripReport run_round_trips(const InputRequest& source, const RoundTripRequest& request,
-                                              const EngineOptions& engine, Progress& progress,
-                                              const CheckListener& on_check, const RankListener& on_event);
-
-/// The options of `request` as a shell reads them, each after a space.
-[[nodiscard]] std::string round_trip_arguments(const RoundTripRequest& request);
 
 }  // namespace shardwright::api

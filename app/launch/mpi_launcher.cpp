@@ -1,0 +1,10 @@
+#include "app/launch/mpi_launcher.h"
+
+#include "app/launch/launch.h"
+#include "app/launch/shared_conversion.h"
+
+namespace shardwright::api {
+
+const Launcher mpi_launcher{require_valid, require_valid, write_shares, run_round_trips};
+
+}  // namespace shardwright::api

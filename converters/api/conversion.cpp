@@ -1,0 +1,87 @@
+#include "converters/api/conversion.h"
+
+#include <algorithm>
+
+#include "converters/api/adapters.h"
+#include "converters/checks/quantization.h"
+#include "converters/checks/training_state.h"
+#include "converters/trainers/paths.h"
+#include "converters/trainers/replaceable.h"
+#include "converters/transforms/translate/megatron_args.h"
+
+namespace shardwright {
+namespace {
+
+/// The pipeline needs the layout, which `like` may give only through its args.
+void settle_like(ConversionOptions& options) {
+    if (!options.like) return;
+    Checkpoint like = *options.like;
+    recipes::recover_args(like);
+    if (!options.layout) options.layout = layout_of(like);
+    options.like = std::make_shared<const Checkpoint>(std::move(like));
+}
+
+/// The checks that need the result and its plan.
+Diagnostics check_result(const WriteJob& job) {
+    Diagnostics found = checks::check_quantized_plan(job.source(), job.plan());
+    append(found, checks::check_training_state(job.source(), job.plan()));
+    return found;
+}
+
+}  // namespace
+
+Conversion::Conversion(Checkpoint source, const Format& format, const std::filesystem::path& target,
+                       ConversionOptions options, Changes changes)
+    : provenance_(source), allowed_(options.allow) {
+    allowed_.insert(allowed_.end(), changes.input.allow.begin(), changes.input.allow.end());
+    options.allow = changes.input.allow = allowed_;
+    settle_like(options);
+    if (!changes.input.path.empty()) options.other_inputs.push_back(runs::local_path(changes.input.path).string());
+    for (const api::AdapterRequest& adapter : changes.input.adapters) {
+        if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
+    }
+
+    api::Pipeline pipeline(std::move(source), std::move(changes.input), changes.dtype, changes.engine);
+    Checkpoint result = pipeline.for_target(format, options, provenance_);
+    merge_ = std::move(pipeline.merge());
+    if (merge_) {
+        for (const SharedSource& file : merge_->adapter_files) options.other_inputs.push_back(file->label());
+        append(result.notices, merge_->plan.notices);
+    }
+    job_ = std::make_unique<WriteJob>(std::move(result), format, target, options, require_replaceable);
+    job_->add_notices(check_result(*job_));
+    refuse_harms(plan().notices, allowed_);
+}
+
+std::vector<api::TensorOutcome> Conversion::outcomes() const {
+    return provenance_.outcomes(source(), plan().omissions);
+}
+
+Diagnostics Conversion::judge_merge() const {
+    if (!merge_) return {};
+    merge_->require_effect();
+    Diagnostics found = merge_->report().notices;
+    const Diagnostics& planned = merge_->plan.notices;
+    std::erase_if(found, [&](const Diagnostic& diagnostic) { return std::ranges::count(planned, diagnostic) > 0; });
+    refuse_harms(found, allowed_);
+    return found;
+}
+
+Diagnostics Conversion::run(const Engine& engine, const Delegate& delegate) const {
+    Diagnostics of_merge;
+    Diagnostics found = job_->run(engine, [&] { of_merge = judge_merge(); }, delegate);
+    append(found, of_merge);
+    return found;
+}
+
+Diagnostics Conversion::rehearse(const Engine& engine, bool measure) const {
+    if (!merge_) return {};
+    if (!measure) {
+        merge_->probe_effect();
+        return {};
+    }
+    api::fill_tallies(*merge_, engine);
+    return judge_merge();
+}
+
+}  // namespace shardwright

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "converters/api/input.h"
+#include "converters/api/provenance.h"
+#include "converters/transforms/lora/merge.h"
+#include "core/write/write_job.h"
+
+namespace shardwright::api {
+
+/// What is done to a checkpoint between its opening and its use, in the one order that every front end has. Each stage
+/// is lazy, and does nothing unless it is needed. Opening comes before these, and `Conversion` has the gate and the
+/// writing.
+class Pipeline {
+public:
+    /// The request's path and step are not looked at. With a `dtype`, merged weights are rounded only to that.
+    Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> dtype = std::nullopt,
+             const EngineOptions& engine = {});
+
+    /// Describes, merges, selects, renames and translates: all that looking at a checkpoint needs.
+    [[nodiscard]] Checkpoint for_reading() &&;
+
+    /// The same, with the names that `format` implies; then pads or trims the vocabulary, casts, and puts the layout
+    /// into the settings. Every tensor must be accounted for, so one that no rule takes is an error.
+    [[nodiscard]] Checkpoint for_target(const Format& format, const ConversionOptions& options, Provenance& provenance);
+
+    /// Set once adapters have been merged. It knows only the weights that are selected.
+    [[nodiscard]] std::optional<lora::Merge>& merge() { return merge_; }
+
+private:
+    void imply_names(const Format& format);
+    void describe();
+    void merge_adapters();
+    void select_and_rename(recipes::Lineage* lineage);
+    void translate(recipes::Lineage* lineage);
+    void keep_weights_for(const Format& format);
+    void fit_vocabulary(const Format& format, const ConversionOptions& options);
+    void cast();
+
+    Checkpoint checkpoint_;
+    InputRequest input_;
+    std::optional<DType> dtype_;
+    EngineOptions engine_;
+    std::optional<lora::Merge> merge_;
+};
+
+}  // namespace shardwright::api
