@@ -13,7 +13,16 @@ int status_of(const api::DiffReport& report, const api::DiffSides& sides) {
     const Diff& diff = report.diff;
     const auto is_partial = [](const Comparison& result) { return !result.unreadable.empty(); };
     if (!diff.undecided.empty() || std::ranges::any_of(diff.mismatches, is_partial)) return exit_trouble;
-    return diff.has_differences() || !report.warnings.empty() ? exit_finding : exit_fine;
+    return diff.has_differences() || !report.warnings.empty() || sides.has_harm ? exit_finding : exit_fine;
+}
+
+std::string verdict_of(const Diff& diff, int status, bool has_tolerance) {
+    if (diff.has_differences()) return "They differ";
+    if (status == exit_trouble) return "Not all could be compared";
+    if (status == exit_finding) return "Equal as they were read, but a side is not sound";
+    if (std::ranges::none_of(diff.equal, &Comparison::is_of_tensors))
+        return "The same values, and no tensor to compare";
+    return has_tolerance ? "The same within the tolerance" : "The same, bit for bit";
 }
 
 class DiffCommand final : public Command {
@@ -45,16 +54,14 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
         }();
 
         const int status = status_of(report, sides);
-        common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
         if (!common.json && !common.quiet) {
-            const char* verdict =
-                request_.options.tolerance ? "The same within the tolerance: " : "The same, bit for bit: ";
-            print(styled(status == exit_fine ? Style::good : Style::bold,
-                         (status == exit_fine ? verdict : "") + api::outcome_of(report.diff)) +
-                  "\n");
+            const std::string verdict = verdict_of(report.diff, status, request_.options.tolerance.has_value());
+            print(
+                styled(status == exit_fine ? Style::good : Style::bold, verdict + ": " + api::outcome_of(report.diff)) +
+                "\n");
         }
+        common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
         print_messages(report.warnings, report.notices, style_.all);
-        if (!report.hint.empty()) print_note(report.hint);
         return status;
     }
 

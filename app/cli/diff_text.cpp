@@ -52,8 +52,8 @@ public:
         }
         if (rows == 0) return;
         if (hidden > 0) table.add({more_text(hidden)}, Style::dim);
-        table.print();
         print("\n");
+        table.print();
     }
 
 private:
@@ -159,8 +159,8 @@ void print_names(const char* title, const std::vector<std::string>& names, const
         table.add({with_count(folded(names) + (new_names.empty() ? "" : " → " + folded(new_names)), group.size())});
     }
     if (hidden > 0) table.add({more_text(hidden)}, Style::dim);
-    table.print();
     print("\n");
+    table.print();
 }
 
 template <typename Rows, typename Member>

@@ -1,10 +1,13 @@
 #include "app/cli/figures.h"
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 #include "app/cli/json_values.h"
+#include "converters/api/report_json.h"
 #include "core/base/json.h"
 
 namespace shardwright::cli {
@@ -32,8 +35,10 @@ std::string json_or_null(const std::string& text) {
     return text.empty() ? "null" : json_string(text);
 }
 
-void print_json_end(std::span<const std::string> warnings, std::span<const Diagnostic> notices) {
-    print(fmt::format(" \"warnings\": {},\n \"notes\": {}\n}}\n", json_of(warnings), json_of(texts_of(notices))));
+void print_json_end(std::vector<std::string> warnings, std::span<const Diagnostic> notices) {
+    std::ranges::move(api::warnings_among(notices), std::back_inserter(warnings));
+    print(fmt::format(" \"warnings\": {},\n \"notes\": {},\n \"diagnostics\": {}\n}}\n", json_of(warnings),
+                      json_of(api::notes_among(notices)), dump_json(api::json_of(notices))));
 }
 
 }  // namespace shardwright::cli

@@ -8,7 +8,7 @@
 #include "core/base/diagnostic.h"
 #include "core/checkpoint/tensor_source.h"
 
-/// What `stats` and `diff` print alike.
+/// What `ls`, `stats` and `diff` print alike.
 namespace shardwright::cli {
 
 /// Three or four digits: "0.0213", "1.2e-05", "NaN".
@@ -32,7 +32,7 @@ void print_json_list(std::string_view name, const Rows& rows, const Function& js
     print(rows.empty() ? "],\n" : "\n ],\n");
 }
 
-/// Prints the fields "warnings" and "notes", and ends the object.
-void print_json_end(std::span<const std::string> warnings, std::span<const Diagnostic> notices);
+/// Prints the fields "warnings", "notes" and "diagnostics", and ends the object.
+void print_json_end(std::vector<std::string> warnings, std::span<const Diagnostic> notices);
 
 }  // namespace shardwright::cli

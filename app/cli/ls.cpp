@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "app/cli/command.h"
+#include "app/cli/figures.h"
 #include "app/cli/json_values.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
@@ -95,10 +96,12 @@ void print_listing_as_json(const LsArguments& arguments, const api::ListResult& 
     side_files.reserve(checkpoint.side_files.size());
     for (const auto& [key, text] : checkpoint.metadata) metadata.push_back(json_string(key) + ": " + json_string(text));
     for (const SharedSource& file : checkpoint.side_files) side_files.push_back(file->name());
-    print(fmt::format(
-        "\n ],\n {},\n \"metadata\": {{{}}},\n \"side_files\": {},\n \"warnings\": {},\n \"notes\": {}\n}}\n",
-        json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files),
-        json_of(warnings_of(checkpoint)), json_of(texts_of(checkpoint.notices))));
+    print(fmt::format("\n ],\n {},\n \"metadata\": {{{}}},\n \"side_files\": {},\n",
+                      json_value_fields(result.listing.values), join(metadata, ", "), json_of(side_files)));
+    Diagnostics diagnostics;
+    for (const Damage& damage : checkpoint.damage) diagnostics.push_back(damage.diagnostic());
+    append(diagnostics, checkpoint.notices);
+    print_json_end({}, diagnostics);
 }
 
 class TreePrinter {

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "app/cli/command.h"
 #include "app/cli/figures.h"
 #include "app/cli/progress_bar.h"
@@ -21,7 +19,8 @@ public:
   shardwright stats ckpt --include '*.q_proj.*' --by shard
   shardwright stats run --over-steps --weights-only
 
-Exit status: 1 for a NaN, an infinity, an odd shard or a wrong checksum; 2 if something cannot be read.)");
+Exit status: 1 for NaN, infinite, zero-filled, subnormal or empty weights, an odd shard or a wrong checksum;
+2 if something cannot be read, or there is nothing to measure.)");
     }
 
     int run(const CommonOptions& common) override {
@@ -43,7 +42,7 @@ private:
                     : print_text(result, request_.options.by_shard, all_);
         print_messages(result.warnings, result.notices, all_);
         if (!result.is_complete) return exit_trouble;
-        return result.warnings.empty() && std::ranges::none_of(result.tensors, has_finding) ? exit_fine : exit_finding;
+        return result.is_sound() ? exit_fine : exit_finding;
     }
 
     [[nodiscard]] int run_over_steps(const CommonOptions& common) const {

@@ -70,14 +70,9 @@ void print_verdict(const History& history) {
                           history.is_complete ? "" : "what could be read of ", counted(history.steps.size(), "step")));
         return;
     }
-    const std::size_t step = *history.first_non_finite;
-    std::vector<std::string> names;
-    for (const TensorHistory& tensor : history.tensors) {
-        const HistoryPoint* point = point_at(tensor, step);
-        if (point != nullptr && point->non_finite > 0) names.push_back(tensor.name);
-    }
-    print(styled(Style::bold, fmt::format("The first NaN or infinity is at {}{}.", title_of(history.steps[step]),
-                                          names.empty() ? "" : ", in " + quote_some(names))) +
+    print(styled(Style::bold, fmt::format("The first NaN or infinity is at {}, in {}.",
+                                          title_of(history.steps[*history.first_non_finite]),
+                                          quote_some(history.non_finite_tensors))) +
           "\n");
 }
 
@@ -106,13 +101,14 @@ void print_text(const History& history, bool all) {
     }
     Table table(std::move(columns));
     for (const TensorHistory& tensor : history.tensors) table.add(row_of(tensor, begin, end));
+    print_verdict(history);
+    print("\n");
     table.print();
     print("\nA change is ‖now − before‖ / ‖before‖.");
     if (end - begin < count) {
         print(fmt::format(" These are {} of {} steps; --all shows every one.", end - begin, count));
     }
     print("\n");
-    print_verdict(history);
 }
 
 }  // namespace shardwright::cli

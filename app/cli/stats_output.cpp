@@ -16,6 +16,8 @@ namespace shardwright::cli {
 namespace {
 
 constexpr std::size_t max_odd_shards = 4;
+/// After a longer table the first line is out of sight, so it is said again.
+constexpr std::size_t rows_on_a_screen = 40;
 
 bool is_integral(DType dtype) {
     const NumberKind kind = kind_of(dtype);
@@ -50,10 +52,19 @@ std::string json_of_tensor(const TensorStatistics& tensor, bool by_shard) {
         }
         if (!shard.oddity.empty()) odd_shards.push_back("{" + place + "}");
     }
-    return fmt::format(R"({{"name": {}, "dtype": "{}", "shape": {}, {}, "unreadable": {}, "odd_shards": [{}]{}}})",
-                       json_string(tensor.name), name_of(tensor.dtype), json_of(tensor.shape),
-                       json_fields_of(tensor.statistics, tensor.dtype), json_or_null(tensor.unreadable),
-                       join(odd_shards, ", "), by_shard ? R"(, "shards": [)" + join(shards, ",") + "]" : "");
+    std::vector<std::string> flaws;
+    flaws.reserve(tensor.flaws.size());
+    for (const Flaw& flaw : tensor.flaws) {
+        flaws.push_back(fmt::format(R"({{"code": "{}", "status": "{}", "text": {}, "index": {}, "shard": {}}})",
+                                    flaw.code.name(), name_of(flaw.status), json_string(flaw.text),
+                                    flaw.index ? json_of(*flaw.index) : "null",
+                                    flaw.shard ? "{" + cli::json_fields_of(*flaw.shard) + "}" : "null"));
+    }
+    return fmt::format(
+        R"({{"name": {}, "dtype": "{}", "shape": {}, {}, "unreadable": {}, "odd_shards": [{}], "flaws": [{}]{}}})",
+        json_string(tensor.name), name_of(tensor.dtype), json_of(tensor.shape),
+        json_fields_of(tensor.statistics, tensor.dtype), json_or_null(tensor.unreadable), join(odd_shards, ", "),
+        join(flaws, ", "), by_shard ? R"(, "shards": [)" + join(shards, ",") + "]" : "");
 }
 
 /// The histogram in at most 16 characters. A bin that holds anything is never blank.
@@ -86,13 +97,14 @@ std::vector<std::string> row_of(std::string label, DType dtype, const Statistics
             sparkline(numbers.histogram)};
 }
 
-void add_remarks(Table& table, const Statistics& numbers, const std::string& indent) {
+/// With `is_flawed`, the numbers that are not finite are neither padding nor a mask's.
+void add_remarks(Table& table, const Statistics& numbers, const std::string& indent, bool is_flawed) {
     std::vector<std::string> counts;
     if (numbers.nans > 0) counts.push_back(counted(numbers.nans, "NaN"));
     if (numbers.infinities > 0) counts.push_back(counted(numbers.infinities, "infinite value"));
     if (numbers.subnormals > 0) counts.push_back(counted(numbers.subnormals, "subnormal"));
     if (counts.empty()) return;
-    const bool is_finding = numbers.non_finite() > 0;
+    const bool is_finding = is_flawed && numbers.non_finite() > 0;
     table.add({indent + (is_finding ? "! " : "") + join(counts, ", ")}, is_finding ? Style::bold : Style::dim);
 }
 
@@ -100,16 +112,34 @@ std::string label_of(const Shard& shard) {
     return fmt::format("{} {}", format_box(shard.box), place_of(shard));
 }
 
+/// The flaws that no other line tells of.
+void add_blanks(Table& table, const TensorStatistics& tensor, bool all) {
+    std::size_t shown = 0;
+    for (const Flaw& flaw : tensor.flaws) {
+        const auto is_told = [&](const ShardStatistics& shard) {
+            return flaw.shard && shard.shard.box == flaw.shard->box && !shard.oddity.empty();
+        };
+        if (flaw.is_of_non_finite() || std::ranges::any_of(tensor.shards, is_told)) continue;
+        if (!all && shown++ == max_odd_shards) return table.add({"  ! and more"}, Style::bold);
+        const std::string shard =
+            flaw.shard ? fmt::format("{} ({}) ", format_box(flaw.shard->box), place_of(*flaw.shard)) : "";
+        table.add({fmt::format("  ! {}{}{}", shard, flaw.text, flaw.index ? " from " + format_index(*flaw.index) : "")},
+                  Style::bold);
+    }
+}
+
 void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, bool all) {
     table.add(row_of(tensor.name, tensor.dtype, tensor.statistics, true));
     if (!tensor.unreadable.empty()) {
         table.add({tensor.statistics.count > 0 ? "  ! only a part could be read" : "  ! cannot be read"}, Style::bold);
     }
-    add_remarks(table, tensor.statistics, "  ");
+    const bool is_flawed = std::ranges::any_of(tensor.flaws, &Flaw::is_of_non_finite);
+    add_remarks(table, tensor.statistics, "  ", is_flawed);
+    add_blanks(table, tensor, all);
     if (by_shard) {
         for (const ShardStatistics& shard : tensor.shards) {
             table.add(row_of("  " + label_of(shard.shard), tensor.dtype, shard.statistics, false), Style::dim);
-            if (tensor.shards.size() > 1) add_remarks(table, shard.statistics, "    ");
+            if (tensor.shards.size() > 1) add_remarks(table, shard.statistics, "    ", is_flawed);
             if (!shard.oddity.empty() && shard.statistics.non_finite() == 0) {
                 table.add({"    ! " + shard.oddity}, Style::bold);
             }
@@ -126,30 +156,35 @@ void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, boo
     }
 }
 
-bool has_odd_shard(const TensorStatistics& tensor) {
-    return std::ranges::any_of(tensor.shards, [](const ShardStatistics& shard) { return !shard.oddity.empty(); });
-}
-
-void print_findings(const api::StatsResult& result) {
-    std::vector<std::string> non_finite;
-    std::vector<std::string> odd;
-    for (const TensorStatistics& tensor : result.tensors) {
-        if (tensor.statistics.non_finite() > 0) non_finite.push_back(tensor.name);
-        if (has_odd_shard(tensor)) odd.push_back(tensor.name);
+/// "NaN in 'a'. Odd shards in 'b', 'c'."
+std::string verdict_of(const api::StatsResult& result) {
+    constexpr auto kinds =
+        std::to_array<std::pair<Code, std::string_view>>({{"nan", "NaN"},
+                                                          {"infinite", "Infinities"},
+                                                          {"zero-filled", "Zeros in place of weights"},
+                                                          {"subnormal", "Stretches of subnormals"},
+                                                          {"empty", "No elements"}});
+    std::vector<std::string> sentences;
+    const auto add = [&](std::string_view what, const auto& is_concerned) {
+        std::vector<std::string> names;
+        for (const TensorStatistics& tensor : result.tensors) {
+            if (is_concerned(tensor)) names.push_back(tensor.name);
+        }
+        if (!names.empty()) sentences.push_back(fmt::format("{} in {}.", what, quote_some(names)));
+    };
+    if (!result.is_complete || result.has_harm || !result.warnings.empty())
+        sentences.emplace_back("The checkpoint is damaged.");
+    for (const auto& kind : kinds) {
+        add(kind.second, [&](const TensorStatistics& tensor) {
+            return std::ranges::count(tensor.flaws, kind.first, &Flaw::code) > 0;
+        });
     }
-    if (!non_finite.empty()) print(printable(fmt::format("NaN or infinity in {}.", quote_some(non_finite))) + "\n");
-    if (!odd.empty()) print(printable(fmt::format("Odd shards in {}.", quote_some(odd))) + "\n");
-    if (!non_finite.empty() || !odd.empty()) return;
-    print(result.warnings.empty()
-              ? "Found no NaN, no infinity and no odd shard.\n"
-              : "The checkpoint is damaged. What could be read has no NaN, no infinity and no odd shard.\n");
+    add("Odd shards", [](const TensorStatistics& tensor) { return tensor.has_odd_shard(); });
+    return sentences.empty() ? "Found no NaN, no infinite, zero-filled or subnormal weight, and no odd shard."
+                             : join(sentences, " ");
 }
 
 }  // namespace
-
-bool has_finding(const TensorStatistics& tensor) {
-    return tensor.statistics.non_finite() > 0 || has_odd_shard(tensor);
-}
 
 void print_json(const api::StatsResult& result, bool by_shard) {
     print("{\n");
@@ -169,9 +204,10 @@ void print_text(const api::StatsResult& result, bool by_shard, bool all) {
                  {"ZEROS", true},
                  {"HISTOGRAM"}});
     for (const TensorStatistics& tensor : result.tensors) add_tensor(table, tensor, by_shard, all);
+    const std::string verdict = styled(result.is_sound() ? Style::good : Style::bold, verdict_of(result));
+    print(fmt::format("{}\n{}\n\n", verdict, printable(result.summary)));
     table.print();
-    print(fmt::format("\n{}\n", styled(Style::bold, result.summary)));
-    print_findings(result);
+    if (result.tensors.size() > rows_on_a_screen) print(fmt::format("\n{}\n", verdict));
 }
 
 }  // namespace shardwright::cli

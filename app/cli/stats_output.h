@@ -12,7 +12,4 @@ void print_json(const api::History& history);
 /// Without `all`, only the last steps have columns, or those up to the first that is not finite.
 void print_text(const api::History& history, bool all);
 
-/// Whether there is a NaN, an infinity or an odd shard.
-[[nodiscard]] bool has_finding(const TensorStatistics& tensor);
-
 }  // namespace shardwright::cli

@@ -108,7 +108,23 @@ void ignore_padding(Checkpoint& checkpoint, const Checkpoint& other, std::option
     }
     if (cut.empty()) return;
     checkpoint.notices.push_back(
-        note("names-matched", "The padding beyond {} of {} is ignored.", counted(*size, "token"), quote_some(cut)));
+        note("padding-ignored", "The padding beyond {} of {} is ignored.", counted(*size, "token"), quote_some(cut)));
+}
+
+/// Empty tensors are equal without a number being looked at.
+void require_something_compared(const DiffReport& report, const DiffSides& sides) {
+    const Diff& diff = report.diff;
+    const auto has_content = [](const Comparison& result) {
+        return !result.is_of_tensors() || volume(result.left.shape) > 0;
+    };
+    if (diff.has_differences() || !diff.undecided.empty() || !report.warnings.empty()) return;
+    if (std::ranges::any_of(diff.equal, has_content)) return;
+    throw Error(
+        ErrorKind::usage,
+        refusal(
+            "nothing-compared",
+            "Nothing was compared: neither {} nor {} has a tensor with elements or a value among what was asked for.",
+            sides.left.label, sides.right.label));
 }
 
 /// The one rank of `side` that holds all differences, if several tensors differ and the side has more ranks.
@@ -155,8 +171,16 @@ void settle_unmatched_patterns(DiffSides& sides, const DiffRequest& request) {
 DiffSides prepare_diff(const DiffRequest& request) {
     const InputRequest for_left = request_for(request, request.left);
     const InputRequest for_right = request_for(request, request.right);
-    DiffSides sides{side_from(open_checkpoint(request.left.path, for_left.step), for_left),
-                    side_from(open_checkpoint(request.right.path, for_right.step), for_right)};
+    DiffSides sides;
+    const auto open = [&](const InputRequest& input) {
+        Checkpoint side = open_checkpoint(input.path, input.step);
+        const Diagnostics opened = side.notices;
+        side = side_from(std::move(side), input);
+        sides.has_harm = sides.has_harm || !harms_of_source(side.notices, opened, input.allow).empty();
+        return side;
+    };
+    sides.left = open(for_left);
+    sides.right = open(for_right);
     settle_unmatched_patterns(sides, request);
     ignore_padding(sides.left, sides.right, for_left.vocab_size);
     ignore_padding(sides.right, sides.left, for_right.vocab_size);
@@ -179,7 +203,12 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
         for (const Comparison& result : *results) inspection.note_unreadable(result.name, result.unreadable);
     }
     report.warnings = inspection.warnings();
-    report.hint = name_hint(sides.left, sides.right);
+    require_something_compared(report, sides);
+    if (std::optional<Diagnostic> hint = name_hint(sides.left, sides.right)) {
+        report.hint = hint->text + " To match them, add";
+        for (const Remedy& remedy : hint->remedies) report.hint += " " + remedy.as_flag();
+        report.notices.push_back(std::move(*hint));
+    }
     for (const Side side : {Side::left, Side::right}) {
         const Checkpoint& checkpoint = side == Side::left ? sides.left : sides.right;
         for (const Diagnostic& notice : checkpoint.notices) {
@@ -194,9 +223,9 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
                                           name_of(side), counted(count, "_extra_state value")));
         }
         if (const std::optional<int> rank = sole_rank(report.diff, side, checkpoint)) {
-            report.notices.push_back(note("diff-hint",
-                                          "{}: All differences between tensors lie in the shards of rank {}.",
-                                          name_of(side), *rank));
+            report.notices.push_back(warning("one-rank-differs",
+                                             "{}: All differences between tensors lie in the shards of rank {}.",
+                                             name_of(side), *rank));
         }
     }
     report.left_bytes = totals_of(sides.left).bytes;

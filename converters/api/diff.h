@@ -23,11 +23,14 @@ struct DiffRequest {
 struct DiffSides {
     Checkpoint left;
     Checkpoint right;
+    /// Whether one among their notices counts against a side.
+    bool has_harm = false;
 };
 
 struct DiffReport {
     Diff diff;
     /// Which options to add, if the sides have few names in common but would have with them. Otherwise empty.
+    /// It is among the notices too, with the options as remedies.
     std::string hint;
     /// Damage and wrong checksums, which do not stop the reading.
     std::vector<std::string> warnings;
@@ -40,6 +43,7 @@ struct DiffReport {
 /// Opens both sides, and applies the input options. Reads no elements.
 [[nodiscard]] DiffSides prepare_diff(const DiffRequest& request);
 
+/// Throws if the sides hold nothing to compare.
 [[nodiscard]] DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress& progress);
 
 /// The shell command that does what `request` says.

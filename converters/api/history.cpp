@@ -7,6 +7,7 @@
 
 #include "converters/api/inspection.h"
 #include "converters/api/stats.h"
+#include "converters/checks/model_facts.h"
 #include "converters/shardwright.h"
 #include "core/analysis/compare_tensors.h"
 #include "core/base/text.h"
@@ -50,8 +51,14 @@ public:
             }
         }
         if (points_.empty() && first_failure) throw Error(*first_failure);
+        if (points_.empty() && history_.is_complete) {
+            throw Error(ErrorKind::usage,
+                        refusal("nothing-measured", "{}: no step has such a tensor, so nothing can be measured.",
+                                request_.input.path.string()));
+        }
         for (auto& [name, points] : points_) history_.tensors.push_back({name, std::move(points)});
         std::ranges::sort(history_.tensors, natural_less, &TensorHistory::name);
+        std::ranges::sort(history_.non_finite_tensors, natural_less);
         history_.warnings = inspection_.warnings();
         return std::move(history_);
     }
@@ -83,8 +90,18 @@ private:
             }
         }
         compare_tensors(inspection_.engine(), pairs, std::nullopt, {});
-        for (const TensorPair& pair : pairs) add(pair);
-        for (const TensorStatistics& found : statistics_of(inspection_.engine(), newcomers)) {
+        std::vector<Tensor> suspects;
+        for (const TensorPair& pair : pairs) {
+            if (add(pair) > 0) suspects.push_back(*pair.right);
+        }
+        // Padding and masks may hold what is not finite, which only a look at each shard can tell.
+        const StatisticsOptions options{.facts = newcomers.empty() && suspects.empty() ? ModelFacts()
+                                                                                       : checks::model_facts_of(now)};
+        if (!history_.first_non_finite && !suspects.empty()) {
+            for (const TensorStatistics& found : statistics_of(inspection_.engine(), suspects, options)) judge(found);
+        }
+        for (const TensorStatistics& found : statistics_of(inspection_.engine(), newcomers, options)) {
+            judge(found);
             add(found.name, found.unreadable,
                 {.norm = found.statistics.norm, .non_finite = found.statistics.non_finite()});
         }
@@ -98,17 +115,27 @@ private:
         }
     }
 
-    void add(const TensorPair& pair) {
+    void judge(const TensorStatistics& found) {
+        if (std::ranges::none_of(found.flaws, &Flaw::is_of_non_finite) ||
+            history_.first_non_finite.value_or(step_) != step_)
+            return;
+        history_.first_non_finite = step_;
+        history_.non_finite_tensors.push_back(found.name);
+    }
+
+    /// Returns how many of its numbers are not finite.
+    std::int64_t add(const TensorPair& pair) {
         const Difference& found = pair.difference;
+        const std::int64_t non_finite = found.right.count() + found.both_non_finite;
         add(pair.comparison.name, pair.comparison.unreadable,
             {.norm = static_cast<double>(std::sqrt(found.right_squares)),
              .change = static_cast<double>(std::sqrt(found.gap_squares + found.non_finite_gap)),
              .relative_change = pair.comparison.relative_l2,
-             .non_finite = found.right.count() + found.both_non_finite});
+             .non_finite = non_finite});
+        return non_finite;
     }
 
     void add(const std::string& name, const std::string& unreadable, HistoryPoint point) {
-        if (point.non_finite > 0 && !history_.first_non_finite) history_.first_non_finite = step_;
         if (!unreadable.empty()) {
             note_unreadable(name, unreadable);
             return;

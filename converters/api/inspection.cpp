@@ -1,8 +1,19 @@
 #include "converters/api/inspection.h"
 
-#include <fmt/core.h>
+#include <algorithm>
 
 namespace shardwright::api {
+
+Diagnostics harms_of_source(std::span<const Diagnostic> notices, std::span<const Diagnostic> opened,
+                            std::span<const std::string> allowed) {
+    Diagnostics harms;
+    std::ranges::copy_if(notices, std::back_inserter(harms), [&](const Diagnostic& notice) {
+        // That one is a limit of ours, which says nothing against the save.
+        return notice.severity == Severity::harm && notice.code != Code("ranks-not-joined") &&
+               find_code(opened, notice.code) != nullptr && std::ranges::count(allowed, notice.code.name()) == 0;
+    });
+    return harms;
+}
 
 void Inspection::note_damage(const Checkpoint& checkpoint) {
     for (const Damage& damage : checkpoint.damage) {

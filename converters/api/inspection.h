@@ -9,6 +9,11 @@
 
 namespace shardwright::api {
 
+/// The harms among `notices` that count against the source itself: those of a kind that it had when it was `opened`,
+/// unless they are `allowed`. A transform's harm concerns only a target.
+[[nodiscard]] Diagnostics harms_of_source(std::span<const Diagnostic> notices, std::span<const Diagnostic> opened,
+                                          std::span<const std::string> allowed);
+
 /// An Engine for looking at checkpoints that may be damaged, and the warnings that come of it.
 class Inspection {
 public:

@@ -20,7 +20,7 @@ constexpr auto inner_wrappers =
 
 /// The names of one side's weights as some options would make them.
 struct Reading {
-    std::string options;
+    std::vector<Remedy> options;
     std::vector<std::string> names;  ///< Sorted.
 };
 
@@ -59,7 +59,9 @@ Reading without_inner_wrappers(Reading reading, std::string_view side) {
                 is_used = true;
             }
         }
-        if (is_used) reading.options += fmt::format(R"( --{}-rename '{}\.=')", side, wrapper);
+        if (!is_used) continue;
+        reading.options.push_back({fmt::format("{}-rename", side), fmt::format(R"({}\.=)", wrapper),
+                                   fmt::format("Take {} out of the names on the {}", wrapper, side)});
     }
     std::ranges::sort(reading.names);
     return reading;
@@ -68,7 +70,9 @@ Reading without_inner_wrappers(Reading reading, std::string_view side) {
 std::vector<Reading> readings_of(const Reading& plain, std::string_view side) {
     std::vector<Reading> readings{plain};
     for (const std::string& prefix : common_prefixes(plain.names)) {
-        Reading stripped{fmt::format(" --{}-strip-prefix {}", side, shell_quote(prefix)), plain.names};
+        const Remedy strip{fmt::format("{}-strip-prefix", side), prefix,
+                           fmt::format("Strip {} on the {}", prefix, side)};
+        Reading stripped{{strip}, plain.names};
         for (std::string& name : stripped.names) name.erase(0, name.starts_with(prefix) ? prefix.size() : 0);
         std::ranges::sort(stripped.names);
         readings.push_back(std::move(stripped));
@@ -80,6 +84,12 @@ std::vector<Reading> readings_of(const Reading& plain, std::string_view side) {
     return readings;
 }
 
+std::size_t length_of(std::span<const Remedy> options) {
+    std::size_t length = 0;
+    for (const Remedy& option : options) length += option.as_flag().size();
+    return length;
+}
+
 std::size_t shared_names(const Reading& left, const Reading& right) {
     std::vector<std::string_view> shared;
     std::ranges::set_intersection(left.names, right.names, std::back_inserter(shared));
@@ -88,7 +98,7 @@ std::size_t shared_names(const Reading& left, const Reading& right) {
 
 }  // namespace
 
-std::string name_hint(const Checkpoint& left, const Checkpoint& right) {
+std::optional<Diagnostic> name_hint(const Checkpoint& left, const Checkpoint& right) {
     const Reading left_names = plain_reading(left);
     const Reading right_names = plain_reading(right);
     const std::size_t enough = (std::min(left_names.names.size(), right_names.names.size()) + 1) / 2;
@@ -97,24 +107,30 @@ std::string name_hint(const Checkpoint& left, const Checkpoint& right) {
     const std::string start = fmt::format("The sides' weights share {} names", shared == 0 ? "no" : "few");
 
     std::size_t most = shared;
-    std::string best;
+    std::vector<Remedy> best;
     const std::vector<Reading> right_readings = readings_of(right_names, "right");
     for (const Reading& one : readings_of(left_names, "left")) {
         for (const Reading& other : right_readings) {
             const std::size_t count = shared_names(one, other);
-            const std::string options = one.options + other.options;
-            if (count < most || (count == most && options.size() >= best.size())) continue;
+            std::vector<Remedy> options = one.options;
+            options.insert(options.end(), other.options.begin(), other.options.end());
+            if (count < most || (count == most && length_of(options) >= length_of(best))) continue;
             most = count;
-            best = options;
+            best = std::move(options);
         }
     }
-    if (most >= enough) return fmt::format("{}. To match {}, add{}", start, counted(most, "tensor"), best);
+    if (most >= enough) {
+        Diagnostic hint = warning("names-differ", "{}, but {} would match if renamed.", start, counted(most, "tensor"));
+        hint.remedies = std::move(best);
+        return hint;
+    }
 
     const std::string left_naming = recipes::naming_of(left);
     const std::string right_naming = recipes::naming_of(right);
     if (left_naming.empty() || right_naming.empty() || left_naming == right_naming) return {};
-    return fmt::format("{}: the left has {} names and the right {} names. To match them, add --names hf", start,
-                       left_naming, right_naming);
+    return warning("names-differ", "{}: the left has {} names and the right {} names.", start, left_naming,
+                   right_naming)
+        .with({"names", "hf", "Give both sides Hugging Face's names"});
 }
 
 }  // namespace shardwright::api

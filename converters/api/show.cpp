@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "converters/api/inspection.h"
 #include "converters/containers/numpy.h"
+#include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/engine/bands.h"
@@ -51,17 +53,24 @@ Error unknown_name(const Checkpoint& checkpoint, const std::string& name) {
 }  // namespace
 
 ShowResult run_show(const ShowRequest& request) {
-    ShowResult result{open_input(request.input), {}, {}, {}};
+    Checkpoint whole = open_checkpoint(request.input.path, request.input.step);
+    const Diagnostics opened = whole.notices;
+    ShowResult result{apply_input_options(std::move(whole), request.input), {}, {}, {}};
     const Checkpoint& checkpoint = result.checkpoint;
     if (const Tensor* tensor = checkpoint.find_tensor(request.name)) {
         result.tensor = *tensor;
+        result.harms = harms_of_source(checkpoint.notices, opened, request.input.allow);
+        std::erase_if(result.harms, [&](const Diagnostic& found) {
+            return !found.entries.empty() && std::ranges::count(found.entries, request.name) == 0;
+        });
         result.slice = in_context(fmt::format("'{}' ({})", tensor->name, format_shape(tensor->shape)),
                                   [&] { return parse_slice(request.slice, tensor->shape); });
         // With an unknown part lost, the tensor could even have the wrong shape.
         const auto unknown =
             std::ranges::find_if(checkpoint.damage, [](const Damage& damage) { return damage.names.empty(); });
-        if (unknown != checkpoint.damage.end())
+        if (unknown != checkpoint.damage.end()) {
             result.checkpoint.notices.push_back(warning("damaged", "{}", unknown->message));
+        }
         return result;
     }
     for (const Damage& damage : checkpoint.damage) {
@@ -95,6 +104,7 @@ DType save_npy(const ShowResult& shown, const std::filesystem::path& target, boo
     if (std::filesystem::is_directory(target)) {
         throw Error(ErrorKind::usage, "{} is a folder. Name the .npy file to write.", target.string());
     }
+    refuse_harms(shown.harms, {});
     refuse_overlap(shown.checkpoint, target);
     Checkpoint single;
     single.tensors = {*shown.tensor};

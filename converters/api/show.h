@@ -24,6 +24,8 @@ struct ShowResult {
     std::optional<Tensor> tensor;
     Slice slice;
     std::vector<NamedValue> values;
+    /// Those of the source that concern the tensor and are not allowed. They keep it from being saved.
+    Diagnostics harms = {};
 };
 
 /// Reads no elements yet. Throws if there is no such name, or if it is damaged.

@@ -22,14 +22,19 @@ struct StatsResult {
     std::vector<std::string> warnings;
     Diagnostics notices;
     bool is_complete = true;  ///< Whether all of the checkpoint could be read.
+    bool has_harm = false;    ///< Whether one among the notices counts against the checkpoint.
+
+    /// Whether all could be read, and nothing is amiss with it.
+    [[nodiscard]] bool is_sound() const;
 };
 
+/// Throws if there is no number to measure.
 [[nodiscard]] StatsResult run_stats(const StatsRequest& request, Progress& progress);
 
 /// The statistics of `box` of a tensor, such as a shard's or a slice's, and of each shard's part of it. `tensors` has
-/// one element, whose shards' boxes are relative to `box`.
+/// one element, whose shards' boxes are relative to `box`. The tensor's checkpoint, `whole`, tells what is padding.
 [[nodiscard]] StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions& engine,
-                                    Progress& progress);
+                                    Progress& progress, const Checkpoint* whole = nullptr);
 
 /// A tensor at one step of a run.
 struct HistoryPoint {
@@ -54,8 +59,9 @@ struct HistoryStep {
 struct History {
     std::vector<HistoryStep> steps;  ///< The finished ones, oldest first.
     std::vector<TensorHistory> tensors;
-    /// The position of the first step in which any tensor has a NaN or an infinity.
+    /// The position of the first step in which any tensor has a NaN or an infinity, other than in padding or a mask.
     std::optional<std::size_t> first_non_finite;
+    std::vector<std::string> non_finite_tensors;  ///< In that step.
     /// Whether all that the finished steps hold could be read.
     bool is_complete = true;
     std::vector<std::string> warnings;

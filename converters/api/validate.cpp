@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <chrono>
 
+#include "converters/api/inspection.h"
 #include "converters/api/options.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/format_facts.h"
-#include "converters/checks/true_rows.h"
+#include "converters/checks/model_facts.h"
+#include "converters/checks/quantization.h"
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/formats/replicas.h"
 #include "converters/formats/torch/companion_check.h"
@@ -38,6 +40,11 @@ void require_sense(const ValidateRequest& request, const Launcher* launcher) {
     }
     if (request.input.path.empty() && !request.against.empty()) {
         throw Error(ErrorKind::usage, "--against needs a checkpoint to hold against it");
+    }
+    if (request.quick && !request.against.empty()) {
+        throw Error(ErrorKind::usage,
+                    refusal("nothing-compared",
+                            "--quick reads no tensor, so --against would compare no number. Leave one of them out."));
     }
     if (request.round_trips.is_wanted()) {
         required(launcher).check_round_trips(request.round_trips);
@@ -120,7 +127,10 @@ private:
         if (reference) excuse_unselected(*reference, *whole, request_.input);
         report_.subject = whole->label;
         report_.summary = summary_of(checkpoint);
-        report_.notices = checkpoint.notices;
+        report_.is_of_index_alone = request_.quick;
+        const Diagnostics harms = harms_of_source(stored.notices, whole->notices, request_.input.allow);
+        std::ranges::copy_if(checkpoint.notices, std::back_inserter(report_.notices),
+                             [&](const Diagnostic& notice) { return find_code(harms, notice.code) == nullptr; });
 
         add(checks::check_entries(stored));
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
@@ -128,7 +138,9 @@ private:
         for (const Check& check : {checks::check_files(stored), checks::check_coverage(stored)}) {
             add(check.status == CheckStatus::pass && !doubt.empty() ? skipped(check.name, doubt) : check);
         }
+        add(checks::check_harms(stored, harms));
         add(checks::check_config(*whole));
+        if (std::optional<Check> check = checks::check_quantization(*whole)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
         check_bytes(checkpoint, stored, reference ? &*reference : nullptr);
@@ -179,7 +191,7 @@ private:
         const std::string sign = is_directory(path) ? runs::missing_index(runs::weights_of(path)) : "";
         add(sign.empty() ? skipped("finished", reason)
                          : Check{"finished", CheckStatus::fail, "The save, or a copy of it, did not finish", {{sign}}});
-        for (const char* name : {"files", "coverage", "config", "empty-weights", "numbering"}) {
+        for (const char* name : {"files", "coverage", "harms", "config", "empty-weights", "numbering"}) {
             add(skipped(name, reason));
         }
         skip_byte_checks(reason);
@@ -194,12 +206,15 @@ private:
     void check_bytes(const Checkpoint& checkpoint, const Checkpoint& stored, const checks::Reference* reference) {
         if (request_.quick) {
             skip_byte_checks("--quick reads no tensor");
-            if (reference != nullptr) add(reference->check(checkpoint, {}));
+
         } else {
-            const checks::ByteCheckOptions options{
-                stored,    differing_copies_in(stored),     checks::why_no_checksums(stored), checks::bucket_padding,
-                reference, checks::true_rows_of(checkpoint)};
+            const checks::ByteCheckOptions options{stored, differing_copies_in(stored),
+                                                   checks::why_no_checksums(stored), reference,
+                                                   checks::model_facts_of(checkpoint)};
             for (Check& check : checks::check_bytes(checkpoint, options, request_.engine, progress_)) {
+                const bool is_accepted =
+                    check.name == "replicas" && std::ranges::count(request_.input.allow, "replicas-differ") > 0;
+                if (is_accepted && check.status == CheckStatus::fail) check.status = CheckStatus::warn;
                 add(std::move(check));
             }
         }
@@ -216,8 +231,8 @@ private:
         return std::ranges::any_of(report_.checks, [](const Check& check) {
             const auto is_this = [&](const char* name) { return check.name == name; };
             return check.status == CheckStatus::fail &&
-                   std::ranges::any_of(std::array{"index", "finished", "files", "coverage", "readable", "checksums"},
-                                       is_this);
+                   std::ranges::any_of(
+                       std::array{"index", "finished", "files", "coverage", "harms", "readable", "checksums"}, is_this);
         });
     }
 

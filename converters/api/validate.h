@@ -19,6 +19,7 @@ struct ValidateReport {
     std::string subject;  ///< The checkpoint's path, or a description of the synthetic state.
     std::string summary;
     bool is_ok = false;
+    bool is_of_index_alone = false;
     int ranks = 1;
     std::string device = "cpu";
     std::string transport = "none";

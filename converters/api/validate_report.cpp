@@ -1,7 +1,10 @@
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 
+#include "converters/api/report_json.h"
 #include "converters/api/validate.h"
 #include "core/analysis/scan.h"
 #include "core/base/json.h"
@@ -82,40 +85,32 @@ std::string conclusion(const ValidateReport& report) {
                                    count_of(report, CheckStatus::pass), count_of(report, CheckStatus::fail),
                                    counted(count_of(report, CheckStatus::warn), "warning"),
                                    count_of(report, CheckStatus::skip), format_duration(report.seconds));
+    if (report.is_of_index_alone) text += " · only the index was checked";
     if (report.transport == "none" || report.transport == "unknown") return text;
     return fmt::format("{} · {} on {} over {}", text, counted(report.ranks, "rank"), report.device, report.transport);
 }
 
-std::string json_or_null(const std::string& text) {
-    return text.empty() ? "null" : json_string(text);
+using OrderedJson = nlohmann::ordered_json;
+
+double to_milliseconds(double seconds) {
+    return std::round(seconds * 1000) / 1000;
 }
 
-/// One element on each line, at `depth`.
-template <typename Elements, typename Print>
-std::string json_list(const Elements& elements, std::size_t depth, const Print& print) {
-    std::string json;
-    for (const auto& element : elements) {
-        json += (json.empty() ? "\n" : ",\n") + std::string(depth, ' ') + print(element);
+OrderedJson check_json(const Check& check) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); };
+    OrderedJson findings = OrderedJson::array();
+    for (const Finding& finding : check.findings) {
+        findings.push_back({{"tensor", or_null(finding.tensor)},
+                            {"file", or_null(finding.file)},
+                            {"rank", finding.rank == unknown_rank ? OrderedJson() : OrderedJson(finding.rank)},
+                            {"index", finding.index ? OrderedJson(*finding.index) : OrderedJson()},
+                            {"message", finding.message}});
     }
-    return "[" + json + "]";
-}
-
-std::string finding_json(const Finding& finding) {
-    return fmt::format(R"({{"tensor": {}, "file": {}, "rank": {}, "index": {}, "message": {}}})",
-                       json_or_null(finding.tensor), json_or_null(finding.file),
-                       finding.rank == unknown_rank ? "null" : std::to_string(finding.rank),
-                       finding.index ? format_index(*finding.index) : "null", json_string(finding.message));
-}
-
-std::string check_json(const Check& check) {
-    return fmt::format(R"({{"name": {}, "status": "{}", "message": {}, "seconds": {:.3f}, "findings": {}}})",
-                       json_string(check.name), name_of(check.status), json_string(check.message), check.seconds,
-                       json_list(check.findings, 3, finding_json));
-}
-
-std::string phase_json(const RankPhase& phase) {
-    return fmt::format(R"({{"rank": {}, "name": {}, "began": {:.3f}, "ended": {:.3f}}})", phase.rank,
-                       json_string(phase.name), phase.began, phase.ended);
+    return {{"name", check.name},
+            {"status", name_of(check.status)},
+            {"message", check.message},
+            {"seconds", to_milliseconds(check.seconds)},
+            {"findings", std::move(findings)}};
 }
 
 /// For an attribute or for content. XML 1.0 has no way to hold control characters, U+FFFE or U+FFFF.
@@ -158,8 +153,8 @@ std::string junit_body(const Check& check) {
 
 std::string report_as_text(const ValidateReport& report) {
     const std::string summary = report.summary.empty() ? "" : printable(report.summary) + "\n";
-    return fmt::format("{}\n{}\n{}\n{}\n", printable(report.subject), summary, checks_text(report, false),
-                       conclusion(report));
+    return fmt::format("{}\n{}\n{}\n{}", conclusion(report), printable(report.subject), summary,
+                       checks_text(report, false));
 }
 
 std::string faults_as_text(const ValidateReport& report) {
@@ -167,23 +162,26 @@ std::string faults_as_text(const ValidateReport& report) {
 }
 
 std::string report_as_json(const ValidateReport& report) {
-    return fmt::format(R"({{
- "ok": {},
- "subject": {},
- "summary": {},
- "ranks": {},
- "device": {},
- "transport": {},
- "seconds": {:.3f},
- "checks": {},
- "phases": {},
- "notes": {}
-}}
-)",
-                       report.is_ok, json_string(report.subject), json_string(report.summary), report.ranks,
-                       json_string(report.device), json_string(report.transport), report.seconds,
-                       json_list(report.checks, 2, check_json), json_list(report.phases, 2, phase_json),
-                       json_list(texts_of(report.notices), 2, json_string));
+    OrderedJson json{{"ok", report.is_ok},
+                     {"subject", report.subject},
+                     {"summary", report.summary},
+                     {"ranks", report.ranks},
+                     {"device", report.device},
+                     {"transport", report.transport},
+                     {"seconds", to_milliseconds(report.seconds)},
+                     {"checks", OrderedJson::array()},
+                     {"phases", OrderedJson::array()},
+                     {"warnings", warnings_among(report.notices)},
+                     {"notes", notes_among(report.notices)},
+                     {"diagnostics", json_of(report.notices)}};
+    for (const Check& check : report.checks) json["checks"].push_back(check_json(check));
+    for (const RankPhase& phase : report.phases) {
+        json["phases"].push_back({{"rank", phase.rank},
+                                  {"name", phase.name},
+                                  {"began", to_milliseconds(phase.began)},
+                                  {"ended", to_milliseconds(phase.ended)}});
+    }
+    return json.dump(1, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
 }
 
 std::string report_as_junit(const ValidateReport& report) {

@@ -1,18 +1,12 @@
 #include "converters/checks/format_facts.h"
 
 #include <algorithm>
-#include <numeric>
-#include <set>
 
 #include "converters/trainers/run.h"
 #include "core/base/error.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright::checks {
 namespace {
-
-/// Each parameter starts at a multiple of this many elements.
-constexpr std::int64_t bucket_alignment = 64;
 
 bool has_file(const Checkpoint& checkpoint, std::string_view end_of_name) {
     return std::ranges::any_of(checkpoint.files,
@@ -60,23 +54,6 @@ std::string_view why_no_checksums(const Checkpoint& checkpoint) {
         return "Orbax stores none of the data; any CRC-32Cs of OCDBT's index and zarr's chunk tables were verified";
     }
     return "None were written, as in torch's old format, DCP's safetensors items, or after set_crc32_options(False)";
-}
-
-Padding bucket_padding(const Tensor& tensor) {
-    const bool is_bucket = tensor.shape.size() == 1 && tensor.name.find(".bucket_idx_") != std::string::npos &&
-                           layout_dependence_of(tensor.name) == LayoutDependence::flat_optimizer;
-    if (!is_bucket) return {};
-    // Megatron stores a shard for each parameter and each gap. With one for each rank, the bucket was cut anew.
-    const std::span<const Shard> shards = tensor.source->shards();
-    std::set<int> ranks;
-    for (const Shard& shard : shards) ranks.insert(shard.rank);
-    Padding padding{bucket_alignment};
-    if (shards.size() <= ranks.size()) return padding;
-    for (const Shard& shard : shards) {
-        const std::int64_t phase = shard.box.origin[0] % bucket_alignment;
-        padding.is_gap.push_back(phase > 0 && phase + shard.box.shape[0] <= bucket_alignment);
-    }
-    return padding;
 }
 
 }  // namespace shardwright::checks

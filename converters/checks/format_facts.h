@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "core/analysis/checks/shard_scan.h"
 #include "core/checkpoint/checkpoint.h"
 
 /// What the format-neutral checks must be told about other people's files.
@@ -19,8 +18,5 @@ namespace shardwright::checks {
 
 /// Why none of the checkpoint's tensors may have a CRC-32, and what is verified instead.
 [[nodiscard]] std::string_view why_no_checksums(const Checkpoint& checkpoint);
-
-/// The uninitialised gaps in a bucket of Megatron's distributed optimizer. None for any other tensor.
-[[nodiscard]] Padding bucket_padding(const Tensor& tensor);
 
 }  // namespace shardwright::checks

@@ -6,6 +6,7 @@
 
 #include "core/analysis/compare_values.h"
 #include "core/analysis/explain.h"
+#include "core/analysis/key_types.h"
 #include "core/analysis/losses.h"
 #include "core/analysis/same_content.h"
 #include "core/base/error.h"
@@ -74,6 +75,10 @@ public:
             rights.erase(twin);
         }
         compare_other_holdings(lefts, rights);
+        for (Comparison& result : compare_key_types(left, right, options_.tensors_only)) {
+            announce(result);
+            file(std::move(result));
+        }
         compare_tensors(engine_, pairs_, options_.tolerance, options_.on_result);
         explain_mismatches();
         for (TensorPair& pair : pairs_) file(std::move(pair.comparison));

@@ -103,11 +103,6 @@ double true_share(const Shard& shard, std::optional<std::int64_t> true_rows) {
 
 }  // namespace
 
-std::optional<std::int64_t> true_rows_in(const TrueRows& rows, const Tensor& tensor) {
-    const auto found = rows.find(tensor.name);
-    return found == rows.end() || tensor.shape.empty() ? std::nullopt : std::optional(found->second);
-}
-
 void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64_t> true_rows) {
     const auto all_are = [&](bool (*test)(const Statistics&)) {
         return std::ranges::all_of(shards, test, &ShardStatistics::statistics);

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/analysis/flaws.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/engine/engine.h"
 
@@ -55,17 +55,17 @@ struct TensorStatistics {
     std::vector<ShardStatistics> shards;
     /// Why some of it cannot be read, or empty. The figures are then those of the shards that can.
     std::string unreadable;
-};
+    /// What `validate` would fail or warn of, besides odd shards. A NaN in padding and a mask's infinities are none.
+    std::vector<Flaw> flaws = {};
 
-/// For each tensor whose first axis ends in padding, as a vocabulary's may, by name: the rows before that.
-using TrueRows = std::map<std::string, std::int64_t>;
+    [[nodiscard]] bool has_odd_shard() const;
+};
 
 struct StatisticsOptions {
     bool by_shard = false;
-    /// Gets each result as it is finished, on one thread at a time.
+    /// Gets each result as it is finished, on one thread at a time. A flaw that `may_be_fresh` may yet be withdrawn.
     std::function<void(const TensorStatistics&)> on_result = {};
-    /// A shard of padding is not odd for being zeros.
-    TrueRows true_rows = {};
+    ModelFacts facts = {};
 };
 
 /// One result for each of `tensors`, from one pass. For a part of a tensor, pass a `sliced` one.

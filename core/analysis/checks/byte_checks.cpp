@@ -6,7 +6,6 @@
 
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/replica_check.h"
-#include "core/analysis/odd_shards.h"
 #include "core/base/error.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/checkpoint/value_walk.h"
@@ -23,6 +22,21 @@ Checkpoint with_remains(Checkpoint checkpoint) {
     return checkpoint;
 }
 
+std::string subject_of(const Tensor& tensor, const Shard& shard) {
+    return shard.box.shape == tensor.shape ? "it" : "the shard " + format_box(shard.box);
+}
+
+/// The findings of a check that fails for some and warns of others.
+struct Graded {
+    std::vector<Finding> findings;
+    CheckStatus status = CheckStatus::warn;
+
+    void add(Finding finding, CheckStatus its_status) {
+        if (its_status == CheckStatus::fail) status = its_status;
+        if (its_status != CheckStatus::pass) findings.push_back(std::move(finding));
+    }
+};
+
 class ByteChecker {
 public:
     ByteChecker(const Checkpoint& checkpoint, const ByteCheckOptions& options, EngineOptions engine, Progress& progress)
@@ -34,13 +48,17 @@ public:
         read_tensors();
         read_items();
         for (std::size_t i = 0; i < scans_.size(); ++i) collect(checkpoint_.tensors[i], *scans_[i]);
+        collect_blanks();
         Check replicas = check_replicas(options_.stored, options_.differing_copies, engine_, audit_);
         std::vector<Check> checks;
         checks.push_back(readable());
         checks.push_back(std::move(audit_).result(bytes_read_ == 0 ? "No tensor has bytes that can be read"
                                                                    : options_.why_no_checksums));
-        checks.push_back(nan());
-        checks.push_back(numbers_check("infinities", std::move(infinities_), CheckStatus::warn, "Infinities"));
+        checks.push_back(numbers_check("nan", std::move(nans_), "NaN", none_among_numbers()));
+        checks.push_back(infinities());
+        checks.push_back(zeros());
+        checks.push_back(numbers_check("subnormals", std::move(subnormals_), "Stretches of subnormals",
+                                       "No weight has a stretch of them"));
         checks.push_back(odd_shards());
         checks.push_back(std::move(replicas));
         if (options_.against != nullptr) {
@@ -68,8 +86,7 @@ private:
         std::vector<const Tensor*> tensors;
         std::map<std::tuple<const TensorSource*, const TensorSource*, bool>, std::size_t> known;
         for (const Tensor& tensor : checkpoint_.tensors) {
-            ShardScanJob job{.tensor = &tensor, .true_rows = true_rows_in(options_.true_rows, tensor)};
-            if (options_.padding_of != nullptr) job.padding = options_.padding_of(tensor);
+            ShardScanJob job{.tensor = &tensor, .expected = expectation_of(tensor, options_.facts)};
             if (options_.against != nullptr) options_.against->prepare(job);
             const TensorSource* twin = job.twin != nullptr ? job.twin->source.get() : nullptr;
             const auto [number, is_new] = known.try_emplace({tensor.source.get(), twin, job.wants_hash}, jobs.size());
@@ -108,29 +125,50 @@ private:
         }
     }
 
-    void collect(const Tensor& tensor, const ShardScan& scan_shards) {
-        numbers_ += scan_shards.numbers;
-        compared_shards_ += scan_shards.compared_shards;
-        bytes_read_ += scan_shards.unreadable.empty() ? tensor.byte_count() : 0;
-        is_complete_ = is_complete_ && scan_shards.unreadable.empty();
-        for (const ShardSurvey& part : scan_shards.shards) collect(tensor, tensor.source->shards()[part.shard], part);
+    void collect(const Tensor& tensor, const ShardScan& scan) {
+        numbers_ += scan.numbers;
+        compared_shards_ += scan.compared_shards;
+        bytes_read_ += scan.unreadable.empty() ? tensor.byte_count() : 0;
+        is_complete_ = is_complete_ && scan.unreadable.empty();
+        for (const ShardSurvey& part : scan.shards) collect(tensor, part, scan.status_of_infinities);
         const auto is_lost = [](const ShardSurvey& part) { return part.unreadable.has_value(); };
-        if (!scan_shards.unreadable.empty() && std::ranges::none_of(scan_shards.shards, is_lost) &&
-            !lost_.contains(tensor.name)) {
-            unreadable_.push_back(finding_about(tensor, scan_shards.unreadable));
+        if (!scan.unreadable.empty() && std::ranges::none_of(scan.shards, is_lost) && !lost_.contains(tensor.name)) {
+            unreadable_.push_back(finding_about(tensor, scan.unreadable));
         }
     }
 
-    void collect(const Tensor& tensor, const Shard& shard, const ShardSurvey& part) {
-        const std::string where = shard.box.shape == tensor.shape ? "it" : "the shard " + format_box(shard.box);
-        const auto add = [&](std::vector<Finding>& to, const Occurrences& found, const char* noun, const char* remark) {
+    void collect_blanks() {
+        std::vector<std::vector<Flaw>> flaws;
+        flaws.reserve(scans_.size());
+        for (const ShardScan* scan : scans_) flaws.push_back(scan->blanks);
+        excuse_fresh_weights(checkpoint_.tensors, flaws);
+        for (std::size_t i = 0; i < flaws.size(); ++i) {
+            const Tensor& tensor = checkpoint_.tensors[i];
+            for (const Flaw& flaw : flaws[i]) {
+                Finding finding =
+                    flaw.shard ? finding_in(*flaw.shard, tensor.name, subject_of(tensor, *flaw.shard) + " " + flaw.text)
+                               : finding_about(tensor, "it " + flaw.text);
+                finding.index = flaw.index;
+                (flaw.code == Code("subnormal") ? subnormals_ : zeros_).add(std::move(finding), flaw.status);
+            }
+        }
+    }
+
+    void collect(const Tensor& tensor, const ShardSurvey& part, CheckStatus status_of_infinities) {
+        const Shard& shard = tensor.source->shards()[part.shard];
+        const std::string where = subject_of(tensor, shard);
+        const auto add = [&](Graded& to, const Occurrences& found, CheckStatus status, const char* noun,
+                             const char* remark) {
             if (found.count == 0) return;
             const std::string message = fmt::format("{} holds {}{}", where, counted(found.count, noun), remark);
-            to.emplace_back(finding_in(shard, tensor.name, message)).index = found.first;
+            Finding finding = finding_in(shard, tensor.name, message);
+            finding.index = found.first;
+            to.add(std::move(finding), status);
         };
-        add(nans_, part.nans, "NaN", part.are_nans_doubtful ? ", perhaps only in its uninitialised padding" : "");
-        has_certain_nan_ = has_certain_nan_ || (part.nans.count > 0 && !part.are_nans_doubtful);
-        add(infinities_, part.infinities, "infinite value", "");
+        add(nans_, part.nans, part.are_nans_doubtful ? CheckStatus::warn : CheckStatus::fail, "NaN",
+            part.are_nans_doubtful ? ", perhaps only in its uninitialised padding" : "");
+        add(infinities_, part.infinities, status_of_infinities, "infinite value", "");
+        if (status_of_infinities == CheckStatus::pass) meant_infinities_ += part.infinities.count;
         if (!part.oddity.empty()) odd_.push_back(finding_in(shard, tensor.name, where + " " + part.oddity));
         if (part.unreadable && !is_known_loss(tensor, shard, *part.unreadable)) {
             fail(finding_in(shard, tensor.name, part.unreadable->what()), *part.unreadable);
@@ -159,17 +197,25 @@ private:
                        std::move(if_any));
     }
 
-    Check numbers_check(std::string name, std::vector<Finding> findings, CheckStatus severity, const char* what) const {
-        if (numbers_ == 0) return skipped(std::move(name), "No floating-point number was read");
-        std::string if_any = fmt::format("{} in {}", what, extent_of(findings));
-        return verdict(
-            std::move(name), std::move(findings), severity,
-            fmt::format("None among {}{}", counted(numbers_, "number"), has_read_all() ? "" : " that could be read"),
-            std::move(if_any));
+    Check numbers_check(std::string name, Graded found, const char* what, std::string if_none) const {
+        if (numbers_ == 0 && found.findings.empty())
+            return skipped(std::move(name), "No floating-point number was read");
+        std::string if_any = fmt::format("{} in {}", what, extent_of(found.findings));
+        return verdict(std::move(name), std::move(found.findings), found.status, std::move(if_none), std::move(if_any));
     }
 
-    Check nan() {
-        return numbers_check("nan", std::move(nans_), has_certain_nan_ ? CheckStatus::fail : CheckStatus::warn, "NaN");
+    [[nodiscard]] std::string none_among_numbers() const {
+        return fmt::format("None among {}{}", counted(numbers_, "number"), has_read_all() ? "" : " that could be read");
+    }
+
+    Check infinities() {
+        return numbers_check(
+            "infinities", std::move(infinities_), "Infinities",
+            meant_infinities_ == 0 ? none_among_numbers() : "None but in masks, bounds and bookkeeping");
+    }
+
+    Check zeros() {
+        return numbers_check("zeros", std::move(zeros_), "Zeros in place of weights", "No weight is zero-filled");
     }
 
     Check odd_shards() {
@@ -192,11 +238,13 @@ private:
     std::int64_t bytes_read_ = 0;
     std::size_t compared_shards_ = 0;
     bool is_complete_ = true;
-    bool has_certain_nan_ = false;
+    std::int64_t meant_infinities_ = 0;
 
     std::vector<Finding> unreadable_;
-    std::vector<Finding> nans_;
-    std::vector<Finding> infinities_;
+    Graded nans_;
+    Graded infinities_;
+    Graded zeros_;
+    Graded subnormals_;
     std::vector<Finding> odd_;
     std::vector<Finding> faults_of_reference_;
 };
@@ -204,8 +252,8 @@ private:
 }  // namespace
 
 std::span<const std::string_view> byte_check_names() {
-    static constexpr auto names =
-        std::to_array<std::string_view>({"readable", "checksums", "nan", "infinities", "odd-shards", "replicas"});
+    static constexpr auto names = std::to_array<std::string_view>(
+        {"readable", "checksums", "nan", "infinities", "zeros", "subnormals", "odd-shards", "replicas"});
     return names;
 }
 

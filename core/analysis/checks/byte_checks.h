@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/analysis/checks/reference.h"
-#include "core/analysis/statistics.h"
 
 namespace shardwright::checks {
 
@@ -13,9 +12,9 @@ struct ByteCheckOptions {
     std::vector<std::string> differing_copies = {};
     /// Why the format may have no CRC-32s.
     std::string_view why_no_checksums = {};
-    Padding (*padding_of)(const Tensor& tensor) = nullptr;
+
     const Reference* against = nullptr;
-    TrueRows true_rows = {};
+    ModelFacts facts = {};
 };
 
 /// The names of the checks that `check_bytes` always makes, in its order.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/analysis/checks/file_finder.h"
+#include "core/analysis/expectation.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
@@ -107,17 +108,29 @@ Check check_coverage(const Checkpoint& checkpoint) {
 Check check_empty_weights(const Checkpoint& checkpoint) {
     std::vector<Finding> findings;
     for (const Tensor& tensor : checkpoint.tensors) {
-        // Transformer Engine's modules keep an empty tensor there unless they train in FP8.
-        const bool is_extra_state = tensor.name.find("_extra_state") != std::string::npos;
-        if (volume(tensor.shape) > 0 || is_extra_state || role_of(tensor.name) != Role::model) continue;
+        if (!is_empty_weight(tensor)) continue;
         findings.push_back(finding_about(tensor, fmt::format("its shape is {}", format_shape(tensor.shape))));
     }
-    if (checkpoint.tensors.empty() && checkpoint.damage.empty()) {
-        return {"empty-weights", CheckStatus::warn, "It holds no tensor", {{checkpoint.label + " holds no tensor"}}};
+    if (findings.empty() && checkpoint.damage.empty() && totals_of(checkpoint).elements == 0) {
+        const char* lack = checkpoint.tensors.empty() ? "no tensor" : "only empty tensors";
+        return {"empty-weights", CheckStatus::fail, fmt::format("It has {}, so there is nothing to check", lack)};
     }
     std::string if_any = fmt::format("No elements in {}, as when a ZeRO-3 or FSDP model is saved without gathering it",
                                      counted(findings.size(), "weight"));
-    return verdict("empty-weights", std::move(findings), CheckStatus::warn, "No weight is empty", std::move(if_any));
+    return verdict("empty-weights", std::move(findings), CheckStatus::fail, "No weight is empty", std::move(if_any));
+}
+
+Check check_harms(const Checkpoint& checkpoint, std::span<const Diagnostic> harms) {
+    if (harms.empty()) return {"harms", CheckStatus::pass, "Opening it shows none"};
+    const FileFinder finder(checkpoint);
+    std::vector<Finding> findings;
+    std::vector<std::string> codes;
+    for (const Diagnostic& found : harms) {
+        const Damage damage{found.text, found.entries, DamageKind::index, {found.file}};
+        std::ranges::move(finder.findings_of(damage, max_findings_of_damage), std::back_inserter(findings));
+        if (std::ranges::count(codes, found.code.name()) == 0) codes.emplace_back(found.code.name());
+    }
+    return {"harms", CheckStatus::fail, "A conversion would stop at " + join(codes, ", "), std::move(findings)};
 }
 
 Check check_numbering(const Checkpoint& checkpoint) {

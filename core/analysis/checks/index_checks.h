@@ -13,7 +13,10 @@ namespace shardwright::checks {
 [[nodiscard]] Check check_entries(const Checkpoint& checkpoint);
 [[nodiscard]] Check check_files(const Checkpoint& checkpoint);
 [[nodiscard]] Check check_coverage(const Checkpoint& checkpoint);
+/// It also fails a checkpoint without any element, since checking nothing is no pass.
 [[nodiscard]] Check check_empty_weights(const Checkpoint& checkpoint);
+/// `harms` are those of its notices that count against it.
+[[nodiscard]] Check check_harms(const Checkpoint& checkpoint, std::span<const Diagnostic> harms);
 [[nodiscard]] Check check_numbering(const Checkpoint& checkpoint);
 
 /// An adapter may be for any of a model's layers, so what it lacks is no fault.

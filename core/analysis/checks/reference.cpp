@@ -95,7 +95,7 @@ void Reference::prepare(ShardScanJob& job) const {
     }
 }
 
-void Reference::compare(const Tensor& tensor, const ShardScan* scan_shards, std::vector<Finding>& findings) const {
+void Reference::compare(const Tensor& tensor, const ShardScan& scan, std::vector<Finding>& findings) const {
     const auto report = [&](std::string message) { findings.push_back(finding_about(tensor, std::move(message))); };
     const auto found = expected_.find(tensor.name);
     if (found == expected_.end()) {
@@ -107,15 +107,14 @@ void Reference::compare(const Tensor& tensor, const ShardScan* scan_shards, std:
         report(fmt::format("it is {}, but {} in {}", form_of(tensor), form_of(expected.tensor), label_));
         return;
     }
-    if (scan_shards == nullptr) return;
-    if (!scan_shards->unreadable.empty()) {
+    if (!scan.unreadable.empty()) {
         report("it cannot be compared in full, since some of it cannot be read");
-    } else if (!scan_shards->twin_unreadable.empty()) {
-        report("it cannot be compared in full: " + scan_shards->twin_unreadable);
-    } else if (scan_shards->sha256 != expected.sha256) {
-        report(fmt::format("its SHA-256 is {:.16}…, but {:.16}… in {}", scan_shards->sha256, expected.sha256, label_));
+    } else if (!scan.twin_unreadable.empty()) {
+        report("it cannot be compared in full: " + scan.twin_unreadable);
+    } else if (scan.sha256 != expected.sha256) {
+        report(fmt::format("its SHA-256 is {:.16}…, but {:.16}… in {}", scan.sha256, expected.sha256, label_));
     }
-    for (const ShardSurvey& part : scan_shards->shards) {
+    for (const ShardSurvey& part : scan.shards) {
         if (part.differences.count == 0) continue;
         const Shard& shard = tensor.source->shards()[part.shard];
         const std::string message = fmt::format("the shard {} differs from {} in {}", format_box(shard.box), label_,
@@ -129,7 +128,7 @@ Check Reference::check(const Checkpoint& checkpoint, std::span<const ShardScan* 
     std::vector<Finding> findings = std::move(own_faults);
     std::set<std::string_view> present;
     for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
-        compare(checkpoint.tensors[i], scans.empty() ? nullptr : scans[i], findings);
+        compare(checkpoint.tensors[i], *scans[i], findings);
         present.insert(checkpoint.tensors[i].name);
     }
     std::size_t excused = 0;
@@ -138,9 +137,6 @@ Check Reference::check(const Checkpoint& checkpoint, std::span<const ShardScan* 
         excused += expected.is_excused ? 1 : 0;
         if (expected.is_excused) continue;
         findings.push_back({fmt::format("only {} has it", label_), name});
-    }
-    if (findings.empty() && scans.empty()) {
-        return skipped("against", fmt::format("Names, dtypes and shapes are as in {}, but no value was read", label_));
     }
     std::string if_any = fmt::format("Not as in {}: {}", label_, extent_of(findings));
     return verdict("against", std::move(findings), CheckStatus::fail,

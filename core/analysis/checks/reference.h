@@ -28,10 +28,9 @@ public:
     /// Whether an engine's complaint about `name` is about one of this reference's tensors.
     [[nodiscard]] bool owns(std::string_view name) const { return name.ends_with(suffix()); }
 
-    /// `scans` has one for each tensor, or is empty if only the indexes are to be compared. `own_faults` are those
-    /// found in the reference's own bytes.
+    /// `scans` has one for each tensor. `own_faults` are those found in the reference's own bytes.
     [[nodiscard]] Check check(const Checkpoint& checkpoint, std::span<const ShardScan* const> scans,
-                              std::vector<Finding> own_faults = {}) const;
+                              std::vector<Finding> own_faults) const;
 
 private:
     struct Expected {
@@ -44,7 +43,7 @@ private:
 
     [[nodiscard]] std::string suffix() const { return " of " + label_; }
     void add(Tensor tensor, std::string sha256);
-    void compare(const Tensor& tensor, const ShardScan* scan_shards, std::vector<Finding>& findings) const;
+    void compare(const Tensor& tensor, const ShardScan& scan, std::vector<Finding>& findings) const;
 
     std::string label_;
     std::map<std::string, Expected> expected_;

@@ -46,19 +46,18 @@ std::deque<Copy> copies_in(const Checkpoint& checkpoint) {
     return copies;
 }
 
-std::optional<Finding> judge(const Copy& copy, const ShardScan& scan_shards) {
+std::optional<Finding> judge(const Copy& copy, const ShardScan& scan) {
     const auto finding = [&](std::string message) {
         return finding_in(*copy.place, copy.replica.name, std::move(message));
     };
     const std::string box = copy.place->box.axes() == 0 ? "" : " of " + format_box(copy.place->box);
-    if (!scan_shards.unreadable.empty())
-        return finding(fmt::format("this copy{} is lost: {}", box, scan_shards.unreadable));
+    if (!scan.unreadable.empty()) return finding(fmt::format("this copy{} is lost: {}", box, scan.unreadable));
     const std::string other = place_of(copy.in_use.source->shards().front());
-    if (!scan_shards.twin_unreadable.empty()) {
+    if (!scan.twin_unreadable.empty()) {
         return finding(fmt::format("this copy{} cannot be compared, since the one in use ({}) is lost", box, other));
     }
-    if (scan_shards.shards.empty()) return std::nullopt;
-    const Occurrences& differences = scan_shards.shards.front().differences;
+    if (scan.shards.empty()) return std::nullopt;
+    const Occurrences& differences = scan.shards.front().differences;
     Finding found = finding(fmt::format("this copy{} differs in {} from the one in use ({})", box,
                                         counted(differences.count, "element"), other));
     Dims index = differences.first.value_or(Dims());

@@ -71,7 +71,12 @@ const Tensor* plannable(const Tensor* twin) {
 class SurveyTally final : public Tally {
 public:
     SurveyTally(const Engine& engine, const ShardScanJob& job, ShardScan& result)
-        : engine_(engine), job_(job), tensor_(*job.tensor), result_(result), map_(tensor_) {
+        : engine_(engine),
+          job_(job),
+          tensor_(*job.tensor),
+          result_(result),
+          map_(tensor_),
+          blanks_(tensor_, job.expected) {
         shards_.resize(map_.shards().size());
         if (job.wants_hash) hash_.emplace();
     }
@@ -80,10 +85,13 @@ public:
         const std::byte* twin = differing_twin(tile);
         for (const ShardLookup::Part& part : map_.parts_of(tile.box)) {
             Findings found{.elements = volume(part.box.shape)};
-            if (job_.wants_numbers && has_floats(tensor_.dtype) && !is_gap(part.shard)) {
-                screen_part(tile, part.box, found);
+            const bool is_screened = job_.wants_numbers && has_floats(tensor_.dtype) && !padding().covers(part.shard);
+            if (is_screened || blanks_.is_interested()) {
+                const std::byte* data = consecutive(engine_.device(), tile, part.box, width_of(tensor_.dtype));
+                if (is_screened) screen_part({tensor_.dtype, data}, part.box, found);
+                blanks_.take(part.shard, part.box, data);
             }
-            if (twin != nullptr) found.scan_shards.differences = differences_in(tile, part.box, twin);
+            if (twin != nullptr) found.survey.differences = differences_in(tile, part.box, twin);
             const std::scoped_lock lock(mutex_);
             shards_[part.shard].merge(std::move(found));
         }
@@ -94,13 +102,15 @@ public:
 
     void finish(const std::string& unreadable) override {
         result_ = {{}, 0, 0, unreadable, twin_unreadable_, hash_ && unreadable.empty() ? hash_->finish() : ""};
-        // The shards of a padded tensor belong to different parameters, which need not be alike.
-        if (job_.padding.alignment == 0) flag_oddities();
+        result_.blanks = blanks_.finish();
+        const auto has_only_zeros = [](const Findings& found) { return found.numbers.peak == 0; };
+        result_.status_of_infinities = job_.expected.status_of_infinities(std::ranges::all_of(shards_, has_only_zeros));
+        if (job_.expected.has_like_shards()) flag_oddities();
         for (std::size_t i = 0; i < shards_.size(); ++i) {
-            ShardSurvey& shard = shards_[i].scan_shards;
+            ShardSurvey& shard = shards_[i].survey;
             const Box& box = map_.shards()[i].box;
             shard.shard = i;
-            shard.are_nans_doubtful = is_padding_hidden() && !shards_[i].has_aligned_nan;
+            shard.are_nans_doubtful = padding().is_hidden() && !shards_[i].has_aligned_nan;
             if (shards_[i].elements < volume(box.shape)) {
                 shard.unreadable = obstacle_in(tensor_, box, engine_.progress());
             }
@@ -116,24 +126,20 @@ private:
     struct Findings {
         std::int64_t elements = 0;
         FiniteScan numbers = {};
-        ShardSurvey scan_shards = {};
+        ShardSurvey survey = {};
         bool has_aligned_nan = false;
 
         void merge(Findings other) {
             elements += other.elements;
             numbers.merge(other.numbers);
-            scan_shards.nans.merge(std::move(other.scan_shards.nans));
-            scan_shards.infinities.merge(std::move(other.scan_shards.infinities));
-            scan_shards.differences.merge(std::move(other.scan_shards.differences));
+            survey.nans.merge(std::move(other.survey.nans));
+            survey.infinities.merge(std::move(other.survey.infinities));
+            survey.differences.merge(std::move(other.survey.differences));
             has_aligned_nan = has_aligned_nan || other.has_aligned_nan;
         }
     };
 
-    [[nodiscard]] bool is_gap(std::size_t shard) const {
-        return !job_.padding.is_gap.empty() && job_.padding.is_gap[shard];
-    }
-
-    [[nodiscard]] bool is_padding_hidden() const { return job_.padding.alignment > 0 && job_.padding.is_gap.empty(); }
+    [[nodiscard]] const Padding& padding() const { return job_.expected.padding; }
 
     /// The twin's bytes for the tile. Null if they are the same, or cannot be had.
     [[nodiscard]] const std::byte* differing_twin(const Tile& tile) {
@@ -149,17 +155,16 @@ private:
         }
     }
 
-    void screen_part(const Tile& tile, const Box& box, Findings& found) const {
-        const Elements elements{tensor_.dtype, consecutive(engine_.device(), tile, box, width_of(tensor_.dtype))};
+    void screen_part(Elements elements, const Box& box, Findings& found) const {
         found.numbers = screen(engine_.device(), elements, found.elements);
         const auto occurrences = [&](std::int64_t FiniteScan::* kind) -> Occurrences {
             if (found.numbers.*kind == 0) return {};
             return {found.numbers.*kind, index_at(box, first_of(kind, elements, found.elements))};
         };
-        found.scan_shards.nans = occurrences(&FiniteScan::nans);
-        found.scan_shards.infinities = occurrences(&FiniteScan::infinities);
+        found.survey.nans = occurrences(&FiniteScan::nans);
+        found.survey.infinities = occurrences(&FiniteScan::infinities);
         found.has_aligned_nan =
-            found.numbers.nans > 0 && is_padding_hidden() && has_aligned_nan(elements, box, job_.padding.alignment);
+            found.numbers.nans > 0 && padding().is_hidden() && has_aligned_nan(elements, box, padding().alignment);
     }
 
     [[nodiscard]] Occurrences differences_in(const Tile& tile, const Box& box, const std::byte* twin) const {
@@ -189,9 +194,8 @@ private:
         }
         if (shards.size() < 2) return;
         result_.compared_shards = shards.size();
-        flag_odd_shards(shards, job_.true_rows);
-        for (std::size_t i = 0; i < shards.size(); ++i)
-            shards_[numbers[i]].scan_shards.oddity = std::move(shards[i].oddity);
+        flag_odd_shards(shards, job_.expected.true_rows);
+        for (std::size_t i = 0; i < shards.size(); ++i) shards_[numbers[i]].survey.oddity = std::move(shards[i].oddity);
     }
 
     const Engine& engine_;
@@ -199,6 +203,7 @@ private:
     const Tensor& tensor_;
     ShardScan& result_;
     ShardLookup map_;
+    BlankFinder blanks_;
     std::mutex mutex_;
     std::vector<Findings> shards_;
     std::optional<Sha256> hash_;

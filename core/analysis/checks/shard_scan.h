@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/analysis/flaws.h"
 #include "core/base/error.h"
 #include "core/checkpoint/entry.h"
 #include "core/engine/engine.h"
@@ -7,22 +8,13 @@
 /// The one pass over a checkpoint's bytes, which gathers what all byte checks need.
 namespace shardwright::checks {
 
-/// Where a flat tensor may hold uninitialised memory: between parts that each start at a multiple of `alignment`.
-struct Padding {
-    std::int64_t alignment = 0;  ///< 0 if the tensor has none.
-    /// For each shard, whether it is such a gap. Empty if the shards do not tell.
-    std::vector<bool> is_gap = {};
-};
-
 struct ShardScanJob {
     const Tensor* tensor;
     /// Of the same dtype and shape. If set, every bit is held against it.
     const Tensor* twin = nullptr;
     bool wants_numbers = true;
     bool wants_hash = false;
-    Padding padding = {};
-    /// As for `flag_odd_shards`.
-    std::optional<std::int64_t> true_rows = std::nullopt;
+    Expectation expected = {};
 };
 
 /// The elements of a shard that have something in common.
@@ -54,6 +46,9 @@ struct ShardScan {
     std::string unreadable;
     std::string twin_unreadable;
     std::string sha256;  ///< Empty unless it was wanted and all could be read.
+    /// Its zero-filled and subnormal parts.
+    std::vector<Flaw> blanks = {};
+    CheckStatus status_of_infinities = CheckStatus::pass;
 };
 
 /// One result for each job. A shard that cannot be read keeps no other from being looked at.

@@ -6,6 +6,7 @@
 #include "tests/support/places.h"
 #include "tests/support/program.h"
 #include "tests/support/suite.h"
+#include "tests/support/torch_archive.h"
 
 namespace shardwright::test {
 
@@ -88,7 +89,7 @@ private slots:
     void a_megatron_save_is_held_against_its_export() {
         const Names arguments{"diff", corpus_folder() / "megatron-llama-tp2pp2/ckpt",
                               corpus_folder() / "megatron-hf-llama/ckpt", "--weights-only"};
-        VERIFY_MENTIONS(run_cli(arguments).err, "add --names hf");
+        VERIFY_MENTIONS(run_cli(arguments).err, "--names hf");
         Names translated = arguments;
         translated.insert(translated.end(), {"--names", "hf"});
         VERIFY_STATUS(run_cli(translated), 0);
@@ -105,6 +106,19 @@ private slots:
         VERIFY_STATUS(run_cli({"diff", left, right}), 1);
         VERIFY_STATUS(run_cli({"diff", left, right, "--vocab-size", "13"}), 0);
         VERIFY_STATUS(run_cli({"diff", left, right, "--vocab-size", "14"}), 1);
+    }
+
+    void the_keys_inside_a_value_have_types() {
+        using namespace std::string_literals;
+        // {'state': {0: 1}} and {'state': {'0': 1}}
+        write_file(folder_ / "number.pt", torch_archive("\x80\x02}X\5\0\0\0state}K\0K\1ss."s));
+        write_file(folder_ / "text.pt", torch_archive("\x80\x02}X\5\0\0\0state}X\1\0\0\0"
+                                                      "0K\1ss."s));
+        VERIFY_STATUS(run_cli({"diff", folder_ / "number.pt", folder_ / "number.pt"}), 0);
+        const Outcome compared = run_cli({"diff", folder_ / "number.pt", folder_ / "text.pt"});
+        VERIFY_STATUS(compared, 1);
+        QVERIFY(compared.out.starts_with("They differ"));
+        VERIFY_MENTIONS(compared.out, "state", "0 → '0'");
     }
 
     void a_wrong_checksum_is_a_warning() {
@@ -169,7 +183,8 @@ private slots:
         const fs::path path = corpus_folder() / "megatron-llama-tp2pp2/ckpt";
         VERIFY_STATUS(run_cli({"diff", path, path, "--right-exclude", "*_extra_state*"}), 1);
         for (const char* option : {"--left-exclude", "--right-exclude"}) {
-            const Outcome compared = run_cli({"diff", path, path, option, "*_extra_state*", "--weights-only"});
+            const Outcome compared =
+                run_cli({"diff", path, path, option, "*_extra_state*", "--weights-only", "--verbose"});
             VERIFY_STATUS(compared, 0);
             VERIFY_MENTIONS(compared.err, "16 _extra_state values");
         }

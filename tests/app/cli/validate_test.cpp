@@ -5,6 +5,7 @@
 #include "core/checkpoint/tile_program.h"
 #include "tests/support/files.h"
 #include "tests/support/floats.h"
+#include "tests/support/matrices.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
 #include "tests/support/suite.h"
@@ -117,8 +118,9 @@ private slots:
     void a_sound_case_passes() {
         QFETCH(std::string, name);
         const bool holds_nan = name == "dcp-dtypes" || name == "safetensors-dtypes" || name == "torch-dtypes";
-        const Report report({path_of(name)});
-        QCOMPARE(report.failed(), holds_nan ? Names{"nan"} : Names{});
+        const Report report({path_of(name), "--strict"});
+        QCOMPARE(report.failed(), (holds_nan ? Names{"nan", "infinities"} : Names{}));
+        VERIFY_STATUS(run_cli({"stats", path_of(name)}), holds_nan ? 1 : 0);
         VERIFY_STATUS(report, holds_nan ? 1 : 0);
         QCOMPARE(report.json().value("ok"), !holds_nan);
         QCOMPARE(report.status_of("readable"), "pass");
@@ -164,6 +166,46 @@ private slots:
                         "'model.up.weight' · rank 1 · __1_0.distcp");
         QCOMPARE(Report({copy, "--quick"}).status_of("checksums"), "skip");
         VERIFY_STATUS(Report({copy, "--exclude", "*.up.*"}), 0);
+    }
+
+    void the_diagnosis_does_not_depend_on_the_folders_name() {
+        const TemporaryFolder folder;
+        for (const char* name : {"plain run", "no checksum run"}) {
+            const fs::path copy = folder.copy(path_of("dcp-fsdp2"), name);
+            write_file(copy / "__2_0.distcp", std::string(fs::file_size(copy / "__2_0.distcp"), '\0'));
+            QCOMPARE(Report({copy}).failed(), Names{"readable"});
+            fs::remove(copy / ".metadata");
+            QCOMPARE(Report({copy}).places("index"), Names{" .metadata -1"});
+        }
+    }
+
+    void a_download_that_stopped_within_a_tensor_fails() {
+        const TemporaryFolder folder;
+        const fs::path file = folder / "model.safetensors";
+        write(checkpoint_of({tensor_of(Matrix::random(1, 64, 64).array("lm_head.weight"))}), "safetensors", file);
+        VERIFY_STATUS(Report({file, "--strict"}), 0);
+        const std::uintmax_t size = fs::file_size(file);
+        fs::resize_file(file, size - 1000);
+        fs::resize_file(file, size);
+        const Report report({file});
+        QCOMPARE(report.failed(), Names{"zeros"});
+        QCOMPARE(report.check("zeros")["findings"][0]["index"], (QJsonArray{60, 6}));
+        QVERIFY(run_cli({"validate", file}).out.starts_with("FAILED"));
+        const Outcome measured = run_cli({"stats", file});
+        VERIFY_STATUS(measured, 1);
+        QVERIFY(measured.out.starts_with("Zeros in place of weights in 'lm_head.weight'"));
+    }
+
+    void checking_nothing_is_no_pass() {
+        const TemporaryFolder folder;
+        write_file(folder / "bare.safetensors", std::string("\2\0\0\0\0\0\0\0{}", 10));
+        QCOMPARE(Report({folder / "bare.safetensors"}).failed(), Names{"empty-weights"});
+        VERIFY_STATUS(run_cli({"stats", folder / "bare.safetensors"}), 2);
+        VERIFY_STATUS(run_cli({"diff", folder / "bare.safetensors", folder / "bare.safetensors"}), 2);
+        QCOMPARE(Report({tiny_llama(), "--include", "*param_groups*"}).failed(), Names{"empty-weights"});
+        VERIFY_STATUS(run_cli({"diff", tiny_llama(), tiny_llama(), "--include", "*param_groups*"}), 0);
+        VERIFY_STATUS(run_cli({"diff", tiny_llama(), tiny_llama(), "--include", "*param_groups*", "--tensors-only"}),
+                      2);
     }
 
     void one_fault_does_not_hide_the_rest() {
@@ -358,7 +400,7 @@ private slots:
         const Checkpoint weights = open_checkpoint(copy);
         for (const fs::path& reference : {folder / "listing.json", tiny_llama()}) {
             QCOMPARE(Report({copy, "--against", reference, "--weights-only"}).status_of("against"), "pass");
-            QCOMPARE(Report({copy, "--against", reference, "--weights-only", "--quick"}).status_of("against"), "skip");
+            VERIFY_STATUS(Report({copy, "--against", reference, "--weights-only", "--quick"}), 2);
             VERIFY_MENTIONS(Report({copy, "--against", reference}).out, "exp_avg", "only ");
         }
         flip_bit_at(copy, weights.tensors[1].source->shards()[0].offset);
@@ -396,7 +438,7 @@ private slots:
 
     void strict_fails_on_warnings() {
         const TemporaryFolder folder;
-        const fs::path file = saved(folder, "mask", {0, -std::numeric_limits<float>::infinity()});
+        const fs::path file = saved(folder, "exp_avg_sq", {1, std::numeric_limits<float>::infinity()});
         const Report lenient({file});
         VERIFY_STATUS(lenient, 0);
         QCOMPARE(lenient.status_of("infinities"), "warn");

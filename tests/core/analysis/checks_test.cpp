@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "converters/checks/format_facts.h"
-#include "converters/checks/true_rows.h"
+#include "converters/checks/model_facts.h"
 #include "core/analysis/checks/byte_checks.h"
 #include "core/analysis/checks/finite_scan.h"
 #include "core/analysis/checks/index_checks.h"
@@ -21,9 +20,9 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 Check byte_check(std::string_view name, const Checkpoint& checkpoint, const checks::Reference* against = nullptr) {
     Progress progress;
     const checks::ByteCheckOptions options{.stored = checkpoint,
-                                           .padding_of = checks::bucket_padding,
+
                                            .against = against,
-                                           .true_rows = checks::true_rows_of(checkpoint)};
+                                           .facts = checks::model_facts_of(checkpoint)};
     const std::vector<Check> all = checks::check_bytes(checkpoint, options, {2, 64 * kibibyte}, progress);
     return all.at(std::ranges::find(all, name, &Check::name) - all.begin());
 }
@@ -251,11 +250,14 @@ private slots:
         QCOMPARE(checks::check_numbering(checkpoint_with({"w"})).status, CheckStatus::skip);
     }
 
-    void only_an_empty_weight_is_a_warning() {
+    void only_an_empty_weight_fails() {
         const auto status_of = [](const char* name) {
-            return checks::check_empty_weights(checkpoint_of({tensor_of({name, DType::float32, {0}, ""})})).status;
+            const Tensor empty = tensor_of({name, DType::float32, {0}, ""});
+            return checks::check_empty_weights(checkpoint_of({empty, broadcast_tensor("w", {4})})).status;
         };
-        QCOMPARE(status_of("q_proj.weight"), CheckStatus::warn);
+        QCOMPARE(status_of("q_proj.weight"), CheckStatus::fail);
+        QCOMPARE(status_of("queue"), CheckStatus::pass);
+        QCOMPARE(checks::check_empty_weights({}).status, CheckStatus::fail);
         QCOMPARE(status_of("q_proj._extra_state"), CheckStatus::pass);
         QCOMPARE(status_of("optimizer.state.0.exp_avg"), CheckStatus::pass);
     }

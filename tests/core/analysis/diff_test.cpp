@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/checkpoint/value_builder.h"
 #include "tests/support/matrices.h"
 #include "tests/support/suite.h"
 
@@ -35,6 +36,26 @@ private slots:
                 QCOMPARE(diff_of({scattered(dice, array)}, {scattered(dice, array)}).equal.size(), 1);
             }
         }
+    }
+
+    void keys_of_another_type_differ_where_both_sides_record_it() {
+        ValueBuilder builder;
+        const ValueBuilder::Id both = builder.list({builder.integer(0), builder.text("0")});
+        const Value keys = std::move(builder).finish(both);
+        const auto under = [&](const Key& key) {
+            Tensor tensor = named("optimizer.state.0", a_);
+            tensor.path = {{"optimizer"}, {"state"}, key};
+            return std::vector{tensor};
+        };
+        const Key number{"0", false, {}, keys[0]};
+        const Key text{"0", false, {}, keys[1]};
+        const Diff found = diff_of(under(number), under(text));
+        QCOMPARE(found.mismatches.size(), 1);
+        QCOMPARE(found.mismatches[0].name, "optimizer.state");
+        VERIFY_MENTIONS(found.mismatches[0].remark, "0 → '0'");
+        QVERIFY(diff_of(under({"0", true}), under(text)).has_differences());
+        QVERIFY(!diff_of(under(number), under(number)).has_differences());
+        QVERIFY(!diff_of(under(number), {named("optimizer.state.0", a_)}).has_differences());
     }
 
     void counts_what_a_naive_loop_counts_in_each_shard() {

@@ -151,7 +151,8 @@ private slots:
         matrix.at(31, 0) = NAN;
         Progress progress;
         const Tensor tensor = sharded(matrix.array(), 0, 4);
-        const auto odd = statistics_of(Engine({}, progress), {&tensor, 1}, {.true_rows = {{"w", 16}}}).front().shards;
+        const auto odd =
+            statistics_of(Engine({}, progress), {&tensor, 1}, {.facts = {.true_rows = {{"w", 16}}}}).front().shards;
         QCOMPARE(odd.size(), 1);
         QCOMPARE(odd[0].oddity, "holds NaN");
     }
