@@ -1,6 +1,8 @@
 #include <QApplication>
 #include <QCommandLineParser>
+#include <QPointer>
 #include <QRegularExpression>
+#include <QScopeGuard>
 #include <atomic>
 #include <clocale>
 #include <csignal>
@@ -15,6 +17,7 @@
 
 namespace {
 
+using shardwright::gui::JobRunner;
 using shardwright::gui::MainWindow;
 using shardwright::gui::Preferences;
 using shardwright::gui::save_picture;
@@ -31,14 +34,26 @@ int complain(const QString& message) {
     return exit_trouble;
 }
 
-/// Ends the event loop on Ctrl-C instead of the process, so that running conversions clean up.
+/// Ends the event loop on Ctrl-C or a hang-up instead of the process, so that running conversions clean up.
 void quit_on_signals(QApplication& application) {
-    for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int caught) { caught_signal = caught; });
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+        // One that is ignored, as under nohup, stays so.
+        if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
+    }
     auto* timer = new QTimer(&application);
     QObject::connect(timer, &QTimer::timeout, [] {
         if (caught_signal != 0) QApplication::exit(128 + caught_signal);
     });
     timer->start(4 * poll);
+}
+
+/// Qt calls `exit` when it loses the display, as when ssh drops, and that unwinds no stack. It does destroy this
+/// thread's own variables, before the static ones that jobs use.
+void clean_up_on_exit(MainWindow& window) {
+    thread_local const auto stopper = qScopeGuard([alive = QPointer(&window)] {
+        if (!alive) return;
+        for (JobRunner* runner : alive->findChildren<JobRunner*>()) runner->stop();
+    });
 }
 
 /// Qt aborts if it finds no display. What needs none is given the platform that needs none.
@@ -118,13 +133,13 @@ int main(int argc, char** argv) {
     apply_theme(parser.isSet("theme") ? static_cast<Theme>(theme) : preferences.theme);
     quit_on_signals(application);
     MainWindow window(preferences);
+    clean_up_on_exit(window);
     bool has_failed = false;
     QObject::connect(&window, &MainWindow::openFailed, [&](const QString& message) {
         has_failed = true;
         complain(message);
     });
     for (const QString& path : parser.positionalArguments()) window.open(path);
-    window.proposeLayout(parser.value("layout"));
     window.proposeRoundTrip(parser.value("save-as"), parser.value("load-as"));
     window.showPage(static_cast<MainWindow::Page>(page));
     if (!size.isEmpty()) window.resize(size);
@@ -146,7 +161,12 @@ int main(int argc, char** argv) {
         }
         QApplication::exit(has_failed ? exit_trouble : 0);
     };
-    run_at_rest(window, {[&] { window.startPage(); }, select, take_picture});
+    const auto start = [&] {
+        // Only now, since a layout belongs to the checkpoint that is current.
+        if (parser.isSet("layout")) window.proposeLayout(parser.value("layout"));
+        window.startPage();
+    };
+    run_at_rest(window, {start, select, take_picture});
     const int status = QApplication::exec();
     if (!is_for_picture) window.preferences().save();
     return status;

@@ -10,6 +10,7 @@
 #include "app/gui/common/path_text.h"
 #include "app/gui/focus_ring.h"
 #include "app/gui/welcome/examples.h"
+#include "app/gui/wheel_guard.h"
 #include "converters/api/devices.h"
 #include "core/analysis/check.h"
 #include "views/text.h"
@@ -53,6 +54,7 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     followOpener();
     setWindowIcon(QIcon(":/shardwright.png"));
     new FocusRing(*this);
+    new WheelGuard(*this);
     jobs_->follow(browse_->saver(), tr("Save from Browse"));
     setAcceptDrops(true);
     // A text field would take a dropped path as text.
@@ -154,8 +156,8 @@ void MainWindow::tryExample(int index) {
     // The pages fill in their forms from what is open.
     checkpoints_->closeAllIn(to_path(examples_folder()));
     for (const QString& path : example.paths) open(examples_folder() + '/' + path);
-    if (!example.layout.isEmpty()) proposeLayout(example.layout);
     opener_.afterOpening([this, index, example] {
+        if (!example.layout.isEmpty()) proposeLayout(example.layout);
         showPage(static_cast<Page>(index));
         if (!example.selected.isEmpty()) select(example.selected);
         startPage();
@@ -193,6 +195,17 @@ void MainWindow::openPlace(const Place& place) {
     opener_.open(place);
 }
 
+void MainWindow::reload() {
+    const SharedDocument document = checkpoints_->current();
+    reloading_ = document->place.opened();
+    openPlace({reloading_});
+    if (document->place.run.empty() || !document->steps.empty()) return;
+    // A run opens at its latest step, but a form may have been filled in for the earlier one that was chosen.
+    opener_.afterOpening([this, step = document->place] {
+        if (std::ranges::count(checkpoints_->places(), step) > 0) checkpoints_->choose(step);
+    });
+}
+
 void MainWindow::followOpener() {
     connect(&opener_, &Opener::began, this, [this](const Place& place) {
         showFailures();
@@ -201,6 +214,7 @@ void MainWindow::followOpener() {
     connect(&opener_, &Opener::opened, this, &MainWindow::add);
     connect(&opener_, &Opener::failed, this, &MainWindow::addFailure);
     connect(&opener_, &Opener::finished, this, [this] {
+        reloading_.clear();
         showFailures();
         showStatus();
     });
@@ -236,6 +250,9 @@ void MainWindow::add(const SharedDocument& document) {
     const bool is_step_of_open_run = !document->place.run.empty() && document->steps.empty();
     if (is_step_of_open_run) return;
     preferences_.add_recent(from_path(document->place.opened()));
+    compare_->outdate(document->place.opened());
+    validate_->outdate(document->place.opened());
+    if (document->place.opened() == reloading_) return compare_->offerAgain(*document);
     compare_->offer(*document);
     merge_->offer(document);
 }
@@ -245,6 +262,7 @@ void MainWindow::showDocument() {
     failure_banner_->setLines({});
     browse_->setDocument(document);
     convert_->setDocument(document);
+    if (document) merge_->follow(document);
     if (document) validate_->offerOpened(document->place);
     if (!document) showPage(Page::browse);
     // Validate can try the machines on a synthetic state, with nothing open.

@@ -68,6 +68,7 @@ private:
     void chooseFile();
     [[nodiscard]] QString dialogFolder() const;
     void openPlace(const Place& place);
+    void reload();
     void addFailure(const Place& place, const Error& error);
     void showFailures();
     void add(const SharedDocument& document);
@@ -76,8 +77,9 @@ private:
     void showCurrentPage();
 
     Preferences preferences_;
-    std::vector<MessageCard::Line> failures_;  ///< Since the opener was last at rest.
-    std::optional<Place> damaged_;             ///< The last of those that Validate can look into.
+    Lines failures_;                   ///< Since the opener was last at rest.
+    std::optional<Place> damaged_;     ///< The last of those that Validate can look into.
+    std::filesystem::path reloading_;  ///< The checkpoint or run that is being read again.
     Opener opener_;
     JobRunner device_finder_;
     QList<QAction*> document_actions_;  ///< Those that need an open checkpoint.

@@ -50,11 +50,10 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     recent->setObjectName("recent");
     connect(recent, &QMenu::aboutToShow, this, [this, recent] { fillRecentMenu(*recent); });
     menu.addSeparator();
-    QAction* reload =
-        menu.addAction(tr("Re&load"), tr("F5"), this, [this] { openPlace({checkpoints_->current()->place.opened()}); });
+    QAction* again = menu.addAction(tr("Re&load"), tr("F5"), this, &MainWindow::reload);
     QAction* close = menu.addAction(tr("&Close"), tr("Ctrl+W"), checkpoints_, &CheckpointList::closeCurrent);
-    document_actions_ << reload << close;
-    checkpoints_->addActions({reload, close});
+    document_actions_ << again << close;
+    checkpoints_->addActions({again, close});
     checkpoints_->setContextMenuPolicy(Qt::ActionsContextMenu);
     menu.addSeparator();
     menu.addActions(browse_->savingActions());

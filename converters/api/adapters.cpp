@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converters/api/adapter_origin.h"
 #include "converters/formats/model_folder.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/shardwright.h"
@@ -81,7 +82,9 @@ lora::Merge merge_adapters(Checkpoint base, const InputRequest& request, std::op
     std::vector<lora::Adapter> opened;
     opened.reserve(request.adapters.size());
     for (const AdapterRequest& adapter : request.adapters) opened.push_back(open_adapter(adapter));
-    return lora::merge(std::move(base), opened, {dtype, request.renaming, request.translation(), engine});
+    lora::Merge merge = lora::merge(std::move(base), opened, {dtype, request.renaming, request.translation(), engine});
+    append(merge.plan.notices, check_origins(opened));
+    return merge;
 }
 
 void fill_tallies(const lora::Merge& merge, const Engine& engine) {

@@ -32,7 +32,7 @@ Lines banner_for(const Checkpoint& checkpoint) {
                          Tone::bad});
     }
     Lines notices;
-    add_notices(notices, checkpoint.notices, Tone::warning);
+    add_notices(notices, checkpoint.notices);
     std::ranges::copy(abridged(std::move(notices), most_banner_lines), std::back_inserter(lines));
     return lines;
 }

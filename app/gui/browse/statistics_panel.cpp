@@ -99,10 +99,12 @@ StatisticsPanel::StatisticsPanel(QWidget* parent)
     });
 }
 
-void StatisticsPanel::showTensor(const Place& place, const Tensor& tensor, const Box& slice) {
+void StatisticsPanel::showTensor(const SharedDocument& document, const Tensor& tensor, const Box& slice) {
+    const Place& place = document->place;
     const bool is_same = tensor.source == tensor_.source && tensor.name == tensor_.name;
     const Scope before = scope();
     place_ = place;
+    document_ = document;
     tensor_ = tensor;
     slice_ = slice;
     scopes_->button(static_cast<int>(Scope::slice))->setVisible(slice != Box::whole(tensor.shape));
@@ -147,9 +149,12 @@ void StatisticsPanel::read() {
                                  Progress& progress) { return api::run_history(request, progress); },
                              [this](const api::History& history) { showHistory(history); }, failed);
     }
-    reader_.start([tensor = tensor_, box = scope() == Scope::slice ? slice_ : Box::whole(tensor_.shape)](
-                      Progress& progress) { return api::run_stats(tensor, box, {}, progress); },
-                  [this](const api::StatsResult& result) { showStatistics(result); }, failed);
+    reader_.start(
+        [document = document_.lock(), tensor = tensor_,
+         box = scope() == Scope::slice ? slice_ : Box::whole(tensor_.shape)](Progress& progress) {
+            return api::run_stats(tensor, box, {}, progress, document ? &document->checkpoint() : nullptr);
+        },
+        [this](const api::StatsResult& result) { showStatistics(result); }, failed);
 }
 
 void StatisticsPanel::showStatistics(const api::StatsResult& result) {
@@ -177,6 +182,11 @@ void StatisticsPanel::showStatistics(const api::StatsResult& result) {
     Lines lines;
     add_lines(lines, result.warnings, Tone::bad);
     if (lines.empty() && !tensor.unreadable.empty()) lines.push_back({shown(tensor.unreadable), Tone::bad});
+    for (const Flaw& flaw : tensor.flaws) {
+        if (flaw.is_of_non_finite()) continue;  // The figures count those.
+        lines.push_back({(flaw.shard ? shard_text(*flaw.shard) : tr("The tensor")) + " " + shown(flaw.text),
+                         flaw.status == CheckStatus::fail ? Tone::bad : Tone::warning});
+    }
     for (const ShardStatistics& shard : tensor.shards) {
         if (!shard.oddity.empty()) {
             lines.push_back({shard_text(shard.shard) + " " + shown(shard.oddity), Tone::warning});

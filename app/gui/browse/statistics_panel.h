@@ -4,13 +4,14 @@
 
 #include "app/gui/common/activity_bar.h"
 #include "app/gui/common/document.h"
+#include "app/gui/common/message_card.h"
 #include "converters/api/stats.h"
 #include "views/series_chart.h"
 
 namespace shardwright::gui {
 
-/// The histogram and figures of a slice or a whole tensor, with any odd shards; or its norm over the steps of a run.
-/// It reads only while it can be seen.
+/// The histogram and figures of a slice or a whole tensor, with any flaws and odd shards; or its norm over the steps of
+/// a run. It reads only while it can be seen.
 class StatisticsPanel : public QWidget {
     Q_OBJECT
 
@@ -19,8 +20,8 @@ public:
 
     explicit StatisticsPanel(QWidget* parent = nullptr);
 
-    /// `slice` is a box of `tensor`, which is one of those at `place`.
-    void showTensor(const Place& place, const Tensor& tensor, const Box& slice);
+    /// `slice` is a box of `tensor`, which is one of the document's.
+    void showTensor(const SharedDocument& document, const Tensor& tensor, const Box& slice);
     /// What is on show, which is the user's choice wherever that applies.
     [[nodiscard]] Scope scope() const;
 
@@ -40,6 +41,7 @@ private:
     void showFigures(const Figures& figures);
 
     Place place_;
+    std::weak_ptr<const Document> document_;
     Tensor tensor_;
     Box slice_;
     Scope chosen_ = Scope::slice;

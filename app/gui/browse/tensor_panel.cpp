@@ -150,7 +150,7 @@ void TensorPanel::hideEvent(QHideEvent* /*event*/) {
 void TensorPanel::showPlane() {
     notice_->setLines({});
     values_->showTensor(tensor_, slices_->plane(), document_->checkpoint().mesh);
-    statistics_->showTensor(document_->place, tensor_, slices_->plane().box);
+    statistics_->showTensor(document_, tensor_, slices_->plane().box);
     showTable();
 }
 

@@ -4,6 +4,7 @@
 
 #include "app/gui/browse/number_table.h"
 #include "app/gui/browse/statistics_panel.h"
+#include "app/gui/common/message_card.h"
 #include "app/gui/common/slice_bar.h"
 #include "app/gui/common/tensor_map.h"
 #include "views/shard_table_model.h"

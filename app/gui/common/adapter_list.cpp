@@ -95,14 +95,14 @@ void AdapterList::layOutOptions(const Row& row) {
     grid->addWidget(row.is_base_rewritten, 1, 0, 1, -1);
     for (const int column : {1, 3}) grid->setColumnStretch(column, 1);
     connect(close, &QPushButton::clicked, this, [this, box = row.box] {
-        remove(box);
+        removeRow(box);
         if (rows_.empty()) addRow();
         rows_.back().path->setFocus();
         refresh();
     });
 }
 
-void AdapterList::remove(QWidget* box) {
+void AdapterList::removeRow(QWidget* box) {
     std::erase_if(rows_, [&](const Row& row) { return row.box == box; });
     box->hide();
     box->deleteLater();
@@ -114,15 +114,49 @@ void AdapterList::refresh() {
     emit changed();
 }
 
+const AdapterList::Row* AdapterList::rowOf(const std::filesystem::path& path) const {
+    const auto row = std::ranges::find(rows_, path, [](const Row& each) { return each.path->path(); });
+    return row == rows_.end() ? nullptr : &*row;
+}
+
+bool AdapterList::contains(const std::filesystem::path& path) const {
+    return rowOf(path) != nullptr;
+}
+
 void AdapterList::add(const std::filesystem::path& path) {
-    const auto path_of = [](const Row& row) { return row.path->path(); };
-    if (std::ranges::count(rows_, path, path_of) > 0) return;
-    const auto blank = std::ranges::find(rows_, std::filesystem::path(), path_of);
-    (blank == rows_.end() ? addRow() : *blank).path->setPath(path);
+    if (contains(path)) return;
+    const Row* blank = rowOf({});
+    (blank == nullptr ? addRow() : *blank).path->setPath(path);
+}
+
+void AdapterList::replace(const std::filesystem::path& from, const std::filesystem::path& to) {
+    if (const Row* row = rowOf(from); row != nullptr && !contains(to)) row->path->setPath(to);
+}
+
+void AdapterList::remove(const std::filesystem::path& path) {
+    const Row* row = rowOf(path);
+    if (row == nullptr) return;
+    removeRow(row->box);
+    if (rows_.empty()) addRow();
+    refresh();
+}
+
+void AdapterList::forgetBase() {
+    for (const Row& row : rows_) row.is_base_rewritten->setChecked(false);
+}
+
+std::function<void()> AdapterList::actionFor(const Remedy& remedy) const {
+    const std::vector<api::AdapterRequest> listed = requests();
+    const Row* row = listed.size() == 1 ? rowOf(listed.front().path) : nullptr;
+    if (row == nullptr) return nullptr;
+    OptionFields fields;
+    fields.add({}, {{"scale", row->scale}, {"alpha", row->alpha}});
+    if (remedy.value == "rewritten") fields.add({}, {{"adapter-base", row->is_base_rewritten}});
+    return fields.action_for(remedy);
 }
 
 void AdapterList::setRequests(const std::vector<api::AdapterRequest>& requests) {
-    while (!rows_.empty()) remove(rows_.back().box);
+    while (!rows_.empty()) removeRow(rows_.back().box);
     for (const api::AdapterRequest& request : requests) {
         const Row& row = addRow();
         row.path->setPath(request.path);

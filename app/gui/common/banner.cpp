@@ -21,7 +21,7 @@ Banner::Banner(const QString& name, QWidget* parent) : QWidget(parent) {
     connect(dismiss, &QAbstractButton::clicked, this, &QWidget::hide);
 }
 
-void Banner::setLines(const std::vector<MessageCard::Line>& lines, const QString& action) {
+void Banner::setLines(const Lines& lines, const QString& action) {
     card_->setLines(lines);
     action_->setText(action);
     action_->setVisible(!action.isEmpty());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/gui/common/widgets.h"
+#include "app/gui/common/message_card.h"
 
 namespace shardwright::gui {
 
@@ -13,7 +13,7 @@ public:
     explicit Banner(const QString& name, QWidget* parent = nullptr);
 
     /// `action` is the text of a button beside them, if there is to be one.
-    void setLines(const std::vector<MessageCard::Line>& lines, const QString& action = {});
+    void setLines(const Lines& lines, const QString& action = {});
 
 signals:
     void actionChosen();

@@ -66,6 +66,12 @@ bool looks_like_adapter(const Checkpoint& checkpoint) {
     return factors > 0 && 2 * factors >= std::ssize(checkpoint.tensors);
 }
 
+/// "-step8000", or nothing unless it is a step of a run.
+std::string step_mark(const Place& place) {
+    if (place.step) return fmt::format("-step{}", *place.step);
+    return place.run.empty() ? "" : "-" + place.path.filename().string();
+}
+
 /// Makes `document`, which was opened by the path of a run, that run's step `opened`.
 void list_steps(Document& document, const std::vector<ListedStep>& steps, const ListedStep& opened) {
     const std::filesystem::path run = document.place.path;
@@ -148,6 +154,10 @@ QString Place::title() const {
     return run.empty() ? name() : shown(run.filename().string()) + " / " + name();
 }
 
+bool is_open(std::span<const Place> places, const std::filesystem::path& opened) {
+    return std::ranges::find(places, opened, &Place::opened) != places.end();
+}
+
 Place plain_place(const Place& place) {
     return {plain_path(runs::local_path(place.path)), place.step, place.run};
 }
@@ -161,6 +171,9 @@ SharedDocument open_document(const Place& place, Progress& progress) {
     document.totals = totals_of(document.checkpoint());
     document.summary = summary_of(document.checkpoint());
     document.looks_like_adapter = looks_like_adapter(document.checkpoint());
+    if (document.looks_like_adapter) document.origin = api::origin_of(document.checkpoint().label);
+    document.proposal = propose_target(document.home);
+    document.proposal.stem += step_mark(document.place);
     progress.throw_if_cancelled();
     return share_off_thread(std::move(document));
 }

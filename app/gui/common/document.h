@@ -3,7 +3,10 @@
 #include <QString>
 #include <filesystem>
 #include <memory>
+#include <span>
 
+#include "app/gui/common/target_proposal.h"
+#include "converters/api/adapter_origin.h"
 #include "converters/api/input.h"
 #include "views/colors.h"
 #include "views/outline.h"
@@ -53,11 +56,16 @@ struct Document {
     std::string summary;
     /// A guess from its names, good only for filling in a form.
     bool looks_like_adapter = false;
+    api::AdapterOrigin origin;  ///< Only if it looks like an adapter.
+    TargetProposal proposal;    ///< Of a step, its stem has the step.
 
     [[nodiscard]] const Checkpoint& checkpoint() const { return listing.checkpoint; }
 };
 
 using SharedDocument = std::shared_ptr<const Document>;
+
+/// Whether one of `places` is, or is a step of, what was opened at `opened`.
+[[nodiscard]] bool is_open(std::span<const Place> places, const std::filesystem::path& opened);
 
 /// `place` with an absolute, tidy path, however that was typed. It may look at the disk: call it in a job.
 [[nodiscard]] Place plain_place(const Place& place);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "app/gui/common/layout_field.h"
 #include "app/gui/common/path_field.h"
+#include "app/gui/common/path_text.h"
 
 namespace shardwright::gui {
 namespace {
@@ -21,11 +23,8 @@ bool connect_if_is(QWidget* widget, Signal changed, const std::function<void()>&
 }
 
 bool is_filled_in(const QWidget* field) {
-    if (const auto* line = qobject_cast<const QLineEdit*>(field)) return !text_of(line).empty();
-    if (const auto* path = qobject_cast<const PathField*>(field)) return !path->path().empty();
-    if (const auto* choices = qobject_cast<const QComboBox*>(field)) return choices->currentIndex() > 0;
-    if (const auto* number = qobject_cast<const QSpinBox*>(field)) return number->value() > 0;
-    return field->property("checked").toBool();
+    const auto* choices = qobject_cast<const QComboBox*>(field);
+    return choices != nullptr ? choices->currentIndex() > 0 : !value_of(*field).isEmpty();
 }
 
 }  // namespace
@@ -50,6 +49,28 @@ std::optional<std::int64_t> number_in(const OptionalSpinBox* box) {
     return box->value() > 0 ? std::optional<std::int64_t>(box->value()) : std::nullopt;
 }
 
+QString value_of(const QWidget& field) {
+    if (const auto* line = qobject_cast<const QLineEdit*>(&field)) return line->text().trimmed();
+    if (const auto* path = qobject_cast<const PathField*>(&field)) return from_path(path->path());
+    if (const auto* layout = qobject_cast<const LayoutField*>(&field)) return QString::fromStdString(layout->text());
+    if (const auto* choices = qobject_cast<const QComboBox*>(&field)) return choices->currentData().toString();
+    if (const auto* flag = qobject_cast<const QAbstractButton*>(&field)) return flag->isChecked() ? flag_is_set : "";
+    const QVariant number = field.property("value");
+    return number.toDouble() == 0 ? QString() : number.toString();
+}
+
+void set_value(QWidget& field, const QString& value) {
+    if (auto* line = qobject_cast<QLineEdit*>(&field)) return line->setText(value);
+    if (auto* path = qobject_cast<PathField*>(&field)) return path->setPath(to_path(value));
+    if (auto* layout = qobject_cast<LayoutField*>(&field)) return layout->setText(value);
+    if (auto* flag = qobject_cast<QAbstractButton*>(&field)) return flag->setChecked(!value.isEmpty());
+    if (auto* choices = qobject_cast<QComboBox*>(&field)) {
+        if (!value.isEmpty() && choices->findData(value) < 0) choices->addItem(value, value);
+        return choices->setCurrentIndex(value.isEmpty() ? 0 : choices->findData(value));
+    }
+    field.setProperty("value", value.toDouble());
+}
+
 void add_naming_choices(QComboBox& box, const QString& as_stored) {
     box.addItem(as_stored, "");
     box.addItem("Hugging Face", "hf");
@@ -60,7 +81,6 @@ void add_naming_choices(QComboBox& box, const QString& as_stored) {
 void set_up_vocabulary(OptionalSpinBox& box) {
     box.setRange(0, std::numeric_limits<int>::max());
     box.setPlaceholderText(QObject::tr("From its settings or tokenizer"));
-    box.setToolTip(QObject::tr("The number of real tokens, without padding"));
 }
 
 void set_up_renaming(QLineEdit& field) {
@@ -75,6 +95,7 @@ void on_change(const QList<QWidget*>& fields, const std::function<void()>& react
                               connect_if_is<QSpinBox>(field, &QSpinBox::valueChanged, react) ||
                               connect_if_is<QDoubleSpinBox>(field, &QDoubleSpinBox::valueChanged, react) ||
                               connect_if_is<QAbstractButton>(field, &QAbstractButton::toggled, react) ||
+                              connect_if_is<LayoutField>(field, &LayoutField::changed, react) ||
                               connect_if_is<PathField>(field, &PathField::changed, react);
         if (!is_known) qFatal("%s tells of no changes", field->metaObject()->className());
     }
@@ -132,8 +153,12 @@ QPushButton* make_options_toggle(QWidget* options) {
     return toggle;
 }
 
+std::size_t count_filled_in(const QList<QWidget*>& fields) {
+    return static_cast<std::size_t>(std::ranges::count_if(fields, is_filled_in));
+}
+
 void count_options(QPushButton& toggle, const QList<QWidget*>& fields, std::size_t others) {
-    const std::size_t count = others + std::ranges::count_if(fields, is_filled_in);
+    const std::size_t count = others + count_filled_in(fields);
     toggle.setText(count == 0 ? QObject::tr("Options") : QObject::tr("Options (%1)").arg(count));
 }
 

@@ -19,6 +19,14 @@ namespace shardwright::gui {
 [[nodiscard]] std::string choice_of(const QComboBox* box);
 [[nodiscard]] std::optional<std::int64_t> number_in(const OptionalSpinBox* box);
 
+/// The value of a flag that is set.
+inline constexpr const char* flag_is_set = "on";
+
+/// What a line, a box of any kind, a flag, a PathField or a LayoutField says. Empty if it is not filled in.
+[[nodiscard]] QString value_of(const QWidget& field);
+/// The reverse. A box of choices gains one that it lacks, and an empty value is its first.
+void set_value(QWidget& field, const QString& value);
+
 /// The choices of `--names`.
 void add_naming_choices(QComboBox& box, const QString& as_stored);
 /// Makes it the field for `--vocab-size`.
@@ -26,7 +34,7 @@ void set_up_vocabulary(OptionalSpinBox& box);
 /// Makes it the field for `--rename`.
 void set_up_renaming(QLineEdit& field);
 
-/// Calls `react` whenever one of `fields` changes. Each is a line, a box of any kind, a flag or a PathField.
+/// Calls `react` whenever one of `fields` changes. Each is of a kind that `value_of` knows.
 void on_change(const QList<QWidget*>& fields, const std::function<void()>& react);
 
 /// Gives `field` its name for tests and screen readers, unless it has one, and makes the label that goes before it.
@@ -44,8 +52,9 @@ struct NamedField {
 
 /// The button that shows and hides `options`, which start hidden.
 [[nodiscard]] QPushButton* make_options_toggle(QWidget* options);
-/// Makes that button count the `fields` that are filled in, and `others` besides, so that none applies unseen. A box of
-/// choices counts unless it is at its first.
+/// How many of `fields` are filled in. A box of choices counts unless it is at its first.
+[[nodiscard]] std::size_t count_filled_in(const QList<QWidget*>& fields);
+/// Makes that button count the `fields` that are filled in, and `others` besides, so that none applies unseen.
 void count_options(QPushButton& toggle, const QList<QWidget*>& fields, std::size_t others = 0);
 
 /// Names the button that does a page's job, and lets Ctrl+Enter press it.

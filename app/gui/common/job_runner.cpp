@@ -80,6 +80,11 @@ void JobRunner::cancel() {
     if (isRunning()) awaited_.job->progress.cancel();
 }
 
+void JobRunner::stop() {
+    cancel();
+    queue_.drain();
+}
+
 void JobRunner::abandon() {
     cancel();
     pause_.stop();

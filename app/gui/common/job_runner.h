@@ -42,6 +42,8 @@ public:
 
     /// Asks the job to stop. It still ends in `failed`, or in `done` if it was too late.
     void cancel();
+    /// Cancels the job and waits until it has cleaned up.
+    void stop();
     /// Cancels the job and ignores its end.
     void abandon();
 

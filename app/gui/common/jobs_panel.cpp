@@ -30,21 +30,32 @@ WritingJob::WritingJob(const QString& title, const std::filesystem::path& target
     connect(dismiss_, &QPushButton::clicked, this, &WritingJob::dismissed);
     connect(open_, &QPushButton::clicked, this, [this, path = from_path(target)] { emit openRequested(path); });
     runner_.start(
-        std::move(work), [this](const Outcome& outcome) { end(outcome, true); },
+        std::move(work),
+        [this](const Outcome& outcome) {
+            Lines all = outcome.news;
+            all.insert(all.end(), outcome.notes.begin(), outcome.notes.end());
+            end(outcome.news, {all}, true);
+        },
         [this](const Error& error) {
-            const MessageCard::Line cancelled{tr("Cancelled. The target is as it was before."), Tone::muted};
-            const MessageCard::Line failed{shown(error.what()), Tone::bad};
-            end({{error.kind() == ErrorKind::cancelled ? cancelled : failed}, {}}, false);
+            const Lines cancelled{{tr("Cancelled. The target is as it was before."), Tone::muted}};
+            if (error.kind() == ErrorKind::cancelled) return end(cancelled, {cancelled}, false);
+            const Lines refusal = refusal_lines(error);
+            end(refusal, {{}, refusal}, false);
         });
 }
 
-void WritingJob::end(Outcome outcome, bool has_succeeded) {
+void WritingJob::end(const Lines& news, const Statement& statement, bool has_succeeded) {
     // They are shown here too, since the page may have moved on.
-    for (const MessageCard::Line& line : outcome.news) news_->addWidget(make_paragraph(line.text, line.tone));
+    for (const MessageCard::Line& line : news) {
+        QLabel* label = make_paragraph(line.text, line.tone);
+        QStringList remedies;
+        for (const Remedy& remedy : line.remedies) remedies << spelled_out(remedy);
+        if (!remedies.isEmpty()) label->setToolTip(views::plain_tool_tip(remedies.join('\n')));
+        news_->addWidget(label);
+    }
     dismiss_->show();
     open_->setVisible(has_succeeded);
-    outcome.news.insert(outcome.news.end(), outcome.caveats.begin(), outcome.caveats.end());
-    emit ended(outcome.news, has_succeeded);
+    emit ended(statement, has_succeeded);
 }
 
 JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {

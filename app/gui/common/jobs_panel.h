@@ -21,12 +21,12 @@ public:
     [[nodiscard]] bool isRunning() const { return runner_.isRunning(); }
 
 signals:
-    void ended(const shardwright::gui::Lines& lines, bool has_succeeded);
+    void ended(const shardwright::gui::Statement& statement, bool has_succeeded);
     void openRequested(const QString& path);
     void dismissed();
 
 private:
-    void end(Outcome outcome, bool has_succeeded);
+    void end(const Lines& news, const Statement& statement, bool has_succeeded);
 
     JobRunner runner_{this};
     QVBoxLayout* news_ = new QVBoxLayout;

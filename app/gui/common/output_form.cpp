@@ -7,6 +7,7 @@
 
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
+#include "converters/api/options.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -35,16 +36,60 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
     for (QComboBox* choice : {format_, names_, dtype_, content_}) {
         choice->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     }
+    nameOptions();
     connect(target_, &QLineEdit::textEdited, this, [this] {
-        is_target_chosen_ = true;
+        typed_target_ = target_->text();
+        exchangeReplacing(false);
+        emit changed();
+    });
+    connect(target_, &QLineEdit::editingFinished, this, [this] {
+        if (text_of(target_).empty()) refresh();
+    });
+    connect(allowed_, &AllowedHarms::changed, this, &OutputForm::refresh);
+    on_change(resultFields(), [this] {
+        allowed_->clear();
         refresh();
     });
-    connect(layout_, &LayoutField::changed, this, &OutputForm::refresh);
-    on_change(
-        {format_,  like_,    rules_,        max_file_size_, names_,  recipe_, assets_,   dtype_,  vocabulary_, content_,
-         include_, exclude_, strip_prefix_, renaming_,      device_, ranks_,  launcher_, verify_, force_,      more_},
-        [this] { refresh(); });
+    on_change({device_, ranks_, launcher_, verify_, force_}, [this] { refresh(); });
+    on_change({more_}, [this] { showRows(); });
     refresh();
+}
+
+QList<QWidget*> OutputForm::resultFields() const {
+    return {format_, layout_,     like_,    rules_,   max_file_size_, names_,        recipe_,  assets_,
+            dtype_,  vocabulary_, content_, include_, exclude_,       strip_prefix_, renaming_};
+}
+
+void OutputForm::nameOptions() {
+    api::ConvertRequest any;
+    options_.set_unfolder(more_);
+    options_.add(api::options_of(any), {{"to", format_},
+                                        {"layout", layout_},
+                                        {"like", like_},
+                                        {"rules", rules_},
+                                        {"max-file-size", max_file_size_},
+                                        {"names", names_},
+                                        {"recipe", recipe_},
+                                        {"hf-assets", assets_},
+                                        {"dtype", dtype_},
+                                        {"vocab-size", vocabulary_},
+                                        {"weights-only", content_},
+                                        {"include", include_},
+                                        {"exclude", exclude_},
+                                        {"strip-prefix", strip_prefix_},
+                                        {"rename", renaming_},
+                                        {"device", device_},
+                                        {"ranks", ranks_},
+                                        {"launcher", launcher_},
+                                        {"verify", verify_},
+                                        {"force", force_}});
+}
+
+std::function<void()> OutputForm::actionFor(const Remedy& remedy) {
+    if (remedy.option == "allow") return [this, code = remedy.value] { allowed_->add(code); };
+    const bool is_unknown_format =
+        remedy.option == "to" && !remedy.needs_choice() && format_->findData(shown(remedy.value)) < 0;
+    return is_unknown_format ? nullptr : options_.action_for(remedy);
 }
 
 void OutputForm::fillChoices() {
@@ -53,8 +98,8 @@ void OutputForm::fillChoices() {
     add_naming_choices(*names_, tr("Keep, unless the format has its own"));
     dtype_->addItem(tr("Keep"), "");
     for (const char* name : {"float32", "bfloat16", "float16"}) dtype_->addItem(name, name);
-    content_->addItem(tr("Everything"), false);
-    content_->addItem(tr("Weights only"), true);
+    content_->addItem(tr("Weights and training state"), "");
+    content_->addItem(tr("Weights only"), flag_is_set);
     set_up_vocabulary(*vocabulary_);
     max_file_size_->setPlaceholderText(tr("Such as 5G"));
     include_->setPlaceholderText(tr("Patterns, such as *.mlp.*"));
@@ -63,7 +108,6 @@ void OutputForm::fillChoices() {
     set_up_renaming(*renaming_);
     ranks_->setRange(0, std::numeric_limits<int>::max());
     ranks_->setPlaceholderText(tr("None: this process writes"));
-    ranks_->setToolTip(tr("Divide the writing among this many MPI ranks"));
     launcher_->setPlaceholderText(tr("mpirun here, or such as srun -N4"));
     verify_->setObjectName("verify");
     verify_->setChecked(true);
@@ -91,9 +135,10 @@ void OutputForm::addRows() {
                                 {tr("Include"), content_, is_merge},
                                 {tr("Device"), device_, is_merge},
                                 {tr("Save to"), target, false},
+                                {tr("Allowed"), allowed_, false},
                                 {tr("Rules"), rules_, true},
                                 {tr("Recipe"), recipe_, true},
-                                {tr("Tokenizer"), assets_, true},
+                                {tr("Model files"), assets_, true},
                                 {tr("Only"), include_, true},
                                 {tr("Leave out"), exclude_, true},
                                 {tr("Strip prefix"), strip_prefix_, true},
@@ -109,17 +154,54 @@ void OutputForm::addRows() {
     }
 }
 
+void OutputForm::setPlaces(const std::vector<Place>& places) {
+    places_ = places;
+    std::erase_if(set_aside_, [&](const auto& draft) { return !is_open(places_, draft.first); });
+}
+
 void OutputForm::setSource(SharedDocument source) {
+    const std::filesystem::path before = source_ ? source_->place.opened() : "";
     source_ = std::move(source);
-    // What was chosen for one checkpoint must not replace a folder, or cut rows, on behalf of another.
-    is_target_chosen_ = false;
-    force_->setChecked(false);
-    vocabulary_->setValue(0);
-    if (source_) {
-        destination_ = source_->home.parent_path();
-        format_->setCurrentIndex(std::max(format_->findData(shown(source_->checkpoint().format)), 0));
+    const std::filesystem::path now = source_ ? source_->place.opened() : "";
+    if (now != before) {
+        Draft draft{{}, typed_target_, destination_};
+        for (const QWidget* field : resultFields()) draft.values << value_of(*field);
+        if (is_open(places_, before)) set_aside_[before] = draft;
+        // What was filled in while there was no source is meant for this one.
+        if (!before.empty()) draft = {};
+        const auto earlier = set_aside_.extract(now);
+        takeUp(earlier ? earlier.mapped() : draft);
+        if (source_ && !earlier) {
+            format_->setCurrentIndex(std::max(format_->findData(shown(source_->checkpoint().format)), 0));
+        }
     }
+    withdrawConsent();
+}
+
+void OutputForm::takeUp(const Draft& draft) {
+    const QSignalBlocker quiet(this);
+    typed_target_ = draft.typed_target;
+    destination_ = draft.destination;
+    const QList<QWidget*> fields = resultFields();
+    for (qsizetype i = 0; i < fields.size(); ++i) set_value(*fields[i], draft.values.value(i));
+}
+
+void OutputForm::setOtherInputs(std::string mark) {
+    mark_ = std::move(mark);
+    withdrawConsent();
+}
+
+void OutputForm::withdrawConsent() {
+    exchangeReplacing(false);
+    allowed_->clear();
     refresh();
+}
+
+bool OutputForm::exchangeReplacing(bool may_replace) {
+    const QSignalBlocker quiet(force_);
+    const bool before = force_->isChecked();
+    force_->setChecked(may_replace);
+    return before;
 }
 
 const Format& OutputForm::format() const {
@@ -127,38 +209,51 @@ const Format& OutputForm::format() const {
 }
 
 std::filesystem::path OutputForm::suggestedTarget() const {
-    const std::filesystem::path& home = source_->home;
     const bool has_layout = format().has_shards && !layout_->text().empty();
     const std::string mark = has_layout ? as_file_name(layout_->text()) : std::string(format().name);
     const bool is_folder = source_->checkpoint().is_folder;
-    std::string name = (is_folder ? home.filename() : home.stem()).string();
-    name += "-" + (purpose_ == Purpose::merge ? "merged" : mark);
+    std::string name = source_->proposal.stem + "-" + (purpose_ == Purpose::merge ? "merged" : mark) + mark_;
     // A folder stays one, so that its config comes along.
     if (!format().file_suffixes.empty()) {
         name += is_folder || has_layout || !text_of(max_file_size_).empty() ? "/" : format().file_suffixes.front();
     }
-    return destination_ / name;
+    return (destination_.empty() ? source_->proposal.folder : destination_) / name;
 }
 
-void OutputForm::refresh() {
+void OutputForm::showRows() {
     const bool has_shards = format().has_shards;
     std::map<QWidget*, bool> applies{{layout_, has_shards},
                                      {like_, has_shards},
                                      {rules_, has_shards},
                                      {max_file_size_, !has_shards},
-                                     {launcher_, ranks_->value() > 0}};
-    for (QWidget* field : rare_fields_) applies.try_emplace(field, true).first->second &= more_->isChecked();
+                                     {launcher_, ranks_->value() > 0},
+                                     {allowed_, !allowed_->codes().empty()}};
+    QList<QWidget*> folded = rare_fields_;
+    folded.removeIf([&](QWidget* field) { return !applies.try_emplace(field, true).first->second; });
+    for (QWidget* field : std::as_const(rare_fields_)) applies[field] &= more_->isChecked();
     for (const auto& [field, is_shown] : applies) rows_->setRowVisible(field, is_shown);
-    more_->setText(more_->isChecked() ? tr("▾ Fewer options") : tr("▸ More options"));
-    if (!is_target_chosen_) target_->setText(source_ ? from_path(suggestedTarget()) : QString());
+    const std::size_t set = count_filled_in(folded);
+    const QString more = set == 0 ? tr("▸ More options") : tr("▸ More options (%1 set)").arg(set);
+    more_->setText(more_->isChecked() ? tr("▾ Fewer options") : more);
+}
+
+void OutputForm::refresh() {
+    showRows();
+    const bool is_typed = !typed_target_.trimmed().isEmpty();
+    const QString target = is_typed ? typed_target_ : source_ ? from_path(suggestedTarget()) : QString();
+    if (target != target_->text()) {
+        target_->setText(target);
+        exchangeReplacing(false);
+    }
     emit changed();
 }
 
 void OutputForm::chooseDestination() {
-    const QString folder = QFileDialog::getExistingDirectory(this, tr("Save in"), from_path(destination_));
+    const std::filesystem::path start = destination_.empty() && source_ ? source_->proposal.folder : destination_;
+    const QString folder = QFileDialog::getExistingDirectory(this, tr("Save in"), from_path(start));
     if (folder.isEmpty()) return;
     destination_ = to_path(folder);
-    is_target_chosen_ = false;
+    typed_target_.clear();
     refresh();
 }
 
@@ -177,10 +272,11 @@ api::ConvertRequest OutputForm::request() const {
     request.source.names = choice_of(names_);
     request.source.recipe = recipe_->path().string();
     request.source.hf_assets = assets_->path();
-    request.source.selection.weights_only = content_->currentData().toBool();
+    request.source.selection.weights_only = !choice_of(content_).empty();
     request.source.selection.include = words_of(include_);
     request.source.selection.exclude = words_of(exclude_);
     request.source.renaming = {words_of(strip_prefix_), rules_of(renaming_)};
+    request.source.allow = allowed_->codes();
     request.ranks = ranks_->value();
     if (request.ranks > 0) request.launch.launcher = text_of(launcher_);
     request.verify = verify_->isChecked();

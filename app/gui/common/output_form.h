@@ -3,10 +3,13 @@
 #include <QCheckBox>
 #include <QComboBox>
 #include <QFormLayout>
+#include <map>
 
+#include "app/gui/common/allowed_harms.h"
 #include "app/gui/common/device_box.h"
 #include "app/gui/common/document.h"
 #include "app/gui/common/layout_field.h"
+#include "app/gui/common/option_fields.h"
 #include "app/gui/common/path_field.h"
 #include "converters/api/convert.h"
 
@@ -14,6 +17,9 @@ namespace shardwright::gui {
 
 /// The fields that say what to write, for a conversion or a merge. It shows those that apply to the chosen format, and
 /// suggests a target until the user types one.
+///
+/// What is filled in belongs to one checkpoint or run, and is set aside while another is the source. Consent lasts less
+/// long. That to replace is for one source, one path and one write; that to a harm, for one source and one result.
 class OutputForm : public QWidget {
     Q_OBJECT
 
@@ -24,7 +30,15 @@ public:
     /// `inputs` are the page's own rows, which go on top.
     OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWidget*>>& inputs, QWidget* parent = nullptr);
 
+    /// Forgets what was filled in for any other.
+    void setPlaces(const std::vector<Place>& places);
     void setSource(SharedDocument source);
+    /// For a change to the page's own inputs. `mark` ends the suggested name.
+    void setOtherInputs(std::string mark);
+    /// Ticks or clears Replace without asking for a new plan, and tells how it was.
+    bool exchangeReplacing(bool may_replace);
+    /// As `OptionFields::action_for`.
+    [[nodiscard]] std::function<void()> actionFor(const Remedy& remedy);
     void proposeLayout(const QString& layout) { layout_->setText(layout); }
     /// There must be a source.
     [[nodiscard]] api::ConvertRequest request() const;
@@ -34,6 +48,19 @@ signals:
     void changed();
 
 private:
+    /// What was filled in for one checkpoint or run.
+    struct Draft {
+        QStringList values;                      ///< Of the `resultFields`.
+        QString typed_target = {};               ///< Empty while the suggestion stands.
+        std::filesystem::path destination = {};  ///< Empty unless a folder was chosen for the suggestion.
+    };
+
+    /// Those that decide what the target holds.
+    [[nodiscard]] QList<QWidget*> resultFields() const;
+    void nameOptions();
+    void takeUp(const Draft& draft);
+    void withdrawConsent();
+    void showRows();
     void fillChoices();
     void addRows();
     void refresh();
@@ -44,9 +71,13 @@ private:
     Purpose purpose_;
     SharedDocument source_;
     std::vector<Format> formats_ = api::target_formats();
-    std::filesystem::path destination_;  ///< The folder in which a target is suggested.
-    bool is_target_chosen_ = false;
-    std::vector<QWidget*> rare_fields_;  ///< Shown on request.
+    std::vector<Place> places_;
+    std::map<std::filesystem::path, Draft> set_aside_;
+    QString typed_target_;
+    std::filesystem::path destination_;
+    std::string mark_;
+    QList<QWidget*> rare_fields_;  ///< Shown on request.
+    OptionFields options_;
 
     QFormLayout* rows_ = new QFormLayout(this);
     QComboBox* format_ = new QComboBox;
@@ -56,7 +87,8 @@ private:
     QLineEdit* max_file_size_ = new QLineEdit;
     QComboBox* names_ = new QComboBox;
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in, by model family"));
-    PathField* assets_ = new PathField(tr("Tokenizer"), PathField::Kind::folder, tr("A Hugging Face model's folder"));
+    PathField* assets_ =
+        new PathField(tr("Model files"), PathField::Kind::folder, tr("A folder with config and tokenizer"));
     QComboBox* dtype_ = new QComboBox;
     OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
     QComboBox* content_ = new QComboBox;
@@ -69,7 +101,8 @@ private:
     QLineEdit* launcher_ = new QLineEdit;
     QLineEdit* target_ = new QLineEdit;
     QCheckBox* verify_ = new QCheckBox(tr("Read the result back and check it"));
-    QCheckBox* force_ = new QCheckBox(tr("Replace the target if it exists (--force)"));
+    QCheckBox* force_ = new QCheckBox(tr("Replace the target if it exists"));
+    AllowedHarms* allowed_ = new AllowedHarms;
     QPushButton* more_ = make_toggle({}, "link");
 };
 

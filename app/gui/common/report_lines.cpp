@@ -1,5 +1,7 @@
 #include "app/gui/common/report_lines.h"
 
+#include <algorithm>
+
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -8,12 +10,40 @@ namespace {
 using api::ConvertReport;
 using views::shown;
 
-Lines with_caveats(Lines lines, const ConvertReport& report) {
-    for (const Omission& omission : report.omissions) {
-        lines.push_back({QObject::tr("Not in the target: %1").arg(shown(api::describe(omission))), Tone::warning});
+void add_notices_of(Severity severity, Lines& lines, std::span<const Diagnostic> notices) {
+    for (const Diagnostic& notice : notices) {
+        if (notice.severity != severity || notice.code == "step-chosen") continue;
+        if (severity == Severity::note) {
+            lines.push_back({shown(notice.text), Tone::muted});
+        } else {
+            lines.push_back(
+                {shown(notice.text), severity == Severity::harm ? Tone::bad : Tone::warning, notice.remedies});
+        }
     }
-    add_notices(lines, report.notices, Tone::warning);
-    return lines;
+}
+
+void add_omissions(Omission::Kind kind, Tone tone, Lines& lines, const ConvertReport& report) {
+    for (const Omission& omission : report.omissions) {
+        if (omission.kind != kind) continue;
+        lines.push_back({QObject::tr("Not in the target: %1").arg(shown(api::describe(omission))), tone});
+    }
+}
+
+QString replaced_text(const ConvertReport& report) {
+    const TreeSize size = report.replaced.value_or(TreeSize());
+    return shown(fmt::format("{} ({} in {})", report.target, format_bytes(size.bytes), counted(size.files, "file")));
+}
+
+Outcome caveats_of(const ConvertReport& report) {
+    Outcome caveats;
+    add_notices_of(Severity::harm, caveats.news, report.notices);
+    for (MessageCard::Line& line : caveats.news) line.text.prepend(QObject::tr("Allowed: "));
+    add_omissions(Omission::Kind::lost, Tone::warning, caveats.news, report);
+    add_notices_of(Severity::warning, caveats.news, report.notices);
+    add_omissions(Omission::Kind::asked, Tone::plain, caveats.news, report);
+    add_omissions(Omission::Kind::redundant, Tone::muted, caveats.notes, report);
+    add_notices_of(Severity::note, caveats.notes, report.notices);
+    return caveats;
 }
 
 }  // namespace
@@ -22,17 +52,23 @@ void add_lines(Lines& lines, std::span<const std::string> texts, Tone tone) {
     for (const std::string& text : texts) lines.push_back({shown(text), tone});
 }
 
-void add_notices(Lines& lines, std::span<const Diagnostic> notices, Tone tone) {
-    for (const std::string& notice : notices) {
-        const bool names_the_step = notice.find("Using /") != std::string::npos &&
-                                    (notice.ends_with(" of the run.") || notice.ends_with(" latest finished step."));
-        if (!names_the_step) lines.push_back({shown(notice), tone});
+void add_notices(Lines& lines, std::span<const Diagnostic> notices) {
+    for (const Severity severity : {Severity::harm, Severity::warning, Severity::note}) {
+        add_notices_of(severity, lines, notices);
     }
+}
+
+Lines refusal_lines(const Error& error) {
+    if (error.causes().empty()) return {{shown(error.what()), Tone::bad}};
+    Lines lines;
+    for (const Diagnostic& cause : error.causes()) lines.push_back({shown(cause.text), Tone::bad, cause.remedies});
+    return lines;
 }
 
 Lines abridged(Lines lines, std::size_t most) {
     if (lines.size() <= most) return lines;
-    lines[most - 1].text = QObject::tr("And %1 more, which the command line tells.").arg(lines.size() - most + 1);
+    lines[most - 1] = {QObject::tr("And %1 more, which the command line tells.").arg(lines.size() - most + 1),
+                       lines[most - 1].tone};
     lines.resize(most);
     return lines;
 }
@@ -41,18 +77,37 @@ MessageCard::Line stale_results_line(const std::string& command) {
     return {QObject::tr("The form has changed. The results below are those of: %1").arg(shown(command)), Tone::warning};
 }
 
-Lines plan_lines(const ConvertReport& report) {
-    const QString writes = QObject::tr("Writes %1: %2 in %3")
-                               .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
-                                    shown(counted(report.files.size(), "file")));
-    const QString memory =
-        QObject::tr("Uses at most %1 of memory for buffers").arg(shown(format_bytes(report.memory_bytes)));
-    const QString free = QObject::tr("%1 free at the destination").arg(shown(format_bytes(report.free_bytes)));
-    return with_caveats({{writes}, {memory}, {free, Tone::good}}, report);
+MessageCard::Line outdated_results_line(const std::filesystem::path& opened) {
+    return {QObject::tr("The results below are from before %1 was reloaded.").arg(shown(opened.filename().string())),
+            Tone::warning};
+}
+
+Statement plan_statement(const ConvertReport& report) {
+    Lines lines{{QObject::tr("Writes %1: %2 in %3")
+                     .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
+                          shown(counted(report.files.size(), "file")))}};
+    if (report.replaced) lines.push_back({QObject::tr("Replaces %1").arg(replaced_text(report)), Tone::bad});
+    const Outcome caveats = caveats_of(report);
+    lines.insert(lines.end(), caveats.news.begin(), caveats.news.end());
+    const QString free = shown(format_bytes(report.free_bytes));
+    lines.push_back({QObject::tr("%1 free at the destination · at most %2 of memory for buffers")
+                         .arg(free, shown(format_bytes(report.memory_bytes))),
+                     Tone::muted});
+    lines.insert(lines.end(), caveats.notes.begin(), caveats.notes.end());
+    if (report.file_bytes <= report.free_bytes) return {std::move(lines)};
+    return {std::move(lines),
+            {{QObject::tr("There is too little room: it needs %1, and %2 is free. Save it elsewhere.")
+                  .arg(shown(format_bytes(report.file_bytes)), free),
+              Tone::bad}}};
 }
 
 Outcome outcome_lines(const ConvertReport& report) {
-    Outcome outcome{{{shown(api::outcome_of(report)), Tone::good}}, with_caveats({}, report)};
+    Outcome outcome = caveats_of(report);
+    const bool is_clean = std::ranges::all_of(outcome.news, [](const auto& line) { return line.tone == Tone::plain; });
+    if (report.replaced) {
+        outcome.news.insert(outcome.news.begin(), {QObject::tr("Replaced %1").arg(replaced_text(report))});
+    }
+    outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(report)), is_clean ? Tone::good : Tone::plain});
     return outcome;
 }
 

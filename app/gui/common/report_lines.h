@@ -1,23 +1,33 @@
 #pragma once
 
-#include "app/gui/common/widgets.h"
+#include <span>
+
+#include "app/gui/common/message_card.h"
 #include "converters/api/convert.h"
-#include "core/base/diagnostic.h"
+#include "core/base/error.h"
 
 namespace shardwright::gui {
 
-using Lines = std::vector<MessageCard::Line>;
+/// What a page says of a plan or a job.
+struct Statement {
+    Lines summary;
+    Lines refusal = {};  ///< Why nothing can be, or was, written.
+};
 
 /// What a job that wrote a target has to say.
 struct Outcome {
-    Lines news;     ///< How it went, and what only the data could show.
-    Lines caveats;  ///< What the plan had said already.
+    Lines news;   ///< How it went, with all that was lost or needs attention.
+    Lines notes;  ///< What is routine.
 };
 
 void add_lines(Lines& lines, std::span<const std::string> texts, Tone tone);
 
-/// Leaves out the notice of which step stands for a run, since the window names the step wherever it is chosen.
-void add_notices(Lines& lines, std::span<const Diagnostic> notices, Tone tone);
+/// Harms in red, warnings in amber, and then notes in grey. It leaves out the note of which step stands for a run,
+/// since the window names the step wherever it is chosen.
+void add_notices(Lines& lines, std::span<const Diagnostic> notices);
+
+/// A line for each cause, with its remedies.
+[[nodiscard]] Lines refusal_lines(const Error& error);
 
 /// No more than `most` lines, of which the last may count the rest.
 [[nodiscard]] Lines abridged(Lines lines, std::size_t most);
@@ -25,9 +35,13 @@ void add_notices(Lines& lines, std::span<const Diagnostic> notices, Tone tone);
 /// Says that the results on show are those of `command`, not of the form as it is now.
 [[nodiscard]] MessageCard::Line stale_results_line(const std::string& command);
 
-/// What will be written and needed, and what will be lost.
-[[nodiscard]] Lines plan_lines(const api::ConvertReport& report);
+/// Says that the results on show were got before `opened` was read again.
+[[nodiscard]] MessageCard::Line outdated_results_line(const std::filesystem::path& opened);
 
+/// What will be written, replaced and needed, and what will be lost.
+[[nodiscard]] Statement plan_statement(const api::ConvertReport& report);
+
+/// Its first line is green only if nothing was lost and nothing needs attention.
 [[nodiscard]] Outcome outcome_lines(const api::ConvertReport& report);
 
 }  // namespace shardwright::gui

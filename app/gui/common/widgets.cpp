@@ -175,23 +175,4 @@ QValidator::State OptionalSpinBox::validate(QString& text, int& position) const 
     return text.isEmpty() ? QValidator::Acceptable : QSpinBox::validate(text, position);
 }
 
-MessageCard::MessageCard(QWidget* parent) : QWidget(parent), layout_(new QVBoxLayout(this)) {
-    set_background(*this, "card");
-    layout_->setContentsMargins(12, 10, 12, 10);
-    hide();
-}
-
-void MessageCard::setLines(const std::vector<Line>& lines) {
-    qDeleteAll(labels_);
-    labels_.clear();
-    for (const Line& line : lines) layout_->addWidget(labels_.emplace_back(make_paragraph(line.text, line.tone)));
-    setVisible(!lines.empty());
-}
-
-QString MessageCard::text() const {
-    QStringList lines;
-    for (const QLabel* label : labels_) lines << label->text();
-    return lines.join('\n');
-}
-
 }  // namespace shardwright::gui

@@ -66,25 +66,4 @@ protected:
     QValidator::State validate(QString& text, int& position) const override;
 };
 
-/// Paragraphs in a box, each in its own tone. It hides itself while it has none.
-class MessageCard : public QWidget {
-    Q_OBJECT
-
-public:
-    struct Line {
-        QString text;
-        Tone tone = Tone::plain;
-    };
-
-    explicit MessageCard(QWidget* parent = nullptr);
-
-    void setLines(const std::vector<Line>& lines);
-    /// The lines, joined by newlines.
-    [[nodiscard]] QString text() const;
-
-private:
-    QVBoxLayout* layout_;
-    std::vector<QLabel*> labels_;
-};
-
 }  // namespace shardwright::gui

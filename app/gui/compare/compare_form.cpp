@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "app/gui/common/fields.h"
+#include "converters/api/options.h"
 #include "core/base/error.h"
 
 namespace shardwright::gui {
@@ -29,7 +30,7 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
     swap->setAccessibleName(tr("Swap the sides"));
     swap->setToolTip(swap->accessibleName());
     QWidget* options = makeOptions();
-    QPushButton* more = make_options_toggle(options);
+    more_ = make_options_toggle(options);
     auto* row = new QHBoxLayout;
     add_field(*row, tr("Left"), left_.place, 1);
     row->addWidget(swap);
@@ -45,7 +46,7 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
         field->setFixedWidth(fontMetrics().horizontalAdvance("0.0001") + 16);
         row->addWidget(field);
     }
-    row->addWidget(more);
+    row->addWidget(more_);
     row->addWidget(action);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -53,17 +54,18 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
     layout->addWidget(options);
 
     connect(swap, &QPushButton::clicked, this, &CompareForm::swapSides);
-    for (const SideFields& side : {left_, right_}) {
-        connect(side.place, &PlaceBox::placeChanged, this, &CompareForm::changed);
-        connect(side.place, &PlaceBox::activated, this, &CompareForm::settle);
-        connect(side.adapters, &AdapterList::changed, this, &CompareForm::changed);
+    nameOptions();
+    for (SideFields* side : {&left_, &right_}) {
+        connect(side->place, &PlaceBox::placeChanged, this, [this, side] { followPlace(*side); });
+        connect(side->place, &PlaceBox::activated, this, &CompareForm::settle);
+        connect(side->adapters, &AdapterList::changed, this, &CompareForm::changed);
     }
     const QList<QWidget*> hidden{left_.prefixes, right_.prefixes, left_.renaming, right_.renaming,
                                  include_,       exclude_,        recipe_,        vocabulary_,
                                  device_,        weights_only_,   tensors_only_};
     on_change(hidden + QList<QWidget*>{names_, atol_, rtol_}, [this] { emit changed(); });
-    connect(this, &CompareForm::changed, more, [this, more, hidden] {
-        count_options(*more, hidden, left_.adapters->requests().size() + right_.adapters->requests().size());
+    connect(this, &CompareForm::changed, more_, [this, hidden] {
+        count_options(*more_, hidden, left_.adapters->requests().size() + right_.adapters->requests().size());
     });
 }
 
@@ -87,6 +89,37 @@ QWidget* CompareForm::makeOptions() {
          {{tr("Adapter left"), left_.adapters}, {tr("Adapter right"), right_.adapters}, {tr("Device"), device_}}});
 }
 
+void CompareForm::nameOptions() {
+    api::DiffRequest any;
+    options_.set_unfolder(more_);
+    options_.add(api::options_of(any), {{"names", names_},
+                                        {"atol", atol_},
+                                        {"rtol", rtol_},
+                                        {"vocab-size", vocabulary_},
+                                        {"recipe", recipe_},
+                                        {"device", device_},
+                                        {"include", include_},
+                                        {"exclude", exclude_},
+                                        {"weights-only", weights_only_},
+                                        {"tensors-only", tensors_only_},
+                                        {"left-strip-prefix", left_.prefixes},
+                                        {"right-strip-prefix", right_.prefixes},
+                                        {"left-rename", left_.renaming},
+                                        {"right-rename", right_.renaming}});
+}
+
+void CompareForm::followPlace(SideFields& side) {
+    const std::optional<Place> place = side.place->place();
+    const std::filesystem::path before = std::exchange(side.subject, place ? place->opened() : "");
+    if (!before.empty() && before != side.subject) {
+        QList<QWidget*> lapsed{side.prefixes, side.renaming};
+        if (!more_->isChecked()) lapsed += {include_, exclude_, recipe_, vocabulary_, weights_only_, tensors_only_};
+        for (QWidget* field : std::as_const(lapsed)) set_value(*field, {});
+        side.adapters->setRequests({});
+    }
+    emit changed();
+}
+
 void CompareForm::setPlaces(const std::vector<Place>& places) {
     for (PlaceBox* side : {left_.place, right_.place}) side->setPlaces(places);
     if (std::ranges::count(places, last_offered_) == 0) last_offered_.reset();
@@ -106,8 +139,13 @@ void CompareForm::offer(const Document& document) {
     if (!left.place()) left.setPlace(document.place);
 }
 
+void CompareForm::offerAgain(const Document& document) {
+    if (!last_offered_ || last_offered_->opened() == document.place.opened()) offer(document);
+}
+
 void CompareForm::swapSides() {
     settle();
+    std::swap(left_.subject, right_.subject);
     const std::optional<Place> place = left_.place->place();
     left_.place->setPlace(right_.place->place());
     right_.place->setPlace(place);

@@ -4,13 +4,15 @@
 
 #include "app/gui/common/adapter_list.h"
 #include "app/gui/common/device_box.h"
+#include "app/gui/common/option_fields.h"
 #include "app/gui/common/place_box.h"
 #include "app/gui/common/widgets.h"
 #include "converters/api/diff.h"
 
 namespace shardwright::gui {
 
-/// The two sides of a comparison and its options.
+/// The two sides of a comparison and its options. When a side becomes another checkpoint or run, its own options are
+/// cleared, and so are those for both sides that are folded away.
 class CompareForm : public QWidget {
     Q_OBJECT
 
@@ -22,12 +24,17 @@ public:
     /// Until the user has chosen, the sides are the last two checkpoints that were opened, or a run's last two steps.
     /// An adapter that is opened after a model is passed over.
     void offer(const Document& document);
+    /// The same for one that was read again, which moves the sides only to a run's new step.
+    void offerAgain(const Document& document);
     /// Stops `offer` from changing the sides.
     void settle() { is_settled_ = true; }
 
     /// Throws if a side is missing or a tolerance is no number.
     [[nodiscard]] api::DiffRequest request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
+    /// The checkpoints or runs of the sides.
+    [[nodiscard]] std::vector<std::filesystem::path> subjects() const { return {left_.subject, right_.subject}; }
+    [[nodiscard]] const OptionFields& options() const { return options_; }
 
 signals:
     void changed();
@@ -39,14 +46,19 @@ private:
         AdapterList* adapters;
         QLineEdit* prefixes = new QLineEdit;
         QLineEdit* renaming = new QLineEdit;
+        std::filesystem::path subject = {};  ///< The checkpoint or run that they were filled in for.
 
         /// Throws if no checkpoint is chosen.
         [[nodiscard]] api::InputRequest request() const;
     };
 
     [[nodiscard]] QWidget* makeOptions();
+    void nameOptions();
+    void followPlace(SideFields& side);
     void swapSides();
 
+    OptionFields options_;
+    QPushButton* more_ = nullptr;
     bool is_settled_ = false;
     std::optional<Place> last_offered_;
     bool was_adapter_offered_ = false;

@@ -22,9 +22,8 @@ constexpr std::size_t most_remarks = 3;
 
 Lines remarks_on(const DiffReport& report) {
     Lines lines;
-    if (!report.hint.empty()) lines.push_back({shown(report.hint), Tone::accent});
     add_lines(lines, report.warnings, Tone::bad);
-    add_notices(lines, report.notices, Tone::muted);
+    add_notices(lines, report.notices);
     return abridged(std::move(lines), most_remarks);
 }
 
@@ -71,6 +70,14 @@ ComparePage::ComparePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     set_background(*this, "page");
     make_main_action(*compare_, "compare");
     summary_->setObjectName("compare summary");
+    summary_->setRemedyActions([this](const Remedy& remedy) {
+        std::function<void()> fill_in = form_->options().action_for(remedy);
+        if (!fill_in || remedy.needs_choice()) return fill_in;
+        return std::function<void()>([this, fill_in] {
+            fill_in();
+            start();
+        });
+    });
     outcome_->setObjectName("outcome");
     outcome_->setMinimumWidth(1);
     invitation_->setAlignment(Qt::AlignCenter);
@@ -96,6 +103,12 @@ ComparePage::ComparePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     refresh();
 }
 
+void ComparePage::outdate(const std::filesystem::path& opened) {
+    if (std::ranges::count(subjects_, opened) == 0) return;
+    reloaded_ = opened;
+    refresh();
+}
+
 void ComparePage::refresh() {
     Lines lines = remarks_;
     std::string command;
@@ -107,6 +120,7 @@ void ComparePage::refresh() {
                                              : lines.push_back({shown(error.what()), Tone::bad});
     }
     if (!compared_.empty() && command != compared_) lines.push_back(stale_results_line(compared_));
+    if (!compared_.empty() && !reloaded_.empty()) lines.push_back(outdated_results_line(reloaded_));
     summary_->setLines(lines);
     command_->setCommand(command);
     compare_->setEnabled(!command.empty());
@@ -121,6 +135,8 @@ void ComparePage::compare() {
     inbox_ = make_off_thread<Inbox>();
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
     compared_ = api::command_line(request) + form_->device().argument();
+    subjects_ = form_->subjects();
+    reloaded_.clear();
     remarks_.clear();
     panel_->clear();
     refresh();
@@ -165,7 +181,7 @@ void ComparePage::fail(const Error& error) {
         remarks_ = {{tr("Cancelled, so not everything was compared."), Tone::warning}};
     } else {
         compared_.clear();
-        remarks_ = {{shown(error.what()), Tone::bad}};
+        remarks_ = refusal_lines(error);
     }
     refresh();
 }

@@ -17,6 +17,9 @@ public:
 
     void setPlaces(const std::vector<Place>& places) { form_->setPlaces(places); }
     void offer(const Document& document) { form_->offer(document); }
+    void offerAgain(const Document& document) { form_->offerAgain(document); }
+    /// Marks the results as old if they are of the checkpoint or run at `opened`.
+    void outdate(const std::filesystem::path& opened);
     /// As pressing Compare, if that can be pressed.
     void start() { compare_->click(); }
     bool select(const QString& name) { return panel_->select(name.toStdString()); }
@@ -30,8 +33,10 @@ private:
     void fail(const Error& error);
     void refresh();
 
-    std::string compared_;  ///< The command for the results on show. Empty if there are none.
-    std::vector<MessageCard::Line> remarks_;
+    std::string compared_;                         ///< The command for the results on show. Empty if there are none.
+    std::vector<std::filesystem::path> subjects_;  ///< Of those results.
+    std::filesystem::path reloaded_;               ///< One of them that has been read again since.
+    Lines remarks_;
     std::shared_ptr<Inbox> inbox_;  ///< Of the comparison that runs.
     QTimer ticker_;
     JobRunner comparer_{this};

@@ -3,16 +3,15 @@
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
 #include "app/launch/mpi_launcher.h"
-#include "views/text.h"
 
 namespace shardwright::gui {
 
-ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(jobs) {
+ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent)
+    : QWidget(parent), flow_(new WriteFlow(*this, jobs, *form_, *convert_, *summary_)) {
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
+    summary_->setRemedyActions([this](const Remedy& remedy) { return form_->actionFor(remedy); });
     make_main_action(*convert_, "convert");
-    convert_->setEnabled(false);
-    planner_.setPause(typing_pause);
 
     auto* plan_side = new QWidget;
     auto* column = new QVBoxLayout(plan_side);
@@ -35,11 +34,19 @@ ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jo
         if (document_) source_->setPlace(document_->place);
         if (chosen) emit sourceChosen(*chosen);
     });
-    connect(form_, &OutputForm::changed, this, &ConvertPage::plan);
+    connect(flow_, &WriteFlow::planWanted, this, &ConvertPage::plan);
+    connect(flow_, &WriteFlow::planFailed, picture_, &PlanPanel::clear);
+    connect(flow_, &WriteFlow::told, this, &ConvertPage::tell);
     connect(convert_, &QPushButton::clicked, this, &ConvertPage::convert);
 }
 
+void ConvertPage::setPlaces(const std::vector<Place>& places) {
+    source_->setPlaces(places);
+    form_->setPlaces(places);
+}
+
 void ConvertPage::setDocument(SharedDocument document) {
+    if (document == document_) return;
     document_ = std::move(document);
     picture_->clear();
     summary_->setLines({});
@@ -47,51 +54,41 @@ void ConvertPage::setDocument(SharedDocument document) {
     form_->setSource(document_);
 }
 
-void ConvertPage::showEvent(QShowEvent* /*event*/) {
-    if (is_plan_stale_) plan();
+void ConvertPage::showCommand() {
+    command_->setCommand(api::command_line(form_->request()) + form_->device().argument());
+}
+
+void ConvertPage::tell(const Statement& statement) {
+    Lines lines = statement.refusal;
+    lines.insert(lines.end(), statement.summary.begin(), statement.summary.end());
+    summary_->setLines(lines);
+    showCommand();
 }
 
 void ConvertPage::plan() {
-    ++revision_;
-    planner_.abandon();
-    convert_->setEnabled(false);
-    is_plan_stale_ = !isVisible();
-    if (!document_ || is_plan_stale_) return;
-    command_->setCommand(api::command_line(form_->request()) + form_->device().argument());
+    if (!document_) return;
+    showCommand();
     if (summary_->text().isEmpty()) summary_->setLines({{tr("Planning…"), Tone::muted}});
-    planner_.start(
-        [request = form_->request(), document = document_](Progress&) {
+    flow_->plan(
+        [document = document_](const api::ConvertRequest& request, Progress&) {
             return share_off_thread(PlanPreview::of(api::prepare_conversion(request, document->checkpoint())));
         },
         [this](const std::shared_ptr<const PlanPreview>& preview) {
             picture_->showPlan(preview);
-            summary_->setLines(plan_lines(preview->prepared.report));
-            convert_->setEnabled(true);
-        },
-        [this](const Error& error) {
-            picture_->clear();
-            summary_->setLines({{views::shown(error.what()), Tone::bad}});
+            return plan_statement(preview->prepared.report);
         });
 }
 
 void ConvertPage::convert() {
-    convert_->clearFocus();  // Or being disabled would pass it on, as Tab does.
-    convert_->setEnabled(false);
-    summary_->setLines({{tr("Converting in the background. The target appears when it is complete.")}});
-    const auto work = [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {
-        // Planned again, since the disk may have changed while the plan was on show.
-        progress.begin("Planning");
-        api::ConvertRequest request = asked;
-        request.engine = device.engine();
-        const auto prepared = api::prepare_conversion(request, source->checkpoint());
-        return outcome_lines(api::run_conversion(request, prepared, progress, &api::mpi_launcher));
-    };
-    const WritingJob* job = jobs_.start(tr("Convert to %1"), form_->request().target, work);
-    connect(job, &WritingJob::ended, this, [this, revision = revision_](const Lines& lines, bool has_succeeded) {
-        if (revision != revision_) return;
-        summary_->setLines(lines);
-        convert_->setEnabled(!has_succeeded);
-    });
+    flow_->write(tr("Convert to %1"), tr("Converting in the background. The target appears when it is complete."),
+                 [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {
+                     // Planned again, since the disk may have changed while the plan was on show.
+                     progress.begin("Planning");
+                     api::ConvertRequest request = asked;
+                     request.engine = device.engine();
+                     const auto prepared = api::prepare_conversion(request, source->checkpoint());
+                     return outcome_lines(api::run_conversion(request, prepared, progress, &api::mpi_launcher));
+                 });
 }
 
 }  // namespace shardwright::gui

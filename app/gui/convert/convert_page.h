@@ -1,9 +1,8 @@
 #pragma once
 
 #include "app/gui/common/command_bar.h"
-#include "app/gui/common/jobs_panel.h"
-#include "app/gui/common/output_form.h"
 #include "app/gui/common/place_box.h"
+#include "app/gui/common/write_flow.h"
 #include "app/gui/convert/plan_panel.h"
 
 namespace shardwright::gui {
@@ -16,7 +15,7 @@ public:
     /// `jobs` must outlive the page.
     explicit ConvertPage(JobsPanel& jobs, QWidget* parent = nullptr);
 
-    void setPlaces(const std::vector<Place>& places) { source_->setPlaces(places); }
+    void setPlaces(const std::vector<Place>& places);
     /// Null empties the page.
     void setDocument(SharedDocument document);
     void proposeLayout(const QString& layout) { form_->proposeLayout(layout); }
@@ -26,19 +25,13 @@ public:
 signals:
     void sourceChosen(const shardwright::gui::Place& place);
 
-protected:
-    void showEvent(QShowEvent* event) override;
-
 private:
+    void showCommand();
+    void tell(const Statement& statement);
     void plan();
     void convert();
 
-    JobsPanel& jobs_;
     SharedDocument document_;
-    bool is_plan_stale_ = false;
-    /// Counts changes to the form, so that a job's outcome is shown only while the form still describes that job.
-    int revision_ = 0;
-    JobRunner planner_{this};
 
     PlaceBox* source_ = new PlaceBox(tr("Source"));
     OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert, {{tr("Source"), source_}});
@@ -46,6 +39,7 @@ private:
     QPushButton* convert_ = make_primary_button(tr("Convert"));
     PlanPanel* picture_ = new PlanPanel;
     CommandBar* command_ = new CommandBar;
+    WriteFlow* flow_;
 };
 
 }  // namespace shardwright::gui

@@ -30,12 +30,6 @@ MergeRequest on_device(MergeRequest request, const NamedDevice& device) {
     return request;
 }
 
-void add_by_severity(Lines& lines, const Diagnostics& notices) {
-    for (const Diagnostic& notice : notices) {
-        lines.push_back({shown(notice.text), notice.severity == Severity::note ? Tone::muted : Tone::warning});
-    }
-}
-
 Lines verdict_lines(const lora::Report& report) {
     const QString counts =
         MergePage::tr("%1 matched · %2 untouched")
@@ -51,17 +45,24 @@ Lines verdict_lines(const lora::Report& report) {
                              .arg(shown(counted(report.unmergeable.size(), "adapter tensor"))),
                          Tone::bad});
     }
-    add_by_severity(lines, report.notices);
+    add_notices(lines, report.notices);
     return lines;
 }
 
 }  // namespace
 
-MergePage::MergePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(jobs) {
+MergePage::MergePage(JobsPanel& jobs, QWidget* parent)
+    : QWidget(parent), flow_(new WriteFlow(*this, jobs, *form_, *merge_, *verdict_)) {
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
     make_main_action(*merge_, "merge");
-    for (JobRunner* runner : {&previewer_, &planner_}) runner->setPause(typing_pause);
+    previewer_.setPause(typing_pause);
+    for (MessageCard* card : {summary_, verdict_}) {
+        card->setRemedyActions([this](const Remedy& remedy) {
+            const std::function<void()> action = adapters_->actionFor(remedy);
+            return action ? action : form_->actionFor(remedy);
+        });
+    }
     auto* settings = new QWidget;
     auto* column = new QVBoxLayout(settings);
     column->setContentsMargins({});
@@ -78,8 +79,11 @@ MergePage::MergePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent), jobs_(
     layout->addWidget(command_);
 
     connect(base_box_, &PlaceBox::placeChanged, this, &MergePage::openBase);
-    connect(form_, &OutputForm::changed, this, &MergePage::refresh);
-    connect(adapters_, &AdapterList::changed, this, &MergePage::refresh);
+    connect(base_box_, &PlaceBox::activated, this, [this] { is_base_chosen_ = true; });
+    connect(adapters_, &AdapterList::changed, this, &MergePage::followAdapters);
+    connect(flow_, &WriteFlow::planWanted, this, &MergePage::refresh);
+    connect(flow_, &WriteFlow::told, this, &MergePage::tell);
+    connect(flow_, &WriteFlow::written, this, [this] { showReport(*written_report_); });
     connect(measure_, &QPushButton::clicked, this, &MergePage::measure);
     connect(merge_, &QPushButton::clicked, this, &MergePage::merge);
 }
@@ -102,43 +106,101 @@ QWidget* MergePage::makeResultSide() {
     return side;
 }
 
+void MergePage::setPlaces(const std::vector<Place>& places) {
+    form_->setPlaces(places);
+    base_box_->setPlaces(places);
+    for (const SharedDocument& adapter : std::exchange(offered_, {})) {
+        if (is_open(places, adapter->place.opened())) {
+            offered_.push_back(adapter);
+        } else {
+            adapters_->remove(adapter->checkpoint().label);
+        }
+    }
+}
+
 void MergePage::offer(const SharedDocument& document) {
-    if (document->looks_like_adapter) return adapters_->add(document->checkpoint().label);
-    if (base_box_->place()) return;
-    base_ = document;
-    base_box_->setPlace(document->place);
+    if (!document->looks_like_adapter) {
+        if (!base_box_->place()) setBase(document);
+        return;
+    }
+    follow(document);
+    std::erase_if(offered_,
+                  [&](const SharedDocument& other) { return other->origin.series == document->origin.series; });
+    offered_.push_back(document);
+    adapters_->add(document->checkpoint().label);
+}
+
+void MergePage::follow(const SharedDocument& document) {
+    const auto adapter = std::ranges::find(offered_, document->origin.series,
+                                           [](const SharedDocument& other) { return other->origin.series; });
+    if (adapter != offered_.end() && *adapter != document) {
+        adapters_->replace(std::exchange(*adapter, document)->checkpoint().label, document->checkpoint().label);
+        previewed_.clear();
+        followAdapters();
+    }
+    const std::optional<Place> base = base_box_->place();
+    if (!base || base_ == document) return;
+    if (*base == document->place || (base->opened() == document->place.opened() && !is_base_chosen_)) setBase(document);
+}
+
+void MergePage::followAdapters() {
+    std::string steps;
+    for (const SharedDocument& adapter : offered_) {
+        const std::optional<std::int64_t> step = adapter->origin.step;
+        if (step && adapters_->contains(adapter->checkpoint().label)) steps += fmt::format("-step{}", *step);
+    }
+    form_->setOtherInputs(steps);
+}
+
+void MergePage::setBase(SharedDocument base) {
+    opener_.abandon();
+    base_ = std::move(base);
+    previewed_.clear();
+    if (base_) {
+        const QSignalBlocker quiet(base_box_);
+        base_box_->setPlace(base_->place);
+    }
+    form_->setSource(base_);
+    const std::filesystem::path before = std::exchange(last_base_, base_ ? base_->place.opened() : "");
+    if (!before.empty() && before != last_base_) adapters_->forgetBase();
 }
 
 void MergePage::openBase() {
-    opener_.abandon();
     const std::optional<Place> place = base_box_->place();
-    if (base_ && base_->place != place) base_ = nullptr;
-    if (!base_ && place) {
-        opener_.start([place = *place](Progress& progress) { return open_document(place, progress); },
-                      [this](const SharedDocument& document) { form_->setSource(base_ = document); },
-                      [this](const Error& error) { setVerdict({{shown(error.what()), Tone::bad}}); });
+    if (!place) {
+        is_base_chosen_ = false;
+        return setBase(nullptr);
     }
-    form_->setSource(base_);
+    base_ = nullptr;
+    flow_->replan();
+    opener_.start([place = *place](Progress& progress) { return open_document(place, progress); },
+                  [this](const SharedDocument& document) { setBase(document); },
+                  [this](const Error& error) {
+                      setBase(nullptr);
+                      setVerdict(refusal_lines(error));
+                  });
 }
 
 MergeRequest MergePage::request() const {
     return {form_->request(), adapters_->requests()};
 }
 
-void MergePage::showEvent(QShowEvent* /*event*/) {
-    if (is_stale_) refresh();
+void MergePage::showCommand() {
+    command_->setCommand(api::command_line(request()) + form_->device().argument());
+}
+
+void MergePage::tell(const Statement& statement) {
+    summary_->setLines(statement.summary);
+    refusal_ = statement.refusal;
+    setVerdict(verdict_lines_);
+    showCommand();
 }
 
 void MergePage::refresh() {
-    ++revision_;
-    planner_.abandon();
-    merge_->setEnabled(false);
-    is_stale_ = !isVisible();
-    if (is_stale_) return;
     if (base_ && !adapters_->requests().empty()) {
-        command_->setCommand(api::command_line(request()) + form_->device().argument());
+        showCommand();
         preview(request());
-        return plan(request());
+        return plan();
     }
     for (JobRunner* runner : {&previewer_, &measurer_}) runner->abandon();
     previewed_.clear();
@@ -147,6 +209,7 @@ void MergePage::refresh() {
     measure_->hide();
     panel_->showPreview(nullptr);
     refusal_.clear();
+    has_misfits_ = false;
     setVerdict({});
     invitation_->show();
 }
@@ -154,8 +217,13 @@ void MergePage::refresh() {
 void MergePage::setVerdict(Lines lines) {
     verdict_lines_ = lines;
     // What is wrong with the adapters stops the plan too, and need not be said twice.
-    if (!refusal_.isEmpty() && std::ranges::count(lines, Tone::bad, &MessageCard::Line::tone) == 0) {
-        lines.push_back({refusal_, Tone::bad});
+    std::erase_if(lines, [&](const MessageCard::Line& line) {
+        return std::ranges::count(refusal_, line.text, &MessageCard::Line::text) > 0;
+    });
+    if (!has_misfits_ && !refusal_.empty()) {
+        // The refusal's own buttons are those that lead on.
+        for (MessageCard::Line& line : lines) line.remedies.clear();
+        lines.insert(lines.end(), refusal_.begin(), refusal_.end());
     }
     verdict_->setLines(lines);
     invitation_->hide();
@@ -167,40 +235,33 @@ void MergePage::preview(const MergeRequest& request) {
     if (std::exchange(previewed_, api::command_line(essence)) == api::command_line(essence)) return;
     measurer_.abandon();
     measure_->hide();
+    has_misfits_ = false;
     if (verdict_lines_.empty()) setVerdict({{tr("Matching the adapters with the base…"), Tone::muted}});
     previewer_.start([essence](Progress&) { return share_off_thread(api::preview_merge(essence)); },
                      [this](const std::shared_ptr<const MergePreview>& preview) {
                          panel_->showPreview(preview);
+                         has_misfits_ = !preview->report.unmergeable.empty();
                          setVerdict(verdict_lines(preview->report));
-                         if (!preview->report.unmergeable.empty()) return;
+                         if (has_misfits_) return;
                          adapted_bytes(preview->report) <= most_bytes_measured_unasked ? measure() : measure_->show();
                      },
                      [this](const Error& error) {
                          panel_->showPreview(nullptr);
-                         setVerdict({{shown(error.what()), Tone::bad}});
+                         setVerdict(refusal_lines(error));
                      });
 }
 
-void MergePage::plan(MergeRequest request) {
-    request.output.dry_run = true;
-    planner_.start(
-        [request](Progress& progress) {
-            const api::MergeReport report = api::run_merge(request, progress, &api::mpi_launcher);
-            Lines lines = plan_lines(report.output);
-            add_by_severity(lines, report.merge.notices);
-            return lines;
+void MergePage::plan() {
+    flow_->plan(
+        [adapters = adapters_->requests()](const api::ConvertRequest& output, Progress& progress) {
+            api::MergeReport report = api::run_merge({output, adapters}, progress, &api::mpi_launcher);
+            // The verdict has those.
+            std::erase_if(report.output.notices, [&](const Diagnostic& notice) {
+                return std::ranges::count(report.merge.notices, notice) > 0;
+            });
+            return plan_statement(report.output);
         },
-        [this](const Lines& lines) {
-            summary_->setLines(lines);
-            refusal_.clear();
-            setVerdict(verdict_lines_);
-            merge_->setEnabled(true);
-        },
-        [this](const Error& error) {
-            summary_->setLines({});
-            refusal_ = shown(error.what());
-            setVerdict(verdict_lines_);
-        });
+        std::identity());
 }
 
 void MergePage::measure() {
@@ -210,9 +271,7 @@ void MergePage::measure() {
                     [this](const lora::Report& report) { showReport(report); },
                     [this](const Error& error) {
                         measure_->show();
-                        if (error.kind() != ErrorKind::cancelled) {
-                            setVerdict({{shown(error.what()), Tone::bad}});
-                        }
+                        if (error.kind() != ErrorKind::cancelled) setVerdict(refusal_lines(error));
                     });
 }
 
@@ -223,26 +282,16 @@ void MergePage::showReport(const lora::Report& report) {
 }
 
 void MergePage::merge() {
-    merge_->clearFocus();  // Or being disabled would pass it on, as Tab does.
-    merge_->setEnabled(false);
-    summary_->setLines({{tr("Merging in the background. The target appears when it is complete.")}});
-    const auto report = std::make_shared<lora::Report>();
-    const WritingJob* job = jobs_.start(
-        tr("Merge into %1"), request().output.target,
-        [request = request(), device = form_->device(), report](Progress& progress) {
-            const api::MergeReport merged = api::run_merge(on_device(request, device), progress, &api::mpi_launcher);
-            *report = merged.merge;
-            Outcome outcome = outcome_lines(merged.output);
-            outcome.news.insert(outcome.news.begin(), {shown(api::outcome_of(merged.merge)), Tone::good});
-            return outcome;
-        });
-    connect(job, &WritingJob::ended, this,
-            [this, report, revision = revision_](const Lines& lines, bool has_succeeded) {
-                if (revision != revision_) return;
-                summary_->setLines(lines);
-                merge_->setEnabled(!has_succeeded);
-                if (has_succeeded) showReport(*report);
-            });
+    written_report_ = std::make_shared<lora::Report>();
+    flow_->write(tr("Merge into %1"), tr("Merging in the background. The target appears when it is complete."),
+                 [request = request(), device = form_->device(), report = written_report_](Progress& progress) {
+                     const api::MergeReport merged =
+                         api::run_merge(on_device(request, device), progress, &api::mpi_launcher);
+                     *report = merged.merge;
+                     Outcome outcome = outcome_lines(merged.output);
+                     outcome.news.insert(outcome.news.begin() + 1, {shown(api::outcome_of(merged.merge))});
+                     return outcome;
+                 });
 }
 
 }  // namespace shardwright::gui

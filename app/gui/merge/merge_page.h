@@ -2,9 +2,8 @@
 
 #include "app/gui/common/adapter_list.h"
 #include "app/gui/common/command_bar.h"
-#include "app/gui/common/jobs_panel.h"
-#include "app/gui/common/output_form.h"
 #include "app/gui/common/place_box.h"
+#include "app/gui/common/write_flow.h"
 #include "app/gui/merge/merge_panel.h"
 
 namespace shardwright::gui {
@@ -17,39 +16,45 @@ public:
     /// `jobs` must outlive the page.
     explicit MergePage(JobsPanel& jobs, QWidget* parent = nullptr);
 
-    void setPlaces(const std::vector<Place>& places) { base_box_->setPlaces(places); }
+    /// An adapter that came from the sidebar leaves the form when it is closed.
+    void setPlaces(const std::vector<Place>& places);
     /// Takes a newly opened checkpoint as an adapter if it looks like one, and else as the base if there is none.
     void offer(const SharedDocument& document);
+    /// Puts the sidebar's current checkpoint in the place of another step of its run, or of an earlier reading of it.
+    /// It adds nothing, and leaves alone an adapter that was typed and a step that was chosen as the base.
+    void follow(const SharedDocument& document);
     bool select(const QString& weight) { return panel_->select(weight.toStdString()); }
-
-protected:
-    void showEvent(QShowEvent* event) override;
 
 private:
     [[nodiscard]] QWidget* makeResultSide();
     [[nodiscard]] api::MergeRequest request() const;
+    void setBase(SharedDocument base);
     void openBase();
+    void followAdapters();
+    void showCommand();
+    void tell(const Statement& statement);
     void refresh();
     void setVerdict(Lines lines);
     void preview(const api::MergeRequest& request);
-    void plan(api::MergeRequest request);
+    void plan();
     void measure();
     void showReport(const lora::Report& report);
     void merge();
 
-    JobsPanel& jobs_;
     SharedDocument base_;
+    std::filesystem::path last_base_;  ///< Its checkpoint or run. It stays while another step is being opened.
+    bool is_base_chosen_ = false;
+    /// The adapters that came from the sidebar, one of each series. The user may have removed their rows since.
+    std::vector<SharedDocument> offered_;
     /// The command for all that the preview depends on. Changing the target need not read the weights again.
     std::string previewed_;
     Lines verdict_lines_;
-    QString refusal_;  ///< Why there is no plan. It stands with the verdict, which never scrolls out of sight.
-    bool is_stale_ = true;
-    /// Counts changes to the form, so that a job's outcome is shown only while the form still describes that job.
-    int revision_ = 0;
+    bool has_misfits_ = false;                      ///< The table then tells why there is no plan.
+    Lines refusal_;                                 ///< It stands with the verdict, which never scrolls out of sight.
+    std::shared_ptr<lora::Report> written_report_;  ///< The last job fills it in.
     JobRunner opener_{this};
     JobRunner previewer_{this};
     JobRunner measurer_{this};
-    JobRunner planner_{this};
 
     PlaceBox* base_box_ = new PlaceBox(tr("Base"));
     AdapterList* adapters_ = new AdapterList(tr("Adapter"));
@@ -64,6 +69,7 @@ private:
     QPushButton* merge_ = make_primary_button(tr("Merge"));
     MergePanel* panel_ = new MergePanel;
     CommandBar* command_ = new CommandBar;
+    WriteFlow* flow_;
 };
 
 }  // namespace shardwright::gui

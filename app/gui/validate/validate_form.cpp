@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "app/gui/common/fields.h"
+#include "converters/api/options.h"
 #include "converters/training.h"
 #include "core/base/error.h"
 #include "core/training/backend.h"
@@ -31,19 +32,32 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
     }
     for (QLabel* label : std::as_const(first_labels)) label->setMinimumWidth(widest);
 
+    api::ValidateRequest any;
+    options_.set_unfolder(more);
+    options_.add(api::options_of(any), {{"quick", quick_},
+                                        {"strict", strict_},
+                                        {"save-as", save_as_},
+                                        {"load-as", load_as_},
+                                        {"async", async_},
+                                        {"fully-parallel", fully_parallel_},
+                                        {"suite", suite_},
+                                        {"against", against_},
+                                        {"rules", rules_},
+                                        {"scratch", scratch_},
+                                        {"rank-memory", rank_memory_},
+                                        {"device", device_},
+                                        {"timeout", timeout_}});
     const QList<QWidget*> hidden{against_, format_, rules_,   suite_,      synthetic_,
                                  scratch_, device_, timeout_, rank_memory_};
     on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, async_, fully_parallel_, launch_,
                                        host_file_, launcher_},
               [this] { refresh(); });
-    connect(subject_, &PlaceBox::placeChanged, this, &ValidateForm::refresh);
+    connect(subject_, &PlaceBox::placeChanged, this, &ValidateForm::followSubject);
     connect(this, &ValidateForm::changed, more, [more, hidden] { count_options(*more, hidden); });
     refresh();
 }
 
 QLayout* ValidateForm::makeSubjectRow(const QList<QWidget*>& actions) {
-    quick_->setToolTip(tr("Read no tensor: check only that the save is finished, whole and consistent"));
-    strict_->setToolTip(tr("Fail on warnings too"));
     auto* row = new QHBoxLayout;
     add_field(*row, tr("Checkpoint"), subject_, 1);
     for (QCheckBox* flag : {quick_, strict_}) add_flag(*row, flag);
@@ -54,11 +68,7 @@ QLayout* ValidateForm::makeSubjectRow(const QList<QWidget*>& actions) {
 
 QLayout* ValidateForm::makeRoundTripRow() {
     save_as_->setPlaceholderText(tr("Such as tp=2,pp=4"));
-    save_as_->setToolTip(tr("Start ranks that save the checkpoint in this layout"));
     load_as_->setPlaceholderText(tr("Such as tp=4,pp=2"));
-    load_as_->setToolTip(tr("Load what they saved in this layout, and compare it bit for bit"));
-    async_->setToolTip(tr("Save in the background while the state is overwritten"));
-    fully_parallel_->setToolTip(tr("Spread the writing and reading of replicas over their ranks"));
     launch_->addItems({tr("This machine"), tr("Host file"), tr("Launcher")});
     launcher_->setObjectName("launcher");
     launcher_->setAccessibleName(tr("Launcher"));
@@ -86,10 +96,8 @@ QWidget* ValidateForm::makeOptions() {
     synthetic_->setPlaceholderText(tr("No checkpoint, but a size: 2GB"));
     synthetic_->setToolTip(tr("Try the machines on a made-up model of this size"));
     rank_memory_->setPlaceholderText(tr("From the free memory"));
-    rank_memory_->setToolTip(tr("The most state that one rank holds at a time, such as 8G"));
     timeout_->setRange(0, std::numeric_limits<int>::max());
     timeout_->setPlaceholderText(tr("%1 seconds").arg(api::LaunchOptions().timeout_seconds));
-    timeout_->setToolTip(tr("For how many seconds a rank may make no progress"));
     return make_field_grid(
         {{{tr("Against"), against_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
          {{tr("Suite"), suite_}, {tr("Rules"), rules_}, {tr("Timeout"), timeout_}},
@@ -104,11 +112,13 @@ void ValidateForm::setPlaces(const std::vector<Place>& places) {
 void ValidateForm::offerUnopened(const Place& place) {
     if (std::ranges::count(unopened_, place) == 0) unopened_.push_back(place);
     listPlaces();
+    synthetic_->clear();
     subject_->setPlace(place);
 }
 
 void ValidateForm::offerOpened(const Place& place) {
     std::erase(unopened_, place);
+    synthetic_->clear();
     subject_->setPlace(place);
 }
 
@@ -128,6 +138,15 @@ bool ValidateForm::canBeBrowsed() const {
 void ValidateForm::proposeRoundTrip(const QString& save_as, const QString& load_as) {
     save_as_->setText(save_as);
     load_as_->setText(load_as);
+}
+
+void ValidateForm::followSubject() {
+    const std::optional<Place> chosen = subject_->place();
+    const std::filesystem::path before = std::exchange(last_subject_, chosen ? chosen->opened() : "");
+    if (!before.empty() && before != last_subject_) {
+        for (PathField* field : {against_, rules_}) field->setPath({});
+    }
+    refresh();
 }
 
 void ValidateForm::refresh() {

@@ -3,6 +3,7 @@
 #include <QCheckBox>
 
 #include "app/gui/common/device_box.h"
+#include "app/gui/common/option_fields.h"
 #include "app/gui/common/path_field.h"
 #include "app/gui/common/place_box.h"
 #include "app/gui/common/widgets.h"
@@ -10,7 +11,9 @@
 
 namespace shardwright::gui {
 
-/// What to validate and how thoroughly, and the round trip that ranks are to make with it.
+/// What to validate and how thoroughly, and the round trip that ranks are to make with it. What it is held
+/// against, and the rules, are cleared for another checkpoint or run. A synthetic state gives way to one that is
+/// offered.
 class ValidateForm : public QWidget {
     Q_OBJECT
 
@@ -32,6 +35,7 @@ public:
     /// Nothing if there is neither a checkpoint nor a synthetic state. Throws if a launch lacks its command or file.
     [[nodiscard]] std::optional<api::ValidateRequest> request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
+    [[nodiscard]] const OptionFields& options() const { return options_; }
 
 signals:
     void changed();
@@ -45,9 +49,12 @@ private:
     [[nodiscard]] Launch launch() const { return static_cast<Launch>(launch_->currentIndex()); }
     [[nodiscard]] api::RoundTripRequest roundTrips() const;
     void listPlaces();
+    void followSubject();
     void refresh();
 
-    std::vector<Place> listed_;  ///< In the sidebar, which may list a step that does not open.
+    OptionFields options_;
+    std::filesystem::path last_subject_;  ///< Its checkpoint or run.
+    std::vector<Place> listed_;           ///< In the sidebar, which may list a step that does not open.
     std::vector<Place> unopened_;
     PlaceBox* subject_ = new PlaceBox(tr("Checkpoint"));
     QCheckBox* quick_ = new QCheckBox(tr("Index only"));

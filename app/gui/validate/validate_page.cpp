@@ -95,6 +95,7 @@ ValidatePage::ValidatePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     make_main_action(*run_, "run");
     export_->setObjectName("export report");
     summary_->setObjectName("validate summary");
+    summary_->setRemedyActions([this](const Remedy& remedy) { return form_->options().action_for(remedy); });
     verdict_->setObjectName("validate verdict");
     verdict_->setWordWrap(false);
     circumstances_->setObjectName("circumstances");
@@ -138,7 +139,7 @@ ValidatePage::ValidatePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
 
 void ValidatePage::checkForm() {
     const auto complain = [this](const Error& error) {
-        complaints_ = {{shown(error.what()), Tone::bad}};
+        complaints_ = refusal_lines(error);
         refresh();
     };
     form_checker_.abandon();
@@ -167,6 +168,14 @@ void ValidatePage::checkForm() {
     } else {
         complaints_.clear();
     }
+    refresh();
+}
+
+void ValidatePage::outdate(const std::filesystem::path& opened) {
+    if (!report_ || !validated_place_ || validated_place_->opened() != opened) return;
+    verdict_->setText(tr("Out of date"));
+    set_tone(*verdict_, Tone::muted);
+    remarks_ = {outdated_results_line(opened)};
     refresh();
 }
 
@@ -232,7 +241,7 @@ void ValidatePage::stop() {
 void ValidatePage::finish(const std::shared_ptr<const ValidateReport>& report) {
     stop();
     report_ = report;
-    add_notices(remarks_, report->notices, Tone::muted);
+    add_notices(remarks_, report->notices);
     remarks_ = abridged(std::move(remarks_), most_remarks);
     const bool has_warnings = std::ranges::count(report->checks, CheckStatus::warn, &Check::status) > 0;
     verdict_->setText(!report->is_ok ? tr("Failed") : has_warnings ? tr("Passed, with warnings") : tr("Passed"));
@@ -248,7 +257,7 @@ void ValidatePage::fail(const Error& error) {
     if (error.kind() == ErrorKind::cancelled) {
         remarks_ = {{tr("Cancelled, so not everything was checked."), Tone::warning}};
     } else {
-        remarks_ = {{shown(error.what()), Tone::bad}};
+        remarks_ = refusal_lines(error);
         if (checks_->rowCount({}) == 0) validated_.clear();
     }
     refresh();

@@ -21,6 +21,8 @@ public:
     void offerOpened(const Place& place) { form_->offerOpened(place); }
     void offerUnopened(const Place& place) { form_->offerUnopened(place); }
     void proposeRoundTrip(const QString& save_as, const QString& load_as) { form_->proposeRoundTrip(save_as, load_as); }
+    /// Marks the results as old if they are of the checkpoint or run at `opened`.
+    void outdate(const std::filesystem::path& opened);
     /// As pressing Run, if that can be pressed.
     void start() { run_->click(); }
 

@@ -120,8 +120,9 @@ private slots:
         user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt");
         user.open(corpus_folder() / "megatron-hf-llama/ckpt", Page::compare);
         user.click("compare");
-        VERIFY_MENTIONS(user.message("compare summary"), "--names");
-        user.choose("names", "hf");
+        user.click("--names hf");
+        QCOMPARE(user.the<QComboBox>("names").currentData(), "hf");
+        QVERIFY(user.the<QPushButton>("equal").text() != "0 equal");
         user.click("more options");
         user.click("tensors only");
         user.click("compare");
@@ -130,6 +131,18 @@ private slots:
         QCOMPARE(user.the<HeatMap>("difference map").picture().largest_finite(), 0.0);
         QVERIFY(user.the<HeatMap>("first map").picture().largest_finite() > 0);
         VERIFY_STATUS(user.run_command(), 0);
+    }
+
+    void a_prefix_on_one_side_is_stripped_by_a_button() {
+        saved_by_four_ranks({weight("module.h.0.q"), weight("module.h.0.o"), weight("module.h.1.q")},
+                            folder_ / "wrapped");
+        User user;
+        user.open(folder_ / "before");
+        user.open(folder_ / "wrapped", Page::compare);
+        user.click("compare");
+        user.click("--right-strip-prefix module.");
+        QVERIFY(user.the<QLineEdit>("strip right").isVisible());
+        QCOMPARE(user.the<QPushButton>("differ").text(), "3 differ");
     }
 
     void a_recipe_reaches_the_comparison() {

@@ -177,8 +177,8 @@ private slots:
         VERIFY_MENTIONS(user.command(), "--step 1", "--like");
         const auto [by_window, by_shell] = written_both_ways(user);
         QVERIFY(by_window == by_shell);
-        QCOMPARE(fingerprint_of(folder / "run-dcp"), fingerprint_of(folder / "run/step-1"));
-        QCOMPARE(open_checkpoint(folder / "run-dcp").tensors.front().source->shards().size(), 4U);
+        QCOMPARE(fingerprint_of(folder / "run-step1-dcp"), fingerprint_of(folder / "run/step-1"));
+        QCOMPARE(open_checkpoint(folder / "run-step1-dcp").tensors.front().source->shards().size(), 4U);
     }
 
     void ranks_write_the_bytes_that_one_process_does() {
@@ -221,18 +221,6 @@ private slots:
         user.wait_for_jobs();
         VERIFY_MENTIONS(user.message("plan summary"), "has changed since it was opened");
         QCOMPARE(names_in(folder.path()), (Names{"earlier", "last"}));
-    }
-
-    void an_existing_target_keeps_the_button_off() {
-        const TemporaryFolder folder;
-        write_file(folder / "taken/data", "old");
-        User user;
-        user.open(tiny_llama(), Page::convert);
-        user.type("target", (folder / "taken").c_str());
-        VERIFY_MENTIONS(user.message("plan summary"), "already exists");
-        QVERIFY(!user.the<QAbstractButton>("convert").isEnabled());
-        user.type("target", (folder / "free").c_str());
-        QVERIFY(user.the<QAbstractButton>("convert").isEnabled());
     }
 
     void a_conversion_runs_in_the_background_and_can_be_cancelled() {

@@ -90,8 +90,8 @@ private slots:
         user.type<QDoubleSpinBox>("scale", "0.001");
         user.choose("data type", "bfloat16");
         QVERIFY(user.the<SeriesChart>("loss chart").points().at(0).value > 0.25);
-        VERIFY_MENTIONS(user.message("verdict"), "float32");
-        user.choose("data type", "float32");
+        QCOMPARE(user.tone_of("verdict", "Rounding to bfloat16"), "warning");
+        user.click("--dtype float32");
         QVERIFY(user.the<SeriesChart>("loss chart").points().at(0).value < 0.01);
     }
 
@@ -143,13 +143,13 @@ private slots:
 
     void a_target_that_is_taken_is_refused_beside_the_preview() {
         const TemporaryFolder folder;
-        write_file(folder / "base-merged/data", "old");
+        std::ignore = folder.copy(peft("merged"), "base-merged");
         User user;
         user.open(folder.copy(peft("base"), "base"));
         user.open(peft("adapter"), Page::merge);
         VERIFY_MENTIONS(user.message("verdict"), "4 weights matched", "already exists");
         QVERIFY(!user.the<QPushButton>("merge").isEnabled());
-        user.click("force");
+        user.click("--force");
         QVERIFY(user.message("verdict").find("already exists") == std::string::npos);
         QVERIFY(user.the<QPushButton>("merge").isEnabled());
     }

@@ -140,6 +140,25 @@ public:
         for (int step = 0; step < index; ++step) key(box, Qt::Key_Down);
     }
 
+    /// A shortcut of the window, such as "F5".
+    void shortcut(const char* keys) {
+        window.activateWindow();
+        wait_until([this] { return window.isActiveWindow(); });
+        QTest::keySequence(window.windowHandle(), QKeySequence(keys));
+        wait();
+    }
+
+    /// Of the paragraph that mentions `words` within the widget of that name. Empty if there is none.
+    [[nodiscard]] QString tone_of(const char* within, const QString& words) const {
+        for (const QLabel* line : the<QWidget>(within).findChildren<QLabel*>()) {
+            if (!line->text().contains(words)) continue;
+            return line->property("tone").isValid() ? line->property("tone").toString() : "plain";
+        }
+        return {};
+    }
+
+    [[nodiscard]] fs::path target() const { return the<QLineEdit>("target").text().toStdString(); }
+    [[nodiscard]] bool command_has(std::string_view words) const { return command().find(words) != std::string::npos; }
     [[nodiscard]] std::string message(const char* card) const {
         return the<gui::MessageCard>(card).text().toStdString();
     }
