@@ -30,6 +30,11 @@ add_executable(save-and-load-example ${PROJECT_SOURCE_DIR}/examples/save_and_loa
 target_link_libraries(save-and-load-example PRIVATE Shardwright::Shardwright)
 add_test(NAME examples/save_and_load COMMAND save-and-load-example ${CMAKE_CURRENT_BINARY_DIR}/save-and-load)
 
+find_package(Python3 3.9 QUIET)
+if(Python3_FOUND AND NOT SHARDWRIGHT_SANITIZERS)
+  add_test(NAME hashes COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/hashes/output_hashes.py $<TARGET_FILE:shardwright>)
+endif()
+
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 

@@ -141,4 +141,4 @@ SHARDWRIGHT_SUITE(TensorComposerTest)
 
 }  // namespace shardwright::test
 
-#include "mosaic_test.moc"
+#include "tensor_composer_test.moc"
