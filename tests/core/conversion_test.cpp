@@ -54,11 +54,11 @@ private slots:
         Progress progress;
         const Engine engine({}, progress);
         const auto write_and_save_over = [&](const fs::path& staged) {
-            const Names receipts{conversion.write_share(engine, staged, 0, 1)};
+            const Names receipts{conversion.job().write_share(engine, staged, 0, 1)};
             write_file(source / "__0_0.distcp", "the next save");
             return receipts;
         };
-        VERIFY_REFUSED(conversion.run(engine, {}, write_and_save_over), "__0_0.distcp has changed");
+        VERIFY_REFUSED(conversion.run(engine, write_and_save_over), "__0_0.distcp has changed");
         QCOMPARE(names_in(folder.path()), Names{"source"});
     }
 
@@ -66,7 +66,7 @@ private slots:
         const TemporaryFolder folder;
         const Conversion conversion(open_checkpoint(corpus_folder() / "megatron-optim-dp-reshardable/ckpt"),
                                     writable_format("dcp"), folder / "out", {.layout = Layout{Mesh::parse("tp=2")}});
-        QCOMPARE(conversion.uncovered(), Names{});
+        QCOMPARE(conversion.job().uncovered(), Names{});
     }
 
     void the_plan_gives_every_file_and_its_size_data() {
@@ -80,7 +80,7 @@ private slots:
                                     folder / "out/");
         QCOMPARE(names_in(folder.path()), Names{});
         Progress progress;
-        QCOMPARE(conversion.run(Engine({}, progress)), Names{});
+        QCOMPARE(texts_of(conversion.run(Engine({}, progress))), Names{});
         QCOMPARE(names_in(folder / "out").size(), conversion.plan().files.size());
         for (const PlannedFile& file : conversion.plan().files) {
             QCOMPARE(std::ssize(read_file(folder / "out" / file.name)), file.size);

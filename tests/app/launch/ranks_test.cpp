@@ -5,6 +5,7 @@
 #include <set>
 
 #include "app/launch/launcher_command.h"
+#include "app/launch/mpi_launcher.h"
 #include "app/launch/rank_watch.h"
 #include "app/launch/request_json.h"
 #include "app/launch/round_trip/result.h"

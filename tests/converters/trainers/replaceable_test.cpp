@@ -129,7 +129,7 @@ private slots:
         const Conversion conversion(checkpoint_with({"new"}), writable_format("dcp"), folder / "out", {.force = true});
         Progress progress;
         const auto add_notes = [&] { write_file(folder / "out/notes.txt", "precious"); };
-        QCOMPARE(code_of([&] { std::ignore = conversion.run(Engine({}, progress), add_notes); }),
+        QCOMPARE(code_of([&] { std::ignore = conversion.job().run(Engine({}, progress), add_notes); }),
                  "target-not-a-checkpoint");
         QCOMPARE(read_file(folder / "out/notes.txt"), "precious");
         QCOMPARE(names_of(open_checkpoint(folder / "out")), Names{"old"});

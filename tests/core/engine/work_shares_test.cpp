@@ -37,11 +37,11 @@ private slots:
             Progress progress;
             const Engine engine({}, progress);
             QVERIFY(conversion
-                        .run(engine, {},
+                        .run(engine,
                              [&](const fs::path& staged) {
                                  std::vector<std::string> receipts(ranks);
                                  for (int rank = ranks; rank-- > 0;) {
-                                     receipts[rank] = conversion.write_share(engine, staged, rank, ranks);
+                                     receipts[rank] = conversion.job().write_share(engine, staged, rank, ranks);
                                  }
                                  return receipts;
                              })
@@ -59,9 +59,9 @@ private slots:
         Progress progress;
         const Engine engine({}, progress);
         const auto only_one = [&](const fs::path& staged) {
-            return Names{conversion.write_share(engine, staged, 0, 2)};
+            return Names{conversion.job().write_share(engine, staged, 0, 2)};
         };
-        VERIFY_REFUSED(conversion.run(engine, {}, only_one), "16 elements short");
+        VERIFY_REFUSED(conversion.run(engine, only_one), "16 elements short");
         QCOMPARE(names_in(folder.path()), Names());
     }
 

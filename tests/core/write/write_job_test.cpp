@@ -70,9 +70,9 @@ private slots:
 
         const Conversion conversion(source, writable_format("dcp"), folder / "out", options);
         unsigned while_staged = 0;
-        std::ignore = conversion.run(engine_, {}, [&](const fs::path& staged) {
+        std::ignore = conversion.run(engine_, [&](const fs::path& staged) {
             while_staged = mode_of(staged.parent_path());
-            return Names{conversion.write_share(engine_, staged, 0, 1)};
+            return Names{conversion.job().write_share(engine_, staged, 0, 1)};
         });
         QCOMPARE(while_staged, of_files == 0644 ? 0755U : 0700U);
         QCOMPARE(mode_of(folder / "out") & 0666, of_files);
@@ -147,7 +147,7 @@ private slots:
         const TemporaryFolder folder;
         const Conversion conversion(checkpoint_of({broadcast_tensor("weight", {1'000'000'000, 100'000'000})}),
                                     writable_format("safetensors"), folder / "out");
-        QVERIFY(conversion.plan().total_bytes() > conversion.free_space());
+        QVERIFY(conversion.plan().total_bytes() > conversion.job().free_space());
         QVERIFY(is_refused_with("no-room", [&] { std::ignore = conversion.run(engine_); }));
     }
 
@@ -190,8 +190,8 @@ private slots:
         const auto write_on_two_hosts = [&](const fs::path& staged) {
             const fs::path other = folder / "other/new";
             fs::create_directories(other);
-            const Names receipts{conversion.write_share(engine_, staged, 0, 2),
-                                 conversion.write_share(engine_, other, 1, 2)};
+            const Names receipts{conversion.job().write_share(engine_, staged, 0, 2),
+                                 conversion.job().write_share(engine_, other, 1, 2)};
             for (const auto& [name, theirs] : snapshot_of(other)) {
                 std::string stored = read_file(staged / name);
                 for (std::size_t at = 0; at < theirs.size(); at += block) {
@@ -202,7 +202,7 @@ private slots:
             }
             return receipts;
         };
-        QVERIFY(is_refused_with("writes-lost", [&] { std::ignore = conversion.run(engine_, {}, write_on_two_hosts); }));
+        QVERIFY(is_refused_with("writes-lost", [&] { std::ignore = conversion.run(engine_, write_on_two_hosts); }));
         QCOMPARE(names_in(folder.path()), Names{"other"});
     }
 
