@@ -32,8 +32,7 @@ void open_other_weights(Checkpoint& adapter, const std::filesystem::path& folder
             return false;
         }
         if (std::ranges::none_of(other.items, hides_tensors) &&
-            std::ranges::none_of(other.tensors,
-                                 [](const Tensor& tensor) { return role_of(tensor.name) == Role::model; })) {
+            std::ranges::none_of(other.tensors, [](const Tensor& tensor) { return role_of(tensor) == Role::model; })) {
             without_weights.push_back(name);
             return true;
         }
@@ -45,8 +44,9 @@ void open_other_weights(Checkpoint& adapter, const std::filesystem::path& folder
     for (Omission& omission : adapter.omissions) {
         if (omission.kind == Omission::Kind::lost) std::erase_if(omission.names, is_settled);
     }
-    for (std::string& name : without_weights)
+    for (std::string& name : without_weights) {
         omit(adapter.omissions, "holds no weights", std::move(name), Omission::Kind::redundant);
+    }
 }
 
 /// A file that is named by itself comes without its folder. PEFT's own file stands for all of that.

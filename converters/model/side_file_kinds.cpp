@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "core/checkpoint/role.h"
+
 namespace shardwright {
 namespace {
 
@@ -37,10 +39,9 @@ const auto& kind_rules() {
                            R"(([\w -]+[_ -])?(licen[cs]es?|notices?))"
                            R"(([_ -](model|code|weights|data|agreement|apache|mit|llama|gemma)[\w.-]*?)?))"
                            R"((\.(md|txt|rst|pdf))?)"),
-        KindRule(trainer, R"((trainer_state|fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|)"
-                          R"(((modelopt_)?run_config|model_config|hparams)\.yaml|random_states_\d+\.pkl)"),
-        KindRule(state, R"((optimizer|optim|scheduler|scaler|rng_state|sampler|dl_state_dict|pytorch_model_fsdp))"
-                        R"(([_.-][\w.-]*)?\.(pt|pth|bin))"),
+        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|)"
+                          R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
+        KindRule(state, R"((optimizer|optim|scheduler|rng_state|pytorch_model_fsdp)([_.-][\w.-]*)?\.(pt|pth|bin))"),
         KindRule(by_product, R"(.*\.(onnx|onnx_data|gguf|tflite|ot|mlmodel|log|png|jpe?g|gif|svg|webp)|openvino_.*|)"
                              R"(training_args\.bin|\w+_results\.json|trainer_log\.jsonl|events\.out\.tfevents\..*|)"
                              R"((onnx|openvino|coreml|original|runs|logs|wandb|assets|figures|images|__pycache__)/)"),
@@ -68,7 +69,7 @@ SideFileKind side_file_kind(std::string_view name) {
             return SideFileKind::chat_template;
         }
         name.remove_prefix(name.rfind('/') + 1);
-        if (original_name(name) != name) return SideFileKind::trainer;
+        if (original_name(name) != name || is_training_file(name)) return SideFileKind::trainer;
     }
     for (const KindRule& rule : kind_rules()) {
         if (RE2::FullMatch(name, rule.pattern)) return rule.kind;

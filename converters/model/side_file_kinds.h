@@ -16,7 +16,7 @@ enum class SideFileKind : std::uint8_t {
     code,
     document,  ///< The card or the licence.
     trainer,   ///< What a trainer keeps in a step, and reads again when it resumes.
-    state,     ///< An optimizer's, a scheduler's or a generator's state.
+    state,     ///< Training state under a name that no known trainer reads from a converted step.
     weights,
     by_product,  ///< Logs, pictures, hidden files, and exports for other runtimes.
     other,

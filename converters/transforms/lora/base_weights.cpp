@@ -70,7 +70,7 @@ std::optional<std::size_t> BaseWeights::only_module(Words names) const {
         const std::string bare = bare_name(tensors_[i].name);
         const auto keys = split(bare, '.');
         if (keys.size() < 2 || keys.back() != "weight" || !has(names, keys[keys.size() - 2])) continue;
-        if (role_of(tensors_[i].name) != Role::model || tensors_[i].shape.size() != 2) continue;
+        if (role_of(tensors_[i]) != Role::model || tensors_[i].shape.size() != 2) continue;
         if (found && tensors_[*found].source != tensors_[i].source) return std::nullopt;
         if (!found) found = i;
     }
@@ -93,7 +93,7 @@ void BaseWeights::add_tied_head(const Tensor& embedding) {
 }
 
 void BaseWeights::add_name(const std::string& name, std::size_t index) {
-    if (role_of(tensors_[index].name) == Role::optimizer) return;
+    if (role_of(tensors_[index]) == Role::optimizer) return;
     const auto entry = by_name_.try_emplace(name, index).first;
     if (name != tensors_[index].name) entry->second = index;
     std::vector<std::size_t>& alike = by_bare_name_[bare_name(name)];
@@ -154,7 +154,7 @@ Diagnostic BaseWeights::absence_of(const std::string& name) const {
     for (const Tensor& tensor : tensors_) {
         const std::string_view own = tensor.name;
         if (own.ends_with(bare) && own.size() > bare.size() && own[own.size() - bare.size() - 1] == '.' &&
-            role_of(own) == Role::model) {
+            role_of(tensor) == Role::model) {
             return because(fmt::format("Is '{}' meant?", own))
                 .with({"strip-prefix", std::string(own.substr(0, own.size() - bare.size())), "Say that it is"});
         }

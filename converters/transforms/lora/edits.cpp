@@ -131,7 +131,7 @@ Edits edits_of(Adapter adapter, BaseWeights& base) {
     checkpoint.require_sound();
     return in_context(checkpoint.label, [&] {
         const std::size_t state =
-            std::erase_if(checkpoint.tensors, [](const Tensor& tensor) { return role_of(tensor.name) != Role::model; });
+            std::erase_if(checkpoint.tensors, [](const Tensor& tensor) { return role_of(tensor) != Role::model; });
         refuse_empty(checkpoint);
         for (const auto reader : {qwix_edits, nemo_edits, peft_edits}) {
             std::optional<Edits> edits = reader(adapter, base);

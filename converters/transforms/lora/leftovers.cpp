@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/torch/torch.h"
 #include "converters/model/side_file_kinds.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
@@ -19,6 +20,16 @@ bool may_copy_weights(const Tensor& state) {
         R"(mu|nu|m|v|v_(row|col)|trace|velocity|acc_grads|step|count|hyperparams|param_groups|)"
         R"((state|absmax|qmap|max|new_max)[12])(\.|$))");
     return volume(state.shape) > 1 && (RE2::PartialMatch(state.name, master) || !RE2::PartialMatch(state.name, moment));
+}
+
+/// Whether an optimizer that was saved in a file of its own has such a copy. An unreadable one restores nothing.
+bool holds_copies(const SharedSource& file) {
+    try {
+        return std::ranges::any_of(torch::open_one_file(file).tensors, may_copy_weights);
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        return false;
+    }
 }
 
 bool has_same_shapes(const Checkpoint& one, const Checkpoint& other) {
@@ -56,11 +67,14 @@ void check_optimizer(Checkpoint& result, const Checkpoint& base) {
     const bool fits = has_same_shapes(result, base);
     std::vector<std::string> stale;
     for (const Tensor& tensor : result.tensors) {
-        if (role_of(tensor.name) == Role::optimizer && (!fits || may_copy_weights(tensor)))
-            stale.push_back(tensor.name);
+        if (role_of(tensor) == Role::optimizer && (!fits || may_copy_weights(tensor))) stale.push_back(tensor.name);
     }
     for (const Item& item : result.items) {
-        if (role_of(item.name) == Role::optimizer && hides_tensors(item)) stale.push_back(item.name);
+        if (role_of(item) == Role::optimizer && hides_tensors(item)) stale.push_back(item.name);
+    }
+    for (const SharedSource& file : result.side_files) {
+        const bool is_optimizers = is_training_file(file->name()) && file->name().find("optim") != std::string::npos;
+        if (is_optimizers && (!fits || holds_copies(file))) stale.push_back(file->name());
     }
     if (stale.empty()) return;
     Diagnostic found = harm("stale-master-weights", "The optimizer state of {} {}: {}.", base.label,

@@ -47,7 +47,7 @@ bool needs_recipe(const Merge& by_name, const Checkpoint& base, const MergeOptio
 std::multimap<std::string, std::string> origins_of(const Checkpoint& translated, const Checkpoint& base) {
     std::map<std::pair<const ByteSource*, std::int64_t>, std::set<std::string_view>> by_place;
     for (const Tensor& tensor : base.tensors) {
-        if (role_of(tensor.name) != Role::model) continue;
+        if (role_of(tensor) != Role::model) continue;
         for (const Shard& shard : tensor.source->shards()) {
             by_place[{shard.file.get(), shard.offset}].insert(tensor.name);
         }

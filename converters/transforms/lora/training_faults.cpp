@@ -24,7 +24,7 @@ bool is_untrained(const Update& update, const EngineOptions& engine) {
 
 void require_finite_factors(const Checkpoint& adapter) {
     for (const Tensor& tensor : adapter.tensors) {
-        if (!is_factor(tensor) || role_of(tensor.name) != Role::model || is_finite(tensor)) continue;
+        if (!is_factor(tensor) || role_of(tensor) != Role::model || is_finite(tensor)) continue;
         throw Error(ErrorKind::damaged, "{}: '{}' has infinite or NaN values. Did training diverge?", adapter.label,
                     tensor.name);
     }

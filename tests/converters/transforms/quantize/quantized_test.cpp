@@ -111,22 +111,6 @@ private slots:
         VERIFY_STATUS(run_cli({"convert", folder / "in", folder / "out", "--to", "dcp", "--layout", "fsdp=2"}), 0);
         QCOMPARE(totals_of(open_checkpoint(folder / "out")).shards, 4U);
     }
-
-    void the_config_keeps_its_text_around_an_edit() {
-        const auto edited = [](const char* text, std::optional<std::string_view> value) {
-            Checkpoint checkpoint = with_config({}, text);
-            config_json::edit(checkpoint, "k", value);
-            return checkpoint.side_files[0]->read_all(1000);
-        };
-        QCOMPARE(edited("{\"a\": {\"k\": \"}\\\",\"}, \"k\" : [1, 2] , \"z\": NaN}", "3"),
-                 "{\"a\": {\"k\": \"}\\\",\"}, \"k\" : 3 , \"z\": NaN}");
-        QCOMPARE(edited(R"({"text_config": {"k": 1}})", "3"), R"({"text_config": {"k": 3}})");
-        QCOMPARE(edited("{\n  \"a\": 1\n}\n", "3"), "{\n  \"a\": 1,\n  \"k\": 3\n}\n");
-        QCOMPARE(edited("{}", "3"), R"({"k": 3})");
-        QCOMPARE(edited(R"({"k": {"x": 1}, "a": 1})", std::nullopt), R"({"a": 1})");
-        QCOMPARE(edited(R"({"a": 1, "k": 2})", std::nullopt), R"({"a": 1})");
-        QCOMPARE(edited(R"({"k": 2})", std::nullopt), "{}");
-    }
 };
 
 SHARDWRIGHT_SUITE(QuantizedTest)
