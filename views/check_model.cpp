@@ -38,11 +38,6 @@ QString title_of(const Check& check) {
     return word.left(1).toUpper() + word.mid(1) + name.mid(word.size());
 }
 
-/// Whether the check's own row tells all that its only finding does.
-bool is_its_finding(const Check& check) {
-    return check.findings.size() == 1 && check.message.find(check.findings.front().message) != std::string::npos;
-}
-
 /// "rank 1 · __1_0.distcp"
 QString place_text(const Finding& finding) {
     QStringList parts;
@@ -80,7 +75,7 @@ void CheckModel::add(const std::shared_ptr<const Check>& check) {
     beginInsertRows({}, row, row);
     rows_.push_back({Row::Kind::check, check});
     endInsertRows();
-    if (!is_its_finding(*check)) insertFindings(row + 1, check, 0, findings_at_first);
+    if (!check->quotes_its_finding) insertFindings(row + 1, check, 0, findings_at_first);
 }
 
 void CheckModel::insertFindings(int at, const std::shared_ptr<const Check>& check, std::size_t first,
@@ -115,7 +110,7 @@ int CheckModel::worstRow() const {
 
 const Finding* CheckModel::linkAt(int row) const {
     const auto& [kind, check, number] = rows_[row];
-    const bool is_finding = kind == Row::Kind::finding || (kind == Row::Kind::check && is_its_finding(*check));
+    const bool is_finding = kind == Row::Kind::finding || (kind == Row::Kind::check && check->quotes_its_finding);
     if (!has_places_ || !is_finding) return nullptr;
     const Finding& finding = check->findings[number];
     return finding.tensor.empty() && finding.file.empty() ? nullptr : &finding;

@@ -57,7 +57,7 @@ StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions&
     const bool is_all = box == Box::whole(tensor.shape);
     Checkpoint part;
     part.tensors = {is_all ? tensor : sliced(tensor, box)};
-    ModelFacts facts = checks::model_facts_of(whole != nullptr ? *whole : part);
+    ModelFacts facts = checks::model_facts_of(whole != nullptr ? *whole : part, {&tensor, 1});
     if (const auto rows = facts.true_rows.find(tensor.name); rows != facts.true_rows.end())
         rows->second -= box.origin.front();
     StatsResult result = measure(part, {.by_shard = true, .facts = std::move(facts)}, engine, progress);

@@ -42,10 +42,12 @@ Padding omitted_chunks(const Tensor& tensor) {
     return padding;
 }
 
-/// It takes a copy, since the notices of `true_vocabulary` are meant for a conversion. 0 if it is not known.
-std::int64_t true_rows_among(Checkpoint checkpoint, std::int64_t rows) {
+/// 0 if it is not known. A tokenizer takes long to read, and only a shard of padding needs the exact number.
+std::int64_t true_rows_in(const Checkpoint& checkpoint, std::int64_t rows, bool is_sharded) {
     try {
-        const auto known = recipes::true_vocabulary(checkpoint, rows, std::nullopt);
+        if (!is_sharded) return std::min(rows, recipes::Settings::of_hf(checkpoint).size({"vocab_size"}).value_or(0));
+        Checkpoint copy = checkpoint;  // The notices that it gets are meant for a conversion.
+        const auto known = recipes::true_vocabulary(copy, rows, std::nullopt);
         return known ? known->size : 0;
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
@@ -53,13 +55,14 @@ std::int64_t true_rows_among(Checkpoint checkpoint, std::int64_t rows) {
     }
 }
 
-std::map<std::string, std::int64_t> true_rows_of(const Checkpoint& checkpoint) {
+std::map<std::string, std::int64_t> true_rows_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
     std::map<std::string, std::int64_t> found;
-    std::map<std::int64_t, std::int64_t> by_rows;
-    for (const Tensor& tensor : checkpoint.tensors) {
+    std::map<std::pair<std::int64_t, bool>, std::int64_t> asked;
+    for (const Tensor& tensor : tensors) {
         if (tensor.shape.empty() || !recipes::is_vocabulary_tensor(tensor.name)) continue;
-        const auto [known, is_new] = by_rows.try_emplace(tensor.shape[0]);
-        if (is_new) known->second = true_rows_among(checkpoint, tensor.shape[0]);
+        const bool is_sharded = tensor.source->shards().size() > 1;
+        const auto [known, is_new] = asked.try_emplace({tensor.shape[0], is_sharded});
+        if (is_new) known->second = true_rows_in(checkpoint, tensor.shape[0], is_sharded);
         if (known->second > 0) found[tensor.name] = known->second;
     }
     return found;
@@ -86,9 +89,13 @@ NormForm norm_form_of(const Checkpoint& checkpoint) {
 }  // namespace
 
 ModelFacts model_facts_of(const Checkpoint& checkpoint) {
+    return model_facts_of(checkpoint, checkpoint.tensors);
+}
+
+ModelFacts model_facts_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
     const auto is_manifest = [](const SharedSource& file) { return file->name().ends_with("manifest.ocdbt"); };
     const bool is_ocdbt = std::ranges::any_of(checkpoint.files, is_manifest);
-    return {true_rows_of(checkpoint), norm_form_of(checkpoint), is_ocdbt ? omitted_chunks : bucket_padding};
+    return {true_rows_of(checkpoint, tensors), norm_form_of(checkpoint), is_ocdbt ? omitted_chunks : bucket_padding};
 }
 
 }  // namespace shardwright::checks

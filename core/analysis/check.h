@@ -31,6 +31,7 @@ struct Check {
     std::string message = {};  ///< One line.
     std::vector<Finding> findings = {};
     double seconds = 0;
+    bool quotes_its_finding = false;  ///< Whether `message` holds all the words of its only finding.
 };
 
 /// A check that passes with the message `if_none`, or has the status `severity` and the message `if_any`.

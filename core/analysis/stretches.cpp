@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace shardwright {
 namespace {
@@ -32,14 +33,18 @@ BitFields bit_fields_of(DType dtype) {
     }
 }
 
+/// Probes are further apart in a large shard, so that they cost little beside the reading.
+std::int64_t least_long_in(std::int64_t volume) {
+    return volume >= 1 << 20 ? 256 : std::min(volume, std::clamp<std::int64_t>(volume / 16, 8, 64));
+}
+
 void keep_longer(Stretch& kept, const Stretch& other) {
     if (std::pair(other.length(), -other.begin) > std::pair(kept.length(), -kept.begin)) kept = other;
 }
 
 }  // namespace
 
-Stretches::Stretches(std::int64_t volume)
-    : least_length_(std::min(volume, std::clamp<std::int64_t>(volume / 16, 8, 64))) {}
+Stretches::Stretches(std::int64_t volume) : least_length_(least_long_in(volume)) {}
 
 template <typename Word>
 void Stretches::scan_words(const std::byte* data, std::int64_t count, std::int64_t first, Word magnitude,
@@ -51,8 +56,9 @@ void Stretches::scan_words(const std::byte* data, std::int64_t count, std::int64
     };
     // An odd step meets every column of the usual matrix. The first and the last element are probed too.
     const std::int64_t step = (least_length_ - 1) | 1;
+    std::int64_t probes = 0;
     for (std::int64_t at = 0; at < count; at = at + 1 < count ? std::min(at + step, count - 1) : count) {
-        ++probes_;
+        ++probes;
         if ((word_at(at) & exponent) != 0) continue;
         while (at > 0 && (word_at(at - 1) & exponent) == 0) --at;
         Stretch stretch{first + at};
@@ -60,8 +66,13 @@ void Stretches::scan_words(const std::byte* data, std::int64_t count, std::int64
             stretch.subnormals += (word_at(at) & magnitude) != 0 ? 1 : 0;
         }
         stretch.end = first + at;
-        stretch.begin == first || at == count ? open_.push_back(stretch) : add(stretch);
+        if (stretch.begin == first || at == count) {
+            open_.push_back(stretch);
+        } else {
+            add(stretch);
+        }
     }
+    probes_ += probes;
 }
 
 void Stretches::scan(Elements elements, std::int64_t count, std::int64_t first) {

@@ -20,7 +20,7 @@ struct Stretch {
 /// probe hits, so sound numbers cost next to nothing. Parts may come in any order.
 class Stretches {
 public:
-    /// For a shard of `volume` elements. A stretch is long from 8 to 64 elements, by the size of the shard.
+    /// For a shard of `volume` elements. A stretch is long from 8 to 256 elements, by the size of the shard.
     explicit Stretches(std::int64_t volume);
 
     /// Looks at `count` elements from the position `first` on. They must not be complex.

@@ -113,6 +113,7 @@ void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& re
         check.status = CheckStatus::fail;
         const std::string& first = check.findings.front().message;
         verdict = first.substr(0, first.find('\n'));
+        check.quotes_its_finding = check.findings.size() == 1 && verdict.size() == first.size();
         if (check.findings.size() > 1) verdict += fmt::format(" (and {} more)", check.findings.size() - 1);
     }
     const std::string trip = describe(order.trip);
