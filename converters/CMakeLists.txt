@@ -1,4 +1,5 @@
 shardwright_sources(sources)
+shardwright_embed(model/*.json)
 shardwright_embed(transforms/translate/families/*.json)
 
 add_library(shardwright_converters STATIC ${sources})

@@ -98,7 +98,9 @@ void print_diagnostics(std::span<const Diagnostic> diagnostics) {
         for (const Diagnostic& diagnostic : diagnostics) {
             if (diagnostic.severity != severity) continue;
             if (severity != Severity::note) print_diagnostic("warning:", "1;33", diagnostic);
-            if (severity == Severity::note && prints_notes) print_diagnostic("note:", "1", diagnostic);
+            // A sound import has these too, but a job without them computes another model.
+            const bool is_shown = prints_notes || diagnostic.code == Code("job-flags");
+            if (severity == Severity::note && is_shown) print_diagnostic("note:", "1", diagnostic);
         }
     }
 }

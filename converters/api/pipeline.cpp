@@ -104,7 +104,7 @@ void Pipeline::select_and_rename(recipes::Lineage* lineage) {
 
 void Pipeline::translate(recipes::Lineage* lineage) {
     recipes::Translation translation = input_.translation();
-    translation.hf_assets.clear();
+    translation.added_assets = std::exchange(translation.hf_assets, {});
     translation.tolerates_loose_state = lineage == nullptr;
     checkpoint_ = recipes::translate(std::move(checkpoint_), translation, lineage);
     // The args that a recipe made are no weights either.

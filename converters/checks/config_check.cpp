@@ -4,6 +4,9 @@
 #include <set>
 
 #include "converters/checks/expected_shapes.h"
+#include "converters/model/hf_weights.h"
+#include "converters/transforms/translate/directions.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/index_checks.h"
@@ -11,14 +14,12 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::checks {
 namespace {
 
 using recipes::Settings;
-
-/// Layers that all differ lack as many modules as the square of their number.
-constexpr std::size_t max_missing_listed = 10'000;
 
 /// The number with which `text` starts, if a dot follows it.
 std::optional<std::int64_t> leading_number(std::string_view text) {
@@ -31,7 +32,7 @@ public:
         : weights_(weights), expected_(expected), layers_start_(expected.root + std::string(expected.layers_key)) {
         for (const Tensor& tensor : checkpoint.tensors) {
             const bool belongs = tensor.name.starts_with(expected.root) || tensor.name.ends_with("lm_head.weight");
-            if (belongs && role_of(tensor.name) == Role::model) compare_shape(tensor);
+            if (belongs && role_of(tensor) == Role::model) compare_shape(tensor);
         }
         compare_counts();
         // What a lost file held need not be known by name.
@@ -45,8 +46,8 @@ private:
     void require(const std::string& start_of_name) {
         const auto next = std::ranges::lower_bound(weights_, std::string_view(start_of_name));
         if (next != weights_.end() && next->starts_with(start_of_name)) return;
-        findings.push_back({fmt::format("it is missing from the model that {} describes", expected_.label),
-                            start_of_name.ends_with('.') ? start_of_name + "weight" : start_of_name});
+        findings.push_back(
+            {fmt::format("it is missing from the model that {} describes", expected_.label), start_of_name});
     }
 
     void look_for_missing() {
@@ -55,22 +56,11 @@ private:
             findings.push_back({fmt::format("it is missing, and is not tied to the embedding in {}", expected_.label),
                                 std::string(expected_.output)});
         }
-        for (const std::string_view name : expected_.required) require(expected_.root + std::string(name));
-        std::set<std::string_view> layers;
-        std::set<std::string_view> modules;
-        for (std::string_view name : weights_) {
-            if (!name.starts_with(layers_start_) || !name.ends_with(".weight")) continue;
+        for (const std::string_view name : weights_) {
+            if (!name.starts_with(layers_start_)) continue;
             for (const auto& [one, other] : expected_.partners) {
                 if (name.ends_with(one)) require(fmt::format("{}{}", name.substr(0, name.size() - one.size()), other));
             }
-            name.remove_prefix(layers_start_.size());
-            if (!expected_.has_alike_layers || !leading_number(name)) continue;
-            layers.insert(name.substr(0, name.find('.')));
-            modules.insert(name.substr(name.find('.'), name.rfind('.') + 1 - name.find('.')));
-        }
-        for (const std::string_view layer : layers) {
-            if (findings.size() >= max_missing_listed) return;
-            for (const std::string_view module : modules) require(fmt::format("{}{}{}", layers_start_, layer, module));
         }
     }
 
@@ -130,6 +120,76 @@ private:
     std::string layers_start_;
 };
 
+/// What some release of transformers would load otherwise than it is meant, though an export mends it.
+std::vector<Finding> pitfalls_of(const Checkpoint& stored, const Checkpoint& hf, const Settings& config,
+                                 const recipes::HfFamily& family) {
+    std::vector<Finding> findings;
+    for (const Tensor& tensor : stored.tensors) {
+        const auto keys = split(tensor.name, '.');
+        if (stored.format != "safetensors" || role_of(tensor) != Role::model ||
+            (keys.front() != "module" && std::ranges::none_of(keys, recipes::is_wrappers_key))) {
+            continue;
+        }
+        findings.push_back(finding_about(tensor, "its name has a wrapper's key, so transformers does not find it"));
+    }
+    const Tensor* embedding = hf.find_tensor(recipes::embedding_name_of(hf));
+    const Tensor* head = hf.find_tensor(family.head);
+    if (recipes::is_tied_by(config) != true || !family.copies.empty() || !stored.damage.empty() ||
+        embedding == nullptr || head == nullptr || head->shape != embedding->shape || head->shape.size() != 2 ||
+        volume(head->shape) == 0) {
+        return findings;
+    }
+    // Two that were trained apart differ everywhere.
+    const Box start = Box::whole({1, head->shape[1]});
+    try {
+        if (recipes::have_same_bits(sliced(*embedding, start), sliced(*head, start))) return findings;
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        return findings;  // The checks of the bytes report that.
+    }
+    findings.push_back(
+        finding_about(*head, fmt::format("{} ties it to the embedding, but the two differ", config.label())));
+    return findings;
+}
+
+/// Nothing if the family's weights are not known, or none of them is there, as when they have a trainer's names.
+std::optional<Check> compare_as_family(const Checkpoint& stored, const Settings& config) {
+    const recipes::HfFamily* family = recipes::HfFamily::of(config);
+    if (family == nullptr) return std::nullopt;
+    Checkpoint hf = stored;
+    recipes::Lineage unwrapped;
+    recipes::Lineage saved;
+    recipes::unwrap(hf, nullptr, unwrapped);
+    recipes::take_saved_form(hf, nullptr, saved);
+    const std::optional<recipes::WeightReport> report = recipes::compare_with_family(hf, config);
+    if (!report || report->present <= 2) return std::nullopt;
+
+    std::map<std::string, std::string> stored_names;
+    for (const auto& [name, targets] : unwrapped) stored_names[targets.front()] = name;
+    std::vector<Finding> findings;
+    for (const auto& [kind, own_name, detail] : report->faults) {
+        using Kind = recipes::WeightFault::Kind;
+        const std::string name = stored_names.contains(own_name) ? stored_names[own_name] : own_name;
+        const Tensor* tensor = hf.find_tensor(own_name);
+        if (kind == Kind::missing) {
+            // What a lost file held need not be known by name.
+            if (!stored.damage.empty()) continue;
+            findings.push_back({fmt::format("it is missing from the model that {} describes", config.label()), name});
+        } else if (tensor != nullptr && volume(tensor->shape) > 0) {  // Empty ones are another check's finding.
+            findings.push_back(finding_about(
+                *tensor, kind == Kind::shape ? fmt::format("its shape is {} as in {}", detail, config.label())
+                                             : fmt::format("the model in {} has no place for it", config.label())));
+            findings.back().tensor = name;
+        }
+    }
+    const CheckStatus severity = findings.empty() ? CheckStatus::warn : CheckStatus::fail;
+    if (findings.empty()) findings = pitfalls_of(stored, hf, config, *family);
+    std::string if_any = fmt::format("Not as in {}: {}", config.label(), extent_of(findings));
+    return verdict("config", std::move(findings), severity,
+                   fmt::format("It has the {} that {} calls for", counted(report->present, "weight"), config.label()),
+                   std::move(if_any));
+}
+
 Check compare(const Checkpoint& checkpoint) {
     const Settings args = Settings::of_trainer(checkpoint);
     const Settings config = Settings::of_hf(checkpoint);
@@ -141,8 +201,10 @@ Check compare(const Checkpoint& checkpoint) {
     std::optional<ExpectedShapes> expected;
     try {
         expected = shapes_expected_by_trainer(args, weights);
+        if (auto check = expected ? std::nullopt : compare_as_family(checkpoint, config)) return std::move(*check);
         if (!expected) expected = shapes_expected_by_hf(config, weights);
     } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         return skipped("config", error.what());  // Some models have a list where most have a number.
     }
     const char* unknown = "No rule relates the names of these weights to the model's settings";

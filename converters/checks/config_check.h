@@ -5,8 +5,8 @@
 
 namespace shardwright::checks {
 
-/// Holds the shapes of a language model's weights, and the number of its layers and experts, against its config.json
-/// or its trainer's saved arguments. `checkpoint` must be whole and have the names in its files.
+/// Holds the names and shapes of a language model's weights, and the number of its layers and experts, against its
+/// config.json or its trainer's saved arguments. `checkpoint` must be whole and have the names in its files.
 [[nodiscard]] Check check_config(Checkpoint checkpoint);
 
 }  // namespace shardwright::checks

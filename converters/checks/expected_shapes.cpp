@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "converters/model/hf_family.h"
 #include "converters/transforms/translate/model_shape.h"
 
 namespace shardwright::checks {
@@ -10,12 +11,6 @@ namespace {
 
 using recipes::ModelShape;
 using recipes::Settings;
-
-/// The families whose shapes follow from config.json as they are worked out here. In another, a shape that does not
-/// may be by design, as a gate inside the query projection is.
-constexpr auto known_families = std::to_array<std::string_view>(
-    {"bert", "gemma", "gemma2", "gemma3_text", "gpt2", "granite", "llama", "mistral", "mixtral", "olmo", "olmo2",
-     "phi3", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "smollm3"});
 
 /// What comes before `name` in the only weight whose name ends so.
 std::optional<std::string> root_of(std::span<const std::string_view> weights, std::string_view name) {
@@ -31,12 +26,6 @@ std::optional<std::string> root_of(std::span<const std::string_view> weights, st
 std::int64_t size_in(const Settings& settings, Settings::Names names) {
     const ValueRef field = settings.field(names);
     return field.is(ValueKind::integer) ? settings.size(names).value_or(0) : 0;  // Some give a list, by layer.
-}
-
-bool is_causal_model(const Settings& config) {
-    const ValueRef classes = config.field({"architectures"});
-    return classes.is(ValueKind::list) && classes.size() > 0 && classes[0].is(ValueKind::text) &&
-           classes[0].as_string().ends_with("ForCausalLM");
 }
 
 }  // namespace
@@ -99,7 +88,6 @@ std::optional<ExpectedShapes> shapes_expected_by_hf(const Settings& whole, std::
     const std::int64_t queries = shape.heads.query * head;
     const std::int64_t keys = (nested ? size_in(config, {"num_key_value_heads"}) : shape.heads.key_value) * head;
     const std::int64_t mlp = size_in(config, {"intermediate_size"});
-    const bool is_known = std::ranges::count(known_families, config.text({"model_type"})) > 0;
     ExpectedShapes expected{.label = config.label(),
                             .root = *root,
                             .extents = {{spelling->first, -1, hidden, "hidden_size"},
@@ -117,14 +105,10 @@ std::optional<ExpectedShapes> shapes_expected_by_hf(const Settings& whole, std::
                             .layers = size_in(config, {"num_hidden_layers", "n_layer"}),
                             .optional_layers = size_in(config, {"num_nextn_predict_layers"}),
                             .experts = size_in(config, {"num_local_experts", "num_experts", "n_routed_experts"}),
-                            .output = is_causal_model(whole) && !shape.is_tied.value_or(true) ? "lm_head.weight" : "",
-                            .is_certain = is_known};
-    expected.has_alike_layers = is_known && !shape.has_unlike_layers;
-    if (is_known && spelling == spellings.begin()) {
-        expected.required = {"embed_tokens."};
-        // OLMo's norms have no weights.
-        if (config.text({"model_type"}) != "olmo") expected.required.emplace_back("norm.");
-    }
+                            .output = recipes::class_of(whole).ends_with("ForCausalLM") && !shape.is_tied.value_or(true)
+                                          ? "lm_head.weight"
+                                          : "",
+                            .is_certain = false};
     return expected;
 }
 

@@ -26,18 +26,16 @@ struct ExpectedShapes {
     /// The end of the name of an output layer that must be there, if any.
     std::string_view output = {};
     bool is_certain = true;
-    /// Names below the root that must be there.
-    std::vector<std::string_view> required = {};
     /// Where a name ends in the first, one that ends in the second must be there too.
     std::vector<std::pair<std::string_view, std::string_view>> partners = {};
-    /// Whether a module that one numbered layer has must be in all.
-    bool has_alike_layers = false;
 };
 
 /// Each gives nothing unless there are settings, and `weights` have the names that go with them. They throw if a
 /// setting is of an unusual kind.
 [[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_trainer(const recipes::Settings& args,
                                                                        std::span<const std::string_view> weights);
+/// This one guesses, for a family whose weights are not known. A shape that differs may be by design there, as a gate
+/// inside the query projection is.
 [[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_hf(const recipes::Settings& whole,
                                                                   std::span<const std::string_view> weights);
 

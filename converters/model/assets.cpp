@@ -5,6 +5,7 @@
 #include "converters/containers/python_json.h"
 #include "converters/model/config_json.h"
 #include "converters/model/model_files.h"
+#include "converters/model/own_config.h"
 #include "converters/model/settings.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/model/tokenizer.h"
@@ -90,6 +91,9 @@ void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
     if (std::ranges::none_of(names,
                              [](const std::string& name) { return side_file_kind(name) < SideFileKind::code; })) {
         throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
+    }
+    if (std::ranges::count(names, "config.json") > 0 && keeps_own_config(checkpoint, *folder->open("config.json"))) {
+        std::erase(names, "config.json");
     }
     std::vector<SharedSource> files;
     files.reserve(names.size());

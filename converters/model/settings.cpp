@@ -7,6 +7,7 @@
 #include "converters/containers/yaml.h"
 #include "core/base/error.h"
 #include "core/checkpoint/side_files.h"
+#include "core/checkpoint/value_builder.h"
 
 namespace shardwright::recipes {
 
@@ -17,7 +18,7 @@ Settings Settings::of_trainer(const Checkpoint& checkpoint) {
         const SharedSource file = side_file(checkpoint, name);
         if (!file) continue;
         const Settings whole(read_yaml(*file), file->label());
-        Settings model = *section == '\0' ? whole : whole.section({section});
+        Settings model = *section == '\0' ? whole : whole.model_section(section);
         if (model.mentions("num_attention_heads")) return model;
     }
     return {};
@@ -28,6 +29,28 @@ Settings Settings::of_hf(const Checkpoint& checkpoint) {
     if (!file) return {};
     Settings config(read_python_json(*file), file->label());
     return config.mentions("model_type") ? config : Settings();
+}
+
+std::vector<std::string> Settings::names() const {
+    std::vector<std::string> found;
+    for (std::size_t i = 0; *this && i < fields().size(); ++i) {
+        if (fields().key(i).is(ValueKind::text)) found.emplace_back(fields().key(i).as_string());
+    }
+    return found;
+}
+
+Settings Settings::overlaid(const Settings& other) const {
+    if (!*this || !other) return other ? other : *this;
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (const std::string& name : other.names()) members.emplace_back(name, builder.copy(other.fields().find(name)));
+    const ValueBuilder::Id both = builder.edited(fields_, members);
+    return {std::move(builder).finish(both), other.label_};
+}
+
+Settings Settings::model_section(std::string_view name) const {
+    const Settings model = section({name});
+    return model.overlaid(model.section({"transformer"}));
 }
 
 ValueRef Settings::field(Names names) const {
@@ -56,8 +79,8 @@ std::optional<std::int64_t> Settings::size(Names names) const {
 
 std::int64_t Settings::required_size(Names names) const {
     if (const auto value = size(names)) return *value;
-    throw Error(ErrorKind::usage, "there is no {} in {}. Give a complete config.json with --hf-assets.", *names.begin(),
-                label_);
+    throw Error(ErrorKind::usage, refusal("setting-absent", "there is no {} in {}.", *names.begin(), label_)
+                                      .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
 }
 
 std::optional<double> Settings::number(Names names) const {

@@ -23,11 +23,17 @@ public:
 
     explicit operator bool() const { return fields_.plain().is(ValueKind::dict); }
     [[nodiscard]] const std::string& label() const { return label_; }
+    [[nodiscard]] ValueRef fields() const { return fields_.plain(); }
 
     /// Also true for a field that is None.
     [[nodiscard]] bool mentions(std::string_view name) const { return static_cast<bool>(fields_.plain().find(name)); }
+    [[nodiscard]] std::vector<std::string> names() const;
     [[nodiscard]] ValueRef field(Names names) const;
     [[nodiscard]] Settings section(Names names) const { return {Value(field(names)), label_}; }
+    /// These settings with those of `other` in place of them or beside them, and with its label.
+    [[nodiscard]] Settings overlaid(const Settings& other) const;
+    /// The section of a YAML file that describes the model, together with the part that Megatron-Bridge nests in it.
+    [[nodiscard]] Settings model_section(std::string_view name) const;
     /// A whole number from 1. Anything less counts as not set, as tools write 0 or -1 for that.
     [[nodiscard]] std::optional<std::int64_t> size(Names names) const;
     [[nodiscard]] std::int64_t required_size(Names names) const;

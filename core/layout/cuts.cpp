@@ -217,6 +217,14 @@ private:
         return axis && is_gated(tensor, *axis, rule) ? axis : std::nullopt;
     }
 
+    /// They run along the axis that `tp` cuts in a weight that follows a gate, which is usually the last.
+    [[nodiscard]] std::int64_t inputs_of(const Tensor& weight) const {
+        const auto match = rules_.find(weight.name);
+        const AxisOrWhole* entry = match ? entry_for(*match->rule, "tp") : nullptr;
+        const auto axis = entry != nullptr ? axis_in(weight, *entry) : std::nullopt;
+        return weight.shape[axis.value_or(weight.shape.size() - 1)];
+    }
+
     [[nodiscard]] bool is_gated(const Tensor& tensor, std::size_t axis, const SplitRule& rule) const {
         // The weight after it is the nearest of that name in the tree of keys.
         // For optimizer state, that weight's own state will do.
@@ -227,7 +235,7 @@ private:
             auto next = by_name_.find(weight);
             if (next == by_name_.end()) next = by_name_.find(fmt::format("{}{}", weight, last_key));
             if (next == by_name_.end() || next->second->shape.empty()) continue;
-            return tensor.shape[axis] == 2 * next->second->shape.back();
+            return tensor.shape[axis] == 2 * inputs_of(*next->second);
         }
         return sizes_.is_gated && tensor.shape[axis] % 2 == 0;
     }

@@ -21,6 +21,8 @@ EXPERTS = f"{UNTIED} --num-experts 3 --moe-router-topk 2 --moe-ffn-hidden-size 1
 MEGATRON_FLAGS = {
     "llama": f"{UNTIED} --use-rope-scaling --rope-scaling-factor 32",
     "llama-biases": BASE,
+    "llama-linear": f"{UNTIED} --rotary-seq-len-interpolation-factor 4",
+    "llama-yarn": f"{UNTIED} --position-embedding-type yarn --rotary-scaling-factor 4",
     "mistral": f"{UNTIED} --window-size 4,0",
     "qwen2": f"{PLAIN} --add-qkv-bias",
     "qwen3": f"{UNTIED} --qk-layernorm",
@@ -51,6 +53,9 @@ HF_OPTIONS = {
     "mixtral": dict(num_local_experts=3, num_experts_per_tok=2),
     "qwen3_moe": QWEN_EXPERTS | dict(norm_topk_prob=True),
     "qwen3_moe-unlike": QWEN_EXPERTS | dict(mlp_only_layers=[1]),
+    "llama-linear": dict(rope_scaling=dict(rope_type="linear", factor=4.0)),
+    "llama-yarn": dict(rope_scaling=dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=4)),
+    "mistral-window": dict(sliding_window=5),
 }
 
 
@@ -58,6 +63,11 @@ def run_megatron(jobs):
     command = [sys.executable, Path(__file__).with_name("megatron_logits.py"), json.dumps(jobs)]
     done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]
+
+
+def printed_flags(report):
+    (text,) = (found["text"] for found in report["diagnostics"] if found["code"] == "job-flags")
+    return text[text.index("--") :]
 
 
 def hf_logits(folder):
@@ -92,8 +102,9 @@ def folder(tmp_path_factory):
     jobs = [{"run": f"{root}/saved-{family}", "flags": flags} for family, flags in MEGATRON_FLAGS.items()]
     for family in HF_OPTIONS:
         save_random_model(family, root / f"hf-{family}")
-        convert(root / f"hf-{family}", root / f"imported-{family}", "--to", "megatron-dist", "--layout", "pp=3")
-        jobs.append({"run": f"{root}/imported-{family}"})
+        imported = root / f"imported-{family}"
+        report = convert(root / f"hf-{family}", imported, "--to", "megatron-dist", "--layout", "pp=3")
+        jobs.append({"run": str(imported), "told": printed_flags(report)})
     run_megatron(jobs)
     return root
 

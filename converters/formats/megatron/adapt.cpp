@@ -10,9 +10,11 @@
 #include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/settings.h"
+#include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
+#include "core/checkpoint/tensor_composer.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/layout/bound_state.h"
 #include "core/layout/model_outline.h"
@@ -76,6 +78,30 @@ void add_unless_present(Checkpoint& checkpoint, const std::string& name,
     checkpoint.items.push_back(make_item({name, {}}, std::move(builder).finish(value)));
 }
 
+/// Megatron-FSDP saves the gate and the up projection of SwiGLU apart, as `weight_w` and `weight_v`.
+void join_gated_halves(Checkpoint& checkpoint) {
+    static const RE2 gate_name(R"((.*\.linear_fc1\.(?:weight|bias)\d*)_w(\..*)?)");
+    std::unordered_set<std::string> joined;
+    for (Tensor& gate : checkpoint.tensors) {
+        std::string start;
+        std::string end;
+        if (!RE2::FullMatch(gate.name, gate_name, &start, &end) || gate.shape.empty()) continue;
+        const Tensor* up = checkpoint.find_tensor(fmt::format("{}_v{}", start, end));
+        if (up == nullptr || up->shape != gate.shape || up->dtype != gate.dtype) continue;
+        joined.insert(up->name);
+        Dims shape = gate.shape;
+        shape[0] = checked_multiply(shape[0], 2);
+        TensorComposer composer(gate.dtype, shape);
+        Dims origin(shape.size(), 0);
+        composer.place(gate, Box::whole(gate.shape), origin);
+        origin[0] = gate.shape[0];
+        composer.place(*up, Box::whole(up->shape), origin);
+        gate = std::move(composer).finish(gate);
+        gate.rename(start + end);
+    }
+    std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return joined.contains(tensor.name); });
+}
+
 void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
     checkpoint.settings = args_of(checkpoint);
     if (is_read_as_megatrons(checkpoint)) return;
@@ -86,7 +112,14 @@ void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
                     checkpoint.label, target);
     }
     strip_model_prefix(checkpoint);
-    stack_layers(checkpoint);
+    // With its metadata, a save of torch_dist keeps the names that the metadata calls for.
+    const bool keeps_halves =
+        has_entry(checkpoint, [](const std::string& name) { return name.starts_with("content_metadata"); }) &&
+        has_entry(checkpoint, [](const std::string& name) { return name.ends_with("linear_fc1.weight_w"); });
+    if (!keeps_halves) {
+        join_gated_halves(checkpoint);
+        stack_layers(checkpoint);
+    }
     // A state dict has one for each layer, under names that are gone now.
     leave_out(checkpoint, "a module's extra state, which Megatron makes anew", Omission::Kind::redundant,
               [](const std::string& name) { return name.ends_with("._extra_state"); });

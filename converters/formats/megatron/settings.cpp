@@ -4,6 +4,7 @@
 
 #include "converters/containers/yaml.h"
 #include "converters/formats/megatron/common_state.h"
+#include "converters/model/settings.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
 #include "core/base/text.h"
@@ -169,12 +170,13 @@ void take_settings_from(Checkpoint& checkpoint, std::string_view file_name, std:
     const SharedSource file = side_file(checkpoint, file_name);
     if (checkpoint.settings || !file) return;
     try {
-        const Value whole = read_yaml(*file);
-        if (!size_in(whole.find(section), "num_layers")) return;
-        checkpoint.settings = args_from(whole.find(section));
+        const auto model = recipes::Settings(read_yaml(*file), file->label()).model_section(section);
+        if (!size_in(model.fields(), "num_layers")) return;
+        checkpoint.settings = args_from(model.fields());
     } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         checkpoint.notices.push_back(
-            note("sizes-unknown", "The model's sizes are not known, which changes no value. {}", error.what()));
+            warning("sizes-unknown", "The model's sizes are not known, which changes no value. {}", error.what()));
         return;
     }
     if (checkpoint.mesh.empty()) checkpoint.mesh = mesh_of(checkpoint.settings);
@@ -206,6 +208,12 @@ std::vector<Setting> settings_for(const Mesh& mesh, std::int64_t layers) {
         size("data_parallel_size", std::int64_t{mesh.size_of("dp")} * mesh.size_of("fsdp"), 0),
         size("expert_model_parallel_size", mesh.size_of("ep"), 1),
         size("expert_tensor_parallel_size", mesh.size_of("etp"), mesh.size_of("ep") > 1 ? 0 : mesh.size_of("tp")),
+        // Megatron sets these from the sizes above unless the job cuts its weights further, which no mesh here does.
+        {"tensor_parallel_num_weight_shards", std::int64_t{mesh.size_of("tp")}},
+        {"expert_tensor_parallel_num_weight_shards", std::int64_t{mesh.size_of("etp")}},
+        {"gtp_weight_remat_size", std::int64_t{1}},
+        {"expert_gtp_weight_remat_size", std::int64_t{1}},
+        {"tensor_parallel_num_sequence_shards", {}},
         // With a world size, a reader takes the ranks to be numbered as the other fields say.
         optional_size("world_size", has_megatrons_order(mesh) ? mesh.ranks() : 0),
         {"use_tp_pp_dp_mapping", has_other_order, has_other_order},

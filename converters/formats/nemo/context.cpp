@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include <algorithm>
+
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/settings.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::nemo {
@@ -44,6 +47,27 @@ std::string update_graph(std::string json, const std::vector<Setting>& changes) 
     return json;
 }
 
+/// A model cannot be built with a pipeline until it is told the dtype that the stages send each other.
+void give_pipeline_a_dtype(Checkpoint& checkpoint) {
+    const auto weight = std::ranges::find_if(checkpoint.tensors, [](const Tensor& tensor) {
+        return role_of(tensor) == Role::model && tensor.name.ends_with("linear_proj.weight");
+    });
+    if (weight == checkpoint.tensors.end()) return;
+    const std::string_view dtype = name_of(weight->dtype);
+    edit_side_file(checkpoint, model_name, [&](std::string yaml) {
+        static const RE2 unset(R"((?m)^( +)pipeline_dtype: null(\r?)$)");
+        RE2::GlobalReplace(
+            &yaml, unset,
+            fmt::format("\\1pipeline_dtype:\\2\n\\1  _call_: false\\2\n\\1  _target_: torch.{}\\2", dtype));
+        return yaml;
+    });
+    edit_side_file(checkpoint, graph_name, [&](std::string json) {
+        static const RE2 unset(R"re((name='pipeline_dtype'\)",\s*\{\s*"type":\s*)"leaf",\s*"value":\s*null)re");
+        RE2::GlobalReplace(&json, unset, fmt::format(R"(\1"pyref", "module": "torch", "name": "{}")", dtype));
+        return json;
+    });
+}
+
 }  // namespace
 
 void read_context(Checkpoint& checkpoint) {
@@ -60,6 +84,7 @@ void update_context(Checkpoint& checkpoint, const Mesh& mesh) {
         return with_missing_sizes(megatron::update_yaml(yaml, changes), changes);
     });
     edit_side_file(checkpoint, graph_name, [&](std::string json) { return update_graph(std::move(json), changes); });
+    if (mesh.size_of("pp") > 1) give_pipeline_a_dtype(checkpoint);
 }
 
 }  // namespace shardwright::nemo

@@ -15,15 +15,23 @@ namespace {
 
 constexpr std::size_t max_listed_names = 40;
 
-const char* advice_for(const std::vector<const Tensor*>& untaken) {
+Diagnostic refusal_of_untaken(const std::vector<const Tensor*>& untaken, const Recipe& recipe) {
+    std::vector<std::string> names(untaken.size());
+    std::ranges::transform(untaken, names.begin(), &Tensor::name);
+    Diagnostic cause = refusal("no-recipe-rule", "no rule of the recipe {} takes {}: {}.", recipe.name,
+                               counted(names.size(), "tensor"), quote_some(names, max_listed_names));
     if (std::ranges::all_of(untaken, [](const Tensor* tensor) { return role_of(tensor->name) == Role::optimizer; })) {
-        return "This optimizer state does not name its parameters, so it cannot follow them. --weights-only leaves it "
-               "out.";
+        cause.text += " This optimizer state does not name its parameters, so it cannot follow them.";
+        return std::move(cause).with({"weights-only", "", "Leave the training state out"});
     }
     if (std::ranges::any_of(untaken, [](const Tensor* tensor) { return !tensor->quantized_with.empty(); })) {
-        return "The model is quantised, and its scales cannot be rearranged. Convert it with --dtype bfloat16.";
+        cause.text += " The model is quantised, and its scales cannot be rearranged.";
+        return std::move(cause).with({"dtype", "bfloat16", "Undo the quantisation"});
     }
-    return "Leave them out with --exclude, remove a prefix with --strip-prefix, or give them rules with --recipe.";
+    return std::move(cause)
+        .with({"recipe", "FILE", "Give them rules"})
+        .with({"strip-prefix", "PREFIX", "Remove a prefix"})
+        .with({"exclude", "PATTERN", "Leave them out"});
 }
 
 }  // namespace
@@ -31,7 +39,8 @@ const char* advice_for(const std::vector<const Tensor*>& untaken) {
 std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoint, Side side) const {
     const auto drop = [&](const Entry& entry) {
         if (!is_dropped(recipe, entry.name)) return false;
-        omit(checkpoint.omissions, "state that the other framework does not keep", entry.name);
+        omit(checkpoint.omissions, "state that the other framework does not keep", entry.name,
+             Omission::Kind::redundant);
         return true;
     };
     std::erase_if(checkpoint.tensors, drop);
@@ -51,12 +60,7 @@ std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoi
             untaken.push_back(&tensor);
         }
     }
-    if (!untaken.empty()) {
-        std::vector<std::string> names(untaken.size());
-        std::ranges::transform(untaken, names.begin(), &Tensor::name);
-        throw Error(ErrorKind::unsupported, "no rule of the recipe {} takes {}: {}. {}", recipe.name,
-                    counted(names.size(), "tensor"), quote_some(names, max_listed_names), advice_for(untaken));
-    }
+    if (!untaken.empty()) throw Error(ErrorKind::unsupported, refusal_of_untaken(untaken, recipe));
     if (!loose.empty()) {
         checkpoint.notices.push_back(warning("optimizer-untranslated",
                                              "No rule takes the optimizer state {}, so it stays as it is.",
@@ -64,10 +68,12 @@ std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoi
     }
     const auto is_optimizers = [](const Item& item) { return role_of(item.name) == Role::optimizer; };
     if (!options.tolerates_loose_state && std::ranges::any_of(checkpoint.items, is_optimizers)) {
-        checkpoint.notices.push_back(warning(
-            "optimizer-names",
-            "The optimizer's tensors follow their parameters. Its plain values, such as the names in param_groups, "
-            "stay as they are, and another framework loads that state only under its own names."));
+        checkpoint.notices.push_back(
+            warning(
+                "optimizer-names",
+                "The optimizer's tensors follow their parameters. Its plain values, such as the names in param_groups, "
+                "stay as they are, and another framework loads that state only under its own names.")
+                .with({"weights-only", "", "Leave the training state out"}));
     }
     for (const std::string& wrapper : wrappers) {
         checkpoint.notices.push_back(

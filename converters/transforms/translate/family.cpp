@@ -50,9 +50,9 @@ const Recipe& detect_family(const Checkpoint& checkpoint, const std::string& nam
                       [&](const Recipe* recipe) { return std::ranges::count(recipe->model_types, type) == 0; });
         if (candidates.empty()) {
             throw Error(ErrorKind::unsupported,
-                        "the model type in {} is '{}', and the built-in recipes for {} know {}. Name or write one with "
-                        "--recipe.",
-                        config.label(), type, naming, join(std::vector(known.begin(), known.end()), ", "));
+                        refusal("no-recipe", "the model type in {} is '{}', and the built-in recipes for {} know {}.",
+                                config.label(), type, naming, join(std::vector(known.begin(), known.end()), ", "))
+                            .with({"recipe", "FILE", "Name or write a recipe"}));
         }
     }
     return *best_fit(checkpoint, candidates, side).recipe;

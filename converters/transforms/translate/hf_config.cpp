@@ -1,230 +1,253 @@
 #include "converters/transforms/translate/hf_config.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
+#include <cmath>
 
 #include "converters/model/config_json.h"
+#include "converters/model/hf_family.h"
 #include "converters/model/tokenizer.h"
+#include "converters/transforms/translate/computation.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/matching.h"
-#include "core/base/checked.h"
+#include "converters/transforms/translate/setting_classes.h"
 #include "core/base/error.h"
-#include "core/base/json.h"
 #include "core/base/text.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 namespace {
 
-/// A setting, and the values of it that a Hugging Face family shares, as lower-case `describe` gives them.
-struct Expectation {
-    std::string_view name;
-    std::vector<std::string_view> allowed;
-};
-
-/// The settings among `expectations` that have another value, as "name=value".
-std::vector<std::string> unexpected(const Settings& trainer, const std::vector<Expectation>& expectations) {
-    std::vector<std::string> found;
-    for (const auto& [name, allowed] : expectations) {
-        const ValueRef value = trainer.field({name});
-        if (!value || std::ranges::count(allowed, lower_case(describe(value))) > 0) continue;
-        found.push_back(fmt::format("{}={}", name, describe(value)));
-    }
-    return found;
+bool has_one_window(const std::string& model_type) {
+    return model_type == "mistral" || model_type == "mixtral";
 }
 
-void refuse_other_computations(const Settings& trainer, const ModelShape& shape, const Recipe& recipe,
-                               const std::string& model_type) {
-    std::vector<Expectation> expectations{
-        {"normalization", {"'rmsnorm'"}},
-        {"activation", {"'swiglu'", "'fast-swiglu'"}},
-        {"position_embedding_type", {"'rope'"}},
-        {"rotary_percent", {"1.0", "1"}},
-        {"rotary_percentage", {"1.0", "1"}},
-        {"no_rope_freq", {}},
-        {"apply_residual_connection_post_layernorm", {"false"}},
-        {"transformer_block_type", {"'pre_ln'"}},
-        {"qk_l2_norm", {"false"}},
-        {"use_mup", {"false"}},
-        {"softmax_type", {"'vanilla'"}},
-        {"softmax_scale", {}},
-        {"activation_func_clamp_value", {}},
-        {"glu_linear_offset", {"0.0", "0"}},
-        {"window_attn_skip_freq", {}},
-    };
-    if (model_type != "mistral" && model_type != "mixtral") expectations.push_back({"window_size", {}});
-    if (shape.experts > 0) {
-        expectations.insert(expectations.end(), {{"moe_router_score_function", {"'softmax'"}},
-                                                 {"moe_router_topk_scaling_factor", {"1.0", "1"}},
-                                                 {"moe_router_group_topk", {}},
-                                                 {"moe_apply_probs_on_input", {"false"}}});
-    }
-    if (model_type == "mixtral") expectations.push_back({"moe_router_pre_softmax", {"false"}});
-    std::vector<std::string> found = unexpected(trainer, expectations);
-    const std::string activation = trainer.section({"activation_func"}).text({"_target_"});
-    if (!activation.empty() && !lower_case(activation).ends_with("silu")) {
-        found.push_back("activation_func=" + activation);
-    }
-    if (shape.has_unlike_layers && model_type == "mixtral") found.emplace_back("layers without experts");
-    if (found.empty()) return;
-    throw Error(ErrorKind::unsupported,
-                "the tensors fit {}, but that computes something else than a model with {} ({}). If you have a "
-                "config.json that fits, give it with --hf-assets.",
-                recipe.architecture, join(found, ", "), trainer.label());
+Json json_or_null(std::optional<std::int64_t> number) {
+    return number ? Json(*number) : Json();
 }
 
-class ConfigBuilder {
+Json biases_of(const Checkpoint& hf, const std::string& model_type) {
+    if (model_type != "llama") return Json::object();
+    return {{"attention_bias", weight_ending(hf, "q_proj.bias") != nullptr},
+            {"mlp_bias", weight_ending(hf, "up_proj.bias") != nullptr}};
+}
+
+Json experts_of(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Computation& trained,
+                const std::string& model_type) {
+    const std::int64_t width = trainer.required_size({"moe_ffn_hidden_size", "ffn_hidden_size"});
+    Json config{{"num_experts_per_tok", trained.experts_per_token}};
+    if (model_type == "mixtral") {
+        config.update({{"num_local_experts", shape.experts}, {"intermediate_size", width}});
+        return config;
+    }
+    Json dense = Json::array();
+    for (std::int64_t layer = 0; shape.has_unlike_layers && layer < shape.layers; ++layer) {
+        if (hf.find_tensor(fmt::format("model.layers.{}.mlp.up_proj.weight", layer)) != nullptr) dense.push_back(layer);
+    }
+    config.update({{"num_experts", shape.experts},
+                   {"moe_intermediate_size", width},
+                   {"norm_topk_prob", trained.normalizes_experts},
+                   {"decoder_sparse_step", 1},
+                   {"mlp_only_layers", dense}});
+    return config;
+}
+
+/// RoPE is in the spelling of transformers 4, which 5 reads too.
+Json derived_config(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Computation& trained,
+                    const std::string& model_type) {
+    Json config{{"model_type", model_type},
+                {"hidden_act", "silu"},
+                {"hidden_size", trainer.required_size({"hidden_size"})},
+                {"num_hidden_layers", trainer.required_size({"num_layers"})},
+                {"num_attention_heads", shape.heads.query},
+                {"num_key_value_heads", shape.heads.key_value},
+                {"head_dim", shape.head_size},
+                {"intermediate_size", trainer.required_size({"ffn_hidden_size"})},
+                {"rms_norm_eps", trained.epsilon},
+                {"rope_theta", trained.rope_base},
+                {"tie_word_embeddings", shape.is_tied.value_or(hf.find_tensor("lm_head.weight") == nullptr)}};
+    if (!trained.rope_scaling.is_null()) config["rope_scaling"] = trained.rope_scaling;
+    if (const auto length = trainer.size({"max_position_embeddings", "seq_length"})) {
+        config["max_position_embeddings"] = *length;
+    }
+    if (const Tensor* embedding = weight_ending(hf, "embed_tokens.weight")) {
+        config["vocab_size"] = embedding->shape[0];
+        // transformers 5 reads the first, and earlier releases the second.
+        config["dtype"] = config["torch_dtype"] = name_of(embedding->dtype);
+    }
+    config.update(biases_of(hf, model_type));
+    if (has_one_window(model_type)) config["sliding_window"] = json_or_null(trained.window);
+    for (const std::string role : {"bos_token", "eos_token"}) {
+        // Left out, it would be transformers' default, which is a word in most vocabularies.
+        config[role + "_id"] = json_or_null(special_token_id(hf, role));
+    }
+    if (shape.experts > 0) config.update(experts_of(hf, trainer, shape, trained, model_type));
+    return config;
+}
+
+/// A file may leave out what its class has by default, and the class of a published model has defaults of its own.
+void note_assumptions(Checkpoint& hf, const Settings& trainer, const Computation& trained) {
+    std::vector<std::string> assumed;
+    if (!trainer.field({"layernorm_epsilon", "norm_epsilon"})) {
+        assumed.push_back(fmt::format("layernorm_epsilon={}", trained.epsilon));
+    }
+    if (!trainer.field({"rotary_base"})) assumed.push_back(fmt::format("rotary_base={}", trained.rope_base));
+    if (assumed.empty()) return;
+    const std::string type = trainer.text({"_target_"});
+    if (type.empty() || type.ends_with(".LlamaConfig") || type.ends_with(".GPTConfig")) {
+        hf.notices.push_back(note("defaults-assumed", "config.json has Megatron's defaults for what is not in {}: {}.",
+                                  trainer.label(), join(assumed, ", ")));
+        return;
+    }
+    hf.notices.push_back(
+        harm("setting-unknown", "{} leaves settings to the class {}, which may not have Megatron's defaults: {}.",
+             trainer.label(), type, join(assumed, ", "))
+            .with({"hf-assets", "FOLDER", "Take the config.json of the model that it was trained from"}));
+}
+
+/// Settings may have been kept in float32.
+bool is_near(double one, double other) {
+    return std::abs(one - other) <= 1e-6 * std::abs(other);
+}
+
+/// Corrects a config.json in what the trainer's settings state.
+class ConfigCorrector {
 public:
-    ConfigBuilder(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape)
-        : hf_(hf), trainer_(trainer), shape_(shape) {}
+    ConfigCorrector(Checkpoint& hf, const Settings& trainer, const Computation& trained)
+        : hf_(hf),
+          trainer_(trainer),
+          trained_(trained),
+          config_(language_settings(Settings::of_hf(hf))),
+          given_(Computation::of_hf(config_)),
+          type_(config_.text({"model_type"})) {}
 
-    Json build(const std::string& model_type, const std::string& architecture) {
-        config_ = {{"architectures", Json::array({architecture})},
-                   {"model_type", model_type},
-                   {"hidden_act", "silu"},
-                   {"hidden_size", trainer_.required_size({"hidden_size"})},
-                   {"num_hidden_layers", trainer_.required_size({"num_layers"})},
-                   {"num_attention_heads", shape_.heads.query},
-                   {"num_key_value_heads", shape_.heads.key_value},
-                   {"head_dim", shape_.head_size},
-                   {"intermediate_size", trainer_.required_size({"ffn_hidden_size"})},
-                   {"rms_norm_eps", or_assumed({"layernorm_epsilon", "norm_epsilon"}, 1e-5)},
-                   {"tie_word_embeddings", shape_.is_tied.value_or(hf_.find_tensor("lm_head.weight") == nullptr)}};
-        if (const auto length = trainer_.size({"max_position_embeddings", "seq_length"})) {
-            config_["max_position_embeddings"] = *length;
+    /// Returns the config's settings that the trainer did not have, and that cannot be corrected.
+    std::vector<std::string> correct() && {
+        if (!has_known_computation(type_)) return given_.uncarried;
+        if (trainer_.field({"layernorm_epsilon", "norm_epsilon"}) && !is_near(given_.epsilon, trained_.epsilon)) {
+            set("rms_norm_eps", trained_.epsilon);
         }
-        if (const Tensor* embedding = weight_ending(hf_, "embed_tokens.weight")) {
-            config_["vocab_size"] = embedding->shape[0];
-            // transformers 5 reads the first, and earlier releases the second.
-            config_["dtype"] = config_["torch_dtype"] = name_of(embedding->dtype);
+        if (const std::string act = config_.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
+            set("hidden_act", "silu");
         }
-        if (model_type == "llama") {
-            config_["attention_bias"] = weight_ending(hf_, "q_proj.bias") != nullptr;
-            config_["mlp_bias"] = weight_ending(hf_, "up_proj.bias") != nullptr;
+        const Json biases = biases_of(hf_, type_);
+        for (const auto& [name, is_there] : biases.items()) {
+            if (is_there == true && !config_.flag({name}).value_or(false)) set(name, true);
         }
-        if (model_type == "mistral" || model_type == "mixtral") add_window();
-        for (const std::string role : {"bos_token", "eos_token"}) {
-            // Left out, it would be transformers' default, which is a word in most vocabularies.
-            const auto id = special_token_id(hf_, role);
-            config_[role + "_id"] = id ? Json(*id) : Json();
+        correct_rope();
+        correct_window();
+        if (trainer_.size({"num_experts", "num_moe_experts"})) correct_router();
+        if (!changes_.empty()) {
+            hf_.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.",
+                                          config_.label(), trainer_.label(), join(changes_, ", ")));
         }
-        add_rope();
-        if (shape_.experts > 0) add_experts(model_type);
-        return config_;
+        return given_.uncarried;
     }
-
-    [[nodiscard]] const std::vector<std::string>& assumptions() const { return assumptions_; }
 
 private:
-    double assumed(std::string_view name, double megatrons_default) {
-        assumptions_.push_back(fmt::format("{}={}", name, megatrons_default));
-        return megatrons_default;
+    void set(const std::string& name, const Json& value) {
+        config_json::edit(hf_, name, dump_json(value));
+        changes_.push_back(fmt::format("{}={}", name, dump_json(value)));
     }
 
-    double or_assumed(Settings::Names names, double megatrons_default) {
-        const auto value = trainer_.number(names);
-        return value ? *value : assumed(*names.begin(), megatrons_default);
-    }
-
-    /// Megatron counts the earlier tokens that one sees, and Hugging Face that one too.
-    void add_window() {
-        const ValueRef window = trainer_.field({"window_size"});
-        const bool has_window = window.has_members() && window[0].as_integer() >= 0;
-        config_["sliding_window"] = has_window ? Json(checked_add(window[0].as_integer(), 1)) : Json();
-    }
-
-    /// In the spelling of transformers 4, which 5 reads too.
-    void add_rope() {
-        config_["rope_theta"] = or_assumed({"rotary_base"}, 10000);
-        const auto nemo_factor = trainer_.number({"scale_factor"});
-        if (nemo_factor ||
-            trainer_.flag({"use_rope_scaling", "rope_scaling", "scale_positional_embedding"}).value_or(false)) {
-            config_["rope_scaling"] = {
-                {"rope_type", "llama3"},
-                {"factor", nemo_factor.value_or(trainer_.number({"rope_scaling_factor"}).value_or(8))},
-                {"low_freq_factor", trainer_.number({"low_freq_factor"}).value_or(1)},
-                {"high_freq_factor", trainer_.number({"high_freq_factor"}).value_or(4)},
-                {"original_max_position_embeddings", trainer_.size({"old_context_len"}).value_or(8192)}};
-        }
-        const auto stretch = trainer_.number({"rotary_seq_len_interpolation_factor", "seq_len_interpolation_factor"});
-        if (!stretch || *stretch == 1) return;
-        if (config_.contains("rope_scaling")) {
-            throw Error(ErrorKind::unsupported, "{}: config.json cannot express two kinds of RoPE scaling at once",
-                        trainer_.label());
-        }
-        config_["rope_scaling"] = {{"rope_type", "linear"}, {"factor", *stretch}};
-    }
-
-    void add_experts(const std::string& model_type) {
-        const std::int64_t width = trainer_.required_size({"moe_ffn_hidden_size", "ffn_hidden_size"});
-        const auto chosen = trainer_.size({"moe_router_topk"});
-        config_["num_experts_per_tok"] = chosen ? *chosen : static_cast<std::int64_t>(assumed("moe_router_topk", 2));
-        if (model_type == "mixtral") {
-            config_["num_local_experts"] = shape_.experts;
-            config_["intermediate_size"] = width;
+    void correct_rope() {
+        const double base = trainer_.field({"rotary_base"}) ? trained_.rope_base : given_.rope_base;
+        // Settings that have no field for scaling do not deny it.
+        const bool knows_scaling = !trained_.rope_scaling.is_null() ||
+                                   trainer_.mentions("seq_len_interpolation_factor") ||
+                                   trainer_.mentions("rotary_seq_len_interpolation_factor");
+        const bool has_other_scaling = knows_scaling && given_.rope_scaling != trained_.rope_scaling;
+        if (is_near(given_.rope_base, base) && !has_other_scaling) return;
+        if (!config_.field({"rope_parameters"}) || config_.field({"rope_scaling"})) {
+            if (!is_near(given_.rope_base, base)) set("rope_theta", base);
+            if (has_other_scaling) set("rope_scaling", trained_.rope_scaling);
             return;
         }
-        config_["num_experts"] = shape_.experts;
-        config_["moe_intermediate_size"] = width;
-        config_["norm_topk_prob"] = !trainer_.flag({"moe_router_pre_softmax"}).value_or(false);
-        config_["decoder_sparse_step"] = 1;
-        config_["mlp_only_layers"] = Json::array();
-        for (std::int64_t layer = 0; shape_.has_unlike_layers && layer < shape_.layers; ++layer) {
-            if (hf_.find_tensor(fmt::format("model.layers.{}.mlp.up_proj.weight", layer)) == nullptr) continue;
-            config_["mlp_only_layers"].push_back(layer);
+        Json parameters = has_other_scaling ? trained_.rope_scaling : given_.rope_scaling;
+        if (parameters.is_null()) parameters["rope_type"] = "default";
+        parameters["rope_theta"] = base;
+        set("rope_parameters", parameters);
+    }
+
+    void correct_window() {
+        if (!trainer_.mentions("window_size") || given_.window == trained_.window) return;
+        // A window that no sequence has filled was never in effect.
+        const auto length = trainer_.size({"seq_length"});
+        if (!trained_.window && length && given_.window >= length) return;
+        if (has_one_window(type_)) {
+            set("sliding_window", json_or_null(trained_.window));
+        } else {
+            given_.uncarried.push_back(fmt::format("window_size={}", describe(trainer_.field({"window_size"}))));
         }
     }
 
-    const Checkpoint& hf_;
+    void correct_router() {
+        if (trainer_.field({"moe_router_topk"}) && given_.experts_per_token != trained_.experts_per_token) {
+            set("num_experts_per_tok", trained_.experts_per_token);
+        }
+        if (trainer_.field({"moe_router_pre_softmax"}) && given_.normalizes_experts != trained_.normalizes_experts &&
+            type_ != "mixtral") {
+            set("norm_topk_prob", trained_.normalizes_experts);
+        }
+    }
+
+    Checkpoint& hf_;
     const Settings& trainer_;
-    const ModelShape& shape_;
-    Json config_;
-    std::vector<std::string> assumptions_;
+    const Computation& trained_;
+    Settings config_;
+    Computation given_;
+    std::string type_;
+    std::vector<std::string> changes_;
 };
+
+/// Returns the settings that the model type cannot express.
+std::vector<std::string> derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& shape,
+                                       const Computation& trained, const Recipe& recipe) {
+    const bool is_mistral = recipe.name == "megatron-llama" && trainer.field({"window_size"});
+    const std::string type = is_mistral ? "mistral" : recipe.model_types.front();
+    Json config = in_context(trainer.label(), [&] { return derived_config(hf, trainer, shape, trained, type); });
+    config["architectures"] = Json::array({is_mistral ? "MistralForCausalLM" : recipe.architecture});
+    set_side_file(hf, memory_source(dump_json(config, 2) + "\n", "config.json", "the derived config.json"));
+    note_assumptions(hf, trainer, trained);
+
+    std::vector<std::string> lost;
+    if (trained.window && !has_one_window(type))
+        lost.push_back("window_size=" + describe(trainer.field({"window_size"})));
+    if (HfFamily::of_type(type) != nullptr && !has_known_computation(type)) lost.emplace_back("a Llama's layers");
+    return lost;
+}
 
 }  // namespace
 
 void refuse_other_meanings(const Settings& trainer) {
-    const std::vector<std::string> found = unexpected(trainer, {{"swiglu", {"true"}},
-                                                                {"gated_linear_unit", {"true"}},
-                                                                {"rotary_interleaved", {"false"}},
-                                                                {"layernorm_zero_centered_gamma", {"false"}},
-                                                                {"apply_layernorm_1p", {"false"}},
-                                                                {"attention_output_gate", {"false"}},
-                                                                {"multi_latent_attention", {"false"}}});
+    const std::vector<std::string> found = other_meanings_in(trainer);
     if (found.empty()) return;
-    throw Error(ErrorKind::unsupported,
-                "with {} ({}) the weights mean something else than in the families that the built-in recipes know. "
-                "Describe the model with --recipe.",
-                join(found, ", "), trainer.label());
+    throw Error(
+        ErrorKind::unsupported,
+        refusal("other-meaning",
+                "with {} ({}) the weights mean something else than in the families that the built-in recipes know.",
+                join(found, ", "), trainer.label())
+            .with({"recipe", "FILE", "Describe the model in a recipe"}));
 }
 
-void derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Recipe& recipe) {
-    const bool is_mistral = recipe.name == "megatron-llama" && trainer.field({"window_size"});
-    const std::string model_type = is_mistral ? "mistral" : recipe.model_types.front();
-    refuse_other_computations(trainer, shape, recipe, model_type);
+void carry_settings_to_hf(Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Recipe& recipe) {
+    const bool is_given = static_cast<bool>(Settings::of_hf(hf));
+    if (!trainer || (!is_given && recipe.model_types.empty())) return;
+    const Computation trained = Computation::of_trainer(trainer);
+    std::vector<std::string> lost =
+        is_given ? ConfigCorrector(hf, trainer, trained).correct() : derive_config(hf, trainer, shape, trained, recipe);
+    lost.insert(lost.begin(), trained.uncarried.begin(), trained.uncarried.end());
 
-    ConfigBuilder builder(hf, trainer, shape);
-    const Json config = in_context(trainer.label(), [&] {
-        return builder.build(model_type, is_mistral ? "MistralForCausalLM" : recipe.architecture);
-    });
-    set_side_file(hf, memory_source(dump_json(config, 2) + "\n", "config.json", "the derived config.json"));
-    if (builder.assumptions().empty()) return;
-    hf.notices.push_back(warning("defaults-assumed", "config.json has Megatron's defaults for what is not in {}: {}.",
-                                 trainer.label(), join(builder.assumptions(), ", ")));
-}
-
-void note_disagreements(Checkpoint& hf, const Settings& trainer, const Settings& config) {
-    const auto compare = [&](const char* name, std::optional<double> stated, std::optional<double> trained) {
-        if (!stated || !trained || *stated == *trained) return;
-        hf.notices.push_back(warning("config-contradicts",
-                                     "{} is {} in {}, but the model was trained with {}. It will compute otherwise.",
-                                     name, *stated, config.label(), *trained));
-    };
-    const auto theta = config.section({"rope_parameters"}).number({"rope_theta"});
-    compare("rope_theta", theta ? theta : config.number({"rope_theta"}), trainer.number({"rotary_base"}));
-    compare("rms_norm_eps", config.number({"rms_norm_eps"}), trainer.number({"layernorm_epsilon", "norm_epsilon"}));
-    compare("num_experts_per_tok", config.number({"num_experts_per_tok"}), trainer.number({"moe_router_topk"}));
+    const auto reorders_rows = [](const Rule& rule) { return std::ranges::any_of(rule.parts, &RulePart::is_rotary); };
+    if (std::ranges::any_of(recipe.rules, reorders_rows)) std::erase(lost, "rotary_interleaved=True");
+    const std::string type = Settings::of_hf(hf).text({"model_type"});
+    if (type == "mixtral" && !trained.normalizes_experts) lost.emplace_back("moe_router_pre_softmax=True");
+    if (type == "mixtral" && shape.has_unlike_layers) lost.emplace_back("layers without experts");
+    if (lost.empty()) return;
+    hf.notices.push_back(
+        harm("setting-not-carried",
+             "As a model of the type '{}', the target may compute something else than the trainer did. "
+             "Nothing carries {} between {} and config.json.",
+             type, join(lost, ", "), trainer.label()));
 }
 
 void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
@@ -233,10 +256,14 @@ void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
     const auto correct = [&](const char* field, const std::string& value) {
         config_json::edit(hf, field, value);
         hf.notices.push_back(
-            note("config-corrected", "{} in config.json becomes {}, as the weights have it.", field, value));
+            note("config-follows", "{} in config.json becomes {}, as the weights have it.", field, value));
     };
-    const Tensor* embedding = hf.find_tensor("model.embed_tokens.weight");
-    if (embedding != nullptr && !embedding->shape.empty() && config.size({"vocab_size"}) != embedding->shape[0]) {
+    const Tensor* embedding = hf.find_tensor(embedding_name_of(hf));
+    if (embedding != nullptr &&
+        (embedding->shape.size() != 2 || volume(embedding->shape) == 0 || embedding->shape[1] == 1)) {
+        embedding = nullptr;  // It is empty or packed.
+    }
+    if (embedding != nullptr && language_settings(config).size({"vocab_size"}) != embedding->shape[0]) {
         correct("vocab_size", std::to_string(embedding->shape[0]));
     }
     // transformers casts to this type as it loads. Only a narrower one loses anything.
@@ -248,7 +275,7 @@ void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
         }
         correct(field, json_string(name_of(embedding->dtype)));
     }
-    if (is_tied && *is_tied != config.flag({"tie_word_embeddings"}).value_or(false)) {
+    if (is_tied && *is_tied != is_tied_by(config).value_or(false)) {
         correct("tie_word_embeddings", *is_tied ? "true" : "false");
     }
 }

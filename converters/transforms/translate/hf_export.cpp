@@ -1,26 +1,26 @@
 #include "converters/transforms/translate/hf_export.h"
 
 #include <algorithm>
-#include <set>
+#include <array>
 
 #include "converters/model/config_json.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/quantize/quantization_config.h"
 #include "converters/transforms/translate/hf_config.h"
-#include "converters/transforms/translate/matching.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/translate.h"
 #include "core/base/error.h"
+#include "core/base/json_reader.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/checkpoint/select.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 namespace {
 
-bool is_known_family(const Settings& config) {
-    const std::string type = config.text({"model_type"});
-    return std::ranges::any_of(built_in_recipes(),
-                               [&](const Recipe& recipe) { return std::ranges::count(recipe.model_types, type) > 0; });
-}
+constexpr auto codes_of_exports =
+    std::to_array<Code>({"weights-missing", "weight-shape", "weights-unused", "names-unverified"});
 
 void drop_stale_quantization(Checkpoint& hf) {
     if (!has_stale_quantization_config(hf)) return;
@@ -29,54 +29,89 @@ void drop_stale_quantization(Checkpoint& hf) {
                               "config.json loses its quantization_config, since no weight is quantised."));
 }
 
-/// Any names pass for Hugging Face's beside a config.json. For the families that we know, that can be checked.
-void require_familys_names(const Checkpoint& hf, const Settings& config) {
-    const std::string type = config.text({"model_type"});
-    const auto is_familys = [](const Tensor& tensor) {
-        // The model without its head has no prefix.
-        const std::string_view name = std::string_view(tensor.name).substr(tensor.name.starts_with("model.") ? 6 : 0);
-        return (name.starts_with("layers.") && (name.ends_with(".weight") || name.ends_with(".bias"))) ||
-               name == "embed_tokens.weight" || name == "norm.weight" || name == "lm_head.weight";
-    };
-    if (hf.tensors.empty() || std::ranges::any_of(hf.tensors, is_familys)) return;
-    throw Error(ErrorKind::usage,
-                "{}: transformers would find no weight of a {} model among names such as '{}'. Mend them with "
-                "--strip-prefix or --rename.",
-                hf.label, type, hf.tensors.front().name);
-}
-
-/// transformers fills a weight that it does not find with random numbers, and only logs that.
-void note_missing_weights(Checkpoint& hf, const Settings& config) {
-    if (hf.find_tensor("model.layers.0.self_attn.q_proj.weight") == nullptr) return;
-    std::set<std::string_view> present;
-    for (const Tensor& tensor : hf.tensors) present.insert(tensor.name);
-    std::vector<std::string> missing{"model.embed_tokens.weight"};
-    if (!config.flag({"tie_word_embeddings"}).value_or(true)) missing.emplace_back("lm_head.weight");
-    const std::int64_t layers = std::min(config.size({"num_hidden_layers"}).value_or(0), std::ssize(hf.tensors));
-    for (std::int64_t layer = 0; layer < layers; ++layer) {
-        missing.push_back(fmt::format("model.layers.{}.input_layernorm.weight", layer));
+/// The tensors that PEFT has put in or beside the layers of a model. Some models' own code has such layers too.
+std::vector<std::string> adapters_tensors(const Checkpoint& hf, const Settings& config) {
+    const bool has_own_code = config.field({"auto_map"}) && HfFamily::of(config) == nullptr;
+    std::vector<std::string> names;
+    for (const Tensor& tensor : hf.tensors) {
+        const auto keys = split(tensor.name, '.');
+        const bool is_pefts = std::ranges::any_of(keys, [](std::string_view key) {
+            return key == "base_layer" || key == "lora_A" || key == "lora_B" || key.starts_with("lora_embedding_");
+        });
+        if (is_pefts && (!has_own_code || std::ranges::count(keys, "default") > 0)) names.push_back(tensor.name);
     }
-    std::erase_if(missing, [&](const std::string& name) {
-        return present.contains(name) ||
-               (name.ends_with("layernorm.weight") && !present.contains("model.layers.0.input_layernorm.weight"));
-    });
-    if (missing.empty()) return;
-    hf.notices.push_back(warning("weights-missing",
-                                 "config.json calls for {}, which transformers will make up at random.",
-                                 quote_some(missing)));
+    return names;
 }
 
-/// transformers ties by config.json, and stores the shared tensor once.
-void store_tied_head_once(Checkpoint& hf, const Settings& config) {
-    const Tensor* head = hf.find_tensor("lm_head.weight");
-    if (head == nullptr || !config.flag({"tie_word_embeddings"}).value_or(false)) return;
-    const auto is_twin = [&](const Tensor& tensor) { return &tensor != head && tensor.source == head->source; };
-    if (std::ranges::none_of(hf.tensors, is_twin)) return;
-    omit(hf.omissions, "tied to the embedding by config.json", head->name);
-    hf.tensors.erase(hf.tensors.begin() + (head - hf.tensors.data()));
+void check_weights(Checkpoint& hf, const Settings& config) {
+    if (const auto names = adapters_tensors(hf, config); !names.empty()) {
+        hf.notices.push_back(harm(
+            "adapter-unmerged",
+            "{} are of a LoRA adapter that is not merged, so transformers would make up the adapted layers at random. "
+            "Merge it with `shardwright merge BASE CHECKPOINT TARGET --alpha N`.",
+            quote_some(names)));
+        return;
+    }
+    bool has_base_faults = false;
+    for (Diagnostic& notice : hf.notices) {
+        if (std::ranges::count(codes_of_exports, notice.code) == 0) continue;
+        notice.severity = Severity::harm;
+        has_base_faults = has_base_faults || notice.code != Code("names-unverified");
+    }
+    if (has_base_faults) return;
+    const std::optional<WeightReport> report = compare_with_family(hf, config);
+    append(hf.notices, harms_of(report ? report->faults : evident_faults(hf, config), config.label()));
+}
+
+/// Python reads neither comments nor a byte-order mark.
+void make_plain_json(Checkpoint& hf) {
+    for (const char* name : {"config.json", "generation_config.json", "tokenizer_config.json"}) {
+        const SharedSource file = side_file(hf, name);
+        if (!file) continue;
+        const std::string bytes = file->read_all(64 * mebibyte);
+        std::string plain = in_context(file->label(), [&] { return without_json_comments(bytes); });
+        if (plain != bytes) set_side_file(hf, memory_source(std::move(plain), name, file->label()));
+    }
 }
 
 }  // namespace
+
+Diagnostic if_exported(Diagnostic harmful) {
+    harmful.severity = Severity::note;
+    return harmful;
+}
+
+Diagnostics harms_of(std::span<const WeightFault> faults, const std::string& label) {
+    const auto names_with = [&](WeightFault::Kind kind) {
+        std::vector<std::string> names;
+        for (const WeightFault& fault : faults) {
+            if (fault.kind == kind) names.push_back(fault.name);
+        }
+        return names;
+    };
+    const Remedy own_config{"hf-assets", "FOLDER", "Take the config.json of this very model"};
+    Diagnostics harms;
+    if (const auto names = names_with(WeightFault::Kind::missing); !names.empty()) {
+        harms.push_back(
+            harm("weights-missing",
+                 "{} calls for {}, which the model lacks. transformers would make up what is missing at random.", label,
+                 quote_some(names))
+                .with({"rename", "RULE", "Mend the names, if the weights are there under others"}));
+    }
+    if (const auto names = names_with(WeightFault::Kind::shape); !names.empty()) {
+        const WeightFault& first = *std::ranges::find(faults, WeightFault::Kind::shape, &WeightFault::kind);
+        harms.push_back(harm("weight-shape", "{} calls for other shapes of {}. The first is {}.", label,
+                             quote_some(names), first.detail)
+                            .with(own_config));
+    }
+    if (const auto names = names_with(WeightFault::Kind::unused); !names.empty()) {
+        harms.push_back(harm("weights-unused",
+                             "The model in {} has no place for {}, so transformers would compute without them.", label,
+                             quote_some(names))
+                            .with(own_config));
+    }
+    return harms;
+}
 
 Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
     Checkpoint hf = translate(select(std::move(checkpoint), {.weights_only = true}), {.names = "hf"});
@@ -84,20 +119,17 @@ Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
     const Settings config = Settings::of_hf(hf);
     if (!config) {
         throw Error(ErrorKind::usage,
-                    "{} has no config.json, and no settings to make one from. Give it with --hf-assets, or use --to "
-                    "safetensors --names hf for the weights alone.",
-                    hf.label);
+                    refusal("no-config", "{} has no config.json, and no settings to make one from.", hf.label)
+                        .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})
+                        .with({"to", "safetensors", "Write the tensors alone"}));
     }
-    if (is_known_family(config)) {
-        require_familys_names(hf, config);
-        reconcile_config(hf, std::nullopt);
-    }
+    if (HfFamily::of(config) != nullptr) reconcile_config(hf, std::nullopt);
     drop_stale_quantization(hf);
-    store_tied_head_once(hf, config);
-    note_missing_weights(hf, config);
-    if (!has_tokenizer(hf) && hf.find_tensor("model.embed_tokens.weight") != nullptr) {
+    check_weights(hf, Settings::of_hf(hf));
+    make_plain_json(hf);
+    if (!has_tokenizer(hf) && !embedding_name_of(hf).empty()) {
         hf.notices.push_back(
-            warning("no-tokenizer", "The checkpoint has no tokenizer. --hf-assets FOLDER brings one along."));
+            note("no-tokenizer", "The checkpoint has no tokenizer.").with({"hf-assets", "FOLDER", "Bring one along"}));
     }
     for (Tensor& tensor : hf.tensors) tensor.path.clear();
     hf.metadata["format"] = "pt";

@@ -1,11 +1,18 @@
 #pragma once
 
+#include "converters/model/hf_weights.h"
 #include "core/checkpoint/format.h"
 
 namespace shardwright::recipes {
 
 /// The `adapt` of the target `hf`: the weights alone, under Hugging Face's names, with config.json and the tokenizer.
-/// Throws if transformers could not load the result.
+/// Whatever transformers would make up, pass over or fail on is a harm.
 [[nodiscard]] Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& options);
+
+/// Makes a note of a harm that is one only where a whole model is wanted. `adapt_to_hf` makes it a harm again.
+[[nodiscard]] Diagnostic if_exported(Diagnostic harmful);
+
+/// One for each kind among `faults`. `label` names what calls for other weights.
+[[nodiscard]] Diagnostics harms_of(std::span<const WeightFault> faults, const std::string& label);
 
 }  // namespace shardwright::recipes

@@ -15,9 +15,12 @@ constexpr std::int64_t max_rotary_rows = 1 << 20;
 std::int64_t blocks_of(HeadShare share, const Heads& heads) {
     const std::int64_t count = share == HeadShare::one ? 1 : share == HeadShare::heads ? heads.query : heads.key_value;
     if (count > 0) return count;
-    throw Error(ErrorKind::usage,
-                "its rows cannot be told apart without the number of attention heads, which the checkpoint does not "
-                "state. Give the model's config.json with --hf-assets.");
+    throw Error(
+        ErrorKind::usage,
+        refusal(
+            "heads-unknown",
+            "its rows cannot be told apart without the number of attention heads, which the checkpoint does not state.")
+            .with({"hf-assets", "FOLDER", "Take the model's config.json"}));
 }
 
 /// How the parts' rows lie in the joined tensor: in `groups` rounds, each with `rows[i]` of part i in turn.

@@ -11,10 +11,6 @@ namespace {
 
 using Keys = std::span<const std::string_view>;
 
-/// Any other prefix may mean another model, such as an average or a vision tower, so it is never removed unasked.
-constexpr auto wrapper_keys = std::to_array<std::string_view>(
-    {"module", "model", "_orig_mod", "_fsdp_wrapped_module", "state_dict", "model_state_dict", "model_state", "app"});
-
 std::string dotted(Keys keys, std::string_view before, std::string_view after) {
     std::string text;
     for (const std::string_view key : keys) text.append(before).append(key).append(after);
@@ -40,13 +36,23 @@ std::optional<RuleMatch> match_at(const Recipe& recipe, Side side, Keys keys, st
 
 }  // namespace
 
+bool is_wrappers_key(std::string_view key) {
+    return key == "_orig_mod" || key == "_checkpoint_wrapped_module" || key == "_fsdp_wrapped_module";
+}
+
+bool is_usual_root(std::string_view key) {
+    constexpr auto roots = std::to_array<std::string_view>(
+        {"module", "model", "state", "state_dict", "model_state_dict", "model_state", "app"});
+    return std::ranges::count(roots, key) > 0;
+}
+
 std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::string& name) {
     std::vector<std::string_view> keys = split(name, '.');
-    std::erase(keys, "_checkpoint_wrapped_module");
+    std::erase_if(keys, is_wrappers_key);
     const bool is_state = role_of(name) == Role::optimizer;
     for (std::size_t start = 0; start < keys.size(); ++start) {
         if (auto found = match_at(recipe, side, keys, start, is_state)) return found;
-        if (!is_state && std::ranges::count(wrapper_keys, keys[start]) == 0) break;
+        if (!is_state && !is_usual_root(keys[start])) break;
     }
     return std::nullopt;
 }

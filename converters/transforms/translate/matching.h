@@ -23,6 +23,13 @@ struct RuleMatch {
     [[nodiscard]] bool is_state() const { return !prefix.empty() || !suffix.empty(); }
 };
 
+/// Whether `key` is one that torch.compile, FSDP or activation checkpointing puts into names, at any depth.
+[[nodiscard]] bool is_wrappers_key(std::string_view key);
+
+/// Whether `key` is one that training loops keep their model under. Any other may mean another model, such as an
+/// average or a vision tower.
+[[nodiscard]] bool is_usual_root(std::string_view key);
+
 [[nodiscard]] std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::string& name);
 
 [[nodiscard]] bool is_dropped(const Recipe& recipe, const std::string& name);

@@ -1,26 +1,36 @@
 #include "converters/transforms/translate/megatron_args.h"
 
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/settings.h"
+#include "converters/transforms/translate/computation.h"
 #include "converters/transforms/translate/matching.h"
 #include "converters/transforms/translate/translate.h"
 #include "converters/transforms/translate/vocabulary.h"
-#include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/checkpoint/value_builder.h"
 
 namespace shardwright::recipes {
 namespace {
 
+std::int64_t whole_number(double number) {
+    return std::llround(std::clamp(number, 0.0, 1e18));
+}
+
+bool is_nearly_whole(double number) {
+    return std::abs(static_cast<double>(whole_number(number)) - number) <= 1e-6 * number;
+}
+
 class ArgsBuilder {
 public:
-    ArgsBuilder(Checkpoint& megatron, const Settings& config, const ModelShape& shape)
-        : megatron_(megatron), config_(config), shape_(shape) {}
+    ArgsBuilder(const Checkpoint& megatron, const Settings& config, const ModelShape& shape,
+                const Computation& computation)
+        : megatron_(megatron), config_(config), shape_(shape), computation_(computation) {}
 
-    Value build() && {
+    Value build() {
         add_sizes();
         add_choices();
         add_rope();
@@ -28,6 +38,9 @@ public:
         const ValueBuilder::Id root = builder_.name_space(members_);
         return std::move(builder_).finish(root);
     }
+
+    /// What `--use-checkpoint-args` does not restore, where it is not Megatron's default.
+    std::vector<std::string> job_flags;
 
 private:
     void size(const char* name, std::int64_t value) { members_.emplace_back(name, builder_.integer(value)); }
@@ -54,57 +67,54 @@ private:
     }
 
     void add_choices() {
-        if (const std::string act = config_.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
-            throw Error(ErrorKind::unsupported,
-                        "hidden_act is '{}' in {}, and Megatron's args can only be made for silu", act,
-                        config_.label());
-        }
         text("normalization", "RMSNorm");
-        const double epsilon = config_.number({"rms_norm_eps"}).value_or(1e-6);
+        const double epsilon = computation_.epsilon;
         real("norm_epsilon", epsilon);  // Older releases read this name, and newer ones the next.
         real("layernorm_epsilon", epsilon);
+        if (epsilon != 1e-5) job_flags.push_back(fmt::format("--norm-epsilon {}", epsilon));
         flag("swiglu", true);
         flag("add_bias_linear", weight_ending(megatron_, "linear_proj.bias") != nullptr);
         flag("add_qkv_bias", weight_ending(megatron_, "linear_qkv.bias") != nullptr);
-        flag("qk_layernorm", weight_ending(megatron_, "q_layernorm.weight") != nullptr);
+        const bool has_qk_norm = weight_ending(megatron_, "q_layernorm.weight") != nullptr;
+        flag("qk_layernorm", has_qk_norm);
+        if (has_qk_norm) job_flags.emplace_back("--qk-layernorm");
         flag("untie_embeddings_and_output_weights", !shape_.is_tied.value_or(false));
+        if (!computation_.window) return;
+        // Megatron does not count the token itself.
+        const std::int64_t earlier = *computation_.window - 1;
+        members_.emplace_back("window_size", builder_.list({builder_.integer(earlier), builder_.integer(0)}));
+        job_flags.push_back(fmt::format("--window-size {},0", earlier));
+    }
 
-        const auto window = config_.size({"sliding_window"});
-        if (!window || !config_.flag({"use_sliding_window"}).value_or(true)) return;
-        megatron_.notices.push_back(
-            warning("job-flags",
-                    "The model attends to a sliding window of {} tokens. The job needs --window-size {},0 for "
-                    "longer sequences.",
-                    *window, *window - 1));
+    /// Sets an argument that the job must be given again.
+    void repeated(const char* name, const Json& value) {
+        value.is_number_integer() ? size(name, value.get<std::int64_t>()) : real(name, value.get<double>());
+        std::string spelled = name;
+        std::ranges::replace(spelled, '_', '-');
+        job_flags.push_back(fmt::format("--{} {}", spelled, value.get<double>()));
     }
 
     void add_rope() {
-        const Settings rope = config_.section({"rope_parameters", "rope_scaling"});
-        text("position_embedding_type", "rope");
+        const std::string kind = computation_.rope_kind();
+        const Json& scaling = computation_.rope_scaling;
+        text("position_embedding_type", kind == "yarn" ? "yarn" : "rope");
         flag("add_position_embedding", true);  // Megatron's default, which a job's must equal. It has no effect here.
-        const double base = rope.number({"rope_theta"}).value_or(config_.number({"rope_theta"}).value_or(10000));
-        size("rotary_base", static_cast<std::int64_t>(std::clamp(base, 0.0, 1e18)));
-        const double share =
-            rope.number({"partial_rotary_factor"}).value_or(config_.number({"partial_rotary_factor"}).value_or(1));
-        if (share != 1) {
-            throw Error(ErrorKind::unsupported, "partial_rotary_factor is {} in {}, which its model type does not have",
-                        share, config_.label());
-        }
+        size("rotary_base", whole_number(computation_.rope_base));
         real("rotary_percent", 1);
         flag("rotary_interleaved", false);
-
-        const std::string kind = rope.text({"rope_type", "type"});
-        const bool is_llama3 = kind == "llama3" && rope.number({"low_freq_factor"}) == 1 &&
-                               rope.number({"high_freq_factor"}) == 4 &&
-                               rope.size({"original_max_position_embeddings"}) == 8192;
-        flag("use_rope_scaling", is_llama3);
-        if (is_llama3) {
-            real("rope_scaling_factor", rope.number({"factor"}).value_or(8));
-        } else if (!kind.empty() && kind != "default") {
-            megatron_.notices.push_back(warning(
-                "rope-scaling",
-                "The model has RoPE scaling of the kind '{}', which is not in its args. The job must set it up.",
-                kind));
+        flag("use_rope_scaling", kind == "llama3");
+        if (kind == "llama3") {
+            job_flags.emplace_back("--use-rope-scaling");
+            repeated("rope_scaling_factor", scaling["factor"]);
+        } else if (kind == "linear") {
+            repeated("rotary_seq_len_interpolation_factor", whole_number(scaling["factor"].get<double>()));
+        } else if (kind == "yarn") {
+            repeated("rotary_scaling_factor", scaling["factor"]);
+            repeated("yarn_original_max_position_embeddings", scaling["original_max_position_embeddings"]);
+            repeated("yarn_beta_fast", scaling["beta_fast"]);
+            repeated("yarn_beta_slow", scaling["beta_slow"]);
+            flag("yarn_correction_range_round_to_int", scaling["truncate"] == true);
+            if (scaling["truncate"] != true) job_flags.emplace_back("--no-yarn-correction-range-round-to-int");
         }
     }
 
@@ -112,8 +122,7 @@ private:
         size("num_experts", shape_.experts);
         size("moe_ffn_hidden_size", config_.required_size({"moe_intermediate_size", "intermediate_size"}));
         size("moe_router_topk", config_.required_size({"num_experts_per_tok"}));
-        const bool is_mixtral = config_.text({"model_type"}) == "mixtral";
-        flag("moe_router_pre_softmax", !config_.flag({"norm_topk_prob"}).value_or(is_mixtral));
+        flag("moe_router_pre_softmax", !computation_.normalizes_experts);
         std::vector<ValueBuilder::Id> pattern;
         for (std::int64_t layer = 0; shape_.has_unlike_layers && layer < shape_.layers; ++layer) {
             const Tensor* router = megatron_.find_tensor(fmt::format("decoder.layers.{}.mlp.router.weight", layer));
@@ -122,29 +131,97 @@ private:
         members_.emplace_back("moe_layer_freq", pattern.empty() ? builder_.integer(1) : builder_.list(pattern));
     }
 
-    Checkpoint& megatron_;
+    const Checkpoint& megatron_;
     const Settings& config_;
     const ModelShape& shape_;
+    const Computation& computation_;
     ValueBuilder builder_;
     std::vector<ValueBuilder::Member> members_;
 };
 
+/// The settings of `config` that the trainer called `naming` has nothing for.
+std::vector<std::string> beyond_the_trainer(const Settings& config, const Computation& computation,
+                                            const std::string& naming) {
+    std::vector<std::string> lost = computation.uncarried;
+    if (const std::string act = config.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
+        lost.push_back(fmt::format("hidden_act='{}'", act));
+    }
+    if (config.section({"auto_map"}).field({"AutoModel", "AutoModelForCausalLM"}))
+        lost.emplace_back("the code in auto_map");
+    const Json& scaling = computation.rope_scaling;
+    const std::string kind = computation.rope_kind();
+    bool has_scaling = kind == "default" || kind == "yarn";
+    if (naming == "megatron") {
+        if (!is_nearly_whole(computation.rope_base))
+            lost.push_back(fmt::format("rope_theta={}", computation.rope_base));
+        // Of Llama 3's scaling only the factor is an argument.
+        has_scaling = has_scaling || (kind == "linear" && is_nearly_whole(scaling["factor"].get<double>())) ||
+                      (kind == "llama3" && scaling["low_freq_factor"] == 1 && scaling["high_freq_factor"] == 4 &&
+                       scaling["original_max_position_embeddings"] == 8192);
+    } else {
+        has_scaling = has_scaling || kind == "llama3";
+    }
+    if (!has_scaling) lost.push_back("rope_scaling=" + dump_json(scaling));
+    return lost;
+}
+
+/// Takes the `args` of a Megatron save that went to Hugging Face's names and is now coming back.
+bool take_own_args(Checkpoint& megatron) {
+    const auto item = std::ranges::find(megatron.items, "args", &Item::name);
+    if (item == megatron.items.end()) return false;
+    if (Value args = item->load(); args.plain().find("padded_vocab_size")) {
+        megatron.settings = std::move(args);
+        return true;
+    }
+    omit(megatron.omissions, "replaced by Megatron's args", item->name);
+    megatron.items.erase(item);
+    return false;
+}
+
+void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape& shape, const Computation& computation,
+                 const Recipe& recipe) {
+    ArgsBuilder builder(megatron, config, shape, computation);
+    megatron.settings = builder.build();
+    megatron.items.push_back(make_item({"args", {{"args"}}}, megatron.settings));
+
+    // Transformer Engine has another name for the norm before the experts.
+    const bool is_for_local = shape.experts > 0 && weight_ending(megatron, "pre_mlp_layernorm.weight") == nullptr;
+    if (is_for_local) builder.job_flags.emplace_back("--transformer-impl local");
+    if (builder.job_flags.empty()) return;
+    Diagnostic flags = note("job-flags", "Megatron does not restore all settings from a checkpoint. Give the job: {}",
+                            join(builder.job_flags, " "));
+    if (is_for_local && std::ranges::count(built_in_recipes(), recipe.name + "-te", &Recipe::name) > 0) {
+        flags.remedies.push_back({"recipe", recipe.name + "-te", "Write Transformer Engine's names instead"});
+    }
+    megatron.notices.push_back(std::move(flags));
+}
+
 }  // namespace
 
-void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape& shape) {
-    const auto item = std::ranges::find(megatron.items, "args", &Item::name);
-    if (item != megatron.items.end()) {
-        // They may be those of a Megatron save that went to Hugging Face names and is now coming back.
-        if (Value args = item->load(); args.plain().find("padded_vocab_size")) {
-            megatron.settings = std::move(args);
-            return;
-        }
-        omit(megatron.omissions, "replaced by Megatron's args", item->name);
-        megatron.items.erase(item);
+void carry_settings_to_trainer(Checkpoint& checkpoint, const Settings& config, const ModelShape& shape,
+                               const Recipe& recipe) {
+    const bool is_megatron = recipe.naming == "megatron";
+    if ((is_megatron && take_own_args(checkpoint)) || !config || (!is_megatron && recipe.naming != "torchtitan"))
+        return;
+    const Computation computation = Computation::of_hf(config);
+    if (const auto lost = beyond_the_trainer(config, computation, recipe.naming); !lost.empty()) {
+        checkpoint.notices.push_back(
+            harm("setting-not-carried",
+                 "In {} the model may compute something else than in transformers. Nothing carries {} from {}.",
+                 is_megatron ? "Megatron" : "torchtitan", join(lost, ", "), config.label()));
     }
-    if (!config) return;
-    megatron.settings = ArgsBuilder(megatron, config, shape).build();
-    megatron.items.push_back(make_item({"args", {{"args"}}}, megatron.settings));
+    if (is_megatron) {
+        derive_args(checkpoint, config, shape, computation, recipe);
+        return;
+    }
+    checkpoint.notices.push_back(note("job-flags",
+                                      "torchtitan takes no settings from a checkpoint. The job's model must have a "
+                                      "RoPE base of {}, {}, and a norm epsilon of {}.",
+                                      computation.rope_base,
+                                      computation.rope_scaling.is_null()
+                                          ? "no RoPE scaling"
+                                          : "the RoPE scaling " + dump_json(computation.rope_scaling),
+                                      computation.epsilon));
 }
 
 void recover_args(Checkpoint& checkpoint) {

@@ -117,7 +117,7 @@ ModelShape ModelShape::of(const Settings& trainer, const Settings& hf) {
 void ModelShape::check(const Checkpoint& hf) const {
     Weights weights;
     for (const Tensor& tensor : hf.tensors) {
-        if (role_of(tensor.name) == Role::model) weights[tensor.name] = &tensor;
+        if (role_of(tensor) == Role::model) weights[tensor.name] = &tensor;
     }
     for (const Tensor& tensor : hf.tensors) {
         const std::string& name = tensor.name;

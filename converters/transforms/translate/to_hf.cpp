@@ -29,8 +29,9 @@ void require_state_like_parameters(const Checkpoint& checkpoint, const Matches& 
         const auto parameter = parameters.find({found->rule, found->indices});
         if (parameter == parameters.end() || parameter->second->shape == state.shape) continue;
         throw Error(ErrorKind::unsupported,
-                    "'{}' is {} and its parameter {}, so it cannot follow that. --weights-only leaves it out.",
-                    state.name, format_shape(state.shape), format_shape(parameter->second->shape));
+                    refusal("state-cannot-follow", "'{}' is {} and its parameter {}, so it cannot follow that.",
+                            state.name, format_shape(state.shape), format_shape(parameter->second->shape))
+                        .with({"weights-only", "", "Leave the training state out"}));
     }
 }
 
@@ -51,9 +52,9 @@ private:
     std::int64_t decide(std::int64_t rows) {
         const std::optional<TokenCount> size = true_vocabulary(checkpoint_, rows, given_);
         if (!size) {
-            checkpoint_.notices.push_back(warning(
-                "vocabulary-unknown",
-                "The true vocabulary size is not known, so all {} rows are kept. --vocab-size removes padding.", rows));
+            checkpoint_.notices.push_back(
+                note("vocabulary-unknown", "The true vocabulary size is not known, so all {} rows are kept.", rows)
+                    .with({"vocab-size", "N", "Remove the padding"}));
         } else if (size->size < rows) {
             checkpoint_.notices.push_back(note("vocabulary-cut",
                                                "The vocabulary is cut from {} rows to {}, its size in {}.", rows,

@@ -1,14 +1,19 @@
 #include "converters/transforms/translate/translate.h"
 
 #include <algorithm>
-#include <cstring>
 #include <unordered_map>
 
+#include "converters/model/config_json.h"
+#include "converters/model/hf_family.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/family.h"
+#include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_config.h"
+#include "converters/transforms/translate/hf_export.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/megatron_args.h"
+#include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
@@ -27,53 +32,19 @@ void require_distinct_names(const Checkpoint& checkpoint, const Lineage& lineage
         for (const auto& [source, targets] : lineage) {
             if (std::ranges::count(targets, tensor.name) > 0) sources.push_back(source);
         }
-        throw Error(ErrorKind::usage, "several tensors would be called '{}', from {}. Leave one out with --exclude.",
-                    tensor.name, quote_some(sources));
+        throw Error(ErrorKind::usage, refusal("name-taken", "several tensors would be called '{}', from {}.",
+                                              tensor.name, quote_some(sources))
+                                          .with({"exclude", "PATTERN", "Leave one out"}));
     }
 }
 
-/// Takes the wrapper's prefix off weights that have Hugging Face's names beneath it.
-void unwrap(Checkpoint& checkpoint, Lineage& lineage) {
-    const Recipe& llama = built_in_recipes().front();
-    std::string wrapper;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        const auto found = role_of(tensor.name) == Role::model ? match(llama, Side::hf, tensor.name) : std::nullopt;
-        if (found && found->wrapper.empty()) return;
-        if (found) wrapper = found->wrapper;
-    }
-    // Whatever the model, these are never its own.
-    for (const char* known : {"module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."}) {
-        const auto is_inside = [&](const Tensor& tensor) {
-            return tensor.name.starts_with(known) || role_of(tensor.name) != Role::model;
-        };
-        if (wrapper.size() < std::strlen(known) && std::ranges::all_of(checkpoint.tensors, is_inside)) wrapper = known;
-    }
-    for (Tensor& tensor : checkpoint.tensors) {
-        if (wrapper.empty() || !tensor.name.starts_with(wrapper) || role_of(tensor.name) != Role::model) continue;
-        lineage[tensor.name] = {tensor.name.substr(wrapper.size())};
-        tensor.rename(tensor.name.substr(wrapper.size()));
-    }
-    if (lineage.empty()) return;
-    checkpoint.notices.push_back(
-        note("prefix-removed", "The prefix '{}' is removed from the weights' names.", wrapper));
-}
-
-/// Leaves out an output layer that is a copy of the embedding. Returns whether the two are tied, if that can be told.
-std::optional<bool> settle_tying(Checkpoint& hf, std::optional<bool> is_said_to_be_tied, Lineage& lineage) {
-    const Tensor* embedding = hf.find_tensor(embedding_name);
-    const Tensor* head = hf.find_tensor(head_name);
-    if (embedding == nullptr) return is_said_to_be_tied;
-    if (head == nullptr) return is_said_to_be_tied.value_or(true);
-    if (!is_said_to_be_tied.value_or(embedding->source == head->source)) return false;
-    if (!have_same_bits(*embedding, *head)) {
-        hf.notices.push_back(warning(
-            "tied-differ", "The settings tie the output layer to the embedding, but the two differ. Both are kept."));
-        return false;
-    }
-    std::erase_if(hf.tensors, [](const Tensor& tensor) { return tensor.name == head_name; });
-    lineage[head_name] = {embedding_name};
-    hf.notices.push_back(note("tied", "The output layer is tied to the embedding, so it is stored once."));
-    return true;
+/// Whether a selection has made of the model a part of one.
+bool is_excerpt(const Checkpoint& checkpoint) {
+    return std::ranges::any_of(checkpoint.omissions, [](const Omission& omission) {
+        return std::ranges::any_of(omission.names, [](const std::string& name) {
+            return role_of(name) == Role::model && (name.ends_with(".weight") || name.ends_with(".bias"));
+        });
+    });
 }
 
 Lineage unchanged_lineage(const Checkpoint& checkpoint) {
@@ -99,8 +70,8 @@ void continue_lineage(Lineage& lineage, const Lineage& step) {
 /// The legs of one translation.
 class Translator {
 public:
-    Translator(Checkpoint& checkpoint, const Translation& options)
-        : checkpoint_(checkpoint), options_(options), lineage_(unchanged_lineage(checkpoint)) {}
+    Translator(Checkpoint& checkpoint, const Translation& options, const Checkpoint* base)
+        : checkpoint_(checkpoint), options_(options), base_(base), lineage_(unchanged_lineage(checkpoint)) {}
 
     void to_hf(const std::string& naming, const Recipe* own) {
         const Settings trainer = Settings::of_trainer(checkpoint_);
@@ -110,10 +81,8 @@ public:
         ModelShape shape = ModelShape::of(trainer, config);
         apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.to_hf(checkpoint_); });
         shape.check(checkpoint_);
-        apply([&](Lineage& step) { shape.is_tied = settle_tying(checkpoint_, shape.is_tied, step); });
-
-        if (!config && trainer && !recipe.model_types.empty()) derive_config(checkpoint_, trainer, shape, recipe);
-        note_disagreements(checkpoint_, trainer, config);
+        shape.is_tied = tie(shape.is_tied);
+        carry_settings_to_hf(checkpoint_, trainer, shape, recipe);
         reconcile_config(checkpoint_, shape.is_tied);
         checkpoint_.settings = {};
         checkpoint_.notices.push_back(
@@ -121,30 +90,45 @@ public:
     }
 
     void stay_hf() {
-        apply([&](Lineage& step) { unwrap(checkpoint_, step); });
+        apply([&](Lineage& step) { unwrap(checkpoint_, base_, step); });
+        apply([&](Lineage& step) { take_saved_form(checkpoint_, base_, step); });
+        if (!checkpoint_.damage.empty()) return;
+        const Settings config = Settings::of_hf(checkpoint_);
+        if (!config) {
+            // For looking, a copy is the embedding. For writing, only a config can say that it is not needed.
+            if (options_.tolerates_loose_state) apply([&](Lineage& step) { settle_tying(checkpoint_, true, step); });
+            return;
+        }
+        const std::optional<bool> is_tied = is_tied_by(config);
+        if (!is_tied) return;
+        const HfFamily* family = HfFamily::of(config);
+        // T5 takes the setting to mean a scale too, and keeps a head that differs by itself.
+        if (family != nullptr && !family->copies.empty()) {
+            apply([&](Lineage& step) { settle_tying(checkpoint_, is_tied, step); });
+        } else if (tie(is_tied) != is_tied) {
+            config_json::edit(checkpoint_, "tie_word_embeddings", "false");
+        }
     }
 
     void from_hf(const std::string& naming, const Recipe* own) {
-        const Settings config = Settings::of_hf(checkpoint_);
-        const Recipe& recipe = own != nullptr ? *own : detect_family(checkpoint_, naming, Side::hf, config);
+        const Settings whole = Settings::of_hf(checkpoint_);
+        const Recipe& recipe = own != nullptr ? *own : detect_family(checkpoint_, naming, Side::hf, whole);
+        const Settings config = language_settings(whole);
         ModelShape shape = ModelShape::of({}, config);
         shape.check(checkpoint_);
-        apply([&](Lineage& step) { shape.is_tied = settle_tying(checkpoint_, shape.is_tied, step); });
+        shape.is_tied = tie(is_tied_by(whole));
         reconcile_config(checkpoint_, shape.is_tied);
+        const auto report =
+            is_excerpt(checkpoint_) ? std::nullopt : compare_with_family(checkpoint_, Settings::of_hf(checkpoint_));
         if (recipe.stores_tied_head && shape.is_tied.value_or(false)) {
             apply([&](Lineage& step) { repeat_embedding(step); });
         }
         apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.from_hf(checkpoint_); });
 
-        if (recipe.naming == "megatron") derive_args(checkpoint_, config, shape);
+        if (report) append(checkpoint_.notices, harms_of(report->faults, config.label()));
+        carry_settings_to_trainer(checkpoint_, config, shape, recipe);
         checkpoint_.notices.push_back(
             note("translated", "The names become the trainer's, by the recipe {}.", recipe.name));
-        if (own == nullptr && shape.experts > 0) {
-            checkpoint_.notices.push_back(warning(
-                "transformer-engine-names",
-                "Transformer Engine has another name for the norm before the experts. For it, add --recipe {}-te.",
-                recipe.name));
-        }
     }
 
     [[nodiscard]] const Lineage& lineage() const { return lineage_; }
@@ -155,6 +139,17 @@ private:
         work(step);
         require_distinct_names(checkpoint_, step);
         continue_lineage(lineage_, step);
+    }
+
+    std::optional<bool> tie(std::optional<bool> is_said_to_be_tied) {
+        std::optional<bool> is_tied;
+        apply([&](Lineage& step) { is_tied = settle_tying(checkpoint_, is_said_to_be_tied, step); });
+        if (is_said_to_be_tied == true && is_tied == false) {
+            checkpoint_.notices.push_back(warning(
+                "tied-differ",
+                "The settings tie the output layer to the embedding, but the two differ. Both are kept, untied."));
+        }
+        return is_tied;
     }
 
     void repeat_embedding(Lineage& step) {
@@ -168,6 +163,7 @@ private:
 
     Checkpoint& checkpoint_;
     const Translation& options_;
+    const Checkpoint* base_;
     Lineage lineage_;
 };
 
@@ -200,9 +196,10 @@ void follow_detection(Translator& translator, const Checkpoint& checkpoint, cons
         std::vector<std::string> names(checkpoint.tensors.size());
         std::ranges::transform(checkpoint.tensors, names.begin(), &Tensor::name);
         throw Error(ErrorKind::unsupported,
-                    "no built-in recipe knows names such as {}. Remove a prefix with --strip-prefix, give rules with "
-                    "--recipe, or a Hugging Face model's config.json with --hf-assets.",
-                    quote_some(names));
+                    refusal("names-unknown", "no built-in recipe knows names such as {}.", quote_some(names))
+                        .with({"hf-assets", "FOLDER", "Take the config.json of a Hugging Face model"})
+                        .with({"strip-prefix", "PREFIX", "Remove a prefix"})
+                        .with({"recipe", "FILE", "Give the names rules"}));
     }
     if (present == wanted && wanted != "hf") return;
     present == "hf" ? translator.stay_hf() : translator.to_hf(present, nullptr);
@@ -213,14 +210,19 @@ void follow_detection(Translator& translator, const Checkpoint& checkpoint, cons
 
 Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage) {
     if (!translation.hf_assets.empty()) add_hf_assets(checkpoint, translation.hf_assets);
+    const std::filesystem::path& assets =
+        translation.hf_assets.empty() ? translation.added_assets : translation.hf_assets;
+    const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets));
+    if (base && !translation.vocab_size) check_given_tokenizer(checkpoint, *base);
     if (!translation.changes_names()) return checkpoint;
     const std::string wanted = lower_case(trim(translation.names));
     const auto own = translation.recipe.empty() ? std::nullopt : std::optional(Recipe::load(translation.recipe));
 
-    Translator translator(checkpoint, translation);
+    Translator translator(checkpoint, translation, base ? &*base : nullptr);
     in_context(checkpoint.label, [&] {
         own ? follow_recipe(translator, checkpoint, *own, wanted) : follow_detection(translator, checkpoint, wanted);
     });
+    if (base && wanted == "hf") hold_to_base(checkpoint, *base);
     // Damage is recorded under the names in the files, which no longer tell what it affects.
     for (Damage& damage : checkpoint.damage) {
         for (const std::string& name : std::vector(damage.names)) {

@@ -22,6 +22,9 @@ struct Translation {
     /// Optimizer state that no rule takes keeps its name instead of being an error. That suits looking, not writing.
     bool tolerates_loose_state = false;
 
+    /// What `hf_assets` would be, where the checkpoint has them already. They are then only compared with.
+    std::filesystem::path added_assets = {};
+
     [[nodiscard]] bool changes_names() const { return !names.empty() || !recipe.empty(); }
 };
 
@@ -35,9 +38,10 @@ using Lineage = std::map<std::string, std::vector<std::string>>;
 [[nodiscard]] std::string naming_of(const Checkpoint& checkpoint);
 
 /// Lazy, like every transform. Optimizer state follows its parameter. A checkpoint that has the names already keeps its
-/// tensors, though with Hugging Face's it loses a wrapper's prefix. Throws if a tensor is left that no rule takes.
+/// tensors, though Hugging Face's become those of `save_pretrained`. Throws if a tensor is left that no rule takes. A
+/// setting that the other framework would lose is a harm among the notices.
 ///
-/// On the way to Hugging Face the vocabulary loses its padding, and config.json is made or checked. On the way to
+/// On the way to Hugging Face the vocabulary loses its padding, and config.json is made or corrected. On the way to
 /// Megatron `args` are made, and padding is left to `pad_vocabulary`. A `lineage` is continued.
 [[nodiscard]] Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage = nullptr);
 

@@ -6,6 +6,7 @@
 
 #include "converters/formats/megatron/settings.h"
 #include "converters/model/config_json.h"
+#include "converters/model/hf_family.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -55,7 +56,10 @@ std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, std::int64_
     };
     const Settings trainer = Settings::of_trainer(checkpoint);
     const Settings config = Settings::of_hf(checkpoint);
-    consider(stated_size(trainer, rows), trainer);
+    const auto stated = stated_size(trainer, rows);
+    // Rows beyond a size that both give are padding, whatever tokens a tokenizer has for them.
+    if (stated && stated == config.size({"vocab_size"})) return TokenCount{*stated, config.label()};
+    consider(stated, trainer);
     consider(config.size({"vocab_size"}), config);
     return most;
 }
@@ -63,10 +67,12 @@ std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, std::int64_
 void refuse_flat_state(const Checkpoint& checkpoint) {
     for (const Tensor& tensor : checkpoint.tensors) {
         if (layout_dependence_of(tensor.name) != LayoutDependence::flat_optimizer) continue;
-        throw Error(ErrorKind::usage,
-                    "{}: the vocabulary's rows cannot change, since flat optimizer state such as '{}' holds them too. "
-                    "--weights-only leaves it out.",
-                    checkpoint.label, tensor.name);
+        throw Error(
+            ErrorKind::usage,
+            refusal("flat-state",
+                    "{}: the vocabulary's rows cannot change, since flat optimizer state such as '{}' holds them too.",
+                    checkpoint.label, tensor.name)
+                .with({"weights-only", "", "Leave the training state out"}));
     }
 }
 
@@ -75,14 +81,20 @@ void resize_tensors(Checkpoint& checkpoint, std::int64_t from, std::int64_t to) 
     for (Tensor& tensor : checkpoint.tensors) {
         if (tensor.shape.empty() || tensor.shape[0] != from || !is_vocabulary_tensor(tensor.name)) continue;
         if (!tensor.quantized_with.empty()) {
-            throw Error(ErrorKind::unsupported, "'{}' is quantised, so its rows cannot change. Add --dtype bfloat16.",
-                        tensor.name);
+            throw Error(ErrorKind::unsupported,
+                        refusal("rows-quantized", "'{}' is quantised, so its rows cannot change.", tensor.name)
+                            .with({"dtype", "bfloat16", "Undo the quantisation"}));
         }
         const auto known = tied.try_emplace(tensor.source.get()).first;
         tensor = resized(tensor, 0, to);
         if (!known->second) known->second = tensor.source;
         tensor.source = known->second;
     }
+}
+
+Diagnostic outgrown(const TokenCount& tokens, std::int64_t rows) {
+    return harm("tokenizer-outgrows-model", "{} has {} tokens, and the model would have trained rows for only {}.",
+                tokens.label, tokens.size, rows);
 }
 
 }  // namespace
@@ -105,18 +117,38 @@ std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, std::int64_t r
     }
     std::optional<TokenCount> claimed = claimed_size(checkpoint, rows);
     if (given) {
-        if (claimed && claimed->size > *given) {
-            checkpoint.notices.push_back(warning("vocabulary-too-small",
-                                                 "--vocab-size {} is less than the {} tokens of {}.", *given,
-                                                 claimed->size, claimed->label));
+        if (const auto tokens = count_tokens(checkpoint);
+            tokens && claimed && *given < std::min({tokens->size, claimed->size, rows})) {
+            const std::string size = std::to_string(std::min(tokens->size, rows));
+            checkpoint.notices.push_back(
+                outgrown(*tokens, *given).with({"vocab-size", size, "Keep the tokenizer's rows"}));
+        } else if (claimed && *given < std::min(claimed->size, rows)) {
+            checkpoint.notices.push_back(warning("vocabulary-too-small", "{} rows are kept, of the {} tokens in {}.",
+                                                 *given, claimed->size, claimed->label));
         }
         return TokenCount{*given, "--vocab-size"};
     }
     if (!claimed || claimed->size <= rows) return claimed;
-    checkpoint.notices.push_back(warning("tokenizer-outgrows-model",
-                                         "The vocabulary has {} tokens in {}, but the embedding has only {} rows.",
-                                         claimed->size, claimed->label, rows));
+    checkpoint.notices.push_back(note("surplus-tokens",
+                                      "The vocabulary has {} tokens in {}, but the embedding has only {} rows.",
+                                      claimed->size, claimed->label, rows));
     return TokenCount{rows, "the embedding"};
+}
+
+void check_given_tokenizer(Checkpoint& checkpoint, const Checkpoint& base) {
+    std::int64_t rows = 0;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (tensor.shape.size() == 2 && is_vocabulary_tensor(tensor.name)) rows = std::max(rows, tensor.shape[0]);
+    }
+    if (rows == 0) return;
+    rows = stated_size(Settings::of_trainer(checkpoint), rows).value_or(rows);
+    const auto own_rows = language_settings(Settings::of_hf(base)).size({"vocab_size"});
+    if (own_rows && *own_rows <= rows) return;
+    if (const auto tokens = count_tokens(base); tokens && tokens->size > rows) {
+        checkpoint.notices.push_back(
+            outgrown(*tokens, rows)
+                .with({"hf-assets", "FOLDER", "Take the tokenizer that the model was trained with"}));
+    }
 }
 
 Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int64_t> given,
@@ -141,11 +173,9 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
     const std::int64_t multiple = divisor.value_or(megatrons_divisor) * tp;
     const std::int64_t wanted = round_up(known ? known->size : rows, multiple);
     if (!known) {
-        checkpoint.notices.push_back(warning(
-            "vocabulary-unknown",
-            "The true vocabulary size is not known, so all {} rows are kept. With --vocab-size the padding is exactly "
-            "what a job with tp={} makes.",
-            rows, tp));
+        checkpoint.notices.push_back(
+            note("vocabulary-unknown", "The true vocabulary size is not known, so all {} rows are kept.", rows)
+                .with({"vocab-size", "N", "Pad exactly as a job does"}));
     }
     if (wanted != rows) {
         // A change of tp is refused for the same state, with more to say.
@@ -168,7 +198,7 @@ Checkpoint trim_vocabulary(Checkpoint checkpoint, std::int64_t size) {
     if (rows == size) return checkpoint;
     if (rows == 0) {
         checkpoint.notices.push_back(
-            warning("no-embedding", "--vocab-size has no effect: no tensor is named like an embedding."));
+            warning("no-embedding", "The vocabulary's size has no effect: no tensor is named like an embedding."));
         return checkpoint;
     }
     std::ignore = true_vocabulary(checkpoint, rows, size);

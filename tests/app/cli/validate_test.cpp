@@ -299,10 +299,10 @@ private slots:
         const auto row = [](const char* field, const char* tensor) {
             QTest::newRow(field) << std::string(field) << std::string(tensor);
         };
-        row("num_hidden_layers", "model.layers.*");
+        row("num_hidden_layers", "model.layers.2.input_layernorm.weight");
         row("vocab_size", "model.embed_tokens.weight");
         row("num_key_value_heads", "k_proj");
-        row("num_local_experts", ".experts.*");
+        row("num_local_experts", ".experts.4.w1.weight");
     }
     void a_config_that_disagrees_fails() {
         QFETCH(std::string, field);

@@ -150,8 +150,6 @@ private slots:
         const Checkpoint llama = saved("llama-tp2pp2");
         VERIFY_REFUSED(as_hf(saved("v09-gpt")), "swiglu=False");
         VERIFY_REFUSED(as_hf(with_flag(llama, "rotary_interleaved")), "rotary_interleaved=True");
-        VERIFY_REFUSED(as_hf(with_flag(llama, "qk_l2_norm")), "LlamaForCausalLM", "qk_l2_norm=True");
-        VERIFY_REFUSED(as_hf(with_flag(saved("moe-ep2"), "moe_router_pre_softmax")), "moe_router_pre_softmax");
         VERIFY_REFUSED(as_hf(with_arg(llama, "num_attention_heads", 24)), "_proj.weight", "24 heads of size 4");
         VERIFY_REFUSED(as_hf(with_arg(llama, "num_query_groups", 3)), "linear_qkv.weight", "3 groups");
         VERIFY_REFUSED(translate(llama, {.names = "hf", .hf_assets = path_of("hf-qwen2")}), "different models");
@@ -224,16 +222,10 @@ private slots:
         };
         const Checkpoint native = saved("llama-tp2pp2");
         VERIFY_REFUSED(as_hf(with_file(native, "config.json", config("99"))), "MLP is 48", "99");
-        VERIFY_MENTIONS(
-            join(texts_of(as_hf(with_file(native, "config.json", config("48, \"rope_theta\": 5"))).notices), " "),
-            "rope_theta is 5", "10000");
-        VERIFY_REFUSED(translate(with_file(saved("hf-llama"), "config.json", config("48, \"hidden_act\": \"gelu\"")),
-                                 {.names = "megatron"}),
-                       "hidden_act is 'gelu'");
         const TemporaryFolder folder;
         VERIFY_MENTIONS(
             run_cli({"convert", path_of("hf-llama"), folder / "a", "--to", "hf", "--rename", "$=.value"}).err,
-            "no weight of a llama");
+            "--allow weights-missing");
         VERIFY_MENTIONS(run_cli({"convert", path_of("optim-dp-reshardable"), folder / "b", "--vocab-size", "40"}).err,
                         "flat optimizer state");
     }
@@ -316,7 +308,10 @@ private slots:
         const Outcome nemo = run_cli({"convert", corpus_folder() / "nemo-run", folder / "nemo", "--to", "hf"});
         VERIFY_STATUS(nemo, 0);
         QCOMPARE(names_in(folder / "nemo"), Names({"config.json", "model.safetensors", "tokenizer_config.json"}));
-        VERIFY_MENTIONS(nemo.err, "'context/model.yaml'", "rotary_base=10000");
+        const Checkpoint translated = as_hf(open_checkpoint(corpus_folder() / "nemo-run"));
+        const Diagnostic* assumed = find_code(translated.notices, "defaults-assumed");
+        QVERIFY(assumed != nullptr);
+        VERIFY_MENTIONS(assumed->text, "context/model.yaml", "rotary_base=10000");
 
         const Outcome plan = run_cli(
             {"convert", path_of("optim-fully-reshardable"), folder / "hf", "--to", "hf", "--dry-run", "--json"});

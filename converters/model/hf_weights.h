@@ -1,0 +1,40 @@
+#pragma once
+
+#include "converters/model/hf_family.h"
+
+namespace shardwright::recipes {
+
+/// A way in which transformers would not load a weight as it is.
+struct WeightFault {
+    enum class Kind : std::uint8_t {
+        missing,  ///< It would be made up at random.
+        shape,    ///< Loading would fail.
+        unused,   ///< The model would compute without it.
+    };
+
+    Kind kind;
+    std::string name;
+    /// For `shape`: "4×8, not 6×8".
+    std::string detail = {};
+};
+
+struct WeightReport {
+    std::vector<WeightFault> faults;
+    /// How many of the weights that are called for are there.
+    std::size_t present = 0;
+};
+
+/// Holds the weights of `hf`, under the names of `save_pretrained`, against those that `config` calls for. Nothing if
+/// its family's weights are not known.
+[[nodiscard]] std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& config);
+
+/// Holds them against those of the model that it was trained from, whose config.json is `config`. The vocabulary may
+/// have another size.
+[[nodiscard]] std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base,
+                                                         const Settings& config);
+
+/// What can be told of any family: weights without elements, layers that are absent or lack a module's other half, and
+/// weights of the model that a selection has left out.
+[[nodiscard]] std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& config);
+
+}  // namespace shardwright::recipes

@@ -1,0 +1,293 @@
+#include "converters/transforms/translate/hf_export.h"
+
+#include "converters/checks/config_check.h"
+#include "converters/model/config_json.h"
+#include "converters/transforms/translate/translate.h"
+#include "core/base/text.h"
+#include "core/checkpoint/rename.h"
+#include "core/checkpoint/select.h"
+#include "core/checkpoint/side_files.h"
+#include "core/checkpoint/tensor_composer.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/files.h"
+#include "tests/support/places.h"
+#include "tests/support/program.h"
+#include "tests/support/suite.h"
+
+namespace shardwright::test {
+namespace {
+
+fs::path twin_folder(const std::string& family) {
+    return corpus_folder() / ("megatron-hf-" + family) / "ckpt";
+}
+
+/// What transformers saved.
+Checkpoint twin(const std::string& family) {
+    return open_checkpoint(twin_folder(family));
+}
+
+Checkpoint exported(Checkpoint checkpoint, const fs::path& assets = {}) {
+    ConversionOptions options;
+    return recipes::adapt_to_hf(recipes::translate(std::move(checkpoint), {.names = "hf", .hf_assets = assets}),
+                                options);
+}
+
+/// The codes of all that is more than a note, and the texts after them.
+std::string alarms_of(const Checkpoint& checkpoint) {
+    std::string alarms;
+    for (const Diagnostic& notice : checkpoint.notices) {
+        if (notice.severity == Severity::note) continue;
+        alarms += fmt::format("{} {}: {}\n", name_of(notice.severity), notice.code.name(), notice.text);
+    }
+    return alarms;
+}
+
+Checkpoint with_setting(Checkpoint checkpoint, const char* key, const char* json) {
+    config_json::edit(checkpoint, key, json);
+    return checkpoint;
+}
+
+Checkpoint of_unknown_family(Checkpoint checkpoint) {
+    return with_setting(std::move(checkpoint), "model_type", R"("novel")");
+}
+
+Checkpoint renamed(Checkpoint checkpoint, const std::string& rule) {
+    return rename(std::move(checkpoint), {.rules = {rule}});
+}
+
+/// As if the source had never had them.
+Checkpoint without(Checkpoint checkpoint, const std::string& glob) {
+    std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return glob_matches(glob, tensor.name); });
+    return checkpoint;
+}
+
+Checkpoint with_tensor(Checkpoint checkpoint, Tensor tensor, const std::string& name) {
+    checkpoint = without(std::move(checkpoint), name);
+    tensor.rename(name);
+    checkpoint.tensors.push_back(std::move(tensor));
+    return checkpoint;
+}
+
+Checkpoint with_rows(const Checkpoint& checkpoint, const std::string& name, std::int64_t rows) {
+    return with_tensor(checkpoint, resized(*checkpoint.find_tensor(name), 0, rows), name);
+}
+
+/// As a training loop saves `{key: state_dict}`.
+Checkpoint nested_in(Checkpoint checkpoint, const std::string& key) {
+    for (Tensor& tensor : checkpoint.tensors) {
+        tensor.path = {{key}, {tensor.name}};
+        tensor.name = name_of(tensor.path);
+    }
+    return checkpoint;
+}
+
+std::map<std::string, std::string> weights_of(const Checkpoint& checkpoint) {
+    std::map<std::string, std::string> weights;
+    for (const Tensor& tensor : checkpoint.tensors)
+        weights[tensor.name] = format_shape(tensor.shape) + bytes_of(tensor);
+    return weights;
+}
+
+/// Mixtral as transformers 5 holds it: each layer's experts are stacked, the gate's rows first.
+Checkpoint mixtral_in_memory() {
+    const Checkpoint saved = twin("mixtral");
+    Checkpoint memory = renamed(without(saved, "*.experts.*"), "block_sparse_moe=mlp");
+    for (int layer = 0; layer < 2; ++layer) {
+        for (const auto& [name, parts] : {std::pair("gate_up_proj", Names{"w1", "w3"}), {"down_proj", Names{"w2"}}}) {
+            Array fused{fmt::format("model.layers.{}.mlp.experts.{}", layer, name), {}, {}, {}};
+            for (int expert = 0; expert < 4; ++expert) {
+                for (const std::string& part : parts) {
+                    const Tensor& one = *saved.find_tensor(
+                        fmt::format("model.layers.{}.block_sparse_moe.experts.{}.{}.weight", layer, expert, part));
+                    fused.dtype = one.dtype;
+                    fused.shape = {4, one.shape[0] * std::ssize(parts), one.shape[1]};
+                    fused.bytes += bytes_of(one);
+                }
+            }
+            memory.tensors.push_back(tensor_of(fused));
+        }
+    }
+    return memory;
+}
+
+}  // namespace
+
+class HfExportTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void a_sound_model_goes_through_unchanged_and_without_alarm() {
+        const Checkpoint headless = with_setting(renamed(without(twin("llama"), "lm_head.*"), R"(^model\.=)"),
+                                                 "architectures", R"(["LlamaModel"])");
+        const Checkpoint gpt2 = open_checkpoint(corpus_folder() / "../lora/lora-gpt2-conv1d/base");
+        for (const Checkpoint& model :
+             {twin("llama"), twin("qwen2"), twin("mixtral"), headless, gpt2, of_unknown_family(twin("qwen2"))}) {
+            const Checkpoint result = exported(model);
+            QCOMPARE(alarms_of(result), "");
+            QVERIFY(weights_of(result) == weights_of(model));
+            QVERIFY(side_file(result, "config.json") == side_file(model, "config.json"));
+        }
+    }
+
+    void wrappers_and_prefixes_go_data() {
+        QTest::addColumn<std::string>("rule");
+        for (const char* rule : {"^=_orig_mod.", "^=module._orig_mod.", "^=state.model.", "^=net.",
+                                 R"(layers\.(\d)\.=layers.\1._checkpoint_wrapped_module._orig_mod.)",
+                                 R"(\.mlp\.=._fsdp_wrapped_module.mlp.)"}) {
+            QTest::newRow(rule) << std::string(rule);
+        }
+    }
+
+    void wrappers_and_prefixes_go() {
+        QFETCH(std::string, rule);
+        const Checkpoint result = exported(renamed(twin("llama"), rule));
+        QCOMPARE(alarms_of(result), "");
+        QVERIFY(weights_of(result) == weights_of(twin("llama")));
+    }
+
+    void of_two_models_under_unusual_prefixes_none_is_chosen() {
+        Checkpoint both = renamed(twin("llama"), "^=student.");
+        for (const Tensor& tensor : renamed(twin("llama"), "^=teacher.").tensors) both.tensors.push_back(tensor);
+        VERIFY_MENTIONS(alarms_of(exported(both)), "harm weights-missing");
+    }
+
+    void joined_experts_are_saved_one_by_one() {
+        const Checkpoint result = exported(nested_in(mixtral_in_memory(), "model"));
+        QCOMPARE(alarms_of(result), "");
+        QVERIFY(weights_of(result) == weights_of(twin("mixtral")));
+        QVERIFY(weights_of(recipes::translate(mixtral_in_memory(), {.names = "megatron"})) ==
+                weights_of(recipes::translate(twin("mixtral"), {.names = "megatron"})));
+        QCOMPARE(checks::check_config(mixtral_in_memory()).status, CheckStatus::pass);
+    }
+
+    void every_missing_weight_is_a_harm() {
+        const Checkpoint whole = twin("mixtral");
+        for (const Tensor& tensor : whole.tensors) {
+            VERIFY_MENTIONS(alarms_of(exported(without(whole, tensor.name))), "harm weights-missing", tensor.name);
+        }
+        VERIFY_MENTIONS(alarms_of(exported(without(whole, "*.self_attn.*"))), "harm weights-missing");
+        VERIFY_MENTIONS(alarms_of(exported(with_setting(twin("llama"), "attention_bias", "true"))), "q_proj.bias");
+        VERIFY_MENTIONS(alarms_of(recipes::translate(without(whole, "lm_head.weight"), {.names = "megatron"})),
+                        "harm weights-missing");
+    }
+
+    void other_shapes_and_weights_without_a_place_are_harms() {
+        const Checkpoint llama = twin("llama");
+        VERIFY_MENTIONS(alarms_of(exported(with_rows(llama, "model.layers.1.mlp.up_proj.weight", 47))),
+                        "harm weight-shape", "47×32, not 48×32");
+        for (const Checkpoint& model : {llama, of_unknown_family(llama)}) {
+            VERIFY_MENTIONS(alarms_of(exported(with_rows(model, "model.embed_tokens.weight", 0))), "harm weight-shape");
+        }
+        VERIFY_MENTIONS(alarms_of(exported(with_setting(twin("qwen2"), "model_type", R"("llama")"))),
+                        "harm weights-unused", "_proj.bias");
+        VERIFY_MENTIONS(alarms_of(exported(with_setting(llama, "num_hidden_layers", "3"))), "harm weights-unused",
+                        "model.layers.3.");
+    }
+
+    void a_harm_stops_the_command_until_it_is_allowed() {
+        const TemporaryFolder folder;
+        Names command{"convert", twin_folder("llama"), folder / "out", "--to", "hf", "--exclude", "model.norm.weight"};
+        const Outcome refused = run_cli(command);
+        VERIFY_STATUS(refused, 2);
+        VERIFY_MENTIONS(refused.err, "model.norm.weight", "--allow weights-missing");
+        QVERIFY(!fs::exists(folder / "out"));
+        command.insert(command.end(), {"--allow", "weights-missing"});
+        VERIFY_STATUS(run_cli(command), 0);
+    }
+
+    void factors_that_are_not_merged_are_a_harm() {
+        Checkpoint peft = renamed(twin("llama"), R"(q_proj\.=q_proj.base_layer.)");
+        peft.tensors.push_back(broadcast_tensor("model.layers.0.self_attn.q_proj.lora_A.default.weight", {2, 32}));
+        for (const Checkpoint& model : {peft, of_unknown_family(peft)}) {
+            VERIFY_MENTIONS(alarms_of(exported(renamed(model, "^=base_model.model."))), "harm adapter-unmerged");
+        }
+    }
+
+    void a_tied_head_is_stored_once_and_one_that_differs_is_untied() {
+        const Checkpoint tied = twin("qwen2");
+        const Tensor& embedding = *tied.find_tensor("model.embed_tokens.weight");
+        Array numbers{"", embedding.dtype, embedding.shape, bytes_of(embedding)};
+        const Checkpoint twice = with_tensor(tied, tensor_of(numbers), "lm_head.weight");
+        QVERIFY(weights_of(exported(twice)) == weights_of(tied));
+        QVERIFY(weights_of(exported(without(twice, embedding.name))) == weights_of(tied));
+        QCOMPARE(checks::check_config(twice).status, CheckStatus::pass);
+
+        numbers.bytes[0] ^= 1;
+        const Checkpoint apart = with_tensor(tied, tensor_of(numbers), "lm_head.weight");
+        for (const Checkpoint& model : {apart, of_unknown_family(apart)}) {
+            const Checkpoint result = exported(model);
+            QVERIFY(weights_of(result) == weights_of(apart));
+            QCOMPARE(recipes::Settings::of_hf(result).flag({"tie_word_embeddings"}), false);
+        }
+        QCOMPARE(checks::check_config(apart).status, CheckStatus::warn);
+    }
+
+    void the_base_vouches_for_an_unknown_family() {
+        const TemporaryFolder folder;
+        const Checkpoint model = of_unknown_family(twin("llama"));
+        write(model, "safetensors", folder / "base");
+        const Checkpoint trained = renamed(model, "^=net.inner.");
+        QVERIFY(weights_of(exported(trained, folder / "base")) == weights_of(model));
+        QCOMPARE(alarms_of(exported(trained, folder / "base")), "");
+        VERIFY_MENTIONS(alarms_of(exported(without(trained, "*.1.input_layernorm.*"), folder / "base")),
+                        "harm weights-missing", "model.layers.1.input_layernorm.weight");
+        VERIFY_MENTIONS(alarms_of(exported(with_rows(model, "model.norm.weight", 31), folder / "base")),
+                        "harm weight-shape");
+        QCOMPARE(
+            alarms_of(recipes::translate(without(model, "*.mlp.*"), {.names = "hf", .hf_assets = folder / "base"})),
+            "");
+
+        const Checkpoint grown = with_rows(with_rows(model, "lm_head.weight", 140), "model.embed_tokens.weight", 140);
+        QCOMPARE(alarms_of(exported(grown, folder / "base")), "");
+        QCOMPARE(recipes::Settings::of_hf(exported(grown, folder / "base")).size({"vocab_size"}), 140);
+    }
+
+    void without_a_base_the_nesting_tells_an_unknown_familys_names() {
+        const Checkpoint model = of_unknown_family(twin("llama"));
+        QVERIFY(weights_of(exported(nested_in(model, "weights"))) == weights_of(model));
+        QVERIFY(weights_of(exported(nested_in(renamed(model, "^=model."), "state_dict"))) == weights_of(model));
+        VERIFY_MENTIONS(alarms_of(exported(nested_in(renamed(model, "^=net."), "state_dict"))),
+                        "harm names-unverified");
+        VERIFY_MENTIONS(alarms_of(exported(select(model, {.exclude = {"*.1.input_layernorm.*"}}))),
+                        "harm weights-missing");
+        VERIFY_MENTIONS(alarms_of(exported(without(model, "model.layers.2.*"))), "harm weights-missing");
+    }
+
+    void a_given_tokenizer_must_not_outgrow_the_model_unless_it_does_its_own() {
+        const TemporaryFolder folder;
+        const fs::path assets = folder / "assets";
+        fs::create_directory(assets);
+        write_file(assets / "tokenizer.json", R"({"model": {"vocab": {"a": 0, "z": 128}}})");
+        for (const Checkpoint& model :
+             {twin("llama"), open_checkpoint(corpus_folder() / "megatron-llama-tp2pp2/ckpt")}) {
+            VERIFY_MENTIONS(alarms_of(exported(model, assets)), "harm tokenizer-outgrows-model", "129");
+        }
+        fs::copy(twin_folder("llama") / "config.json", assets);
+        QCOMPARE(alarms_of(exported(twin("llama"), assets)), "");
+    }
+
+    void the_config_that_was_saved_with_the_weights_outranks_the_bases() {
+        const Checkpoint longer = with_setting(twin("llama"), "rope_scaling", R"({"type": "linear", "factor": 2})");
+        const Checkpoint result = exported(longer, twin_folder("llama"));
+        VERIFY_MENTIONS(alarms_of(result), "warning own-config-kept", "rope_type");
+        QVERIFY(recipes::Settings::of_hf(result).field({"rope_scaling"}));
+        QVERIFY(
+            !recipes::Settings::of_hf(exported(longer, twin_folder("llama") / "config.json")).field({"rope_scaling"}));
+    }
+
+    void the_config_becomes_json_that_python_reads() {
+        const std::string plain = read_file(twin_folder("llama") / "config.json");
+        for (const std::string start : {"\xef\xbb\xbf", "// mine\n"}) {
+            Checkpoint model = twin("llama");
+            set_side_file(model, memory_source(start + plain, "config.json", "config.json"));
+            const std::string written = side_file(exported(model), "config.json")->read_all(1 << 20);
+            QCOMPARE(trim(written), trim(plain));
+        }
+    }
+};
+
+SHARDWRIGHT_SUITE(HfExportTest)
+
+}  // namespace shardwright::test
+
+#include "hf_export_test.moc"
