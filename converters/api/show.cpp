@@ -31,6 +31,13 @@ std::vector<NamedValue> values_below(const Checkpoint& checkpoint, const std::st
     return found;
 }
 
+void require_npy_file(const std::filesystem::path& path) {
+    if (path.extension() == ".npy" || !std::filesystem::exists(path)) return;
+    if (const std::string head = open_file(path)->head(6); head.empty() || head == "\x93NUMPY") return;
+    throw Error(ErrorKind::usage,
+                refusal("target-not-an-array", "{} exists and is no .npy file, so it is left alone.", path.string()));
+}
+
 Error unknown_name(const Checkpoint& checkpoint, const std::string& name) {
     std::vector<std::string> names;
     std::vector<std::string> below;
@@ -113,7 +120,8 @@ DType save_npy(const ShowResult& shown, const std::filesystem::path& target, boo
     const std::string header = in_context(fmt::format("'{}'", tensor.name),
                                           [&] { return numpy::npy_header(tensor.dtype, shown.slice.shape); });
 
-    StagedTarget staged(target, force);
+    StagedTarget staged(target, force,
+                        {.guard = require_npy_file, .readers = readers_of(shown.checkpoint, {}, target)});
     std::int64_t offset = std::ssize(header);
     const OutputFile file(staged.path(), target.string(), offset + volume(shown.slice.shape) * width_of(tensor.dtype));
     file.write(0, header);

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "converters/model/model_files.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/folder.h"
@@ -231,11 +232,14 @@ void require_one_checkpoint(const fs::path& path) {
     const std::string step = only_step_in(path);
     Inventory found(path, step.empty() ? "release" : step);
     if (found.checkpoints.size() == 1 && found.others.empty()) return;
-    // A reader knows sets of files under other names, and the files that a config names.
-    if (const auto own = found.checkpoints.empty() ? std::nullopt : files_as_opened(path)) {
-        std::erase_if(found.others, [&](const std::string& name) { return is_wholly_among(named(path / name), *own); });
+    if (!found.checkpoints.empty()) {
+        // A reader knows sets of files under other names, and a config names more side files.
+        std::set<fs::path> own = files_as_opened(path).value_or(std::set<fs::path>());
+        for (const std::string& name : model_files_in(*folder_store(path)))
+            own.insert((path / name).lexically_normal());
+        std::erase_if(found.others, [&](const std::string& name) { return is_wholly_among(named(path / name), own); });
         const auto is_opened = [&](const auto& entry) {
-            return own->contains((path / entry.second).lexically_normal());
+            return own.contains((path / entry.second).lexically_normal());
         };
         if (std::ranges::all_of(found.checkpoints, is_opened)) found.checkpoints = {*found.checkpoints.begin()};
     }

@@ -25,13 +25,15 @@ Error::Place place_in(detail::Unpacker& outcome) {
     return place;
 }
 
-std::string attempt(std::string_view activity, const std::function<std::string()>& work) {
+/// `own` gets the Error, if there is one.
+std::string attempt(std::string_view activity, const std::function<std::string()>& work, std::exception_ptr& own) {
     detail::Packer outcome;
     outcome.text(activity);
     try {
         const std::string result = work();
         outcome.number(succeeded).text(result);
     } catch (const Error& error) {
+        own = std::current_exception();
         pack(error, outcome);
     } catch (const std::exception& error) {
         pack(Error(ErrorKind::io, "{}", error.what()), outcome);
@@ -45,7 +47,8 @@ std::string attempt(std::string_view activity, const std::function<std::string()
 
 std::vector<std::string> gather_results(Communicator& ranks, std::string_view activity,
                                         const std::function<std::string()>& work) {
-    std::vector<std::string> results = ranks.all_gather(attempt(activity, work));
+    std::exception_ptr own;
+    std::vector<std::string> results = ranks.all_gather(attempt(activity, work, own));
     const std::string first_activity(detail::Unpacker(results.front()).text());
     std::vector<std::pair<std::size_t, ErrorKind>> failures;
     Error::Place place;
@@ -66,8 +69,11 @@ std::vector<std::string> gather_results(Communicator& ranks, std::string_view ac
     if (failures.empty()) return results;
 
     const auto [rank, kind] = failures.front();
-    if (std::ranges::count(results, results[rank]) == std::ssize(results))
+    if (std::ranges::count(results, results[rank]) == std::ssize(results)) {
+        // Codes and remedies do not travel, but here every rank has them.
+        if (own) std::rethrow_exception(own);
         throw Error(kind, "{}", results[rank]).at(place);
+    }
     const std::string others = failures.size() > 1 ? fmt::format(" (of {} that failed)", failures.size()) : "";
     throw Error(kind, "rank {}{}: {}", rank, others, results[rank]).at({.rank = static_cast<int>(rank)}).at(place);
 }

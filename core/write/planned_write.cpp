@@ -30,8 +30,9 @@ PlannedWrite::PlannedWrite(Checkpoint source, const Format& format, std::filesys
 void PlannedWrite::settle_layout() {
     if (options_.like && !options_.layout) options_.layout = layout_of(*options_.like);
     if ((options_.layout || options_.like) && !format_.has_shards) {
-        throw Error(ErrorKind::usage, "{} stores whole tensors, so it cannot take a layout. Use --to dcp for shards.",
-                    format_.name);
+        throw Error(ErrorKind::usage,
+                    refusal("no-shards", "{} stores whole tensors, so it cannot take a layout.", format_.name)
+                        .with({"to", "dcp", "Write a format with shards"}));
     }
     if (options_.layout) drop_layout_bound_state(source_, options_.layout->mesh);
 }
@@ -43,8 +44,10 @@ Placement PlannedWrite::placement() const {
 
 void PlannedWrite::plan_writing() {
     if (options_.max_file_size && format_.has_shards) {
-        throw Error(ErrorKind::usage, "{} has one file for each rank, so --max-file-size does not apply. Use --layout.",
-                    format_.name);
+        throw Error(ErrorKind::usage,
+                    refusal("file-for-each-rank", "{} has one file for each rank, so --max-file-size does not apply.",
+                            format_.name)
+                        .with({"layout", "LAYOUT", "Divide it among more ranks instead"}));
     }
     WriteOptions options{target_, std::nullopt, options_.max_file_size};
     Diagnostics layout_notices;
@@ -57,10 +60,11 @@ void PlannedWrite::plan_writing() {
         layout_notices = options.placement->notices;
     }
     if (!uncovered_.empty()) {
-        layout_notices.push_back(
-            warning("no-rule",
-                    "No rule covers {}: {}. Each is stored once, and only fsdp cuts it; --rules can say how to cut it.",
-                    counted(uncovered_.size(), "tensor"), quote_some(uncovered_)));
+        layout_notices.push_back(warning("no-rule",
+                                         "No rule covers {}: {}. Each is stored once, and only fsdp cuts it.",
+                                         counted(uncovered_.size(), "tensor"), quote_some(uncovered_))
+                                     .about(uncovered_)
+                                     .with({"rules", "FILE", "Say how to cut them"}));
     }
     writer_ = in_context(source_.label, [&] { return format_.make_writer(source_, options); });
     options.placement.reset();  // Like the plan, it may hold millions of boxes.

@@ -141,7 +141,9 @@ void check_target(const fs::path& target, bool may_replace, const TargetRules& r
     if (target.empty()) throw Error(ErrorKind::usage, "the target's path is empty");
     const fs::path entry = entry_of(target);
     if (!is_present(entry)) return;
-    if (fs::is_other(entry)) throw Error(ErrorKind::usage, "{} is neither a file nor a folder", target.string());
+    if (std::error_code unreachable; fs::is_other(entry, unreachable)) {
+        throw Error(ErrorKind::usage, "{} is neither a file nor a folder", target.string());
+    }
     const bool is_in_place = is_filled_in_place(entry);
     if (is_in_place && !rules.is_folder) {
         throw Error(ErrorKind::usage, "{} is a folder that cannot give way to a file. Name a file inside it.",
@@ -295,7 +297,7 @@ Diagnostics StagedTarget::settle_permissions() const {
     if (is_given_) copy_permissions(staged_.parent_path(), staged_);
     if (rules_.readers.is_everyone) return {};
     if (restrict_to(rules_.readers, staged_)) {
-        return {note("kept-private", "Not everybody can read the source, so the target is closed to them too.")};
+        return {note("kept-private", "Not everybody can read the source, so the target is closed to the others too.")};
     }
     return {warning("modes-not-kept",
                     "Not everybody can read the source, but the file system of {} takes no permissions. Others may be "
@@ -373,7 +375,10 @@ bool StagedTarget::undo(Move move) const {
 void StagedTarget::remove_target() {
     if (is_in_place_) {
         if (::mkdir(staged_.c_str(), 0777) != 0) throw system_error("remove", target_, errno);
-        return commit_in_place();
+        commit_in_place();
+        release();
+        ::rmdir(target_.c_str());  // A mount point stays, empty.
+        return;
     }
     if (!renames(target_, staged_)) throw system_error("remove", target_, errno);
     sync_folder(target_.parent_path());

@@ -96,6 +96,9 @@ private slots:
         QCOMPARE(read_file(folder_ / "grid.npy"), "precious");
         VERIFY_STATUS(run_cli({"show", sample_, "grid", "--out", folder_ / "grid.npy", "--force"}), 0);
         QVERIFY(read_file(folder_ / "grid.npy").starts_with("\x93NUMPY"));
+        write_file(folder_ / "thesis.txt", "precious");
+        VERIFY_STATUS(run_cli({"show", sample_, "grid", "--out", folder_ / "thesis.txt", "--force"}), 2);
+        QCOMPARE(read_file(folder_ / "thesis.txt"), "precious");
     }
 
     void a_mistake_is_one_line_and_status_2_data() {

@@ -67,6 +67,15 @@ private slots:
         QCOMPARE(verdict_on(folder / "out"), "target-is-run");
     }
 
+    void code_that_a_config_names_is_a_side_file() {
+        const TemporaryFolder folder;
+        write_file(folder / "model.safetensors", "damaged");
+        write_file(folder / "custom.py", "");
+        QCOMPARE(verdict_on(folder.path()), "target-not-a-checkpoint");
+        write_file(folder / "config.json", R"({"auto_map": {"AutoModel": "custom.Model"}})");
+        QCOMPARE(verdict_on(folder.path()), "");
+    }
+
     void a_file_must_be_a_whole_checkpoint() {
         const TemporaryFolder folder;
         write(checkpoint_with({"weight"}), "torch", folder / "plain");
