@@ -175,8 +175,11 @@ std::optional<std::set<fs::path>> files_as_opened(const fs::path& path) {
         const Checkpoint checkpoint = open_checkpoint(Location::of(path), formats());
         std::set<fs::path> files;
         const auto add = [&](const SharedSource& file) { files.insert(fs::path(file->label()).lexically_normal()); };
-        // A reader takes two saves in one folder for one that is damaged.
-        if (checkpoint.damage.empty()) std::ranges::for_each(checkpoint.files, add);
+        // A reader takes two saves in one folder for one that is damaged. Only an index can miss a file.
+        const auto is_missing = [](const SharedSource& file) { return is_placeholder(*file); };
+        if (checkpoint.damage.empty() || std::ranges::any_of(checkpoint.files, is_missing)) {
+            std::ranges::for_each(checkpoint.files, add);
+        }
         std::ranges::for_each(checkpoint.side_files, add);
         return files;
     } catch (const Error& error) {

@@ -111,7 +111,8 @@ private slots:
         for (const Format& format : formats()) {
             if (format.make_writer == nullptr) continue;
             const fs::path target = folder / format.name;
-            const Names words{"convert", source, target, "--to", std::string(format.name), "--json", "--force"};
+            Names words{"convert", source, target, "--to", std::string(format.name), "--json", "--force"};
+            if (format.name == "nemo") words.insert(words.end(), {"--names", "megatron"});
             const Outcome first = run_cli(words);
             VERIFY_STATUS(first, 0);
             QVERIFY(first.json()["replaced"].isNull());
