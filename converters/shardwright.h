@@ -29,7 +29,7 @@ namespace shardwright {
     return checkpoint;
 }
 
-/// What a trainer should start from, and why. With a `deep` engine, a step's checksums must hold too.
+/// What a trainer should start from, and why. With a `deep` engine, the step's numbers are read too.
 [[nodiscard]] inline runs::Resumption resume(const runs::ResumeRequest& request, const Engine* deep = nullptr) {
     return runs::resume(request, formats(), deep);
 }

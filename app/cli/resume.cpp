@@ -16,6 +16,15 @@ namespace {
 using runs::Resumption;
 using runs::Start;
 
+Json coverage_json(const std::optional<runs::Coverage>& coverage) {
+    if (!coverage) return {};
+    return {{"complete", coverage->is_complete},
+            {"bytes_read", coverage->read},
+            {"bytes", coverage->total},
+            {"weight_bytes_read", coverage->weights_read},
+            {"weight_bytes", coverage->weights}};
+}
+
 Json path_json(const std::filesystem::path& path) {
     return path.empty() ? Json() : Json(path.string());
 }
@@ -36,7 +45,8 @@ void print_resumption_as_json(const Resumption& result, const Json& start) {
         {"tokenizer", path_json(result.tokenizer)},
         {"reason", result.reason},
         {"passed_over", passed_over},
-        {"warnings", result.warnings},
+        {"warnings", texts_of(result.warnings)},
+        {"read", coverage_json(result.coverage)},
     };
     print(dump_json(json, 1) + "\n");
 }
@@ -52,6 +62,7 @@ void print_explanation(const Resumption& result) {
     }
     print_note(fmt::format("{} {}: {}.", result.start == Start::resume ? "Resume from" : "Start with the weights of",
                            result.path.filename().string(), result.reason));
+    print_note(result.coverage ? result.coverage->describe() : "None of its numbers was checked.");
     if (!result.adapter.empty() && !result.base.empty()) {
         print_note(fmt::format("The adapter is {}, on the base {}.", result.adapter.string(), result.base.string()));
     }
@@ -66,7 +77,7 @@ public:
   shardwright resume run --deep --json
   shardwright resume run --restore nemo://meta-llama/Llama-3.2-1B
 
-Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only broken steps.)");
+Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete, or its steps are broken or of no known order.)");
     }
 
     int run(const CommonOptions& common) override {
@@ -74,6 +85,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only
         if (request_.choice.run.empty() && request_.choice.from.empty()) {
             throw Error(ErrorKind::usage, "RUN is required. See `shardwright resume --help`.");
         }
+        request_.choice.time_limit = std::chrono::minutes(1);
         request_.engine = common.engine;
         Resumption result;
         try {
@@ -96,7 +108,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete or has only
         for (const auto& [path, reason] : result.passed_over) {
             print_warning(as_sentence(fmt::format("Passed over {}: {}", path.filename().string(), reason)));
         }
-        for (const std::string& warning : result.warnings) print_warning(warning);
+        print_diagnostics(result.warnings);
         return exit_fine;
     }
 

@@ -44,7 +44,7 @@ void print_steps_as_json(const StepsResult& result) {
     }
     const Json json{{"convention", result.convention.empty() ? Json() : Json(result.convention)},
                     {"steps", steps},
-                    {"warnings", result.warnings}};
+                    {"warnings", texts_of(result.warnings)}};
     print(dump_json(json, 1) + "\n");
 }
 
@@ -87,11 +87,11 @@ public:
             print_steps(request_, result);
         }
         if (result.steps.empty()) print_note(fmt::format("{} holds no steps.", request_.run.string()));
-        for (const std::string& warning : result.warnings) print_warning(warning);
+        print_diagnostics(result.warnings);
 
         bool has_finding = false;
         for (const ListedStep& listed : result.steps) {
-            const auto& [state, cause] = listed.condition;
+            const auto& [state, cause, coverage] = listed.condition;
             if (state == State::finished) continue;
             const bool is_finding = state == State::damaged || state == State::unreadable;
             (is_finding ? print_warning : print_note)(

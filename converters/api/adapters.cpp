@@ -82,6 +82,13 @@ lora::Merge merge_adapters(Checkpoint base, const InputRequest& request, std::op
     std::vector<lora::Adapter> opened;
     opened.reserve(request.adapters.size());
     for (const AdapterRequest& adapter : request.adapters) opened.push_back(open_adapter(adapter));
+    for (const lora::Adapter& adapter : opened) {
+        std::ranges::copy(adapter.checkpoint.checksums, std::back_inserter(base.checksums));
+        // Its entries are not the result's, so no selection outdates a harm to them.
+        for (const Diagnostic& notice : adapter.checkpoint.notices) {
+            if (notice.severity == Severity::harm) base.notices.push_back(Diagnostic(notice).about({}));
+        }
+    }
     lora::Merge merge = lora::merge(std::move(base), opened, {dtype, request.renaming, request.translation(), engine});
     append(merge.plan.notices, check_origins(opened));
     return merge;

@@ -202,6 +202,8 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
     for (const auto* results : {&report.diff.mismatches, &report.diff.undecided}) {
         for (const Comparison& result : *results) inspection.note_unreadable(result.name, result.unreadable);
     }
+    inspection.note_wrong_checksums(sides.left);
+    inspection.note_wrong_checksums(sides.right);
     report.warnings = inspection.warnings();
     require_something_compared(report, sides);
     if (std::optional<Diagnostic> hint = name_hint(sides.left, sides.right)) {

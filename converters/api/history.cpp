@@ -105,6 +105,7 @@ private:
             add(found.name, found.unreadable,
                 {.norm = found.statistics.norm, .non_finite = found.statistics.non_finite()});
         }
+        inspection_.note_wrong_checksums(now);
 
         before_.clear();
         for (Tensor& tensor : now.tensors) {
@@ -165,7 +166,7 @@ History run_history(const HistoryRequest& request, Progress& progress) {
     const std::optional<runs::Run> run = runs::open_run(request.input.path, formats());
     History history;
     if (run) {
-        for (const std::string& doubt : run->warnings) history.notices.push_back(warning("odd-run", "{}", doubt));
+        history.notices = run->warnings;
         history.steps = steps_of(*run, history.notices);
     }
     if (history.steps.empty()) {

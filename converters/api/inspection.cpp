@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/analysis/file_checksums.h"
+
 namespace shardwright::api {
 
 Diagnostics harms_of_source(std::span<const Diagnostic> notices, std::span<const Diagnostic> opened,
@@ -24,6 +26,11 @@ void Inspection::note_damage(const Checkpoint& checkpoint) {
 
 void Inspection::note_unreadable(const std::string& name, const std::string& why) {
     if (!why.empty() && !damaged_names_.contains(name)) warn(why);
+}
+
+void Inspection::note_wrong_checksums(const Checkpoint& checkpoint) {
+    for (const Diagnostic& wrong : wrong_checksums(checksums_of(checkpoint, WhichFiles::read), engine_))
+        warn(wrong.text);
 }
 
 EngineOptions Inspection::tolerant(EngineOptions options) {

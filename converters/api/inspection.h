@@ -28,6 +28,9 @@ public:
     /// Unless `why` is empty, or the damage that was noted names `name` already.
     void note_unreadable(const std::string& name, const std::string& why);
 
+    /// For when its tensors have been read: holds the files that they lie in to the checksums of whole files.
+    void note_wrong_checksums(const Checkpoint& checkpoint);
+
     /// Each once.
     [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 

@@ -194,7 +194,8 @@ Options options_of(ResumeRequest& request) {
         flag("ignore-no-checkpoint", choice.ignore_no_checkpoint, "An empty run starts from scratch"),
         option("restore", "PATH", choice.restore, "The weights for an empty run; an adapter's base"),
         option("adapter", "PATH", choice.adapter, "An adapter to put on whatever is chosen"),
-        flag("deep", request.deep, "Read all of a step and check its checksums"),
+        flag("deep", request.deep, "Read all of a step, not only for a minute"),
+        flag("quick", request.quick, "Read only a step's indexes"),
     };
 }
 

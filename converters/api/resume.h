@@ -6,9 +6,11 @@ namespace shardwright::api {
 
 struct ResumeRequest {
     runs::ResumeRequest choice;
-    /// Read all of a step and check its checksums before taking it.
+    /// Read all of a step before taking it. With neither this nor `choice.time_limit`, only indexes are read.
     bool deep = false;
     EngineOptions engine = {};
+    /// Read only indexes, whatever the time limit is.
+    bool quick = false;
 };
 
 /// Throws `not_found` only if the run has nothing to resume from.

@@ -19,6 +19,7 @@ StatsResult measure(const Checkpoint& checkpoint, const StatisticsOptions& optio
     std::vector<TensorStatistics> tensors = statistics_of(inspection.engine(), checkpoint.tensors, options);
     std::ranges::sort(tensors, natural_less, &TensorStatistics::name);
     for (const TensorStatistics& tensor : tensors) inspection.note_unreadable(tensor.name, tensor.unreadable);
+    inspection.note_wrong_checksums(checkpoint);
     // What a missing file held may not be among the tensors at all.
     const bool is_complete = checkpoint.damage.empty() &&
                              std::ranges::all_of(tensors, [](const auto& tensor) { return tensor.unreadable.empty(); });

@@ -26,7 +26,7 @@ struct StepsResult {
     std::string convention;  ///< Empty if the folder holds no steps.
     /// Oldest first, version by version.
     std::vector<ListedStep> steps;
-    std::vector<std::string> warnings;
+    Diagnostics warnings;
 };
 
 [[nodiscard]] StepsResult run_steps(const StepsRequest& request, Progress& progress);

@@ -30,7 +30,9 @@ std::vector<Damage> tracker_faults(const std::filesystem::path& path) {
     if (!run || run->tracker.empty()) return {};
     const std::string tracker = (run->folder / run->tracker).string();
     std::vector<Damage> faults;
-    if (!run->tracker_fault.empty()) faults.push_back({run->tracker_fault, {}, DamageKind::unfinished, {tracker}});
+    for (const Diagnostic& doubt : run->warnings) {
+        if (doubt.code == "tracker-unusable") faults.push_back({doubt.text, {}, DamageKind::unfinished, {tracker}});
+    }
     for (const runs::Step& step : run->steps) {
         const std::string sign = step.is_tracked ? runs::why_unfinished(step) : "";
         if (sign.empty()) continue;

@@ -214,7 +214,8 @@ private:
 bool looks_like_archive(const SharedSource& file) {
     try {
         return is_header(decoded(file)->head(block_bytes));
-    } catch (const Error&) {
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;
         return false;
     }
 }

@@ -8,6 +8,8 @@
 #include <set>
 
 #include "converters/formats/model_folder.h"
+#include "converters/formats/rank_names.h"
+#include "converters/formats/replicas.h"
 #include "core/base/elastic_thread_pool.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
@@ -27,7 +29,7 @@ struct FileSet {
     std::vector<std::string> files;
     /// For each file, the names that the index puts in it.
     std::map<std::string, std::vector<std::string>> contents = {};
-    std::string notice = {};
+    Diagnostics notices = {};
 };
 
 /// "model.safetensors.index.json", or with a variant, "model.safetensors.index.fp16.json".
@@ -68,7 +70,7 @@ std::vector<std::string> series_of(const std::string& name) {
     std::string number;
     std::string count;
     std::string suffix;
-    if (!RE2::FullMatch(name, numbered, &stem, &number, &count, &suffix)) return {name};
+    if (!RE2::FullMatch(name, numbered, &stem, &number, &count, &suffix) || stem.ends_with("rank-")) return {name};
     if (std::stoi(count) > max_series_files) {
         throw Error(ErrorKind::unsupported, "{} is named as one of {} files, and the limit is {}", name, count,
                     max_series_files);
@@ -86,25 +88,24 @@ FileSet set_around_file(const Store& folder, const std::string& file, const File
     for (const std::string& index : indexes_in(folder, family)) {
         try {
             if (FileSet set = read_index(folder, index); set.contents.contains(file)) return set;
-        } catch (const Error&) {
+        } catch (const Error& error) {
             // Another checkpoint's broken index must not stop this file from opening.
-            if (series.size() > 1) throw;
+            if (series.size() > 1 || error.kind() == ErrorKind::io) throw;
         }
     }
     return {"", series};
 }
 
-/// Saving one file over a set, as `save_pretrained` does, removes the set's files but leaves its index.
+/// Saving one file over a set, as `save_pretrained` does, removes the set's files but leaves its index. If they are
+/// there, the one file is read, as transformers does.
 FileSet choose_between(const Store& folder, const std::string& file, const std::string& index) {
     FileSet set = read_index(folder, index);
     if (set.contents.contains(file)) return set;
-    if (std::ranges::none_of(set.files, [&](const std::string& name) { return folder.has_file(name); })) {
-        return {"", {file}, {}, fmt::format("None of the files that {} lists is there, so {} is read.", index, file)};
+    if (std::ranges::any_of(set.files, [&](const std::string& name) { return folder.has_file(name); })) {
+        return {"", {file}, {}, {two_saves(folder, file, "the files of " + index)}};
     }
-    set.notice = fmt::format(
-        "The files that {0} lists are read, but transformers would load {1} instead. Name {1} to open that.", index,
-        file);
-    return set;
+    return {
+        "", {file}, {}, {note("stale-index", "None of the files that {} lists is there, so {} is read.", index, file)}};
 }
 
 FileSet set_in_folder(const Store& folder, const FileFamily& family) {
@@ -115,14 +116,17 @@ FileSet set_in_folder(const Store& folder, const FileFamily& family) {
         if (folder.has_file(usual)) return {"", {usual}};
     }
     std::vector<std::string> choices = indexes_in(folder, family);
-    if (choices.size() == 1) return read_index(folder, choices.front());
+    if (choices.size() == 1) {
+        const std::string file = choices.front().substr(0, choices.front().rfind(index_suffix));
+        const bool has_both = file != choices.front() && folder.has_file(file);
+        return has_both ? choose_between(folder, file, choices.front()) : read_index(folder, choices.front());
+    }
     if (choices.empty()) {
         choices = members_in(folder, family);
         const std::vector<std::string> series = series_of(choices.at(0));
         if (std::ranges::includes(series, choices, natural_less)) return {"", series};
     }
-    throw Error(ErrorKind::usage, "{} holds several checkpoints ({}). Name the one to open.", folder.label(""),
-                quote_some(choices));
+    throw several_checkpoints(folder, choices);
 }
 
 /// Moves the entries of one file of a set into the whole, and holds them against the index.
@@ -136,6 +140,9 @@ public:
 
     void add(Checkpoint part, const ByteSource& file) {
         const std::size_t first_position = whole_.tensors.size() + whole_.items.size();
+        for (const Tensor& tensor : part.tensors) {
+            if (is_second_copy(tensor.name, file)) second_copies_.push_back(tensor);
+        }
         const auto take = [&](auto& entries, auto& into) {
             for (auto& entry : entries) {
                 entry.position += first_position;
@@ -166,26 +173,43 @@ public:
         return set_.contents.contains(file) ? set_.contents.at(file) : std::vector<std::string>();
     }
 
-    void report_strays() const {
+    void finish() const {
+        std::vector<std::string> differing;
+        for (const Tensor& copy : second_copies_) {
+            const Tensor* listed = whole_.find_tensor(copy.name);
+            if (listed != nullptr && copies_differ(*listed, copy)) differing.push_back(copy.name);
+        }
+        if (!differing.empty()) {
+            whole_.notices.push_back(harm("replicas-differ",
+                                          "{}: two of its files hold different copies of {}. Loaders do not agree on "
+                                          "which counts, and the one that it lists would be taken.",
+                                          whole_.files.front()->label(), quote_some(differing))
+                                         .about(differing));
+        }
         if (strays_.empty()) return;
         whole_.notices.push_back(warning("tensors-not-in-index",
                                          "{} does not list {}, which its files hold. They are included.", set_.index,
-                                         quote_some(strays_)));
+                                         quote_some(strays_))
+                                     .about(strays_));
     }
 
 private:
-    bool belongs(const std::string& name, const ByteSource& file) {
+    [[nodiscard]] bool is_second_copy(const std::string& name, const ByteSource& file) const {
         const auto holder = holders_.find(name);
-        if (holder != holders_.end() && holder->second != file.name()) {
+        return holder != holders_.end() && holder->second != file.name();
+    }
+
+    bool belongs(const std::string& name, const ByteSource& file) {
+        if (is_second_copy(name, file)) {
             omit(whole_.omissions, "a second copy, in a file that the index does not give for it",
-                 fmt::format("{} in {}", name, file.name()));
+                 fmt::format("{} in {}", name, file.name()), Omission::Kind::redundant);
             return false;
         }
         if (!found_.insert(name).second) {
             throw Error(ErrorKind::damaged, "{} holds '{}', as an earlier file does, and no index says which counts.",
                         file.label(), name);
         }
-        if (holder == holders_.end() && !set_.index.empty()) strays_.push_back(name);
+        if (!holders_.contains(name) && !set_.index.empty()) strays_.push_back(name);
         return true;
     }
 
@@ -194,6 +218,7 @@ private:
     std::map<std::string, std::string> holders_;
     std::set<std::string> found_;
     std::vector<std::string> strays_;
+    std::vector<Tensor> second_copies_;
 };
 
 Checkpoint open_set(const Store& folder, const FileSet& set, const FileFamily& family) {
@@ -213,11 +238,19 @@ Checkpoint open_set(const Store& folder, const FileSet& set, const FileFamily& f
     for (std::size_t i = 0; i < files.size(); ++i) {
         take_part(whole, files[i], reader.names_in(set.files[i]), [&] { reader.add(parts[i].get(), *files[i]); });
     }
-    reader.report_strays();
+    reader.finish();
     return whole;
 }
 
 }  // namespace
+
+Diagnostic two_saves(const Store& folder, std::string_view read, std::string_view other) {
+    return harm("two-saves",
+                "{0} holds two saves, {1} and {2}, and nothing says which is meant. Move one of them away, or name a "
+                "file of the right one. Otherwise {1} would be read.",
+                folder.label(""), read, other)
+        .in_file(folder.label(""));
+}
 
 bool detect_model_files(const Location& location, const FileFamily& family) {
     const Store& folder = *location.folder;
@@ -239,7 +272,7 @@ Checkpoint open_model_files(const Location& location, const FileFamily& family) 
     } else {
         checkpoint = open_set(folder, set, family);
     }
-    if (!set.notice.empty()) checkpoint.notices.push_back(warning("several-saves", "{}", set.notice));
+    append(checkpoint.notices, set.notices);
     if (!is_one_file || location.file.empty()) adopt_folder(checkpoint, folder);
     return checkpoint;
 }

@@ -21,6 +21,9 @@ struct FileFamily {
 /// Whether `location` is a file of the family, an index of such files, or a folder with either.
 [[nodiscard]] bool detect_model_files(const Location& location, const FileFamily& family);
 
+/// The harm of a folder that holds the save `read` and also `other`, either of which may be the one that is meant.
+[[nodiscard]] Diagnostic two_saves(const Store& folder, std::string_view read, std::string_view other);
+
 /// Opens the whole set that `location` is, or is a part of. Throws if a folder holds several and none stands out.
 [[nodiscard]] Checkpoint open_model_files(const Location& location, const FileFamily& family);
 

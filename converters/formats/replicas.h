@@ -10,12 +10,21 @@
 /// rank's RNG state or data position looks just the same in an index, so readers check and say when copies differ.
 namespace shardwright {
 
-/// Whether two stored copies of an array hold different elements. Equal CRCs settle it without reading any; where
-/// there are no CRCs, only the first 64 KiB are compared. A copy that cannot be read is not taken to differ.
-[[nodiscard]] bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArray()>& locate_one,
-                                 const std::function<StoredArray()>& locate_other);
+enum class HowMuch : std::uint8_t { all, start };
 
-/// Records that the first rank's copies of `names` stand for others that differ from them.
+/// Whether two stored copies of an array hold different elements. Equal CRCs settle it without reading any. A copy that
+/// cannot be read is not taken to differ.
+[[nodiscard]] bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArray()>& locate_one,
+                                 const std::function<StoredArray()>& locate_other, HowMuch how_much = HowMuch::all);
+
+/// The same for two tensors that are each stored in one piece.
+[[nodiscard]] bool copies_differ(const Tensor& one, const Tensor& other, HowMuch how_much = HowMuch::all);
+
+/// Whether the ranks of a sound run may hold different things under this name.
+[[nodiscard]] bool may_differ_by_rank(std::string_view name);
+
+/// Records that the first rank's copies of `names` stand for others that differ from them. That is the harm
+/// "replicas-differ" for weights, optimizer state and the number of the step.
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names);
 
 /// The entries of `checkpoint` for which that was recorded.

@@ -48,14 +48,17 @@ private:
     const Step* choose_as_nemo(bool past_end) {
         const Steps ends = finished_with(StepKind::end, "an end");
         const Steps lasts = finished_with(StepKind::last, "a last");
-        if (ends.empty() && lasts.empty()) return nullptr;
+        const auto is_finished = [](const Step* step) { return why_unfinished(*step).empty(); };
+        if (std::ranges::none_of(latest_first(run_), is_finished)) return nullptr;
         if (!ends.empty() && !past_end) {
-            throw Error(ErrorKind::usage, "{} is complete: it has the end checkpoint {}. Add --past-end to go on.",
-                        run_.folder.string(), names_of(ends));
+            throw Error(ErrorKind::usage, refusal("run-complete", "{} is complete: it has the end checkpoint {}.",
+                                                  run_.folder.string(), names_of(ends))
+                                              .with({"past-end", "", "Go on all the same"}));
         }
         if (ends.size() > 1) {
-            throw Error(ErrorKind::usage, "{} has several end checkpoints ({}). Name one with --from.",
-                        run_.folder.string(), names_of(ends));
+            throw Error(ErrorKind::usage, refusal("several-ends", "{} has several end checkpoints ({}).",
+                                                  run_.folder.string(), names_of(ends))
+                                              .with({"from", "PATH", "Resume from this one"}));
         }
         Steps candidates = ends;
         candidates.insert(candidates.end(), lasts.begin(), lasts.end());
@@ -68,7 +71,8 @@ private:
         } else if (chosen->role == StepKind::last) {
             explain_last(*chosen, lasts);
         } else {
-            result_.reason = "no last checkpoint is sound, and it is the newest step that is";
+            result_.reason = lasts.empty() ? "there is no last checkpoint, and it is the newest step that is sound"
+                                           : "no last checkpoint is sound, and it is the newest step that is";
         }
         return chosen;
     }
@@ -87,10 +91,17 @@ private:
             }
         }
         if (unfinished == nullptr || !finished.empty()) return finished;
-        throw Error(ErrorKind::damaged,
-                    "{} is {} checkpoint that is unfinished ({}), and there is no finished one. Remove it by hand if "
-                    "the run is to go on without it.{}",
-                    unfinished->path.string(), noun, rejected_[unfinished].cause, hint_at_newest(run_));
+        Diagnostic cause =
+            refusal("step-unfinished",
+                    "{} is {} checkpoint that is unfinished ({}), and there is no finished one. Remove it "
+                    "by hand if the run is to go on without it.",
+                    unfinished->path.string(), noun, rejected_[unfinished].cause);
+        for (const Step* step : latest_first(run_)) {
+            if (!why_unfinished(*step).empty()) continue;
+            cause.remedies.push_back({"from", step->path.string(), "Resume from the newest finished step"});
+            break;
+        }
+        throw Error(ErrorKind::damaged, std::move(cause));
     }
 
     void explain_last(const Step& chosen, const Steps& lasts) {
@@ -101,7 +112,8 @@ private:
         }
         result_.reason =
             fmt::format("it is the newest sound last checkpoint, by {}", deciding_key(run_, **next, chosen));
-        result_.warnings.push_back(fmt::format("There are several finished last checkpoints: {}.", names_of(lasts)));
+        result_.warnings.push_back(
+            warning("several-lasts", "There are several finished last checkpoints: {}.", names_of(lasts)));
     }
 
     /// A step in no known format has most likely lost its files, unless no step of the run can be read at all.
@@ -125,7 +137,8 @@ private:
 
     const Step* accept(const Step& step, const Condition& condition) {
         if (condition.state != State::finished) {
-            result_.warnings.push_back(fmt::format("The step's files could not be checked: {}.", condition.cause));
+            result_.warnings.push_back(
+                warning("step-unchecked", "The step's files could not be checked: {}.", condition.cause));
         }
         return &step;
     }
@@ -150,9 +163,9 @@ private:
     }
 
     [[nodiscard]] Error only_broken_steps() const {
-        std::vector<std::string> faults = run_.warnings;
+        std::vector<std::string> faults = texts_of(run_.warnings);
         for (auto step = rejected_.rbegin(); step != rejected_.rend() && faults.size() < max_steps_named; ++step) {
-            const auto& [state, cause] = step->second;
+            const auto& [state, cause, coverage] = step->second;
             faults.push_back(fmt::format("{} is {}: {}{}", step->first->name(), name_of(state), cause,
                                          cause.ends_with('?') ? "" : "."));
         }
@@ -171,14 +184,6 @@ private:
 
 const Step* choose_step(const Run& run, bool past_end, const Examiner& examine, Resumption& result) {
     return Chooser(run, examine, result).choose(past_end);
-}
-
-std::string hint_at_newest(const Run& run) {
-    for (const Step* step : latest_first(run)) {
-        if (!why_unfinished(*step).empty()) continue;
-        return fmt::format(" The newest finished step is {}; --from takes it.", step->path.string());
-    }
-    return "";
 }
 
 }  // namespace shardwright::runs

@@ -4,6 +4,8 @@
 #include "converters/formats/torch/companion_check.h"
 #include "converters/trainers/conventions.h"
 #include "converters/trainers/paths.h"
+#include "core/checkpoint/missing_files.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright::runs {
 namespace {
@@ -12,27 +14,30 @@ void require_pass(const Check& check) {
     if (check.status == CheckStatus::fail) throw Error(ErrorKind::damaged, "{}", check.findings.front().message);
 }
 
-void check(const Location& location, std::span<const Format> formats, const Engine* deep) {
-    const Checkpoint checkpoint = open_checkpoint(location, formats);
-    if (!checkpoint.damage.empty()) throw Error(ErrorKind::damaged, "{}", checkpoint.damage.front().message);
-    if (location.file.empty()) require_pass(checks::check_companions(checkpoint, *location.folder, deep));
-    if (deep != nullptr) checks::read_everything(checkpoint, *deep);
-    const Check integrity = checks::check_integrity(checkpoint, deep);
-    require_pass(integrity);
-    if (deep != nullptr && integrity.status == CheckStatus::skip && checks::integrity_manifest(checkpoint)) {
-        throw Error(ErrorKind::unsupported, "{}", integrity.message);
+/// Adds the checkpoint at `location` to `parts`, and with `wants_companions` the torch.save files beside it.
+void open_sound(const Location& location, std::span<const Format> formats, bool wants_companions,
+                std::vector<Checkpoint>& parts) {
+    Checkpoint checkpoint = open_with_manifest(location, formats);
+    if (!checkpoint.damage.empty()) {
+        const std::string missing = describe_missing_files(checkpoint);
+        throw Error(ErrorKind::damaged, "{}{}{}", checkpoint.damage.front().message, missing.empty() ? "" : " ",
+                    missing);
     }
+    if (wants_companions) assign_roles(checkpoint);
+    std::vector<Checkpoint> companions;
+    if (location.file.empty()) {
+        require_pass(checks::check_companions(checkpoint, *location.folder, nullptr));
+        if (wants_companions) companions = checks::open_companions(checkpoint, *location.folder);
+    }
+    require_pass(checks::check_integrity(checkpoint, nullptr));
+    parts.push_back(std::move(checkpoint));
+    std::ranges::move(companions, std::back_inserter(parts));
 }
 
-Condition examine_part(const fs::path& path, std::span<const Format> formats, const Engine* deep) {
+/// What `look` gives, or the state that its Error shows.
+Condition condition_by(const std::function<Condition()>& look) {
     try {
-        const std::optional<Location> location = recognise(path, formats);
-        if (!location) {
-            if (!is_folder(path)) reject_empty_or_lfs_pointer(*open_file(path));
-            return {State::unrecognised, fmt::format("{} holds no checkpoint in a known format", path.string())};
-        }
-        check(*location, formats, deep);
-        return {};
+        return look();
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         std::string cause = error.what();
@@ -40,6 +45,33 @@ Condition examine_part(const fs::path& path, std::span<const Format> formats, co
         const bool is_lost = error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;
         return {is_lost ? State::damaged : State::unchecked, std::move(cause)};
     }
+}
+
+Condition examine_part(const fs::path& path, std::span<const Format> formats, const Reading& reading,
+                       std::vector<Checkpoint>& parts) {
+    return condition_by([&]() -> Condition {
+        const std::optional<Location> location = recognise(path, formats);
+        if (!location) {
+            if (!is_folder(path)) reject_empty_or_lfs_pointer(*open_file(path));
+            return {State::unrecognised, fmt::format("{} holds no checkpoint in a known format", path.string())};
+        }
+        open_sound(*location, formats, reading.engine != nullptr, parts);
+        return {};
+    });
+}
+
+Condition read_parts(std::span<const Checkpoint> parts, const Reading& reading) {
+    return condition_by([&]() -> Condition {
+        const Coverage coverage = read_step(parts, reading);
+        for (const Checkpoint& part : parts) {
+            for (const Code code : {Code("never-written"), Code("manifest-unknown")}) {
+                const Diagnostic* found = find_code(part.notices, code);
+                if (found == nullptr) continue;
+                throw Error(found->severity == Severity::harm ? ErrorKind::damaged : ErrorKind::unsupported, *found);
+            }
+        }
+        return {.coverage = coverage};
+    });
 }
 
 }  // namespace
@@ -56,17 +88,21 @@ std::string_view name_of(State state) {
     return "";
 }
 
-Condition examine(const Step& step, std::span<const Format> formats, const Engine* deep) {
+Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading) {
     if (std::string sign = why_unfinished(step); !sign.empty()) return {State::unfinished, std::move(sign)};
     const Contents contents = step.convention->contents(step);
     if (!contents.lack.empty()) return {State::damaged, contents.lack};
-    Condition worst = examine_part(contents.weights, formats, deep);
+    std::vector<Checkpoint> parts;
+    Condition worst = examine_part(contents.weights, formats, reading, parts);
     for (const fs::path& companion : contents.companions) {
         if (worst.state == State::damaged) break;
-        Condition condition = examine_part(companion, formats, deep);
+        if (reading.engine == nullptr) parts.clear();
+        Condition condition = examine_part(companion, formats, reading, parts);
         if (condition.state == State::damaged || worst.state == State::finished) worst = std::move(condition);
     }
-    return worst;
+    if (worst.state == State::damaged || reading.engine == nullptr || parts.empty()) return worst;
+    const Condition read = read_parts(parts, reading);
+    return read.state == State::damaged || worst.state == State::finished ? read : worst;
 }
 
 }  // namespace shardwright::runs

@@ -1,15 +1,15 @@
 #pragma once
 
+#include "converters/trainers/reading.h"
 #include "converters/trainers/run.h"
 #include "core/checkpoint/format.h"
-#include "core/engine/engine.h"
 
 namespace shardwright::runs {
 
 enum class State : std::uint8_t {
     finished,      ///< And sound, as far as it was looked at.
     unfinished,    ///< By the trainer's own signs.
-    damaged,       ///< A file is missing or short, or fails its checksum.
+    damaged,       ///< A file is missing or short, or fails its checksum, or a weight is NaN.
     unchecked,     ///< Finished, but it holds something that we cannot read.
     unrecognised,  ///< Finished, but in no known format.
     unreadable,    ///< The system refused a read. `examine` throws that; a listing goes on.
@@ -21,11 +21,12 @@ struct Condition {
     State state = State::finished;
     /// Why it is in any other state, without a full stop.
     std::string cause = {};
+    /// Set if its numbers were read.
+    std::optional<Coverage> coverage = std::nullopt;
 };
 
-/// Looks at the trainer's signs, then holds the step's files against their indexes. With a `deep` engine it also reads
-/// everything, and checks the stored checksums and Megatron's integrity.json.
+/// Looks at the trainer's signs, holds the step's files against their indexes, and then reads as `reading` says.
 /// Throws if the system refuses a read, since that says nothing about the step.
-[[nodiscard]] Condition examine(const Step& step, std::span<const Format> formats, const Engine* deep = nullptr);
+[[nodiscard]] Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading = {});
 
 }  // namespace shardwright::runs

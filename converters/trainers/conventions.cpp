@@ -25,8 +25,20 @@ std::string missing_index(const fs::path& folder) {
     return "";
 }
 
+Contents parts_of(const fs::path& step) {
+    if (is_there(step / "trainer_state.json")) return transformers.contents({step});
+    const Folder actor(step / "actor");
+    if (!actor.has_folder("dist_ckpt") && actor.file_like("*_world_size_*_rank_*.pt").empty()) return {step};
+    const auto inside = [&](const char* role) {
+        return is_folder(step / role / "dist_ckpt") ? step / role / "dist_ckpt" : step / role;
+    };
+    Contents contents{inside("actor")};
+    if (is_folder(step / "critic")) contents.companions.push_back(inside("critic"));
+    return contents;
+}
+
 Contents whole_step(const Step& step) {
-    return {step.path};
+    return parts_of(step.path);
 }
 
 }  // namespace shardwright::runs

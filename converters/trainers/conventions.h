@@ -8,6 +8,7 @@ namespace shardwright::runs {
 
 /// Megatron-LM and Megatron-Bridge.
 extern const Convention megatron;
+extern const Convention verl;
 extern const Convention deepspeed;
 extern const Convention transformers;
 extern const Convention torchtitan;
@@ -24,7 +25,10 @@ Step& add_step(Run& run, const std::string& name, std::optional<std::int64_t> nu
 /// The sign that `folder` holds a save without the index that is written last, or "".
 [[nodiscard]] std::string missing_index(const fs::path& folder);
 
-/// For a step that is one checkpoint and nothing more.
+/// The parts of a step that transformers' Trainer or verl saved as a tree of folders. Any other path is one checkpoint.
+[[nodiscard]] Contents parts_of(const fs::path& step);
+
+/// `parts_of` its path.
 [[nodiscard]] Contents whole_step(const Step& step);
 
 /// The folder with the tensors of a NeMo step, such as its weights/; for any other path, that path.

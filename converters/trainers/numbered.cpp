@@ -26,7 +26,11 @@ bool find_transformers_steps(Run& run) {
 
 std::string transformers_sign(const Step& step) {
     const fs::path state = step.path / "trainer_state.json";
-    if (!Folder(step.path).has_file("trainer_state.json")) return "it has no trainer_state.json, which is written last";
+    if (const Folder folder(step.path); !folder.has_file("trainer_state.json")) {
+        // accelerate's save_state uses these names too, and ends with the generators' states.
+        return folder.file_like("random_states_*.pkl").empty() ? "it has no trainer_state.json, which is written last"
+                                                               : "";
+    }
     const SharedSource file = open_file(state);
     const std::int64_t tail = std::min<std::int64_t>(file->size(), 16);
     // The file is indented, so an inner object's brace has a space before it.

@@ -6,9 +6,15 @@
 #include <cstdlib>
 #include <set>
 
+#include "converters/formats/megatron/integrity.h"
+#include "converters/formats/model_folder.h"
 #include "converters/trainers/conventions.h"
+#include "converters/trainers/other_ranks.h"
+#include "converters/trainers/strays.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/missing_files.h"
+#include "core/checkpoint/role.h"
 #include "core/storage/local/posix_file.h"
 
 namespace shardwright::runs {
@@ -72,7 +78,7 @@ bool is_detected(const Location& location, std::span<const Format> formats) {
 
 Resolved standing_for(const Run& run, const Step& step, std::string_view which) {
     Resolved resolved{step.path, step, {note("step-chosen", "Using {}, {}.", step.path.string(), which)}};
-    for (const std::string& doubt : run.warnings) resolved.notices.push_back(warning("odd-run", "{}", doubt));
+    append(resolved.notices, run.warnings);
     return resolved;
 }
 
@@ -100,6 +106,61 @@ Resolved step_as_asked(const fs::path& path, std::int64_t number) {
                     number);
     }
     return standing_for(*run, step_numbered(*run, number), fmt::format("step {} of the run", number));
+}
+
+/// A companion that cannot be read is damage to the training state, which the weights can do without.
+void add_damage_of(const fs::path& companion, std::span<const Format> formats, Checkpoint& checkpoint) {
+    std::vector<Damage> found;
+    try {
+        const std::optional<Location> location = recognise(companion, formats);
+        if (!location) return;
+        Checkpoint opened = open_checkpoint(*location, formats);
+        if (const std::string missing = describe_missing_files(opened); !missing.empty() && !opened.damage.empty()) {
+            opened.damage.front().message += " " + missing;
+        }
+        found = std::move(opened.damage);
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        if (error.kind() == ErrorKind::damaged) found.push_back(Damage::of(error, {}, DamageKind::file));
+    }
+    for (Damage& damage : found) {
+        damage.names = {"optimizer.*"};
+        checkpoint.damage.push_back(std::move(damage));
+    }
+}
+
+/// Makes the weights of a step that is a tree of folders answer for the rest of it.
+void account_for_tree(const fs::path& step, std::span<const Format> formats, Checkpoint& checkpoint) {
+    const Contents tree = parts_of(step);
+    if (tree.weights != step) {
+        adopt_folder(checkpoint, *folder_store(step), {tree.weights.lexically_relative(step).begin()->string()});
+    }
+    for (const fs::path& companion : tree.companions) {
+        add_damage_of(companion, formats, checkpoint);
+        const std::string name = companion.lexically_relative(step).string();
+        Diagnostic notice =
+            note("step-read-in-part", "Of {}, only the index is read. Name it to open it.", companion.string());
+        if (name.starts_with("critic")) notice.severity = Severity::warning;  // It is a model, not the weights' state.
+        checkpoint.notices.push_back(std::move(notice));
+    }
+}
+
+/// A loose file of a data loader's or an optimizer's must not stand for a folder whose weights lie further down.
+void refuse_loose_state(const fs::path& folder, const Checkpoint& checkpoint, std::span<const Format> formats) {
+    const auto is_weight = [](const Tensor& tensor) {
+        return tensor.shape.size() > 1 && role_of(tensor) == Role::model;
+    };
+    if (checkpoint.format != "torch" || checkpoint.files.size() != 1 || !is_folder(folder) ||
+        std::ranges::any_of(checkpoint.tensors, is_weight)) {
+        return;
+    }
+    std::vector<std::string> inner = checkpoints_in(folder, {}, formats);
+    std::erase_if(inner, [&](const std::string& name) { return !is_folder(folder / name); });
+    if (inner.empty()) return;
+    throw Error(ErrorKind::usage,
+                refusal("several-checkpoints",
+                        "{} has no weights at its top, only {}. Name the folder inside that holds them ({}).",
+                        folder.string(), checkpoint.files.front()->name(), quote_some(inner)));
 }
 
 }  // namespace
@@ -151,6 +212,16 @@ std::optional<Location> recognise(const fs::path& path, std::span<const Format> 
     return std::nullopt;
 }
 
+Checkpoint open_with_manifest(const Location& location, std::span<const Format> formats) {
+    Checkpoint checkpoint = open_checkpoint(location, formats);
+    const std::string manifest = location.folder->label(shardwright::megatron::integrity_name);
+    const bool is_known = std::ranges::count(checkpoint.files, manifest, &ByteSource::label) > 0;
+    if (checkpoint.is_folder && !is_known && shardwright::megatron::has_manifest(*location.folder)) {
+        shardwright::megatron::adopt_manifest(checkpoint, *location.folder);
+    }
+    return checkpoint;
+}
+
 Checkpoint open_path(const fs::path& path, std::optional<std::int64_t> number, std::span<const Format> formats) {
     const auto [own_path, step, notices] = resolve(path, number, formats);
     if (step && !step->rank_files.empty()) {
@@ -159,9 +230,12 @@ Checkpoint open_path(const fs::path& path, std::optional<std::int64_t> number, s
                     "file, such as {}.",
                     own_path.string(), step->rank_files.front().string());
     }
-    const fs::path weights = step ? step->convention->contents(*step).weights : own_path;
+    const fs::path weights = step ? step->convention->contents(*step).weights : parts_of(own_path).weights;
     const std::optional<Location> location = step ? recognise(weights, formats) : std::nullopt;
-    Checkpoint checkpoint = open_checkpoint(location ? *location : Location::of(weights), formats);
+    Checkpoint checkpoint = open_with_manifest(location ? *location : Location::of(weights), formats);
+    refuse_loose_state(weights, checkpoint, formats);
+    notice_other_ranks(checkpoint, formats);
+    account_for_tree(own_path, formats, checkpoint);
     checkpoint.notices.insert(checkpoint.notices.begin(), notices.begin(), notices.end());
     if (!step) {
         const std::string sign = checkpoint.damage.empty() ? marker_sign(step_around(checkpoint.label)) : "";

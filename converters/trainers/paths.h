@@ -25,6 +25,9 @@ struct Resolved {
 [[nodiscard]] Resolved resolve(const std::filesystem::path& path, std::optional<std::int64_t> number,
                                std::span<const Format> formats);
 
+/// As `open_checkpoint`, and heeds an integrity.json in the folder whatever the format is.
+[[nodiscard]] Checkpoint open_with_manifest(const Location& location, std::span<const Format> formats);
+
 /// Opens what `resolve` gives. Its notices come first among the checkpoint's, and an unfinished step is damage.
 [[nodiscard]] Checkpoint open_path(const std::filesystem::path& path, std::optional<std::int64_t> number,
                                    std::span<const Format> formats);

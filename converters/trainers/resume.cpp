@@ -1,11 +1,14 @@
 #include "converters/trainers/resume.h"
 
 #include <algorithm>
+#include <map>
 
 #include "converters/trainers/artifacts.h"
 #include "converters/trainers/choice.h"
 #include "converters/trainers/conventions.h"
 #include "converters/trainers/paths.h"
+#include "converters/trainers/strays.h"
+#include "core/base/text.h"
 
 namespace shardwright::runs {
 namespace {
@@ -25,7 +28,7 @@ std::optional<Step> step_in_its_run(const fs::path& path) {
 class Resumer {
 public:
     Resumer(const ResumeRequest& request, std::span<const Format> formats, const Engine* deep)
-        : request_(request), formats_(formats), deep_(deep) {}
+        : request_(request), formats_(formats), reading_{deep, request.time_limit} {}
 
     /// Nothing if there is nothing to start from and the request does not allow that; `absence` then says more.
     std::optional<Resumption> decide() {
@@ -57,7 +60,7 @@ private:
             take(checked("--step", step_numbered(*run, *request_.step)), Start::resume, "it was asked for");
             return true;
         }
-        const Examiner examiner = [&](const Step& step) { return examine(step, formats_, deep_); };
+        const Examiner examiner = [&](const Step& step) { return look_into(step); };
         if (const Step* chosen = run ? choose_step(*run, request_.past_end, examiner, result_) : nullptr) {
             take(*chosen, Start::resume, result_.reason);
             return true;
@@ -65,21 +68,42 @@ private:
         return do_without(run);
     }
 
+    /// `run` is NeMo's if it is there, and none of its steps is finished.
     bool do_without(const std::optional<Run>& run) {
-        const std::string hint = run ? hint_at_newest(*run) : "";
+        const fs::path folder = local_path(request_.run);
+        refuse_unknown_steps(run ? run->folder : folder, run ? run->steps : std::vector<Step>());
         const std::string lack =
             run ? fmt::format("{} has no last or end checkpoint", run->folder.string())
-                : fmt::format("{} {}", request_.run.string(),
-                              is_there(local_path(request_.run)) ? "holds no steps" : "does not exist");
+                : fmt::format("{} {}", request_.run.string(), is_there(folder) ? "holds no steps" : "does not exist");
         if (request_.ignore_no_checkpoint) {
-            result_.warnings.push_back(fmt::format("There is nothing to resume from: {}.{}", lack, hint));
+            Diagnostic notice = note("nothing-to-resume", "There is nothing to resume from: {}.", lack);
+            if (run) notice.severity = Severity::warning;
+            result_.warnings.push_back(std::move(notice));
         } else if (request_.restore.empty()) {
-            if (run && hint.empty()) throw Error(ErrorKind::damaged, "{}, and none of its steps is finished.", lack);
-            absence_ = fmt::format("nothing to resume from: {}.{}", lack, hint);
+            if (run) throw Error(ErrorKind::damaged, "{}, and none of its steps is finished.", lack);
+            absence_ = fmt::format("nothing to resume from: {}.", lack);
             return false;
         }
-        start_anew(lack + (hint.empty() ? "" : ", though it has finished steps"));
+        start_anew(lack);
         return true;
+    }
+
+    /// A new start would waste what they hold, and its saves might replace them.
+    void refuse_unknown_steps(const fs::path& folder, std::span<const Step> steps) const {
+        std::vector<fs::path> known{local_path(request_.restore), local_path(request_.adapter)};
+        for (const Step& step : steps) {
+            if (why_unfinished(step).empty()) continue;
+            known.push_back(step.path);
+            known.insert(known.end(), step.rank_files.begin(), step.rank_files.end());
+        }
+        const std::vector<std::string> found = checkpoints_in(folder, known, formats_);
+        if (found.empty()) return;
+        throw Error(ErrorKind::usage,
+                    refusal("unknown-steps",
+                            "{} holds checkpoints ({}), but their names do not tell which to go on from. To start "
+                            "anew, use another folder.",
+                            folder.string(), quote_some(found))
+                        .with({"from", "PATH", "Resume from this one"}));
     }
 
     void start_anew(const std::string& reason) {
@@ -99,6 +123,13 @@ private:
         result_.step = step.number;
         result_.weights = step.rank_files.empty() ? weights_of(step.convention->contents(step).weights) : step.path;
         result_.reason = reason;
+        result_.coverage = coverage_[step.path];
+    }
+
+    Condition look_into(const Step& step) {
+        Condition condition = examine(step, formats_, reading_);
+        coverage_[step.path] = condition.coverage;
+        return condition;
     }
 
     /// A checkpoint that the request names. Only one to resume from needs its trainer's state beside the weights.
@@ -114,11 +145,13 @@ private:
 
     Step checked(std::string_view role, Step step) {
         step.doubt.clear();  // To name a step that was rolled back is to want it.
-        const auto [state, cause] = examine(step, formats_, deep_);
+        const auto [state, cause, coverage] = look_into(step);
         if (state == State::unfinished || state == State::damaged) {
             throw Error(ErrorKind::damaged, "{}: {} is {}: {}", role, step.path.string(), name_of(state), cause);
         }
-        if (state != State::finished) warn("The files of {} could not be checked: {}.", step.path.string(), cause);
+        if (state != State::finished) {
+            warn("step-unchecked", "The files of {} could not be checked: {}.", step.path.string(), cause);
+        }
         return step;
     }
 
@@ -127,7 +160,7 @@ private:
         if (!request_.adapter.empty() && !is_adapter_taken_) {
             result_.adapter = given("--adapter", request_.adapter, Start::restore).path;
             result_.base = result_.path;
-            if (own) warn("The base {} is itself an adapter.", result_.base.string());
+            if (own) warn("base-is-adapter", "The base {} is itself an adapter.", result_.base.string());
             if (const auto record = adapter_record(result_.adapter)) compare_base(*record);
         } else if (own || is_adapter_taken_) {
             result_.adapter = result_.path;
@@ -147,7 +180,7 @@ private:
                 record.base.empty() ? "records no base" : fmt::format("its recorded base {} is not here", record.base),
                 result_.start == Start::resume ? "" : ", and the adapter with --adapter");
             if (record.is_base_required) throw Error(ErrorKind::usage, "{}", lack);
-            result_.warnings.push_back(lack);
+            warn("base-not-found", "{}", lack);
         }
     }
 
@@ -166,7 +199,8 @@ private:
         if (const fs::path recorded = recorded_path(record); !recorded.empty()) {
             if (base == real_path(recorded) || base == real_path(named(recorded).parent_path())) return;
         }
-        warn("The adapter was trained on {}, but its base here is {}. Make sure that they are the same model.",
+        warn("other-base",
+             "The adapter was trained on {}, but its base here is {}. Make sure that they are the same model.",
              record.base, result_.base.string());
     }
 
@@ -176,18 +210,19 @@ private:
         result_.tokenizer = tokenizer_of(owner);
         // Other trainers keep the tokenizer outside their steps.
         if (result_.tokenizer.empty() && weights_of(owner) != owner) {
-            warn("There is no tokenizer in {}.", context_of(owner).string());
+            warn("no-tokenizer", "There is no tokenizer in {}.", context_of(owner).string());
         }
     }
 
     template <typename... Args>
-    void warn(fmt::format_string<Args...> format, Args&&... args) {
-        result_.warnings.push_back(fmt::format(format, std::forward<Args>(args)...));
+    void warn(Code code, fmt::format_string<Args...> format, Args&&... args) {
+        result_.warnings.push_back(warning(code, format, std::forward<Args>(args)...));
     }
 
     const ResumeRequest& request_;
     std::span<const Format> formats_;
-    const Engine* deep_;
+    Reading reading_;
+    std::map<fs::path, std::optional<Coverage>> coverage_;
     Resumption result_;
     std::string absence_;
     /// Whether `result_.path` is the request's adapter, for want of anything to put it on.

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "converters/trainers/reading.h"
 #include "converters/trainers/run.h"
 #include "core/checkpoint/format.h"
-#include "core/engine/engine.h"
 
 namespace shardwright::runs {
 
@@ -24,6 +24,8 @@ struct ResumeRequest {
     std::filesystem::path adapter = {};
     /// Take this step of the run rather than the latest.
     std::optional<std::int64_t> step = std::nullopt;
+    /// With an engine: how long each step may be read. Without a limit, all of it is.
+    std::optional<std::chrono::milliseconds> time_limit = std::nullopt;
 };
 
 enum class Start : std::uint8_t {
@@ -54,14 +56,17 @@ struct Resumption {
     std::string reason = {};
     /// The steps that are newer or would have been preferred, newest first.
     std::vector<PassedOver> passed_over = {};
-    std::vector<std::string> warnings = {};
+    Diagnostics warnings = {};
+    /// What was read of `path`. Nothing if only its indexes were.
+    std::optional<Coverage> coverage = std::nullopt;
 };
 
 /// Decides what a trainer should start from. A step is taken only if its files agree with their index, and with a
-/// `deep` engine only if its checksums hold too.
+/// `deep` engine only if reading it shows no wrong checksum and no NaN.
 ///
 /// Throws `not_found` if, and only if, the run holds nothing to resume from and the request allows no other start.
-/// A run that has only broken steps, or is complete, is an Error of another kind.
+/// A run that has only broken steps, is complete, or holds checkpoints whose order is not known is an Error of another
+/// kind.
 [[nodiscard]] Resumption resume(const ResumeRequest& request, std::span<const Format> formats,
                                 const Engine* deep = nullptr);
 

@@ -13,8 +13,8 @@ namespace shardwright::runs {
 namespace {
 
 /// Those that go by the most telling names come first.
-constexpr std::array conventions{&megatron, &transformers, &torchtitan, &orbax,
-                                 &nemo,     &lightning,    &deepspeed,  &numbered};
+constexpr std::array conventions{&verl, &megatron,  &transformers, &torchtitan, &orbax,
+                                 &nemo, &lightning, &deepspeed,    &numbered};
 
 /// Ranks the steps of one run by progress. Times come late, since copying destroys them.
 class Order {
@@ -88,8 +88,9 @@ std::optional<Run> run_in_versions_of(const fs::path& folder) {
                     quote_some(names));
     }
     for (Run& launch : launches) std::ranges::move(launch.steps, std::back_inserter(newest.earlier_steps));
-    newest.warnings.push_back(fmt::format("{} has {} versions with steps, and the newest, {}, stands for it.",
-                                          folder.string(), names.size(), names.back()));
+    newest.warnings.push_back(note("several-versions",
+                                   "{} has {} versions with steps, and the newest, {}, stands for it.", folder.string(),
+                                   names.size(), names.back()));
     return newest;
 }
 

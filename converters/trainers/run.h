@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/diagnostic.h"
+
 /// Run folders: the steps that a trainer has saved, and which of them to go on from. Nothing here changes a file.
 namespace shardwright::runs {
 
@@ -49,9 +51,8 @@ struct Run {
     std::vector<Step> earlier_steps = {};
     /// The file that names the latest step, if there is one.
     std::string tracker = {};
-    /// Why that names none of the steps, or "". It is among the warnings too.
-    std::string tracker_fault = {};
-    std::vector<std::string> warnings = {};
+    /// "tracker-unusable" if the tracker names no step that is there, and "several-versions".
+    Diagnostics warnings = {};
 };
 
 /// What holds a step's tensors, and what else a trainer needs of it.

@@ -24,8 +24,8 @@ void apply_tracker(Run& run, const std::string& tracker, const std::string& name
         step.doubt = fmt::format("{} names {}, so this later save did not finish or was rolled back", tracker, name);
     }
     if (std::ranges::none_of(run.steps, &Step::is_tracked)) {
-        run.tracker_fault = fmt::format("{} names {}, which is not there.", (run.folder / tracker).string(), name);
-        run.warnings.push_back(run.tracker_fault);
+        run.warnings.push_back(
+            warning("tracker-unusable", "{} names {}, which is not there.", (run.folder / tracker).string(), name));
     }
 }
 
@@ -36,8 +36,8 @@ void apply_iteration(Run& run, const std::string& tracker, std::int64_t number) 
 
 void ignore_tracker(Run& run, const std::string& tracker) {
     run.tracker = tracker;
-    run.tracker_fault = fmt::format("{} names no step, so it is ignored.", (run.folder / tracker).string());
-    run.warnings.push_back(run.tracker_fault);
+    run.warnings.push_back(
+        warning("tracker-unusable", "{} names no step, so it is ignored.", (run.folder / tracker).string()));
 }
 
 void read_megatron_trackers(Run& run, const Folder& folder) {
@@ -71,6 +71,25 @@ bool find_megatron_steps(Run& run) {
     // Megatron-DeepSpeed writes both trackers, and saves as DeepSpeed does.
     if (run.steps.empty() && folder.has_file(deepspeed_tracker)) return false;
     read_megatron_trackers(run, folder);
+    return true;
+}
+
+/// verl writes Megatron's tracker beside steps that are named as DeepSpeed's, but for an underscore.
+bool find_verl_steps(Run& run) {
+    static const RE2 pattern(R"(global_step_(\d{1,18}))");
+    const Folder folder(run.folder);
+    if (!folder.has_file(megatron_tracker) || folder.has_file(deepspeed_tracker) ||
+        !folder.folder_like("iter_*").empty())
+        return false;
+    for (const std::string& name : folder.folders()) {
+        if (std::int64_t number = 0; RE2::FullMatch(name, pattern, &number)) add_step(run, name, number);
+    }
+    if (run.steps.empty()) return false;
+    if (const auto number = parse_integer(text_of(run.folder / megatron_tracker))) {
+        apply_tracker(run, megatron_tracker, fmt::format("global_step_{}", *number), number);
+    } else {
+        ignore_tracker(run, megatron_tracker);
+    }
     return true;
 }
 
@@ -131,6 +150,7 @@ std::string megatron_sign(const Step& step) {
 }  // namespace
 
 const Convention megatron{"megatron", find_megatron_steps, megatron_sign, whole_step};
+const Convention verl{"verl", find_verl_steps, own_sign, whole_step};
 const Convention deepspeed{"deepspeed", find_deepspeed_steps, own_sign, whole_step};
 
 }  // namespace shardwright::runs

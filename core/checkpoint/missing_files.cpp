@@ -37,7 +37,7 @@ std::string describe_ranks(const std::set<int>& missing, std::size_t count) {
 /// A name with a place on several axes, as mp_rank_01_002, has no one rank.
 int rank_named_by(const std::string& name) {
     static const RE2 on_several_axes(R"(rank_\d+_(pp_rank_)?\d+(_\d+)?/)");
-    static const RE2 with_rank(R"((?:rank[-_]?|process_|^__|/__)(\d{1,6}))");
+    static const RE2 with_rank(R"((?:rank[-_]?|process_|consolidated\.|^__|/__)(\d{1,6}))");
     int rank = unknown_rank;
     return !RE2::PartialMatch(name, on_several_axes) && RE2::PartialMatch(name, with_rank, &rank) ? rank : unknown_rank;
 }
@@ -50,6 +50,12 @@ std::string describe_missing_ranks(const std::set<int>& present, int count) {
         if (!present.contains(rank)) missing.insert(rank);
     }
     return describe_ranks(missing, static_cast<std::size_t>(count));
+}
+
+void explain_holes(Checkpoint& checkpoint, const std::set<int>& present, int count) {
+    if (std::ranges::count(checkpoint.damage, DamageKind::coverage, &Damage::kind) == 0) return;
+    const std::string missing = describe_missing_ranks(present, count);
+    if (!missing.empty()) checkpoint.damage.front().message += " " + missing;
 }
 
 std::string describe_missing_files(const Checkpoint& checkpoint) {
@@ -68,7 +74,11 @@ std::string describe_missing_files(const Checkpoint& checkpoint) {
     if (places.size() < 2) return "";
     if (!missing_ranks.contains(unknown_rank)) return describe_ranks(missing_ranks, ranks.size());
     const auto name_at = [&](int place) { return fmt::format("'{}'", printable(checkpoint.files[place]->name())); };
-    return fmt::format("{} of its files are missing: {}.", places.size(), ranges_of(places, name_at));
+    const std::string suffix = std::filesystem::path(checkpoint.files[*places.begin()]->name()).extension().string();
+    const auto count = std::ranges::count_if(checkpoint.files, [&](const SharedSource& file) {
+        return is_placeholder(*file) || file->name().ends_with(suffix);
+    });
+    return fmt::format("{} of the {} files are missing: {}.", places.size(), count, ranges_of(places, name_at));
 }
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #include "core/write/write_job.h"
 
+#include "core/analysis/file_checksums.h"
 #include "core/analysis/verify.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -99,7 +100,9 @@ Diagnostics WriteJob::run(const Engine& engine, const std::function<void()>& onc
     refuse_harms(found, options().allow);
     if (once_written) once_written();
     // A file that was read early may have been saved over since, and one that was read late be of that next save.
-    require_unchanged(source().files, delegate ? WhichFiles::all : WhichFiles::read);
+    const WhichFiles used = delegate ? WhichFiles::all : WhichFiles::read;
+    require_unchanged(source().files, used);
+    require_checksums(checksums_of(source(), used), engine);
     if (options().verify) {
         verify_copy(engine, source(), format().open(location_of_staged(staged.path(), plan())), plan().omissions);
     }

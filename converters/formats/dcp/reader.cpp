@@ -10,6 +10,7 @@
 #include "converters/formats/torch/archive.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/soundness.h"
 #include "core/checkpoint/stored_tensor.h"
 #include "core/layout/mesh.h"
@@ -60,10 +61,7 @@ public:
             add(read_metadata(*checkpoint_.files.back(), inspect));
         }
         if (indexes.front() != metadata_name) check_every_rank_finished(indexes);
-        if (folder_.has_file(unfinished_name)) {
-            checkpoint_.notices.push_back(warning(
-                "later-save-unfinished", "There is a .metadata.tmp: a later save into this folder did not finish."));
-        }
+        if (indexes.front() == metadata_name) notice_later_save();
         for (MetadataEntry& entry : entries_) add_entry(std::move(entry));
         report_differing_copies(checkpoint_, differing_);
         check_index(checkpoint_, std::move(demands_));
@@ -100,24 +98,32 @@ private:
         }
     }
 
+    /// A second save into the folder writes over the data first, and its checksums hold under the first one's index.
+    void notice_later_save() {
+        const bool has_rank_indexes = std::ranges::any_of(folder_.list().files, is_rank_metadata);
+        if (!has_rank_indexes && !folder_.has_file(unfinished_name)) return;
+        checkpoint_.notices.push_back(
+            harm("two-saves",
+                 "{} holds two saves: beside .metadata there is {}. The .distcp files may be of either, or of both.",
+                 checkpoint_.label,
+                 has_rank_indexes ? "an index for each rank" : "the .metadata.tmp of one that did not finish")
+                .in_file(checkpoint_.label));
+    }
+
     void check_every_rank_finished(const std::vector<std::string>& indexes) {
-        std::set<int> unfinished;
-        for (int rank = 0; rank < rank_in(indexes.back()); ++rank) unfinished.insert(rank);
+        std::set<int> finished;
+        for (const std::string& name : indexes) finished.insert(rank_in(name));
+        int ranks = *finished.rbegin() + 1;
         for (const std::string& name : folder_.list().files) {
-            if (name.ends_with(".distcp") && rank_in(name) != unknown_rank) unfinished.insert(rank_in(name));
+            if (name.ends_with(".distcp")) ranks = std::max(ranks, rank_in(name) + 1);
         }
-        for (const std::string& name : indexes) unfinished.erase(rank_in(name));
-        constexpr std::size_t most_named = 100;
-        std::size_t named = 0;
-        for (const int rank : unfinished) {
-            const std::string index = folder_.label(fmt::format("__{}.metadata", rank));
-            std::string message = fmt::format("{} is missing. Did rank {} finish its save?", index, rank);
-            ++named;
-            const bool is_last = named == most_named && named < unfinished.size();
-            if (is_last) message += fmt::format(" So are those of {} later ranks.", unfinished.size() - named);
-            checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished, {index}});
-            if (is_last) break;
-        }
+        if (std::ssize(finished) == ranks) return;
+        int first = 0;
+        while (finished.contains(first)) ++first;
+        const std::string index = folder_.label(fmt::format("__{}.metadata", first));
+        std::string message = fmt::format("{} is missing. Did rank {} finish its save?", index, first);
+        if (ranks - std::ssize(finished) > 1) message += " " + describe_missing_ranks(finished, ranks);
+        checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished, {index}});
     }
 
     void add_entry(MetadataEntry entry) {
@@ -172,7 +178,8 @@ private:
                 const ByteRange bytes{files_[place.file].source, place.offset, place.length};
                 const torch::Archive archive = torch::read_archive(archive_in(bytes, place.is_zstd));
                 fingerprints.insert(torch::fingerprint_of(archive.root, *archive.storages));
-            } catch (const Error&) {
+            } catch (const Error& error) {
+                if (error.kind() == ErrorKind::io) throw;
                 continue;  // If it is the copy in use, reading it reports the damage.
             }
             if (fingerprints.size() > 1) return true;

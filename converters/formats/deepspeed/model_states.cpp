@@ -66,11 +66,11 @@ void report_hollow(Checkpoint& checkpoint, const std::vector<std::string>& names
     for (const std::string& name : names) {
         omit(checkpoint.omissions, "parameters for which the files hold only an empty placeholder", name);
     }
-    checkpoint.notices.push_back(
-        warning("parameters-not-saved",
-                "The files hold no elements for {}. Stage 3 saves a parameter only if it is in the optimizer or "
-                "recorded as frozen.",
-                quote_some(names)));
+    checkpoint.notices.push_back(harm("weights-not-saved",
+                                      "{}: the files hold no elements for {}. Stage 3 saves a parameter only if it is "
+                                      "in the optimizer or recorded as frozen.",
+                                      checkpoint.label, quote_some(names))
+                                     .about(names));
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vec
     report_hollow(checkpoint, hollow);
     if (stage == 1 || stage == 2) {
         omit(checkpoint.omissions, "the working copies of the trained parameters, whose master weights are taken",
-             "module in " + file.source()->name());
+             "module in " + file.source()->name(), Omission::Kind::redundant);
     }
 }
 

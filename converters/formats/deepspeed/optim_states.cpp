@@ -103,8 +103,11 @@ std::vector<Tensor> OptimStates::master_weights() const {
 void OptimStates::add_optimizer(Checkpoint& checkpoint) {
     if (first_.wrapped && first_.states.empty()) {
         omit(checkpoint.omissions, "the optimizer's state, which is in an unknown form", "optimizer.state");
-        checkpoint.notices.push_back(
-            warning("optimizer-form-unknown", "The optimizer's state is in an unknown form, and is left out."));
+        checkpoint.notices.push_back(harm("optimizer-form-unknown",
+                                          "{}: the optimizer's state is in an unknown form, and cannot be read.",
+                                          checkpoint.label)
+                                         .about({"optimizer.state"})
+                                         .with({"weights-only", "", "Leave the training state out"}));
     }
     add_states(checkpoint);
     add_groups(checkpoint);
@@ -188,7 +191,8 @@ void OptimStates::add_states(Checkpoint& checkpoint) {
     checkpoint.notices.push_back(
         warning("optimizer-kept-by-rank",
                 "Some of the optimizer's state is not cut as the weights are, and is kept rank by rank: {}.",
-                quote_some(unmerged)));
+                quote_some(unmerged))
+            .about(unmerged));
 }
 
 void OptimStates::add_groups(Checkpoint& checkpoint) {

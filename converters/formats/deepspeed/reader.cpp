@@ -5,6 +5,7 @@
 #include "converters/formats/deepspeed/tag_folder.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/replicas.h"
+#include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/soundness.h"
 
 namespace shardwright::deepspeed {
@@ -19,11 +20,13 @@ void refuse_unmerged(const Store& folder, const std::string& kind) {
 }
 
 /// The file that names the parameters. Nothing can be listed without it.
-RankFile first_model_file(const Store& folder, bool is_per_rank) {
+RankFile first_model_file(const Store& folder, bool is_per_rank, const std::string& missing_ranks = "") {
     const std::string name = is_per_rank ? TagFolder::model_file(0) : TagFolder::whole_model_file;
     const SharedSource file = folder.find(name);
-    if (!file) throw missing_rank(0, folder.label(name));
-    return {file, 0};
+    if (file) return {file, 0};
+    throw Error(ErrorKind::damaged, "{}{}{}", missing_rank(0, folder.label(name)).what(),
+                missing_ranks.empty() ? "" : " ", missing_ranks)
+        .at({.files = {folder.label(name)}});
 }
 
 /// The lowest rank that can be read. If none can, the error is that of the lowest.
@@ -84,7 +87,7 @@ Checkpoint open_zero(const Store& folder, const TagFolder& tag) {
     Partition first = first_partition(folder, tag);
     const int stage = first.stage;
     const int ranks = first.rank_count;
-    RankFile model = first_model_file(folder, stage == 3);
+    RankFile model = first_model_file(folder, stage == 3, describe_missing_ranks(tag.optim_ranks, ranks));
     refuse_unmerged(folder, unmerged_kind_of(model.root()));
     require_one_save(folder, tag, first);
     require_few_missing(tag, first);

@@ -35,7 +35,8 @@ bool is_keras_archive(const SharedSource& file) {
     if (first.empty() || first.ends_with("/data.pkl")) return false;
     try {
         return zip::Reader(ByteRange::all_of(file)).find(weights_member) != nullptr;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;
         return first == "metadata.json";
     }
 }
@@ -47,7 +48,9 @@ SharedSource open_keras_archive(const SharedSource& file, Checkpoint& checkpoint
         for (const auto& [name, record] : archive.records()) {
             const std::string label = fmt::format("{}/{}", file->label(), printable(name));
             if (name == weights_member) {
-                weights = range_source(archive.locate(record), file->name(), label);
+                const ByteRange range = archive.locate(record);
+                weights = range_source(range, file->name(), label);
+                if (range.crc) checkpoint.checksums.push_back({weights, "the archive", "", range.crc});
             } else if (name == "config.json" || name == "metadata.json") {
                 checkpoint.side_files.push_back(range_source(archive.locate(record), name, label));
             } else if (!name.ends_with('/')) {

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "converters/formats/file_sets.h"
 #include "converters/formats/hdf5/containers.h"
 #include "converters/formats/hdf5/contents.h"
 #include "converters/formats/hdf5/hdf5.h"
 #include "converters/formats/hdf5/sharded_layout.h"
 #include "converters/formats/model_folder.h"
+#include "converters/formats/rank_names.h"
 #include "converters/formats/torch/torch.h"
 #include "core/base/error.h"
 #include "core/base/json.h"
@@ -72,8 +74,8 @@ std::string set_index_of(const Store& folder, const std::string& file) {
     for (const std::string& index : files_where(folder, is_set_index)) {
         try {
             if (std::ranges::count(files_of_set(*folder.open(index)), file) > 0) return index;
-        } catch (const Error&) {
-            if (file.starts_with(index.substr(0, index.find('.')))) throw;
+        } catch (const Error& error) {
+            if (error.kind() == ErrorKind::io || file.starts_with(index.substr(0, index.find('.')))) throw;
         }
     }
     return "";
@@ -107,18 +109,33 @@ std::optional<Checkpoint> open_master(const Store& folder, const Names& members)
             Checkpoint checkpoint = read_contents(folder, {name}).checkpoint;
             const auto is_used = [&](const std::string& member) { return uses(checkpoint, member); };
             if (std::ranges::all_of(members, is_used)) return checkpoint;
-        } catch (const Error&) {
+        } catch (const Error& error) {
+            if (error.kind() == ErrorKind::io) throw;
             continue;  // If it is a source, the master reports it.
         }
     }
     return std::nullopt;
 }
 
+/// The set of `index`, unless a model that was saved as one file has replaced it.
+Checkpoint open_set_or_file(const Store& folder, const std::string& index) {
+    const std::string file = index.ends_with(".index.json") ? index.substr(0, index.rfind(".index."))
+                                                            : index.substr(0, index.rfind('.')) + ".h5";
+    if (!folder.has_file(file)) return open_set(folder, index);
+    const Names listed = files_of_set(*folder.open(index));
+    if (std::ranges::count(listed, file) > 0) return open_set(folder, index);
+    Checkpoint checkpoint = as_folder(read_whole(folder, file).checkpoint, folder);
+    if (std::ranges::any_of(listed, [&](const std::string& name) { return folder.has_file(name); })) {
+        checkpoint.notices.push_back(two_saves(folder, file, "the files of " + index));
+    }
+    return checkpoint;
+}
+
 Checkpoint open_folder(const Store& folder) {
     const Names indexes = files_where(folder, is_set_index);
     const Names members = files_where(folder, is_member);
     if (folder.has_file(index_name)) return as_folder(read_whole(folder, index_name).checkpoint, folder);
-    if (indexes.size() == 1) return open_set(folder, indexes.front());
+    if (indexes.size() == 1) return open_set_or_file(folder, indexes.front());
     if (indexes.empty()) {
         for (const char* usual : {"tf_model.h5", "model.weights.h5"}) {
             if (folder.has_file(usual)) return as_folder(read_whole(folder, usual).checkpoint, folder);
@@ -128,8 +145,7 @@ Checkpoint open_folder(const Store& folder) {
         // Explains a sharded save that lacks its index, and a build that lacks the library.
         std::ignore = read_whole(folder, members.front());
     }
-    throw Error(ErrorKind::usage, "{} holds several checkpoints ({}). Name the one to open.", folder.label(""),
-                quote_some(indexes.empty() ? members : indexes));
+    throw several_checkpoints(folder, indexes.empty() ? members : indexes);
 }
 
 }  // namespace

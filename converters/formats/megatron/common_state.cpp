@@ -134,15 +134,13 @@ void check_commit_mark(Checkpoint& checkpoint, const Store& folder) {
 }
 
 void adopt_iteration(Checkpoint& checkpoint, const Store& folder) {
-    for (const char* name : {config_name, integrity_name}) {
-        if (SharedSource file = folder.find(name)) checkpoint.files.push_back(std::move(file));
-    }
-    check_index_integrity(checkpoint, folder);
+    if (SharedSource file = folder.find(config_name)) checkpoint.files.push_back(std::move(file));
     if (folder.has_file(train_state_name)) {
         open_part(checkpoint, folder, train_state_name, {"train_state"},
                   [&](const SharedSource& file) { add_train_state(checkpoint, file); });
     }
     adopt_folder(checkpoint, folder);
+    adopt_manifest(checkpoint, folder);
     take_settings_from(checkpoint, run_config_name, "model");
 }
 

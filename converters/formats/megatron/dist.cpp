@@ -3,8 +3,10 @@
 
 #include "converters/containers/pickle/unpickle.h"
 #include "converters/formats/dcp/dcp.h"
+#include "converters/formats/file_sets.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/torch/saved_array.h"
 #include "core/base/checked.h"
 #include "core/checkpoint/tensor_assembly.h"
@@ -87,7 +89,8 @@ void open_common_object(Checkpoint& checkpoint) {
         if (!list[0].plain().is(ValueKind::dict)) return;
         checkpoint.items.erase(found);
         add_common_state(checkpoint, list[0]);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;
         return;  // It stays an item, and whatever reads it reports the damage.
     }
 }
@@ -125,6 +128,11 @@ Checkpoint open_dist(const Location& location) {
         open_common_object(checkpoint);
     }
     check_commit_mark(checkpoint, folder);
+    for (const std::string& name : rank_folders_in(folder)) {
+        if (!folder.find(name + "/" + rank_state_name)) continue;
+        checkpoint.notices.push_back(two_saves(folder, "the torch_dist files", "the mp_rank folders"));
+        break;
+    }
     adopt_iteration(checkpoint, folder);
     return checkpoint;
 }

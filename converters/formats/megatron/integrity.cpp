@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <map>
+
 #include "converters/formats/dcp/metadata.h"
 #include "core/analysis/hash.h"
 #include "core/base/json.h"
@@ -10,6 +12,9 @@
 
 namespace shardwright::megatron {
 
+namespace {
+
+/// Each hash in hex, by its file's name. Throws if the manifest is malformed or names another algorithm.
 std::map<std::string, std::string> read_integrity(const ByteSource& manifest) {
     const Json json = parse_json(manifest.read_all(gibibyte), manifest.label());
     if (!json.contains("files") || !json["files"].is_object() || json["files"].empty()) {
@@ -26,30 +31,60 @@ std::map<std::string, std::string> read_integrity(const ByteSource& manifest) {
     return hashes;
 }
 
-std::string integrity_mismatch(const ByteSource& file) {
-    return fmt::format("{} does not have the SHA-256 checksum in {}", file.label(), integrity_name);
-}
-
-void check_index_integrity(Checkpoint& checkpoint, const Store& folder) {
-    const SharedSource manifest = folder.find(integrity_name);
-    const SharedSource index = folder.find(dcp::metadata_name);
-    if (!manifest || !index) return;
-    std::map<std::string, std::string> hashes;
-    try {
-        hashes = read_integrity(*manifest);
-    } catch (const Error& error) {
-        checkpoint.notices.push_back(warning("manifest-unreadable", "{}, so it is not checked.", error.what()));
-    }
-    if (!hashes.contains(dcp::metadata_name)) return;
+void check_index_hash(Checkpoint& checkpoint, const FileChecksum& index) {
     Sha256 hash;
-    stream_checked(ByteRange::all_of(index), [&](std::span<const std::byte> block) { hash.add(block); });
-    if (hash.finish() == hashes[dcp::metadata_name]) return;
+    stream_checked(ByteRange::all_of(index.file), [&](std::span<const std::byte> block) { hash.add(block); });
+    if (hash.finish() == index.sha256) return;
     checkpoint.damage.push_back(
-        {fmt::format("{}, so it may misplace tensors. Restore it, or delete {} if it was changed on purpose.",
-                     integrity_mismatch(*index), integrity_name),
+        {fmt::format("{0} does not have the SHA-256 checksum in {1}, so it may misplace tensors. "
+                     "Restore it, or delete {1} if it was changed on purpose.",
+                     index.file->label(), integrity_name),
          {},
          DamageKind::index,
-         {index->label()}});
+         {index.file->label()}});
+}
+
+void add_checksums(Checkpoint& checkpoint, const Store& folder, const ByteSource& manifest) {
+    // Only the source that the readers hold knows whether its file was read.
+    std::map<std::string, SharedSource> known;
+    for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
+        for (const SharedSource& file : *files) known.emplace(file->label(), file);
+    }
+    for (const auto& [name, hash] : read_integrity(manifest)) {
+        const auto found = known.find(folder.label(name));
+        const SharedSource file = found != known.end() ? found->second : folder.open_or_placeholder(name);
+        checkpoint.checksums.push_back({file, integrity_name, hash});
+        const bool is_index = name == dcp::metadata_name && !is_placeholder(*file);
+        if (is_index) check_index_hash(checkpoint, checkpoint.checksums.back());
+    }
+}
+
+}  // namespace
+
+bool has_manifest(const Store& folder) {
+    if (!folder.has_file(integrity_name)) return false;
+    const SharedSource file = folder.find(integrity_name);
+    return file && file->head(4 * kibibyte).find("\"algorithm\"") != std::string::npos;
+}
+
+void adopt_manifest(Checkpoint& checkpoint, const Store& folder) {
+    const SharedSource manifest = folder.find(integrity_name);
+    if (!manifest) return;
+    // It would be wrong for any target.
+    std::erase_if(checkpoint.side_files, [&](const SharedSource& file) { return file->label() == manifest->label(); });
+    for (Omission& omission : checkpoint.omissions) std::erase(omission.names, integrity_name);
+    std::erase_if(checkpoint.omissions, [](const Omission& omission) { return omission.names.empty(); });
+    checkpoint.files.push_back(manifest);
+    try {
+        add_checksums(checkpoint, folder, *manifest);
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;
+        Diagnostic notice =
+            error.kind() == ErrorKind::unsupported
+                ? warning("manifest-unknown", "{}, so it is not checked.", error.what())
+                : harm("manifest-unreadable", "{}, so the files cannot be held against it.", error.what());
+        checkpoint.notices.push_back(std::move(notice).in_file(manifest->label()));
+    }
 }
 
 }  // namespace shardwright::megatron

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "core/checkpoint/checkpoint.h"
 #include "core/storage/store.h"
 
@@ -10,14 +8,12 @@ namespace shardwright::megatron {
 
 inline constexpr const char* integrity_name = "integrity.json";
 
-/// Each hash in hex, by its file's name. Throws if the manifest is malformed or names another algorithm.
-[[nodiscard]] std::map<std::string, std::string> read_integrity(const ByteSource& manifest);
+/// Whether `folder` has a file of that name which is meant to be such a manifest.
+[[nodiscard]] bool has_manifest(const Store& folder);
 
-/// The message for a file that has another hash.
-[[nodiscard]] std::string integrity_mismatch(const ByteSource& file);
-
-/// Records damage if the folder has a manifest and `.metadata` is not as it says. That file places every shard and
-/// has no checksum of its own, while the data has CRC-32s that every read checks.
-void check_index_integrity(Checkpoint& checkpoint, const Store& folder);
+/// Makes the manifest of `folder`, if it has one, a file of `checkpoint`, and its hashes the checkpoint's checksums.
+/// Call it once the other files and the side files are known. `.metadata` is held against its hash at once, since it
+/// places every shard and has no checksum of its own.
+void adopt_manifest(Checkpoint& checkpoint, const Store& folder);
 
 }  // namespace shardwright::megatron

@@ -38,8 +38,8 @@ Value first_state_in(const Store& folder) {
             const SharedSource file = folder.open(names.at(i) + "/" + rank_state_name);
             reject_empty_or_lfs_pointer(*file);
             return torch::read_archive(ByteRange::all_of(file)).root;
-        } catch (const Error&) {
-            if (i + 1 == names.size()) throw;
+        } catch (const Error& error) {
+            if (i + 1 == names.size() || error.kind() == ErrorKind::io) throw;
         }
     }
 }

@@ -9,31 +9,30 @@
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/tensor_assembly.h"
-#include "core/checkpoint/tile_program.h"
 
 namespace shardwright::megatron {
 namespace {
 
-bool differ(const Tensor& one, const Tensor& other) {
-    const auto locator_of = [](const Tensor& tensor) {
-        return [&tensor] { return tensor.source->lower(Box::whole(tensor.shape)).pieces.at(0).array; };
-    };
-    return one.dtype != other.dtype || one.shape != other.shape ||
-           copies_differ(one.dtype, one.shape, locator_of(one), locator_of(other));
+/// Parts with the same place stand for the same elements.
+auto place_of(const RankPart& part, bool is_cut) {
+    return std::tuple(part.name.layer, part.name.expert, is_cut ? part.tp_index : 0);
 }
 
-/// Keeps the first of the parts that stand for the same elements: those of one layer and expert and, if the parameter
-/// `is_cut`, of one tensor-parallel rank. Returns whether any other differs from it.
-bool drop_copies(std::vector<RankPart>& parts, bool is_cut) {
-    std::map<std::tuple<std::int64_t, std::optional<std::int64_t>, int>, const Tensor*> firsts;
-    bool does_any_differ = false;
-    std::erase_if(parts, [&](const RankPart& part) {
-        const auto [first, is_new] =
-            firsts.try_emplace({part.name.layer, part.name.expert, is_cut ? part.tp_index : 0}, part.tensor);
-        does_any_differ = does_any_differ || (!is_new && differ(*first->second, *part.tensor));
-        return !is_new;
+/// Whether any of `parts` differs from the one of `firsts` that has its place.
+bool any_differs(const std::vector<RankPart>& firsts, const std::vector<RankPart>& parts, bool is_cut) {
+    std::map<std::tuple<std::int64_t, std::optional<std::int64_t>, int>, const Tensor*> by_place;
+    for (const RankPart& part : firsts) by_place.emplace(place_of(part, is_cut), part.tensor);
+    return std::ranges::any_of(parts, [&](const RankPart& part) {
+        const auto first = by_place.find(place_of(part, is_cut));
+        return first != by_place.end() && first->second != part.tensor && copies_differ(*first->second, *part.tensor);
     });
-    return does_any_differ;
+}
+
+/// The first of the parts of each layer and expert and, if the parameter `is_cut`, of each tensor-parallel rank.
+std::vector<RankPart> without_copies(std::vector<RankPart> parts, bool is_cut) {
+    std::set<std::tuple<std::int64_t, std::optional<std::int64_t>, int>> places;
+    std::erase_if(parts, [&](const RankPart& part) { return !places.insert(place_of(part, is_cut)).second; });
+    return parts;
 }
 
 class Merger {
@@ -68,8 +67,7 @@ public:
                 fmt::format("its files hold {} layers and its args give {}", layers, facts_.layers.value_or(0)));
         }
         report_differing_copies(checkpoint_, differing_);
-        notice(kept_apart_, "It is not known how the ranks divide {}, so each rank's part is listed on its own.");
-        notice(taken_for_copies_, "It is not known how the ranks divide {}. All hold the same, so it is listed once.");
+        report_unknown_splits();
     }
 
 private:
@@ -81,21 +79,34 @@ private:
         checkpoint_.tensors.clear();
     }
 
-    void notice(const std::vector<std::string>& names, fmt::format_string<std::string> text) {
-        if (!names.empty()) checkpoint_.notices.push_back(warning("ranks-not-joined", text, quote_some(names)));
+    void report_unknown_splits() {
+        if (!kept_apart_.empty()) {
+            checkpoint_.notices.push_back(
+                harm("ranks-not-joined",
+                     "{}: it is not known how the ranks divide some parameters, so each rank's part is a tensor of "
+                     "its own, which no model loads: {}.",
+                     checkpoint_.label, quote_some(kept_apart_))
+                    .about(kept_apart_));
+        }
+        if (taken_for_copies_.empty()) return;
+        checkpoint_.notices.push_back(
+            warning("taken-for-copies",
+                    "It is not known how the ranks divide {}. All hold the same, so it is listed once.",
+                    quote_some(taken_for_copies_))
+                .about(taken_for_copies_));
     }
 
     [[nodiscard]] bool is_tied_copy(const std::string& name, const std::vector<RankPart>& parts) const {
         const auto embedding = groups_.find("embedding.word_embeddings.weight");
         if (!facts_.is_tied || name != "output_layer.weight" || embedding == groups_.end()) return false;
-        return std::ranges::equal(parts,
-                                  std::span(embedding->second).first(std::min(parts.size(), embedding->second.size())),
-                                  [](const RankPart& a, const RankPart& b) { return !differ(*a.tensor, *b.tensor); });
+        return std::ranges::equal(
+            parts, std::span(embedding->second).first(std::min(parts.size(), embedding->second.size())),
+            [](const RankPart& a, const RankPart& b) { return !copies_differ(*a.tensor, *b.tensor); });
     }
 
     void add(const std::string& name, const std::vector<RankPart>& parts) {
         if (is_tied_copy(name, parts)) {
-            omit(checkpoint_.omissions, "the last stage's copy of the tied embedding", name);
+            omit(checkpoint_.omissions, "the last stage's copy of the tied embedding", name, Omission::Kind::redundant);
             return;
         }
         // Experts that are fused into one tensor differ between expert ranks, whatever the tensor is called.
@@ -103,15 +114,17 @@ private:
         const Split split = parts.front().is_of_experts() && !first.expert ? Split::unknown : split_of(first.key);
         std::optional<std::size_t> axis;
         if (split == Split::rows || split == Split::columns) axis = split == Split::rows ? 0 : 1;
-        std::vector<RankPart> firsts = parts;
-        const bool does_any_differ = drop_copies(firsts, axis.has_value());
-        if (split == Split::unknown && does_any_differ) {
+        const std::vector<RankPart> firsts = without_copies(parts, axis.has_value());
+        const bool does_any_differ = any_differs(firsts, parts, axis.has_value());
+        const bool is_unknown = split == Split::unknown && !may_differ_by_rank(name);
+        if (is_unknown && does_any_differ) {
             keep_apart(name, parts);
             return;
         }
-        if (does_any_differ) differing_.push_back(name);
-        if (split == Split::unknown && firsts.size() < parts.size()) taken_for_copies_.push_back(name);
-        join(name, firsts, axis, copies_of(name, firsts));
+        const std::vector<RankPart> copies = copies_of(name, firsts);
+        if (does_any_differ || any_differs(firsts, copies, axis.has_value())) differing_.push_back(name);
+        if (is_unknown && firsts.size() < parts.size()) taken_for_copies_.push_back(name);
+        join(name, firsts, axis, copies);
     }
 
     /// The parts that repeat `firsts`: on other tensor-parallel and expert ranks, and on the last stage if it is tied.
@@ -143,8 +156,10 @@ private:
             if (part.is_of_experts() && !part.name.expert) own += fmt::format("_ep_{}", part.holder->ep);
             by_rank[own].push_back(part);
         }
-        for (const auto& [own, held] : by_rank) join(own, held, std::nullopt);
-        kept_apart_.push_back(name);
+        for (const auto& [own, held] : by_rank) {
+            join(own, held, std::nullopt);
+            kept_apart_.push_back(own);
+        }
     }
 
     /// A gated MLP's first layer has twice the rows that its second has columns. Each rank holds its gate rows and

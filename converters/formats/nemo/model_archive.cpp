@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/file_sets.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/model_folder.h"
@@ -60,13 +61,16 @@ Checkpoint open_rank_folders(const Store& content, megatron::ModelFacts grid) {
         open_part(checkpoint, content, fmt::format("{}/{}", folder, weights_file), {}, [&](const SharedSource& file) {
             Checkpoint part = torch::open_one_file(file);
             part.require_sound();
-            const auto omit_own = [&](const Entry& entry) {
-                omit(checkpoint.omissions, "one rank's state that cannot be joined",
-                     fmt::format("{} in {}", entry.name, folder));
+            const auto omit_own = [&](const Entry& entry, Omission::Kind kind) {
+                omit(checkpoint.omissions,
+                     kind == Omission::Kind::lost ? "one rank's state that cannot be joined" : "one rank's empty state",
+                     fmt::format("{} in {}", entry.name, folder), kind);
             };
-            std::ranges::for_each(part.items, omit_own);
+            for (const Item& item : part.items) {
+                omit_own(item, item.load().is(ValueKind::none) ? Omission::Kind::redundant : Omission::Kind::lost);
+            }
             std::erase_if(part.tensors, [&](const Tensor& tensor) {
-                if (tensor.name.ends_with("_extra_state")) omit_own(tensor);
+                if (tensor.name.ends_with("_extra_state")) omit_own(tensor, Omission::Kind::lost);
                 return tensor.name.ends_with("_extra_state");
             });
             ranks.push_back({tp, pp, 0, rank, {std::move(part.tensors)}});
@@ -97,6 +101,11 @@ Checkpoint open_model(const Store& content) {
     } else {
         throw Error(ErrorKind::damaged, "{} is missing", content.label(weights_file));
     }
+    std::vector<std::string> saves;
+    if (content.has_file(weights_file)) saves.emplace_back(weights_file);
+    if (content.has_folder(weights_folder)) saves.push_back(fmt::format("{}/", weights_folder));
+    if (grid_of_folders(content)) saves.emplace_back("the rank folders");
+    if (saves.size() > 1) checkpoint.notices.push_back(two_saves(content, saves[0], saves[1]));
     adopt_folder(checkpoint, content, {weights_folder});
     checkpoint.is_format_default_target = false;
     return checkpoint;

@@ -3,6 +3,7 @@
 #include "converters/formats/safetensors/header.h"
 #include "converters/formats/safetensors/safetensors.h"
 #include "converters/formats/safetensors/slices.h"
+#include "core/checkpoint/missing_files.h"
 
 namespace shardwright::safetensors {
 namespace {
@@ -43,6 +44,9 @@ Checkpoint open(const Location& location) {
                   [&](const SharedSource& file) { joiner.add(file, read_header(*file, 0), slice.rank); });
     }
     joiner.finish();
+    std::set<int> ranks;
+    for (const RankFile& slice : slices) ranks.insert(slice.rank);
+    explain_holes(checkpoint, ranks, *ranks.rbegin() + 1);
     checkpoint.notices.push_back(
         note("ranks-unrecorded",
              "These files record neither whole shapes nor the number of ranks. If the last rank's file were lost, the "

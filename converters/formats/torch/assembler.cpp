@@ -76,10 +76,10 @@ void notice_hidden_tensors(Checkpoint& checkpoint) {
     }
     if (names.empty()) return;
     checkpoint.notices.push_back(
-        warning("foreign-tensors",
-                "Not listed as tensors: {}. Sparse, quantised and meta tensors, and tensors inside objects of "
-                "unknown classes, are kept as objects, where the target can hold those.",
-                quote_some(names)));
+        note("foreign-tensors",
+             "Not listed as tensors: {}. Sparse, quantised and meta tensors, and tensors inside objects of "
+             "unknown classes, are kept as objects, where the target can hold those.",
+             quote_some(names)));
 }
 
 }  // namespace
@@ -138,6 +138,7 @@ Tensor Assembler::make_tensor(File& file, Entry entry, ValueRef value, const Sav
 
 void Assembler::add_share(File& file, const Entry& entry, const LocalShare& share) {
     file.new_parts += share.parts.size();
+    mesh_ranks_ = std::max(mesh_ranks_, share.mesh_ranks);
     std::ignore = checked_byte_count(share.shape, width_of(share.dtype));
     const auto [known, is_new] = joined_.try_emplace(identity_of(entry.path));
     Joined& joined = known->second;
@@ -160,7 +161,7 @@ void Assembler::add_share(File& file, const Entry& entry, const LocalShare& shar
             if (joined.coordinates[*twin] != share.coordinates) continue;
             throw Error(ErrorKind::unsupported,
                         "rank {} has another tensor of that name, as pipeline stages may. Put each stage's files in a "
-                        "folder of their own, or leave it out with --exclude",
+                        "folder of their own, or exclude it",
                         joined.shards[*twin].rank);
         }
     }

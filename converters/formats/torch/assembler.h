@@ -16,7 +16,7 @@ namespace shardwright::torch {
 ///
 /// DTensors and ShardedTensors are joined. Anything else that several ranks hold is a replica if it is the same on
 /// all. If it is not, each rank's is kept as `<name>.rank_<R>`; only under no prefix, where the model's names must stay
-/// as they are, the first rank's stands for all and the others are recorded as omitted.
+/// as they are, the first rank's stands for all, as `report_differing_copies` records.
 class Assembler {
 public:
     explicit Assembler(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
@@ -25,6 +25,9 @@ public:
     void add(const SharedSource& file, int rank, const std::string& prefix);
 
     [[nodiscard]] bool has_distributed_tensors() const { return !joined_.empty(); }
+
+    /// The size of the largest mesh that a DTensor records.
+    [[nodiscard]] int mesh_ranks() const { return mesh_ranks_; }
 
     /// Adds the entries to the checkpoint, and checks its index.
     void finish();
@@ -65,6 +68,7 @@ private:
 
     Checkpoint& checkpoint_;
     std::size_t next_position_ = 0;
+    int mesh_ranks_ = 0;
     std::map<std::string, Joined> joined_;
     std::map<std::string, Whole> wholes_;
     /// What each source became with its replicas, so that tied tensors stay tied.

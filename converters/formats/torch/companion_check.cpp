@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/torch.h"
 #include "core/base/error.h"
@@ -11,6 +12,25 @@
 
 namespace shardwright::checks {
 namespace {
+
+/// Throws at the first tensor or value that cannot be read or fails its checksum.
+void read_everything(const Checkpoint& checkpoint, const Engine& engine) {
+    list(checkpoint).checkpoint.require_sound();
+    std::vector<TensorJob> jobs;
+    std::set<const TensorSource*> sources;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        if (sources.insert(tensor.source.get()).second) jobs.push_back({&tensor});
+    }
+    engine.run("Checking", jobs, [](const Tile&) {});
+}
+
+std::vector<std::string> companions_in(const Store& folder, const Checkpoint& checkpoint) {
+    std::set<std::string> covered;
+    for (const SharedSource& file : checkpoint.files) covered.insert(file->label());
+    return files_where(folder, [&](const std::string& name) {
+        return has_suffix(name, torch::file_suffixes) && !covered.contains(folder.label(name));
+    });
+}
 
 /// False if it is no torch.save file after all.
 bool check_state_file(const SharedSource& file, const Engine* engine) {
@@ -30,25 +50,25 @@ bool check_state_file(const SharedSource& file, const Engine* engine) {
 
 }  // namespace
 
-void read_everything(const Checkpoint& checkpoint, const Engine& engine) {
-    list(checkpoint).checkpoint.require_sound();
-    std::vector<TensorJob> jobs;
-    std::set<const TensorSource*> sources;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (sources.insert(tensor.source.get()).second) jobs.push_back({&tensor});
+std::vector<Checkpoint> open_companions(const Checkpoint& checkpoint, const Store& folder) {
+    std::vector<Checkpoint> companions;
+    for (const std::string& name : companions_in(folder, checkpoint)) {
+        try {
+            const SharedSource file = folder.open(name);
+            if (!torch::starts_like_archive(file->head(32))) continue;
+            if (Checkpoint state = torch::open_one_file(file); state.damage.empty())
+                companions.push_back(std::move(state));
+        } catch (const Error& error) {
+            if (error.kind() != ErrorKind::unsupported) throw;
+        }
     }
-    engine.run("Checking", jobs, [](const Tile&) {});
+    return companions;
 }
 
 Check check_companions(const Checkpoint& checkpoint, const Store& folder, const Engine* engine) {
-    std::set<std::string> covered;
-    for (const SharedSource& file : checkpoint.files) covered.insert(file->label());
     std::vector<Finding> findings;
     std::vector<std::string> sound;
-    for (const std::string& name : folder.list().files) {
-        const std::string suffix = std::filesystem::path(name).extension().string();
-        const bool is_state = std::ranges::count(torch::file_suffixes, suffix) > 0;
-        if (!is_state || name.starts_with('.') || covered.contains(folder.label(name))) continue;
+    for (const std::string& name : companions_in(folder, checkpoint)) {
         try {
             if (check_state_file(folder.open(name), engine)) sound.push_back(name);
         } catch (const Error& error) {

@@ -5,6 +5,7 @@
 
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
+#include "core/layout/mesh.h"
 
 namespace shardwright::torch {
 namespace {
@@ -152,6 +153,12 @@ LocalShare dtensor_share(ValueRef wrapper, ValueRef state) {
     if (coordinates.is(ValueKind::none)) return share;  // This rank is outside the tensor's mesh.
 
     share.coordinates = dims_from(coordinates);
+    std::int64_t ranks = 1;
+    for (std::size_t axis = 0; axis < spec.attribute("placements").size(); ++axis) {
+        ranks =
+            std::min<std::int64_t>(checked_multiply(ranks, mesh_extent(spec.attribute("mesh"), axis)), Mesh::max_ranks);
+    }
+    share.mesh_ranks = static_cast<int>(std::max<std::int64_t>(ranks, 0));
     const std::vector<Stretches> held = held_indices(spec, share.shape, share.coordinates);
     const SavedArray local = local_array(fields.find("_local_tensor"));
     Dims expected(held.size());

@@ -19,6 +19,7 @@ struct LocalShare {
     std::vector<Part> parts;
     /// The rank's place in a DTensor's mesh. Ranks that have the same place are in different meshes.
     Dims coordinates = {};
+    int mesh_ranks = 0;  ///< 0 for a ShardedTensor.
 };
 
 /// Nothing if `value` is neither. Throws if its placement is not a slice, as `Partial` is not.

@@ -9,6 +9,7 @@
 #include "converters/formats/torch/assembler.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/missing_files.h"
 
 namespace shardwright::torch {
 namespace {
@@ -118,6 +119,11 @@ std::optional<Checkpoint> open_rank_files(const Location& location) {
         }
     }
     assembler.finish();
+    if (const RankSet& first = sets[names.front()]; first.world_sizes.empty() && !checkpoint.damage.empty()) {
+        std::set<int> present;
+        for (const auto& file : first.files) present.insert(file.first);
+        explain_holes(checkpoint, present, std::max(assembler.mesh_ranks(), *present.rbegin() + 1));
+    }
     adopt_folder(checkpoint, folder);
     return checkpoint;
 }

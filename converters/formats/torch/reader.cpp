@@ -1,5 +1,6 @@
 #include "converters/formats/file_sets.h"
 #include "converters/formats/torch/assembler.h"
+#include "converters/formats/torch/consolidated.h"
 #include "converters/formats/torch/rank_files.h"
 #include "converters/formats/torch/torch.h"
 
@@ -36,6 +37,7 @@ bool detect(const Location& location) {
 
 Checkpoint open(const Location& location) {
     std::optional<Checkpoint> joined = open_rank_files(location);
+    if (!joined) joined = open_consolidated(location);
     return joined ? std::move(*joined) : open_model_files(location, family());
 }
 

@@ -1,6 +1,9 @@
 #include "core/analysis/checks/replica_check.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <set>
 
@@ -19,16 +22,6 @@ struct Copy {
     Tensor replica;
     Tensor in_use;  ///< The same box of the tensor.
 };
-
-/// Each rank has generators and a position in the data of its own, and they look like replicas in an index.
-bool is_each_ranks_own(std::string_view name) {
-    return role_of(name) == Role::bookkeeping;
-}
-
-/// Batch norm's statistics drift apart between data-parallel ranks in a sound run.
-bool may_drift(std::string_view name) {
-    return name.ends_with("running_mean") || name.ends_with("running_var") || name.ends_with("num_batches_tracked");
-}
 
 std::deque<Copy> copies_in(const Checkpoint& checkpoint) {
     std::deque<Copy> copies;
@@ -67,6 +60,17 @@ std::optional<Finding> judge(const Copy& copy, const ShardScan& scan) {
 }
 
 }  // namespace
+
+bool is_each_ranks_own(std::string_view name) {
+    static const RE2 telling(R"((?i)(^|[._/])(rng|random|seed|sampler|data_?loader)(_?states?|s)?($|[._/]))");
+    if (name.ends_with(".weight") || name.ends_with(".bias")) return false;
+    return role_of(name) == Role::bookkeeping || RE2::PartialMatch(std::string(name), telling);
+}
+
+bool may_drift(std::string_view name) {
+    constexpr std::array endings{"running_mean", "running_var", "num_batches_tracked", "_extra_state", "amax_history"};
+    return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+}
 
 Check check_replicas(const Checkpoint& stored, std::span<const std::string> differing, const Engine& engine,
                      ChecksumAudit& audit) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/analysis/file_checksums.h"
 #include "core/base/text.h"
 #include "core/storage/local/disk_store.h"
 #include "core/training/collective.h"
@@ -35,9 +36,19 @@ void lay_over(Checkpoint& base, const Checkpoint& adapter) {
     std::ranges::copy(adapter.tensors, std::back_inserter(base.tensors));
     std::ranges::copy(adapter.items, std::back_inserter(base.items));
     std::ranges::copy(adapter.files, std::back_inserter(base.files));
+    std::ranges::copy(adapter.checksums, std::back_inserter(base.checksums));
     std::ranges::copy(adapter.damage, std::back_inserter(base.damage));
     append(base.notices, adapter.notices);
     base.label += " with " + adapter.label;
+}
+
+/// The ranks share the files out, since each of them may read from all.
+void require_own_checksums(const Checkpoint& checkpoint, const EngineOptions& options, int rank, int ranks) {
+    const std::vector<FileChecksum> all = checksums_of(checkpoint, WhichFiles::all);
+    std::vector<FileChecksum> own;
+    for (std::size_t i = rank; i < all.size(); i += ranks) own.push_back(all[i]);
+    Progress progress;
+    require_checksums(own, Engine(options, progress));
 }
 
 /// A box of a tensor, and the memory for its elements in C order.
@@ -97,6 +108,7 @@ public:
         LoadReport report;
         run_together(ranks, "judging names", [&] {
             report = judge(checkpoint_, names_of_all_ranks_, findings, options_, context_.options.log);
+            require_own_checksums(checkpoint_, context_.options.engine, ranks.rank(), ranks.size());
         });
         if (options_.fully_parallel) read_together();
         run_together(ranks, "loading", [&] {
@@ -202,6 +214,7 @@ State load_plain(const Context& context, const std::filesystem::path& path, std:
     const Checkpoint checkpoint = open_either(context.backend, path);
     checkpoint.require_sound();
     refuse_harms(checkpoint.notices, allow);
+    require_own_checksums(checkpoint, context.options.engine, 0, 1);
     State state;
     std::vector<Read> reads;
     reads.reserve(checkpoint.tensors.size());

@@ -113,6 +113,10 @@ private slots:
         const std::string sound = folder.add_dcp("run/step-1");
         corrupt_a_tensor(folder.add_dcp("run/step-2"));
         QCOMPARE(run_cli({"resume", folder / "run", "--deep"}).out, sound + "\n");
+        const QJsonObject plain = run_cli({"resume", folder / "run", "--json"}).json();
+        QCOMPARE(text_in(plain["path"]), sound);
+        QCOMPARE(plain["read"]["complete"], true);
+        QCOMPARE(run_cli({"resume", folder / "run", "--quick", "--json"}).json()["step"], 2);
     }
 
     void every_command_takes_a_run_and_names_the_step() {

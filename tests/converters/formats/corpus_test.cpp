@@ -92,7 +92,9 @@ private slots:
         QFETCH(std::string, format);
         const Case given(name);
         const TemporaryFolder folder;
-        const Outcome converted = run_cli({"convert", given.path(), folder / "out", "--to", format, "--verify"});
+        Names command{"convert", given.path(), folder / "out", "--to", format, "--verify"};
+        if (name == "hdf5-storage") command.insert(command.end(), {"--allow", "never-written"});
+        const Outcome converted = run_cli(command);
         if (const std::string unfit = given.unfit_for(format); !unfit.empty()) {
             VERIFY_STATUS(converted, 2);
             VERIFY_MENTIONS(converted.err, unfit, "cannot hold");

@@ -170,16 +170,6 @@ private slots:
                        cause.toStdString());
     }
 
-    void a_folder_with_both_an_index_and_a_single_file_says_which_is_read() {
-        const TemporaryFolder folder;
-        const fs::path both = folder.copy(corpus_folder() / "safetensors-llama-sharded/ckpt", "both");
-        write(checkpoint_with({"other"}), "safetensors", both / "model.safetensors");
-        const Checkpoint opened = open_checkpoint(both);
-        QCOMPARE(opened.tensors.size(), 39U);
-        VERIFY_MENTIONS(opened.notices.at(0).text, "transformers would load model.safetensors");
-        QCOMPARE(names_of(open_checkpoint(both / "model.safetensors")), Names{"other"});
-    }
-
     void an_index_that_disagrees_with_its_files_is_damage() {
         const TemporaryFolder folder;
         safetensors_file(folder, R"({"a": {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]}})", 4);

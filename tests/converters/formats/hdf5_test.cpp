@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <atomic>
 
 #include "converters/formats/hdf5/chunked_source.h"
 #include "core/base/error.h"
 #include "core/base/little_endian.h"
+#include "core/base/parallel.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -209,10 +211,48 @@ private slots:
         VERIFY_REFUSED(bytes_of(*open_checkpoint(file).find_tensor("checked")), "[0:5, 0:3]", "Fletcher-32");
     }
 
-    void unwritten_parts_are_pointed_out() {
+    void unwritten_parts_are_a_harm() {
         const Checkpoint checkpoint = open_checkpoint(corpus_folder() / "hdf5-storage/model.h5");
-        QCOMPARE(texts_of(checkpoint.notices),
-                 Names{"Parts of 'partly', 'unwritten' were never written, and read as the fill value."});
+        const Diagnostic* found = find_code(checkpoint.notices, "never-written");
+        QVERIFY(found != nullptr && found->severity == Severity::harm);
+        QCOMPARE(found->entries, (Names{"partly", "unwritten"}));
+    }
+
+    void a_file_that_crashes_the_library_is_an_error_data() {
+        QTest::addColumn<bool>("is_linked");
+        QTest::newRow("named") << false;
+        QTest::newRow("in a set") << true;
+    }
+    void a_file_that_crashes_the_library_is_an_error() {
+        QFETCH(bool, is_linked);
+        const TemporaryFolder folder;
+        const fs::path file = folder.copy(corpus_folder() / "../safe/hdf5-crash/flipped.h5", "flipped.h5");
+        if (is_linked) write_file(folder / "m.weights.json", R"({"weight_map": {"dense": "flipped.h5"}})");
+        try {
+            std::ignore = open_checkpoint(is_linked ? folder.path() : file);
+            QFAIL("it opened");
+        } catch (const Error& error) {
+            QVERIFY(error.kind() == ErrorKind::damaged && error.has("hdf5-unparsable"));
+            VERIFY_MENTIONS(error.what(), file.string());
+        }
+    }
+
+    void files_open_side_by_side_while_others_are_read() {
+        const fs::path path = corpus_folder() / "hdf5-storage/model.h5";
+        const std::string wanted = bytes_of(*open_checkpoint(path).find_tensor("checked"));
+        std::atomic<int> right = 0;
+        parallel_for(16, 4, [&](std::size_t) {
+            if (bytes_of(*open_checkpoint(path).find_tensor("checked")) == wanted) ++right;
+        });
+        QCOMPARE(right.load(), 16);
+    }
+
+    void a_keras_archive_is_held_to_its_crc() {
+        const TemporaryFolder folder;
+        const fs::path file = folder.copy(corpus_folder() / "hdf5-keras-archive/model.keras", "model.keras");
+        const Checkpoint sound = open_checkpoint(file);
+        flip_bit_within(file, bytes_of(*std::ranges::max_element(sound.tensors, {}, &Tensor::byte_count)));
+        VERIFY_REFUSED(write(open_checkpoint(file), "dcp", folder / "out"), "model.weights.h5", "CRC-32");
     }
 
     void links_tie_tensors_and_cycles_are_left_out() {

@@ -161,7 +161,8 @@ private slots:
                    {letters("decoder.layers.0.mixer.w", {2}, "cd"), letters("gain", {1}, "g")});
         QCOMPARE(names_of(checkpoint), (Names{"decoder.layers.mixer.w.tp_0", "decoder.layers.mixer.w.tp_1", "gain"}));
         QCOMPARE(bytes_of(checkpoint.tensors[1]), "cd");
-        VERIFY_MENTIONS(checkpoint.notices.at(0).text, "'decoder.layers.mixer.w'", "on its own");
+        VERIFY_MENTIONS(checkpoint.notices.at(0).text, "'decoder.layers.mixer.w.tp_0'", "of its own");
+        QVERIFY(checkpoint.notices.at(0).code == "ranks-not-joined");
         VERIFY_MENTIONS(checkpoint.notices.at(1).text, "'gain'", "once");
     }
 

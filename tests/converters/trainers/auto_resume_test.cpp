@@ -20,7 +20,7 @@ private slots:
         QCOMPARE(result.path, adapter);
         QCOMPARE(result.adapter, adapter);
         QCOMPARE(result.base, base);
-        QCOMPARE(result.warnings, Names{});
+        QCOMPARE(text_of(result.warnings), "");
     }
 
     void row_02_a_given_step_is_narrowed_to_its_weights() {
@@ -72,14 +72,14 @@ private slots:
         run.add_nemo("m-step=9-last");
         run.mark_unfinished("m-step=9-last");
         VERIFY_REFUSED(resume({.run = run.path(), .past_end = true, .ignore_no_checkpoint = true}), "m-step=9-last",
-                       "unfinished", "newest finished step is", "m-step=5-end");
+                       "unfinished", "newest finished step", "m-step=5-end");
     }
 
     void row_08_no_checkpoint_may_be_ignored_with_a_warning() {
         const RunFolder folder;
-        folder.add_nemo("best/m-step=3");
+
         fs::create_directory(folder / "empty");
-        for (const char* run : {"absent", "empty", "best"}) {
+        for (const char* run : {"absent", "empty"}) {
             const Resumption result = resume({.run = folder / run, .ignore_no_checkpoint = true});
             QCOMPARE(result.start, Start::scratch);
             VERIFY_MENTIONS(text_of(result.warnings), "nothing to resume from", run);
@@ -90,14 +90,20 @@ private slots:
         const RunFolder folder;
         const Resumption result = resume({.run = folder / "absent", .restore = folder.add_nemo("base")});
         QCOMPARE(result.start, Start::restore);
-        QCOMPARE(result.warnings, Names{});
+        QCOMPARE(text_of(result.warnings), "");
     }
 
     void row_10_no_checkpoint_is_otherwise_an_error() {
         const RunFolder run;
         VERIFY_REFUSED(resume({.run = run.path()}), "nothing to resume from");
-        run.add_nemo("m-step=3");
-        VERIFY_REFUSED(resume({.run = run.path()}), "nothing to resume from", "m-step=3", "--from");
+    }
+
+    void without_a_last_checkpoint_the_newest_step_is_taken() {
+        const RunFolder run;
+        run.add_nemo("run/m-step=3");
+        const fs::path newest = run.add_nemo("run/m-step=7");
+        QCOMPARE(resume({.run = run / "run", .ignore_no_checkpoint = true}).path, newest);
+        QCOMPARE(resume({.run = run / "run", .restore = run.add_nemo("base")}).path, newest);
     }
 
     void row_11_a_complete_run_is_an_error() {
@@ -176,7 +182,7 @@ private slots:
         QCOMPARE(same.adapter, adapter);
         QCOMPARE(same.base, base);
         QCOMPARE(same.tokenizer, base / "context/nemo_tokenizer");
-        QCOMPARE(same.warnings, Names{});
+        QCOMPARE(text_of(same.warnings), "");
 
         const Resumption other = resume({.run = folder / "run", .restore = folder.add_nemo("other")});
         QCOMPARE(other.base, folder / "other");
@@ -203,7 +209,7 @@ private slots:
         QCOMPARE(result.path, base);
         QCOMPARE(result.base, base);
         QCOMPARE(result.adapter, adapter);
-        QCOMPARE(result.warnings, Names{});
+        QCOMPARE(text_of(result.warnings), "");
     }
 
     void row_20_from_scratch_names_nothing() {

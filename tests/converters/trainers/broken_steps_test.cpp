@@ -13,6 +13,14 @@ Resumption resume_deeply(const fs::path& run) {
     return resume({.run = run}, &engine);
 }
 
+/// A float32 tensor of ones but for its last element.
+Tensor ones_but(std::string name, float last, Dims shape = {8, 8}) {
+    std::vector<float> numbers(static_cast<std::size_t>(volume(shape)), 1);
+    numbers.back() = last;
+    const std::string bytes(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float));
+    return tensor_of({std::move(name), DType::float32, std::move(shape), bytes});
+}
+
 void write_integrity(const fs::path& step) {
     std::string files;
     for (const auto& [name, content] : snapshot_of(step)) {
@@ -103,6 +111,108 @@ private slots:
         const Resumption deep = resume_deeply(run.path());
         QCOMPARE(deep.step, 1);
         VERIFY_MENTIONS(passed_over(deep), "step-2", "checksum");
+    }
+
+    void only_numbers_that_spoil_training_count_data() {
+        constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+        constexpr float infinity = std::numeric_limits<float>::infinity();
+        QTest::addColumn<std::string>("name");
+        QTest::addColumn<float>("number");
+        QTest::addColumn<int>("taken");
+        QTest::newRow("NaN weight") << std::string("model.up.weight") << nan << 1;
+        QTest::newRow("infinite weight") << std::string("model.up.weight") << -infinity << 1;
+        QTest::newRow("NaN moment") << std::string("optimizer.state.up.exp_avg") << nan << 1;
+        QTest::newRow("mask") << std::string("model.attn.bias") << -infinity << 2;
+        QTest::newRow("metric") << std::string("callbacks.best_score") << nan << 2;
+    }
+    void only_numbers_that_spoil_training_count() {
+        QFETCH(std::string, name);
+        QFETCH(float, number);
+        QFETCH(int, taken);
+        const RunFolder run;
+        run.add_dcp("step-1");
+        write(checkpoint_of({ones_but("model.w", 1), ones_but(name, number)}), "dcp", run / "step-2");
+        QCOMPARE(resume_deeply(run.path()).step, taken);
+        QCOMPARE(resume({.run = run.path()}).step, 2);
+    }
+
+    void reading_ends_when_the_time_is_up_and_has_the_weights_first() {
+        const RunFolder run;
+        Checkpoint step = checkpoint_of({broadcast_tensor("optimizer.exp_avg", {1 << 24, 1 << 24}), ones_but("w", 1)});
+        Progress progress;
+        const Engine engine({}, progress);
+        const runs::Coverage coverage = runs::read_step({&step, 1}, {&engine, std::chrono::milliseconds(500)});
+        QVERIFY(!coverage.is_complete);
+        QCOMPARE(coverage.weights_read, 256);
+        QVERIFY(coverage.read < coverage.total);
+        VERIFY_MENTIONS(coverage.describe(), "all 256 B of its weights", "unchecked");
+        QCOMPARE(error_of([&] { progress.throw_if_cancelled(); }), "(no error)");
+        progress.cancel();
+        VERIFY_REFUSED(runs::read_step({&step, 1}, {&engine, std::chrono::milliseconds(500)}), "cancelled");
+    }
+
+    void no_run_starts_anew_over_checkpoints_data() {
+        QTest::addColumn<std::string>("name");
+        QTest::addColumn<std::string>("original");
+        QTest::newRow("Composer") << std::string("ep0-ba200") << std::string("dcp-fsdp2/ckpt");
+        QTest::newRow("accelerate") << std::string("epoch_2") << std::string("safetensors-llama-sharded/ckpt");
+        QTest::newRow("further down") << std::string("saves/a/best.pt") << std::string("torch-state-dict/model.pt");
+    }
+    void no_run_starts_anew_over_checkpoints() {
+        QFETCH(std::string, name);
+        QFETCH(std::string, original);
+        const RunFolder run;
+        write_file(run / "logs/train.log", "loss 2.5");
+        write_file(run / "tokens/train.bin", "not a checkpoint");
+        const fs::path base = run.add_dcp("pretrained");
+        QCOMPARE(resume({.run = run.path(), .restore = base}).start, runs::Start::restore);
+        run.add(name, original);
+        try {
+            std::ignore = resume({.run = run.path(), .ignore_no_checkpoint = true, .restore = base});
+            QFAIL("it started anew");
+        } catch (const Error& error) {
+            QVERIFY(error.has("unknown-steps"));
+            VERIFY_MENTIONS(error.what(), name.substr(0, name.find('/')));
+        }
+    }
+
+    void a_verl_step_opens_as_its_actor() {
+        const RunFolder run;
+        for (const std::string step : {"global_step_10", "global_step_20"}) {
+            run.add(step + "/actor", "torch-fsdp-per-rank/actor");
+            run.add(step + "/data.pt", "torch-state-dict/model.pt");
+        }
+        write_file(run / "latest_checkpointed_iteration.txt", "10");
+        QCOMPARE(resume({.run = run.path()}).step, 10);
+        QCOMPARE(names_of(open_checkpoint(run / "global_step_20")),
+                 names_of(open_checkpoint(run / "global_step_20/actor")));
+        fs::remove(run / "global_step_20/actor/model_world_size_4_rank_1.pt");
+        VERIFY_REFUSED(open_checkpoint(run / "global_step_20").require_sound(), "rank_1.pt is missing");
+    }
+
+    void damage_to_a_trainers_zero_files_spares_only_the_weights() {
+        const RunFolder run;
+        const fs::path step = run.add_trainer_step("checkpoint-2");
+        const fs::path tag = run.add("checkpoint-2/global_step2", "deepspeed-stage2/run/global_step2");
+        QVERIFY(open_checkpoint(step).damage.empty());
+        const std::string last = names_in(tag).back();
+        fs::remove(tag / last);
+        VERIFY_REFUSED(open_checkpoint(step).require_sound(), last);
+        QVERIFY(select(open_checkpoint(step), {.weights_only = true}).damage.empty());
+    }
+
+    void loose_state_does_not_stand_for_weights_further_down() {
+        const RunFolder step;
+        step.add("unet", "safetensors-llama-sharded/ckpt");
+        write(checkpoint_with({"state.0.exp_avg"}), "torch", step / "optimizer.bin");
+        VERIFY_REFUSED(open_checkpoint(step.path()), "no weights at its top", "'unet'");
+    }
+
+    void accelerates_step_is_finished_by_its_generators_states() {
+        const RunFolder run;
+        for (const char* name : {"checkpoint-1", "checkpoint-2"}) run.add(name, "safetensors-llama-sharded/ckpt");
+        write_file(run / "checkpoint-1/random_states_0.pkl", "?");
+        QCOMPARE(resume({.run = run.path()}).step, 1);
     }
 
     void a_deep_look_covers_the_optimizers_file() {

@@ -6,6 +6,7 @@
 #include "converters/formats/hdf5/chunked_source.h"
 #include "converters/formats/hdf5/filters.h"
 #include "converters/formats/hdf5/library/driver.h"
+#include "converters/formats/hdf5/library/probe.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/tensor/index_at.h"
@@ -145,14 +146,32 @@ void require_small_chunks(const Chunks& chunks, hid_t properties) {
                 format_bytes(chunks.chunk_bytes()), join(names, ", "), format_bytes(small_chunk_bytes));
 }
 
+Dims origin_of_chunk(const Chunks& chunks, const Dims& counts, std::int64_t number) {
+    Dims origin = index_at(Box::whole(counts), number);
+    std::ranges::transform(origin, chunks.grid.chunk, origin.begin(), std::multiplies());
+    return origin;
+}
+
 /// Throws if a truncated file has lost a chunk, or if that cannot be told in good time.
 void find_every_chunk(const Chunks& chunks, const Dims& counts, std::int64_t written) {
     constexpr std::int64_t max_unwritten = 1 << 20;
     if (volume(counts) - written > max_unwritten) throw Error(ErrorKind::damaged, "{}", chunks.file->truncation());
     for (std::int64_t number = 0; number < volume(counts); ++number) {
-        Dims origin = index_at(Box::whole(counts), number);
-        std::ranges::transform(origin, chunks.grid.chunk, origin.begin(), std::multiplies());
-        std::ignore = chunks.find(origin);
+        std::ignore = chunks.find(origin_of_chunk(chunks, counts, number));
+    }
+}
+
+/// The library is asked for chunks only when they are read, so a probe tries the first few. Damage to the dataset's
+/// header or to the root of its index then shows in the child.
+void try_first_chunks(const Chunks& chunks, const Dims& counts) {
+    constexpr std::int64_t most_tried = 16;
+    for (std::int64_t number = 0; number < std::min(volume(counts), chunks.filters ? 1 : most_tried); ++number) {
+        try {
+            const Dims origin = origin_of_chunk(chunks, counts, number);
+            if (chunks.find(origin) && !chunks.filters) std::ignore = chunks.read_by_library(origin);
+        } catch (const Error&) {
+            continue;  // The parent meets it only when it reads, and so goes on from here.
+        }
     }
 }
 
@@ -193,6 +212,7 @@ SharedSource chunked_elements(Dataset& dataset, hid_t id, hid_t properties, cons
     if (!dataset.file->truncation().empty() && written > 0) {
         find_every_chunk(chunks, counts, static_cast<std::int64_t>(written));
     }
+    if (is_probing()) try_first_chunks(chunks, counts);
     return chunked_source(*dataset.file->source(), grid, std::move(chunks));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "converters/formats/hdf5/containers.h"
+#include "converters/formats/hdf5/library/probe.h"
 #include "converters/formats/hdf5/library/tensors.h"
 #include "converters/formats/hdf5/library/walk.h"
 #include "core/base/sentence.h"
@@ -44,13 +45,15 @@ void add_tensors(Walk& walk, FileFinder& finder, FileContents& contents) {
         checkpoint.tensors.push_back({std::move(entry), dataset.type.dtype, dataset.shape, tensor.source, {}});
     }
     if (unwritten.empty()) return;
-    checkpoint.notices.push_back(
-        warning("never-written", "Parts of {} were never written, and read as the fill value.", quote_some(unwritten)));
+    checkpoint.notices.push_back(harm("never-written",
+                                      "{}: all or part of {} was never written, and would be read as the fill value. "
+                                      "Was the save interrupted?",
+                                      checkpoint.label, quote_some(unwritten))
+                                     .in_file(checkpoint.label)
+                                     .about(unwritten));
 }
 
-}  // namespace
-
-FileContents read_contents(const Store& folder, const std::vector<std::string>& names) {
+FileContents read_here(const Store& folder, const std::vector<std::string>& names) {
     FileContents contents;
     Checkpoint& checkpoint = contents.checkpoint;
     checkpoint.label = folder.label(names.size() == 1 ? names.front() : "");
@@ -78,6 +81,13 @@ FileContents read_contents(const Store& folder, const std::vector<std::string>& 
     checkpoint.is_format_default_target = contents.is_ours;  // Keras, for one, could not load what we write.
     check_index(checkpoint);
     return contents;
+}
+
+}  // namespace
+
+FileContents read_contents(const Store& folder, const std::vector<std::string>& names) {
+    probe(folder, [&](const Store& same_files) { read_here(same_files, names); });
+    return read_here(folder, names);
 }
 
 }  // namespace shardwright::hdf5

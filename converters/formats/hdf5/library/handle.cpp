@@ -7,13 +7,13 @@
 namespace shardwright::hdf5 {
 namespace {
 
-std::recursive_mutex& library_mutex() {
-    static auto* const mutex = [] {
+std::recursive_mutex*& library_mutex() {
+    static auto* mutex = [] {
         // Checkpoints in static objects may outlive the library's clean-up, and files that are only read need none.
         H5dont_atexit();
         return new std::recursive_mutex;
     }();
-    return *mutex;
+    return mutex;
 }
 
 std::exception_ptr& deferred_failure() {
@@ -23,9 +23,13 @@ std::exception_ptr& deferred_failure() {
 
 }  // namespace
 
-Lock::Lock() : held_(library_mutex()) {
+Lock::Lock() : held_(*library_mutex()) {
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // This holds for the calling thread only.
     deferred_failure() = nullptr;
+}
+
+void Lock::forget_holder() {
+    library_mutex() = new std::recursive_mutex;
 }
 
 void defer_failure(std::exception_ptr failure) {

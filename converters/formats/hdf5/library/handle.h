@@ -19,6 +19,9 @@ class Lock {
 public:
     Lock();
 
+    /// For a child that was forked under a Lock, whose holder is no thread of its own.
+    static void forget_holder();
+
 private:
     std::scoped_lock<std::recursive_mutex> held_;
 };

@@ -134,7 +134,8 @@ void Walk::visit(const SharedFile& file, const std::string& path) {
     if (H5Iget_type(object) == H5I_DATASET) {
         visit_dataset(file, path, object, identity);
     } else if (std::ranges::count(ancestors_, identity) > 0) {
-        omit(contents_.checkpoint.omissions, "links back to a group that holds them", name_of(keys_));
+        omit(contents_.checkpoint.omissions, "links back to a group that holds them", name_of(keys_),
+             Omission::Kind::redundant);
     } else if (H5Iget_type(object) == H5I_GROUP) {
         omit_attributes(object, false);
         ancestors_.push_back(identity);

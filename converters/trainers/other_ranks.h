@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/checkpoint/format.h"
+
+namespace shardwright::runs {
+
+/// Adds the harm "one-rank-only" if `checkpoint` is what one rank saved, by the name of its file or its folder, and
+/// another rank's is not a copy of it.
+void notice_other_ranks(Checkpoint& checkpoint, std::span<const Format> formats);
+
+}  // namespace shardwright::runs

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+
+#include "core/checkpoint/format.h"
+
+namespace shardwright::runs {
+
+/// The names in `folder` of the files and folders that are or hold a checkpoint, whatever they are called. It goes by
+/// the first bytes of files, a few levels down, and passes over caches, data and the paths that are `known`.
+[[nodiscard]] std::vector<std::string> checkpoints_in(const std::filesystem::path& folder,
+                                                      std::span<const std::filesystem::path> known,
+                                                      std::span<const Format> formats);
+
+}  // namespace shardwright::runs
