@@ -183,7 +183,11 @@ void StatisticsPanel::showStatistics(const api::StatsResult& result) {
     add_lines(lines, result.warnings, Tone::bad);
     if (lines.empty() && !tensor.unreadable.empty()) lines.push_back({shown(tensor.unreadable), Tone::bad});
     for (const Flaw& flaw : tensor.flaws) {
-        if (flaw.is_of_non_finite()) continue;  // The figures count those.
+        const auto tells_it = [&](const ShardStatistics& shard) {
+            return flaw.shard && shard.shard.box == flaw.shard->box && !shard.oddity.empty();
+        };
+        // The figures count what is not finite.
+        if (flaw.is_of_non_finite() || std::ranges::any_of(tensor.shards, tells_it)) continue;
         lines.push_back({(flaw.shard ? shard_text(*flaw.shard) : tr("The tensor")) + " " + shown(flaw.text),
                          flaw.status == CheckStatus::fail ? Tone::bad : Tone::warning});
     }

@@ -122,7 +122,7 @@ bool open_another_step(Document& document, const Error& failure, Progress& progr
         auto listing = attempt([&] { return api::run_list({place.input()}, progress).listing; });
         if (!listing) continue;
         document.listing = std::move(*listing);
-        document.listing.checkpoint.notices.push_back(warning("step-unfinished",
+        document.listing.checkpoint.notices.push_back(warning("latest-step-unopened",
                                                               "This is {}, since the latest step does not open: {}",
                                                               listed->step.name(), failure.what()));
         document.home = run;

@@ -36,13 +36,16 @@ LayoutField::LayoutField(QWidget* parent) : QWidget(parent) {
     text_->setPlaceholderText(tr("Keep the source's shards"));
     text_->setToolTip(tr("All that --layout takes, such as tp=2,pp=4,vpp=2,order=tp-pp-dp"));
     layout->addWidget(text_, layout->rowCount(), 0, 1, -1);
-    setFocusProxy(text_);
     connect(text_, &QLineEdit::textEdited, this, &LayoutField::followText);
 }
 
 void LayoutField::setText(const QString& text) {
     text_->setText(text);
     followText();
+}
+
+void LayoutField::focusInEvent(QFocusEvent* /*event*/) {
+    text_->setFocus();
 }
 
 void LayoutField::setDegree(const QString& axis, int degree) {

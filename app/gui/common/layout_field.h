@@ -21,6 +21,10 @@ public:
 signals:
     void changed();
 
+protected:
+    /// Passes the focus to the text. As a proxy, that would take the boxes out of the order of Tab.
+    void focusInEvent(QFocusEvent* event) override;
+
 private:
     void setDegree(const QString& axis, int degree);
     void followText();

@@ -40,9 +40,16 @@ Outcome caveats_of(const ConvertReport& report) {
     for (MessageCard::Line& line : caveats.news) line.text.prepend(QObject::tr("Allowed: "));
     add_omissions(Omission::Kind::lost, Tone::warning, caveats.news, report);
     add_notices_of(Severity::warning, caveats.news, report.notices);
+    Diagnostics routine = report.notices;
+    std::erase_if(routine, [&](const Diagnostic& notice) {
+        // The job that takes up the target goes wrong without these flags.
+        const bool is_needed = notice.code == "job-flags" && notice.severity == Severity::note;
+        if (is_needed) caveats.news.push_back({shown(notice.text)});
+        return is_needed;
+    });
     add_omissions(Omission::Kind::asked, Tone::plain, caveats.news, report);
     add_omissions(Omission::Kind::redundant, Tone::muted, caveats.notes, report);
-    add_notices_of(Severity::note, caveats.notes, report.notices);
+    add_notices_of(Severity::note, caveats.notes, routine);
     return caveats;
 }
 

@@ -137,6 +137,13 @@ private slots:
         VERIFY_MENTIONS(stats.out + stats.err, "w[*]", "__2_0.distcp");
     }
 
+    void a_flaw_that_all_shards_share_is_named() {
+        User user;
+        user.open(
+            saved_by_four_ranks({floats("proj.weight", {256, 64}, [](int) { return 1e-41F; })}, folder_ / "faint"));
+        QCOMPARE(user.tone_of("oddities", "subnormal"), "bad");
+    }
+
     void a_run_shows_a_tensors_norm_by_step_and_where_it_broke() {
         for (const int step : {1, 2, 3}) {
             const auto value = [step](int i) { return step == 3 && i == 5 ? INFINITY : static_cast<float>(step); };

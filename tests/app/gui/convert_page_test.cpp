@@ -8,7 +8,7 @@ namespace {
 
 /// Presses Convert, and then runs the page's command. Gives what the two wrote, and leaves the second at the target.
 auto written_both_ways(const User& user) {
-    const fs::path target = user.the<QLineEdit>("target").text().toStdString();
+    const fs::path target = user.target();
     user.click("convert");
     user.wait_for_jobs();
     if (!fs::exists(target)) throw std::runtime_error(user.message("plan summary"));
@@ -62,7 +62,8 @@ private slots:
         User user;
         user.open(folder.copy(source, "run"), Page::convert);
         user.choose("format", format);
-        const fs::path target = user.the<QLineEdit>("target").text().toStdString();
+        if (format == "nemo") user.click("--names megatron");
+        const fs::path target = user.target();
         user.click("convert");
         user.wait_for_jobs();
         VERIFY_MENTIONS(user.message("plan summary"), "verified");
@@ -132,7 +133,8 @@ private slots:
         QCOMPARE(names_in(folder.path()), Names{"run"});
         user.click("convert");
         user.wait_for_jobs();
-        QCOMPARE(fingerprint_of(folder / "run-pp4"), fingerprint_of(corpus_folder() / "megatron-llama-tp1pp4/ckpt"));
+        QCOMPARE(fingerprint_of(folder / "run-step10-pp4"),
+                 fingerprint_of(corpus_folder() / "megatron-llama-tp1pp4/ckpt"));
     }
 
     void a_megatron_save_is_exported_for_hugging_face() {
@@ -143,7 +145,7 @@ private slots:
         QVERIFY(!user.the<QLineEdit>("layout").isVisible());
         const auto [by_window, by_shell] = written_both_ways(user);
         QVERIFY(by_window == by_shell && by_window.contains("config.json"));
-        QCOMPARE(fingerprint_of(folder / "run-hf"), fingerprint_of(corpus_folder() / "megatron-hf-llama/ckpt"));
+        QCOMPARE(fingerprint_of(folder / "run-step10-hf"), fingerprint_of(corpus_folder() / "megatron-hf-llama/ckpt"));
     }
 
     void names_a_recipe_and_a_vocabulary_reach_the_conversion() {
@@ -160,7 +162,8 @@ private slots:
         VERIFY_MENTIONS(user.command(), "--names hf", "--vocab-size 131");
         const auto [by_window, by_shell] = written_both_ways(user);
         QVERIFY(by_window == by_shell);
-        QCOMPARE(open_checkpoint(folder / "run-safetensors").find_tensor("model.embed_tokens.weight")->shape[0], 131);
+        QCOMPARE(open_checkpoint(folder / "run-step10-safetensors").find_tensor("model.embed_tokens.weight")->shape[0],
+                 131);
     }
 
     void an_earlier_step_is_cut_like_another_checkpoint() {

@@ -178,6 +178,9 @@ private slots:
         report.omissions.push_back({"no place", {"z"}});
         QVERIFY(tones() == (std::vector{plain, warning, plain}));
         report.omissions.clear();
+        report.notices.push_back(note("job-flags", "Give the job these flags."));
+        QVERIFY(tones() == (std::vector{good, plain}));
+        report.notices.pop_back();
         report.notices.push_back(shardwright::warning("b", "Mind."));
         report.notices.push_back({"c", Severity::harm, "Broken."});
         QVERIFY(tones() == (std::vector{plain, bad, warning}));
