@@ -5,6 +5,7 @@
 
 #include "converters/trainers/run.h"
 #include "converters/transforms/lora/adapter.h"
+#include "core/base/error.h"
 #include "core/base/text.h"
 
 namespace shardwright::api {
@@ -14,10 +15,13 @@ namespace {
 constexpr int most_levels_within_a_step = 3;
 
 std::optional<runs::Step> step_at(const std::filesystem::path& path) {
-    std::error_code unlisted;
-    // A shared folder may let us through without letting us list it.
-    if (std::filesystem::directory_iterator(path.parent_path(), unlisted); unlisted) return std::nullopt;
-    const std::optional<runs::Run> run = runs::run_in(path.parent_path());
+    std::optional<runs::Run> run;
+    try {
+        run = runs::run_in(path.parent_path());
+    } catch (const Error& error) {
+        // The neighbours are no input. In a shared folder they may be unreadable, which must not stop a merge.
+        if (error.ends_the_run()) throw;
+    }
     if (!run) return std::nullopt;
     const auto step = std::ranges::find(run->steps, path, &runs::Step::path);
     return step == run->steps.end() ? std::nullopt : std::optional(*step);

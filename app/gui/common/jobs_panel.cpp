@@ -24,8 +24,8 @@ WritingJob::WritingJob(const QString& title, const std::filesystem::path& target
     layout->setColumnStretch(0, 1);
     layout->addWidget(make_paragraph(title.arg(shown(name.string()))), 0, 0);
     layout->addWidget(dismiss_, 0, 1, Qt::AlignTop);
-    layout->addLayout(news_, 1, 0, 1, 2);
-    layout->addWidget(open_, 2, 0, Qt::AlignLeft);
+    layout->addWidget(open_, 1, 0, Qt::AlignLeft);
+    layout->addLayout(news_, 2, 0, 1, 2);
 
     connect(dismiss_, &QPushButton::clicked, this, &WritingJob::dismissed);
     connect(open_, &QPushButton::clicked, this, [this, path = from_path(target)] { emit openRequested(path); });

@@ -8,10 +8,18 @@ namespace {
 /// Buttons that would be wider together stand one below the other.
 constexpr int widest_row_of_remedies = 560;
 
+/// "Keep all of it (float32)", or "Name a recipe…".
+QString caption_of(const Remedy& remedy) {
+    const QString effect = QString::fromStdString(remedy.effect);
+    const QString value = QString::fromStdString(remedy.value);
+    if (remedy.needs_choice()) return effect + "…";
+    return remedy.option == "allow" || effect.contains(value, Qt::CaseInsensitive) ? effect
+                                                                                   : effect + " (" + value + ")";
+}
+
 QPushButton* make_remedy_button(const Remedy& remedy) {
     auto* button = new QPushButton;
-    button->setText(views::plain_menu_text(QString::fromStdString(remedy.effect), button->fontMetrics()) +
-                    (remedy.needs_choice() ? "…" : ""));
+    button->setText(views::plain_menu_text(caption_of(remedy), button->fontMetrics()));
     button->setObjectName(views::shown(remedy.as_flag()));
     button->setToolTip(views::plain_tool_tip(views::shown(remedy.effect) + '\n' + views::shown(remedy.as_flag())));
     button->setMinimumWidth(1);

@@ -39,6 +39,7 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
     nameOptions();
     connect(target_, &QLineEdit::textEdited, this, [this] {
         typed_target_ = target_->text();
+        target_->setToolTip({});
         exchangeReplacing(false);
         emit changed();
     });
@@ -245,6 +246,7 @@ void OutputForm::refresh() {
         target_->setText(target);
         exchangeReplacing(false);
     }
+    target_->setToolTip(views::plain_tool_tip(target));
     emit changed();
 }
 

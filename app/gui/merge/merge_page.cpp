@@ -190,7 +190,10 @@ void MergePage::showCommand() {
 }
 
 void MergePage::tell(const Statement& statement) {
-    summary_->setLines(statement.summary);
+    Lines others;
+    harms_.clear();
+    for (const MessageCard::Line& line : statement.summary) (line.tone == Tone::bad ? harms_ : others).push_back(line);
+    summary_->setLines(others);
     refusal_ = statement.refusal;
     setVerdict(verdict_lines_);
     showCommand();
@@ -209,6 +212,7 @@ void MergePage::refresh() {
     measure_->hide();
     panel_->showPreview(nullptr);
     refusal_.clear();
+    harms_.clear();
     has_misfits_ = false;
     setVerdict({});
     invitation_->show();
@@ -220,6 +224,7 @@ void MergePage::setVerdict(Lines lines) {
     std::erase_if(lines, [&](const MessageCard::Line& line) {
         return std::ranges::count(refusal_, line.text, &MessageCard::Line::text) > 0;
     });
+    lines.insert(lines.end(), harms_.begin(), harms_.end());
     if (!has_misfits_ && !refusal_.empty()) {
         // The refusal's own buttons are those that lead on.
         for (MessageCard::Line& line : lines) line.remedies.clear();

@@ -49,8 +49,10 @@ private:
     /// The command for all that the preview depends on. Changing the target need not read the weights again.
     std::string previewed_;
     Lines verdict_lines_;
-    bool has_misfits_ = false;                      ///< The table then tells why there is no plan.
-    Lines refusal_;                                 ///< It stands with the verdict, which never scrolls out of sight.
+    bool has_misfits_ = false;  ///< The table then tells why there is no plan.
+    /// These two stand with the verdict, which never scrolls out of sight.
+    Lines refusal_;
+    Lines harms_;                                   ///< What is replaced, and what was allowed.
     std::shared_ptr<lora::Report> written_report_;  ///< The last job fills it in.
     JobRunner opener_{this};
     JobRunner previewer_{this};

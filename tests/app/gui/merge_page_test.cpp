@@ -151,6 +151,7 @@ private slots:
         QVERIFY(!user.the<QPushButton>("merge").isEnabled());
         user.click("--force");
         QVERIFY(user.message("verdict").find("already exists") == std::string::npos);
+        QCOMPARE(user.tone_of("verdict", "Replaces"), "bad");
         QVERIFY(user.the<QPushButton>("merge").isEnabled());
     }
 

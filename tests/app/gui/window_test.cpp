@@ -3,9 +3,11 @@
 #include <QMenu>
 #include <QMessageBox>
 #include <QMimeData>
+#include <QProcess>
 #include <QTextDocumentFragment>
 #include <QWindow>
 #include <cmath>
+#include <csignal>
 
 #include "app/gui/theme.h"
 #include "app/gui/welcome/examples.h"
@@ -267,6 +269,22 @@ private slots:
         QVERIFY(!user.outline("name tree").last().contains("⚠"));
         VERIFY_MENTIONS(user.message("plan summary"), "__2_0.distcp");
         QVERIFY(!user.the<QAbstractButton>("convert").isEnabled());
+    }
+
+    void a_hang_up_ends_the_program_in_good_order() {
+        const TemporaryFolder folder;
+        QProcessEnvironment environment = QProcessEnvironment::systemEnvironment();
+        environment.insert("XDG_CONFIG_HOME", folder.path().c_str());
+        QProcess program;
+        program.setProcessEnvironment(environment);
+        program.setChildProcessModifier([] { std::signal(SIGHUP, SIG_DFL); });  // The tests may run under nohup.
+        program.start(built_program("shardwright-gui").c_str(), {(folder / "absent").c_str()});
+        QByteArray said;
+        User::wait_until([&] { return (said += program.readAllStandardError()).contains("absent"); });
+        ::kill(static_cast<pid_t>(program.processId()), SIGHUP);
+        QVERIFY(program.waitForFinished());
+        QCOMPARE(program.exitStatus(), QProcess::NormalExit);
+        QCOMPARE(program.exitCode(), 128 + SIGHUP);
     }
 
     void the_program_opens_its_argument_and_takes_a_picture_without_a_display() {
