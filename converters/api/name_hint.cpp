@@ -27,7 +27,7 @@ struct Reading {
 Reading plain_reading(const Checkpoint& checkpoint) {
     Reading reading;
     for (const Tensor& tensor : checkpoint.tensors) {
-        if (role_of(tensor.name) == Role::model) reading.names.push_back(tensor.name);
+        if (role_of(tensor) == Role::model) reading.names.push_back(tensor.name);
     }
     std::ranges::sort(reading.names);
     return reading;

@@ -181,7 +181,7 @@ void compare_tensors(const Engine& engine, std::span<TensorPair> pairs, const st
         const Tensor* left = pair.left;
         const Tensor* right = pair.right;
         pair.comparison.name = left->name;
-        pair.comparison.role = role_of(left->name);
+        pair.comparison.role = role_of(*left);
         pair.comparison.left = compared_from(*left);
         pair.comparison.right = compared_from(*right);
         if (only_differing_axis(left->shape, right->shape)) {

@@ -36,6 +36,9 @@ constexpr auto moment_keys =
 constexpr auto bookkeeping_roots = std::to_array<std::string_view>(
     {"callbacks", "epoch", "extra_state", "global_step", "iteration", "loops", "step", "train_state"});
 
+/// A forecasting model has a scaler of its own, and a diffusion model a sampler and a schedule.
+constexpr auto ambiguous_roots = std::to_array<std::string_view>({"sampler", "scaler", "sched", "schedule"});
+
 /// Where trainers put a model's state dict.
 constexpr auto model_roots =
     std::to_array<std::string_view>({"model", "module", "state_dict", "model_state", "model_state_dict"});
@@ -60,9 +63,16 @@ bool may_name_an_optimizer(std::string_view key) {
 /// A scheduler, a loss scaler, or what finds the next batch.
 bool tracks_progress(std::string_view key) {
     static const RE2 pattern(
-        R"(((lr_|opt_param_)?sched(ulers?)?|(grad_|loss_)?scaler|(train_)?(data_?loader|data_?iter(ator)?|sampler)))"
+        R"(((lr_|opt_param_)?sched(ule(rs?)?)?|(grad_|loss_)?scaler|(train_)?(data_?loader|data_?iter(ator)?|sampler)))"
         R"((_state(_dict)?)?|consumed_(train_)?(samples|tokens))");
     return RE2::FullMatch(key, pattern);
+}
+
+bool serves_training(const Entry& entry) {
+    const auto keys = split(entry.name, '.');
+    // Lightning saves its loops, which count the optimizer's steps, even with the weights alone.
+    if (has(settings_roots, keys[0]) || keys[0] == "loops") return false;
+    return role_of(entry) == Role::optimizer || std::ranges::any_of(keys, tracks_progress);
 }
 
 /// A whole training state may have been written into a model's files, but no model has a tensor of such a name.
@@ -109,7 +119,8 @@ Role role_of(std::string_view name) {
     }
     if (is_parameter || has(keys, "params")) return Role::model;  // Flax keeps its params in its train_state.
     if (has(keys, "rng_state") || has(bookkeeping_roots, keys[0])) return Role::bookkeeping;
-    return has(split(keys[0], '_'), "rng") || tracks_progress(keys[0]) ? Role::bookkeeping : Role::model;
+    const bool is_progress = tracks_progress(keys[0]) && !has(ambiguous_roots, keys[0]);
+    return has(split(keys[0], '_'), "rng") || is_progress ? Role::bookkeeping : Role::model;
 }
 
 Role role_of(const Entry& entry) {
@@ -144,24 +155,20 @@ void assign_roles(Checkpoint& checkpoint) {
     }
 }
 
-bool is_training_state(const Entry& entry) {
-    const auto keys = split(entry.name, '.');
-    // Lightning saves its loops, which count the optimizer's steps, even with the weights alone.
-    if (entry.role == Role::model || has(settings_roots, keys[0]) || keys[0] == "loops") return false;
-    const Role role = role_of(entry);
-    return role == Role::optimizer || (role == Role::bookkeeping && std::ranges::any_of(keys, tracks_progress));
+bool is_training_state(const Tensor& tensor) {
+    return role_of(tensor) != Role::model && serves_training(tensor);
 }
 
 bool is_training_file(std::string_view name) {
     static const RE2 pattern(
         R"(((rank\d+-of-\d+-)?optim(izer)?|(lr_)?scheduler|scaler|sampler|dataloader|dl_state_dict|rng_state|)"
-        R"(random_states|(train|training|recipe)_state)(_\d+)?\.(pt|pth|bin|pkl)|trainer_state\.json|)"
+        R"(random_states|(train|training|recipe)_state)([_.-][\w.-]*)?\.(pt|pth|bin|pkl)|trainer_state\.json|latest|)"
         R"((optim(izer)?(_\d+)?|global_step\d+|dataloader|(data_|train_)?iter|data_iterator)/)");
     return RE2::FullMatch(name, pattern);
 }
 
 bool is_training_state_file(std::string_view name) {
-    return is_training_file(name) && name != "trainer_state.json" && !name.starts_with("rng_") &&
+    return is_training_file(name) && name != "trainer_state.json" && name != "latest" && !name.starts_with("rng_") &&
            !name.starts_with("random_");
 }
 
@@ -171,7 +178,7 @@ std::vector<std::string> training_state_in(const Checkpoint& checkpoint) {
         if (is_training_state(tensor)) names.push_back(tensor.name);
     }
     for (const Item& item : checkpoint.items) {
-        if (!is_training_state(item)) continue;
+        if (!serves_training(item)) continue;
         const Value value = in_context(fmt::format("'{}'", item.name), item.load);
         const bool is_empty = value.is(ValueKind::none) || (value.has_members() && value.plain().size() == 0);
         if (!is_empty) names.push_back(item.name);

@@ -17,9 +17,9 @@ namespace shardwright {
 /// dict with `param_groups` is an optimizer. It comes before any selection or renaming.
 void assign_roles(Checkpoint& checkpoint);
 
-/// Whether training would go another way without `entry`: it is of an optimizer or a scheduler, or gives the
+/// Whether training would go another way without `tensor`: it is of an optimizer or a scheduler, or gives the
 /// position in the data. Counters and RNG state are not among these.
-[[nodiscard]] bool is_training_state(const Entry& entry);
+[[nodiscard]] bool is_training_state(const Tensor& tensor);
 
 /// Whether a trainer keeps its state under `name` beside the weights: "optimizer.pt", "rng_state.pth", or a folder such
 /// as "global_step10/".
@@ -28,7 +28,7 @@ void assign_roles(Checkpoint& checkpoint);
 /// Whether such a file holds more than counters or RNG state.
 [[nodiscard]] bool is_training_state_file(std::string_view name);
 
-/// The entries and side files for which one of the two tests holds, without empty items.
+/// The names of all such tensors, items and side files, without the items that are empty.
 [[nodiscard]] std::vector<std::string> training_state_in(const Checkpoint& checkpoint);
 
 /// The harm of a target from which training cannot go on as it would from the source.

@@ -33,7 +33,7 @@ def patterns(tmp_path_factory):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_a_cast_gives_the_bits_that_torch_gives(patterns, dtype, tmp_path):
-    convert(patterns, tmp_path / "cast.safetensors", "--dtype", dtype)
+    convert(patterns, tmp_path / "cast.safetensors", "--dtype", dtype, "--allow", "cast-overflow,float8-unscaled")
     cast = load_file(tmp_path / "cast.safetensors")
     for name, source in load_file(patterns).items():
         wanted = source.to(dtype) if source.is_floating_point() else source

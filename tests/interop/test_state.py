@@ -110,7 +110,7 @@ def test_tied_weights_stay_tied_through_a_cast(tmp_path):
 def test_dcp_load_fills_a_training_state_from_a_converted_torch_file(tmp_path):
     torch.save(training_state(3), tmp_path / "source.pt")
     report = convert(tmp_path / "source.pt", tmp_path / "dcp", "--to", "dcp", "--layout", "fsdp=2")
-    assert left_out(report) == ["scaler"]
+    assert left_out(report) == []
 
     dcp.save(training_state(3), checkpoint_id=tmp_path / "by_torch")
     states = {name: training_state(1) for name in ("dcp", "by_torch")}
@@ -122,13 +122,34 @@ def test_dcp_load_fills_a_training_state_from_a_converted_torch_file(tmp_path):
     assert_same(torch.load(tmp_path / "dcp.pt"), torch.load(tmp_path / "by_torch.pt"))
 
 
-def test_dcp_becomes_the_torch_file_that_torch_makes_of_it(tmp_path):
+def test_dcp_becomes_the_torch_file_that_torch_makes_of_it_with_keys_that_the_optimizer_loads(tmp_path):
     state = training_state(2) | {"numpy": np.random.RandomState(1).get_state(), "pair": (nn.Linear(2, 2), 5)}
     dcp.save(state, checkpoint_id=tmp_path / "dcp")
     dcp_to_torch_save(tmp_path / "dcp", tmp_path / "by_torch.pt")
-    report = convert(tmp_path / "dcp", tmp_path / "out.pt", "--to", "torch")
-    assert_same(*(torch.load(tmp_path / name, weights_only=False) for name in ("out.pt", "by_torch.pt")))
-    assert any("optimizer.load_state_dict" in note for note in report["notes"])
+    convert(tmp_path / "dcp", tmp_path / "out.pt", "--to", "torch")
+    ours, theirs = (torch.load(tmp_path / name, weights_only=False) for name in ("out.pt", "by_torch.pt"))
+    theirs["optimizer"]["state"] = {int(key): value for key, value in theirs["optimizer"]["state"].items()}
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("between", ["dcp", "orbax", "hdf5"])
+def test_a_scheduler_keeps_its_integer_keys_through_any_container(between, tmp_path):
+    def made():
+        optimizer = torch.optim.SGD(nn.Linear(2, 2).parameters(), lr=1.0)
+        return optimizer, torch.optim.lr_scheduler.MultiStepLR(optimizer, [1], gamma=0.5)
+
+    optimizer, scheduler = made()
+    state = {"weight": torch.ones(2), "optimizer": optimizer.state_dict(), "scheduler": scheduler.state_dict()}
+    torch.save(state, tmp_path / "source.pt")
+    convert(tmp_path / "source.pt", tmp_path / "between", "--to", between)
+    convert(tmp_path / "between", tmp_path / "back.pt", "--to", "torch")
+    back = torch.load(tmp_path / "back.pt")
+    optimizer, scheduler = made()
+    optimizer.load_state_dict(back["optimizer"])
+    scheduler.load_state_dict(back["scheduler"])
+    optimizer.step()
+    scheduler.step()
+    assert scheduler.get_last_lr() == [0.5]
 
 
 def test_weights_only_keeps_what_load_state_dict_needs(tmp_path):
@@ -142,10 +163,12 @@ def test_weights_only_keeps_what_load_state_dict_needs(tmp_path):
 
 def test_tensors_inside_an_unknown_object_are_not_dropped_or_left_uncast_in_silence(tmp_path):
     torch.save({"weight": torch.ones(2), "unknown": Unknown()}, tmp_path / "source.pt")
-    report = convert(tmp_path / "source.pt", tmp_path / "out.safetensors", "--to", "safetensors", "--dtype", "bf16")
+    arguments = tmp_path / "source.pt", tmp_path / "out.safetensors", "--to", "safetensors", "--dtype", "bf16"
+    assert "--allow objects-lost" in shardwright("convert", *arguments, status=2).stderr
+    report = convert(*arguments, "--allow", "objects-lost")
     assert list(load_file(tmp_path / "out.safetensors")) == ["weight"]
     assert [omission["names"] for omission in report["left_out"] if "inside" in omission["reason"]] == [["unknown"]]
-    assert any("not cast: 'unknown'" in note for note in report["notes"])
+    assert any("not cast: 'unknown'" in note for note in report["warnings"])
 
 
 def test_a_sparse_tensor_travels_where_it_can_and_is_refused_elsewhere(tmp_path):

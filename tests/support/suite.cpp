@@ -36,6 +36,15 @@ std::string error_of(const std::function<void()>& work) {
     return "(no error)";
 }
 
+std::string refusal_of(const std::function<void()>& work) {
+    try {
+        work();
+    } catch (const Error& error) {
+        return error.causes().empty() ? error.what() : std::string(error.causes().front().code.name());
+    }
+    return "(no error)";
+}
+
 std::string lacking(std::string_view text, std::initializer_list<std::string_view> words) {
     for (const std::string_view word : words) {
         if (text.find(word) == std::string_view::npos) return fmt::format("\"{}\" is not in: {}", word, text);

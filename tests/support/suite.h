@@ -27,6 +27,9 @@ int run_suite(QStringList arguments);
 /// The message of the Error that `work` throws, or "(no error)".
 [[nodiscard]] std::string error_of(const std::function<void()>& work);
 
+/// The code of the first cause of the Error that `work` throws. The message if it has none, or "(no error)".
+[[nodiscard]] std::string refusal_of(const std::function<void()>& work);
+
 /// "" if `text` holds each of `words`; otherwise what is lacking, and the text.
 [[nodiscard]] std::string lacking(std::string_view text, std::initializer_list<std::string_view> words);
 

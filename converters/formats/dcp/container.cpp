@@ -67,6 +67,10 @@ void Container::add_item(const Item& item, KeyPath keys) {
     entries_.push_back({item.position, {item.name, std::move(keys), std::nullopt, {}, {{{}, planned.place}}}});
 }
 
+void Container::add_empty_dict(const Item& item) {
+    entries_.push_back({item.position, {item.name, item.keys(), std::nullopt, {}, {}, "", true}});
+}
+
 std::vector<Chunk> Container::chunks_of(const PlannedEntry& planned) const {
     if (!planned.entry.dtype) return planned.entry.chunks;
     const DType dtype = *planned.entry.dtype;

@@ -18,6 +18,8 @@ public:
     void add_tensor(std::size_t number, const Tensor& tensor, KeyPath keys, const std::vector<RankBox>& boxes);
     /// The item is stored whole, and byte for byte if it has an archive.
     void add_item(const Item& item, KeyPath keys);
+    /// Only the index records it, where torch does not look.
+    void add_empty_dict(const Item& item);
     /// Plans the index. Nothing may be added afterwards.
     void seal();
 

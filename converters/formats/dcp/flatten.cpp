@@ -24,17 +24,13 @@ bool holds_mapping(ValueRef value) {
     return false;
 }
 
-/// An empty mapping must vanish, as with `dcp.save`. Stored as an item, it makes `dcp.load` take the checkpoint for one
-/// of torch 2.3, and ask for other names.
-void add_flattened(const Item& item, std::vector<Item>& flat, std::vector<Omission>& omissions) {
+void add_flattened(const Item& item, std::vector<Item>& flat) {
     const Value value = item.load();
-    if (!holds_mapping(value)) {
+    if (!holds_mapping(value) || value.plain().size() == 0) {
         flat.push_back(item);
         return;
     }
-    if (value.plain().size() == 0)
-        omit(omissions, "DCP does not store empty dicts", item.name, Omission::Kind::redundant);
-    for (const Item& member : item.members(value)) add_flattened(member, flat, omissions);
+    for (const Item& member : item.members(value)) add_flattened(member, flat);
 }
 
 bool has_plain_container(const Key& key) {
@@ -44,7 +40,13 @@ bool has_plain_container(const Key& key) {
 
 }  // namespace
 
-std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omission>& omissions) {
+bool is_empty_dict(const Item& item) {
+    if (item.archive) return false;
+    const Value value = item.load();
+    return is_mapping(value) && value.plain().size() == 0;
+}
+
+std::vector<Item> flattened_items(const Checkpoint& checkpoint) {
     std::vector<Item> flat;
     for (const Item& item : checkpoint.items) {
         if (item.archive) {
@@ -54,7 +56,7 @@ std::vector<Item> flattened_items(const Checkpoint& checkpoint, std::vector<Omis
         in_context(fmt::format("'{}'", item.name), [&] {
             const Value value = item.load();
             WalkLimit(value).visit_all(value);
-            add_flattened(item, flat, omissions);
+            add_flattened(item, flat);
         });
     }
     std::set<std::string> names;

@@ -9,7 +9,11 @@
 namespace shardwright::dcp {
 
 inline constexpr const char* metadata_name = ".metadata";
+/// Two fields of the index that torch keeps but does not read. In its planner_data an integer is a list's index, so a
+/// dict's integer keys are text there: the first gives, for a name, the depths of those keys. The second gives the keys
+/// of each empty dict.
 inline constexpr const char* integer_keys_field = "shardwright_integer_keys";
+inline constexpr const char* empty_dicts_field = "shardwright_empty_dicts";
 
 /// The bytes of one chunk or value.
 struct Place {
@@ -33,6 +37,8 @@ struct MetadataEntry {
     std::vector<Chunk> chunks;
     /// If not empty, why the entry cannot be read.
     std::string fault = {};
+    /// Then it has no chunk.
+    bool is_empty_dict = false;
 };
 
 /// What a .metadata file says.

@@ -38,13 +38,6 @@ KeyPath path_from(ValueRef keys, const std::string& name) {
     return name_of(path) == name ? path : KeyPath();
 }
 
-void make_keys_integers(KeyPath& path, ValueRef depths) {
-    for (const std::int64_t depth : dims_from(depths)) {
-        if (depth < 0 || depth >= std::ssize(path)) continue;
-        if (const auto number = parse_integer(path[depth].text)) path[depth] = Key::of_integer(*number);
-    }
-}
-
 /// Joins the chunks of one tensor to their bytes, by their offsets. The `index` beside those is only a hint.
 class PlaceFinder {
 public:
@@ -86,8 +79,11 @@ private:
 class MetadataReader {
 public:
     explicit MetadataReader(ValueRef root)
-        : tensors_(root.attribute("state_dict_metadata").plain()), storage_(root.attribute("storage_data").plain()) {
+        : tensors_(root.attribute("state_dict_metadata").plain()),
+          storage_(root.attribute("storage_data").plain()),
+          empty_dicts_(root.find_attribute(empty_dicts_field)) {
         WalkLimit limit(root);
+        if (empty_dicts_) limit.visit_all(empty_dicts_);
         const std::size_t places = storage_.size();
         for (std::size_t i = 0; i < places; ++i) {
             const std::string_view name = storage_.key(i).attribute("fqn").as_string();
@@ -122,6 +118,13 @@ public:
                 metadata.entries[i].chunks[chunk].place.file = number->second;
             }
         }
+        for (std::size_t i = 0; empty_dicts_.is(ValueKind::dict) && i < empty_dicts_.size(); ++i) {
+            MetadataEntry& entry = metadata.entries.emplace_back();
+            entry.name = empty_dicts_.key(i).as_string();
+            entry.path = path_from(empty_dicts_[i], entry.name);
+            entry.is_empty_dict = true;
+            restore_integer_keys(entry);
+        }
         return metadata;
     }
 
@@ -146,12 +149,19 @@ private:
             entry.path = path_from(keys->second, entry.name);
         }
         try {
-            if (const auto depths = integer_keys_.find(entry.name); depths != integer_keys_.end()) {
-                make_keys_integers(entry.path, depths->second);
-            }
+            restore_integer_keys(entry);
             tensors_[i].find_attribute("chunks") ? read_tensor(tensors_[i], entry, files) : read_value(entry, files);
         } catch (const Error& error) {
             entry.fault = error.what();
+        }
+    }
+
+    void restore_integer_keys(MetadataEntry& entry) const {
+        const auto depths = integer_keys_.find(entry.name);
+        if (depths == integer_keys_.end()) return;
+        for (const std::int64_t depth : dims_from(depths->second)) {
+            if (depth < 0 || depth >= std::ssize(entry.path)) continue;
+            if (const auto number = parse_integer(entry.path[depth].text)) entry.path[depth] = Key::of_integer(*number);
         }
     }
 
@@ -204,6 +214,7 @@ private:
 
     ValueRef tensors_;
     ValueRef storage_;
+    ValueRef empty_dicts_;
     std::unordered_map<std::string_view, std::vector<std::uint32_t>> stored_;  ///< Entries of `storage_`, by name.
     std::unordered_map<std::string_view, ValueRef> paths_;
     std::unordered_map<std::string_view, ValueRef> integer_keys_;

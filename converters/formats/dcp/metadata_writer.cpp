@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "converters/containers/pickle/pickler.h"
 #include "converters/formats/dcp/metadata.h"
 #include "core/base/text.h"
@@ -27,6 +29,9 @@ public:
             field("storage_meta").none();
             field("version").text("1.0.0");
             integer_keys();
+            if (std::ranges::any_of(entries_, &MetadataEntry::is_empty_dict)) {
+                by_name(empty_dicts_field, [&](std::size_t i) { path(*entries_[i]); });
+            }
         });
         take_(out_.finish());
     }
@@ -48,6 +53,7 @@ private:
     void by_name(std::string_view name, const std::function<void(std::size_t)>& value) {
         field(name).dict([&] {
             for (std::size_t i = 0; i < entries_.size(); ++i) {
+                if (entries_[i]->is_empty_dict != (name == empty_dicts_field)) continue;
                 out_.shared_text(entries_[i]->name);
                 value(i);
                 take_(out_.drain());
@@ -96,8 +102,6 @@ private:
         });
     }
 
-    /// In planner_data an integer is a list's index, so a dict's integer keys are text there. This field, which torch
-    /// keeps but does not read, gives for a name the depths of those keys.
     void integer_keys() {
         std::vector<std::pair<const MetadataEntry*, Dims>> found;
         for (const MetadataEntry* entry : entries_) {

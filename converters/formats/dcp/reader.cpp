@@ -13,6 +13,7 @@
 #include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/soundness.h"
 #include "core/checkpoint/stored_tensor.h"
+#include "core/checkpoint/value_builder.h"
 #include "core/layout/mesh.h"
 #include "core/storage/open_all.h"
 
@@ -132,6 +133,10 @@ private:
             checkpoint_.damage.push_back(
                 {fmt::format("{}: '{}' cannot be read: {}.", checkpoint_.label, entry.name, entry.fault),
                  {entry.name}});
+        } else if (entry.is_empty_dict) {
+            ValueBuilder builder;
+            const ValueBuilder::Id empty = builder.dict({});
+            checkpoint_.items.push_back(make_item(std::move(named), std::move(builder).finish(empty)));
         } else if (entry.dtype) {
             auto source = tensor_source(entry, *entry.dtype);
             checkpoint_.tensors.push_back(

@@ -13,11 +13,13 @@ public:
     DcpWriter(const Checkpoint& checkpoint, const Placement& placement) {
         plan_.needs_checksums = true;
         plan_.tensors.resize(checkpoint.tensors.size());
-        const std::vector<Item> items = flattened_items(checkpoint, plan_.omissions);
+        const std::vector<Item> items = flattened_items(checkpoint);
         for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
             container_.add_tensor(i, checkpoint.tensors[i], checkpoint.tensors[i].keys(), placement.tensors[i]);
         }
-        for (const Item& item : items) container_.add_item(item, item.keys());
+        for (const Item& item : items) {
+            is_empty_dict(item) ? container_.add_empty_dict(item) : container_.add_item(item, item.keys());
+        }
         container_.seal();
         plan_.notices = lost_structure(checkpoint, items);
         omit_metadata(checkpoint, plan_.omissions);

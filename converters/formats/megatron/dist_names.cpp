@@ -105,7 +105,7 @@ void add_extra_states(Checkpoint& checkpoint) {
     std::int64_t room = max_extra_states;
     for (const Tensor& tensor : checkpoint.tensors) {
         std::string module;
-        if (tensor.shape.size() < 2 || tensor.shape.size() > 4 || role_of(tensor.name) != Role::model ||
+        if (tensor.shape.size() < 2 || tensor.shape.size() > 4 || role_of(tensor) != Role::model ||
             !RE2::FullMatch(tensor.name, linear, &module) || module.find(".adapter.") != std::string::npos ||
             !objects.insert(module + "._extra_state").second) {
             continue;

@@ -78,7 +78,7 @@ Merge merge_as_hf(Checkpoint base, std::span<const Adapter> adapters, const Merg
     // The parts of a fused weight must agree in dtype, adapted or not. So the base is widened beforehand, and a
     // narrowed sum is widened again until the caller's cast; either way it is rounded only once.
     for (Tensor& tensor : base.tensors) {
-        if (!options.dtype || kind_of(tensor.dtype) != NumberKind::floating) continue;
+        if (!options.dtype || kind_of(tensor.dtype) != NumberKind::floating || role_of(tensor) != Role::model) continue;
         if (width_of(tensor.dtype) <= width_of(*options.dtype)) tensor = cast(tensor, *options.dtype);
     }
     const std::string naming = recipes::naming_of(base);

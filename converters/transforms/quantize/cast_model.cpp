@@ -11,7 +11,6 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/side_files.h"
 
 namespace shardwright {
 namespace {
@@ -72,18 +71,6 @@ void report_packed_weights(Checkpoint& checkpoint) {
                                      .about(packed));
 }
 
-/// Every tower of a model has a dtype of its own, at any depth.
-void correct_config(Checkpoint& checkpoint, DType dtype) {
-    static const RE2 field(R"re(("(?:torch_)?dtype"\s*:\s*)"(?:float64|float32|float16|bfloat16)")re");
-    if (width_of(dtype) == 1) return;  // transformers cannot build a model in 8 bits.
-    const bool has_changed = edit_side_file(checkpoint, "config.json", [&](std::string text) {
-        RE2::GlobalReplace(&text, field, fmt::format(R"(\1"{}")", name_of(dtype)));
-        return text;
-    });
-    if (has_changed)
-        checkpoint.notices.push_back(note("config-dtype", "The dtype in config.json becomes {}.", name_of(dtype)));
-}
-
 }  // namespace
 
 Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
@@ -99,7 +86,10 @@ Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
         return width_of(dtype) < std::max(width_of(tensor.dtype), width_of(DType::float32)) &&
                RE2::PartialMatch(tensor.name, unrounded);
     });
-    correct_config(checkpoint, dtype);
+    // transformers cannot build a model in 8 bits.
+    if (width_of(dtype) > 1 && config_json::set_dtype(checkpoint, name_of(dtype))) {
+        checkpoint.notices.push_back(note("config-dtype", "The dtype in config.json becomes {}.", name_of(dtype)));
+    }
     return checkpoint;
 }
 

@@ -5,6 +5,7 @@
 
 #include "converters/containers/python_json.h"
 #include "converters/model/config_json.h"
+#include "converters/model/side_file_kinds.h"
 #include "converters/transforms/quantize/pairs.h"
 #include "core/base/text.h"
 
@@ -32,7 +33,7 @@ bool stores_codes(ValueRef quantization) {
 
 bool remove_quantization_config(Checkpoint& checkpoint) {
     std::erase_if(checkpoint.side_files, [&](const SharedSource& file) {
-        if (file->name() != "hf_quant_config.json" && file->name() != "quantize_config.json") return false;
+        if (side_file_kind(file->name()) != SideFileKind::quantization) return false;
         omit(checkpoint.omissions, "it describes a quantisation that is undone", file->name(),
              Omission::Kind::redundant);
         return true;

@@ -1,4 +1,7 @@
+#include "converters/checks/quantization.h"
 #include "converters/model/config_json.h"
+#include "converters/transforms/quantize/quantization_config.h"
+#include "core/checkpoint/side_files.h"
 #include "tests/support/files.h"
 #include "tests/support/floats.h"
 #include "tests/support/places.h"
@@ -28,6 +31,47 @@ Checkpoint ones_with(const Dims& shape, const Floats& scales, DType dtype = DTyp
 
 std::vector<float> dequantized(const Checkpoint& checkpoint) {
     return floats_of(cast_model(checkpoint, DType::float32).tensors.at(0)).values;
+}
+
+struct Stored {
+    std::string key;
+    DType dtype;
+    Dims shape;
+};
+
+/// A norm, and one module with `parts`.
+Checkpoint model_with(const std::vector<Stored>& parts, const std::string& quantization = "") {
+    Dice dice(1);
+    Checkpoint checkpoint = checkpoint_with({"norm.weight"}, {4});
+    for (const auto& [key, dtype, shape] : parts) {
+        checkpoint.tensors.push_back(tensor_of(random_array(dice, "fc." + key, dtype, shape)));
+    }
+    pair_quantized_tensors(checkpoint);
+    if (quantization.empty()) return checkpoint;
+    return with_config(std::move(checkpoint), R"({"quantization_config": )" + quantization + "}");
+}
+
+/// The layouts that each quantiser saves, the codes first.
+const std::map<std::string, std::vector<Stored>>& schemes() {
+    using enum DType;
+    static const std::map<std::string, std::vector<Stored>> all{
+        {"gptq",
+         {{"qweight", int32, {2, 8}}, {"qzeros", int32, {1, 1}}, {"scales", float16, {1, 8}}, {"g_idx", int32, {16}}}},
+        {"bitsandbytes 8-bit", {{"weight", int8, {4, 4}}, {"SCB", float32, {4}}, {"weight_format", uint8, {}}}},
+        {"compressed-tensors",
+         {{"weight_packed", int32, {4, 2}}, {"weight_scale", bfloat16, {4, 1}}, {"weight_shape", int64, {2}}}},
+        {"mxfp4", {{"down_proj_blocks", uint8, {2, 4, 1, 16}}, {"down_proj_scales", uint8, {2, 4, 1}}}},
+        {"nvfp4",
+         {{"weight", uint8, {4, 8}}, {"weight_scale", float8_e4m3fn, {4, 1}}, {"weight_scale_2", float32, {}}}},
+        {"quanto", {{"weight._data", int8, {4, 4}}, {"weight._scale", float32, {4, 1}}}},
+        {"torchao",
+         {{"_weight_qdata", int8, {4, 4}}, {"_weight_scale", float32, {4}}, {"_weight_zero_point", int8, {4}}}},
+        {"mlx", {{"weight", uint32, {4, 2}}, {"scales", float16, {4, 1}}, {"biases", float16, {4, 1}}}},
+        {"float8 with unknown scales", {{"weight", float8_e4m3fn, {4, 4}}, {"w_scales", float32, {1}}}},
+        {"float8 with a zero point",
+         {{"weight", float8_e4m3fn, {4, 4}}, {"weight_scale", float32, {1}}, {"weight_zero_point", float32, {1}}}},
+    };
+    return all;
 }
 
 }  // namespace
@@ -86,6 +130,119 @@ private slots:
         const Checkpoint lone = checkpoint_of({tensor_of({"w", DType::float8_e4m3fn, {1}, "8"})});
         QVERIFY(dequantized(lone) == std::vector<float>{1});
         VERIFY_REFUSED(dequantized(with_config(lone, R"({"quantization_config": {}})")), "'w'", "no scales");
+    }
+
+    void a_weight_of_any_scheme_is_carried_whole_or_refused() {
+        const TemporaryFolder folder;
+        for (const auto& [scheme, parts] : schemes()) {
+            const Checkpoint model = model_with(parts);
+            QVERIFY2(refusal_of([&] { std::ignore = cast_model(model, DType::float16); }) == "quantized-cast",
+                     scheme.c_str());
+            for (const Stored& part : parts) {
+                const auto convert = [&] {
+                    write(select(model, {.exclude = {"fc." + part.key}}), "dcp", folder / "out");
+                };
+                QVERIFY2(refusal_of(convert) == "quantized-parted", (scheme + " " + part.key).c_str());
+            }
+            QCOMPARE(quantized_weights(model).size(), 1U);
+            QCOMPARE(cast_model(select(model, {.exclude = {"fc"}}), DType::float16).tensors.at(0).dtype,
+                     DType::float16);
+        }
+    }
+
+    void masks_and_positions_are_no_codes() {
+        const Checkpoint model = model_with({{"relative_position_index", DType::int64, {4, 4}},
+                                             {"bias", DType::uint8, {1, 4, 4}},
+                                             {"logit_scale", DType::float32, {4}}});
+        const Checkpoint result = cast_model(model, DType::float16);
+        QCOMPARE(result.find_tensor("fc.logit_scale")->dtype, DType::float16);
+        QVERIFY(result.notices.empty());
+    }
+
+    void float8_without_scales_is_a_harm_both_ways() {
+        const TemporaryFolder folder;
+        const auto convert = [&](const Checkpoint& model, DType dtype) {
+            return refusal_of([&] { write(cast_model(model, dtype), "dcp", folder / "out"); });
+        };
+        QCOMPARE(convert(model_with({}), DType::float8_e4m3fn), "float8-unscaled");
+        QCOMPARE(convert(model_with({{"weight", DType::float8_e5m2, {4, 4}}}), DType::bfloat16), "float8-unscaled");
+        QCOMPARE(convert(model_with({{"qweight", DType::int32, {4, 4}}}), DType::bfloat16), "weights-not-cast");
+    }
+
+    void the_config_goes_only_when_all_is_undone() {
+        std::vector<Stored> parts{{"q.weight", DType::float8_e4m3fn, {4, 4}},
+                                  {"q.weight_scale", DType::float32, {1}},
+                                  {"q.input_scale", DType::float32, {1}},
+                                  {"k_scale", DType::float32, {}}};
+        Checkpoint model = model_with(parts, "{}");
+        set_side_file(model, memory_source("{}", "hf_quant_config.json", "hf_quant_config.json"));
+        const Checkpoint undone = cast_model(model, DType::float16);
+        QCOMPARE(names_of(undone), (Names{"norm.weight", "fc.q.weight"}));
+        QVERIFY(!quantization_config(undone));
+        QCOMPARE(undone.side_files.size(), 1U);
+
+        const auto refusal = [&](const std::string& quantization) {
+            return refusal_of([&] { std::ignore = cast_model(model_with(parts, quantization), DType::float16); });
+        };
+        QCOMPARE(refusal(R"({"transform_config": {"config_groups": {}}})"), "quantized-cast");
+        parts.insert(parts.end(), {{"up.weight", DType::float32, {4, 4}}, {"up.weight_scale", DType::float32, {1}}});
+        QCOMPARE(refusal("{}"), "quantized-cast");
+    }
+
+    void a_config_that_quantises_plain_weights_stays() {
+        const auto is_stale = [](const std::string& text) {
+            return has_stale_quantization_config(model_with({}, text));
+        };
+        QVERIFY(is_stale(R"({"quant_method": "fp8"})"));
+        QVERIFY(!is_stale(R"({"quant_method": "bitnet", "quantization_mode": "online"})"));
+        QVERIFY(!is_stale(R"({"quant_method": "a new one"})"));
+
+        const Checkpoint frozen =
+            cast_model(model_with({{"weight", DType::float32, {4, 4}}, {"input_scale", DType::float32, {1}}},
+                                  R"({"quant_method": "compressed-tensors", "quantization_status": "frozen"})"),
+                       DType::bfloat16);
+        QVERIFY(quantization_config(frozen));
+        QCOMPARE(frozen.find_tensor("fc.weight")->dtype, DType::bfloat16);
+        QCOMPARE(frozen.find_tensor("fc.input_scale")->dtype, DType::float32);
+    }
+
+    void what_a_family_keeps_in_float32_is_not_rounded() {
+        const auto dtypes = [](const std::string& family) {
+            const Checkpoint model =
+                checkpoint_with({"mlp.gate.weight", "mlp.gate.e_score_correction_bias", "mlp.gate_proj.weight"});
+            Names found;
+            for (const Tensor& tensor :
+                 cast_model(with_config(model, fmt::format(R"({{"model_type": "{}"}})", family)), DType::bfloat16)
+                     .tensors) {
+                found.emplace_back(name_of(tensor.dtype));
+            }
+            return found;
+        };
+        QCOMPARE(dtypes("glm4_moe"), (Names{"float32", "float32", "bfloat16"}));
+        QCOMPARE(dtypes("qwen3_moe"), (Names{"bfloat16", "float32", "bfloat16"}));
+    }
+
+    void missing_scales_fail_validation_and_stop_a_copy() {
+        const TemporaryFolder folder;
+        const auto status = [](const Checkpoint& model) {
+            return checks::check_quantization(model).value_or(Check()).status;
+        };
+        const Checkpoint lone = model_with({{"weight", DType::float8_e4m3fn, {4, 4}}}, R"({"quant_method": "fp8"})");
+        QCOMPARE(status(lone), CheckStatus::fail);
+        QCOMPARE(status(model_with({{"qweight", DType::int32, {4, 4}}}, R"({"quant_method": "gptq"})")),
+                 CheckStatus::fail);
+        QCOMPARE(status(with_config(ones_with({4, 4}, {{3, 1}, {1, 2, 3}}),
+                                    R"({"quantization_config": {"weight_block_size": [2, 2]}})")),
+                 CheckStatus::fail);
+        QCOMPARE(status(open_checkpoint(float8_model())), CheckStatus::pass);
+        QCOMPARE(status(model_with(schemes().at("gptq"), R"({"quant_method": "gptq"})")), CheckStatus::pass);
+        QVERIFY(!checks::check_quantization(model_with({})));
+
+        QCOMPARE(refusal_of([&] { write(lone, "safetensors", folder / "out"); }), "scales-missing");
+        write(lone, "safetensors", folder / "out", {.allow = {"scales-missing"}});
+        const Outcome validated = run_cli({"validate", folder / "out", "--quick"});
+        VERIFY_STATUS(validated, 1);
+        VERIFY_MENTIONS(validated.out, "fc.weight", "scales are missing");
     }
 
     void no_selection_or_layout_parts_a_weight_from_its_scales() {
