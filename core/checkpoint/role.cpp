@@ -118,7 +118,8 @@ Role role_of(std::string_view name) {
         if (keys[i + 1] == "state" && may_name_an_optimizer(keys[i])) return Role::optimizer;
     }
     if (is_parameter || has(keys, "params")) return Role::model;  // Flax keeps its params in its train_state.
-    if (has(keys, "rng_state") || has(bookkeeping_roots, keys[0])) return Role::bookkeeping;
+    const auto is_rng_state = [](std::string_view key) { return key.substr(0, key.find('/')) == "rng_state"; };
+    if (std::ranges::any_of(keys, is_rng_state) || has(bookkeeping_roots, keys[0])) return Role::bookkeeping;
     const bool is_progress = tracks_progress(keys[0]) && !has(ambiguous_roots, keys[0]);
     return has(split(keys[0], '_'), "rng") || is_progress ? Role::bookkeeping : Role::model;
 }

@@ -9,6 +9,7 @@
 #include "converters/formats/safetensors/safetensors.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/value_walk.h"
 
 namespace shardwright::safetensors {
 namespace {
@@ -38,6 +39,17 @@ void refuse_what_cannot_be_held(const Checkpoint& checkpoint) {
     }
 }
 
+/// Whether `item` has only None and empty containers, as most modules' extra state does.
+bool is_blank(const Item& item) {
+    try {
+        MemberSearch content([](ValueRef value) { return !value.is(ValueKind::none) && !value.has_members(); });
+        return !content.finds_in(item.load());
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        return false;
+    }
+}
+
 class SafetensorsWriter final : public Writer {
 public:
     SafetensorsWriter(const Checkpoint& checkpoint, const WriteOptions& options) {
@@ -59,6 +71,8 @@ public:
         for (const Item& item : checkpoint.items) {
             if (hides_tensors(item)) {
                 hiding_tensors.push_back(item.name);
+            } else if (is_blank(item)) {
+                omit(plan_.omissions, "empty values", item.name, Omission::Kind::redundant);
             } else {
                 omit(plan_.omissions, "safetensors holds only tensors", item.name);
             }

@@ -166,7 +166,9 @@ private slots:
         const QFETCH(std::string, format);
         const TemporaryFolder folder;
         write(checkpoint_with({"../../out", folder / "out", "x/../../../out.w"}), "safetensors", folder / "source");
-        VERIFY_STATUS(run_cli({"convert", folder / "source", folder / "a/b/target/", "--to", format, "--verify"}), 0);
+        VERIFY_STATUS(run_cli({"convert", folder / "source", folder / "a/b/target/", "--to", format, "--verify",
+                               "--allow", "not-nemo-names"}),
+                      0);
         QCOMPARE(names_in(folder.path()), (Names{"a", "source"}));
         QCOMPARE(names_in(folder / "a"), Names{"b"});
         QCOMPARE(names_in(folder / "a/b"), Names{"target"});

@@ -145,6 +145,19 @@ private slots:
         QCOMPARE(outcome_of(rename(general, as_in_torch), "megatron-dist"), "state-lost");
     }
 
+    void only_objects_of_the_model_are_missed() {
+        QCOMPARE(outcome_of(from_corpus("dcp-objects"), "orbax"), "objects-lost");
+        for (const char* format : {"safetensors", "orbax", "tunix"}) {
+            QCOMPARE(outcome_of(from_corpus("megatron-llama-tp2pp2"), format), "(no error)");
+        }
+    }
+
+    void nemo_takes_only_its_own_names_and_state() {
+        const Checkpoint step = from_corpus("megatron-optim-fully-reshardable");
+        QCOMPARE(outcome_of(weights_of(step), "nemo"), "not-nemo-names");
+        QCOMPARE(outcome_of(step, "nemo", {.allow = {"not-nemo-names"}}), "state-lost");
+    }
+
     void a_release_starts_at_the_first_sample() {
         const TemporaryFolder folder;
         Checkpoint step = from_corpus("megatron-llama-tp2pp2");

@@ -150,7 +150,8 @@ private slots:
         const Conversion to_dcp(saved("llama-tp2pp2"), writable_format("dcp"), folder / "dcp",
                                 {Layout{Mesh::parse("tp=4")}});
         QCOMPARE(item_names(to_dcp.source(), "rng_state"), Names{});
-        VERIFY_MENTIONS(to_dcp.plan().notices.back().text, "RNG state", "tp=2,pp=2");
+        VERIFY_MENTIONS(to_dcp.plan().omissions.at(0).reason, "old layout", "fresh seeds");
+        QCOMPARE(to_dcp.plan().omissions.at(0).names.size(), 4U);
 
         const Checkpoint legacy = converted(saved("llama-legacy-tp2pp2"), "megatron-legacy", folder / "legacy");
         QCOMPARE(item_names(legacy, "rng_state").size(), 4U);
@@ -231,7 +232,7 @@ private slots:
 
     void what_megatron_could_not_load_is_refused() {
         const TemporaryFolder folder;
-        VERIFY_REFUSED(converted(checkpoint_with({"fc.weight"}), "megatron-dist", folder / "out"), "no tensor named",
+        VERIFY_REFUSED(converted(checkpoint_with({"fc.weight"}), "megatron-dist", folder / "out"), "'fc.weight'",
                        "--recipe");
         VERIFY_REFUSED(converted(saved("llama-tp2pp2"), "megatron-dist", folder / "out", "data=2,model=2"),
                        "no axis 'data'");
