@@ -162,7 +162,11 @@ std::optional<Check> compare_as_family(const Checkpoint& stored, const Settings&
     recipes::unwrap(hf, nullptr, unwrapped);
     recipes::take_saved_form(hf, nullptr, saved);
     const std::optional<recipes::WeightReport> report = recipes::compare_with_family(hf, config);
-    if (!report || report->present <= 2) return std::nullopt;
+    const auto is_in_a_layer = [&](const Tensor& tensor) {
+        return tensor.name.starts_with(family->root + family->layers);
+    };
+    // A trainer may have the same names for the last norm and the head.
+    if (!report || (report->present <= 2 && std::ranges::none_of(hf.tensors, is_in_a_layer))) return std::nullopt;
 
     std::map<std::string, std::string> stored_names;
     for (const auto& [name, targets] : unwrapped) stored_names[targets.front()] = name;

@@ -280,9 +280,7 @@ void add_unselected(std::vector<WeightFault>& faults, const Checkpoint& hf, cons
         for (const std::string& name : omission.names) {
             if (omission.kind == Omission::Kind::redundant || !is_parameter_name(name) || weights.contains(name))
                 continue;
-            const bool is_head =
-                first_own_key(name) == "lm_head" && !language.flag({"tie_word_embeddings"}).value_or(true);
-            const bool is_own = role_of(name) == Role::model && (is_head || own_keys.contains(first_own_key(name)));
+            const bool is_own = role_of(name) == Role::model && own_keys.contains(first_own_key(name));
             if (is_own && !is_for_drafting(name, language)) faults.push_back({Fault::missing, name});
         }
     }
@@ -347,6 +345,11 @@ std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& co
         for (std::int64_t layer = 1; layer < layers; ++layer) {
             const std::string start = fmt::format("model.layers.{}.", layer);
             if (!has_name_starting(weights, start)) faults.push_back({Fault::missing, start + "*"});
+        }
+        const auto is_of_body = [](const auto& weight) { return weight.first.starts_with("model."); };
+        if (class_of(config).ends_with("ForCausalLM") && is_tied_by(config) == false &&
+            std::ranges::all_of(weights, is_of_body)) {
+            faults.push_back({Fault::missing, "lm_head.weight"});
         }
     }
     add_unselected(faults, hf, weights, language);

@@ -33,7 +33,7 @@ struct WeightReport {
 [[nodiscard]] std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base,
                                                          const Settings& config);
 
-/// What can be told of any family: weights without elements, layers that are absent or lack a module's other half, and
+/// What can be told of any family: weights without elements, absent layers, halves of modules or output layer, and
 /// weights of the model that a selection has left out.
 [[nodiscard]] std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& config);
 

@@ -17,7 +17,7 @@ using Statements = std::map<std::string, std::string>;
 constexpr auto computing_settings = std::to_array<const char*>(
     {"*rope*", "*rotary*", "*_eps", "*_epsilon", "hidden_act*", "activation_function", "*sliding_window*",
      "layer_types", "*softcapping", "*multiplier", "*scaling*", "query_pre_attn_scalar", "num_experts_per_tok",
-     "norm_topk_prob", "max_position_embeddings", "id2label"});
+     "norm_topk_prob", "max_position_embeddings", "id2label", "num_hidden_layers", "intermediate_size"});
 
 /// Such that 10000 and 10000.0 are alike.
 std::string statement_of(ValueRef value) {
@@ -33,6 +33,11 @@ Statements statements_of(const Settings& config) {
     for (const std::string& name : language.names()) {
         const auto takes = [&](const char* glob) { return glob_matches(glob, name); };
         if (std::ranges::any_of(computing_settings, takes)) statements[name] = statement_of(language.field({name}));
+    }
+    // FSDP puts its own name before that of the class.
+    const std::string model_class = class_of(config);
+    if (const std::size_t task = model_class.rfind("For"); task != std::string::npos) {
+        statements["architectures"] = model_class.substr(task);
     }
     const Settings rope = language.section({"rope_scaling", "rope_parameters"});
     // With one RoPE for each kind of layer, only two in the same spelling can be compared.

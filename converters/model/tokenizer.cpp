@@ -150,10 +150,11 @@ std::optional<std::int64_t> token_id(const Checkpoint& checkpoint, std::string_v
 SharedSource tokenizer_file(const Checkpoint& checkpoint, std::string_view name) {
     if (SharedSource file = side_file(checkpoint, name)) return file;
     const SharedSource vocabulary = vocabulary_of(checkpoint);
-    if (!vocabulary || original_name(vocabulary->name()) == vocabulary->name()) return nullptr;
+    if (vocabulary && original_name(vocabulary->name()) == vocabulary->name()) return nullptr;
     const auto folder = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
     const auto found = std::ranges::find_if(checkpoint.side_files, [&](const SharedSource& file) {
-        return original_name(file->name()) == name && folder(file->name()) == folder(vocabulary->name());
+        return original_name(file->name()) == name &&
+               (!vocabulary || folder(file->name()) == folder(vocabulary->name()));
     });
     return found == checkpoint.side_files.end() ? nullptr : *found;
 }

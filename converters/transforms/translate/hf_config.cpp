@@ -264,6 +264,10 @@ void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
         embedding = nullptr;  // It is empty or packed.
     }
     if (embedding != nullptr && language_settings(config).size({"vocab_size"}) != embedding->shape[0]) {
+        // A nested config leaves out a size that is its family's default.
+        config_json::edit_file(hf, "config.json", [&](nlohmann::ordered_json& json) {
+            if (config.section({"text_config"})) json["text_config"]["vocab_size"] = embedding->shape[0];
+        });
         correct("vocab_size", std::to_string(embedding->shape[0]));
     }
     // transformers casts to this type as it loads. Only a narrower one loses anything.

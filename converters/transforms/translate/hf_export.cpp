@@ -63,6 +63,15 @@ void check_weights(Checkpoint& hf, const Settings& config) {
     append(hf.notices, harms_of(report ? report->faults : evident_faults(hf, config), config.label()));
 }
 
+/// Whether the rows of the embedding are the vocabulary's size. Some families have further rows.
+bool has_plain_vocabulary(const Checkpoint& hf, const Settings& config) {
+    if (HfFamily::of(config) != nullptr) return true;
+    const Tensor* embedding = hf.find_tensor("model.embed_tokens.weight");
+    const Tensor* head = hf.find_tensor("lm_head.weight");
+    return embedding != nullptr && config.field({"vocab_size"}) && !config.field({"auto_map"}) &&
+           (head != nullptr ? head->shape == embedding->shape : is_tied_by(config) == true);
+}
+
 /// Python reads neither comments nor a byte-order mark.
 void make_plain_json(Checkpoint& hf) {
     for (const char* name : {"config.json", "generation_config.json", "tokenizer_config.json"}) {
@@ -123,7 +132,7 @@ Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
                         .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})
                         .with({"to", "safetensors", "Write the tensors alone"}));
     }
-    if (HfFamily::of(config) != nullptr) reconcile_config(hf, std::nullopt);
+    if (has_plain_vocabulary(hf, config)) reconcile_config(hf, std::nullopt);
     drop_stale_quantization(hf);
     check_weights(hf, Settings::of_hf(hf));
     make_plain_json(hf);

@@ -184,6 +184,15 @@ private slots:
         QCOMPARE(boxes_of("a.gate_up_proj.weight", {4, 6}, layout), Names{"0 [0:4, 0:6]"});
     }
 
+    void llama_4s_experts_are_cut_as_inputs_by_outputs() {
+        const Checkpoint model = checkpoint_of({broadcast_tensor("feed_forward.experts.gate_up_proj", {1, 6, 8}),
+                                                broadcast_tensor("feed_forward.experts.down_proj", {1, 4, 6})});
+        const Placement placement = place(model, {Mesh::parse("tp=2")});
+        QCOMPARE(placement.tensors[0].size(), 4U);  // Each rank has a part of the gate and of the up projection.
+        QCOMPARE(placement.tensors[0][0].box.shape, Dims({1, 6, 2}));
+        QCOMPARE(placement.tensors[1][0].box.shape, Dims({1, 2, 6}));
+    }
+
     void the_users_rules_count_before_the_built_in_ones() {
         const Layout layout{Mesh::parse("tp=2"), rules_from(R"({"match": "q_proj.weight", "tp": -1})")};
         QCOMPARE(boxes_of("q_proj.weight", {4, 6}, layout), (Names{"0 [0:4, 0:3]", "1 [0:4, 3:6]"}));

@@ -251,6 +251,20 @@ private slots:
         VERIFY_MENTIONS(alarms_of(exported(select(model, {.exclude = {"*.1.input_layernorm.*"}}))),
                         "harm weights-missing");
         VERIFY_MENTIONS(alarms_of(exported(without(model, "model.layers.2.*"))), "harm weights-missing");
+        VERIFY_MENTIONS(alarms_of(exported(without(model, "lm_head.weight"))), "harm weights-missing");
+    }
+
+    void the_config_follows_a_grown_vocabulary() {
+        const Checkpoint grown =
+            with_rows(with_rows(twin("llama"), "lm_head.weight", 140), "model.embed_tokens.weight", 140);
+        for (const Checkpoint& model : {grown, of_unknown_family(grown)}) {
+            QCOMPARE(alarms_of(exported(model)), "");
+            QCOMPARE(recipes::Settings::of_hf(exported(model)).size({"vocab_size"}), 140);
+        }
+        Checkpoint gemma = checkpoint_of({broadcast_tensor("model.language_model.embed_tokens.weight", {140, 4})});
+        set_side_file(gemma,
+                      memory_source(R"({"model_type": "gemma3", "text_config": {}})", "config.json", "config.json"));
+        QCOMPARE(recipes::Settings::of_hf(exported(gemma)).section({"text_config"}).size({"vocab_size"}), 140);
     }
 
     void a_given_tokenizer_must_not_outgrow_the_model_unless_it_does_its_own() {

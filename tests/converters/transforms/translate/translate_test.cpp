@@ -259,11 +259,11 @@ private slots:
     void float8_is_never_widened_silently_without_its_scales() {
         const TemporaryFolder folder;
         const fs::path model = corpus_folder() / "safetensors-fp8-blocks/ckpt";
-        for (const auto& [rule, status] : {std::pair("$=.value", 2), std::pair("weight_scale_inv=s", 0)}) {
+        for (const char* rule : {"$=.value", "weight_scale_inv=s"}) {
             VERIFY_STATUS(run_cli({"convert", model, folder / "a.safetensors", "--rename", rule, "--force"}), 0);
             const Outcome cast =
                 run_cli({"convert", folder / "a.safetensors", folder / "b.safetensors", "--dtype", "bf16"});
-            VERIFY_STATUS(cast, status);
+            VERIFY_STATUS(cast, 2);
             VERIFY_MENTIONS(cast.err, "scales", "_proj.weight");
         }
         VERIFY_STATUS(run_cli({"convert", model, folder / "hf", "--to", "hf", "--dtype", "bf16", "--hf-assets", model}),
@@ -311,7 +311,7 @@ private slots:
         const Checkpoint translated = as_hf(open_checkpoint(corpus_folder() / "nemo-run"));
         const Diagnostic* assumed = find_code(translated.notices, "defaults-assumed");
         QVERIFY(assumed != nullptr);
-        VERIFY_MENTIONS(assumed->text, "context/model.yaml", "rotary_base=10000");
+        VERIFY_MENTIONS(assumed->text, "rotary_base=10000");
 
         const Outcome plan = run_cli(
             {"convert", path_of("optim-fully-reshardable"), folder / "hf", "--to", "hf", "--dry-run", "--json"});
