@@ -31,7 +31,7 @@ Json path_json(const std::filesystem::path& path) {
 
 void print_resumption_as_json(const Resumption& result, const Json& start) {
     Json passed_over = Json::array();
-    for (const auto& [path, reason] : result.passed_over) {
+    for (const auto& [path, reason, is_damaged] : result.passed_over) {
         passed_over.push_back({{"path", path.string()}, {"reason", reason}});
     }
     const Json json{
@@ -105,7 +105,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete, or its ste
             print_path(result.path.string());
         }
         if (!common.quiet) print_explanation(result);
-        for (const auto& [path, reason] : result.passed_over) {
+        for (const auto& [path, reason, is_damaged] : result.passed_over) {
             print_warning(as_sentence(fmt::format("Passed over {}: {}", path.filename().string(), reason)));
         }
         print_diagnostics(result.warnings);

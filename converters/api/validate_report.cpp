@@ -90,20 +90,18 @@ std::string conclusion(const ValidateReport& report) {
     return fmt::format("{} · {} on {} over {}", text, counted(report.ranks, "rank"), report.device, report.transport);
 }
 
-using OrderedJson = nlohmann::ordered_json;
-
 double to_milliseconds(double seconds) {
     return std::round(seconds * 1000) / 1000;
 }
 
-OrderedJson check_json(const Check& check) {
-    const auto or_null = [](const std::string& text) { return text.empty() ? OrderedJson() : OrderedJson(text); };
-    OrderedJson findings = OrderedJson::array();
+Json check_json(const Check& check) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    Json findings = Json::array();
     for (const Finding& finding : check.findings) {
         findings.push_back({{"tensor", or_null(finding.tensor)},
                             {"file", or_null(finding.file)},
-                            {"rank", finding.rank == unknown_rank ? OrderedJson() : OrderedJson(finding.rank)},
-                            {"index", finding.index ? OrderedJson(*finding.index) : OrderedJson()},
+                            {"rank", finding.rank == unknown_rank ? Json() : Json(finding.rank)},
+                            {"index", finding.index ? Json(*finding.index) : Json()},
                             {"message", finding.message}});
     }
     return {{"name", check.name},
@@ -162,18 +160,18 @@ std::string faults_as_text(const ValidateReport& report) {
 }
 
 std::string report_as_json(const ValidateReport& report) {
-    OrderedJson json{{"ok", report.is_ok},
-                     {"subject", report.subject},
-                     {"summary", report.summary},
-                     {"ranks", report.ranks},
-                     {"device", report.device},
-                     {"transport", report.transport},
-                     {"seconds", to_milliseconds(report.seconds)},
-                     {"checks", OrderedJson::array()},
-                     {"phases", OrderedJson::array()},
-                     {"warnings", warnings_among(report.notices)},
-                     {"notes", notes_among(report.notices)},
-                     {"diagnostics", json_of(report.notices)}};
+    Json json{{"ok", report.is_ok},
+              {"subject", report.subject},
+              {"summary", report.summary},
+              {"ranks", report.ranks},
+              {"device", report.device},
+              {"transport", report.transport},
+              {"seconds", to_milliseconds(report.seconds)},
+              {"checks", Json::array()},
+              {"phases", Json::array()},
+              {"warnings", warnings_among(report.notices)},
+              {"notes", notes_among(report.notices)},
+              {"diagnostics", json_of(report.notices)}};
     for (const Check& check : report.checks) json["checks"].push_back(check_json(check));
     for (const RankPhase& phase : report.phases) {
         json["phases"].push_back({{"rank", phase.rank},
@@ -181,7 +179,7 @@ std::string report_as_json(const ValidateReport& report) {
                                   {"began", to_milliseconds(phase.began)},
                                   {"ended", to_milliseconds(phase.ended)}});
     }
-    return json.dump(1, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+    return dump_json(json, 1) + "\n";
 }
 
 std::string report_as_junit(const ValidateReport& report) {

@@ -103,14 +103,13 @@ void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::stri
 }
 
 std::vector<std::string> differing_copies_in(const Checkpoint& checkpoint) {
-    const auto omission = std::ranges::find(checkpoint.omissions, reason_to_omit, &Omission::reason);
-    if (omission == checkpoint.omissions.end()) return {};
+    const auto is_kept = [&](const std::string& name) {
+        return checkpoint.find_tensor(name) != nullptr || std::ranges::count(checkpoint.items, name, &Item::name) > 0;
+    };
     std::vector<std::string> names;
-    for (std::string name : omission->names) {
-        name.resize(name.size() - end_of_omitted.size());
-        if (checkpoint.find_tensor(name) != nullptr || std::ranges::count(checkpoint.items, name, &Item::name) > 0) {
-            names.push_back(std::move(name));
-        }
+    for (const Diagnostic& notice : checkpoint.notices) {
+        if (notice.code != Code("replicas-differ") && notice.code != Code("rank-state")) continue;
+        std::ranges::copy_if(notice.entries, std::back_inserter(names), is_kept);
     }
     return names;
 }

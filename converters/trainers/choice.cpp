@@ -158,7 +158,9 @@ private:
     void explain_others(const Step& chosen) {
         for (auto step = run_.steps.rbegin(); step != run_.steps.rend(); ++step) {
             std::string objection = objection_to(*step, chosen);
-            if (!objection.empty()) result_.passed_over.push_back({step->path, std::move(objection)});
+            const auto known = rejected_.find(&*step);
+            const bool is_damaged = known != rejected_.end() && known->second.state == State::damaged;
+            if (!objection.empty()) result_.passed_over.push_back({step->path, std::move(objection), is_damaged});
         }
     }
 

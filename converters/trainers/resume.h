@@ -37,6 +37,7 @@ enum class Start : std::uint8_t {
 struct PassedOver {
     std::filesystem::path path;
     std::string reason;
+    bool is_damaged = false;
 };
 
 /// Paths that do not apply are empty. A step is always given by its own folder, never by its weights/.

@@ -188,7 +188,7 @@ std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress
             step.tone = Tone::good;
             step.remark += '\n' + QObject::tr("A trainer goes on from it: %1").arg(shown(resumption.reason));
         } else if (passed != resumption.passed_over.end()) {
-            if (passed->reason.starts_with(name_of(runs::State::damaged))) {
+            if (passed->is_damaged) {
                 step.note = QObject::tr("damaged");
                 step.tone = Tone::bad;
             }

@@ -119,10 +119,12 @@ private slots:
         QFETCH(std::string, name);
         const bool holds_nan = name == "dcp-dtypes" || name == "safetensors-dtypes" || name == "torch-dtypes";
         const Report report({path_of(name), "--strict"});
-        QCOMPARE(report.failed(), (holds_nan ? Names{"nan", "infinities"} : Names{}));
-        VERIFY_STATUS(run_cli({"stats", path_of(name)}), holds_nan ? 1 : 0);
-        VERIFY_STATUS(report, holds_nan ? 1 : 0);
-        QCOMPARE(report.json().value("ok"), !holds_nan);
+        Names faults = holds_nan ? Names{"nan", "infinities"} : Names{};
+        if (name == "hdf5-storage") faults = {"harms"};  // Two of its datasets were never written.
+        QCOMPARE(report.failed(), faults);
+        VERIFY_STATUS(run_cli({"stats", path_of(name)}), faults.empty() ? 0 : 1);
+        VERIFY_STATUS(report, faults.empty() ? 0 : 1);
+        QCOMPARE(report.json().value("ok"), faults.empty());
         QCOMPARE(report.status_of("readable"), "pass");
     }
 
@@ -194,6 +196,26 @@ private slots:
         const Outcome measured = run_cli({"stats", file});
         VERIFY_STATUS(measured, 1);
         QVERIFY(measured.out.starts_with("Zeros in place of weights in 'lm_head.weight'"));
+    }
+
+    void what_would_stop_a_conversion_fails_unless_it_is_allowed() {
+        const TemporaryFolder folder;
+        const fs::path ranks = folder / "ranks";
+        fs::create_directories(ranks);
+        for (const int rank : {0, 1}) {
+            const std::string name = "model_world_size_2_rank_" + std::to_string(rank) + ".pt";
+            write(checkpoint_of({tensor_of(Matrix::random(rank, 8, 8).array())}), "torch", ranks / name);
+        }
+        const Report report({ranks, "--quick"});
+        QCOMPARE(report.failed(), Names{"harms"});
+        VERIFY_MENTIONS(report.out, "replicas-differ");
+        for (const Names& command : {Names{"validate", ranks}, Names{"stats", ranks}, Names{"diff", ranks, ranks},
+                                     Names{"show", ranks, "w", "--out", folder / "w.npy"}}) {
+            VERIFY_STATUS(run_cli(command), command[0] == "show" ? 2 : 1);
+            Names allowing = command;
+            allowing.insert(allowing.end(), {"--allow", "replicas-differ"});
+            VERIFY_STATUS(run_cli(allowing), 0);
+        }
     }
 
     void checking_nothing_is_no_pass() {

@@ -69,7 +69,8 @@ inline std::string text_of(const Diagnostics& lines) {
 
 inline std::string passed_over(const runs::Resumption& result) {
     std::string text;
-    for (const auto& [path, reason] : result.passed_over) text += path.filename().string() + ": " + reason + "\n";
+    for (const auto& [path, reason, is_damaged] : result.passed_over)
+        text += path.filename().string() + ": " + reason + "\n";
     return text;
 }
 

@@ -147,14 +147,18 @@ private slots:
         for (const Renamed& pair : found.renamed) QCOMPARE(pair.left.substr(1), pair.right.substr(1));
     }
 
-    void a_file_is_found_in_a_message_of_many_words() {
+    void a_file_is_found_by_its_field_whatever_the_words_around_it() {
         Checkpoint checkpoint;
         for (int i = 0; i < 100; ++i) {
             checkpoint.files.push_back(memory_source("", std::to_string(i), "my run/" + std::to_string(i)));
         }
-        std::string message;
-        for (int word = 0; word < 50'000; ++word) message += "w ";
-        QCOMPARE(checks::FileFinder(checkpoint).findings_of({message + "my run/42: bad", {}}).at(0).file, "42");
+        const auto file_of = [&](const Error& error) {
+            return checks::FileFinder(checkpoint).findings_of(Damage::of(error)).at(0).file;
+        };
+        const Error misleading(ErrorKind::damaged, "'{}' is bad", "my run/7");
+        QCOMPARE(file_of(misleading), "");
+        QCOMPARE(file_of(misleading.within(checkpoint.files[42]->label()).within_entry("w")), "42");
+        QCOMPARE(file_of(Error(ErrorKind::damaged, "{} is bad", FileLabel("my run/42: chunk 3"))), "42");
     }
 
     void only_like_nodes_with_following_numbers_are_folded() {
