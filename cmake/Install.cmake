@@ -30,7 +30,7 @@ install(FILES ${PROJECT_BINARY_DIR}/shardwright.1 DESTINATION ${CMAKE_INSTALL_MA
 install(FILES packaging/completion.bash RENAME shardwright
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT cli)
 set(manual_folder ${CMAKE_INSTALL_DATADIR}/doc/shardwright)
-install(FILES LICENSE README.md DESTINATION ${manual_folder} COMPONENT cli)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION ${manual_folder} COMPONENT cli)
 install(DIRECTORY docs DESTINATION ${manual_folder} COMPONENT cli)
 
 install(CODE "set(program \"$<TARGET_FILE:shardwright>\")

@@ -11,9 +11,11 @@ from functools import cache
 from pathlib import Path
 
 import arrows
+import harms
 
 ROOT = Path(__file__).resolve().parent.parent
 CLANG_TIDY = "clang-tidy-19"
+CHECKS = ROOT / ".clang-tidy"
 NEEDING_CUDA = ("gpu/", "tests/gpu/bench", "tests/gpu/simulated")
 
 
@@ -45,7 +47,7 @@ def inputs_by_object(build: Path) -> dict[str, list[Path]]:
 
 
 class CachedTidy:
-    """clang-tidy, which skips a file that passed before with the same content, headers, flags and settings."""
+    """clang-tidy, on the units that the build compiles. It skips one that has passed with the same inputs and flags."""
 
     def __init__(self, build: Path, passed: Path) -> None:
         self.build = build
@@ -53,30 +55,37 @@ class CachedTidy:
         self.inputs = inputs_by_object(build)
         database = json.loads((build / "compile_commands.json").read_text())
         self.commands: dict[str, str] = {entry["file"]: entry["command"] for entry in database}
+        self.units = {
+            str(source.resolve()): unit
+            for unit, command in self.commands.items()
+            for source in self.inputs_of(command)
+            if source.suffix == ".cpp"
+        }
         self.has_cuda = any(file.endswith(".cu") for file in self.commands)
         version = next(line for line in output_of(CLANG_TIDY, "--version").splitlines() if "version" in line)
-        self.settings = version.encode() + hash_of(ROOT / ".clang-tidy")
+        self.settings = version.encode() + hash_of(CHECKS)
         passed.mkdir(parents=True, exist_ok=True)
+
+    def inputs_of(self, command: str) -> list[Path]:
+        return self.inputs.get(command.split(" -o ")[1].split()[0], [])
 
     def mark_of(self, command: str) -> Path:
         key = hashlib.sha256(self.settings + command.replace(str(ROOT), "").replace(" -Werror", "").encode())
-        for file in self.inputs[command.split(" -o ")[1].split()[0]]:
+        for file in self.inputs_of(command):
             key.update(hash_of(file))
         return self.passed / key.hexdigest()
 
-    def check(self, source: str) -> bool:
-        command = self.commands.get(str(ROOT / source))
-        if command is None and source.startswith(NEEDING_CUDA) and not self.has_cuda:
-            print(f"{source}: skipped, since this build has no CUDA")
-            return True
-        if command is None:
-            print(f"{source}: no target builds it, so it cannot be linted")
-            return False
-        mark = self.mark_of(command)
+    def may_be_unbuilt(self, source: str) -> bool:
+        is_excused = source.startswith(NEEDING_CUDA) and not self.has_cuda
+        print(f"{source}: {'skipped, since this build has no CUDA' if is_excused else 'no target builds it'}")
+        return is_excused
+
+    def check(self, unit: str) -> bool:
+        mark = self.mark_of(self.commands[unit])
         if mark.exists():
             return True
         # The flags are GCC's, and its warnings are the build's business.
-        arguments = [CLANG_TIDY, "-p", str(self.build), "--quiet", "--extra-arg=-w", source]
+        arguments = [CLANG_TIDY, "-p", str(self.build), "--quiet", "--extra-arg=-w", f"--config-file={CHECKS}", unit]
         done = subprocess.run(arguments, cwd=ROOT, check=False, capture_output=True, text=True)
         if done.returncode != 0:
             print(done.stdout or done.stderr, flush=True)
@@ -85,8 +94,10 @@ class CachedTidy:
         return True
 
     def check_all(self, sources: list[str]) -> bool:
+        results = [self.may_be_unbuilt(source) for source in sources if str(ROOT / source) not in self.units]
+        units = {unit for source in sources if (unit := self.units.get(str(ROOT / source)))}
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            results = list(pool.map(self.check, sources))
+            results += pool.map(self.check, sorted(units))
         return all(results)
 
 
@@ -102,6 +113,7 @@ def main() -> int:
         "ruff format": passes(sys.executable, "-m", "ruff", "format", "--check", "--quiet"),
         "mypy": passes(sys.executable, "-m", "mypy", "--no-error-summary"),
         "arrows": arrows.check(),
+        "harms": harms.check(),
         "clang-tidy": CachedTidy(options.build.resolve(), options.cache).check_all(project_files("*.cpp")),
     }
     for linter, is_clean in results.items():

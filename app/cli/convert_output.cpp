@@ -114,6 +114,7 @@ void print_summary(const ConvertReport& report) {
 
 Diagnostics diagnostics_of(const ConvertReport& report) {
     Diagnostics all = report.notices;
+    std::erase_if(all, [](const Diagnostic& notice) { return notice.code == "step-chosen"; });  // "From" names it.
     for (const Omission& omission : report.omissions) {
         const bool is_abridged =
             omission.names.size() > max_listed_names ||

@@ -38,6 +38,11 @@ void print_message(std::string_view kind, std::string_view color, std::string_vi
     std::fputs(line.c_str(), stderr);
 }
 
+/// Two notes are not routine: which step a run stood for, and the flags without which a job computes another model.
+bool is_printed(const Diagnostic& note) {
+    return prints_notes || note.code == "step-chosen" || note.code == "job-flags";
+}
+
 void print_diagnostic(std::string_view kind, std::string_view color, Diagnostic diagnostic) {
     print_message(kind, color, std::exchange(diagnostic.text, ""));
     for (const std::string remedies = with_flags(diagnostic); const std::string_view line : split(remedies, '\n')) {
@@ -98,9 +103,7 @@ void print_diagnostics(std::span<const Diagnostic> diagnostics) {
         for (const Diagnostic& diagnostic : diagnostics) {
             if (diagnostic.severity != severity) continue;
             if (severity != Severity::note) print_diagnostic("warning:", "1;33", diagnostic);
-            // A sound import has these too, but a job without them computes another model.
-            const bool is_shown = prints_notes || diagnostic.code == Code("job-flags");
-            if (severity == Severity::note && is_shown) print_diagnostic("note:", "1", diagnostic);
+            if (severity == Severity::note && is_printed(diagnostic)) print_diagnostic("note:", "1", diagnostic);
         }
     }
 }

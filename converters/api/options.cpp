@@ -2,6 +2,7 @@
 
 #include "converters/api/convert.h"
 #include "converters/api/diff.h"
+#include "converters/api/harms.h"
 #include "converters/api/resume.h"
 #include "converters/api/stats.h"
 #include "converters/api/validate.h"
@@ -67,7 +68,7 @@ Option recipe_option(const std::string& name, std::string& recipe) {
 Option allow_option(const std::string& name, std::vector<std::string>& codes) {
     Option row = option(name, "CODE", codes, "Accept this harm, which a refusal names; several with commas");
     row.take = [&codes](const std::string& text) {
-        for (const std::string_view code : split(text, ',')) codes.push_back(lower_case(trim(code)));
+        for (const std::string_view code : split(text, ',')) codes.push_back(harm_named(code));
     };
     return row;
 }

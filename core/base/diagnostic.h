@@ -87,7 +87,7 @@ template <typename... Args>
     return worded(code, Severity::warning, {format, fmt::make_format_args(args...), {as_file_label(args)...}});
 }
 
-/// `code` must have a row in converters/api/harms.cpp, which the linter checks.
+/// `code` must be a literal that converters/api/harms.cpp and docs/harms.md list, which the linter checks.
 template <typename... Args>
 [[nodiscard]] Diagnostic harm(Code code, fmt::format_string<Args...> format, Args&&... args) {
     return worded(code, Severity::harm, {format, fmt::make_format_args(args...), {as_file_label(args)...}});

@@ -126,7 +126,7 @@ private slots:
                                        Names{"convert", run, folder / "out", "--json"}}) {
             const Outcome done = run_cli(arguments);
             VERIFY_STATUS(done, 0);
-            VERIFY_MENTIONS(done.err, (run / "step-10").string(), "step-11 is unfinished");
+            VERIFY_MENTIONS(done.out + done.err, (run / "step-10").string(), "step-11 is unfinished");
         }
         QCOMPARE(fingerprint_of(folder / "out"), fingerprint_of(run / "step-10"));
         VERIFY_STATUS(run_cli({"convert", run, folder / "nine", "--step", "9"}), 0);
