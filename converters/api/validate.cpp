@@ -13,6 +13,7 @@
 #include "converters/formats/replicas.h"
 #include "converters/formats/torch/companion_check.h"
 #include "converters/shardwright.h"
+#include "converters/trainers/condition.h"
 #include "converters/trainers/conventions.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/analysis/checks/byte_checks.h"
@@ -224,6 +225,11 @@ private:
         add(stored.is_folder && is_directory(std::filesystem::path(stored.label))
                 ? checks::check_companions(stored, *folder_store(stored.label), deep)
                 : skipped("companions", std::string(checks::no_companions)));
+        if (request_.quick || request_.input.selection.weights_only) return;
+        if (std::optional<Check> others = runs::check_other_parts(stored.label, formats(), engine)) {
+            std::erase_if(report_.notices, [](const Diagnostic& notice) { return notice.code == "step-read-in-part"; });
+            add(std::move(*others));
+        }
     }
 
     /// Ranks could only fail to load a checkpoint with such a fault, whereas a NaN travels like any number.

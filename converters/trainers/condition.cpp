@@ -4,6 +4,7 @@
 #include "converters/formats/torch/companion_check.h"
 #include "converters/trainers/conventions.h"
 #include "converters/trainers/paths.h"
+#include "core/base/text.h"
 #include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/role.h"
 
@@ -86,6 +87,23 @@ std::string_view name_of(State state) {
         case State::unreadable: return "unreadable";
     }
     return "";
+}
+
+std::optional<Check> check_other_parts(const fs::path& path, std::span<const Format> formats, const Engine& engine) {
+    const Reading reading{&engine};
+    std::vector<std::string> sound;
+    std::vector<Finding> findings;
+    for (const fs::path& companion : parts_of(path).companions) {
+        std::vector<Checkpoint> parts;
+        Condition condition = examine_part(companion, formats, reading, parts);
+        if (condition.state == State::finished) condition = read_parts(parts, reading);
+        const std::string name = companion.lexically_relative(path).string();
+        if (condition.state == State::finished) sound.push_back(name);
+        if (condition.state == State::damaged) findings.push_back({std::move(condition.cause), {}, name});
+    }
+    if (sound.empty() && findings.empty()) return std::nullopt;
+    return verdict("other-parts", std::move(findings), CheckStatus::fail, "Read " + quote_some(sound),
+                   "Damage in the step's other folders");
 }
 
 Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading) {

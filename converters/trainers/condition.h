@@ -2,6 +2,7 @@
 
 #include "converters/trainers/reading.h"
 #include "converters/trainers/run.h"
+#include "core/analysis/check.h"
 #include "core/checkpoint/format.h"
 
 namespace shardwright::runs {
@@ -24,6 +25,11 @@ struct Condition {
     /// Set if its numbers were read.
     std::optional<Coverage> coverage = std::nullopt;
 };
+
+/// Reads the checkpoints that the step at `path` keeps in folders beside its weights, such as an optimizer's. Nothing
+/// if it has none.
+[[nodiscard]] std::optional<Check> check_other_parts(const std::filesystem::path& path, std::span<const Format> formats,
+                                                     const Engine& engine);
 
 /// Looks at the trainer's signs, holds the step's files against their indexes, and then reads as `reading` says.
 /// Throws if the system refuses a read, since that says nothing about the step.

@@ -8,6 +8,7 @@
 
 #include "converters/formats/megatron/integrity.h"
 #include "converters/formats/model_folder.h"
+#include "converters/formats/torch/torch.h"
 #include "converters/trainers/conventions.h"
 #include "converters/trainers/other_ranks.h"
 #include "converters/trainers/strays.h"
@@ -133,7 +134,14 @@ void add_damage_of(const fs::path& companion, std::span<const Format> formats, C
 void account_for_tree(const fs::path& step, std::span<const Format> formats, Checkpoint& checkpoint) {
     const Contents tree = parts_of(step);
     if (tree.weights != step) {
-        adopt_folder(checkpoint, *folder_store(step), {tree.weights.lexically_relative(step).begin()->string()});
+        const std::shared_ptr<const Store> folder = folder_store(step);
+        const std::string weights = tree.weights.lexically_relative(step).begin()->string();
+        // verl's position in the data.
+        if (weights == "actor" && folder->has_file("data.pt")) {
+            open_part(checkpoint, *folder, "data.pt", {"dataloader"},
+                      [&](const SharedSource& file) { torch::add_state_file(checkpoint, file, "dataloader"); });
+        }
+        adopt_folder(checkpoint, *folder, {weights});
     }
     for (const fs::path& companion : tree.companions) {
         add_damage_of(companion, formats, checkpoint);

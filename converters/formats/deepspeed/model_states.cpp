@@ -1,5 +1,7 @@
 #include "converters/formats/deepspeed/model_states.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <array>
 
@@ -8,7 +10,6 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/role.h"
 
 namespace shardwright::deepspeed {
 namespace {
@@ -55,6 +56,14 @@ Tensor widened(Tensor buffer) {
     const bool is_narrow =
         kind_of(buffer.dtype) == NumberKind::floating && width_of(buffer.dtype) < width_of(DType::float32);
     return is_narrow ? cast(std::move(buffer), DType::float32) : buffer;
+}
+
+/// Stored listings have these names, so this does not follow what `role_of` takes for training state.
+bool stays_at_the_top(const std::string& key) {
+    static const RE2 known(R"(optim(izers?|(izer)?_state(_dict)?|izer_states)?|opt_state|param_groups|callbacks|)"
+                           R"(dataloader|epoch|extra_state|(global_)?step|iteration|loops|(lr_)?scheduler|)"
+                           R"(lr_schedulers|train_state|(.*_)?rng(_.*)?)");
+    return RE2::FullMatch(key, known);
 }
 
 void add_as(Checkpoint& checkpoint, const Tensor& tensor, const Entry& entry) {
@@ -113,7 +122,7 @@ void add_values(Checkpoint& checkpoint, RankFile& file, int stage) {
         saved.path.front() = {key};
         // At the top level, the caller's tensors would pass for the model's, and its "optimizer" for ZeRO's.
         const bool holds_tensors = saved.path.size() > 1 || torch::is_tensor_like(saved.value);
-        if ((holds_tensors && role_of(key) == Role::model) || (key == "optimizer" && stage > 0)) {
+        if ((holds_tensors && !stays_at_the_top(key)) || (key == "optimizer" && stage > 0)) {
             saved.path.insert(saved.path.begin(), Key{"extra_state"});
         }
         file.add_to(checkpoint, std::move(saved.path), saved.value);

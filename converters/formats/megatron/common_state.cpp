@@ -9,35 +9,13 @@
 #include "converters/formats/megatron/settings.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
-#include "converters/formats/torch/assembler.h"
+#include "converters/formats/torch/torch.h"
 #include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright::megatron {
-namespace {
-
-std::size_t next_position(const Checkpoint& checkpoint) {
-    std::size_t position = 0;
-    for (const Tensor& tensor : checkpoint.tensors) position = std::max(position, tensor.position + 1);
-    for (const Item& item : checkpoint.items) position = std::max(position, item.position + 1);
-    return position;
-}
-
-void add_train_state(Checkpoint& checkpoint, const SharedSource& file) {
-    Checkpoint state;
-    torch::Assembler assembler(state);
-    assembler.add(file, unknown_rank, "train_state");
-    assembler.finish();
-    state.require_sound();
-    const std::size_t first = next_position(checkpoint);
-    for (Tensor& tensor : state.tensors) checkpoint.tensors.emplace_back(std::move(tensor)).position += first;
-    for (Item& item : state.items) checkpoint.items.emplace_back(std::move(item)).position += first;
-}
-
-}  // namespace
-
 std::shared_ptr<const Store> tracked_in(const std::shared_ptr<const Store>& folder) {
     if (!folder->has_file(tracker_name)) return folder;
     const SharedSource tracker = folder->open(tracker_name);
@@ -98,7 +76,7 @@ void add_common_state(Checkpoint& checkpoint, ValueRef common) {
     if (!common.plain().is(ValueKind::dict)) {
         throw Error(ErrorKind::damaged, "the common state is not a dict but {}", describe(common));
     }
-    std::size_t position = next_position(checkpoint);
+    std::size_t position = torch::next_position(checkpoint);
     for (std::size_t i = 0; i < common.plain().size(); ++i) {
         const Key key = Key::of_member(common, i);
         checkpoint.items.push_back(make_item({key.text, {key}, position++}, common.plain()[i]));
@@ -137,7 +115,7 @@ void adopt_iteration(Checkpoint& checkpoint, const Store& folder) {
     if (SharedSource file = folder.find(config_name)) checkpoint.files.push_back(std::move(file));
     if (folder.has_file(train_state_name)) {
         open_part(checkpoint, folder, train_state_name, {"train_state"},
-                  [&](const SharedSource& file) { add_train_state(checkpoint, file); });
+                  [&](const SharedSource& file) { torch::add_state_file(checkpoint, file, "train_state"); });
     }
     adopt_folder(checkpoint, folder);
     adopt_manifest(checkpoint, folder);

@@ -31,6 +31,24 @@ Checkpoint open_one_file(const SharedSource& file) {
     return checkpoint;
 }
 
+std::size_t next_position(const Checkpoint& checkpoint) {
+    std::size_t position = 0;
+    for (const Tensor& tensor : checkpoint.tensors) position = std::max(position, tensor.position + 1);
+    for (const Item& item : checkpoint.items) position = std::max(position, item.position + 1);
+    return position;
+}
+
+void add_state_file(Checkpoint& checkpoint, const SharedSource& file, const std::string& prefix) {
+    Checkpoint state;
+    Assembler assembler(state);
+    assembler.add(file, unknown_rank, prefix);
+    assembler.finish();
+    state.require_sound();
+    const std::size_t first = next_position(checkpoint);
+    for (Tensor& tensor : state.tensors) checkpoint.tensors.emplace_back(std::move(tensor)).position += first;
+    for (Item& item : state.items) checkpoint.items.emplace_back(std::move(item)).position += first;
+}
+
 bool detect(const Location& location) {
     return detect_model_files(location, family());
 }

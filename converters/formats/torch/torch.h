@@ -12,6 +12,12 @@ inline constexpr auto file_suffixes = std::to_array<std::string_view>({".pt", ".
 /// One torch.save file on its own, for formats that are made of such files.
 [[nodiscard]] Checkpoint open_one_file(const SharedSource& file);
 
+/// The position after those of all its entries.
+[[nodiscard]] std::size_t next_position(const Checkpoint& checkpoint);
+
+/// Adds the entries of the torch.save `file` to `checkpoint`, named below `prefix`. Throws if it is damaged.
+void add_state_file(Checkpoint& checkpoint, const SharedSource& file, const std::string& prefix);
+
 [[nodiscard]] bool detect(const Location& location);
 [[nodiscard]] Checkpoint open(const Location& location);
 

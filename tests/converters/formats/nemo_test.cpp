@@ -42,7 +42,8 @@ private slots:
         QFETCH(std::string, option);
         const TemporaryFolder folder;
         const fs::path content = unpacked(folder, name);
-        const std::string long_name(option == "--format=ustar" ? 100 : 200, 'v');  // As long as each can hold.
+        // As long as each can hold.
+        const std::string long_name = std::string(option == "--format=ustar" ? 94 : 194, 'v') + ".vocab";
         write_file(content / long_name, "vocabulary");
         tar({option, "-cf", folder / "again.nemo", "-C", content, "."});
 

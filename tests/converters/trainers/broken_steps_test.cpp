@@ -1,6 +1,7 @@
 #include <QCryptographicHash>
 
 #include "tests/converters/trainers/run_folders.h"
+#include "tests/support/program.h"
 
 namespace shardwright::test {
 namespace {
@@ -184,7 +185,9 @@ private slots:
         }
         write_file(run / "latest_checkpointed_iteration.txt", "10");
         QCOMPARE(resume({.run = run.path()}).step, 10);
-        QCOMPARE(names_of(open_checkpoint(run / "global_step_20")),
+        const Checkpoint step = open_checkpoint(run / "global_step_20");
+        QVERIFY(names_of(select(step, {.include = {"dataloader"}})).size() > 1);
+        QCOMPARE(names_of(select(step, {.exclude = {"dataloader"}})),
                  names_of(open_checkpoint(run / "global_step_20/actor")));
         fs::remove(run / "global_step_20/actor/model_world_size_4_rank_1.pt");
         VERIFY_REFUSED(open_checkpoint(run / "global_step_20").require_sound(), "rank_1.pt is missing");
@@ -195,6 +198,9 @@ private slots:
         const fs::path step = run.add_trainer_step("checkpoint-2");
         const fs::path tag = run.add("checkpoint-2/global_step2", "deepspeed-stage2/run/global_step2");
         QVERIFY(open_checkpoint(step).damage.empty());
+        VERIFY_STATUS(run_cli({"validate", step}), 0);
+        corrupt_a_tensor(run.add_dcp("checkpoint-2/optimizer_0"));
+        VERIFY_STATUS(run_cli({"validate", step}), 1);
         const std::string last = names_in(tag).back();
         fs::remove(tag / last);
         VERIFY_REFUSED(open_checkpoint(step).require_sound(), last);

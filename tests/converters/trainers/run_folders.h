@@ -61,9 +61,9 @@ inline void corrupt_a_tensor(const fs::path& path) {
     flip_bit_within(shard.file->label(), {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
-inline std::string text_of(const Diagnostics& lines) {
+inline std::string text_of(const auto& lines) {
     std::string text;
-    for (const Diagnostic& line : lines) text += line.text + "\n";
+    for (const std::string& line : lines) text += line + "\n";
     return text;
 }
 
