@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::checks {
 namespace {
@@ -25,6 +26,17 @@ Value readable_quantization_config(const Checkpoint& checkpoint) {
 /// The weights whose scales `quantization` asks for in vain.
 std::vector<const Tensor*> weights_lacking_scales(const Checkpoint& checkpoint, ValueRef quantization) {
     return stores_codes(quantization) ? unscaled_weights(checkpoint) : std::vector<const Tensor*>();
+}
+
+/// Whether weights that config.json has quantised in each forward pass now go to a trainer that does not read it.
+bool loses_online_quantization(const Checkpoint& checkpoint) {
+    // Such a target has its side files in the step's folder.
+    const SharedSource file = side_file_anywhere(checkpoint, "config.json");
+    if (!checkpoint.settings || !file || checkpoint.format.starts_with("megatron")) return false;
+    Checkpoint beside;
+    beside.side_files = {range_source(ByteRange::all_of(file), "config.json", file->label())};
+    const Value quantization = readable_quantization_config(beside);
+    return quantization && !stores_codes(quantization);
 }
 
 std::set<std::int64_t> cuts_along(const auto& shards, std::size_t axis) {
@@ -48,8 +60,7 @@ bool check_cuts(const Checkpoint& checkpoint, const Plan& plan, const QuantizedW
         return plan.tensors[static_cast<std::size_t>(tensor - checkpoint.tensors.data())];
     };
     const Tensor& weight = *pair.weight;
-    const bool has_a_code_an_element =
-        pair.is_scaled_float8() || (weight.dtype == DType::int8 && pair.companions.empty());
+    const bool has_a_code_an_element = pair.is_scaled_float8() || weight.dtype == DType::int8;
     bool is_cut_alike = true;
     for (std::size_t axis = 0; axis < weight.shape.size(); ++axis) {
         const std::set<std::int64_t> cuts = cuts_along(planned(pair.weight), axis);
@@ -128,6 +139,11 @@ Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan)
                              "config.json says that the model is quantised, but {} would have no scales.",
                              quote_some(unscaled))
                             .about(unscaled));
+    }
+    if (loses_online_quantization(checkpoint)) {
+        found.push_back(harm("quantization-lost",
+                             "The quantization_config in config.json changes what the model computes, and the "
+                             "trainer's settings cannot express it."));
     }
     return found;
 }

@@ -77,7 +77,7 @@ private slots:
         QFETCH(QString, format);
         const TemporaryFolder folder;
         const Conversion conversion(open_checkpoint(tiny_llama()), writable_format(format.toStdString()),
-                                    folder / "out/");
+                                    folder / "out/", {.allow = {"state-lost"}});
         QCOMPARE(names_in(folder.path()), Names{});
         Progress progress;
         QCOMPARE(texts_of(conversion.run(Engine({}, progress))), Names{});
@@ -149,8 +149,10 @@ private slots:
         const TemporaryFolder folder;
         const std::array<float, 3> values{1e6F, 1, -7e4F};
         const Array array{"loss_scale", DType::float32, {3}, {reinterpret_cast<const char*>(values.data()), 12}};
-        const Names warnings =
-            write(cast_model(checkpoint_of({tensor_of(array)}), DType::float16), "torch", folder / "a");
+        const Checkpoint narrow = cast_model(checkpoint_of({tensor_of(array)}), DType::float16);
+        QCOMPARE(refusal_of([&] { write(narrow, "torch", folder / "a"); }), "cast-overflow");
+        QCOMPARE(names_in(folder.path()), Names{});
+        const Names warnings = write(narrow, "torch", folder / "a", {.allow = {"cast-overflow"}});
         QCOMPARE(warnings.size(), 1U);
         VERIFY_MENTIONS(warnings[0], "float16", "2 values", "'loss_scale'");
     }

@@ -79,7 +79,8 @@ private slots:
 
     void what_the_target_cannot_hold_is_listed() {
         const TemporaryFolder folder;
-        const Outcome done = convert(tiny_llama(), folder / "model.safetensors", {"--to", "safetensors", "--json"});
+        const Outcome done = convert(tiny_llama(), folder / "model.safetensors",
+                                     {"--to", "safetensors", "--json", "--allow", "state-lost"});
         VERIFY_STATUS(done, 0);
         const QStringList left_out = names_left_out(done.json());
         for (const char* name : {"step", "optim.param_groups.0.lr", "config.json"}) {

@@ -257,7 +257,9 @@ private slots:
         fs::create_directory_symlink(corpus_checkpoint("megatron-llama-tp2pp2"), folder / "base");
         write_adapter(folder / "adapter", corpus_checkpoint("megatron-hf-llama"));
         VERIFY_MENTIONS(merge(folder.path(), folder / "out", {"--exclude", "*linear_proj*"}).err, "selection");
-        VERIFY_MENTIONS(merge(folder.path(), folder / "out", {"--scale", "1e-4", "--dtype", "float8_e5m2"}).err,
+        VERIFY_MENTIONS(merge(folder.path(), folder / "out",
+                              {"--scale", "1e-4", "--dtype", "float8_e5m2", "--allow", "float8-unscaled"})
+                            .err,
                         "Rounding to float8_e5m2");
         VERIFY_STATUS(merge(folder.path(), folder / "part", {"--include", "*linear_proj*", "--to", "dcp"}), 0);
     }

@@ -94,6 +94,8 @@ private slots:
         const TemporaryFolder folder;
         Names command{"convert", given.path(), folder / "out", "--to", format, "--verify"};
         if (name == "hdf5-storage") command.insert(command.end(), {"--allow", "never-written"});
+        if (format == "safetensors") command.insert(command.end(), {"--allow", "state-lost"});
+        if (name == "dcp-objects") command.insert(command.end(), {"--allow", "objects-lost"});
         const Outcome converted = run_cli(command);
         if (const std::string unfit = given.unfit_for(format); !unfit.empty()) {
             VERIFY_STATUS(converted, 2);

@@ -296,7 +296,7 @@ private slots:
         const Specimen given("stage1");
         const std::string weights = bytes_of(*given.open().find_tensor("conv.weight"));
         flip_bit_within(given.tag / optim_file(1), weights.substr(weights.size() - 16));
-        VERIFY_REFUSED(write(given.open(), "safetensors", given.folder / "out"), optim_file(1), "CRC");
+        VERIFY_REFUSED(write(given.open(), "dcp", given.folder / "out"), optim_file(1), "CRC");
     }
 
     void state_that_is_cut_otherwise_is_kept_rank_by_rank() {

@@ -169,6 +169,17 @@ private slots:
         QCOMPARE(convert(model_with({{"qweight", DType::int32, {4, 4}}}), DType::bfloat16), "weights-not-cast");
     }
 
+    void an_overflow_is_found_after_scaling_and_where_a_type_saturates() {
+        const TemporaryFolder folder;
+        const auto convert = [&](const Checkpoint& model, DType dtype) {
+            return refusal_of(
+                [&] { write(cast_model(model, dtype), "dcp", folder / "out", {.allow = {"float8-unscaled"}}); });
+        };
+        QCOMPARE(convert(ones_with({2, 2}, {{}, {1e5F}}), DType::float16), "cast-overflow");
+        QCOMPARE(convert(checkpoint_of({tensor_of(Floats{{1}, {500}}.named("w"))}), DType::float8_e4m3fn),
+                 "cast-overflow");
+    }
+
     void the_config_goes_only_when_all_is_undone() {
         std::vector<Stored> parts{{"q.weight", DType::float8_e4m3fn, {4, 4}},
                                   {"q.weight_scale", DType::float32, {1}},
@@ -204,6 +215,15 @@ private slots:
         QVERIFY(quantization_config(frozen));
         QCOMPARE(frozen.find_tensor("fc.weight")->dtype, DType::bfloat16);
         QCOMPARE(frozen.find_tensor("fc.input_scale")->dtype, DType::float32);
+    }
+
+    void megatron_cannot_quantise_in_each_forward_pass() {
+        const TemporaryFolder folder;
+        Checkpoint model = open_checkpoint(corpus_folder() / "megatron-hf-llama/ckpt");
+        config_json::edit(model, "quantization_config", R"({"quant_method": "bitnet", "quantization_mode": "online"})");
+        QCOMPARE(refusal_of([&] { write(model, "megatron-dist", folder / "out"); }), "quantization-lost");
+        write(model, "hf", folder / "out");
+        QVERIFY(quantization_config(open_checkpoint(folder / "out")));
     }
 
     void what_a_family_keeps_in_float32_is_not_rounded() {
