@@ -120,6 +120,7 @@ private:
     void add_folder(const std::string& name) {
         static const RE2 part(R"(weights|hf_weights|hf_adapter|model_weights|model|optim|optimizer(_\d+)?|tokenizer)"
                               R"(|pytorch_model_fsdp(_\d+)?|actor|critic|huggingface|additional_chat_templates)");
+        if (is_carried_whole(name)) return;
         const fs::path path = folder_ / name;
         if (const std::string checkpoint = checkpoint_of_data_folder(path); !checkpoint.empty()) {
             checkpoints.emplace(checkpoint, name + "/");
@@ -127,7 +128,7 @@ private:
         } else if (name == step_ || RE2::FullMatch(name, part) || has_step_metadata(folder_) ||
                    (is_there(path / "_METADATA") && !has_step_metadata(path))) {
             add_part(name);
-        } else if (!is_carried_whole(name) && !contents_of(path).empty()) {
+        } else if (!contents_of(path).empty()) {
             others.push_back(name + "/");
         }
     }
@@ -213,18 +214,22 @@ void require_checkpoint_file(const fs::path& path) {
     refuse_target("target-not-a-checkpoint", path, "is not a checkpoint");
 }
 
-/// The step that the tracker of `folder` stands for, or "". Throws if there are more.
+[[noreturn]] void refuse_run(const Run& run) {
+    std::vector<std::string> names(run.steps.size());
+    std::ranges::transform(run.steps, names.begin(), &Step::name);
+    refuse_target("target-is-run", run.folder,
+                  fmt::format("is a run of {} ({})", counted(names.size(), "step"), quote_some(names)));
+}
+
+/// The step that `folder` stands for, or "". Throws if it is a run that is more than that.
 std::string only_step_in(const fs::path& folder) {
-    std::optional<Run> run = run_in(folder);
+    const std::optional<Run> run = run_in(folder);
     if (!run || run->steps.empty()) return "";
-    if (run->steps.size() > 1) {
-        std::vector<std::string> names(run->steps.size());
-        std::ranges::transform(run->steps, names.begin(), &Step::name);
-        refuse_target("target-is-run", folder,
-                      fmt::format("is a run of {} ({})", counted(names.size(), "step"), quote_some(names)));
-    }
-    const std::string name = run->steps.front().name();
-    return !run->tracker.empty() || name.starts_with("iter_") || name.starts_with("global_step") ? name : "";
+    // Megatron and DeepSpeed write their trackers last, and are given the root to load one checkpoint.
+    std::string name = run->steps.front().name();
+    const bool is_tracked = !run->tracker.empty() || name.starts_with("iter_") || name.starts_with("global_step");
+    if (run->steps.size() > 1 || (!is_tracked && is_folder(folder / name))) refuse_run(*run);
+    return is_tracked ? name : "";
 }
 
 void require_one_checkpoint(const fs::path& path) {

@@ -38,19 +38,21 @@ private slots:
                  "model.safetensors .cache/huggingface/download/model.safetensors.metadata", "__0_0.distcp",
                  "latest_checkpointed_iteration.txt iter_0000100/__0_0.distcp iter_0000100/common.pt",
                  "release/mp_rank_00/model_optim_rng.pt", "weights/.metadata context/io.json context/artifacts/x.txt",
-                 "model/__0_0.distcp optimizer/__0_0.distcp", "rank0.pt rank1.pt", "index.h5 rank-00000.h5"});
+                 "model/__0_0.distcp optimizer/__0_0.distcp", "rank0.pt rank1.pt",
+                 "_CHECKPOINT_METADATA model_params/_METADATA context/io.json", "index.h5 rank-00000.h5"});
         add("target-not-a-checkpoint",
             {"thesis.txt", "README.md config.json", "train.bin", "model.safetensors train.py",
              "model.safetensors .git/HEAD", "model.safetensors eval/config.json", "llama/model.safetensors",
-             "model.safetensors checkpoint-5/model.safetensors", "iter_0000100/common.pt iter_0000100/notes.txt",
-             "iter_0000100/common.pt tensorboard/events", "mp_rank_00/model_optim_rng.pt mp_rank_00/notes.txt",
-             "_METADATA d/notes.txt", "model.safetensors .other.shardwright-replaced/model.safetensors"});
+             "iter_0000100/common.pt iter_0000100/notes.txt", "iter_0000100/common.pt tensorboard/events",
+             "mp_rank_00/model_optim_rng.pt mp_rank_00/notes.txt", "_METADATA d/notes.txt",
+             "model.safetensors .other.shardwright-replaced/model.safetensors"});
         add("target-is-run",
             {"iter_0000100/common.pt iter_0000200/common.pt", "release/common.pt iter_0000100/common.pt",
              "checkpoint-1/model.safetensors checkpoint-2/model.safetensors", "step_1/.metadata step_2/.metadata",
              "1/_CHECKPOINT_METADATA 2/_CHECKPOINT_METADATA", "epoch=0-step=5.ckpt epoch=1-step=10.ckpt",
              "global_step1/mp_rank_00_model_states.pt global_step2/mp_rank_00_model_states.pt", "best.pt last.pt",
-             "model.safetensors iter_0000100/common.pt", "model.safetensors __0_0.distcp"});
+             "model.safetensors checkpoint-5/model.safetensors", "model.safetensors iter_0000100/common.pt",
+             "model.safetensors __0_0.distcp"});
     }
     void a_folder_is_judged_by_its_names() {
         QFETCH(QString, files);
