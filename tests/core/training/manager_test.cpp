@@ -180,7 +180,7 @@ private slots:
         CheckpointManager manager(root.path(), single_process(), options);
         QCOMPARE(manager.maybe_restore(model_).step, 1);
         QCOMPARE(resume({.run = root.path()}).path, root / "step_1");
-        VERIFY_REFUSED(manager.save(3, model_), "step_3 already exists");
+        VERIFY_REFUSED(manager.save(3, model_), "step_3", "eval.json", "left alone");
         QVERIFY(manager.save(4, model_));
         QCOMPARE(names_in(root.path()),
                  (Names{"step_1", "step_3", "step_3-unfinished", "step_4", "step_9", "step_9-unfinished"}));
