@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "converters/api/replaceable.h"
 #include "converters/formats/megatron/dist_writer.h"
 #include "converters/formats/orbax/plain_names.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/managed.h"
-#include "converters/trainers/replaceable.h"
 #include "core/training/backend.h"
 
 namespace shardwright::training {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "converters/api/adapters.h"
+#include "converters/api/replaceable.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
 #include "converters/trainers/paths.h"
-#include "converters/trainers/replaceable.h"
 #include "converters/transforms/translate/megatron_args.h"
 
 namespace shardwright {

@@ -1,4 +1,4 @@
-#include "converters/trainers/replaceable.h"
+#include "converters/api/replaceable.h"
 
 #include "converters/training.h"
 #include "tests/support/checkpoints.h"

@@ -1,4 +1,4 @@
-#include "converters/trainers/replaceable.h"
+#include "converters/api/replaceable.h"
 
 #include <re2/re2.h>
 
