@@ -158,12 +158,15 @@ void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, boo
 
 /// "NaN in 'a'. Odd shards in 'b', 'c'."
 std::string verdict_of(const api::StatsResult& result) {
-    constexpr auto kinds =
-        std::to_array<std::pair<Code, std::string_view>>({{"nan", "NaN"},
-                                                          {"infinite", "Infinities"},
-                                                          {"zero-filled", "Zeros in place of weights"},
-                                                          {"subnormal", "Stretches of subnormals"},
-                                                          {"empty", "No elements"}});
+    struct Kind {
+        Code code;
+        std::string_view title;
+    };
+    constexpr auto kinds = std::to_array<Kind>({{"nan", "NaN"},
+                                                {"infinite", "Infinities"},
+                                                {"zero-filled", "Zeros in place of weights"},
+                                                {"subnormal", "Stretches of subnormals"},
+                                                {"empty", "No elements"}});
     std::vector<std::string> sentences;
     const auto add = [&](std::string_view what, const auto& is_concerned) {
         std::vector<std::string> names;
@@ -175,8 +178,8 @@ std::string verdict_of(const api::StatsResult& result) {
     if (!result.is_complete || result.has_harm || !result.warnings.empty())
         sentences.emplace_back("The checkpoint is damaged.");
     for (const auto& kind : kinds) {
-        add(kind.second, [&](const TensorStatistics& tensor) {
-            return std::ranges::count(tensor.flaws, kind.first, &Flaw::code) > 0;
+        add(kind.title, [&](const TensorStatistics& tensor) {
+            return std::ranges::count(tensor.flaws, kind.code, &Flaw::code) > 0;
         });
     }
     add("Odd shards", [](const TensorStatistics& tensor) { return tensor.has_odd_shard(); });
