@@ -45,7 +45,7 @@ void leave_behind(Checkpoint& checkpoint, const std::string& name) {
     const SideFileKind kind = side_file_kind(name);
     std::vector<Omission>& omissions = checkpoint.omissions;
     if (kind == SideFileKind::by_product) {
-        omit(omissions, "hidden files, logs, pictures and exports", name, Omission::Kind::redundant);
+        omit(omissions, "hidden files, logs, scripts, data, pictures and exports", name, Omission::Kind::redundant);
     } else if (is_other_edition(checkpoint, name)) {
         omit(omissions, "the same model in another framework or precision", name, Omission::Kind::redundant);
     } else if (kind == SideFileKind::weights || kind == SideFileKind::state) {

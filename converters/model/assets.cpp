@@ -46,12 +46,13 @@ bool stays_with_assets(const Checkpoint& checkpoint, const std::string& name) {
 void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files) {
     using enum SideFileKind;
     const auto settings = std::ranges::find(files, "tokenizer_config.json", &ByteSource::name);
-    const Value inline_template =
-        settings != files.end() ? Value(read_python_json(**settings).find("chat_template")) : Value();
+    const bool had_template_file = has_kind(checkpoint.side_files, chat_template);
+    const Value inline_template = had_template_file && settings != files.end()
+                                      ? Value(read_python_json(**settings).find("chat_template"))
+                                      : Value();
     const bool brings_vocabulary = has_kind(files, vocabulary);
     const bool brings_template = has_kind(files, chat_template) || is_given(inline_template);
     const bool has_processor = has_kind(checkpoint.side_files, processor);
-    const bool had_template_file = has_kind(checkpoint.side_files, chat_template);
 
     std::erase_if(checkpoint.side_files, [&](const SharedSource& old) {
         const std::string& name = old->name();
@@ -72,7 +73,7 @@ void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files
     for (const SharedSource& file : files) set_side_file(checkpoint, file);
 
     // A processor does not look into the tokenizer's config for its template.
-    if (has_processor && had_template_file && inline_template.is(ValueKind::text) && !has_kind(files, chat_template)) {
+    if (has_processor && inline_template.is(ValueKind::text) && !has_kind(files, chat_template)) {
         set_side_file(checkpoint, memory_source(std::string(inline_template.as_string()), "chat_template.jinja",
                                                 (*settings)->label()));
     }

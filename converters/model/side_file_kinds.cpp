@@ -42,9 +42,12 @@ const auto& kind_rules() {
         KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|)"
                           R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
         KindRule(state, R"((optimizer|optim|scheduler|rng_state|pytorch_model_fsdp)([_.-][\w.-]*)?\.(pt|pth|bin))"),
-        KindRule(by_product, R"(.*\.(onnx|onnx_data|gguf|tflite|ot|mlmodel|log|png|jpe?g|gif|svg|webp)|openvino_.*|)"
-                             R"(training_args\.bin|\w+_results\.json|trainer_log\.jsonl|events\.out\.tfevents\..*|)"
-                             R"((onnx|openvino|coreml|original|runs|logs|wandb|assets|figures|images|__pycache__)/)"),
+        KindRule(
+            by_product,
+            R"(.*\.(onnx|onnx_data|gguf|tflite|ot|mlmodel|log|png|jpe?g|gif|svg|webp)|openvino_.*|)"
+            R"(.*\.(md|pdf|py|ipynb|sh|jsonl|csv|parquet|arrow)|requirements\.txt|data_config\.json|)"
+            R"(training_args\.bin|\w+_results\.json|events\.out\.tfevents\..*|)"
+            R"((onnx|openvino|coreml|original|runs|logs|wandb|assets|figures|images|examples?|eval|__pycache__)/)"),
         KindRule(weights, R"(.*\.(safetensors|bin|pt|pth|ckpt|distcp|metadata|h5|msgpack|nemo|npz))"
                           R"((\.index(\.\w+)?\.json)?)"),
     };

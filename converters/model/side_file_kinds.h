@@ -18,7 +18,7 @@ enum class SideFileKind : std::uint8_t {
     trainer,   ///< What a trainer keeps in a step, and reads again when it resumes.
     state,     ///< Training state under a name that no known trainer reads from a converted step.
     weights,
-    by_product,  ///< Logs, pictures, hidden files, and exports for other runtimes.
+    by_product,  ///< Hidden files, logs, scripts, data, pictures, and exports for other runtimes.
     other,
 };
 

@@ -153,7 +153,7 @@ SharedSource tokenizer_file(const Checkpoint& checkpoint, std::string_view name)
     if (vocabulary && original_name(vocabulary->name()) == vocabulary->name()) return nullptr;
     const auto folder = [](std::string_view path) { return path.substr(0, path.rfind('/') + 1); };
     const auto found = std::ranges::find_if(checkpoint.side_files, [&](const SharedSource& file) {
-        return original_name(file->name()) == name &&
+        return original_name(file->name()) == name && side_file_kind(file->name()) == SideFileKind::trainer &&
                (!vocabulary || folder(file->name()) == folder(vocabulary->name()));
     });
     return found == checkpoint.side_files.end() ? nullptr : *found;

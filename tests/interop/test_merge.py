@@ -145,6 +145,17 @@ def test_each_variant_merges_as_peft_merges_it(variant, tmp_path):
     assert ours.config.tie_word_embeddings == theirs.config.tie_word_embeddings
 
 
+def test_a_new_head_gives_the_classifier_that_was_trained(tmp_path):
+    small("llama", pad_token_id=0).save_pretrained(tmp_path / "base")
+    kind = transformers.AutoModelForSequenceClassification
+    adapted = trained(kind.from_pretrained(tmp_path / "base", num_labels=3), task_type="SEQ_CLS")
+    adapted.save_pretrained(tmp_path / "adapter")
+    merge(tmp_path, "--to", "hf")
+    ours, report = kind.from_pretrained(tmp_path / "merged", output_loading_info=True)
+    assert not any(report.values()), report
+    torch.testing.assert_close(logits_of(ours), logits_of(adapted))
+
+
 def test_tied_adapters_give_the_logits_that_they_were_trained_to(tmp_path):
     model = small("llama", **TIED)
     model.save_pretrained(tmp_path / "base")

@@ -21,7 +21,9 @@ namespace {
 bool replaces_the_bases(const std::string& name, const Checkpoint& base) {
     using enum SideFileKind;
     const SideFileKind kind = side_file_kind(name);
-    if (kind == code) return name.starts_with("tokenization_") || !side_file(base, name);
+    if (kind == code || (kind == by_product && name.ends_with(".py"))) {
+        return name.starts_with("tokenization_") || !side_file(base, name);
+    }
     const bool is_of_modules = name == "modules.json" || name.find("sentence_") != std::string::npos ||
                                (kind != trainer && name.find('/') != std::string::npos);
     return is_of_modules || kind == vocabulary || kind == tokenizer || kind == chat_template || kind == processor;

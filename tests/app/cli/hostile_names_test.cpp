@@ -145,14 +145,17 @@ private slots:
         const TemporaryFolder folder;
         const fs::path archive = folder.copy(corpus_folder() / "nemo-v1-tar/model.nemo", "model.nemo");
         write_file(folder / "payload", "text");
-        for (const std::string& name : Names{"../out", "../../out", "context/../../out", folder / "out", "kept"}) {
+        for (const std::string& name :
+             Names{"../LICENSE", "../../LICENSE", "context/../../LICENSE", folder / "LICENSE", "NOTICE"}) {
             VERIFY_STATUS(run_program("tar", {"-rPf", archive, "-C", folder.path(), "--transform",
                                               "s|payload|" + name + "|", "payload"}),
                           0);
         }
         VERIFY_STATUS(run_cli({"convert", archive, folder / "a/b/target", "--to", "dcp"}), 0);
-        QVERIFY(exists(folder / "a/b/target/kept"));
-        for (const fs::path& path : fs::recursive_directory_iterator(folder.path())) QVERIFY(path.filename() != "out");
+        QVERIFY(exists(folder / "a/b/target/NOTICE"));
+        for (const fs::path& path : fs::recursive_directory_iterator(folder.path())) {
+            QVERIFY(path.filename() != "LICENSE");
+        }
     }
 
     void a_tensors_name_is_never_a_path_data() {

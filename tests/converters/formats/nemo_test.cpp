@@ -57,11 +57,11 @@ private slots:
     void an_archive_may_have_a_top_folder_and_hard_links() {
         const TemporaryFolder folder;
         const fs::path content = unpacked(folder, "nemo-v1-tar");
-        write_file(content / "a.txt", "vocabulary");
-        fs::create_hard_link(content / "a.txt", content / "b.txt");
+        write_file(content / "a.model", "vocabulary");
+        fs::create_hard_link(content / "a.model", content / "b.model");
         tar({"-cf", folder / "again.nemo", "-C", folder.path(), "content"});
         write(open_checkpoint(folder / "again.nemo"), "safetensors", folder / "out");
-        QCOMPARE(read_file(folder / "out/a.txt") + read_file(folder / "out/b.txt"), "vocabularyvocabulary");
+        QCOMPARE(read_file(folder / "out/a.model") + read_file(folder / "out/b.model"), "vocabularyvocabulary");
     }
 
     void an_archive_that_is_cut_short_is_refused() {

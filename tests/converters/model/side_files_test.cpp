@@ -133,7 +133,8 @@ private slots:
         const Checkpoint model =
             open_model_with(folder / "m", joined_contents(own, {{"train.py", ""}, {"parts/notes.txt", ""}}));
         QCOMPARE(side_files_of(model), own);
-        QCOMPARE(left_behind(model, Omission::Kind::lost), (Names{"parts/notes.txt", "train.py"}));
+        QCOMPARE(left_behind(model, Omission::Kind::lost), Names{"parts/notes.txt"});
+        QCOMPARE(left_behind(model, Omission::Kind::redundant), Names{"train.py"});
     }
 
     void modules_travel_with_their_weights_but_never_from_outside() {
