@@ -138,7 +138,7 @@ private slots:
     void the_figures_are_those_of_the_files() {
         const fs::path given = peft_cases() / "lora-all-linear-bf16";
         const TemporaryFolder folder;
-        const Outcome rounded = merge(given, folder / "rounded", {"--scale", "0.004", "--json"});
+        const Outcome rounded = merge(given, folder / "rounded", {"--scale", "0.004", "--json", "--dtype", "bf16"});
         const Outcome exact = merge(given, folder / "exact", {"--scale", "0.004", "--json", "--dtype", "float32"});
         VERIFY_MENTIONS(rounded.err, "Rounding to bfloat16", "--dtype float32");
         QCOMPARE(exact.json()["warnings"].toArray().size(), 0);
@@ -156,7 +156,8 @@ private slots:
             QVERIFY(std::abs(weight["lost"].toDouble() -
                              distance(values(folder / "rounded"), values(folder / "exact")) / update) < 1e-4);
         }
-        const Outcome dry = merge(given, folder / "dry", {"--scale", "0.004", "--json", "--dry-run", "--measure"});
+        const Outcome dry =
+            merge(given, folder / "dry", {"--scale", "0.004", "--json", "--dtype", "bf16", "--dry-run", "--measure"});
         QCOMPARE(dry.json()["weights"], rounded.json()["weights"]);
         QVERIFY(!fs::exists(folder / "dry"));
     }
@@ -165,7 +166,7 @@ private slots:
         const fs::path given = peft_cases() / "lora-all-linear-bf16";
         const TemporaryFolder folder;
         write_file(folder / "out/old.pt", "old");
-        const Outcome refused = merge(given, folder / "out", {"--scale", "1e-8", "--force"});
+        const Outcome refused = merge(given, folder / "out", {"--scale", "1e-8", "--dtype", "bf16", "--force"});
         VERIFY_STATUS(refused, 2);
         VERIFY_MENTIONS(refused.err, "changes no weight", "--dtype float32");
         QCOMPARE(names_in(folder.path()), Names{"out"});
