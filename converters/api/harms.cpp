@@ -25,6 +25,7 @@ std::string harm_named(std::string_view typed) {
         "one-rank-only",
         "optimizer-form-unknown",
         "pattern-unmatched",
+        "quantization-lost",
         "ranks-not-joined",
         "replicas-differ",
         "scales-missing",

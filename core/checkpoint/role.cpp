@@ -84,9 +84,11 @@ bool is_a_moment(const Tensor& tensor) {
 
 bool is_model_folder(const Checkpoint& checkpoint) {
     static const RE2 usual(R"((model|(pytorch|adapter|diffusion_pytorch)_model)([-.].*)?\.(safetensors|bin))");
+    static const RE2 whole(R"(.*\.(safetensors|bin|pth?|json))");
+    const auto is_whole = [](const SharedSource& file) { return RE2::FullMatch(file->name(), whole); };
     const auto is_usual = [](const SharedSource& file) { return RE2::FullMatch(file->name(), usual); };
     const auto is_nested = [](const Tensor& tensor) { return tensor.path.size() > 1; };
-    return (checkpoint.format == "safetensors" || checkpoint.format == "torch") &&
+    return std::ranges::all_of(checkpoint.files, is_whole) &&
            (side_file(checkpoint, "config.json") || std::ranges::any_of(checkpoint.files, is_usual)) &&
            std::ranges::none_of(checkpoint.tensors, is_nested) && std::ranges::none_of(checkpoint.tensors, is_a_moment);
 }
