@@ -97,9 +97,10 @@ private:
 }  // namespace
 
 std::string Coverage::describe() const {
-    if (is_complete)
+    if (is_complete) {
         return fmt::format("All {} of its tensors were read: no checksum is wrong, and no weight is NaN.",
                            format_bytes(total));
+    }
     if (read == total) {
         return fmt::format(
             "All {} of its tensors were read and are sound; its values and its manifest's hashes were "

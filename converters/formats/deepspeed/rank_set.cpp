@@ -57,7 +57,7 @@ void RankSet::report_to(Checkpoint& checkpoint, const std::string& otherwise) co
         labels.push_back(files_[rank]->label());
         if (sentences.size() < max_causes_told) {
             sentences.push_back(losses_[rank].cause);
-        } else if (!is_placeholder(*files_[rank])) {  // `require_sound` gives the missing ones as ranges.
+        } else {
             further_ranks.push_back(std::to_string(rank));
         }
     }
