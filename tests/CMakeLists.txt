@@ -12,6 +12,7 @@ function(shardwright_test_program program main)
   file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
   add_executable(${program} ${main} ${suites})
   shardwright_automoc(${program})
+  shardwright_units(${program})
   target_link_libraries(${program} PRIVATE shardwright_test_support)
   # The tests' own code is not worth optimising, and compiles twice as fast without.
   target_compile_options(${program} PRIVATE -O0)

@@ -24,7 +24,7 @@ int convert(api::ConvertRequest request, const CommonOptions& common, bool lists
         progress.begin("Planning");
         const api::PreparedConversion prepared = api::prepare_conversion(request);
         interruption.emplace(progress);
-        return api::run_conversion(request, prepared, progress, &api::mpi_launcher);
+        return api::run_conversion(request, prepared, progress, &launch::mpi_launcher);
     }();
     if (report.is_written) std::signal(SIGPIPE, SIG_IGN);
     try {

@@ -78,7 +78,7 @@ private:
         const Interruption interruption(progress);
         const ProgressBar bar(progress, common.quiet);
         try {
-            return api::validate(request_, progress, &api::mpi_launcher);
+            return api::validate(request_, progress, &launch::mpi_launcher);
         } catch (const Error& error) {
             api::ValidateReport report;
             report.subject = request_.input.path.string();

@@ -5,7 +5,7 @@
 #include "core/storage/local/output_file.h"
 #include "core/storage/store.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 void write_new(const std::filesystem::path& path, std::string_view content) {
@@ -43,4 +43,4 @@ std::filesystem::path JobFolder::messages_of(int rank) const {
     return path / fmt::format("messages-{}", rank);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

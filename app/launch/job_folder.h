@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 struct PostedJob {
     std::string task;
@@ -27,4 +27,4 @@ struct JobFolder {
     [[nodiscard]] std::filesystem::path messages_of(int rank) const;
 };
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

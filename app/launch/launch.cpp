@@ -9,7 +9,7 @@
 #include "app/launch/scratch_folder.h"
 #include "core/base/text.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 /// A clock that counts nanoseconds can still hold it.
@@ -27,8 +27,8 @@ void follow(RankGroup& group, RankWatch& watch, const Progress& progress) {
 
 }  // namespace
 
-LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options, Progress& progress,
-                             const RankListener& on_event) {
+LaunchOutcome launch_workers(const WorkerJob& job, const api::LaunchOptions& options, Progress& progress,
+                             const api::RankListener& on_event) {
     require_valid(options);
     if (job.ranks < 1) throw Error(ErrorKind::usage, "the number of ranks must be at least 1, and is {}", job.ranks);
     const ScratchFolder scratch(job.shared_folder, ".shardwright-ranks-");
@@ -55,7 +55,7 @@ std::string describe(const RankFailure& failure) {
     return failure.message + (failure.last_output.empty() ? "" : "\nLast output:\n" + failure.last_output);
 }
 
-void require_valid(const LaunchOptions& options) {
+void require_valid(const api::LaunchOptions& options) {
     if (!std::isfinite(options.timeout_seconds) || options.timeout_seconds <= 0) {
         throw Error(ErrorKind::usage, "--timeout must be a positive number of seconds, and is {}",
                     options.timeout_seconds);
@@ -71,4 +71,4 @@ void require_valid(const LaunchOptions& options) {
     }
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

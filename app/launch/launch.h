@@ -7,7 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/progress.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// Work for `shardwright-worker`. Every rank gets the same.
 struct WorkerJob {
@@ -42,13 +42,13 @@ struct LaunchOutcome {
 ///
 /// In a program that `shardwright-worker` started inside an MPI job, the first ranks of that job do the work. After a
 /// failure they cannot be used again.
-[[nodiscard]] LaunchOutcome launch_workers(const WorkerJob& job, const LaunchOptions& options, Progress& progress,
-                                           const RankListener& on_event = {});
+[[nodiscard]] LaunchOutcome launch_workers(const WorkerJob& job, const api::LaunchOptions& options, Progress& progress,
+                                           const api::RankListener& on_event = {});
 
 /// False once the ranks of a joined MPI job have failed.
 [[nodiscard]] bool can_launch();
 
 /// Throws what is wrong with the options themselves.
-void require_valid(const LaunchOptions& options);
+void require_valid(const api::LaunchOptions& options);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

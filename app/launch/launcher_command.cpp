@@ -5,7 +5,7 @@
 
 #include "core/base/text.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 constexpr std::string_view placeholder = "{ranks}";
@@ -54,7 +54,7 @@ std::vector<std::string> open_mpi_settings(bool is_one_machine) {
 
 }  // namespace
 
-Command launcher_command(const LaunchOptions& options, int ranks) {
+Command launcher_command(const api::LaunchOptions& options, int ranks) {
     const std::string own(trim(options.launcher));
     std::string line = with_count(own.empty() ? "exec mpirun" : own, ranks);
     if (!options.host_file.empty()) line += " -hostfile " + shell_quote(options.host_file.string());
@@ -63,4 +63,4 @@ Command launcher_command(const LaunchOptions& options, int ranks) {
     return command;
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

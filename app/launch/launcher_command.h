@@ -3,9 +3,9 @@
 #include "app/launch/process.h"
 #include "converters/api/launch_options.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// The command that starts `ranks` copies of the program whose words are put after it.
-[[nodiscard]] Command launcher_command(const LaunchOptions& options, int ranks);
+[[nodiscard]] Command launcher_command(const api::LaunchOptions& options, int ranks);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -3,8 +3,8 @@
 #include "app/launch/launch.h"
 #include "app/launch/shared_conversion.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
-const Launcher mpi_launcher{require_valid, require_valid, write_shares, run_round_trips};
+const api::Launcher mpi_launcher{require_valid, require_valid, write_shares, run_round_trips};
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -2,15 +2,16 @@
 
 #include "converters/api/launcher.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// Runs `shardwright-worker` under mpirun, or under the launcher that a request names.
-extern const Launcher mpi_launcher;
+extern const api::Launcher mpi_launcher;
 
 /// Two of its parts, as `Launcher` describes them.
-void require_valid(const RoundTripRequest& request);
-[[nodiscard]] RoundTripReport run_round_trips(const InputRequest& source, const RoundTripRequest& request,
-                                              const EngineOptions& engine, Progress& progress,
-                                              const CheckListener& on_check, const RankListener& on_event);
+void require_valid(const api::RoundTripRequest& request);
+[[nodiscard]] api::RoundTripReport run_round_trips(const api::InputRequest& source,
+                                                   const api::RoundTripRequest& request, const EngineOptions& engine,
+                                                   Progress& progress, const api::CheckListener& on_check,
+                                                   const api::RankListener& on_event);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -14,7 +14,7 @@
 #include "core/base/text.h"
 #include "core/storage/local/posix_file.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 void close_once(int& descriptor) {
@@ -150,4 +150,4 @@ std::optional<int> number_in_environment(std::initializer_list<const char*> name
     return std::nullopt;
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -11,7 +11,7 @@
 
 #include "app/launch/rank_message.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// Both ends are closed in programs that this one starts, unless they are handed on.
 class Pipe {
@@ -75,4 +75,4 @@ struct Ending {
 /// The number that the first of these environment variables holds.
 [[nodiscard]] std::optional<int> number_in_environment(std::initializer_list<const char*> names);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

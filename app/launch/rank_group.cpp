@@ -12,7 +12,7 @@
 #include "app/launch/process.h"
 #include "core/storage/local/posix_file.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -25,7 +25,7 @@ bool are_joined_ranks_busy = false;
 /// Ranks under a launcher. That runs under the worker's keeper, which ends them all if this process cannot.
 class LaunchedRanks final : public RankGroup {
 public:
-    LaunchedRanks(const WorkerJob& job, const JobFolder& folder, const LaunchOptions& options) {
+    LaunchedRanks(const WorkerJob& job, const JobFolder& folder, const api::LaunchOptions& options) {
         const std::string worker = sibling_program("shardwright-worker").string();
         if (access(worker.c_str(), X_OK) != 0) {
             throw Error(ErrorKind::unsupported,
@@ -117,7 +117,8 @@ bool can_launch() {
     return !are_joined_ranks_busy;
 }
 
-std::unique_ptr<RankGroup> start_ranks(const WorkerJob& job, const JobFolder& folder, const LaunchOptions& options) {
+std::unique_ptr<RankGroup> start_ranks(const WorkerJob& job, const JobFolder& folder,
+                                       const api::LaunchOptions& options) {
     if (const auto channel = number_in_environment({joined_job_variable})) {
         if (!options.launcher.empty() || !options.host_file.empty()) {
             throw Error(ErrorKind::usage, "the worker has joined an MPI job, so it takes no --launcher or --hostfile");
@@ -132,4 +133,4 @@ std::unique_ptr<RankGroup> start_ranks(const WorkerJob& job, const JobFolder& fo
     return std::make_unique<LaunchedRanks>(job, folder, options);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

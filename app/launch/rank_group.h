@@ -6,7 +6,7 @@
 #include "app/launch/launch.h"
 #include "app/launch/rank_message.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// Set by a worker that has joined an MPI job, for the program that it starts: the descriptor that takes job folders.
 inline constexpr const char* joined_job_variable = "SHARDWRIGHT_JOINED_JOB";
@@ -30,6 +30,6 @@ public:
 
 /// Starts the launcher, or turns to the MPI job that this program runs for.
 [[nodiscard]] std::unique_ptr<RankGroup> start_ranks(const WorkerJob& job, const JobFolder& folder,
-                                                     const LaunchOptions& options);
+                                                     const api::LaunchOptions& options);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

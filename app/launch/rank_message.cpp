@@ -6,7 +6,7 @@
 
 #include "core/base/text.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 constexpr std::string_view marker = "@shardwright ";
@@ -92,4 +92,4 @@ void LineSplitter::finish(const LineListener& on_line) {
     if (!line.empty()) on_line(line);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

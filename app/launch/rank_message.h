@@ -10,7 +10,7 @@
 
 /// What the ranks tell the program that launched them. A message is one short line of their output, which every
 /// launcher brings home.
-namespace shardwright::api {
+namespace shardwright::launch {
 
 struct RankMessage {
     enum class Kind : std::uint8_t {
@@ -61,4 +61,4 @@ private:
     std::string rest_;
 };
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -7,7 +7,7 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 constexpr std::size_t lines_kept = 40;
@@ -40,7 +40,7 @@ std::optional<int> rank_blamed_in(std::string_view line) {
 
 }  // namespace
 
-RankWatch::RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event,
+RankWatch::RankWatch(int ranks, double timeout_seconds, Progress& progress, api::RankListener on_event,
                      std::function<double()> now)
     : ranks_(ranks),
       timeout_(timeout_seconds),
@@ -66,7 +66,7 @@ void RankWatch::hear_from_launcher(std::string_view line) {
     if (line.find_first_not_of("-=") == std::string_view::npos) return;
     if (!blamed_by_launcher_) blamed_by_launcher_ = rank_blamed_in(line);
     keep(launcher_output_, printable(line));
-    tell(RankEvent::Kind::output, -1, launcher_output_.back());
+    tell(api::RankEvent::Kind::output, -1, launcher_output_.back());
 }
 
 void RankWatch::hear_from_rank(const RankMessage& message) {
@@ -74,7 +74,7 @@ void RankWatch::hear_from_rank(const RankMessage& message) {
     rank.last_heard = now_();
     if (message.kind == RankMessage::Kind::output) {
         keep(rank.output, printable(message.text));
-        return tell(RankEvent::Kind::output, message.rank, rank.output.back());
+        return tell(api::RankEvent::Kind::output, message.rank, rank.output.back());
     }
     if (message.kind == RankMessage::Kind::pulse) {
         if (const auto pulse = Pulse::parse(message.text)) take_pulse(message.rank, *pulse);
@@ -91,9 +91,9 @@ void RankWatch::hear_from_rank(const RankMessage& message) {
 
 void RankWatch::enter_phase(int rank, const std::string& phase) {
     std::string& current = ranks_[rank].phase;
-    if (!current.empty()) tell(RankEvent::Kind::phase_ended, rank, current);
+    if (!current.empty()) tell(api::RankEvent::Kind::phase_ended, rank, current);
     current = phase;
-    if (!current.empty()) tell(RankEvent::Kind::phase_began, rank, current);
+    if (!current.empty()) tell(api::RankEvent::Kind::phase_began, rank, current);
 }
 
 void RankWatch::take_pulse(int number, const Pulse& pulse) {
@@ -180,10 +180,10 @@ void RankWatch::fail(int rank, const std::string& message, ErrorKind kind) {
         lines.insert(lines.end(), launcher_output_.begin(), launcher_output_.end());
     }
     failure_ = RankFailure{rank, message, text_of(lines), kind};
-    tell(RankEvent::Kind::failed, rank, message);
+    tell(api::RankEvent::Kind::failed, rank, message);
 }
 
-void RankWatch::tell(RankEvent::Kind kind, int rank, const std::string& text) const {
+void RankWatch::tell(api::RankEvent::Kind kind, int rank, const std::string& text) const {
     if (on_event_) on_event_({kind, rank, text, now_()});
 }
 
@@ -201,4 +201,4 @@ std::string RankWatch::subject(int rank) const {
     return fmt::format("rank {}, in the phase '{}',", rank, ranks_[rank].phase);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

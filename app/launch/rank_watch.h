@@ -5,14 +5,14 @@
 #include "app/launch/launch.h"
 #include "app/launch/rank_message.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// Follows the ranks of one job by what they print, and tells which is to blame if it goes wrong. Its functions throw
 /// if the ranks turn out not to have been started properly.
 class RankWatch {
 public:
     /// `now` gives the seconds since the launch.
-    RankWatch(int ranks, double timeout_seconds, Progress& progress, RankListener on_event,
+    RankWatch(int ranks, double timeout_seconds, Progress& progress, api::RankListener on_event,
               std::function<double()> now);
 
     void hear(std::string_view line);
@@ -47,7 +47,7 @@ private:
     void take_pulse(int rank, const Pulse& pulse);
     void fail_with(int reporter, const Error& error);
     void fail(int rank, const std::string& message, ErrorKind kind = ErrorKind::io);
-    void tell(RankEvent::Kind kind, int rank, const std::string& text) const;
+    void tell(api::RankEvent::Kind kind, int rank, const std::string& text) const;
     void require_any_started(std::string_view otherwise) const;
     [[nodiscard]] bool is_of_job(int rank) const { return rank >= 0 && rank < std::ssize(ranks_); }
     [[nodiscard]] std::string subject(int rank) const;
@@ -55,7 +55,7 @@ private:
     std::vector<Rank> ranks_;
     double timeout_;
     Progress& progress_;
-    RankListener on_event_;
+    api::RankListener on_event_;
     std::function<double()> now_;
     double last_look_ = 0;
     Pulse shown_;
@@ -64,4 +64,4 @@ private:
     std::optional<RankFailure> failure_;
 };
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

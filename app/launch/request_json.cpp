@@ -9,7 +9,7 @@
 #include "core/base/parallel.h"
 #include "core/engine/device.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 /// Takes each byte for the character of that number, as Latin-1 does.
@@ -54,7 +54,7 @@ std::string path_for_ranks(const std::filesystem::path& path) {
     return path.empty() ? "" : std::filesystem::absolute(runs::local_path(path)).string();
 }
 
-Json json_of(const Options& options) {
+Json json_of(const api::Options& options) {
     Json arguments = Json::array();
     for (const auto& [name, value, is_path] : arguments_of(options)) {
         arguments.push_back(Json::array({name, is_path ? path_for_ranks(value) : value}));
@@ -62,22 +62,22 @@ Json json_of(const Options& options) {
     return arguments;
 }
 
-void set_from_json(const Options& options, const Json& arguments) {
+void set_from_json(const api::Options& options, const Json& arguments) {
     for (const Json& pair : arguments) set(options, {pair.at(0).get<std::string>(), pair.at(1).get<std::string>()});
 }
 
-Json json_of(InputRequest request) {
+Json json_of(api::InputRequest request) {
     return {{"path", path_for_ranks(request.path)}, {"options", json_of(options_of(request))}};
 }
 
-InputRequest input_from_json(const Json& json) {
-    InputRequest request{json.at("path").get<std::string>()};
+api::InputRequest input_from_json(const Json& json) {
+    api::InputRequest request{json.at("path").get<std::string>()};
     set_from_json(options_of(request), json.at("options"));
     return request;
 }
 
 Json json_of(const EngineOptions& options) {
-    return {{"threads", options.threads}, {"memory", options.memory}, {"device", name_of_device(*options.device)}};
+    return {{"threads", options.threads}, {"memory", options.memory}, {"device", api::name_of_device(*options.device)}};
 }
 
 EngineOptions engine_from_json(const Json& json, int ranks_on_host) {
@@ -86,7 +86,7 @@ EngineOptions engine_from_json(const Json& json, int ranks_on_host) {
     const int threads = json.at("threads").get<int>();
     return {.threads = threads > 0 ? threads : std::clamp(share, 1, available_cores()),
             .memory = json.at("memory").get<std::int64_t>(),
-            .device = &device_named(json.at("device").get<std::string>())};
+            .device = &api::device_named(json.at("device").get<std::string>())};
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

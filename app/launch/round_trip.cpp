@@ -11,11 +11,11 @@
 #include "core/base/text.h"
 #include "core/storage/local/staged_target.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 /// A run that is still training may finish another step between two launches.
-InputRequest with_fixed_step(InputRequest source) {
+api::InputRequest with_fixed_step(api::InputRequest source) {
     const runs::Resolved resolved = runs::resolve(source.path, source.step, formats());
     if (resolved.step && !source.step) source.path = resolved.path;
     return source;
@@ -27,8 +27,8 @@ void add_word(std::string& words, const std::string& word) {
 
 class Runner {
 public:
-    Runner(const InputRequest& source, const RoundTripRequest& request, const EngineOptions& engine, Progress& progress,
-           const RankListener& on_event)
+    Runner(const api::InputRequest& source, const api::RoundTripRequest& request, const EngineOptions& engine,
+           Progress& progress, const api::RankListener& on_event)
         : request_(request), suite_(suite_of(request)), progress_(progress), on_event_(on_event) {
         const std::string& size =
             request.synthetic.empty() && source.path.empty() ? suite_.synthetic : request.synthetic;
@@ -53,11 +53,11 @@ public:
         common_.engine = {.threads = engine.threads, .memory = engine.memory};
     }
 
-    RoundTripReport run(const CheckListener& on_check) && {
+    api::RoundTripReport run(const api::CheckListener& on_check) && {
         // Whatever would stop the suite should do so before it has run for an hour.
         std::vector<std::string> obstacles;
         obstacles.reserve(suite_.trips.size());
-        for (const RoundTrip& trip : suite_.trips) {
+        for (const api::RoundTrip& trip : suite_.trips) {
             const TripOrder order = order_for(trip);
             obstacles.push_back(obstacle_to(order, model_for(order), request_));
         }
@@ -68,7 +68,7 @@ public:
 
         start_ = std::chrono::steady_clock::now();
         for (std::size_t i = 0; i < suite_.trips.size(); ++i) {
-            const RoundTrip& trip = suite_.trips[i];
+            const api::RoundTrip& trip = suite_.trips[i];
             Check check{trip.name.empty() ? "round-trip" : "round-trip: " + trip.name};
             check.message = obstacles[i].empty() && !can_launch() ? "the MPI job has lost a rank" : obstacles[i];
             const double began = now();
@@ -81,7 +81,7 @@ public:
     }
 
 private:
-    [[nodiscard]] TripOrder order_for(const RoundTrip& trip) const {
+    [[nodiscard]] TripOrder order_for(const api::RoundTrip& trip) const {
         TripOrder order = common_;
         order.trip = trip;
         return order;
@@ -114,13 +114,13 @@ private:
         const int ranks = Mesh::parse(mesh).ranks();
         const double offset = now();
         const LaunchOutcome outcome = launch_workers({task, order.encode(), ranks, order.folder, order.folder},
-                                                     request_.launch, progress_, [&](RankEvent event) {
+                                                     request_.launch, progress_, [&](api::RankEvent event) {
                                                          event.seconds += offset;
                                                          hear(event);
                                                      });
         while (!open_phases_.empty()) {
             const auto [rank, position] = *open_phases_.begin();
-            hear({RankEvent::Kind::phase_ended, rank, report_.phases[position].name, now()});
+            hear({api::RankEvent::Kind::phase_ended, rank, report_.phases[position].name, now()});
         }
         report_.ranks = std::max(report_.ranks, ranks);
         if (const auto& failure = outcome.failure) {
@@ -134,11 +134,11 @@ private:
         return results;
     }
 
-    void hear(const RankEvent& event) {
-        if (event.kind == RankEvent::Kind::phase_began) {
+    void hear(const api::RankEvent& event) {
+        if (event.kind == api::RankEvent::Kind::phase_began) {
             open_phases_[event.rank] = report_.phases.size();
             report_.phases.push_back({event.rank, event.text, event.seconds, event.seconds});
-        } else if (event.kind == RankEvent::Kind::phase_ended) {
+        } else if (event.kind == api::RankEvent::Kind::phase_ended) {
             report_.phases[open_phases_.at(event.rank)].ended = event.seconds;
             open_phases_.erase(event.rank);
         }
@@ -149,25 +149,25 @@ private:
         return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
     }
 
-    const RoundTripRequest& request_;
+    const api::RoundTripRequest& request_;
     TripSuite suite_;
     Progress& progress_;
-    const RankListener& on_event_;
+    const api::RankListener& on_event_;
     TripOrder common_;
     std::optional<Checkpoint> source_;
     std::chrono::steady_clock::time_point start_;
     std::map<int, std::size_t> open_phases_;  ///< By rank, the position in the report.
     std::string last_hardware_;               ///< A suite tells it only when it changes.
-    RoundTripReport report_;
+    api::RoundTripReport report_;
 };
 
 }  // namespace
 
-RoundTripReport run_round_trips(const InputRequest& source, const RoundTripRequest& request,
-                                const EngineOptions& engine, Progress& progress, const CheckListener& on_check,
-                                const RankListener& on_event) {
+api::RoundTripReport run_round_trips(const api::InputRequest& source, const api::RoundTripRequest& request,
+                                     const EngineOptions& engine, Progress& progress,
+                                     const api::CheckListener& on_check, const api::RankListener& on_event) {
     require_valid(request);
     return Runner(source, request, engine, progress, on_event).run(on_check);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -5,7 +5,7 @@
 
 #include "core/storage/local/posix_file.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 ScratchFolder::ScratchFolder(const std::filesystem::path& parent, std::string_view prefix) {
     const std::filesystem::path place = std::filesystem::absolute(parent.empty() ? "." : parent);
@@ -19,4 +19,4 @@ ScratchFolder::~ScratchFolder() {
     std::filesystem::remove_all(path_, ignored);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

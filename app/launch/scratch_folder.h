@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// A new folder that only this user can enter, removed with all that it holds.
 class ScratchFolder {
@@ -21,4 +21,4 @@ private:
     std::filesystem::path path_;
 };
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

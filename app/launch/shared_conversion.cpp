@@ -9,12 +9,12 @@
 #include "app/launch/request_json.h"
 #include "core/gpu/cuda.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 namespace fs = std::filesystem;
 
-Json order_for(ConvertRequest request) {
+Json order_for(api::ConvertRequest request) {
     request.launch = {};
     return {{"source", path_for_ranks(request.source.path)},
             {"target", path_for_ranks(request.target)},
@@ -22,10 +22,10 @@ Json order_for(ConvertRequest request) {
             {"engine", json_of(request.engine)}};
 }
 
-ConvertRequest request_from(const Json& order, int ranks_on_host) {
-    ConvertRequest request{.source = {order.at("source").get<std::string>()},
-                           .target = order.at("target").get<std::string>(),
-                           .engine = engine_from_json(order.at("engine"), ranks_on_host)};
+api::ConvertRequest request_from(const Json& order, int ranks_on_host) {
+    api::ConvertRequest request{.source = {order.at("source").get<std::string>()},
+                                .target = order.at("target").get<std::string>(),
+                                .engine = engine_from_json(order.at("engine"), ranks_on_host)};
     set_from_json(options_of(request), order.at("options"));
     return request;
 }
@@ -38,7 +38,7 @@ const Device& own_gpu(int rank_on_host) {
 }
 
 /// What the paths of a request led to. In a run that is still training, that may change from one opening to the next.
-Json inputs_of(const PreparedConversion& prepared) {
+Json inputs_of(const api::PreparedConversion& prepared) {
     Json paths = Json::array();
     const auto add = [&](const std::string& label) {
         std::error_code unreachable;
@@ -74,7 +74,7 @@ void add_tallies(const lora::Merge& merge, const Json& tallies) {
 
 }  // namespace
 
-std::vector<std::string> write_shares(const ConvertRequest& request, const PreparedConversion& prepared,
+std::vector<std::string> write_shares(const api::ConvertRequest& request, const api::PreparedConversion& prepared,
                                       const fs::path& staged, Progress& progress) {
     Json order = order_for(request);
     order["staged"] = staged.string();
@@ -97,12 +97,12 @@ std::vector<std::string> write_shares(const ConvertRequest& request, const Prepa
 
 std::string write_share(const std::string& order, int rank, int rank_on_host, int ranks_on_host, Progress& progress) {
     const Json json = decode_message(order);
-    ConvertRequest request = request_from(json, ranks_on_host);
+    api::ConvertRequest request = request_from(json, ranks_on_host);
     if (json.at("engine").at("device") == "cuda" && ranks_on_host > 1) {
         request.engine.device = &own_gpu(rank_on_host);
     }
     progress.begin("Planning");
-    const PreparedConversion prepared = prepare_conversion(request);
+    const api::PreparedConversion prepared = prepare_conversion(request);
     if (const Json inputs = inputs_of(prepared); inputs != json.at("inputs")) {
         throw Error(ErrorKind::usage,
                     "the inputs are now {}, but were {} at the start. If the run is still training, name one step.",
@@ -113,4 +113,4 @@ std::string write_share(const std::string& order, int rank, int rank_on_host, in
     return encode_message({{"receipt", receipt}, {"tallies", json_of_tallies(prepared.conversion->merge())}});
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -18,7 +18,7 @@ namespace shardwright::worker {
 namespace {
 
 using namespace std::chrono_literals;
-using api::Ending;
+using launch::Ending;
 
 /// For the launcher to end its ranks on other machines, and again for the kernel to end what is killed.
 constexpr auto grace = 5s;
@@ -62,9 +62,9 @@ int keep_launcher(const std::vector<std::string>& command, const std::vector<std
     for (const int number : {SIGTERM, SIGINT, SIGHUP}) std::signal(number, [](int) { is_told_to_end = 1; });
 
     const Descriptor nothing("/dev/null", O_RDONLY);
-    const pid_t launcher = api::spawn({.words = command, .descriptors = {{nothing.get(), STDIN_FILENO}}});
+    const pid_t launcher = launch::spawn({.words = command, .descriptors = {{nothing.get(), STDIN_FILENO}}});
     std::optional<Ending> ending;
-    while (!ending && is_told_to_end == 0 && !is_orphaned(10ms)) ending = api::ending_of(launcher);
+    while (!ending && is_told_to_end == 0 && !is_orphaned(10ms)) ending = launch::ending_of(launcher);
 
     kill(0, SIGTERM);
     await_children([] {});

@@ -14,9 +14,9 @@ namespace shardwright::worker {
 namespace {
 
 using namespace std::chrono_literals;
-using api::host_name;
-using api::JobFolder;
-using api::PostedJob;
+using launch::host_name;
+using launch::JobFolder;
+using launch::PostedJob;
 using training::MpiCommunicator;
 using Kind = RankMessage::Kind;
 
@@ -33,11 +33,11 @@ void or_give_up(const Reporter& reporter, const std::function<void()>& work) {
     try {
         work();
     } catch (const Error& error) {
-        give_up(reporter, Kind::failed, api::error_text(error));
+        give_up(reporter, Kind::failed, launch::error_text(error));
     } catch (const std::bad_alloc&) {
-        give_up(reporter, Kind::failed, api::error_text(Error(ErrorKind::io, "out of memory")));
+        give_up(reporter, Kind::failed, launch::error_text(Error(ErrorKind::io, "out of memory")));
     } catch (const std::exception& failure) {
-        give_up(reporter, Kind::failed, api::error_text(Error(ErrorKind::io, "{}", failure.what())));
+        give_up(reporter, Kind::failed, launch::error_text(Error(ErrorKind::io, "{}", failure.what())));
     }
 }
 
@@ -94,7 +94,7 @@ void run_job(const JobFolder& folder, const PostedJob& job, MpiCommunicator& wor
 }
 
 /// Empty when there are no more.
-std::string next_folder(api::Pipe* orders) {
+std::string next_folder(launch::Pipe* orders) {
     std::string folder;
     while (orders != nullptr && folder.empty() && !orders->has_ended()) {
         orders->read_lines(1h, [&](std::string_view line) {
@@ -124,7 +124,7 @@ int run_launched_rank(const std::filesystem::path& path) {
     return 0;
 }
 
-int run_joined_rank(api::Pipe* orders) {
+int run_joined_rank(launch::Pipe* orders) {
     const Reporter between_jobs(announced_rank());
     or_give_up(between_jobs, [&] {
         MpiCommunicator world(patient);

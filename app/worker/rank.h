@@ -14,6 +14,6 @@ inline constexpr int exit_trouble = 2;
 [[nodiscard]] int run_launched_rank(const std::filesystem::path& folder);
 
 /// Does one job after another, as they come to rank 0 through `orders`, until that ends. The other ranks have none.
-[[nodiscard]] int run_joined_rank(api::Pipe* orders);
+[[nodiscard]] int run_joined_rank(launch::Pipe* orders);
 
 }  // namespace shardwright::worker

@@ -27,11 +27,12 @@ std::int64_t traffic() {
 }  // namespace
 
 int announced_rank() {
-    return api::number_in_environment({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}).value_or(-1);
+    return launch::number_in_environment({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"})
+        .value_or(-1);
 }
 
 void Reporter::send(RankMessage::Kind kind, std::string text) const {
-    api::write_all(STDOUT_FILENO, RankMessage{kind, rank_, std::move(text)}.line());
+    launch::write_all(STDOUT_FILENO, RankMessage{kind, rank_, std::move(text)}.line());
 }
 
 void Reporter::start_pulses(std::chrono::milliseconds interval) {
@@ -60,7 +61,7 @@ void Reporter::send_pulses(const std::stop_token& stop, std::chrono::millisecond
         const std::int64_t before = std::exchange(last_traffic, traffic());
         const bool has_traffic = last_traffic - before > least_traffic && !is_waiting;
         if (std::exchange(last_done, now.done) != now.done || has_traffic) ++activity_;
-        send(RankMessage::Kind::pulse, api::Pulse{activity_, is_waiting, now.done, now.total, now.stage}.text());
+        send(RankMessage::Kind::pulse, launch::Pulse{activity_, is_waiting, now.done, now.total, now.stage}.text());
     }
 }
 

@@ -10,7 +10,7 @@
 
 namespace shardwright::worker {
 
-using api::RankMessage;
+using launch::RankMessage;
 
 /// The rank's number as the launcher gives it, before MPI can be asked. -1 if it does not.
 [[nodiscard]] int announced_rank();

@@ -12,8 +12,8 @@ namespace {
 
 std::string write_share(const std::string& request, const RankContext& context) {
     context.enter_phase("write");
-    return api::write_share(request, context.ranks.rank(), context.rank_on_host, context.ranks_on_host,
-                            context.progress);
+    return launch::write_share(request, context.ranks.rank(), context.rank_on_host, context.ranks_on_host,
+                               context.progress);
 }
 
 struct Row {
@@ -22,9 +22,9 @@ struct Row {
 };
 
 constexpr std::array tasks{
-    Row{api::save_task, save_half},
-    Row{api::load_task, load_half},
-    Row{api::share_task, write_share},
+    Row{launch::save_task, save_half},
+    Row{launch::load_task, load_half},
+    Row{launch::share_task, write_share},
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ namespace shardwright::worker {
 namespace {
 
 using namespace std::chrono_literals;
-using namespace api;
+using namespace launch;
 using Kind = RankMessage::Kind;
 
 /// The rank's process, which dies with this one.

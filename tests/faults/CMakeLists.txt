@@ -14,6 +14,7 @@ target_link_libraries(fault-trainer PRIVATE Shardwright::Shardwright)
 
 add_executable(shardwright-faults ../main.cpp faulty_run.cpp scene.cpp sweep.cpp writers.cpp readers_test.cpp writers_test.cpp)
 shardwright_automoc(shardwright-faults)
+shardwright_units(shardwright-faults)
 target_link_libraries(shardwright-faults PRIVATE shardwright_test_support)
 add_dependencies(shardwright-faults shardwright fault-shim fault-trainer)
 if(TARGET shardwright-worker)

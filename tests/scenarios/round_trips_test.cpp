@@ -116,7 +116,7 @@ private slots:
         const Site site;
         Progress progress;
         const RoundTripRequest request{.suite = "builtin", .synthetic = "1MB", .scratch = site.scratch()};
-        const RoundTripReport report = api::run_round_trips({}, request, {}, progress, {}, {});
+        const RoundTripReport report = launch::run_round_trips({}, request, {}, progress, {}, {});
         QCOMPARE(report.checks.size(), 19U);
         for (const Check& check : report.checks) QVERIFY2(check.status == CheckStatus::pass, check.message.c_str());
         QVERIFY(site.is_clean());
@@ -217,5 +217,7 @@ private slots:
 SHARDWRIGHT_SUITE(RoundTripsTest)
 
 }  // namespace shardwright::test
+
+#include "app/launch/mpi_launcher.h"
 
 #include "round_trips_test.moc"

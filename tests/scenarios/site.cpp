@@ -4,6 +4,7 @@
 
 #include <QFile>
 
+#include "app/launch/mpi_launcher.h"
 #include "core/base/text.h"
 #include "tests/support/places.h"
 
@@ -62,7 +63,7 @@ api::RoundTripRequest Site::request(const std::string& size) const {
 
 api::RoundTripReport Site::run(const api::RoundTripRequest& request, const api::RankListener& on_event) {
     Progress progress;
-    return api::run_round_trips({}, request, {}, progress, {}, on_event);
+    return launch::run_round_trips({}, request, {}, progress, {}, on_event);
 }
 
 }  // namespace shardwright::test

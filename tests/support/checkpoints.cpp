@@ -103,6 +103,12 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
     return names;
 }
 
+std::vector<std::string> omitted_from(const Checkpoint& checkpoint) {
+    std::vector<std::string> names;
+    for (const Omission& omission : checkpoint.omissions) std::ranges::copy(omission.names, std::back_inserter(names));
+    return names;
+}
+
 std::vector<std::string> write(Checkpoint checkpoint, std::string_view format, const std::filesystem::path& target,
                                ConversionOptions options, const EngineOptions& engine) {
     Progress progress;

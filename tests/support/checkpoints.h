@@ -29,6 +29,9 @@ namespace shardwright::test {
 /// The names of the tensors, and then those of the plain values.
 [[nodiscard]] std::vector<std::string> names_of(const Checkpoint& checkpoint);
 
+/// The names in all of its omissions.
+[[nodiscard]] std::vector<std::string> omitted_from(const Checkpoint& checkpoint);
+
 /// Runs a Conversion, and returns its warnings.
 std::vector<std::string> write(Checkpoint checkpoint, std::string_view format, const std::filesystem::path& target,
                                ConversionOptions options = {}, const EngineOptions& engine = {});

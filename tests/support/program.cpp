@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "tests/support/files.h"
 #include "tests/support/places.h"
 
 namespace shardwright::test {
@@ -85,6 +86,10 @@ Outcome run_program(const std::string& program, const std::vector<std::string>& 
 
 Outcome run_cli(const std::vector<std::string>& arguments) {
     return run_program(built_program("shardwright"), arguments);
+}
+
+QJsonObject expected_of(const std::string& name) {
+    return QJsonDocument::fromJson(read_file(corpus_folder() / name / "expected.json").c_str()).object();
 }
 
 QJsonObject tensors_by_name(const QJsonObject& listing) {

@@ -22,6 +22,9 @@ struct Outcome {
 /// Runs the built command line.
 [[nodiscard]] Outcome run_cli(const std::vector<std::string>& arguments);
 
+/// The expected.json of a case of the corpus.
+[[nodiscard]] QJsonObject expected_of(const std::string& name);
+
 /// The "tensors" of an `ls --json` listing, by name.
 [[nodiscard]] QJsonObject tensors_by_name(const QJsonObject& listing);
 

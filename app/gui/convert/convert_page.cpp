@@ -87,7 +87,7 @@ void ConvertPage::convert() {
                      api::ConvertRequest request = asked;
                      request.engine = device.engine();
                      const auto prepared = api::prepare_conversion(request, source->checkpoint());
-                     return outcome_lines(api::run_conversion(request, prepared, progress, &api::mpi_launcher));
+                     return outcome_lines(api::run_conversion(request, prepared, progress, &launch::mpi_launcher));
                  });
 }
 

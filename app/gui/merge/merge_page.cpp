@@ -259,7 +259,7 @@ void MergePage::preview(const MergeRequest& request) {
 void MergePage::plan() {
     flow_->plan(
         [adapters = adapters_->requests()](const api::ConvertRequest& output, Progress& progress) {
-            api::MergeReport report = api::run_merge({output, adapters}, progress, &api::mpi_launcher);
+            api::MergeReport report = api::run_merge({output, adapters}, progress, &launch::mpi_launcher);
             // The verdict has those.
             std::erase_if(report.output.notices, [&](const Diagnostic& notice) {
                 return std::ranges::count(report.merge.notices, notice) > 0;
@@ -291,7 +291,7 @@ void MergePage::merge() {
     flow_->write(tr("Merge into %1"), tr("Merging in the background. The target appears when it is complete."),
                  [request = request(), device = form_->device(), report = written_report_](Progress& progress) {
                      const api::MergeReport merged =
-                         api::run_merge(on_device(request, device), progress, &api::mpi_launcher);
+                         api::run_merge(on_device(request, device), progress, &launch::mpi_launcher);
                      *report = merged.merge;
                      Outcome outcome = outcome_lines(merged.output);
                      outcome.news.insert(outcome.news.begin() + 1, {shown(api::outcome_of(merged.merge))});

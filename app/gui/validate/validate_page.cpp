@@ -157,7 +157,7 @@ void ValidatePage::checkForm() {
         // The last complaint stays until then, or it would blink at each key. A suite or rules may have to be read.
         form_checker_.start(
             [trips = request->round_trips](Progress&) {
-                api::require_valid(trips);
+                launch::require_valid(trips);
                 return Lines();
             },
             [this](const Lines& none) {
@@ -217,7 +217,7 @@ void ValidatePage::run() {
             // Ranks may have a GPU where this machine has none.
             if (!asked.round_trips.is_wanted()) placed.engine = device.engine();
             const auto tell = [&](const auto& news) { inbox->put(news); };
-            return share_off_thread(api::validate(placed, progress, &api::mpi_launcher, tell, tell));
+            return share_off_thread(api::validate(placed, progress, &launch::mpi_launcher, tell, tell));
         },
         [this](const auto& report) { finish(report); }, [this](const Error& error) { fail(error); });
     const bool had_focus = run_->hasFocus();

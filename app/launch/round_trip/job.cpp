@@ -11,7 +11,7 @@
 #include "core/base/checked.h"
 #include "core/storage/store.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 Json json_of(const std::vector<SavedGroup>& groups) {
@@ -61,14 +61,14 @@ std::string_view TripOrder::top_key() const {
 }
 
 std::string TripOrder::encode() const {
-    return encode_message({{"trip", api::json_of(trip)},
-                           {"source", api::json_of(source)},
+    return encode_message({{"trip", launch::json_of(trip)},
+                           {"source", launch::json_of(source)},
                            {"synthetic_bytes", synthetic_bytes},
                            {"rules", path_for_ranks(rules)},
                            {"folder", path_for_ranks(folder)},
                            {"device", device},
                            {"rank_memory", rank_memory},
-                           {"engine", api::json_of(engine)},
+                           {"engine", launch::json_of(engine)},
                            {"groups", json_of(groups)}});
 }
 
@@ -103,7 +103,7 @@ TripResult TripResult::decode(std::string_view text) {
             row.at(8)};
 }
 
-Checkpoint as_held(Checkpoint model, const RoundTrip& trip, const Layout& layout) {
+Checkpoint as_held(Checkpoint model, const api::RoundTrip& trip, const Layout& layout) {
     for (Tensor& tensor : model.tensors) {
         if (!trip.pads_vocabulary || tensor.shape.empty() || !recipes::is_vocabulary_tensor(tensor.name)) continue;
         tensor.shape[0] = round_up(tensor.shape[0], recipes::megatrons_divisor * layout.mesh.size_of("tp"));
@@ -111,4 +111,4 @@ Checkpoint as_held(Checkpoint model, const RoundTrip& trip, const Layout& layout
     return model;
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

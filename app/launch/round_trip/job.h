@@ -4,7 +4,7 @@
 #include "core/layout/layout.h"
 
 /// What the two halves of a round trip, each a launch of its own, are told and answer.
-namespace shardwright::api {
+namespace shardwright::launch {
 
 inline constexpr const char* save_task = "round-trip-save";
 inline constexpr const char* load_task = "round-trip-load";
@@ -16,8 +16,8 @@ struct SavedGroup {
 };
 
 struct TripOrder {
-    RoundTrip trip;
-    InputRequest source = {};
+    api::RoundTrip trip;
+    api::InputRequest source = {};
     std::int64_t synthetic_bytes = 0;  ///< If not 0, the state is made, and `source` is not used.
     std::filesystem::path rules = {};
     std::filesystem::path folder = {};  ///< Takes the saves.
@@ -55,6 +55,6 @@ struct TripResult {
 };
 
 /// `model` with the shapes that `layout` gives its vocabulary, if the trip pads that. The sources are left as they are.
-[[nodiscard]] Checkpoint as_held(Checkpoint model, const RoundTrip& trip, const Layout& layout);
+[[nodiscard]] Checkpoint as_held(Checkpoint model, const api::RoundTrip& trip, const Layout& layout);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

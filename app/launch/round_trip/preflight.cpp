@@ -9,10 +9,10 @@
 #include "core/layout/bound_state.h"
 #include "core/storage/local/staged_target.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
-void require_space(const RoundTrip& trip, const Checkpoint& model, const std::filesystem::path& scratch) {
+void require_space(const api::RoundTrip& trip, const Checkpoint& model, const std::filesystem::path& scratch) {
     std::int64_t bytes = 0;
     for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
     const int copies = trip.saves_again || trip.stager == "cached" ? 2 : 1;
@@ -33,7 +33,7 @@ std::size_t count_uncovered(const TripOrder& order, const Checkpoint& model) {
     return most;
 }
 
-std::string obstacle_to(const TripOrder& order, const Checkpoint& model, const RoundTripRequest& request) {
+std::string obstacle_to(const TripOrder& order, const Checkpoint& model, const api::RoundTripRequest& request) {
     if (!model.damage.empty()) return "the checkpoint is damaged, so there is nothing to compare with";
     if (model.tensors.empty()) return "the checkpoint has no tensors";
     if (order.trip.expects_other_seed && order.synthetic_bytes == 0) return "only a synthetic state has a seed";
@@ -55,7 +55,7 @@ std::string obstacle_to(const TripOrder& order, const Checkpoint& model, const R
     return "";
 }
 
-std::vector<Finding> state_bound_elsewhere(Checkpoint model, const RoundTrip& trip) {
+std::vector<Finding> state_bound_elsewhere(Checkpoint model, const api::RoundTrip& trip) {
     const auto bound = std::ranges::find(model.tensors, LayoutDependence::flat_optimizer,
                                          [](const Tensor& tensor) { return layout_dependence_of(tensor.name); });
     const std::string name = bound != model.tensors.end() ? bound->name : "";
@@ -71,4 +71,4 @@ std::vector<Finding> state_bound_elsewhere(Checkpoint model, const RoundTrip& tr
     return {};
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

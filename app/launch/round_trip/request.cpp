@@ -6,12 +6,12 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 namespace fs = std::filesystem;
 
-TripSuite suite_of(const RoundTripRequest& request) {
-    const RoundTrip& trip = request.trip;
+TripSuite suite_of(const api::RoundTripRequest& request) {
+    const api::RoundTrip& trip = request.trip;
     if (request.suite.empty()) {
         if (trip.save_as.empty() || trip.load_as.empty()) {
             throw Error(ErrorKind::usage,
@@ -29,11 +29,11 @@ TripSuite suite_of(const RoundTripRequest& request) {
     return TripSuite::named(request.suite);
 }
 
-fs::path scratch_parent(const RoundTripRequest& request) {
+fs::path scratch_parent(const api::RoundTripRequest& request) {
     return request.scratch.empty() ? fs::temp_directory_path() : request.scratch;
 }
 
-void require_valid(const RoundTripRequest& request) {
+void require_valid(const api::RoundTripRequest& request) {
     std::ignore = suite_of(request);
     for (const std::string& size : {request.synthetic, request.rank_memory}) {
         if (!size.empty()) std::ignore = parse_bytes(size);
@@ -45,9 +45,9 @@ void require_valid(const RoundTripRequest& request) {
     // Whether there is a GPU is for the ranks to say, since they may be on other machines.
     const std::string device = lower_case(request.device);
     if (device != "cuda" && !(device.starts_with("cuda:") && parse_integer(device.substr(5)))) {
-        std::ignore = device_named(device);
+        std::ignore = api::device_named(device);
     }
     require_valid(request.launch);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -8,7 +8,7 @@
 #include "core/analysis/diff.h"
 #include "core/base/error.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 std::vector<Finding> faults_of(const TripRecord& record) {
@@ -120,4 +120,4 @@ void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& re
     check.message = order.trip.name.ends_with(trip) ? verdict : fmt::format("{}: {}", trip, verdict);
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -2,7 +2,7 @@
 
 #include "app/launch/round_trip/job.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// What came of a round trip, as far as it got.
 struct TripRecord {
@@ -26,4 +26,4 @@ void compare_saves(const TripOrder& order, TripRecord& record, Progress& progres
 /// Gives `check` its status, message and findings.
 void judge(const TripOrder& order, const Checkpoint& model, const TripRecord& record, Check& check);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -11,7 +11,7 @@
 #include "core/layout/mesh.h"
 #include "core/training/backend.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 constexpr std::string_view built_in_text =
@@ -20,20 +20,20 @@ constexpr std::string_view built_in_text =
 
 constexpr std::size_t most_trips = 10'000;
 
-constexpr auto text_fields = std::to_array<std::pair<const char*, std::string RoundTrip::*>>({
-    {"name", &RoundTrip::name},
-    {"save_as", &RoundTrip::save_as},
-    {"load_as", &RoundTrip::load_as},
-    {"to", &RoundTrip::format},
-    {"stager", &RoundTrip::stager},
+constexpr auto text_fields = std::to_array<std::pair<const char*, std::string api::RoundTrip::*>>({
+    {"name", &api::RoundTrip::name},
+    {"save_as", &api::RoundTrip::save_as},
+    {"load_as", &api::RoundTrip::load_as},
+    {"to", &api::RoundTrip::format},
+    {"stager", &api::RoundTrip::stager},
 });
 
-constexpr auto flag_fields = std::to_array<std::pair<const char*, bool RoundTrip::*>>({
-    {"async", &RoundTrip::is_async},
-    {"fully_parallel", &RoundTrip::is_fully_parallel},
-    {"save_again", &RoundTrip::saves_again},
-    {"pad_vocabulary", &RoundTrip::pads_vocabulary},
-    {"other_seed", &RoundTrip::expects_other_seed},
+constexpr auto flag_fields = std::to_array<std::pair<const char*, bool api::RoundTrip::*>>({
+    {"async", &api::RoundTrip::is_async},
+    {"fully_parallel", &api::RoundTrip::is_fully_parallel},
+    {"save_again", &api::RoundTrip::saves_again},
+    {"pad_vocabulary", &api::RoundTrip::pads_vocabulary},
+    {"other_seed", &api::RoundTrip::expects_other_seed},
 });
 
 std::string text_in(const Json& object, const char* field) {
@@ -61,10 +61,10 @@ std::vector<Json> combinations(const Json& run) {
     return all;
 }
 
-void add_run(const Json& run, std::vector<RoundTrip>& trips, std::set<std::string>& names) {
+void add_run(const Json& run, std::vector<api::RoundTrip>& trips, std::set<std::string>& names) {
     const std::vector<Json> all = combinations(run);
     for (const Json& one : all) {
-        RoundTrip& trip = trips.emplace_back(trip_from_json(one));
+        api::RoundTrip& trip = trips.emplace_back(trip_from_json(one));
         require_valid(trip);
         if (trip.name.empty() || all.size() > 1) trip.name += (trip.name.empty() ? "" : ", ") + describe(trip);
         if (!names.insert(trip.name).second) throw Error(ErrorKind::usage, "'{}' is in the suite twice", trip.name);
@@ -76,7 +76,7 @@ void require_savable(const std::string& format) {
     for (const Format& row : training::all_formats().formats) {
         if (row.make_writer != nullptr) names.emplace_back(row.name);
     }
-    if (format.empty() || format == default_format || std::ranges::count(names, format) > 0) return;
+    if (format.empty() || format == api::default_format || std::ranges::count(names, format) > 0) return;
     throw Error(ErrorKind::usage, "ranks cannot save as '{}'. They save {}.{}", format, join(names, ", "),
                 suggestion(format, names));
 }
@@ -106,7 +106,7 @@ TripSuite TripSuite::named(const std::string& name) {
     return parse(open_file(name)->read_all(16 * mebibyte), name);
 }
 
-void require_valid(const RoundTrip& trip) {
+void require_valid(const api::RoundTrip& trip) {
     if (trip.save_as.empty() || trip.load_as.empty()) {
         throw Error(ErrorKind::usage, "a round trip needs a layout to save as and one to load as, such as tp=2,pp=4");
     }
@@ -123,13 +123,13 @@ void require_valid(const RoundTrip& trip) {
     }
 }
 
-std::string format_of(const RoundTrip& trip) {
+std::string format_of(const api::RoundTrip& trip) {
     if (trip.format.empty()) return std::string(training::all_formats().folder_format);
-    return trip.format == default_format ? "" : trip.format;
+    return trip.format == api::default_format ? "" : trip.format;
 }
 
-std::string describe(const RoundTrip& trip) {
-    std::string modes = trip.format == default_format ? "default format" : format_of(trip);
+std::string describe(const api::RoundTrip& trip) {
+    std::string modes = trip.format == api::default_format ? "default format" : format_of(trip);
     if (trip.is_async) modes += ", async";
     if (!trip.stager.empty()) modes += fmt::format(", {} stager", trip.stager);
     if (trip.is_fully_parallel) modes += ", fully parallel";
@@ -139,21 +139,21 @@ std::string describe(const RoundTrip& trip) {
     return fmt::format("{} to {} ({})", trip.save_as, trip.load_as, modes);
 }
 
-Json json_of(const RoundTrip& trip) {
+Json json_of(const api::RoundTrip& trip) {
     Json run;
     for (const auto& [field, member] : text_fields) run[field] = trip.*member;
     for (const auto& [field, member] : flag_fields) run[field] = trip.*member;
     return run;
 }
 
-RoundTrip trip_from_json(const Json& run) {
+api::RoundTrip trip_from_json(const Json& run) {
     std::vector<std::string> known;
     known.reserve(text_fields.size() + flag_fields.size());
     for (const auto& [field, member] : text_fields) known.emplace_back(field);
     for (const auto& [field, member] : flag_fields) known.emplace_back(field);
     require_known_fields(run, known);
 
-    RoundTrip trip;
+    api::RoundTrip trip;
     for (const auto& [field, member] : text_fields) trip.*member = text_in(run, field);
     for (const auto& [field, member] : flag_fields) {
         if (!run.contains(field)) continue;
@@ -165,4 +165,4 @@ RoundTrip trip_from_json(const Json& run) {
     return trip;
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

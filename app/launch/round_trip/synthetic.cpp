@@ -8,7 +8,7 @@
 #include "core/base/checked.h"
 #include "core/checkpoint/value_builder.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 namespace {
 
 /// A weight and its two moments.
@@ -152,4 +152,4 @@ void synthesize(const Tensor& tensor, const Box& box, std::uint64_t seed, std::b
     }
 }
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

@@ -5,7 +5,7 @@
 #include "core/checkpoint/checkpoint.h"
 #include "core/layout/mesh.h"
 
-namespace shardwright::api {
+namespace shardwright::launch {
 
 /// The index of a GPT of about `bytes` that all of `meshes` divide, with Megatron's names: bfloat16 weights, Adam's
 /// moments in float32, and a few plain values. It has experts if a mesh has `ep`. Its tensors have no source.
@@ -15,4 +15,4 @@ namespace shardwright::api {
 /// and a function of the tensor's name, its index in the whole tensor and `seed`.
 void synthesize(const Tensor& tensor, const Box& box, std::uint64_t seed, std::byte* into);
 
-}  // namespace shardwright::api
+}  // namespace shardwright::launch

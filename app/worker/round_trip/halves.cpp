@@ -16,9 +16,9 @@ namespace shardwright::worker {
 namespace {
 
 namespace fs = std::filesystem;
-using api::SavedGroup;
-using api::TripOrder;
-using api::TripResult;
+using launch::SavedGroup;
+using launch::TripOrder;
+using launch::TripResult;
 
 constexpr std::uint64_t own_seed = 1;
 constexpr std::uint64_t other_seed = 2;
@@ -124,7 +124,7 @@ private:
         const fs::path suffixed = bare.string() + ".ckpt";
         // With no format, the library must add the suffix for a file, and take it off for a folder.
         const fs::path& asked = is_default && !holding.is_whole() ? suffixed : bare;
-        const training::SaveOptions how{.format = api::format_of(trip),
+        const training::SaveOptions how{.format = launch::format_of(trip),
                                         .fully_parallel = trip.is_fully_parallel,
                                         .overwrite = trip.stager == "cached"};
         const training::State state = state_of(holding, has_values);

@@ -19,7 +19,7 @@ bool is_plain(const NamedValue& leaf) {
 
 }  // namespace
 
-PlainValues::PlainValues(const api::TripOrder& order, const Checkpoint& model) {
+PlainValues::PlainValues(const launch::TripOrder& order, const Checkpoint& model) {
     if (!holds_values(order.trip.format)) return;
     for (const Item& item : model.items) {
         if (item.is_foreign_tensor || layout_dependence_of(item.name) != LayoutDependence::none) continue;

@@ -10,7 +10,7 @@ namespace shardwright::worker {
 /// their own state, as a trainer's scheduler does.
 class PlainValues final : public training::Stateful {
 public:
-    PlainValues(const api::TripOrder& order, const Checkpoint& model);
+    PlainValues(const launch::TripOrder& order, const Checkpoint& model);
 
     [[nodiscard]] std::size_t size() const { return wanted_.size(); }
     /// `tensors` with these beside them.

@@ -18,7 +18,7 @@ namespace shardwright::worker {
 namespace {
 
 namespace fs = std::filesystem;
-using api::host_name;
+using launch::host_name;
 
 /// The number after `key` in a file of the kernel's, or its first word if there is no key.
 std::optional<std::int64_t> number_in(const fs::path& file, std::string_view key = "") {

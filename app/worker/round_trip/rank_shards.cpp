@@ -53,10 +53,10 @@ std::pair<std::int64_t, std::int64_t> compare(const training::Memory& held, std:
 
 }  // namespace
 
-RankShare::RankShare(const api::TripOrder& order, const Checkpoint& model, const std::string& mesh, int rank)
+RankShare::RankShare(const launch::TripOrder& order, const Checkpoint& model, const std::string& mesh, int rank)
     : order_(order), model_(model) {
     const Layout layout = order.layout(mesh);
-    held_ = api::as_held(model, order.trip, layout);
+    held_ = launch::as_held(model, order.trip, layout);
     is_whole_ = order.trip.format == api::default_format && !order.trip.pads_vocabulary &&
                 layout.mesh.ranks() == layout.mesh.size_of("dp");
     boxes_ = boxes_held(held_, layout, rank);

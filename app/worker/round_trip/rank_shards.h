@@ -12,7 +12,7 @@ using Group = std::vector<std::size_t>;
 class RankShare {
 public:
     /// The arguments must outlive it.
-    RankShare(const api::TripOrder& order, const Checkpoint& model, const std::string& mesh, int rank);
+    RankShare(const launch::TripOrder& order, const Checkpoint& model, const std::string& mesh, int rank);
 
     /// Collective. Divides `tensors` into as few groups as it takes for each rank's part of each to fit `room`.
     [[nodiscard]] std::vector<Group> divide(Group tensors, std::int64_t room, training::Communicator& ranks) const;
@@ -22,7 +22,7 @@ private:
 
     [[nodiscard]] std::int64_t bytes_of(std::size_t tensor) const;
 
-    const api::TripOrder& order_;
+    const launch::TripOrder& order_;
     const Checkpoint& model_;
     Checkpoint held_;  ///< The model with its padding.
     /// Whether the tensors are handed to the library as whole ones, which makes it save one file.

@@ -72,7 +72,7 @@ void ReferenceState::stream_formula(
         thread_local std::vector<std::byte> buffer(stretch_bytes);
         const Tensor& tensor = *jobs[job_of_band[i]].tensor;
         const std::int64_t size = volume(bands[i].shape) * width_of(tensor.dtype);
-        api::synthesize(tensor, bands[i], seed_, buffer.data());
+        launch::synthesize(tensor, bands[i], seed_, buffer.data());
         consume(job_of_band[i], bands[i], std::span(buffer).first(size));
         engine_.progress().advance(size);
     });

@@ -69,7 +69,7 @@ std::string many_entries(int count, const std::string& value) {
     return entries;
 }
 
-std::string saved(const std::string& value) {
+std::string torch_file_of(const std::string& value) {
     return torch_archive("\x80\2" + dict(text("x") + value) + ".");
 }
 
@@ -128,27 +128,28 @@ void add(const char* name, const char* file, const std::string& content, const c
 
 void add_pickles() {
     const char* const pt = "model.pt";
-    add("doubling numbers", pt, saved("K\1" + repeated(dup_tuple2, 60)), "shared");
-    add("doubling tensors", pt, saved(tensor() + repeated(dup_tuple2, 60)), "shared");
-    add("doubling long text", pt, saved(text(std::string(1 << 20, 'a')) + repeated(dup_tuple2, 16)), "shared");
-    add("doubling long keys", pt, saved(dict(text(std::string(1 << 20, 'a')) + "N") + repeated(dup_tuple2, 16)),
+    add("doubling numbers", pt, torch_file_of("K\1" + repeated(dup_tuple2, 60)), "shared");
+    add("doubling tensors", pt, torch_file_of(tensor() + repeated(dup_tuple2, 60)), "shared");
+    add("doubling long text", pt, torch_file_of(text(std::string(1 << 20, 'a')) + repeated(dup_tuple2, 16)), "shared");
+    add("doubling long keys", pt, torch_file_of(dict(text(std::string(1 << 20, 'a')) + "N") + repeated(dup_tuple2, 16)),
         "shared");
     add("one list under many names", pt,
-        saved(dict(text("t") + tensor() + text("l") + "](" + repeated("N", 50'000) + "e" + put +
-                   many_entries(50'000, get))),
+        torch_file_of(dict(text("t") + tensor() + text("l") + "](" + repeated("N", 50'000) + "e" + put +
+                           many_entries(50'000, get))),
         "shared");
     add("one text encoded many times", pt,
-        saved("](" + text(std::string(1 << 20, 'a')) + text("latin1") + "\x86" + put +
-              repeated("c_codecs\nencode\n" + get + "R", 20'000) + "e"),
+        torch_file_of("](" + text(std::string(1 << 20, 'a')) + text("latin1") + "\x86" + put +
+                      repeated("c_codecs\nencode\n" + get + "R", 20'000) + "e"),
         "shared");
-    add("a list that holds itself", pt, saved("]" + put + get + "a"), "holds itself");
-    add("a cycle with a tensor", pt, saved("]" + put + "(" + tensor() + get + get + "e"), "holds itself");
-    add("deep tuples", pt, saved("N" + repeated(tuple1, 1'000'000)), "200 deep");
-    add("deep marks", pt, saved(repeated("(", 1'000'000)), "nested");
-    add("a compressed pickle", pt, with_vast_pickle(saved("N")), "decompresses to");
-    add("a long class name", pt, saved("cm\n" + std::string(2000, 'C') + "\n"), "class");
-    add("many axes", pt, saved(tensor(repeated("K\1", 100), repeated("K\1", 100))), "100 axes");
-    add("an exabyte from one element", pt, saved(tensor(repeated("J\0\0\0\x20"s, 2), repeated("K\0"s, 2))), "expands");
+    add("a list that holds itself", pt, torch_file_of("]" + put + get + "a"), "holds itself");
+    add("a cycle with a tensor", pt, torch_file_of("]" + put + "(" + tensor() + get + get + "e"), "holds itself");
+    add("deep tuples", pt, torch_file_of("N" + repeated(tuple1, 1'000'000)), "200 deep");
+    add("deep marks", pt, torch_file_of(repeated("(", 1'000'000)), "nested");
+    add("a compressed pickle", pt, with_vast_pickle(torch_file_of("N")), "decompresses to");
+    add("a long class name", pt, torch_file_of("cm\n" + std::string(2000, 'C') + "\n"), "class");
+    add("many axes", pt, torch_file_of(tensor(repeated("K\1", 100), repeated("K\1", 100))), "100 axes");
+    add("an exabyte from one element", pt, torch_file_of(tensor(repeated("J\0\0\0\x20"s, 2), repeated("K\0"s, 2))),
+        "expands");
     add("shared chunks", ".metadata", dcp_index_with_shared_chunks(), "shared");
 }
 
@@ -209,7 +210,7 @@ private slots:
 
     void modest_sharing_is_no_fault() {
         const TemporaryFolder folder;
-        write_file(folder / "model.pt", saved("](](" + repeated("K\7", 200) + "e" + repeated("2", 199) + "e"));
+        write_file(folder / "model.pt", torch_file_of("](](" + repeated("K\7", 200) + "e" + repeated("2", 199) + "e"));
         const Outcome outcome = run_capped({"ls", folder / "model.pt", "--json"});
         VERIFY_STATUS(outcome, 0);
         QCOMPARE(outcome.json()["values"].toObject().size(), 200 * 200);
@@ -217,7 +218,7 @@ private slots:
 
     void an_object_that_is_its_own_argument_is_shown_in_short() {
         const TemporaryFolder folder;
-        write_file(folder / "model.pt", saved("cm\nC\n]" + put + tuple1 + "R" + get + "q\2" + "0q\3h\2h\3a0"));
+        write_file(folder / "model.pt", torch_file_of("cm\nC\n]" + put + tuple1 + "R" + get + "q\2" + "0q\3h\2h\3a0"));
         const Outcome outcome = run_capped({"show", folder / "model.pt", "x"});
         VERIFY_STATUS(outcome, 0);
         VERIFY_MENTIONS(outcome.out, "m.C([m.C([", "…");

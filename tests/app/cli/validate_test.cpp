@@ -13,10 +13,6 @@
 namespace shardwright::test {
 namespace {
 
-QJsonObject expected_of(const std::string& name) {
-    return QJsonDocument::fromJson(read_file(corpus_folder() / name / "expected.json").c_str()).object();
-}
-
 fs::path path_of(const std::string& name) {
     return corpus_folder() / name / expected_of(name)["path"].toString().toStdString();
 }

@@ -14,10 +14,6 @@
 namespace shardwright::test {
 namespace {
 
-QJsonObject expected_of(const std::string& name) {
-    return QJsonDocument::fromJson(read_file(corpus_folder() / name / "expected.json").c_str()).object();
-}
-
 /// The run of a case that is one, or else its checkpoint.
 std::string path_in(const QJsonObject& expected) {
     return (expected.contains("run") ? expected["run"]["path"] : expected["path"]).toString().toStdString();

@@ -12,7 +12,7 @@ using views::CheckModel;
 using views::RankTimeline;
 
 /// 64 rows of 8, all different, with NaN in column 5 of `bad_row`.
-Tensor weight(const std::string& name, int bad_row = -1) {
+Tensor sample_weight(const std::string& name, int bad_row = -1) {
     return floats(name, {64, 8}, [=](int i) { return i == 8 * bad_row + 5 ? NAN : std::sin(static_cast<float>(i)); });
 }
 
@@ -148,7 +148,8 @@ private slots:
     void a_finding_is_one_click_from_its_place_even_when_another_checkpoint_is_current() {
         const TemporaryFolder folder;
         User user;
-        user.open(saved_by_four_ranks({weight("a"), weight("<b>bad", 20)}, folder / "it's sick"), Page::validate);
+        user.open(saved_by_four_ranks({sample_weight("a"), sample_weight("<b>bad", 20)}, folder / "it's sick"),
+                  Page::validate);
         user.click("run");
         QCOMPARE(user.label("validate verdict"), "Failed");
         VERIFY_STATUS(user.run_command(), 1);
@@ -167,7 +168,7 @@ private slots:
         const TemporaryFolder folder;
         std::vector<Tensor> weights;
         weights.reserve(9);
-        for (int layer = 0; layer < 9; ++layer) weights.push_back(weight(fmt::format("h.{}.w", layer), layer));
+        for (int layer = 0; layer < 9; ++layer) weights.push_back(sample_weight(fmt::format("h.{}.w", layer), layer));
         User user;
         user.open(saved_by_four_ranks(weights, folder / "sick"), Page::validate);
         user.click("run");
@@ -196,8 +197,8 @@ private slots:
 
     void a_flipped_bit_is_found_unless_only_the_index_is_checked() {
         const TemporaryFolder folder;
-        const fs::path path = saved_by_four_ranks({weight("w")}, folder / "rotten");
-        flip_bit_within(path / "__2_0.distcp", bytes_of(weight("w")).substr(1024, 64));
+        const fs::path path = saved_by_four_ranks({sample_weight("w")}, folder / "rotten");
+        flip_bit_within(path / "__2_0.distcp", bytes_of(sample_weight("w")).substr(1024, 64));
         User user;
         user.open(path, Page::validate);
         user.click("index only");
@@ -224,7 +225,7 @@ private slots:
     void the_report_is_exported_in_the_form_that_its_name_asks_for() {
         const TemporaryFolder folder;
         User user;
-        user.open(saved_by_four_ranks({weight("a&b", 1)}, folder / "sick"), Page::validate);
+        user.open(saved_by_four_ranks({sample_weight("a&b", 1)}, folder / "sick"), Page::validate);
         user.click("run");
         for (const char* name : {"r.json", "r.xml", "r"}) export_to(user, folder / name);
         VERIFY_MENTIONS(user.message("validate summary"), "Saved", "r.txt");

@@ -20,6 +20,7 @@ namespace shardwright::test {
 namespace {
 
 using namespace api;
+using namespace launch;
 using Kind = RankMessage::Kind;
 
 /// Three ranks with a timeout of 10 seconds, on a clock that the test moves.

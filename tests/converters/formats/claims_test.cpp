@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::int64_t vast = std::int64_t{1} << 40;
 
-Checkpoint saved(const std::string& name) {
+Checkpoint opened_case(const std::string& name) {
     return open_checkpoint(corpus_folder() / ("megatron-" + name) / "ckpt");
 }
 
@@ -44,7 +44,7 @@ std::string replaced(std::string text, std::string_view part, std::string_view w
 
 Checkpoint with_config_edit(const std::string& name, std::string_view part, std::string_view with) {
     const std::string config = read_file(corpus_folder() / ("megatron-" + name) / "ckpt/config.json");
-    return with_file(saved(name), "config.json", replaced(config, part, with));
+    return with_file(opened_case(name), "config.json", replaced(config, part, with));
 }
 
 Checkpoint named(Checkpoint checkpoint, const std::string& naming) {
@@ -100,7 +100,7 @@ private slots:
 
     void a_vast_stack_is_refused_before_it_is_taken_apart() {
         const std::string name = "decoder.layers.mlp.linear_fc2.weight";
-        const Checkpoint model = with_shape(saved("vocab131-tp1"), name, {vast, 1, 1});
+        const Checkpoint model = with_shape(opened_case("vocab131-tp1"), name, {vast, 1, 1});
         VERIFY_REFUSED(named(model, "hf"), name, "pieces");
         const TemporaryFolder folder;
         const Checkpoint bare = checkpoint_of({broadcast_tensor(name, {vast, 0, 0})});
@@ -109,12 +109,12 @@ private slots:
 
     void vast_counts_in_the_settings_are_refused() {
         for (const char* name : {"num_layers", "num_attention_heads"}) {
-            VERIFY_REFUSED(named(with_arg(saved("moe-ep2"), name, INT32_MAX), "hf"), name, "limit is 16384");
+            VERIFY_REFUSED(named(with_arg(opened_case("moe-ep2"), name, INT32_MAX), "hf"), name, "limit is 16384");
         }
         const Checkpoint deep =
             with_config_edit("hf-llama", R"("num_hidden_layers": )", R"("num_hidden_layers": 99999)");
         VERIFY_REFUSED(named(deep, "megatron"), "config.json", "num_hidden_layers", "limit");
-        const Checkpoint coarse = with_arg(saved("vocab131-tp1"), "make_vocab_size_divisible_by", INT32_MAX);
+        const Checkpoint coarse = with_arg(opened_case("vocab131-tp1"), "make_vocab_size_divisible_by", INT32_MAX);
         VERIFY_REFUSED(recipes::pad_vocabulary(coarse, 2), "make_vocab_size_divisible_by", "limit");
     }
 
@@ -124,7 +124,7 @@ private slots:
     }
 
     void a_token_id_cannot_overflow() {
-        const Checkpoint model = with_file(saved("vocab131-tp2"), "vocab.json", R"({"a": 9223372036854775807})");
+        const Checkpoint model = with_file(opened_case("vocab131-tp2"), "vocab.json", R"({"a": 9223372036854775807})");
         VERIFY_REFUSED(named(model, "hf"), "vocab.json", "overflows");
     }
 
@@ -139,7 +139,7 @@ private slots:
     }
 
     void a_scalar_is_no_vocabulary() {
-        const Checkpoint model = with_shape(saved("vocab131-tp1"), "output_layer.weight", {});
+        const Checkpoint model = with_shape(opened_case("vocab131-tp1"), "output_layer.weight", {});
         VERIFY_REFUSED(recipes::edit_as_hf(model, std::identity()), "output_layer.weight", "scalar");
         const TemporaryFolder folder;
         VERIFY_REFUSED(write(model, "megatron-legacy", folder / "out"), "output_layer.weight");

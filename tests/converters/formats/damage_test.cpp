@@ -32,7 +32,7 @@ fs::path safetensors_file(const TemporaryFolder& folder, const std::string& head
 }
 
 /// Each row is a case's checkpoint, and the file in it to damage, or "" if it is one file.
-void add_rows(std::initializer_list<std::pair<const char*, const char*>> rows) {
+void add_damage_rows(std::initializer_list<std::pair<const char*, const char*>> rows) {
     QTest::addColumn<std::string>("path");
     QTest::addColumn<std::string>("member");
     for (const auto& [checkpoint, file] : rows) {
@@ -90,10 +90,10 @@ private slots:
     }
 
     void a_flipped_bit_in_a_checksummed_file_is_an_error_or_changes_no_tensor_data() {
-        add_rows({{"torch-state-dict/model.pt", ""},
-                  {"torch-views/model.pt", ""},
-                  {"dcp-views/ckpt", "__0_0.distcp"},
-                  {"dcp-zstd/ckpt", "__0_0.distcp"}});
+        add_damage_rows({{"torch-state-dict/model.pt", ""},
+                         {"torch-views/model.pt", ""},
+                         {"dcp-views/ckpt", "__0_0.distcp"},
+                         {"dcp-zstd/ckpt", "__0_0.distcp"}});
     }
     void a_flipped_bit_in_a_checksummed_file_is_an_error_or_changes_no_tensor() {
         const Specimen specimen;
@@ -116,12 +116,12 @@ private slots:
     }
 
     void a_file_cut_anywhere_is_refused_by_name_data() {
-        add_rows({{"torch-state-dict/model.pt", ""},
-                  {"torch-legacy/model.pt", ""},
-                  {"safetensors-dtypes/all.safetensors", ""},
-                  {"safetensors-llama-sharded/ckpt", "model-00002-of-00004.safetensors"},
-                  {"dcp-fsdp2/ckpt", "__1_0.distcp"},
-                  {"dcp-fsdp2/ckpt", ".metadata"}});
+        add_damage_rows({{"torch-state-dict/model.pt", ""},
+                         {"torch-legacy/model.pt", ""},
+                         {"safetensors-dtypes/all.safetensors", ""},
+                         {"safetensors-llama-sharded/ckpt", "model-00002-of-00004.safetensors"},
+                         {"dcp-fsdp2/ckpt", "__1_0.distcp"},
+                         {"dcp-fsdp2/ckpt", ".metadata"}});
     }
     void a_file_cut_anywhere_is_refused_by_name() {
         const Specimen specimen;

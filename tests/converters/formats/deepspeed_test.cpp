@@ -31,11 +31,11 @@ std::string model_file(int rank) {
 }
 
 /// A copy of a case's tag, to be spoiled.
-struct Specimen {
+struct ZeroSave {
     TemporaryFolder folder;
     fs::path tag;
 
-    explicit Specimen(const std::string& name) : tag(folder.copy(tag_of(name), "tag")) {}
+    explicit ZeroSave(const std::string& name) : tag(folder.copy(tag_of(name), "tag")) {}
 
     [[nodiscard]] Checkpoint open() const { return open_checkpoint(tag); }
 
@@ -67,14 +67,6 @@ struct Specimen {
         });
     }
 };
-
-Names omitted_from(const Checkpoint& checkpoint) {
-    Names names;
-    for (const Omission& omission : checkpoint.omissions) {
-        names.insert(names.end(), omission.names.begin(), omission.names.end());
-    }
-    return names;
-}
 
 std::string value_in(const Checkpoint& checkpoint, const std::string& name) {
     const Listing listing = list(checkpoint);
@@ -125,7 +117,7 @@ private slots:
     }
 
     void an_alias_that_is_not_recorded_gets_the_master_weight_too() {
-        const Specimen given("stage2");
+        const ZeroSave given("stage2");
         given.drop(whole_model, "shared_params");
         const Checkpoint checkpoint = given.open();
         QCOMPARE(checkpoint.find_tensor("head.weight")->dtype, DType::float32);
@@ -133,7 +125,7 @@ private slots:
     }
 
     void frozen_parameters_need_not_be_in_the_state_dict() {
-        const Specimen given("stage2");
+        const ZeroSave given("stage2");
         given.drop(whole_model, "module.frozen.*");
         QCOMPARE(fingerprint_of(given.tag), fingerprint_of(tag_of("stage2")));
     }
@@ -152,13 +144,13 @@ private slots:
     }
 
     void a_wrong_count_cannot_make_up_ranks() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         given.set_integer(optim_file(0), "optimizer_state_dict.partition_count", 99'999);
         VERIFY_REFUSED(given.open(), optim_file(0), "99999 ranks", "only");
     }
 
     void the_kinds_of_state_are_limited() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         given.edit(optim_file(0), [](Checkpoint& content) {
             Tensor state = *content.find_tensor("optimizer_state_dict.base_optimizer_state.state.0.exp_avg");
             for (int i = 0; i < 64; ++i) {
@@ -191,7 +183,7 @@ private slots:
         QFETCH(std::string, sound);
         const Checkpoint original = open_checkpoint(tag_of(name));
         for (const std::string cause : {"truncated", "empty", "missing"}) {
-            const Specimen given(name);
+            const ZeroSave given(name);
             fs::resize_file(given.tag / file, cause == "truncated" ? 1000 : 0);
             if (cause == "missing") fs::remove(given.tag / file);
             const Checkpoint checkpoint = given.open();
@@ -205,13 +197,13 @@ private slots:
     }
 
     void many_lost_ranks_are_all_named() {
-        const Specimen given("11-ranks");
+        const ZeroSave given("11-ranks");
         for (const int rank : {1, 2, 3, 7, 10}) fs::remove(given.tag / optim_file(rank));
         VERIFY_REFUSED(given.open().require_sound(), "rank 1,", "rank 2,", "rank 3,", "lost: 7, 10.");
     }
 
     void a_lost_file_that_holds_no_weight_is_damage_that_the_weights_escape() {
-        const Specimen given("stage3");
+        const ZeroSave given("stage3");
         given.drop(model_file(0), "frozen_param_shapes");
         fs::remove(given.tag / model_file(2));
         VERIFY_REFUSED(given.open().require_sound(), model_file(2), "missing", "--weights-only");
@@ -221,14 +213,14 @@ private slots:
     void nothing_is_listed_without_the_file_that_names_the_parameters() {
         for (const auto& [name, file] :
              {std::pair<std::string, std::string>("stage1", whole_model), {"stage3", model_file(0)}}) {
-            const Specimen given(name);
+            const ZeroSave given(name);
             fs::remove(given.tag / file);
             VERIFY_REFUSED(given.open(), file, "missing");
         }
     }
 
     void a_model_file_that_is_left_alone_opens_as_torch_save() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         for (const int rank : {0, 1}) fs::remove(given.tag / optim_file(rank));
         VERIFY_REFUSED(given.open(), "optim_states", "missing", whole_model);
         QVERIFY(open_checkpoint(given.tag / whole_model).find_tensor("module.embed.weight") != nullptr);
@@ -239,19 +231,19 @@ private slots:
     }
 
     void files_of_different_saves_are_not_joined() {
-        const Specimen later("stage1");
+        const ZeroSave later("stage1");
         later.replace(optim_file(1), "optimizer_state_dict.base_optimizer_state.state.0.step", {});
         VERIFY_REFUSED(later.open().require_sound(), optim_file(1), "step", "different saves");
 
-        const Specimen later_model("stage3");
+        const ZeroSave later_model("stage3");
         later_model.set_integer(model_file(2), "global_steps", 3);
         VERIFY_REFUSED(later_model.open().require_sound(), model_file(2), "global_steps", "different saves");
 
-        const Specimen wider("stage3");
+        const ZeroSave wider("stage3");
         write_file(wider.tag / optim_file(1, "bf16_"), read_file(tag_of("11-ranks") / optim_file(1)));
         VERIFY_REFUSED(wider.open().require_sound(), optim_file(1), "number of ranks");
 
-        const Specimen leftover("stage1");
+        const ZeroSave leftover("stage1");
         fs::copy_file(leftover.tag / optim_file(1), leftover.tag / optim_file(2));
         VERIFY_REFUSED(leftover.open(), "2 ranks", optim_file(2));
         fs::rename(leftover.tag / optim_file(2), leftover.tag / optim_file(1, "bf16_"));
@@ -261,19 +253,19 @@ private slots:
     void partitions_must_be_as_long_as_the_parameters_say() {
         // The first group has 55 + 105 elements, so each of the two ranks has 80.
         for (const std::int64_t length : {79, 81}) {
-            const Specimen given("stage1");
+            const ZeroSave given("stage1");
             given.replace(optim_file(1), "optimizer_state_dict.single_partition_of_fp32_groups.0", {length});
             VERIFY_REFUSED(given.open().require_sound(), optim_file(1), "80 elements");
         }
-        const Specimen fewer("stage3");
+        const ZeroSave fewer("stage3");
         fewer.drop(model_file(0), "param_shapes.2.norm.bias");
         VERIFY_REFUSED(fewer.open(), "more elements than the parameters");
 
-        const Specimen shorter("stage3");
+        const ZeroSave shorter("stage3");
         shorter.replace(optim_file(0, "bf16_"), "optimizer_state_dict.fp32_flat_groups.1", {34});
         VERIFY_REFUSED(shorter.open(), optim_file(0), "no room for 'conv.weight'");
 
-        const Specimen frozen("stage3");
+        const ZeroSave frozen("stage3");
         frozen.replace(model_file(1), "frozen_param_fragments.frozen.bias", {3});
         VERIFY_REFUSED(frozen.open().require_sound(), model_file(1), "fragment of 'frozen.bias'");
     }
@@ -285,7 +277,7 @@ private slots:
     }
     void an_impossible_number_of_ranks_is_refused() {
         QFETCH(qint64, count);
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         for (const int rank : {0, 1}) {
             given.set_integer(optim_file(rank), "optimizer_state_dict.partition_count", count);
         }
@@ -293,14 +285,14 @@ private slots:
     }
 
     void a_changed_bit_fails_the_conversion() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         const std::string weights = bytes_of(*given.open().find_tensor("conv.weight"));
         flip_bit_within(given.tag / optim_file(1), weights.substr(weights.size() - 16));
         VERIFY_REFUSED(write(given.open(), "dcp", given.folder / "out"), optim_file(1), "CRC");
     }
 
     void state_that_is_cut_otherwise_is_kept_rank_by_rank() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         given.replace(optim_file(1), "optimizer_state_dict.base_optimizer_state.state.0.exp_avg", {105});
         const Checkpoint checkpoint = given.open();
         QCOMPARE(checkpoint.find_tensor("optimizer.state.conv.weight.exp_avg"), nullptr);
@@ -310,13 +302,13 @@ private slots:
     }
 
     void the_weights_are_read_from_files_that_were_stripped_of_the_moments() {
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         for (const int rank : {0, 1}) given.drop(optim_file(rank), "optimizer_state_dict.base_optimizer_state");
         QCOMPARE(fingerprint_of(given.tag).value("conv.weight"), fingerprint_of(tag_of("stage1")).value("conv.weight"));
     }
 
     void what_differs_between_ranks_or_was_not_saved_is_named() {
-        const Specimen given("stage3");
+        const ZeroSave given("stage3");
         given.set_integer(model_file(1), "epoch", 8);
         given.replace(model_file(2), "module.scale", {5});
         given.drop(model_file(0), "frozen_param_shapes");
@@ -339,7 +331,7 @@ private slots:
     void another_layout_is_refused_but_its_files_open_alone() {
         QFETCH(QString, sign);
         QFETCH(QString, reason);
-        const Specimen given("stage1");
+        const ZeroSave given("stage1");
         write_file(given.tag / sign.toStdString(), read_file(given.tag / whole_model));
         if (reason == "universal") {
             for (const int rank : {0, 1}) fs::remove(given.tag / optim_file(rank));
@@ -350,13 +342,13 @@ private slots:
     }
 
     void one_slice_of_a_model_is_not_taken_for_all_of_it() {
-        const Specimen sliced("stage1");
+        const ZeroSave sliced("stage1");
         sliced.drop(whole_model, "checkpoint_parallel_dimensions");
         sliced.set_integer(whole_model, "mp_world_size", 2);
         VERIFY_REFUSED(sliced.open(), "model-parallel");
         QCOMPARE(open_checkpoint(sliced.tag / optim_file(0)).format, "torch");
 
-        const Specimen staged("pipeline");
+        const ZeroSave staged("pipeline");
         for (const std::string& file : names_in(staged.tag)) {
             QCOMPARE(open_checkpoint(staged.tag / file).format, "torch");
         }

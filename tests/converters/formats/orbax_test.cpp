@@ -28,16 +28,10 @@ struct Copy {
     }
 };
 
-std::map<std::string, std::string> values_in(const fs::path& path) {
+std::map<std::string, std::string> values_at(const fs::path& path) {
     std::map<std::string, std::string> values;
     for (const auto& [name, value] : list(open_checkpoint(path)).values) values[name] = describe(value);
     return values;
-}
-
-Names omitted_from(const Checkpoint& checkpoint) {
-    Names names;
-    for (const Omission& omission : checkpoint.omissions) std::ranges::copy(omission.names, std::back_inserter(names));
-    return names;
 }
 
 bool is_detected(const fs::path& path) {
@@ -56,7 +50,7 @@ private slots:
         const Tensor* kernel = checkpoint.find_tensor("model_params.w2.kernel.value");
         QCOMPARE(kernel->sharding, "P('tp', 'fsdp') on fsdp=4,tp=2");
         QVERIFY(fs::is_regular_file(corpus_folder() / tunix_step / kernel->source->shards().front().file->name()));
-        QCOMPARE(values_in(corpus_folder() / tunix_step).at("custom_metadata.global_step"), "3");
+        QCOMPARE(values_at(corpus_folder() / tunix_step).at("custom_metadata.global_step"), "3");
         QCOMPARE(omitted_from(checkpoint), Names{});
         QVERIFY(checkpoint.side_files.empty());
         QVERIFY(open_checkpoint(corpus_folder() / "orbax-tunix-unsharded/ckpt/3").mesh.empty());
@@ -166,10 +160,10 @@ private slots:
 
     void a_node_that_is_listed_as_empty_but_has_leaves_is_no_value() {
         const Copy item("orbax-dtypes/ckpt");
-        QCOMPARE(values_in(item.path).at("empty.dict"), "{}");
+        QCOMPARE(values_at(item.path).at("empty.dict"), "{}");
         item.replace_in("_METADATA", R"("empty", "key_type": 2}, {"key": "dict")", R"("plain")");
-        QVERIFY(!values_in(item.path).contains("plain"));
-        QCOMPARE(values_in(item.path).at("plain.step"), "1200");
+        QVERIFY(!values_at(item.path).contains("plain"));
+        QCOMPARE(values_at(item.path).at("plain.step"), "1200");
     }
 
     void an_unreadable_sharding_file_costs_only_the_mesh() {
@@ -196,7 +190,7 @@ private slots:
         const Copy step(step_with_json);
         write_file(step.path / "metrics/metrics",
                    R"({"a": [NaN, -Infinity], "b": "NaN\\", "c": -36893488147419103232, "d": NaN})");
-        const auto values = values_in(step.path);
+        const auto values = values_at(step.path);
         QCOMPARE(values.at("metrics.a.0"), "nan");
         QCOMPARE(values.at("metrics.a.1"), "-inf");
         QCOMPARE(values.at("metrics.b"), "'NaN\\'");
@@ -216,7 +210,7 @@ private slots:
         const TemporaryFolder folder;
         const char* hex = "83 a174 c70304920102 a163 c71302 92 cb3ff8000000000000 cb4000000000000000 a162 c4026869";
         write_file(folder / "tree", QByteArray::fromHex(hex).toStdString());
-        const auto values = values_in(folder / "tree");
+        const auto values = values_at(folder / "tree");
         QCOMPARE(values.at("t.1"), "2");
         VERIFY_MENTIONS(values.at("c"), "complex", "1.5, 2.0");
         QCOMPARE(values.at("b"), "b'hi'");

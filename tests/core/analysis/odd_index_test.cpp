@@ -22,7 +22,7 @@ Shard shard_at(std::int64_t origin, std::int64_t length, int rank = 0) {
     return {{{origin}, {length}}, memory_source("1234", "file", "file"), rank, 0, length};
 }
 
-Tensor vector_of(std::int64_t length, std::vector<Shard> shards, std::vector<Shard> replicas = {}) {
+Tensor vector_in_shards(std::int64_t length, std::vector<Shard> shards, std::vector<Shard> replicas = {}) {
     const Dims shape{length};
     auto source =
         std::make_shared<StoredTensor>(DType::uint8, shape, std::move(shards), locate_bare_shard, std::move(replicas));
@@ -30,9 +30,9 @@ Tensor vector_of(std::int64_t length, std::vector<Shard> shards, std::vector<Sha
 }
 
 /// Counts the shards that it has shown.
-class CountingSource final : public TensorSource {
+class CountingTensorSource final : public TensorSource {
 public:
-    explicit CountingSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
+    explicit CountingTensorSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
 
     [[nodiscard]] std::span<const Shard> shards() const override {
         shown += std::ssize(inner_->shards());
@@ -78,7 +78,7 @@ class OddIndexTest : public QObject {
 private slots:
     void a_vast_shard_with_no_bytes_behind_it_ends_at_its_first_band() {
         constexpr std::int64_t vast = std::int64_t{1} << 60;
-        const Tensor tensor = vector_of(vast + 4, {shard_at(0, 4), shard_at(4, vast)});
+        const Tensor tensor = vector_in_shards(vast + 4, {shard_at(0, 4), shard_at(4, vast)});
         for (const bool is_ordered : {false, true}) {
             const TensorJob job{&tensor, is_ordered};
             int told = 0;
@@ -94,8 +94,8 @@ private slots:
         shards.reserve(count);
         for (std::int64_t i = 0; i < count; ++i) shards.push_back(shard_at(4 * i, 4));
         shards[77].offset = 100;
-        Tensor tensor = vector_of(4 * count, shards);
-        const auto source = std::make_shared<CountingSource>(tensor.source);
+        Tensor tensor = vector_in_shards(4 * count, shards);
+        const auto source = std::make_shared<CountingTensorSource>(tensor.source);
         tensor.source = source;
         QCOMPARE(statistics_of(engine_, {&tensor, 1}).front().statistics.count, 4 * (count - 1));
         const Checkpoint checkpoint = checkpoint_of({tensor});
@@ -104,21 +104,21 @@ private slots:
     }
 
     void shards_that_all_overlap_are_not_paired_with_each_other() {
-        const Checkpoint checkpoint = checkpoint_of({vector_of(4, std::vector(30'000, shard_at(0, 4)))});
+        const Checkpoint checkpoint = checkpoint_of({vector_in_shards(4, std::vector(30'000, shard_at(0, 4)))});
         VERIFY_MENTIONS(diff(engine_, checkpoint, checkpoint).undecided.at(0).unreadable, "'w'", "overlap");
     }
 
     void a_replica_of_a_stray_shard_goes_with_it() {
         Shard stray = shard_at(0, 4);
         stray.box = Box::whole({2, 2});
-        const Tensor tensor = vector_of(4, {shard_at(0, 4), stray}, {stray, shard_at(0, 4, 1)});
+        const Tensor tensor = vector_in_shards(4, {shard_at(0, 4), stray}, {stray, shard_at(0, 4, 1)});
         QCOMPARE(tensor.source->replicas().size(), 1);
         QCOMPARE(sliced(tensor, {{1}, {2}}).source->replicas().front().box, Box::whole({2}));
     }
 
     void the_highest_rank_does_not_overflow() {
         constexpr int highest = std::numeric_limits<int>::max();
-        QCOMPARE(totals_of(checkpoint_of({vector_of(4, {shard_at(0, 4, highest)})})).ranks, highest);
+        QCOMPARE(totals_of(checkpoint_of({vector_in_shards(4, {shard_at(0, 4, highest)})})).ranks, highest);
     }
 
     void entries_of_one_name_are_numbered() {
@@ -138,7 +138,7 @@ private slots:
 
     void many_equal_tensors_are_matched_by_their_numbers() {
         const auto steps = [](const std::string& prefix) {
-            std::vector tensors(1000, vector_of(4, {shard_at(0, 4)}));
+            std::vector tensors(1000, vector_in_shards(4, {shard_at(0, 4)}));
             for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i].name = prefix + std::to_string(i) + ".step";
             return checkpoint_of(tensors);
         };
