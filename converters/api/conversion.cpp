@@ -4,10 +4,14 @@
 
 #include "converters/api/adapters.h"
 #include "converters/api/replaceable.h"
+#include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
 #include "converters/trainers/paths.h"
+#include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/megatron_args.h"
+#include "core/analysis/checks/index_checks.h"
+#include "core/base/units.h"
 
 namespace shardwright {
 namespace {
@@ -21,10 +25,25 @@ void settle_like(ConversionOptions& options) {
     options.like = std::make_shared<const Checkpoint>(std::move(like));
 }
 
+/// A trainer loads only a whole model. For transformers, the export makes its own checks.
+Diagnostics check_for_trainer(const Checkpoint& result) {
+    Diagnostics found;
+    for (const Check& check : {checks::check_config(result), checks::check_empty_weights(result)}) {
+        if (check.status != CheckStatus::fail || check.findings.empty()) continue;
+        const Finding& first = check.findings.front();
+        found.push_back(harm("model-incomplete",
+                             "The trainer would not load the target, for {}. The first is '{}': {}.",
+                             counted(check.findings.size(), "fault"), first.tensor, first.message)
+                            .with({"to", "dcp", "Write the entries as they are"}));
+    }
+    return found;
+}
+
 /// The checks that need the result and its plan.
 Diagnostics check_result(const WriteJob& job) {
     Diagnostics found = checks::check_quantized_plan(job.source(), job.plan());
     append(found, checks::check_training_state(job.source(), job.plan()));
+    if (recipes::conventions_of(job.format().name).is_trainers) append(found, check_for_trainer(job.source()));
     return found;
 }
 

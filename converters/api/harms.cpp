@@ -18,6 +18,7 @@ std::string harm_named(std::string_view typed) {
         "float8-unscaled",
         "manifest-unreadable",
         "merge-changes-shape",
+        "model-incomplete",
         "names-unverified",
         "never-written",
         "not-nemo-names",

@@ -260,15 +260,15 @@ void update_args(Checkpoint& checkpoint, const std::vector<Setting>& changes) {
 
 std::string update_yaml(std::string_view yaml, const std::vector<Setting>& changes) {
     std::vector<std::string> lines;
-    // While it is set, the lines that go on with a value that has been replaced are skipped.
-    std::optional<std::size_t> replaced_indent;
+    // Until it is npos again, the lines that go on with a value that has been replaced are skipped.
+    std::size_t replaced_indent = std::string_view::npos;
     for (const std::string_view line : split(yaml, '\n')) {
         const std::size_t indent = line.find_first_not_of(' ');
-        if (replaced_indent && indent != std::string_view::npos &&
-            (indent > *replaced_indent || (indent == *replaced_indent && line[indent] == '-'))) {
+        if (indent != std::string_view::npos &&
+            (indent > replaced_indent || (indent == replaced_indent && line[indent] == '-'))) {
             continue;
         }
-        replaced_indent.reset();
+        replaced_indent = std::string_view::npos;
         const std::size_t colon = line.find(':');
         const auto change = colon == std::string_view::npos
                                 ? changes.end()

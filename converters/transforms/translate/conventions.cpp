@@ -21,8 +21,8 @@ Checkpoint with_nemos_prefix(Checkpoint source) {
 
 Conventions conventions_of(std::string_view format) {
     if (format == "hf") return {.names = "hf", .holds_only_weights = true};
-    if (format == "nemo") return {.updates_its_layout = true, .wrap_names = with_nemos_prefix};
-    if (format.starts_with("megatron")) return {.names = "megatron", .updates_its_layout = true};
+    if (format == "nemo") return {.is_trainers = true, .updates_its_layout = true, .wrap_names = with_nemos_prefix};
+    if (format.starts_with("megatron")) return {.names = "megatron", .is_trainers = true, .updates_its_layout = true};
     return {};
 }
 

@@ -11,6 +11,8 @@ struct Conventions {
     /// The naming that it implies, as in `Translation::names`; "" if any will do.
     std::string_view names = {};
     bool holds_only_weights = false;
+    /// Whether a trainer loads it, and so needs the whole model that its settings describe.
+    bool is_trainers = false;
     /// Whether its writer corrects the layout in the trainer's settings by itself.
     bool updates_its_layout = false;
     /// If not null, it puts freshly translated names into the trainer's wrapper.

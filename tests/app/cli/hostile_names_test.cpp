@@ -100,11 +100,11 @@ private slots:
     }
 
     void resume_gives_a_script_the_very_path_and_a_terminal_its_spelling() {
-        const Outcome piped = run_cli({"resume", run_});
+        const Outcome piped = run_cli({"resume", "--quick", run_});
         QCOMPARE(piped.out, last_.string() + "\n");
         QVERIFY(!has_controls(piped.err));
-        QCOMPARE(output_on_a_terminal({"resume", run_, "--quiet"}).find('\x1b'), std::string::npos);
-        VERIFY_MENTIONS(output_on_a_terminal({"resume", run_, "--quiet"}), R"(run/evil\x1b]0;t\x07)");
+        QCOMPARE(output_on_a_terminal({"resume", "--quick", run_, "--quiet"}).find('\x1b'), std::string::npos);
+        VERIFY_MENTIONS(output_on_a_terminal({"resume", "--quick", run_, "--quiet"}), R"(run/evil\x1b]0;t\x07)");
     }
 
     void a_junit_report_is_xml_whatever_the_names() {

@@ -60,6 +60,14 @@ private slots:
         QCOMPARE(names_in(folder.path()), Names{"out"});
     }
 
+    void only_a_trainers_target_must_be_a_whole_model() {
+        const TemporaryFolder folder;
+        const Checkpoint part = select(open_checkpoint(corpus_folder() / "megatron-llama-tp2pp2/ckpt"),
+                                       {.exclude = {"*.linear_fc2.weight"}});
+        QCOMPARE(refusal_of([&] { write(part, "megatron-dist", folder / "out"); }), "model-incomplete");
+        QCOMPARE(refusal_of([&] { write(part, "dcp", folder / "out"); }), "(no error)");
+    }
+
     void a_selection_that_matches_nothing_stops_the_library_too() {
         const TemporaryFolder folder;
         const Checkpoint selected = select(open_checkpoint(tiny_llama()), {.exclude = {"optimiser*"}});

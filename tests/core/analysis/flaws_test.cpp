@@ -48,11 +48,11 @@ Matrix weights_with(float value, std::int64_t begin, std::int64_t end) {
     return matrix;
 }
 
-constexpr std::int64_t row = 48;
-constexpr std::int64_t all = 64 * row;
+constexpr std::int64_t row_length = 48;
+constexpr std::int64_t all_elements = 64 * row_length;
 
 Tensor matrix_of(const std::string& name, float value) {
-    return tensor_of(weights_with(value, 0, all).array(name));
+    return tensor_of(weights_with(value, 0, all_elements).array(name));
 }
 
 Tensor gains_of(const std::string& name, float value) {
@@ -130,14 +130,14 @@ private slots:
             QTest::newRow(title) << std::string(name) << value << range << std::string(verdict);
         };
         add("a hole", "fc.weight", 0, {1000, 1128}, "zeros fail");
-        add("a tail", "lm_head.weight", 0, {all - 200, all}, "zeros fail");
-        add("half of the rows", "fc.weight", 0, {32 * row, all}, "zeros fail");
-        add("many rows", "fc.weight", 0, {8 * row, 24 * row}, "zeros warn");
-        add("pruned rows", "fc.weight", 0, {8 * row, 11 * row}, "");
-        add("padding rows", "fc.weight", 0, {56 * row, all}, "");
-        add("untrained tokens", "lm_head.weight", 0, {40 * row, all}, "");
-        add("most tokens", "lm_head.weight", 0, {4 * row, 60 * row}, "zeros warn");
-        add("sines of 0", "embed_positions.weight", 0, {0, row / 2}, "");
+        add("a tail", "lm_head.weight", 0, {all_elements - 200, all_elements}, "zeros fail");
+        add("half of the rows", "fc.weight", 0, {32 * row_length, all_elements}, "zeros fail");
+        add("many rows", "fc.weight", 0, {8 * row_length, 24 * row_length}, "zeros warn");
+        add("pruned rows", "fc.weight", 0, {8 * row_length, 11 * row_length}, "");
+        add("padding rows", "fc.weight", 0, {56 * row_length, all_elements}, "");
+        add("untrained tokens", "lm_head.weight", 0, {40 * row_length, all_elements}, "");
+        add("most tokens", "lm_head.weight", 0, {4 * row_length, 60 * row_length}, "zeros warn");
+        add("sines of 0", "embed_positions.weight", 0, {0, row_length / 2}, "");
         add("subnormals", "output_layer.weight", 1e-42F, {1000, 1070}, "subnormals warn");
         add("a few subnormals", "fc.weight", 1e-42F, {1000, 1003}, "");
     }
@@ -151,15 +151,15 @@ private slots:
     }
 
     void a_shard_of_zeros_fails() {
-        QCOMPARE(verdicts({sharded(weights_with(0, 16 * row, 32 * row).array("fc.weight"), 0, 4)}),
+        QCOMPARE(verdicts({sharded(weights_with(0, 16 * row_length, 32 * row_length).array("fc.weight"), 0, 4)}),
                  (Names{"odd-shards warn fc.weight", "zeros fail fc.weight"}));
     }
 
     void sparse_weights_and_small_rows_of_float16_pass() {
         Matrix pruned = weights_with(0, 1000, 1128);
-        for (std::int64_t i = 0; i < all; i += 2) pruned.values[i] = 0;
+        for (std::int64_t i = 0; i < all_elements; i += 2) pruned.values[i] = 0;
         QCOMPARE(verdicts({tensor_of(pruned.array("fc.weight"))}), Names{});
-        const Tensor faint = tensor_of(weights_with(1e-6F, row, 4 * row).array("fc.weight"));
+        const Tensor faint = tensor_of(weights_with(1e-6F, row_length, 4 * row_length).array("fc.weight"));
         QCOMPARE(verdicts({cast(faint, DType::float16)}), Names{});
     }
 
