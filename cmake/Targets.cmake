@@ -15,13 +15,18 @@ endif()
 
 option(SHARDWRIGHT_UNITS "Compile each folder as one unit, which is three times as quick" ON)
 # What handles every byte or every shard. The rest is built with -O1, in two thirds of the time. Tests choose their own.
-set(SHARDWRIGHT_HOT_FOLDERS "^(core/(base|tensor|storage|checkpoint|layout|engine|analysis)|converters/containers|converters/formats/dcp|gpu|tests)")
+set(SHARDWRIGHT_HOT_FOLDERS "^(core/(base|tensor|storage|checkpoint|engine)|converters/containers|converters/formats/dcp|gpu|tests)")
+# GCC takes the sources in a unit for headers. And it collects its garbage so often that that takes a tenth of the time.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(SHARDWRIGHT_UNIT_OPTIONS -Wno-subobject-linkage --param=ggc-min-heapsize=786432)
+endif()
 
 find_program(CCACHE ccache)
 # It cannot cache what uses precompiled headers, as the sanitized builds do.
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT SHARDWRIGHT_SANITIZERS)
-  # With a base directory, a checkout in another folder finds the same cached objects.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  # With a base directory, a checkout in another folder finds the same cached objects. In depend mode, a miss does not
+  # run the preprocessor twice.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${CCACHE})
 endif()
 
 # For each file that matches `pattern`, makes `#include "<folder>/<file>.inc"` expand to its text as a string literal.
@@ -70,8 +75,9 @@ function(shardwright_units target)
     set(unit ${CMAKE_CURRENT_BINARY_DIR}/units/${target}/${folder}.cpp)
     file(CONFIGURE OUTPUT ${unit} CONTENT "${unit_of_${folder}}" @ONLY)
     target_sources(${target} PRIVATE ${unit})
+    set_property(SOURCE ${unit} PROPERTY COMPILE_OPTIONS ${SHARDWRIGHT_UNIT_OPTIONS})
     if(NOT folder MATCHES "${SHARDWRIGHT_HOT_FOLDERS}")
-      set_source_files_properties(${unit} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+      set_property(SOURCE ${unit} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
     endif()
   endforeach()
 endfunction()

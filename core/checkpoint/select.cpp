@@ -35,7 +35,7 @@ public:
         if (const std::string* pattern = first_match(selection_.exclude, name)) {
             return "left out by --exclude " + shell_quote(*pattern);
         }
-        if (!is_included) return "left out by --include";
+        if (!is_included) return not_included;
         return selection_.weights_only && role.value_or(role_of(name)) != Role::model ? selection_.why_weights_only
                                                                                       : "";
     }
@@ -80,8 +80,8 @@ public:
         for_each_leaf(item.name, value,
                       [&](const std::string& name, ValueRef) { reasons.insert(reason_to_drop(name)); });
         const bool is_excluded_whole = first_match(selection_.exclude, item.name) != nullptr;
-        const bool is_included_whole = first_match(selection_.include, item.name) != nullptr &&
-                                       reasons == std::set<std::string>{"left out by --include"};
+        const bool is_included_whole =
+            first_match(selection_.include, item.name) != nullptr && reasons == std::set<std::string>{not_included};
         if (is_excluded_whole || is_included_whole) {
             if (keeps(item)) kept.push_back(item);
         } else if (reasons.size() > 1) {
@@ -115,6 +115,8 @@ public:
     }
 
 private:
+    static constexpr const char* not_included = "left out by --include";
+
     void drop(const std::string& reason, const std::string& name) {
         omit(omissions_, reason, name, Omission::Kind::asked);
         dropped_.insert(name);

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/training/detail/global_index.h"
 
@@ -85,7 +86,7 @@ void GatheredValues::add_objects(int rank, std::string_view objects) {
     }
 }
 
-void GatheredValues::check(const Log& log) const {
+void GatheredValues::check(const Log& log, std::span<const std::string> allowed) const {
     for (const auto& [name, grid] : grids_) {
         const std::int64_t cells = checked_byte_count(grid.shape, 1);
         if (std::ssize(grid.main_ranks) == cells) continue;
@@ -93,6 +94,17 @@ void GatheredValues::check(const Log& log) const {
                     cells);
     }
     if (differing_.empty()) return;
+    Checkpoint differing;
+    std::ranges::copy_if(items_, std::back_inserter(differing.items),
+                         [&](const Item& item) { return std::ranges::count(differing_, item.name) > 0; });
+    if (const std::vector<std::string> state = training_state_in(differing); !state.empty()) {
+        const Diagnostics found{harm(
+            "replicas-differ",
+            "The ranks disagree on {}, so all would go on with the lowest rank's. What differs by rank belongs in a "
+            "ShardedObject.",
+            quote_some(state))};
+        refuse_harms(found, allowed);
+    }
     log(fmt::format(
         "The ranks disagree on {}, and the lowest rank's is taken. What differs by rank belongs in a ShardedObject.",
         quote_some(differing_)));

@@ -15,9 +15,9 @@ public:
     /// Ranks are added in order. Of a plain value that several have, the first is kept.
     void add(int rank, std::string_view plain_values, std::string_view objects);
 
-    /// Throws unless every cell of every sharded object has exactly one main replica. Warns of plain values on which
-    /// ranks disagree.
-    void check(const Log& log) const;
+    /// Throws unless every cell of every sharded object has exactly one main replica. Plain values on which ranks
+    /// disagree are a harm if training depends on them, and otherwise a warning.
+    void check(const Log& log, std::span<const std::string> allowed = {}) const;
 
     [[nodiscard]] bool has_objects() const { return !grids_.empty(); }
     [[nodiscard]] const std::vector<Item>& items() const { return items_; }

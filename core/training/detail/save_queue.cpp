@@ -83,7 +83,7 @@ SaveJob::Input SaveQueue::plan(Draft& draft, const std::vector<std::string>& con
         const std::string_view plain_values = unpacker.text();
         values.add(rank, plain_values, unpacker.text());
     }
-    values.check(context_.options.log);
+    values.check(context_.options.log, options.allow);
     if (!draft.reuses_plan) {
         cached_ = {};
         GlobalIndex index = join_descriptions(descriptions);

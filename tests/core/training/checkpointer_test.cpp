@@ -212,6 +212,19 @@ private slots:
                 bytes_of(*open_checkpoint(source).find_tensor("decoder.final_layernorm.weight")));
     }
 
+    void a_position_in_the_data_on_which_ranks_disagree_is_a_harm() {
+        const TemporaryFolder folder;
+        const auto save = [&](const Names& allowed) {
+            return on_ranks(2, [&](Communicator& ranks) {
+                State state{{"dataloader", State{{"offset", 100 + ranks.rank()}}}};
+                Checkpointer(ranks, {.log = [](const std::string&) {}}).save(state, folder / "a", {.allow = allowed});
+            });
+        };
+        VERIFY_MENTIONS(save({}), "dataloader.offset", "replicas-differ");
+        QCOMPARE(names_in(folder.path()), Names());
+        QCOMPARE(save({"replicas-differ"}), "");
+    }
+
     void values_on_which_ranks_disagree_are_a_warning() {
         const TemporaryFolder folder;
         Names warnings;
