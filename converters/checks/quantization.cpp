@@ -23,9 +23,14 @@ Value readable_quantization_config(const Checkpoint& checkpoint) {
     }
 }
 
-/// The weights whose scales `quantization` asks for in vain.
+/// The weights whose scales are asked for in vain. An unknown scheme may keep integers without any, but not float8.
 std::vector<const Tensor*> weights_lacking_scales(const Checkpoint& checkpoint, ValueRef quantization) {
-    return stores_codes(quantization) ? unscaled_weights(checkpoint) : std::vector<const Tensor*>();
+    if (!quantization && !has_quantization_file(checkpoint)) return {};
+    std::vector<const Tensor*> weights = unscaled_weights(checkpoint);
+    if (!stores_codes(quantization)) {
+        std::erase_if(weights, [](const Tensor* weight) { return !is_float8(weight->dtype); });
+    }
+    return weights;
 }
 
 /// Whether weights that config.json has quantised in each forward pass now go to a trainer that does not read it.
@@ -94,7 +99,8 @@ std::optional<Check> check_quantization(const Checkpoint& checkpoint) {
     const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
     std::vector<Finding> findings;
     for (const Tensor* weight : weights_lacking_scales(checkpoint, quantization)) {
-        findings.push_back(finding_about(*weight, "its scales are missing, and config.json says that it has some"));
+        findings.push_back(
+            finding_about(*weight, "its scales are missing, and the model's config says that it has some"));
     }
     if (pairs.empty() && findings.empty()) {
         if (!quantization || checkpoint.settings || !has_stale_quantization_config(checkpoint)) return std::nullopt;
@@ -136,7 +142,7 @@ Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan)
     for (const Tensor* weight : weights_lacking_scales(checkpoint, quantization)) unscaled.push_back(weight->name);
     if (!unscaled.empty()) {
         found.push_back(harm("scales-missing",
-                             "config.json says that the model is quantised, but {} would have no scales.",
+                             "The model's config says that it is quantised, but {} would have no scales.",
                              quote_some(unscaled))
                             .about(unscaled));
     }

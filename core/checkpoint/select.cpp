@@ -46,8 +46,9 @@ public:
         return reason.empty();
     }
 
-    /// A trainer's files go together, since with some of them the target would pass for a step. What a reader could not
-    /// take of the training state is no loss either, once that is left out.
+    /// A trainer's files go together, since with some of them the target would pass for a step. Where that takes
+    /// along an optimizer that was not left out itself, it is a loss. What a reader could not take of the training
+    /// state is no loss, once that is left out.
     void select_training_files(Checkpoint& checkpoint) {
         std::vector<std::string> names;
         for (const SharedSource& file : checkpoint.side_files) names.push_back(file->name());
@@ -58,15 +59,26 @@ public:
         std::erase_if(names,
                       [](const std::string& name) { return !is_training_file(name) && name != "optimizer.state"; });
         std::string reason;
+        std::set<std::string> unasked;
         for (const std::string& name : names) {
-            if (std::string own = reason_to_drop(name, Role::optimizer); !own.empty()) reason = std::move(own);
+            if (std::string own = reason_to_drop(name, Role::optimizer); !own.empty()) {
+                reason = std::move(own);
+            } else if (name.find("opt") != std::string::npos) {
+                unasked.insert(name);
+            }
         }
         if (reason.empty()) return;
         const auto is_dropped = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
         std::erase_if(checkpoint.side_files, [&](const SharedSource& file) { return is_dropped(file->name()); });
         for (Omission& omission : omissions_) std::erase_if(omission.names, is_dropped);
         std::erase_if(omissions_, [](const Omission& omission) { return omission.names.empty(); });
-        for (const std::string& name : names) drop(reason, name);
+        for (const std::string& name : names) {
+            if (unasked.contains(name)) {
+                omit(omissions_, "a trainer's files go together, and another is " + reason, name);
+            } else {
+                drop(reason, name);
+            }
+        }
     }
 
     /// A pattern may name something inside an item. Such an item is taken apart; any other stays whole.

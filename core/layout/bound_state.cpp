@@ -113,7 +113,7 @@ void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
     for (const std::string& name : lost) {
         if (name.find("rng_state") != std::string::npos) {
             omit(checkpoint.omissions, "bound to the ranks of the old layout, so training starts from fresh seeds",
-                 name);
+                 name, Omission::Kind::asked);
         } else {
             omit(checkpoint.omissions, "bound to the ranks of the old layout, and made anew", name,
                  Omission::Kind::redundant);

@@ -291,6 +291,9 @@ void keep_to_torch_dist(Checkpoint& checkpoint) {
                   "can keep it",
                   Omission::Kind::lost, goes_with_optimizer);
     }
+    leave_out(checkpoint, "the RNG state of mp_rank folders, so training starts from fresh seeds",
+              Omission::Kind::asked,
+              [](const std::string& name) { return is_of_a_rank_folder(name) && is_rng_state(name); });
     leave_out(checkpoint, "the state of one mp_rank folder, which torch_dist keeps in another form",
               Omission::Kind::lost, is_of_a_rank_folder);
     leave_out(

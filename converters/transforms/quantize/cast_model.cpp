@@ -19,9 +19,11 @@ namespace {
 struct Float32Names {
     const char* model_types;
     const char* names;
+    bool is_for_float16_alone = false;
 };
 
-/// What transformers holds in float32 in a model of 16 bits, by its `_keep_in_fp32_modules_strict`.
+/// What transformers holds in float32 in a model of 16 bits, by its `_keep_in_fp32_modules_strict`, and in one of
+/// float16 also by its `_keep_in_fp32_modules`.
 constexpr auto float32_names = std::to_array<Float32Names>({
     // A router's balancing bias moves in steps that 16 bits cannot hold, under any framework's name for it.
     {".*", "e_score_correction_bias|expert_bias"},
@@ -32,18 +34,27 @@ constexpr auto float32_names = std::to_array<Float32Names>({
     {"deepseek_v4", "attn_hc|ffn_hc|hc_head|sinks|position_bias|norm"},
     {"voxtral", "embed_positions"},
     {"kyutai_speech_to_text", "codec_model"},
+    {"u?mt5|t5|pop2piano|udop", R"((^|\.)wo\.)", true},
+    {"afmoe|gpt_oss", "norm", true},
+    {"axk2|deepseek_v32|glm_moe_dsa|mistral_large4", R"(indexer\.weights_proj)", true},
+    {"deepseek_v4", R"(compressor\.(indexer\.)?(kv_proj|gate_proj|scorer\.weights_proj))", true},
+    {"blip-2", "query_tokens|qformer", true},
+    {"instructblip(video)?", "query_tokens", true},
+    {"longcat_flash", R"(classifier\.weight)", true},
+    {"rwkv", "time_decay|time_first", true},
 });
 
 /// Finds the names of the tensors that a cast to less than float32 must not round.
-std::string pattern_of_unrounded(const Checkpoint& checkpoint) {
+std::string pattern_of_unrounded(const Checkpoint& checkpoint, DType dtype) {
     const Value config = config_json::read(checkpoint);
     std::vector<std::string> patterns{R"((weight_scale|[._]amax|_extra_state)[^.]*$)"};
     if (quantization_config(checkpoint)) patterns.emplace_back("scale[^.]*$");
-    for (const auto& [model_types, names] : float32_names) {
+    for (const Float32Names& family : float32_names) {
+        if (family.is_for_float16_alone && dtype != DType::float16) continue;
         const auto is_of_family = [&](ValueRef part) {
-            return RE2::FullMatch(config_json::text_of(part.find("model_type")), model_types);
+            return RE2::FullMatch(config_json::text_of(part.find("model_type")), family.model_types);
         };
-        if (is_of_family(config) || is_of_family(config.find("text_config"))) patterns.emplace_back(names);
+        if (is_of_family(config) || is_of_family(config.find("text_config"))) patterns.emplace_back(family.names);
     }
     return join(patterns, "|");
 }
@@ -81,7 +92,7 @@ Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
         checkpoint = dequantize(std::move(checkpoint), dtype);
     }
     report_packed_weights(checkpoint);
-    const RE2 unrounded(pattern_of_unrounded(checkpoint));
+    const RE2 unrounded(pattern_of_unrounded(checkpoint, dtype));
     checkpoint = cast(std::move(checkpoint), dtype, [&](const Tensor& tensor) {
         return width_of(dtype) < std::max(width_of(tensor.dtype), width_of(DType::float32)) &&
                RE2::PartialMatch(tensor.name, unrounded);

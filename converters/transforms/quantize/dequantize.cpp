@@ -12,6 +12,7 @@
 #include "core/base/units.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/computed.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/tensor_composer.h"
 #include "core/engine/tile_reader.h"
 
@@ -112,6 +113,23 @@ void require_nothing_left(const Checkpoint& checkpoint, ValueRef quantization) {
                         checkpoint.label, has_transforms ? "its transform_config" : "the scales '" + left->name + "'"));
 }
 
+/// A smoothing scale or an offset in a layer whose codes are gone would no longer be applied.
+void require_plain_layers(const Checkpoint& checkpoint, const std::set<std::string>& weights) {
+    static const RE2 part("scale|offset|zero|shift|smooth");
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const std::string& name = tensor.name;
+        for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+            const std::string weight = name.substr(0, dot) + ".weight";
+            if (!weights.contains(weight) || !RE2::PartialMatch(name.substr(dot), part)) continue;
+            if (role_of(tensor) != Role::model) continue;
+            throw Error(
+                ErrorKind::unsupported,
+                refusal("quantized-cast", "{}: the quantisation of '{}' cannot be undone whole, because of '{}'.",
+                        checkpoint.label, weight, name));
+        }
+    }
+}
+
 /// The scales of activations and of the key-value cache serve only the quantised model.
 bool is_activation_scale(const Tensor& tensor, const std::set<std::string>& owners) {
     static const RE2 pattern(
@@ -159,6 +177,7 @@ Checkpoint dequantize(Checkpoint checkpoint, DType dtype) {
         return true;
     });
     require_nothing_left(checkpoint, quantization);
+    require_plain_layers(checkpoint, owners);
     const bool had_config = remove_quantization_config(checkpoint);
     checkpoint.notices.push_back(note("dequantised", "Dequantised {}{}.", counted(pairs.size(), "weight"),
                                       had_config ? ", so config.json loses its quantization_config" : ""));

@@ -39,16 +39,23 @@ bool concerns_activations(std::string_view key) {
     return RE2::PartialMatch(key, pattern);
 }
 
-/// Masks and tables of positions are integers too, so those count only under a weight's name.
+bool is_narrow(const Tensor& tensor) {
+    return is_float8(tensor.dtype) || kind_of(tensor.dtype) == NumberKind::packed;
+}
+
+bool may_hold_codes(const Tensor& tensor) {
+    const NumberKind kind = kind_of(tensor.dtype);
+    const bool is_integer = kind == NumberKind::signed_integer || kind == NumberKind::unsigned_integer;
+    if (!is_narrow(tensor) && (!is_integer || width_of(tensor.dtype) > 4 || tensor.shape.size() < 2)) return false;
+    const std::string_view key = module_and_key(tensor.name).second;
+    return role_of(tensor) == Role::model && !names_scales(key) && !names_a_companion(key);
+}
+
+/// Masks and tables of positions are integers too, so without scales those count only under a weight's name.
 bool holds_codes(const Tensor& tensor) {
     static const RE2 weight_like("(?i)weight|kernel|_blocks$|^(w_q|codes|trellis|qvalue|bitmask)$");
-    const NumberKind kind = kind_of(tensor.dtype);
-    const bool is_narrow = is_float8(tensor.dtype) || kind == NumberKind::packed;
-    const bool is_integer = kind == NumberKind::signed_integer || kind == NumberKind::unsigned_integer;
-    if (!is_narrow && (!is_integer || width_of(tensor.dtype) > 4 || tensor.shape.size() < 2)) return false;
-    const std::string_view key = module_and_key(tensor.name).second;
-    return role_of(tensor) == Role::model && !names_scales(key) && !names_a_companion(key) &&
-           (is_narrow || RE2::PartialMatch(key, weight_like));
+    return may_hold_codes(tensor) &&
+           (is_narrow(tensor) || RE2::PartialMatch(module_and_key(tensor.name).second, weight_like));
 }
 
 /// What the names of the other parts start with.
@@ -105,6 +112,30 @@ struct QuantizedModule {
     }
 };
 
+/// Integers under any name are codes if scales are named after them. So they are beside scales that are named after
+/// nothing, unless the module has other codes or they are a mask or a table.
+void add_codes_with_scales(Checkpoint& checkpoint, std::unordered_map<std::string_view, QuantizedModule>& modules) {
+    static const RE2 scales("(.*?)[._]?scales?(_inv)?");
+    static const RE2 table("bias|mask|ind(ex|ices)|ids|pos");
+    std::vector<Tensor*> candidates;
+    for (Tensor& tensor : checkpoint.tensors) {
+        if (may_hold_codes(tensor) && !holds_codes(tensor)) candidates.push_back(&tensor);
+    }
+    if (candidates.empty()) return;
+    std::set<std::pair<std::string_view, std::string>> scaled_stems;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const auto [owner, key] = module_and_key(tensor.name);
+        if (std::string stem; RE2::FullMatch(key, scales, &stem)) scaled_stems.emplace(owner, stem);
+    }
+    for (Tensor* tensor : candidates) {
+        const auto [owner, key] = module_and_key(tensor->name);
+        if (scaled_stems.contains({owner, std::string(stem_of(key))}) ||
+            (scaled_stems.contains({owner, ""}) && !modules.contains(owner) && !RE2::PartialMatch(key, table))) {
+            modules[owner].codes.emplace(stem_of(key), tensor);
+        }
+    }
+}
+
 [[noreturn]] void refuse_parted(const Checkpoint& checkpoint, const std::string& kept, const std::string& lost) {
     throw Error(ErrorKind::usage,
                 refusal("quantized-parted",
@@ -157,6 +188,7 @@ void pair_quantized_tensors(Checkpoint& checkpoint) {
         const auto [owner, key] = module_and_key(tensor.name);
         modules[owner].codes.emplace(stem_of(key), &tensor);
     }
+    add_codes_with_scales(checkpoint, modules);
     if (modules.empty()) return;
     for (Tensor& tensor : checkpoint.tensors) {
         const auto [owner, key] = module_and_key(tensor.name);

@@ -5,8 +5,12 @@
 /// What config.json says about a model's quantisation.
 namespace shardwright {
 
-/// The `quantization_config` of the checkpoint's config.json. Absent if there is none.
+/// The `quantization_config` of the checkpoint's config.json, which older releases of compressed-tensors call
+/// `compression_config`. Absent if there is none.
 [[nodiscard]] Value quantization_config(const Checkpoint& checkpoint);
+
+/// Whether a quantiser has left its settings in a file of their own, such as hf_quant_config.json.
+[[nodiscard]] bool has_quantization_file(const Checkpoint& checkpoint);
 
 /// Whether `quantization` is of a scheme that is known to store its weights as codes with scales. Others, such as
 /// BitNet's online mode, may quantise plain weights in each forward pass.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "converters/model/config_json.h"
 #include "converters/model/tokenizer.h"
@@ -22,8 +23,21 @@ namespace {
 constexpr auto codes_of_exports =
     std::to_array<Code>({"weights-missing", "weight-shape", "weights-unused", "names-unverified"});
 
+/// Whether config.json was saved with these very weights, and not given as an asset or kept by a trainer.
+bool has_own_config(const Checkpoint& hf) {
+    using std::filesystem::path;
+    return !hf.format.starts_with("megatron") && hf.format != "nemo" &&
+           path(side_file(hf, "config.json")->label()).parent_path() == (path(hf.label) / "").parent_path();
+}
+
 void drop_stale_quantization(Checkpoint& hf) {
     if (!has_stale_quantization_config(hf)) return;
+    if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) {
+        hf.notices.push_back(warning("quantization-config-kept",
+                                     "config.json keeps its quantization_config, although no weight has scales. "
+                                     "Remove it if the model is not meant to be quantised as it loads."));
+        return;
+    }
     remove_quantization_config(hf);
     hf.notices.push_back(note("quantization-config-removed",
                               "config.json loses its quantization_config, since no weight is quantised."));

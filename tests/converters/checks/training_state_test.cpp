@@ -1,5 +1,6 @@
 #include "converters/containers/python_json.h"
 #include "converters/formats/megatron/settings.h"
+#include "core/base/text.h"
 #include "tests/support/files.h"
 #include "tests/support/floats.h"
 #include "tests/support/places.h"
@@ -83,6 +84,96 @@ private slots:
             }
             QCOMPARE(changed, Names{"model.fc.weight"});
         }
+    }
+
+    void state_under_other_names_is_not_cast_data() {
+        QTest::addColumn<std::string>("file");
+        QTest::addColumn<Names>("weights");
+        QTest::addColumn<Names>("state");
+        const auto row = [](const char* name, const std::string& file, const Names& weights, const Names& state) {
+            QTest::newRow(name) << file << weights << state;
+        };
+        // '>' nests, and a name that ends in '#' has one element.
+        row("adam", "a.pt", {"model>fc.weight"}, {"adam>m>fc.weight", "adam>v>fc.weight", "adam>t#"});
+        row("masters", "a.pt", {"model>fc.weight"}, {"master_params>0", "fp32_params>fc.weight", "iter_num#"});
+        row("own keys", "a.pt", {"model>fc.weight"}, {"g_opt>slots>w", "opt>nu>w"});
+        row("net", "a.pt", {"net>fc.weight"}, {"tokens_seen#", "scaler>scale#", "amp>loss_scale#"});
+        row("other models", "a.pt", {"model>gain#", "opt>decoder.fc1.weight", "head>bias#", "ema>w", "ema>gain#"}, {});
+        row("Meta's", "opt-125m.pt", {"model.decoder.fc1.weight", "opt.decoder.fc1.weight", "opt.v.weight"}, {});
+        row("slashes", "a.safetensors", {"params/w"}, {"opt_state/0/nu/w", "optimizer/state/w/exp_avg_sq"});
+        row("in a model", "model.safetensors", {"w.weight"}, {"optimizer.step", "optimizer.state.0.square_avg"});
+        row("below a weight", "model.safetensors", {"w.weight"}, {"w.weight.exp_avg_sq"});
+        row("its own file", "optimizer.safetensors", {}, {"w.weight.m", "w.weight.v"});
+        row("optimised", "optimized.safetensors", {"w.weight"}, {});
+    }
+    void state_under_other_names_is_not_cast() {
+        QFETCH(std::string, file);
+        QFETCH(Names, weights);
+        QFETCH(Names, state);
+        Dice dice(1);
+        Checkpoint saved;
+        Names wanted;
+        for (const Names* group : {&weights, &state}) {
+            for (std::string name : *group) {
+                const bool is_number = name.ends_with('#');
+                if (is_number) name.pop_back();
+                KeyPath path;
+                for (const std::string_view key : split(name, '>')) path.push_back({std::string(key)});
+                saved.tensors.push_back(tensor_of(random_floats(dice, {is_number ? 1 : 4}).named(name_of(path))));
+                saved.tensors.back().path = path;
+                if (group == &weights) wanted.push_back(name_of(path));
+            }
+        }
+        const TemporaryFolder folder;
+        write(saved, file.ends_with(".pt") ? "torch" : "safetensors", folder / file);
+        Names changed;
+        for (const Tensor& tensor : cast_model(open_checkpoint(folder / file), DType::float16).tensors) {
+            if (tensor.dtype == DType::float16) changed.push_back(tensor.name);
+        }
+        std::ranges::sort(changed);
+        std::ranges::sort(wanted);
+        QCOMPARE(changed, wanted);
+    }
+
+    void a_model_folder_is_one_in_any_format() {
+        const TemporaryFolder folder;
+        const Names names{"fc.weight", "rng_embed.table", "scheduler.betas"};
+        write(checkpoint_with(names), "safetensors", folder / "model");
+        write_file(folder / "model/config.json", "{}");
+        for (const char* format : {"dcp", "orbax", "hdf5"}) {
+            write(open_checkpoint(folder / "model"), format, folder / format);
+            QCOMPARE(names_of(weights_of(open_checkpoint(folder / format))), names);
+        }
+    }
+
+    void state_files_under_near_names_go_along() {
+        for (const char* name : {"optimizer.safetensors", "opt_state.pt", "optim.ckpt", "optimizer_state.msgpack",
+                                 "trainer_state.pt", "custom_checkpoint_0.pkl"}) {
+            const TemporaryFolder folder;
+            write(checkpoint_with({"fc.weight"}), "safetensors", folder / "step");
+            write_file(folder / "step" / name, "moments");
+            write(open_checkpoint(folder / "step"), "safetensors", folder / "copy");
+            QCOMPARE(read_file(folder / "copy" / name), "moments");
+            write_file(folder / "step/optimizer_states/rank0.pt", "moments");
+            QCOMPARE(outcome_of(open_checkpoint(folder / "step"), "safetensors"), "state-lost");
+        }
+    }
+
+    void dropped_rng_state_is_routine() {
+        for (const char* name : {"megatron-llama-tp2pp2", "megatron-llama-legacy-tp2pp2"}) {
+            const TemporaryFolder folder;
+            const Conversion conversion(from_corpus(name), writable_format("megatron-dist"), folder / "out",
+                                        {Layout{Mesh::parse("tp=1")}});
+            const auto& omissions = conversion.plan().omissions;
+            QCOMPARE(std::ranges::count(omissions, Omission::Kind::asked, &Omission::kind), 1);
+            QCOMPARE(std::ranges::count(omissions, Omission::Kind::lost, &Omission::kind), 0);
+        }
+    }
+
+    void the_names_of_keras_layers_are_no_loss() {
+        const Checkpoint keras = open_checkpoint(corpus_folder() / "hdf5-keras-weights/model.weights.h5");
+        QCOMPARE(keras.omissions.size(), 1U);
+        QVERIFY(keras.omissions.front().kind == Omission::Kind::redundant);
     }
 
     void all_tensors_of_a_model_folder_are_weights() {
@@ -193,6 +284,7 @@ private slots:
         QCOMPARE(names_in(folder / "weights"), (Names{"config.json", "model.safetensors"}));
         write(select(step, {.exclude = {"optimizer.pt"}}), "safetensors", folder / "rest");
         QCOMPARE(names_in(folder / "rest"), (Names{"config.json", "model.safetensors"}));
+        QCOMPARE(outcome_of(select(step, {.exclude = {"scheduler*"}}), "safetensors"), "state-lost");
         QCOMPARE(refusal_of([&] { write(step, "safetensors", folder / "one.safetensors"); }), "state-lost");
     }
 

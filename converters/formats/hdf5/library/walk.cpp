@@ -181,7 +181,12 @@ std::optional<std::size_t> Walk::twin_of(hid_t id, const Dataset& own) const {
 
 void Walk::omit_attributes(hid_t object, bool is_dtype_used) {
     const auto leave_out = [&](std::string_view name) {
-        omit(contents_.checkpoint.omissions, attributes_left_out, fmt::format("{}@{}", name_of(keys_), name));
+        const std::string full = fmt::format("{}@{}", name_of(keys_), name);
+        if (name == "name" && !keys_.empty() && keys_.back().text == "vars") {
+            omit(contents_.checkpoint.omissions, "the name of a Keras layer", full, Omission::Kind::redundant);
+        } else {
+            omit(contents_.checkpoint.omissions, attributes_left_out, full);
+        }
     };
     try {
         for (const std::string& name : attribute_names(object)) {

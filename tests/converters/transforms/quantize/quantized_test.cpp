@@ -67,6 +67,8 @@ const std::map<std::string, std::vector<Stored>>& schemes() {
         {"torchao",
          {{"_weight_qdata", int8, {4, 4}}, {"_weight_scale", float32, {4}}, {"_weight_zero_point", int8, {4}}}},
         {"mlx", {{"weight", uint32, {4, 2}}, {"scales", float16, {4, 1}}, {"biases", float16, {4, 1}}}},
+        {"experts", {{"gate_up_proj", int8, {2, 4, 4}}, {"gate_up_proj_scale", float32, {2, 4}}}},
+        {"codes under any name", {{"qdata", uint8, {4, 4}}, {"scales", float32, {4}}}},
         {"float8 with unknown scales", {{"weight", float8_e4m3fn, {4, 4}}, {"w_scales", float32, {1}}}},
         {"float8 with a zero point",
          {{"weight", float8_e4m3fn, {4, 4}}, {"weight_scale", float32, {1}}, {"weight_zero_point", float32, {1}}}},
@@ -196,6 +198,13 @@ private slots:
             return refusal_of([&] { std::ignore = cast_model(model_with(parts, quantization), DType::float16); });
         };
         QCOMPARE(refusal(R"({"transform_config": {"config_groups": {}}})"), "quantized-cast");
+        for (const char* key : {"q.pre_quant_scale", "q.input_quantizer._pre_quant_scale", "q.weight_offset"}) {
+            parts.push_back({key, DType::float32, {4}});
+            QCOMPARE(refusal(""), "quantized-cast");
+            parts.pop_back();
+        }
+        const Checkpoint older = with_config(model, R"({"compression_config": {"config_groups": {}}})");
+        QVERIFY(!config_json::read(cast_model(older, DType::float16)).find("compression_config"));
         parts.insert(parts.end(), {{"up.weight", DType::float32, {4, 4}}, {"up.weight_scale", DType::float32, {1}}});
         QCOMPARE(refusal("{}"), "quantized-cast");
     }
@@ -215,6 +224,37 @@ private slots:
         QVERIFY(quantization_config(frozen));
         QCOMPARE(frozen.find_tensor("fc.weight")->dtype, DType::bfloat16);
         QCOMPARE(frozen.find_tensor("fc.input_scale")->dtype, DType::float32);
+    }
+
+    void an_export_drops_only_a_config_that_was_given() {
+        const TemporaryFolder folder;
+        const fs::path plain = corpus_folder() / "megatron-hf-llama/ckpt";
+        const auto exports_config = [&](Names words) {
+            words.insert(words.begin(), {"convert", "--to", "hf", "--force"});
+            words.push_back(folder / "out");
+            return run_cli(words).status == 0 && quantization_config(open_checkpoint(folder / "out"));
+        };
+        for (const char* text : {R"({"quant_method": "modelopt", "kv_cache_scheme": {"num_bits": 8}})",
+                                 R"({"bits": 4})", R"({"quant_method": "torchao"})"}) {
+            Checkpoint model = open_checkpoint(plain);
+            config_json::edit(model, "quantization_config", text);
+            fs::remove_all(folder / "own");
+            write(model, "safetensors", folder / "own");
+            QVERIFY2(exports_config({folder / "own"}), text);
+        }
+        write(open_checkpoint(plain), "safetensors", folder / "bare.safetensors");
+        VERIFY_STATUS(run_cli({"convert", folder / "bare.safetensors", folder / "given", "--to", "hf", "--hf-assets",
+                               folder / "own"}),
+                      0);
+        QVERIFY(!quantization_config(open_checkpoint(folder / "given")));
+    }
+
+    void t5_keeps_its_output_projections_out_of_float16_alone() {
+        const Checkpoint t5 = with_config(checkpoint_with({"DenseReluDense.wo.weight", "DenseReluDense.wi.weight"}),
+                                          R"({"model_type": "t5"})");
+        QCOMPARE(cast_model(t5, DType::float16).tensors.at(0).dtype, DType::float32);
+        QCOMPARE(cast_model(t5, DType::float16).tensors.at(1).dtype, DType::float16);
+        QCOMPARE(cast_model(t5, DType::bfloat16).tensors.at(0).dtype, DType::bfloat16);
     }
 
     void megatron_cannot_quantise_in_each_forward_pass() {
@@ -249,6 +289,10 @@ private slots:
         };
         const Checkpoint lone = model_with({{"weight", DType::float8_e4m3fn, {4, 4}}}, R"({"quant_method": "fp8"})");
         QCOMPARE(status(lone), CheckStatus::fail);
+        QCOMPARE(status(with_config(lone, R"({"quantization_config": {"quant_method": "quark"}})")), CheckStatus::fail);
+        Checkpoint with_file = with_config(lone, "{}");
+        set_side_file(with_file, memory_source("{}", "hf_quant_config.json", "hf_quant_config.json"));
+        QCOMPARE(status(with_file), CheckStatus::fail);
         QCOMPARE(status(model_with({{"qweight", DType::int32, {4, 4}}}, R"({"quant_method": "gptq"})")),
                  CheckStatus::fail);
         QCOMPARE(status(with_config(ones_with({4, 4}, {{3, 1}, {1, 2, 3}}),
