@@ -6,11 +6,13 @@
 #include <map>
 #include <set>
 
+#include "converters/formats/rank_names.h"
 #include "converters/model/model_files.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/folder.h"
 #include "converters/trainers/run.h"
+#include "converters/trainers/strays.h"
 #include "core/base/error.h"
 #include "core/base/stray_files.h"
 #include "core/base/text.h"
@@ -23,9 +25,10 @@ namespace {
 /// What a trainer or a download leaves beside the tensors. Without those, it is no checkpoint.
 bool is_companion_file(const std::string& name) {
     static const RE2 companion(
-        // transformers, Accelerate and verl
+        // transformers, Accelerate, Lightning and verl
         R"((optimizer|scheduler|scaler|sampler|rng_state|random_states)(_\d+)?\.(pt|pth|bin|pkl)|training_args\.bin)"
         R"(|trainer_state\.json|(optim|extra_state)_world_size_\d+_rank_\d+\.pt|fsdp_config\.json|\.gitattributes)"
+        R"(|meta\.pt)"
         // Megatron, NeMo and DeepSpeed
         R"(|metadata\.json|integrity\.json|adapter_metadata\.json|latest_checkpointed_iteration\.txt|run_config\.yaml)"
         R"(|(latest_)?train_state\.pt|model_config\.yaml|latest|latest_universal|zero_to_fp32\.py)"
@@ -36,12 +39,45 @@ bool is_companion_file(const std::string& name) {
     return is_stray_name(name) || RE2::FullMatch(name, companion) || is_model_side_file(name);
 }
 
+/// Some kinds of side file take any stem, which is enough to copy a file but not to delete it: word2vec.model.
+bool only_resembles_side_file(const fs::path& file) {
+    static const RE2 of_tokenizer(R"((?i)token|piece|bpe|spm|vocab)");
+    static const RE2 of_model(R"(^(?i:readme|model|use_policy|copying|licen|notice|third)|LICEN|NOTICE)");
+    const std::string name = file.filename().string();
+    const SideFileKind kind = side_file_kind(name);
+    if (kind == SideFileKind::document) return !RE2::PartialMatch(name, of_model);
+    if (kind != SideFileKind::vocabulary || !name.ends_with(".model") || RE2::PartialMatch(name, of_tokenizer)) {
+        return false;
+    }
+    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return false;
+    const std::string head = open_file(file)->head(8);
+    return !head.starts_with('\n') && !head.starts_with("IQ== 0");  // SentencePiece and tiktoken.
+}
+
+/// `stem` without the numbers that tell the files of one save apart. A rank is one only beside rank 0, since
+/// lora_rank8 and lora_rank16 are two saves.
+std::string without_parts(std::string stem, const fs::path& folder) {
+    static const RE2 part(R"(-\d+-of-\d+|^shard-\d+-)");
+    static const RE2 rank(R"(((?:rank|^consolidated)[-_.]?)\d+)");
+    for (std::string rewrite = R"(\10)"; rewrite.size() <= 8; rewrite += '0') {
+        std::string first = stem;
+        if (RE2::GlobalReplace(&first, rank, rewrite) == 0) break;
+        if (is_there(folder / first)) {
+            RE2::GlobalReplace(&stem, rank, "");
+            break;
+        }
+    }
+    if (!counts_saves(stem)) RE2::GlobalReplace(&stem, part, "");
+    return stem;
+}
+
 /// The same text for all the files of one checkpoint's tensors and index, and "" for any other file.
-std::string checkpoint_of_file(std::string name) {
+std::string checkpoint_of_file(const fs::path& file) {
     static const RE2 distributed(R"(__\d+_\d+\.distcp|(__\d+)?\.metadata(\.tmp)?|common\.pt)");
     static const RE2 deepspeed(R"(.*[-_](model|optim)_states\.pt)");
     static const RE2 orbax(R"(_CHECKPOINT_METADATA|_METADATA|_sharding|manifest\.(ocdbt|[0-9a-f]{16}))");
     static const RE2 hdf5(R"((index|rank-\d+)\.h5)");
+    const std::string name = file.filename().string();
     if (RE2::FullMatch(name, distributed)) return "megatron or dcp";
     if (RE2::FullMatch(name, deepspeed)) return "deepspeed";
     if (RE2::FullMatch(name, orbax)) return "orbax";
@@ -50,11 +86,9 @@ std::string checkpoint_of_file(std::string name) {
     // Token files for training are .bin too.
     static const RE2 weights(R"((.*\.(?:safetensors|pt|pth|ckpt|h5|hdf5|keras|msgpack|nemo)|.*model.*\.bin))"
                              R"((?:\.index\.json)?)");
-    static const RE2 part(R"(-\d+-of-\d+|^shard-\d+-|(rank|^consolidated)[-_.]?\d+)");
     std::string stem;
     if (is_companion_file(name) || !RE2::FullMatch(name, weights, &stem)) return "";
-    RE2::GlobalReplace(&stem, part, "");
-    return stem;
+    return without_parts(std::move(stem), file.parent_path());
 }
 
 /// Likewise for a folder of chunks or of one rank's files.
@@ -109,10 +143,10 @@ public:
 private:
     void add_file(const std::string& name) {
         const bool is_orbax_aggregate = name == "checkpoint" && !is_there(folder_ / "checkpoint.index");
-        if (const std::string checkpoint = is_orbax_aggregate ? "orbax" : checkpoint_of_file(name);
+        if (const std::string checkpoint = is_orbax_aggregate ? "orbax" : checkpoint_of_file(folder_ / name);
             !checkpoint.empty()) {
             checkpoints.emplace(checkpoint, name);
-        } else if (!is_companion_file(name)) {
+        } else if (!is_companion_file(name) || only_resembles_side_file(folder_ / name)) {
             others.push_back(name);
         }
     }
@@ -190,6 +224,7 @@ std::optional<std::set<fs::path>> files_as_opened(const fs::path& path) {
 }
 
 bool is_wholly_among(const fs::path& path, const std::set<fs::path>& files) {
+    if (only_resembles_side_file(path)) return false;
     if (!is_own_folder(path)) return files.contains(path.lexically_normal()) || is_stray_name(path.filename().string());
     return std::ranges::all_of(contents_of(path),
                                [&](const auto& name) { return is_wholly_among(path / name, files); });
@@ -210,8 +245,20 @@ void require_checkpoint_file(const fs::path& path) {
     // A torch.save file may have any name, and starts with this member however damaged the rest is.
     const std::string head = open_file(path)->head(512);
     const bool is_torch_zip = head.starts_with("PK") && head.find("/data.pkl") != std::string::npos;
-    if (head.empty() || is_torch_zip || !checkpoint_of_file(name).empty() || files_as_opened(path)) return;
+    if (head.empty() || is_torch_zip || !checkpoint_of_file(path).empty() || files_as_opened(path)) return;
     refuse_target("target-not-a-checkpoint", path, "is not a checkpoint");
+}
+
+/// A name that trainers give stands for a checkpoint however damaged it is. A suffix alone does not: tokens.pt.
+bool shows_a_checkpoint(const fs::path& entry) {
+    static const RE2 usual(
+        R"(((adapter|pytorch|diffusion_pytorch|tf|flax)_)?model([-._].*)?|(consolidated|checkpoint|ckpt|weights).*|)"
+        R"((rank|shard)[-_]?\d.*|.*\.(safetensors|ckpt|nemo|distcp|json)|[_.].*|.*_states\.pt|common\.pt|)"
+        R"(index\.h5|manifest\..*)");
+    if (std::error_code ignored; !fs::is_regular_file(entry, ignored)) return true;
+    if (RE2::FullMatch(entry.filename().string(), usual)) return true;
+    const SharedSource file = open_file(entry);
+    return file->size() == 0 || starts_as_saved_tensors(*file) || files_as_opened(entry);
 }
 
 [[noreturn]] void refuse_run(const Run& run) {
@@ -239,6 +286,10 @@ void require_one_checkpoint(const fs::path& path) {
     // Megatron writes its tracker last, so an unfinished release/ has none.
     const std::string step = only_step_in(path);
     Inventory found(path, step.empty() ? "release" : step);
+    if (found.checkpoints.size() == 1 && !shows_a_checkpoint(path / found.checkpoints.begin()->second)) {
+        found.others.push_back(found.checkpoints.begin()->second);
+        found.checkpoints.clear();
+    }
     if (found.checkpoints.size() == 1 && found.others.empty()) return;
     if (!found.checkpoints.empty()) {
         // A reader knows sets of files under other names, and a config names more side files.

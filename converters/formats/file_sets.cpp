@@ -71,6 +71,7 @@ std::vector<std::string> series_of(const std::string& name) {
     std::string count;
     std::string suffix;
     if (!RE2::FullMatch(name, numbered, &stem, &number, &count, &suffix) || stem.ends_with("rank-")) return {name};
+    if (counts_saves(name)) return {name};
     if (std::stoi(count) > max_series_files) {
         throw Error(ErrorKind::unsupported, "{} is named as one of {} files, and the limit is {}", name, count,
                     max_series_files);

@@ -41,6 +41,16 @@ bool is_other_edition(const Checkpoint& checkpoint, const std::string& name) {
     return !own[2].empty() && !other[2].empty() && own[0] == other[0] && own != other;
 }
 
+/// Whether adapter_config.json is about weights that lie beside the checkpoint. With it and without them, transformers
+/// could not load a target.
+bool has_adapter_beside(const Checkpoint& checkpoint, const Store& folder) {
+    const auto is_adapters = [](const std::string& name) { return name.starts_with("adapter_model"); };
+    const auto is_factor = [](const Tensor& tensor) { return tensor.name.find("lora_") != std::string::npos; };
+    return folder.has_file("config.json") && std::ranges::any_of(folder.list().files, is_adapters) &&
+           std::ranges::none_of(checkpoint.files, is_adapters, &ByteSource::name) &&
+           std::ranges::none_of(checkpoint.tensors, is_factor);
+}
+
 void leave_behind(Checkpoint& checkpoint, const std::string& name) {
     const SideFileKind kind = side_file_kind(name);
     std::vector<Omission>& omissions = checkpoint.omissions;
@@ -48,7 +58,7 @@ void leave_behind(Checkpoint& checkpoint, const std::string& name) {
         omit(omissions, "hidden files, logs, scripts, data, pictures and exports", name, Omission::Kind::redundant);
     } else if (is_other_edition(checkpoint, name)) {
         omit(omissions, "the same model in another framework or precision", name, Omission::Kind::redundant);
-    } else if (kind == SideFileKind::weights || kind == SideFileKind::state) {
+    } else if (kind == SideFileKind::weights || kind == SideFileKind::state || name == "adapter_config.json") {
         omit(omissions, "other weights or state in the source's folder, not part of this checkpoint", name);
     } else {
         omit(omissions, "in the source's folder, but not of a kind that belongs to a model", name);
@@ -108,6 +118,7 @@ void adopt_folder(Checkpoint& checkpoint, const Store& folder, const std::vector
     std::vector<std::string> taken = model_files_in(folder);
     std::ranges::copy(trainers_files_in(folder), std::back_inserter(taken));
     std::erase_if(taken, [&](const std::string& name) { return used.contains(name.substr(0, name.find('/'))); });
+    if (has_adapter_beside(checkpoint, folder)) std::erase(taken, "adapter_config.json");
     std::ranges::sort(taken, natural_less);
     for (const std::string& name : taken) add_side_file(checkpoint, folder, name);
 

@@ -12,7 +12,9 @@ namespace {
 /// The first group is what leads up to the number.
 const RE2& rank_number() {
     static const RE2 pattern(R"((?i)(rank[-_.]?|(?:^|[^a-z])(?:tp|pp|ep|mp|model_part)[-_]?|consolidated[._-]|)"
-                             R"(^layer_\d+-model_|^fsdp_shard_)(\d+(?:_\d{3})*))");
+                             R"(^layer_\d+-model_|(?:^|[^a-z])(?:shard|(?:tensor|model|pipeline|expert)[-_]?parallel))"
+                             R"([-_.]?|(?:^|(?:model|weights|checkpoint|ckpt)[-_.])(?:part|gpu)[-_.]?))"
+                             R"((\d+(?:_\d{3})*))");
     return pattern;
 }
 
@@ -22,7 +24,14 @@ const RE2& counted_rank() {
     return pattern;
 }
 
+/// Two digits, as Meta gives a rank. Accelerate's several models have one, and steps have more.
+const RE2& padded_rank() {
+    static const RE2 pattern(R"(^(model\.|pytorch_model[._-])(\d\d)\.)");
+    return pattern;
+}
+
 std::string without_ranks(std::string name) {
+    RE2::Replace(&name, padded_rank(), R"(\1#.)");
     if (!RE2::Replace(&name, counted_rank(), R"(\1#-mp\3)")) RE2::GlobalReplace(&name, rank_number(), R"(\1#)");
     return name;
 }
@@ -30,6 +39,7 @@ std::string without_ranks(std::string name) {
 bool is_first_rank(const std::string& name) {
     std::string number;
     return (RE2::PartialMatch(name, counted_rank(), nullptr, &number) ||
+            RE2::PartialMatch(name, padded_rank(), nullptr, &number) ||
             RE2::PartialMatch(name, rank_number(), nullptr, &number)) &&
            number.find_first_not_of("0_") == std::string::npos;
 }
@@ -38,6 +48,11 @@ bool is_first_rank(const std::string& name) {
 
 bool may_name_a_rank(const std::string& name) {
     return without_ranks(name) != name;
+}
+
+bool counts_saves(const std::string& name) {
+    static const RE2 save(R"((?i)(^|[^a-z])(epoch|step|iter|iteration|round|fold|seed|run|trial)-\d+-of-\d+)");
+    return RE2::PartialMatch(name, save);
 }
 
 std::vector<std::string> other_ranks_among(std::span<const std::string> names, const std::string& name) {

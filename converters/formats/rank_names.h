@@ -19,6 +19,9 @@ namespace shardwright {
 /// Whether `name` has a number that may be a rank.
 [[nodiscard]] bool may_name_a_rank(const std::string& name);
 
+/// Whether the "-2-of-3" in `name` counts whole saves, as in epoch-2-of-3.pt, and not the files of one.
+[[nodiscard]] bool counts_saves(const std::string& name);
+
 /// Whether `name` alone shows that a model is divided between its rank and others.
 [[nodiscard]] bool names_one_of_several_ranks(const std::string& name);
 

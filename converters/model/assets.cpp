@@ -107,6 +107,17 @@ void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
 }
 
 void keep_hf_assets(Checkpoint& checkpoint) {
+    const auto has_adapter = [](const Omission& omission) {
+        return omission.kind == Omission::Kind::lost && std::ranges::count(omission.names, "adapter_config.json") > 0;
+    };
+    if (std::ranges::any_of(checkpoint.omissions, has_adapter)) {
+        checkpoint.notices.push_back(
+            harm("adapter-unmerged",
+                 "{} holds a model and an adapter. transformers loads the two together, and the target would have "
+                 "only the model.",
+                 checkpoint.label)
+                .with({"adapter", "FILE", "Merge the adapter, by its adapter_model file"}));
+    }
     Checkpoint before;
     before.side_files = checkpoint.side_files;
     for (const SharedSource& file : before.side_files) {

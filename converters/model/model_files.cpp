@@ -45,6 +45,7 @@ public:
         }
         add_folder("additional_chat_templates", 0);
         add_folder("qformer_tokenizer", 0);
+        if (folder_.has_file("alphabet.json")) add_language_model();
         add_if_there("custom_generate/generate.py");
         const auto is_python = [](const std::string& name) { return name.ends_with(".py"); };
         const bool may_have_code = std::ranges::any_of(folder_.list().files, is_python);
@@ -97,6 +98,16 @@ private:
         }
     }
 
+    /// The n-grams that a speech model's processor decodes with.
+    void add_language_model() {
+        static const RE2 of_decoder(R"(attrs\.json|unigrams\.txt|[^.].*\.(arpa|bin|binary))");
+        const auto folder = subfolder("language_model");
+        if (!folder) return;
+        for (const std::string& name : folder->list().files) {
+            if (RE2::FullMatch(name, of_decoder)) add("language_model/" + name);
+        }
+    }
+
     void follow_modules(ValueRef modules) {
         for (std::size_t i = 0; modules.is(ValueKind::list) && i < modules.size(); ++i) {
             add_folder(path_inside(config_json::text_of(modules[i].find("path"))), max_module_depth);
@@ -129,8 +140,9 @@ private:
     void follow_code(const std::string& name) {
         static const RE2 import(R"((?m)^[ \t]*from[ \t]+(\.+)([\w.]*)[ \t]+import[ \t]+(\([^)]*\)|.*))");
         static const RE2 word(R"((\w+))");
-        static const RE2 listing(R"((?i)vocab_files_names\s*=\s*\{([^}]*)\})");
-        static const RE2 listed(R"(:\s*["']([^"']+)["'])");
+        static const RE2 listing(R"((?i)(?:vocab|merges)_files?(?:_?names?)?\s*(?::[^=\n]*)?=\s*)"
+                                 R"((\{[^}]*\}|dict\([^)]*\)|["'].*))");
+        static const RE2 listed(R"(["']([^"']+)["'])");
         const std::string text = folder_.open(name)->read_all(64 * mebibyte);
         std::string dots;
         std::string module;
@@ -145,8 +157,9 @@ private:
                 add_module(prefix, module.empty() ? part : fmt::format("{}.{}", module, part));
             }
         }
-        if (!RE2::PartialMatch(text, listing, &names)) return;
-        while (RE2::FindAndConsume(&names, listed, &part)) add_if_there(part);
+        for (re2::StringPiece rest = text; RE2::FindAndConsume(&rest, listing, &names);) {
+            while (RE2::FindAndConsume(&names, listed, &part)) add_if_there(part);
+        }
     }
 
     const Store& folder_;

@@ -1,10 +1,13 @@
 #include "converters/model/own_config.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 #include <map>
 
 #include "converters/containers/python_json.h"
+#include "converters/model/config_json.h"
 #include "converters/model/hf_family.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -53,7 +56,7 @@ Statements statements_of(const Settings& config) {
 }
 
 std::vector<std::string> contradictions_of(const Settings& own, const Settings& given) {
-    if (!own || !given || own.text({"model_type"}) != given.text({"model_type"})) return {};
+    if (!own || !given) return {};
     const Statements theirs = statements_of(given);
     std::vector<std::string> names;
     for (const auto& [name, statement] : statements_of(own)) {
@@ -63,14 +66,51 @@ std::vector<std::string> contradictions_of(const Settings& own, const Settings& 
     return names;
 }
 
+void copy_computing_settings(const nlohmann::ordered_json& from, nlohmann::ordered_json& to) {
+    // transformers 4 passes over the spelling of transformers 5 without a word.
+    const bool is_rope_alike = from.contains("rope_parameters") == to.contains("rope_parameters");
+    for (const auto& member : from.items()) {
+        const std::string& name = member.key();
+        const auto takes = [&](const char* glob) { return glob_matches(glob, name); };
+        const bool is_of_shapes = name == "id2label" || name == "num_hidden_layers" || name == "intermediate_size";
+        if (is_of_shapes || std::ranges::none_of(computing_settings, takes)) continue;
+        if (!is_rope_alike && name.starts_with("rope_")) continue;
+        if (to.contains(name) ? to[name] != member.value() : !member.value().is_null()) to[name] = member.value();
+    }
+}
+
 }  // namespace
+
+bool follow_settings(Checkpoint& model, const Checkpoint& trained) {
+    if (!Settings::of_hf(trained) || !Settings::of_hf(model) || Settings::of_trainer(model)) return false;
+    Checkpoint holder;
+    holder.side_files = trained.side_files;
+    nlohmann::ordered_json own;
+    config_json::edit_file(holder, "config.json", [&](nlohmann::ordered_json& config) { own = config; });
+    const auto language_of = [](nlohmann::ordered_json& config) {
+        return config.contains("text_config") && config["text_config"].is_object() ? &config["text_config"] : &config;
+    };
+    return config_json::edit_file(model, "config.json", [&](nlohmann::ordered_json& config) {
+        copy_computing_settings(*language_of(own), *language_of(config));
+    });
+}
+
+std::vector<std::string> differing_settings(const Checkpoint& model, const Checkpoint& trained) {
+    const Settings own = Settings::of_hf(trained);
+    if (!own) return {};
+    std::vector<std::string> names = contradictions_of(own, Settings::of_hf(model));
+    std::erase_if(names, [](const std::string& name) { return name == "architectures" || name == "id2label"; });
+    return names;
+}
 
 bool keeps_own_config(Checkpoint& checkpoint, const ByteSource& given) {
     std::vector<std::string> names;
     Settings own;
     try {
         own = Settings::of_hf(checkpoint);
-        names = contradictions_of(own, Settings(read_python_json(given), given.label()));
+        const Settings other(read_python_json(given), given.label());
+        if (own && other && own.text({"model_type"}) == other.text({"model_type"}))
+            names = contradictions_of(own, other);
     } catch (const Error& error) {
         // A given config is also the way to replace one that cannot be read.
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;

@@ -30,7 +30,7 @@ const auto& kind_rules() {
         KindRule(tokenizer,
                  R"((tokenizer_config|special_tokens_map|added_tokens|normalizer|byte_maps|emoji)\.json|)"
                  R"(word_(shape|pronunciation)\.json|([\w.-]+[_-])?merges\.txt|dict\.txt|bpe\.codes|[\w.-]+\.vocab|)"
-                 R"(vocab\.bpe|encoder\.json)"),
+                 R"(vocab\.bpe|(encoder|alphabet)\.json)"),
         KindRule(chat_template, R"(chat_template\.json|([\w.-]+_)?chat_template[\w.-]*\.jinja2?|SYSTEM_PROMPT\.txt)"),
         KindRule(processor, R"(((\w+_)?(pre)?processor|feature_extractor|audio_tokenizer)_config\.json)"),
         KindRule(code, R"((modell?ing|configuration|tokenization|((image|video)_)?processing|feature_extraction))"
@@ -39,7 +39,7 @@ const auto& kind_rules() {
                            R"(([\w -]+[_ -])?(licen[cs]es?|notices?))"
                            R"(([_ -](model|code|weights|data|agreement|apache|mit|llama|gemma)[\w.-]*?)?))"
                            R"((\.(md|txt|rst|pdf))?)"),
-        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|)"
+        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|meta\.pt|)"
                           R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
         KindRule(state, R"((optimizer|optim|scheduler|rng_state|pytorch_model_fsdp)([_.-][\w.-]*)?\.(pt|pth|bin))"),
         KindRule(

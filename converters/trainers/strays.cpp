@@ -6,6 +6,7 @@
 
 #include "converters/trainers/folder.h"
 #include "core/base/error.h"
+#include "core/base/units.h"
 
 namespace shardwright::runs {
 namespace {
@@ -45,15 +46,18 @@ private:
     }
 
     [[nodiscard]] bool is_saved_state(const Location& file) const {
-        // Archives and pickles of other things start as checkpoints do, so the name must be a checkpoint's too.
+        // Archives and pickles of other things start as checkpoints do, so for those the name counts too.
         static const RE2 likely(
             R"([^.]*|.*\.(distcp|metadata|safetensors|pt|pth|bin|ckpt|msgpack|nemo|keras|h5|hdf5))");
         static const RE2 in_no_known_format(
             R"((?i)\.zarray|zarr\.json|.*\.(data-\d+-of-\d+|pdparams)|)"
             R"(.*(checkpoint|ckpt|model|weights|epoch|step).*\.(npz|pkl|eqx|tar)|.*\.(pt|pth|ckpt)\.tar)");
+        // A file that grows cannot be read.
+        static const RE2 of_a_launch(R"(training_args\.bin|events\.out\..*|.*\.(log|out|err|txt|csv|jsonl?|ya?ml))");
         if (RE2::FullMatch(file.file, in_no_known_format)) return true;
-        if (file.file == "training_args.bin" || !RE2::FullMatch(file.file, likely)) return false;
+        if (RE2::FullMatch(file.file, of_a_launch)) return false;
         try {
+            if (!RE2::FullMatch(file.file, likely)) return starts_as_saved_tensors(*file.folder->open(file.file));
             return std::ranges::any_of(
                 formats_, [&](const Format& format) { return format.detect != nullptr && format.detect(file); });
         } catch (const Error& error) {
@@ -68,6 +72,15 @@ private:
 };
 
 }  // namespace
+
+bool starts_as_saved_tensors(const ByteSource& file) {
+    using namespace std::string_view_literals;
+    const std::string head = file.head(512);
+    const bool is_torch_zip = head.starts_with("PK") && head.find("/data.pkl") != std::string::npos;
+    const bool is_older_torch = head.starts_with('\x80') && head.find("\x8a\x0a\x6c\xfc\x9c\x46") < 16;
+    if (is_torch_zip || is_older_torch) return file.head(4 * mebibyte).find("torch._utils") != std::string::npos;
+    return head.starts_with("\x89HDF") || head.find("\0\0\0\0{\""sv, 4) == 4;
+}
 
 std::vector<std::string> checkpoints_in(const fs::path& folder, std::span<const fs::path> known,
                                         std::span<const Format> formats) {

@@ -20,6 +20,10 @@ constexpr std::int64_t least_blank_part = 16;
 constexpr std::int64_t least_torn_elements = 4;
 /// Storage loses no less than this.
 constexpr std::int64_t page_bytes = 4 * kibibyte;
+/// Megatron pads a vocabulary to a multiple of 128, or seldom of 16, for each of up to 8 tensor-parallel ranks.
+constexpr std::int64_t padding_multiple = 16;
+constexpr std::int64_t least_padded_rows = 128;
+constexpr std::int64_t most_padding_rows = 1024;
 
 /// Sound weights come near the subnormals of float16 and float8, but never near those of the wider types.
 bool has_narrow_range(DType dtype) {
@@ -54,6 +58,25 @@ std::string layer_of(const std::string& name) {
 
 bool may_be_fresh(const std::vector<Flaw>& flaws) {
     return !flaws.empty() && flaws.front().may_be_fresh;
+}
+
+/// An embedding and its output layer are padded alike, while a file loses its end in only one of them.
+void excuse_padding(std::span<const Tensor> tensors, std::span<std::vector<Flaw>> flaws) {
+    const auto is_padded = [](const std::vector<Flaw>& own) { return std::ranges::any_of(own, &Flaw::may_be_padding); };
+    if (std::ranges::none_of(flaws, is_padded)) return;
+    std::set<Dims> unpadded;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+        const std::string& name = tensors[i].name;
+        const bool is_of_positions = name.find("pos") != std::string::npos || name.find("wpe") != std::string::npos;
+        if (!is_padded(flaws[i]) && !is_of_positions && expectation_of(tensors[i], {}).is_table) {
+            unpadded.insert(tensors[i].shape);
+        }
+    }
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+        std::erase_if(flaws[i], [&](const Flaw& flaw) {
+            return flaw.may_be_padding && (flaw.status == CheckStatus::pass || !unpadded.contains(tensors[i].shape));
+        });
+    }
 }
 
 /// Which tensors are zeros that may be fresh, among their peers.
@@ -114,13 +137,38 @@ std::vector<Flaw> BlankFinder::finish() {
         if (whole->status != CheckStatus::pass) flaws.push_back(std::move(*whole));
         return flaws;
     }
+    const std::optional<std::int64_t> padding = first_row_of_padding();
     for (std::size_t i = 0; i < shards_.size(); ++i) {
         const Shard& shard = shards_[i];
         if (expected_.padding.covers(i) || is_padding(shard)) continue;
-        if (auto flaw = zeros_in(shard, stretches_[i])) flaws.push_back(std::move(*flaw));
+        if (auto flaw = zeros_in(shard, stretches_[i])) {
+            flaw->may_be_padding = padding && index_at(shard.box, stretches_[i].of_zeros().begin).front() >= *padding;
+            flaws.push_back(std::move(*flaw));
+        }
         if (auto flaw = subnormals_in(shard, stretches_[i].of_subnormals())) flaws.push_back(std::move(*flaw));
     }
+    if (padding)
+        flaws.push_back({.code = "zero-filled", .status = CheckStatus::pass, .text = "", .may_be_padding = true});
     return flaws;
+}
+
+/// Where the rows of zeros begin that end a table, if they may be padding that no setting tells of.
+std::optional<std::int64_t> BlankFinder::first_row_of_padding() const {
+    if (!expected_.is_table) return std::nullopt;
+    const std::int64_t rows = tensor_.shape.front();
+    if (rows < least_padded_rows || rows % padding_multiple != 0) return std::nullopt;
+    if (expected_.true_rows.value_or(rows) < rows) return std::nullopt;
+    std::int64_t first = 0;
+    for (std::size_t i = 0; i < shards_.size(); ++i) {
+        const Box& box = shards_[i].box;
+        const Stretch& zeros = stretches_[i].of_zeros();
+        const std::int64_t elements = volume(box.shape);
+        if (zeros.length() == elements) continue;
+        const std::int64_t row = elements / box.shape.front();
+        const std::int64_t filled = zeros.end == elements ? zeros.begin : elements;
+        first = std::max(first, box.origin.front() + (filled + row - 1) / row);
+    }
+    return first < rows && rows - first < most_padding_rows ? std::optional(first) : std::nullopt;
 }
 
 /// Nothing unless every element is zero or subnormal.
@@ -162,11 +210,11 @@ std::optional<Flaw> BlankFinder::zeros_in(const Shard& shard, const Stretches& f
 CheckStatus BlankFinder::status_of_zero_rows(const Shard& shard, const Stretch& zeros) const {
     const std::int64_t elements = volume(shard.box.shape);
     if (expected_.is_table) {
-        if (!expected_.true_rows) return CheckStatus::pass;
+        const std::int64_t rows = expected_.true_rows.value_or(tensor_.shape.front());
         const std::int64_t row = elements / shard.box.shape.front();
-        const std::int64_t true_end = std::min(zeros.end, (*expected_.true_rows - shard.box.origin.front()) * row);
-        if (2 * (true_end - zeros.begin) <= *expected_.true_rows * row) return CheckStatus::pass;
-        return ends_its_file(shard, zeros) ? CheckStatus::fail : CheckStatus::warn;
+        const std::int64_t lost = std::min(zeros.end, (rows - shard.box.origin.front()) * row) - zeros.begin;
+        const bool is_much = 2 * lost > rows * row || (4 * lost >= rows * row && ends_its_file(shard, zeros));
+        return lost > 0 && is_much ? CheckStatus::fail : CheckStatus::pass;
     }
     const bool may_be_fresh_layers = expected_.zeros == Zeros::when_fresh && shard.box.axes() > 2;
     const bool may_be_padding = zeros.end == elements && 4 * zeros.length() <= elements;
@@ -183,6 +231,7 @@ std::optional<Flaw> BlankFinder::subnormals_in(const Shard& shard, const Stretch
 }
 
 void excuse_fresh_weights(std::span<const Tensor> tensors, std::span<std::vector<Flaw>> flaws) {
+    excuse_padding(tensors, flaws);
     const auto is_certain = [](const Flaw& flaw) {
         return flaw.code == Code("zero-filled") && flaw.status == CheckStatus::fail && !flaw.may_be_fresh;
     };

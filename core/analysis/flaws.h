@@ -18,6 +18,8 @@ struct Flaw {
     std::optional<Dims> index = std::nullopt;   ///< Of the first element concerned, in the whole tensor.
     /// Set if the tensor is all zeros but may have started so, which only the other tensors can tell.
     bool may_be_fresh = false;
+    /// Set if it is of the last rows of a table, which only the other tables can tell from padding.
+    bool may_be_padding = false;
 
     [[nodiscard]] bool is_of_non_finite() const { return code == Code("nan") || code == Code("infinite"); }
 };
@@ -37,6 +39,7 @@ public:
 
 private:
     [[nodiscard]] std::optional<Flaw> flaw_of_whole() const;
+    [[nodiscard]] std::optional<std::int64_t> first_row_of_padding() const;
     [[nodiscard]] std::optional<Flaw> zeros_in(const Shard& shard, const Stretches& found) const;
     [[nodiscard]] CheckStatus status_of_zero_rows(const Shard& shard, const Stretch& zeros) const;
     [[nodiscard]] std::optional<Flaw> subnormals_in(const Shard& shard, const Stretch& found) const;
@@ -50,7 +53,7 @@ private:
 
 /// Withdraws the flaws of the tensors that are zeros in the way in which fresh ones are: in every layer, or at the end
 /// of each branch of one layer. None is withdrawn if another tensor is certainly zero-filled. `flaws` has a list for
-/// each of `tensors`.
+/// each of `tensors`. It also withdraws those of a table's last rows, if every table of its shape is padded so.
 void excuse_fresh_weights(std::span<const Tensor> tensors, std::span<std::vector<Flaw>> flaws);
 
 }  // namespace shardwright

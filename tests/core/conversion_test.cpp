@@ -125,14 +125,14 @@ private slots:
 
     void a_cancelled_run_leaves_the_old_target() {
         const TemporaryFolder folder;
-        write_file(folder / "out/old.pt", "old");
+        write_file(folder / "out/model.pt", "old");
         const Conversion conversion(open_checkpoint(tiny_llama()), writable_format("dcp"), folder / "out",
                                     {.force = true});
         Progress progress;
         progress.cancel();
         VERIFY_REFUSED(conversion.run(Engine({}, progress)), "cancelled");
         QCOMPARE(names_in(folder.path()), Names{"out"});
-        QCOMPARE(names_in(folder / "out"), Names{"old.pt"});
+        QCOMPARE(names_in(folder / "out"), Names{"model.pt"});
     }
 
     void a_target_that_holds_the_files_behind_the_sources_links_is_refused() {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "converters/model/config_json.h"
+#include "converters/model/own_config.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/lora/peft_config.h"
@@ -17,10 +18,11 @@
 namespace shardwright::lora {
 namespace {
 
-/// The base's configs, card and code stay, since they describe the model that the adapter goes into.
+/// The base's config.json, card and code stay, since they describe the model that the adapter goes into.
 bool replaces_the_bases(const std::string& name, const Checkpoint& base) {
     using enum SideFileKind;
     const SideFileKind kind = side_file_kind(name);
+    if (name == "generation_config.json") return true;
     if (kind == code || (kind == by_product && name.ends_with(".py"))) {
         return name.starts_with("tokenization_") || !side_file(base, name);
     }
@@ -93,6 +95,24 @@ void follow_special_tokens(Merge& merge, const Checkpoint& former) {
     }
 }
 
+/// LongLoRA and LLaVA save the config that the adapter was trained with.
+void follow_configs(Merge& merge, std::span<const Checkpoint* const> givers) {
+    for (const Checkpoint* giver : givers) {
+        if (!recipes::follow_settings(merge.result, *giver)) continue;
+        merge.plan.notices.push_back(
+            note("adapter-config", "config.json gets the settings that {} was trained with.", giver->label));
+    }
+    for (const Checkpoint* giver : givers) {
+        const std::vector<std::string> names = recipes::differing_settings(merge.result, *giver);
+        if (names.empty()) continue;
+        merge.plan.notices.push_back(
+            harm("setting-not-carried",
+                 "The config.json of {} differs in {} from the merged model's, which cannot follow it. The model "
+                 "would not compute what was trained.",
+                 giver->label, quote_some(names)));
+    }
+}
+
 const Tensor* score_in(const Adapter& adapter) {
     static const RE2 score(R"((.*base_model\.model\.)?score(\.modules_to_save(\.default)?)?\.weight)");
     const std::vector<Tensor>& tensors = adapter.checkpoint.tensors;
@@ -109,6 +129,7 @@ void take_adapters_files(Merge& merge, std::span<const Adapter> adapters) {
     for (const Adapter& adapter : adapters) {
         if (adapter.scale > 0 && adapter.checkpoint.label != merge.result.label) givers.push_back(&adapter.checkpoint);
     }
+    follow_configs(merge, givers);
     std::ranges::stable_sort(givers, {}, [](const Checkpoint* giver) { return tokens_of(*giver); });
     for (const Checkpoint* giver : givers) {
         std::vector<SharedSource> files;

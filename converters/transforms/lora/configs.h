@@ -5,8 +5,9 @@
 /// How the side files of a merged model follow its adapters.
 namespace shardwright::lora {
 
-/// Gives the result the tokenizer and the processor that were saved with the adapters, and its configs their special
-/// tokens. Of several tokenizers it takes the largest, since only that knows every token that was trained.
+/// Gives the result the tokenizer, the processor and the generation config that were saved with the adapters, and its
+/// configs their settings and special tokens. Of several tokenizers it takes the largest, since only that knows every
+/// token that was trained.
 void take_adapters_files(Merge& merge, std::span<const Adapter> adapters);
 
 /// Whether transformers gives this tensor a row for each label.

@@ -47,9 +47,8 @@ void account_for_files(Merge& merge, const Checkpoint& adapter) {
     for (const Omission& omission : adapter.omissions) {
         for (const std::string& name : omission.names) {
             if (std::ranges::count(merge.result.files, folder + name, &ByteSource::label) > 0) continue;
-            if (omission.kind == Omission::Kind::lost && side_file_kind(name) == SideFileKind::weights) {
-                unused.push_back(name);
-            }
+            const bool has_weights = omission.reason == other_weights || side_file_kind(name) == SideFileKind::weights;
+            if (omission.kind == Omission::Kind::lost && has_weights) unused.push_back(name);
             omit(merge.result.omissions, "beside the adapter, but no part of it", folder + name,
                  Omission::Kind::redundant);
         }

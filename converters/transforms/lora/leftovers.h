@@ -5,6 +5,9 @@
 /// What a merge does not apply or update, although the trained model depends on it.
 namespace shardwright::lora {
 
+/// The reason of an adapter's omission whose files hold weights, whatever they are called.
+inline constexpr const char* other_weights = "other weights in the adapter's folder";
+
 /// Names the files that stay behind in an adapter's folder. Weights among them are a harm.
 void account_for_files(Merge& merge, const Checkpoint& adapter);
 

@@ -170,6 +170,10 @@ Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptio
              Omission::Kind::redundant);
         return true;
     });
+    for (Omission& omission : merge.result.omissions) {
+        if (omission.kind == Omission::Kind::lost) std::erase(omission.names, "adapter_config.json");
+    }
+    std::erase_if(merge.result.omissions, [](const Omission& omission) { return omission.names.empty(); });
     check_optimizer(merge.result, base);
     const std::optional<Diagnostic> loss = judge_rounding(merge.plan, merge.sample);
     if (loss) merge.plan.notices.push_back(*loss);

@@ -103,9 +103,9 @@ private slots:
 
     void an_existing_target_needs_force() {
         const TemporaryFolder folder;
-        write_file(folder / "out/old.pt", "old");
+        write_file(folder / "out/model.pt", "old");
         VERIFY_MENTIONS(convert(tiny_llama(), folder / "out").err, "already exists", "--force");
-        QCOMPARE(names_in(folder / "out"), Names{"old.pt"});
+        QCOMPARE(names_in(folder / "out"), Names{"model.pt"});
         VERIFY_STATUS(convert(tiny_llama(), folder / "out", {"--force"}), 0);
         QCOMPARE(names_in(folder / "out"), names_in(tiny_llama()));
     }
@@ -146,12 +146,12 @@ private slots:
 
     void a_failed_write_leaves_the_old_target() {
         const TemporaryFolder folder;
-        write_file(folder / "out/old.pt", "old");
+        write_file(folder / "out/model.pt", "old");
         const Outcome failed = convert_under("ulimit -f 16", tiny_llama(), folder / "out", {"--force"});
         VERIFY_STATUS(failed, 2);
         VERIFY_MENTIONS(failed.err, "out/__0_0.distcp", "too large");
         QCOMPARE(names_in(folder.path()), Names{"out"});
-        QCOMPARE(names_in(folder / "out"), Names{"old.pt"});
+        QCOMPARE(names_in(folder / "out"), Names{"model.pt"});
     }
 
     void a_checkpoint_may_have_more_files_than_can_be_open() {
@@ -166,7 +166,7 @@ private slots:
     void ctrl_c_cleans_up_and_leaves_the_old_target() {
         const TemporaryFolder folder;
         write(checkpoint_of({broadcast_tensor("o_proj.weight", {200'000, 64})}), "safetensors", folder / "source");
-        write_file(folder / "work/out/old.pt", "old");
+        write_file(folder / "work/out/model.pt", "old");
         // Tiny tiles that are each cut 64 ways make a million writes, so the run is far from done when it is seen.
         QProcess process;
         process.start(built_program("shardwright").c_str(),
@@ -180,7 +180,7 @@ private slots:
         QCOMPARE(process.exitStatus(), QProcess::CrashExit);  // It dies of the signal, so that a shell loop stops too.
         VERIFY_MENTIONS(process.readAllStandardError().toStdString(), "interrupted");
         QCOMPARE(names_in(folder / "work"), Names{"out"});
-        QCOMPARE(names_in(folder / "work/out"), Names{"old.pt"});
+        QCOMPARE(names_in(folder / "work/out"), Names{"model.pt"});
     }
 };
 

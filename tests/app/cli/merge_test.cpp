@@ -165,12 +165,12 @@ private slots:
     void a_merge_that_changes_nothing_leaves_the_old_target() {
         const fs::path given = peft_cases() / "lora-all-linear-bf16";
         const TemporaryFolder folder;
-        write_file(folder / "out/old.pt", "old");
+        write_file(folder / "out/model.pt", "old");
         const Outcome refused = merge(given, folder / "out", {"--scale", "1e-8", "--dtype", "bf16", "--force"});
         VERIFY_STATUS(refused, 2);
         VERIFY_MENTIONS(refused.err, "changes no weight", "--dtype float32");
         QCOMPARE(names_in(folder.path()), Names{"out"});
-        QCOMPARE(names_in(folder / "out"), Names{"old.pt"});
+        QCOMPARE(names_in(folder / "out"), Names{"model.pt"});
         VERIFY_MENTIONS(merge(given, folder / "new", {"--include", "*norm*"}).err, "changes no weight", "selection");
     }
 

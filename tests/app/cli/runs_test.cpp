@@ -1,4 +1,6 @@
 #include "tests/converters/trainers/run_folders.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/files.h"
 #include "tests/support/program.h"
 
 namespace shardwright::test {
@@ -94,6 +96,20 @@ private slots:
             VERIFY_STATUS(run_cli({"resume", folder / "empty", option, folder / "mistyped"}), 2);
         }
         VERIFY_STATUS(run_cli({"resume", "", "--ignore-no-checkpoint"}), 2);
+    }
+
+    void resume_knows_a_checkpoint_under_any_name() {
+        const TemporaryFolder folder;
+        for (const char* format : {"torch", "safetensors"}) {
+            const fs::path saved = folder / (format == std::string("torch") ? "a.pt" : "a.safetensors");
+            write(checkpoint_with({"weight"}), format, saved);
+            for (const char* name : {"model.ckpt-100", "ckpt.100", "snapshot_100.pkl", "ep100.tar", "lr0.001_it100"}) {
+                write_file(folder / "run" / name, read_file(saved));
+                VERIFY_STATUS(run_cli({"resume", folder / "run", "--ignore-no-checkpoint"}), 2);
+                write_file(folder / "run" / name, "something else");
+                VERIFY_STATUS(run_cli({"resume", folder / "run", "--ignore-no-checkpoint"}), 0);
+            }
+        }
     }
 
     void the_options_of_resume_reach_the_library() {

@@ -38,19 +38,22 @@ private slots:
                  "model.safetensors .cache/huggingface/download/model.safetensors.metadata", "__0_0.distcp",
                  "latest_checkpointed_iteration.txt iter_0000100/__0_0.distcp iter_0000100/common.pt",
                  "release/mp_rank_00/model_optim_rng.pt", "weights/.metadata context/io.json context/artifacts/x.txt",
-                 "model/__0_0.distcp optimizer/__0_0.distcp", "rank0.pt rank1.pt",
+                 "model/__0_0.distcp optimizer/__0_0.distcp", "rank0.pt rank1.pt", "__0_0.distcp meta.pt",
+                 "model.safetensors spiece.model MODEL_LICENSE.pdf", "model_rank_00.pt model_rank_01.pt",
                  "_CHECKPOINT_METADATA model_params/_METADATA context/io.json", "index.h5 rank-00000.h5"});
         add("target-not-a-checkpoint",
             {"thesis.txt", "README.md config.json", "train.bin", "model.safetensors train.py",
-             "model.safetensors .git/HEAD", "model.safetensors eval/config.json", "llama/model.safetensors",
-             "iter_0000100/common.pt iter_0000100/notes.txt", "iter_0000100/common.pt tensorboard/events",
-             "mp_rank_00/model_optim_rng.pt mp_rank_00/notes.txt", "_METADATA d/notes.txt",
-             "model.safetensors .other.shardwright-replaced/model.safetensors"});
+             "README.md experiments.h5", "tokens.pt", "mymodel_train.bin", "model.safetensors word2vec.model",
+             "model.safetensors legal_notice.pdf", "model.safetensors .git/HEAD", "model.safetensors eval/config.json",
+             "llama/model.safetensors", "iter_0000100/common.pt iter_0000100/notes.txt",
+             "iter_0000100/common.pt tensorboard/events", "mp_rank_00/model_optim_rng.pt mp_rank_00/notes.txt",
+             "_METADATA d/notes.txt", "model.safetensors .other.shardwright-replaced/model.safetensors"});
         add("target-is-run",
             {"iter_0000100/common.pt iter_0000200/common.pt", "release/common.pt iter_0000100/common.pt",
              "checkpoint-1/model.safetensors checkpoint-2/model.safetensors", "step_1/.metadata step_2/.metadata",
              "1/_CHECKPOINT_METADATA 2/_CHECKPOINT_METADATA", "epoch=0-step=5.ckpt epoch=1-step=10.ckpt",
              "global_step1/mp_rank_00_model_states.pt global_step2/mp_rank_00_model_states.pt", "best.pt last.pt",
+             "lora_rank8.safetensors lora_rank16.safetensors", "epoch-1-of-3.pt epoch-2-of-3.pt",
              "model.safetensors checkpoint-5/model.safetensors", "model.safetensors iter_0000100/common.pt",
              "model.safetensors __0_0.distcp"});
     }
@@ -67,6 +70,13 @@ private slots:
             write(checkpoint_with({"weight"}), "safetensors", folder / name);
         }
         QCOMPARE(verdict_on(folder / "out"), "target-is-run");
+    }
+
+    void a_sound_save_and_a_tokenizer_may_have_any_name() {
+        const TemporaryFolder folder;
+        write(checkpoint_with({"weight"}), "torch", folder / "best.pt");
+        write_file(folder / "german.model", "\n\3\n\1a");
+        QCOMPARE(verdict_on(folder.path()), "");
     }
 
     void code_that_a_config_names_is_a_side_file() {

@@ -108,9 +108,11 @@ private slots:
 
     void one_ranks_file_is_not_the_model_data() {
         QTest::addColumn<std::string>("pattern");
-        for (const char* pattern : {"consolidated.0{}.pth", "model-00006-TP-00{}.safetensors", "rank{}.h5",
-                                    "w_pp-rank-0-of-1_tp-rank-{}-of-2.safetensors", "model{}-mp2.safetensors",
-                                    "tp_rank_0{}/model.safetensors"}) {
+        for (const char* pattern :
+             {"consolidated.0{}.pth", "model-00006-TP-00{}.safetensors", "rank{}.h5",
+              "w_pp-rank-0-of-1_tp-rank-{}-of-2.safetensors", "model{}-mp2.safetensors",
+              "tp_rank_0{}/model.safetensors", "model_shard{}.pt", "model.0{}.pth", "model-part-{}.safetensors",
+              "pytorch_model_0{}.pt", "gpu{}.pt", "shard_{}/model.safetensors", "tensor_parallel_{}.pt"}) {
             QTest::newRow(pattern) << std::string(pattern);
         }
     }
@@ -137,6 +139,16 @@ private slots:
             const fs::path file = folder / (name + std::string(".safetensors"));
             save_arrays(file, {seeded_array("w", ++seed)});
             QCOMPARE(harms_at(file), seed == 1 ? Names{"one-rank-only"} : Names{});
+        }
+    }
+
+    void steps_and_ensembles_are_no_ranks() {
+        for (const char* pattern : {"epoch_{}.pt", "model_{}.pt", "model_0{}.pt", "fold{}/model.safetensors",
+                                    "pytorch_model_{}.pt", "run_gpu{}/model.safetensors", "model.{}.pt"}) {
+            const TemporaryFolder folder;
+            const auto file = [&](int number) { return folder / fmt::format(fmt::runtime(pattern), number); };
+            for (const int number : {0, 1}) save_arrays(file(number), {seeded_array("w", number)});
+            QCOMPARE(harms_at(file(0)), Names{});
         }
     }
 

@@ -137,6 +137,27 @@ private slots:
         QCOMPARE(left_behind(model, Omission::Kind::redundant), Names{"train.py"});
     }
 
+    void what_a_decoder_a_tokenizer_and_lightning_read_travels() {
+        const TemporaryFolder folder;
+        const Contents own{{"alphabet.json", "{}"},
+                           {"language_model/attrs.json", "{}"},
+                           {"language_model/5gram.bin", ""},
+                           {"tokenization_x.py", "vocab_files_names = dict(vocab_file='words_v2.txt')"},
+                           {"words_v2.txt", ""},
+                           {"meta.pt", ""}};
+        const Contents all = joined_contents(own, {{"language_model/corpus.txt", ""}});
+        QCOMPARE(side_files_of(open_model_with(folder / "m", all, "dcp")), own);
+    }
+
+    void an_adapter_beside_a_model_stays_behind_whole_and_stops_an_export() {
+        const TemporaryFolder folder;
+        Checkpoint model = open_model_with(
+            folder / "m", {{"config.json", "{}"}, {"adapter_config.json", "{}"}, {"adapter_model.safetensors", ""}});
+        QCOMPARE(left_behind(model, Omission::Kind::lost), (Names{"adapter_config.json", "adapter_model.safetensors"}));
+        recipes::keep_hf_assets(model);
+        QVERIFY(!model.notices.empty() && model.notices.back().code == Code("adapter-unmerged"));
+    }
+
     void modules_travel_with_their_weights_but_never_from_outside() {
         const TemporaryFolder folder;
         write_file(folder / "outside/config.json", "{}");

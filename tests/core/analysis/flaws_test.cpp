@@ -135,8 +135,12 @@ private slots:
         add("many rows", "fc.weight", 0, {8 * row_length, 24 * row_length}, "zeros warn");
         add("pruned rows", "fc.weight", 0, {8 * row_length, 11 * row_length}, "");
         add("padding rows", "fc.weight", 0, {56 * row_length, all_elements}, "");
-        add("untrained tokens", "lm_head.weight", 0, {40 * row_length, all_elements}, "");
-        add("most tokens", "lm_head.weight", 0, {4 * row_length, 60 * row_length}, "zeros warn");
+        add("untrained tokens", "lm_head.weight", 0, {52 * row_length, all_elements}, "");
+        add("a quarter of the tokens, ending the file", "lm_head.weight", 0, {48 * row_length, all_elements},
+            "zeros fail");
+        add("half of the tokens, inside the file", "lm_head.weight", 0, {16 * row_length, 48 * row_length}, "");
+        add("most of a table of unknown size", "shared.weight", 0, {16 * row_length, all_elements}, "zeros fail");
+        add("most tokens", "lm_head.weight", 0, {4 * row_length, 60 * row_length}, "zeros fail");
         add("sines of 0", "embed_positions.weight", 0, {0, row_length / 2}, "");
         add("subnormals", "output_layer.weight", 1e-42F, {1000, 1070}, "subnormals warn");
         add("a few subnormals", "fc.weight", 1e-42F, {1000, 1003}, "");
@@ -148,6 +152,19 @@ private slots:
         QFETCH(std::string, verdict);
         const Tensor tensor = tensor_of(weights_with(value, range[0], range[1]).array(name));
         QCOMPARE(verdicts({tensor}, llama), verdict.empty() ? Names{} : Names{verdict + " " + name});
+    }
+
+    void padding_is_alike_in_the_embedding_and_the_head() {
+        const auto table = [](const char* name, std::int64_t tokens) {
+            Matrix matrix = Matrix::random(1, 512, row_length);
+            std::fill(matrix.values.begin() + tokens * row_length, matrix.values.end(), 0.0F);
+            return tensor_of(matrix.array(name));
+        };
+        for (const char* config : {"{}", R"({"model_type": "llama", "vocab_size": 512})"}) {
+            QCOMPARE(verdicts({table("embed_tokens.weight", 131), table("lm_head.weight", 131)}, config), Names{});
+            QCOMPARE(verdicts({table("embed_tokens.weight", 512), table("lm_head.weight", 131)}, config),
+                     Names{"zeros fail lm_head.weight"});
+        }
     }
 
     void a_shard_of_zeros_fails() {

@@ -121,6 +121,45 @@ private slots:
         }
     }
 
+    void weights_are_found_under_any_name_and_in_folders() {
+        const std::map<std::string, bool> is_unused{{"projector/model.bin", true},
+                                                    {"a/b/head.pt", true},
+                                                    {"head.pth.tar", true},
+                                                    {"embeddings.npy", true},
+                                                    {"checkpoint-5/head.pt", false},
+                                                    {"global_step5/head.pt", false},
+                                                    {"merged/pytorch_model.bin", false},
+                                                    {"reference/head.pt", false}};
+        for (const auto& [name, unused] : is_unused) {
+            const TemporaryFolder folder;
+            write(adding(1).checkpoint, "safetensors", folder / "adapter/");
+            write(checkpoint_of({filled_with(5, "model.norm.weight", {4})}), "torch", folder / "saved.pt");
+            write_file(folder / "adapter" / name, read_file(folder / "saved.pt"));
+            write_file(folder / "adapter/reference/adapter_config.json", "{}");
+            const api::InputRequest request{.path = {}, .adapters = {{folder / "adapter"}}};
+            QCOMPARE(harms_in(api::merge_adapters(language_model(), request, {}, {}).result),
+                     unused ? Names{"adapter-weights-unused"} : Names{});
+        }
+    }
+
+    void the_configs_follow_the_adapters_own() {
+        Checkpoint base = language_model();
+        give_file(base, "generation_config.json", R"({"eos_token_id": 2})");
+        lora::Adapter adapter = adding(1);
+        give_file(adapter.checkpoint, "generation_config.json", R"({"eos_token_id": [2, 3]})");
+        give_file(adapter.checkpoint, "config.json",
+                  R"({"model_type": "toy", "use_cache": false, "rope_scaling": {"type": "linear", "factor": 4}})");
+        const lora::Merge merge = merge_of(base, {adapter});
+        QCOMPARE(harms_in(merge.result), Names{});
+        QCOMPARE(settings_in(merge, "generation_config.json")["eos_token_id"].toArray(), (QJsonArray{2, 3}));
+        QCOMPARE(settings_in(merge)["rope_scaling"].toObject(), (QJsonObject{{"type", "linear"}, {"factor", 4}}));
+        QVERIFY(!settings_in(merge).contains("use_cache"));
+
+        give_file(adapter.checkpoint, "config.json",
+                  R"({"model_type": "toy", "rope_parameters": {"rope_type": "linear", "factor": 4}})");
+        QCOMPARE(harms_in(merge_of(base, {adapter}).result), Names{"setting-not-carried"});
+    }
+
     void master_weights_are_a_harm_and_moments_are_not_data() {
         QTest::addColumn<QString>("name");
         QTest::addColumn<bool>("is_stale");
