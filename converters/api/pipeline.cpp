@@ -63,6 +63,11 @@ Checkpoint Pipeline::for_target(const Format& format, const ConversionOptions& o
 
 void Pipeline::imply_names(const Format& format) {
     const std::string_view implied = recipes::conventions_of(format.name).names;
+    // A format that only wraps Megatron's names takes any others as they are.
+    const bool wraps = recipes::conventions_of(format.name).wrap_names != nullptr && checkpoint_.format != format.name;
+    if (wraps && !input_.translation().changes_names() && recipes::naming_of(checkpoint_) == "megatron") {
+        input_.names = "megatron";
+    }
     if (implied.empty()) return;
     if (!input_.names.empty() && lower_case(trim(input_.names)) != implied) {
         throw Error(ErrorKind::usage,

@@ -153,7 +153,7 @@ private:
 
     void add_folder(const std::string& name) {
         static const RE2 part(R"(weights|hf_weights|hf_adapter|model_weights|model|optim|optimizer(_\d+)?|tokenizer)"
-                              R"(|pytorch_model_fsdp(_\d+)?|actor|critic|huggingface|additional_chat_templates)");
+                              R"(|pytorch_model_fsdp(_\d+)?|actor|huggingface|additional_chat_templates)");
         if (is_carried_whole(name)) return;
         const fs::path path = folder_ / name;
         if (const std::string checkpoint = checkpoint_of_data_folder(path); !checkpoint.empty()) {

@@ -43,7 +43,7 @@ same() {
 
 same 0 convert "$root/examples/tiny-llama" out --layout fsdp=2,tp=4 --verify
 same 0 convert "$root/examples/tiny-llama" out --layout tp=2 --dtype bf16 --memory 64KiB --threads 2
-same 0 convert "$corpus/dcp-fsdp2-tp/ckpt" out --layout fsdp=3 --dtype float8_e4m3fn
+same 0 convert "$corpus/dcp-fsdp2-tp/ckpt" out --layout fsdp=3 --dtype float8_e4m3fn --allow float8-unscaled
 same 0 convert "$corpus/dcp-views/ckpt" out
 same 0 convert "$corpus/torch-views/model.pt" out --to dcp
 same 0 convert "$corpus/megatron-llama-tp2pp2/ckpt" out --layout tp=4

@@ -66,7 +66,11 @@ std::vector<Finding> state_bound_elsewhere(Checkpoint model, const api::RoundTri
             drop_layout_bound_state(copy, Mesh::parse(mesh));
         }
     } catch (const Error& error) {
-        return {{error.what(), name}};
+        if (error.causes().empty()) return {{error.what(), name}};
+        const Diagnostic& cause = error.causes().front();
+        std::string line = cause.text;  // A check's message is one line.
+        for (const Remedy& remedy : cause.remedies) line += fmt::format(" {}: {}.", remedy.effect, remedy.as_flag());
+        return {{line, name}};
     }
     return {};
 }

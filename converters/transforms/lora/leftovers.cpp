@@ -22,8 +22,11 @@ bool may_copy_weights(const Tensor& state) {
     return volume(state.shape) > 1 && (RE2::PartialMatch(state.name, master) || !RE2::PartialMatch(state.name, moment));
 }
 
-/// Whether an optimizer that was saved in a file of its own has such a copy. An unreadable one restores nothing.
+/// Whether an optimizer that was saved in a file of its own has such a copy. An unreadable one restores nothing, and
+/// one in another format than torch's is taken to have a copy.
 bool holds_copies(const SharedSource& file) {
+    static const RE2 other_format(R"(.*\.(safetensors|msgpack|npz))");
+    if (RE2::FullMatch(file->name(), other_format)) return true;
     try {
         return std::ranges::any_of(torch::open_one_file(file).tensors, may_copy_weights);
     } catch (const Error& error) {
@@ -72,7 +75,7 @@ void check_optimizer(Checkpoint& result, const Checkpoint& base) {
         if (role_of(item) == Role::optimizer && hides_tensors(item)) stale.push_back(item.name);
     }
     for (const SharedSource& file : result.side_files) {
-        const bool is_optimizers = is_training_file(file->name()) && file->name().find("optim") != std::string::npos;
+        const bool is_optimizers = is_training_file(file->name()) && file->name().find("opt") != std::string::npos;
         if (is_optimizers && (!fits || holds_copies(file))) stale.push_back(file->name());
     }
     if (stale.empty()) return;

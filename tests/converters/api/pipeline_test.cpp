@@ -68,6 +68,12 @@ private slots:
         QCOMPARE(refusal_of([&] { write(part, "dcp", folder / "out"); }), "(no error)");
     }
 
+    void megatrons_names_get_nemos_wrapper_unasked() {
+        const TemporaryFolder folder;
+        write(open_checkpoint(corpus_folder() / "megatron-vocab131-tp1/ckpt"), "nemo", folder / "out");
+        QVERIFY(open_checkpoint(folder / "out").find_tensor("module.embedding.word_embeddings.weight") != nullptr);
+    }
+
     void a_selection_that_matches_nothing_stops_the_library_too() {
         const TemporaryFolder folder;
         const Checkpoint selected = select(open_checkpoint(tiny_llama()), {.exclude = {"optimiser*"}});
