@@ -106,25 +106,25 @@ void print_summary(const ConvertReport& report) {
                       format_bytes(report.tensor_bytes)));
     const auto left_out =
         std::ranges::count_if(report.outcomes, [](const auto& outcome) { return outcome.targets.empty(); });
-    if (left_out > 0 || report.outcomes.size() != report.tensors) {
+    if (left_out > 0) {
         print(fmt::format("Of the source's {}, {} go into the target and {} are left out.\n",
                           counted(report.outcomes.size(), "tensor"), std::ssize(report.outcomes) - left_out, left_out));
     }
 }
 
-Diagnostics diagnostics_of(const ConvertReport& report) {
-    Diagnostics all = report.notices;
-    std::erase_if(all, [](const Diagnostic& notice) { return notice.code == "step-chosen"; });  // "From" names it.
+void print_losses_and_notices(const ConvertReport& report) {
+    Diagnostics notices = report.notices;
+    std::erase_if(notices, [](const Diagnostic& notice) { return notice.code == "step-chosen"; });  // "From" names it.
     for (const Omission& omission : report.omissions) {
         const bool is_abridged =
             omission.names.size() > max_listed_names ||
             (omission.names.size() > 3 && api::describe(omission, max_listed_names).size() > max_list_length);
-        all.push_back(note("left-out", "Not in the target: {}.{}",
-                           api::describe(omission, is_abridged ? 3 : max_listed_names),
-                           is_abridged ? " --json lists all." : ""));
-        if (omission.kind == Omission::Kind::lost) all.back().severity = Severity::warning;
+        Diagnostic left_out =
+            note("left-out", "Not in the target: {}.{}", api::describe(omission, is_abridged ? 3 : max_listed_names),
+                 is_abridged ? " --json lists all." : "");
+        omission.kind == Omission::Kind::lost ? print_loss(left_out.text) : notices.push_back(std::move(left_out));
     }
-    return all;
+    print_diagnostics(notices);
 }
 
 }  // namespace
@@ -142,7 +142,7 @@ void print_report(const ConvertReport& report, const CommonOptions& common, bool
                           printable(report.target), format_bytes(report.replaced->bytes),
                           counted(report.replaced->files, "file")));
     }
-    print_diagnostics(diagnostics_of(report));
+    print_losses_and_notices(report);
     if (!has_summary) return;
     print_summary(report);
     if (report.merge) print(api::outcome_of(*report.merge) + "\n");

@@ -20,8 +20,9 @@ std::string verdict_of(const Diff& diff, int status, bool has_tolerance) {
     if (diff.has_differences()) return "They differ";
     if (status == exit_trouble) return "Not all could be compared";
     if (status == exit_finding) return "Equal as they were read, but a side is not sound";
-    if (std::ranges::none_of(diff.equal, &Comparison::is_of_tensors))
+    if (std::ranges::none_of(diff.equal, &Comparison::is_of_tensors)) {
         return "The same values, and no tensor to compare";
+    }
     return has_tolerance ? "The same within the tolerance" : "The same, bit for bit";
 }
 

@@ -175,8 +175,9 @@ std::string verdict_of(const api::StatsResult& result) {
         }
         if (!names.empty()) sentences.push_back(fmt::format("{} in {}.", what, quote_some(names)));
     };
-    if (!result.is_complete || result.has_harm || !result.warnings.empty())
+    if (!result.is_complete || result.has_harm || !result.warnings.empty()) {
         sentences.emplace_back("The checkpoint is damaged.");
+    }
     for (const auto& kind : kinds) {
         add(kind.title, [&](const TensorStatistics& tensor) {
             return std::ranges::count(tensor.flaws, kind.code, &Flaw::code) > 0;

@@ -38,9 +38,10 @@ void print_message(std::string_view kind, std::string_view color, std::string_vi
     std::fputs(line.c_str(), stderr);
 }
 
-/// Two notes are not routine: which step a run stood for, and the flags without which a job computes another model.
+/// Some notes are not routine: the step and the recipe that were chosen for the user, and the flags without which a job
+/// computes another model.
 bool is_printed(const Diagnostic& note) {
-    return prints_notes || note.code == "step-chosen" || note.code == "job-flags";
+    return prints_notes || note.code == "step-chosen" || note.code == "translated" || note.code == "job-flags";
 }
 
 void print_diagnostic(std::string_view kind, std::string_view color, Diagnostic diagnostic) {
@@ -92,6 +93,10 @@ void print_error(std::string_view message) {
 
 void print_warning(std::string_view message) {
     print_message("warning:", "1;33", message);
+}
+
+void print_loss(std::string_view message) {
+    print_message("loss:", "1;33", message);
 }
 
 void print_note(std::string_view message) {

@@ -33,6 +33,7 @@ void print_error(std::string_view message);
 /// Each cause, with what to type.
 void print_error(const Error& error);
 void print_warning(std::string_view message);
+void print_loss(std::string_view message);
 void print_note(std::string_view message);
 /// Harms first, then warnings, and then any notes.
 void print_diagnostics(std::span<const Diagnostic> diagnostics);

@@ -12,8 +12,9 @@ WheelGuard::WheelGuard(QWidget& window) : QObject(&window) {
 
 bool WheelGuard::eventFilter(QObject* watched, QEvent* event) {
     if (event->type() != QEvent::Wheel && event->type() != QEvent::Show) return false;
-    if (qobject_cast<QComboBox*>(watched) == nullptr && qobject_cast<QAbstractSpinBox*>(watched) == nullptr)
+    if (qobject_cast<QComboBox*>(watched) == nullptr && qobject_cast<QAbstractSpinBox*>(watched) == nullptr) {
         return false;
+    }
     if (event->type() == QEvent::Wheel) {
         event->ignore();
         return true;

@@ -118,8 +118,9 @@ private:
 
     void judge(const TensorStatistics& found) {
         if (std::ranges::none_of(found.flaws, &Flaw::is_of_non_finite) ||
-            history_.first_non_finite.value_or(step_) != step_)
+            history_.first_non_finite.value_or(step_) != step_) {
             return;
+        }
         history_.first_non_finite = step_;
         history_.non_finite_tensors.push_back(found.name);
     }

@@ -29,8 +29,9 @@ void Inspection::note_unreadable(const std::string& name, const std::string& why
 }
 
 void Inspection::note_wrong_checksums(const Checkpoint& checkpoint) {
-    for (const Diagnostic& wrong : wrong_checksums(checksums_of(checkpoint, WhichFiles::read), engine_))
+    for (const Diagnostic& wrong : wrong_checksums(checksums_of(checkpoint, WhichFiles::read), engine_)) {
         warn(wrong.text);
+    }
 }
 
 EngineOptions Inspection::tolerant(EngineOptions options) {

@@ -55,8 +55,9 @@ Option option(std::string name, std::string value_name, std::optional<std::int64
     auto given = [&value, name] { return one_unless_empty(name, value ? std::to_string(*value) : ""); };
     auto take = [&value, name](const std::string& text) {
         value = parse_integer(text);
-        if (value.value_or(-1) < 0)
+        if (value.value_or(-1) < 0) {
             throw Error(ErrorKind::usage, "--{}: '{}' is not a whole number from 0", name, text);
+        }
     };
     return {std::move(name), std::move(value_name), std::move(help), std::move(take), std::move(given)};
 }

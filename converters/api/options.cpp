@@ -58,8 +58,9 @@ Option recipe_option(const std::string& name, std::string& recipe) {
     row.given = [given = row.given] {
         Arguments arguments = given();
         std::error_code ignored;
-        for (Argument& argument : arguments)
+        for (Argument& argument : arguments) {
             argument.is_path = std::filesystem::is_regular_file(argument.value, ignored);
+        }
         return arguments;
     };
     return row;

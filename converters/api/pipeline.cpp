@@ -55,8 +55,9 @@ Checkpoint Pipeline::for_target(const Format& format, const ConversionOptions& o
     cast();
 
     provenance.hand_over(checkpoint_);
-    if (conventions.wrap_names != nullptr && changes_names)
+    if (conventions.wrap_names != nullptr && changes_names) {
         checkpoint_ = conventions.wrap_names(std::move(checkpoint_));
+    }
     if (options.layout && !conventions.updates_its_layout) recipes::update_layout(checkpoint_, options.layout->mesh);
     return std::move(checkpoint_);
 }
@@ -137,8 +138,9 @@ void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& opt
 }
 
 void Pipeline::cast() {
-    if (const auto dtype = std::exchange(dtype_, std::nullopt))
+    if (const auto dtype = std::exchange(dtype_, std::nullopt)) {
         checkpoint_ = cast_model(std::move(checkpoint_), *dtype);
+    }
 }
 
 }  // namespace shardwright::api

@@ -294,8 +294,9 @@ void require_one_checkpoint(const fs::path& path) {
     if (!found.checkpoints.empty()) {
         // A reader knows sets of files under other names, and a config names more side files.
         std::set<fs::path> own = files_as_opened(path).value_or(std::set<fs::path>());
-        for (const std::string& name : model_files_in(*folder_store(path)))
+        for (const std::string& name : model_files_in(*folder_store(path))) {
             own.insert((path / name).lexically_normal());
+        }
         std::erase_if(found.others, [&](const std::string& name) { return is_wholly_among(named(path / name), own); });
         const auto is_opened = [&](const auto& entry) {
             return own.contains((path / entry.second).lexically_normal());

@@ -59,12 +59,14 @@ StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions&
     Checkpoint part;
     part.tensors = {is_all ? tensor : sliced(tensor, box)};
     ModelFacts facts = checks::model_facts_of(whole != nullptr ? *whole : part, {&tensor, 1});
-    if (const auto rows = facts.true_rows.find(tensor.name); rows != facts.true_rows.end())
+    if (const auto rows = facts.true_rows.find(tensor.name); rows != facts.true_rows.end()) {
         rows->second -= box.origin.front();
+    }
     StatsResult result = measure(part, {.by_shard = true, .facts = std::move(facts)}, engine, progress);
     // That a slice is zeros says nothing of the weight.
-    if (!is_all)
+    if (!is_all) {
         std::erase_if(result.tensors.front().flaws, [](const Flaw& flaw) { return flaw.code == Code("zero-filled"); });
+    }
     return result;
 }
 

@@ -75,8 +75,9 @@ NormForm norm_form_of(const Checkpoint& checkpoint) {
     try {
         const recipes::Settings trainer = recipes::Settings::of_trainer(checkpoint);
         const std::optional<bool> centred = trainer.flag({"layernorm_zero_centered_gamma"});
-        if (centred.value_or(false) || trainer.flag({"apply_layernorm_1p"}).value_or(false))
+        if (centred.value_or(false) || trainer.flag({"apply_layernorm_1p"}).value_or(false)) {
             return NormForm::zero_centred;
+        }
         const std::string type = recipes::Settings::of_hf(checkpoint).text({"model_type"});
         if (RE2::FullMatch(type, zero_centred)) return NormForm::zero_centred;
         return centred.has_value() || RE2::FullMatch(type, plain) ? NormForm::plain : NormForm::unknown;

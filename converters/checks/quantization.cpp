@@ -110,8 +110,9 @@ std::optional<Check> check_quantization(const Checkpoint& checkpoint) {
     for (const QuantizedWeight& pair : pairs) {
         if (!pair.is_bitsandbytes() && !(pair.is_scaled_float8() && quantization.find("weight_block_size"))) continue;
         try {
-            if (pair.weight->dtype == DType::uint8 || !pair.is_bitsandbytes())
+            if (pair.weight->dtype == DType::uint8 || !pair.is_bitsandbytes()) {
                 std::ignore = real_weight(pair, quantization);
+            }
         } catch (const Error& error) {
             if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
             findings.push_back(finding_about(*pair.weight, error.what()));

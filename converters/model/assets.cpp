@@ -66,8 +66,9 @@ void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files
         const bool is_replaced = kind == chat_template ||
                                  (brings_vocabulary && (kind == vocabulary || kind == tokenizer)) ||
                                  (settings != files.end() && name == "special_tokens_map.json");
-        if (is_replaced)
+        if (is_replaced) {
             omit(checkpoint.omissions, "of the tokenizer that is replaced", name, Omission::Kind::redundant);
+        }
         return is_replaced;
     });
     for (const SharedSource& file : files) set_side_file(checkpoint, file);

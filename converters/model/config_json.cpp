@@ -100,7 +100,7 @@ std::string_view text_of(ValueRef field) {
 }
 
 bool edit_file(Checkpoint& checkpoint, std::string_view name, const std::function<void(Ordered&)>& change) {
-    return edit_side_file(checkpoint, name, [&](std::string text) {
+    return edit_side_file(checkpoint, name, [&](const std::string& text) {
         const Ordered before = parse_ordered(text, side_file(checkpoint, name)->label());
         Ordered after = before;
         if (after.is_object()) change(after);

@@ -278,8 +278,9 @@ void add_unselected(std::vector<WeightFault>& faults, const Checkpoint& hf, cons
     for (const auto& [name, tensor] : weights) own_keys.insert(first_own_key(name));
     for (const Omission& omission : hf.omissions) {
         for (const std::string& name : omission.names) {
-            if (omission.kind == Omission::Kind::redundant || !is_parameter_name(name) || weights.contains(name))
+            if (omission.kind == Omission::Kind::redundant || !is_parameter_name(name) || weights.contains(name)) {
                 continue;
+            }
             const bool is_own = role_of(name) == Role::model && own_keys.contains(first_own_key(name));
             if (is_own && !is_for_drafting(name, language)) faults.push_back({Fault::missing, name});
         }

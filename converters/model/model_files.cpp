@@ -54,8 +54,9 @@ public:
             try {
                 if (name == "modules.json") follow_modules(read_python_json(*folder_.open(name)));
                 if (is_python(name)) follow_code(name);
-                if (may_have_code && name.ends_with("config.json"))
+                if (may_have_code && name.ends_with("config.json")) {
                     follow_config(read_python_json(*folder_.open(name)));
+                }
             } catch (const Error& error) {
                 // A damaged file travels as it is, and names nothing.
                 if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;

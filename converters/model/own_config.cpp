@@ -109,8 +109,9 @@ bool keeps_own_config(Checkpoint& checkpoint, const ByteSource& given) {
     try {
         own = Settings::of_hf(checkpoint);
         const Settings other(read_python_json(given), given.label());
-        if (own && other && own.text({"model_type"}) == other.text({"model_type"}))
+        if (own && other && own.text({"model_type"}) == other.text({"model_type"})) {
             names = contradictions_of(own, other);
+        }
     } catch (const Error& error) {
         // A given config is also the way to replace one that cannot be read.
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;

@@ -79,8 +79,9 @@ bool find_verl_steps(Run& run) {
     static const RE2 pattern(R"(global_step_(\d{1,18}))");
     const Folder folder(run.folder);
     if (!folder.has_file(megatron_tracker) || folder.has_file(deepspeed_tracker) ||
-        !folder.folder_like("iter_*").empty())
+        !folder.folder_like("iter_*").empty()) {
         return false;
+    }
     for (const std::string& name : folder.folders()) {
         if (std::int64_t number = 0; RE2::FullMatch(name, pattern, &number)) add_step(run, name, number);
     }

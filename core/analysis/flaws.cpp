@@ -147,8 +147,9 @@ std::vector<Flaw> BlankFinder::finish() {
         }
         if (auto flaw = subnormals_in(shard, stretches_[i].of_subnormals())) flaws.push_back(std::move(*flaw));
     }
-    if (padding)
+    if (padding) {
         flaws.push_back({.code = "zero-filled", .status = CheckStatus::pass, .text = "", .may_be_padding = true});
+    }
     return flaws;
 }
 
@@ -181,8 +182,9 @@ std::optional<Flaw> BlankFinder::flaw_of_whole() const {
     }
     if (blanks < volume(tensor_.shape)) return std::nullopt;
     const bool may_be_zeros = expected_.zeros == Zeros::always;
-    if (subnormals > 0)
+    if (subnormals > 0) {
         return Flaw{"subnormal", may_be_zeros ? CheckStatus::warn : CheckStatus::fail, "is all subnormal"};
+    }
     Flaw flaw{"zero-filled", may_be_zeros ? CheckStatus::pass : CheckStatus::fail, "is all zeros"};
     flaw.may_be_fresh = expected_.zeros == Zeros::when_fresh;
     return flaw;

@@ -93,9 +93,10 @@ private:
         }
         std::vector<Flaw> flaws = blanks_.finish();
         const bool may_be_padding = expected_.padding.is_hidden();
-        if (nans > 0)
+        if (nans > 0) {
             flaws.push_back(
                 {"nan", may_be_padding ? CheckStatus::warn : CheckStatus::fail, "holds " + counted(nans, "NaN")});
+        }
         if (const CheckStatus status = expected_.status_of_infinities(is_rest_zeros);
             infinities > 0 && status != CheckStatus::pass) {
             flaws.push_back({"infinite", status, "holds " + counted(infinities, "infinite value")});

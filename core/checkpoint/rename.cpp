@@ -77,8 +77,9 @@ public:
 
     void report_unused_rules(Diagnostics& notices) const {
         for (const Rule& rule : rules_) {
-            if (!rule.is_used)
+            if (!rule.is_used) {
                 notices.push_back(harm("pattern-unmatched", "{} matches nothing.", rule.option).about({rule.option}));
+            }
         }
     }
 

@@ -187,8 +187,9 @@ Role role_of(std::string_view name) {
     const auto keys = keys_of_name(name);
     const bool is_parameter = keys.size() > 1 && is_parameter_key(keys.back());
     if (has(settings_roots, keys[0]) && !is_parameter) return Role::bookkeeping;
-    if (has_any(keys, optimizer_keys) || has_any(keys, moment_keys) || starts_as_optimizer_state(name))
+    if (has_any(keys, optimizer_keys) || has_any(keys, moment_keys) || starts_as_optimizer_state(name)) {
         return Role::optimizer;
+    }
     for (std::size_t i = 0; i + 1 < keys.size(); ++i) {
         // An optimizer may have any name, but its state dict always has this key.
         if (keys[i + 1] == "state" && may_name_an_optimizer(keys[i])) return Role::optimizer;

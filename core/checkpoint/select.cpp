@@ -51,10 +51,12 @@ public:
     /// state is no loss, once that is left out.
     void select_training_files(Checkpoint& checkpoint) {
         std::vector<std::string> names;
+        names.reserve(checkpoint.side_files.size());
         for (const SharedSource& file : checkpoint.side_files) names.push_back(file->name());
         for (const Omission& omission : omissions_) {
-            if (omission.kind == Omission::Kind::lost)
+            if (omission.kind == Omission::Kind::lost) {
                 names.insert(names.end(), omission.names.begin(), omission.names.end());
+            }
         }
         std::erase_if(names,
                       [](const std::string& name) { return !is_training_file(name) && name != "optimizer.state"; });
@@ -190,8 +192,9 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
         });
     });
     for (Omission& omission : lost) {
-        for (std::string& name : omission.names)
+        for (std::string& name : omission.names) {
             omit(checkpoint.omissions, omission.reason, std::move(name), Omission::Kind::asked);
+        }
     }
 
     std::erase_if(checkpoint.notices, [&](const Diagnostic& notice) { return selector.outdates(notice); });

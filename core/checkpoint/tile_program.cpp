@@ -21,8 +21,9 @@ std::int64_t TileProgram::footprint() const {
     std::int64_t widest = width_of(stored_as);
     for (const TileStep& step : steps) widest = std::max(widest, width_during(step));
     std::int64_t inner = 0;
-    for (const ComputedPiece& computed_piece : computed_pieces)
+    for (const ComputedPiece& computed_piece : computed_pieces) {
         inner = std::max(inner, computed_piece.array.program->footprint());
+    }
     return widest + inner;
 }
 

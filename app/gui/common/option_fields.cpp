@@ -11,7 +11,7 @@ namespace shardwright::gui {
 namespace {
 
 QString value_after(const Remedy& remedy, const QString& before, bool is_list) {
-    const QString value = remedy.value.empty() ? QString(flag_is_set) : QString::fromStdString(remedy.value);
+    QString value = remedy.value.empty() ? QString(flag_is_set) : QString::fromStdString(remedy.value);
     if (!is_list) return value;
     return before.split(' ').contains(value) ? before : (before + ' ' + value).trimmed();
 }

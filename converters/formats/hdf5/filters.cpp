@@ -78,8 +78,9 @@ SharedSource inflated_as_stream(const SharedSource& source, std::int64_t size) {
     std::uint32_t adler = 1;
     for_each_block(*stream, size,
                    [&](const std::string& block) { adler = libdeflate_adler32(adler, block.data(), block.size()); });
-    if (adler != __builtin_bswap32(trailer_of(*source)))
+    if (adler != __builtin_bswap32(trailer_of(*source))) {
         throw wrong_checksum(*source, "its gzip data fails its checksum");
+    }
     return stream;
 }
 

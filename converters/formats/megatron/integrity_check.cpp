@@ -29,8 +29,9 @@ Check check_integrity(const Checkpoint& checkpoint, const Engine* engine) {
     for (const auto& [file, recorded_in, sha256, crc] : checkpoint.checksums) {
         const auto fault = std::ranges::find(wrong, file->label(), &Diagnostic::file);
         if (fault != wrong.end()) add(*file, fault->text);
-        if (is_placeholder(*file))
+        if (is_placeholder(*file)) {
             add(*file, fmt::format("{} is missing, although {} lists it", file->label(), recorded_in));
+        }
     }
     if (engine == nullptr && findings.empty()) return skipped("integrity", "Its files are there, but none was read");
 

@@ -50,8 +50,9 @@ void number_across_ranks(std::vector<RankPart>& parts) {
 void mark_stacked(std::vector<RankPart>& parts) {
     using Contents = std::set<std::pair<std::string_view, Dims>>;
     std::map<std::string_view, std::map<std::int64_t, Contents>> blocks;
-    for (const RankPart& part : parts)
+    for (const RankPart& part : parts) {
         blocks[part.name.block][part.name.layer].emplace(part.name.key, part.tensor->shape);
+    }
     std::set<std::string_view> alike;
     for (const auto& [block, layers] : blocks) {
         const Contents& first = layers.begin()->second;

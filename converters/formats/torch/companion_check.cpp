@@ -56,8 +56,9 @@ std::vector<Checkpoint> open_companions(const Checkpoint& checkpoint, const Stor
         try {
             const SharedSource file = folder.open(name);
             if (!torch::starts_like_archive(file->head(32))) continue;
-            if (Checkpoint state = torch::open_one_file(file); state.damage.empty())
+            if (Checkpoint state = torch::open_one_file(file); state.damage.empty()) {
                 companions.push_back(std::move(state));
+            }
         } catch (const Error& error) {
             if (error.kind() != ErrorKind::unsupported) throw;
         }

@@ -163,8 +163,9 @@ bool set_labels(Checkpoint& model, std::int64_t count, std::span<const Adapter> 
         const Value own = config_json::read(adapter.checkpoint);
         const ValueRef names = own.find("id2label");
         for (std::size_t i = 0; names.is(ValueKind::dict) && names.size() == labels.size() && i < labels.size(); ++i) {
-            if (const ValueRef name = names.find(std::to_string(i)); name.is(ValueKind::text))
+            if (const ValueRef name = names.find(std::to_string(i)); name.is(ValueKind::text)) {
                 labels[i] = name.as_string();
+            }
         }
     }
     config_json::edit_file(model, "config.json", [&](nlohmann::ordered_json& config) {

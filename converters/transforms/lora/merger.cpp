@@ -319,8 +319,9 @@ private:
         const Tensor* embedding = weights_.embedding();
         if (old.shape == shape || &old == embedding) return;
         if (embedding != nullptr && old.shape[0] == embedding->shape[0] &&
-            (&old == weights_.head() || shape[0] == rows_of(*embedding)))
+            (&old == weights_.head() || shape[0] == rows_of(*embedding))) {
             return;
+        }
         Diagnostics& notices = merge_.plan.notices;
         if (is_label_head(old.name) && set_labels(merge_.result, shape[0], adapters_)) {
             add_once(notices, {note("label-count", "config.json goes from {} to {} labels.", old.shape[0], shape[0])});

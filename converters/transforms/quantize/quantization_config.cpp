@@ -39,8 +39,9 @@ bool stores_codes(ValueRef quantization) {
                                         !is_given(quantization.find("config_groups"));
     if (is_for_the_cache_alone) return false;
     if (method == "bitnet") return field("quantization_mode") != "online" && field("linear_class") != "autobitlinear";
-    if (method == "compressed-tensors")
+    if (method == "compressed-tensors") {
         return field("quantization_status") == "compressed" && field("format") != "dense";
+    }
     return std::ranges::count(methods, method) > 0;
 }
 

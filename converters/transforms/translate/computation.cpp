@@ -59,8 +59,9 @@ void read_trainers_rope(Computation& computation, const Settings& trainer) {
 void read_hf_rope(Computation& computation, const Settings& language) {
     const Settings rope = language.section({"rope_scaling", "rope_parameters"});
     computation.rope_base = rope.number({"rope_theta"}).value_or(language.number({"rope_theta"}).value_or(10000));
-    if (rope.number({"partial_rotary_factor"}).value_or(1) != 1)
+    if (rope.number({"partial_rotary_factor"}).value_or(1) != 1) {
         add_uncarried(computation, rope, "partial_rotary_factor");
+    }
     const std::string kind = rope.text({"rope_type", "type"});
     if (kind == "linear") {
         computation.rope_scaling = linear_scaling(rope.number({"factor"}));
@@ -122,8 +123,9 @@ Computation Computation::of_hf(const Settings& language) {
     computation.experts_per_token = language.size({"num_experts_per_tok"}).value_or(0);
     const std::string type = language.text({"model_type"});
     computation.normalizes_experts = type == "mixtral" || language.flag({"norm_topk_prob"}).value_or(false);
-    if (!has_known_computation(type))
+    if (!has_known_computation(type)) {
         computation.uncarried.insert(computation.uncarried.begin(), fmt::format("model_type='{}'", type));
+    }
     return computation;
 }
 

@@ -210,8 +210,9 @@ std::vector<std::string> derive_config(Checkpoint& hf, const Settings& trainer, 
     note_assumptions(hf, trainer, trained);
 
     std::vector<std::string> lost;
-    if (trained.window && !has_one_window(type))
+    if (trained.window && !has_one_window(type)) {
         lost.push_back("window_size=" + describe(trainer.field({"window_size"})));
+    }
     if (HfFamily::of_type(type) != nullptr && !has_known_computation(type)) lost.emplace_back("a Llama's layers");
     return lost;
 }

@@ -164,8 +164,9 @@ std::string prefix_of_model(Checkpoint& hf, const Checkpoint* base) {
     const PrefixFinder finder(hf);
     const Settings config = Settings::of_hf(hf);
     const HfFamily* family = config ? HfFamily::of(config) : HfFamily::of_type("llama");
-    if (family != nullptr)
+    if (family != nullptr) {
         return prefix_by_family(finder, *family, static_cast<bool>(config)).value_or(finder.certain());
+    }
     if (const auto prefix = base != nullptr ? finder.before(*base) : std::nullopt) return *prefix;
     return prefix_of_unknown_model(hf, finder, config, base != nullptr);
 }
@@ -173,8 +174,9 @@ std::string prefix_of_model(Checkpoint& hf, const Checkpoint* base) {
 std::string saved_name(std::string name, const HfFamily& family) {
     for (const auto& [memory, saved] : family.renames) {
         const std::size_t at = name.find(memory);
-        if (at == 0 || (at != std::string::npos && memory.starts_with('.')))
+        if (at == 0 || (at != std::string::npos && memory.starts_with('.'))) {
             return name.replace(at, memory.size(), saved);
+        }
     }
     return name;
 }
@@ -194,8 +196,9 @@ std::vector<Tensor> unfused(const Tensor& tensor, const HfFamily& family, std::i
     if (modules == family.experts.end()) return {};
     const std::int64_t parts = std::ssize(modules->second);
     const bool is_counter = tensor.shape.empty() && role_of(tensor) == Role::optimizer;
-    if (!is_counter && (tensor.shape.size() != 3 || tensor.shape[1] % parts != 0 || volume(tensor.shape) == 0))
+    if (!is_counter && (tensor.shape.size() != 3 || tensor.shape[1] % parts != 0 || volume(tensor.shape) == 0)) {
         return {};
+    }
     std::vector<Tensor> slices;
     for (std::int64_t expert = 0; expert < (is_counter ? experts : tensor.shape[0]); ++expert) {
         for (std::int64_t part = 0; part < parts; ++part) {
@@ -255,8 +258,9 @@ void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
         lineage[tensor.name] = {name};
         tensor.rename(std::move(name));
     }
-    if (has_wrappers)
+    if (has_wrappers) {
         hf.notices.push_back(note("wrappers-removed", "Wrappers' keys are removed from the weights' names."));
+    }
     if (prefix.empty()) return;
     hf.notices.push_back(note("prefix-removed", "The prefix '{}' is removed from the weights' names.", prefix));
 }
@@ -295,8 +299,9 @@ std::optional<bool> settle_tying(Checkpoint& hf, std::optional<bool> is_said_to_
         if (family != nullptr && is_said_to_be_tied == true) restore_embedding(hf, *family, embedding, lineage);
         return is_said_to_be_tied;
     }
-    for (const std::string& copy : family != nullptr ? family->copies : Names())
+    for (const std::string& copy : family != nullptr ? family->copies : Names()) {
         drop_copy(hf, embedding, copy, lineage);
+    }
     if (hf.find_tensor(head) == nullptr) return is_said_to_be_tied.value_or(true);
     if (!is_said_to_be_tied.value_or(hf.find_tensor(embedding)->source == hf.find_tensor(head)->source)) return false;
     if (!drop_copy(hf, embedding, head, lineage)) return false;

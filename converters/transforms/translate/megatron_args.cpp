@@ -146,14 +146,16 @@ std::vector<std::string> beyond_the_trainer(const Settings& config, const Comput
     if (const std::string act = config.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
         lost.push_back(fmt::format("hidden_act='{}'", act));
     }
-    if (config.section({"auto_map"}).field({"AutoModel", "AutoModelForCausalLM"}))
+    if (config.section({"auto_map"}).field({"AutoModel", "AutoModelForCausalLM"})) {
         lost.emplace_back("the code in auto_map");
+    }
     const Json& scaling = computation.rope_scaling;
     const std::string kind = computation.rope_kind();
     bool has_scaling = kind == "default" || kind == "yarn";
     if (naming == "megatron") {
-        if (!is_nearly_whole(computation.rope_base))
+        if (!is_nearly_whole(computation.rope_base)) {
             lost.push_back(fmt::format("rope_theta={}", computation.rope_base));
+        }
         // Of Llama 3's scaling only the factor is an argument.
         has_scaling = has_scaling || (kind == "linear" && is_nearly_whole(scaling["factor"].get<double>())) ||
                       (kind == "llama3" && scaling["low_freq_factor"] == 1 && scaling["high_freq_factor"] == 4 &&
@@ -201,8 +203,9 @@ void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape&
 void carry_settings_to_trainer(Checkpoint& checkpoint, const Settings& config, const ModelShape& shape,
                                const Recipe& recipe) {
     const bool is_megatron = recipe.naming == "megatron";
-    if ((is_megatron && take_own_args(checkpoint)) || !config || (!is_megatron && recipe.naming != "torchtitan"))
+    if ((is_megatron && take_own_args(checkpoint)) || !config || (!is_megatron && recipe.naming != "torchtitan")) {
         return;
+    }
     const Computation computation = Computation::of_hf(config);
     if (const auto lost = beyond_the_trainer(config, computation, recipe.naming); !lost.empty()) {
         checkpoint.notices.push_back(

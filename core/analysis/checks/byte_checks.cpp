@@ -110,8 +110,9 @@ private:
                 for (const ValueRef blob : blobs_in(value)) audit_.verify(blob.as_blob(), item.name);
             } catch (const Error& error) {
                 if (!finder) finder.emplace(checkpoint_);
-                for (Finding& finding : finder->findings_of(Damage::of(error, {item.name})))
+                for (Finding& finding : finder->findings_of(Damage::of(error, {item.name}))) {
                     fail(std::move(finding), error);
+                }
             }
         }
     }
@@ -198,8 +199,9 @@ private:
     }
 
     Check numbers_check(std::string name, Graded found, const char* what, std::string if_none) const {
-        if (numbers_ == 0 && found.findings.empty())
+        if (numbers_ == 0 && found.findings.empty()) {
             return skipped(std::move(name), "No floating-point number was read");
+        }
         std::string if_any = fmt::format("{} in {}", what, extent_of(found.findings));
         return verdict(std::move(name), std::move(found.findings), found.status, std::move(if_none), std::move(if_any));
     }

@@ -12,8 +12,9 @@ namespace {
 
 void add_records(const TileProgram& program, std::vector<ByteRange>& records) {
     for (const Piece& piece : program.pieces) records.push_back(piece.array.record);
-    for (const ComputedPiece& computed_piece : program.computed_pieces)
+    for (const ComputedPiece& computed_piece : program.computed_pieces) {
         add_records(*computed_piece.array.program, records);
+    }
 }
 
 /// Nothing for a shard that cannot be found, which is another check's finding.

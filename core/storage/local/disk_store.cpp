@@ -130,8 +130,9 @@ public:
     FolderStore(fs::path folder, std::shared_ptr<VersionLog> version_log)
         : folder_(std::move(folder)), version_log_(std::move(version_log)) {
         const fs::path place = folder_.empty() ? "." : folder_;
-        if (const auto version = FileVersion::at(place))
+        if (const auto version = FileVersion::at(place)) {
             version_log_->add({fs::absolute(place), place.string(), *version});
+        }
         std::error_code failure;
         fs::directory_iterator entry(place, failure);
         for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
@@ -206,8 +207,9 @@ SharedSource open_file(const fs::path& path) {
 }
 
 void require_unchanged(const Store& folder) {
-    if (const auto* on_disk = dynamic_cast<const FolderStore*>(&folder))
+    if (const auto* on_disk = dynamic_cast<const FolderStore*>(&folder)) {
         require_as_seen(on_disk->version_log().seen_versions());
+    }
 }
 
 bool may_have_been_read(const ByteSource& file) {

@@ -148,8 +148,9 @@ private slots:
         const Outcome plain = run_shell(command);
         VERIFY_STATUS(plain, 0);
         QVERIFY2(plain.out.starts_with("Wrote ") && std::ranges::count(plain.out, '\n') <= 5, plain.out.c_str());
-        QCOMPARE(plain.out.find("note:"), std::string::npos);
-        VERIFY_MENTIONS(run_shell(command + " --verbose").out, "note: The names become Hugging Face's");
+        QCOMPARE(plain.out.find("Not in the target"), std::string::npos);
+        VERIFY_MENTIONS(plain.out, "by the recipe megatron-llama");
+        VERIFY_MENTIONS(run_shell(command + " --verbose").out, "note: Not in the target");
     }
 
     void the_status_tells_of_the_target_even_if_the_report_is_lost() {

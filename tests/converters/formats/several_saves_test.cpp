@@ -63,8 +63,9 @@ std::vector<Array> save_as_meta(const fs::path& folder, int ranks, int embedding
             parts[rank].push_back({whole.name, whole.dtype, box.shape, whole.part(box)});
         }
     }
-    for (int rank = 0; rank < ranks; ++rank)
+    for (int rank = 0; rank < ranks; ++rank) {
         save_arrays(folder / fmt::format("consolidated.0{}.pth", rank), parts[rank]);
+    }
     write_file(folder / "params.json", R"({"dim": 8, "n_heads": 4})");
     return wholes;
 }
@@ -79,8 +80,9 @@ private slots:
     void copies_must_agree_unless_they_are_each_ranks_own_data() {
         QTest::addColumn<std::string>("name");
         QTest::addColumn<bool>("is_harm");
-        for (const char* name : {"up.weight", "random.weight", "global_step"})
+        for (const char* name : {"up.weight", "random.weight", "global_step"}) {
             QTest::newRow(name) << std::string(name) << true;
+        }
         for (const char* name : {"bn.running_mean", "cuda_rng_state", "trainer.random_state"}) {
             QTest::newRow(name) << std::string(name) << false;
         }

@@ -69,8 +69,9 @@ inline std::string text_of(const auto& lines) {
 
 inline std::string passed_over(const runs::Resumption& result) {
     std::string text;
-    for (const auto& [path, reason, is_damaged] : result.passed_over)
+    for (const auto& [path, reason, is_damaged] : result.passed_over) {
         text += path.filename().string() + ": " + reason + "\n";
+    }
     return text;
 }
 

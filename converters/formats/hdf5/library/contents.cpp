@@ -29,8 +29,9 @@ void report(const std::vector<Fault>& faults, Checkpoint& checkpoint) {
 
 /// Whatever fails in a truncated file is put down to that, so that it is one Damage and not one for each dataset.
 void blame_truncation(const File& file, Fault& fault) {
-    if (fault.file == file.source()->label())
+    if (fault.file == file.source()->label()) {
         fault.cause = file.truncation() + ". Was the save or the copy interrupted?";
+    }
 }
 
 void add_tensors(Walk& walk, FileFinder& finder, FileContents& contents) {

@@ -29,7 +29,7 @@ bool is_child = false;
 /// From the child. The name follows a `find`. The answer is a number: the file's size, or the count of bytes that
 /// follow.
 struct Question {
-    enum class Kind : std::int64_t { find, read, done };
+    enum class Kind : std::int64_t { find, read, done };  // NOLINT(performance-enum-size): no padding is sent.
 
     Kind kind;
     std::int64_t file = 0;  ///< Files are numbered as they were found.
@@ -146,7 +146,7 @@ void prepare_to_crash() {
     ::dup2(::open("/dev/null", O_WRONLY), STDERR_FILENO);
 }
 
-[[noreturn]] void be_the_child(int socket, const std::function<void(const Store&)>& read) noexcept {
+[[noreturn]] void be_the_child(int socket, const std::function<void(const Store&)>& read) try {
     is_child = true;
     Lock::forget_holder();
     const Channel parent(::fcntl(socket, F_DUPFD, STDERR_FILENO + 1));
@@ -158,6 +158,8 @@ void prepare_to_crash() {
     }
     parent.put(Question{Question::Kind::done});
     ::_exit(0);
+} catch (...) {
+    ::_exit(1);  // It must never unwind into the parent's frames.
 }
 
 /// The parent's side.

@@ -177,8 +177,9 @@ private slots:
         const std::string back =
             side_file(recipes::translate(native, {.names = "hf"}), "config.json")->read_all(1 << 20);
         const auto wanted = nlohmann::json::parse(config);
-        for (const auto& [key, value] : wanted.items())
+        for (const auto& [key, value] : wanted.items()) {
             QVERIFY2(nlohmann::json::parse(back)[key] == value, back.c_str());
+        }
     }
 
     void the_command_prints_the_flags_unasked() {

@@ -83,8 +83,9 @@ Checkpoint nested_in(Checkpoint checkpoint, const std::string& key) {
 
 std::map<std::string, std::string> weights_of(const Checkpoint& checkpoint) {
     std::map<std::string, std::string> weights;
-    for (const Tensor& tensor : checkpoint.tensors)
+    for (const Tensor& tensor : checkpoint.tensors) {
         weights[tensor.name] = format_shape(tensor.shape) + bytes_of(tensor);
+    }
     return weights;
 }
 
