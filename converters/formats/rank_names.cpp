@@ -84,11 +84,12 @@ Error several_checkpoints(const Store& folder, std::span<const std::string> choi
                         folder.label(""), quote_some(choices))};
     }
     ranks.insert(ranks.begin(), *first);
+    const char* holds = ranks.size() < choices.size() ? "holds several checkpoints. Among them is" : "has";
     return {ErrorKind::usage,
             refusal("one-rank-only",
-                    "{} has a file for each rank ({}), and nothing says how the ranks' parts join. Have their trainer "
+                    "{} {} a file for each rank ({}), and nothing says how the ranks' parts join. Have their trainer "
                     "join them, or, if each is a whole copy, name one.",
-                    folder.label(""), quote_some(ranks))};
+                    folder.label(""), holds, quote_some(ranks))};
 }
 
 }  // namespace shardwright

@@ -62,7 +62,6 @@ private slots:
         User user;
         user.open(folder.copy(source, "run"), Page::convert);
         user.choose("format", format);
-        if (format == "nemo") user.click("--names megatron");
         const fs::path target = user.target();
         user.click("convert");
         user.wait_for_jobs();

@@ -245,8 +245,9 @@ private slots:
 
     void nemo_takes_only_its_own_names_and_state() {
         const Checkpoint step = from_corpus("megatron-optim-fully-reshardable");
-        QCOMPARE(outcome_of(weights_of(step), "nemo"), "not-nemo-names");
-        QCOMPARE(outcome_of(step, "nemo", {.allow = {"not-nemo-names"}}), "state-lost");
+        QCOMPARE(outcome_of(weights_of(from_corpus("dcp-fsdp2")), "nemo"), "not-nemo-names");
+        QCOMPARE(outcome_of(weights_of(step), "nemo"), "(no error)");
+        QCOMPARE(outcome_of(step, "nemo"), "state-lost");
     }
 
     void a_release_starts_at_the_first_sample() {
