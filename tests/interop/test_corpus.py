@@ -44,7 +44,10 @@ def test_the_real_library_loads_the_same_tensors_and_values(name, target, tmp_pa
         refusal = shardwright("convert", source, tmp_path / "out", "--to", *target.split(), status=2)
         assert "inside a block" in refusal.stderr
         return
-    convert(source, tmp_path / "out", "--to", *target.split(), *unfit)
+    # safetensors holds no optimizer's plain values, and one case has unwritten datasets on purpose.
+    allowed = ["--allow=state-lost,objects-lost"] if target == "safetensors" else []
+    allowed += ["--allow=never-written"] if name == "hdf5-storage" else []
+    convert(source, tmp_path / "out", "--to", *target.split(), *unfit, *allowed)
 
     loaded = summarize(load(tmp_path / "out", trust=name in NEED_TRUST, mmap=True))
     if expected.get("exhaustive", True):

@@ -87,7 +87,7 @@ def test_random_datasets(seed, tmp_path):
                 dataset[box] = random_array(rng, shape, dtype)[box]
     wanted = assert_read_as_by_h5py(path)
     # Tiles this small start and end inside chunks.
-    convert(path, tmp_path / "out", "--to", "dcp", "--memory", "64KiB")
+    convert(path, tmp_path / "out", "--to", "dcp", "--memory", "64KiB", "--allow", "never-written")
     assert listing(tmp_path / "out")["tensors"] == wanted
 
 

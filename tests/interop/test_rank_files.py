@@ -77,5 +77,10 @@ def test_pipeline_stages_that_share_a_name_are_not_taken_for_replicas(saved, tmp
 
 @pytest.mark.parametrize(("name", "differing"), [("drifted", ["drifted"]), ("no_collectives", ["position", "rng"])])
 def test_copies_that_differ_are_named(saved, tmp_path, name, differing):
-    report = convert(saved / name, tmp_path / "out", "--to", "dcp")
+    consent = []
+    if name == "drifted":
+        refusal = shardwright("convert", saved / name, tmp_path / "out", "--to", "dcp", status=2)
+        assert "--allow replicas-differ" in refusal.stderr
+        consent = ["--allow", "replicas-differ"]
+    report = convert(saved / name, tmp_path / "out", "--to", "dcp", *consent)
     assert sorted(left_out(report)) == [f"{entry} on other ranks" for entry in differing]
