@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "converters/containers/python_json.h"
-#include "core/base/json_reader.h"
+#include "core/base/json_builder.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::config_json {
@@ -18,22 +18,11 @@ using Ordered = nlohmann::ordered_json;
 constexpr std::string_view file_name = "config.json";
 
 /// A number that only Python's JSON has is held as its spelling between two null characters.
-class OrderedBuilder final : public JsonListener {
+class OrderedBuilder final : public JsonBuilder<Ordered> {
 public:
-    explicit OrderedBuilder(Ordered& root) : member_(&root) {}
+    using JsonBuilder::JsonBuilder;
 
-    void on_null() override { next() = nullptr; }
-    void on_boolean(bool value) override { next() = value; }
-    void on_integer(std::int64_t value) override { next() = value; }
-    void on_unsigned(std::uint64_t value) override { next() = value; }
     void on_big_integer(const std::string& digits, double /*nearest*/) override { spell(digits); }
-    void on_text(std::string& text) override { next() = std::move(text); }
-    void on_key(std::string& key) override { member_ = &(*open_.back())[key]; }
-    void on_begin(bool is_object) override {
-        open_.push_back(&(next() = is_object ? Ordered::object() : Ordered::array()));
-    }
-    void on_end(bool /*is_object*/) override { open_.pop_back(); }
-
     void on_real(double value) override {
         if (std::isfinite(value)) {
             next() = value;
@@ -44,10 +33,6 @@ public:
 
 private:
     void spell(const std::string& number) { next() = '\0' + number + '\0'; }
-    Ordered& next() { return !open_.empty() && open_.back()->is_array() ? open_.back()->emplace_back() : *member_; }
-
-    std::vector<Ordered*> open_;
-    Ordered* member_;
 };
 
 Ordered parse_ordered(std::string_view text, std::string_view label) {

@@ -7,33 +7,10 @@
 
 #include "core/base/characters.h"
 #include "core/base/error.h"
-#include "core/base/json_reader.h"
+#include "core/base/json_builder.h"
 
 namespace shardwright {
 namespace {
-
-class DocumentBuilder final : public JsonListener {
-public:
-    explicit DocumentBuilder(Json& root) : member_(&root) {}
-
-    void on_null() override { next() = nullptr; }
-    void on_boolean(bool value) override { next() = value; }
-    void on_integer(std::int64_t value) override { next() = value; }
-    void on_unsigned(std::uint64_t value) override { next() = value; }
-    void on_big_integer(const std::string& /*digits*/, double nearest) override { next() = nearest; }
-    void on_real(double value) override { next() = value; }
-    void on_text(std::string& text) override { next() = std::move(text); }
-    void on_key(std::string& key) override { member_ = &(*open_.back())[std::move(key)]; }
-    void on_begin(bool is_object) override { open_.push_back(&(next() = is_object ? Json::object() : Json::array())); }
-    void on_end(bool /*is_object*/) override { open_.pop_back(); }
-
-private:
-    Json& next() { return !open_.empty() && open_.back()->is_array() ? open_.back()->emplace_back() : *member_; }
-
-    std::vector<Json*> open_;
-    /// Where the next value goes, unless an array is open.
-    Json* member_;
-};
 
 /// JSON need not escape DEL, the C1 controls or the marks that turn text, but it is often printed to a terminal.
 std::string with_controls_escaped(std::string json) {
@@ -55,7 +32,7 @@ std::string with_controls_escaped(std::string json) {
 
 Json parse_json(std::string_view text, std::string_view label) {
     Json document;
-    DocumentBuilder builder(document);
+    JsonBuilder<Json> builder(document);
     read_json(text, label, builder);
     return document;
 }

@@ -12,17 +12,9 @@ namespace shardwright::test {
 class ReplaceableTest : public QObject {
     Q_OBJECT
 
-    static std::string code_of(const std::function<void()>& work) {
-        try {
-            work();
-        } catch (const Error& error) {
-            return error.causes().empty() ? error.what() : std::string(error.causes().front().code.name());
-        }
-        return "";
-    }
-
     static std::string verdict_on(const fs::path& path) {
-        return code_of([&] { require_replaceable(path); });
+        const std::string code = refusal_of([&] { require_replaceable(path); });
+        return code == "(no error)" ? "" : code;
     }
 
 private slots:
@@ -151,7 +143,7 @@ private slots:
         const Conversion conversion(checkpoint_with({"new"}), writable_format("dcp"), folder / "out", {.force = true});
         Progress progress;
         const auto add_notes = [&] { write_file(folder / "out/notes.txt", "precious"); };
-        QCOMPARE(code_of([&] { std::ignore = conversion.job().run(Engine({}, progress), add_notes); }),
+        QCOMPARE(refusal_of([&] { std::ignore = conversion.job().run(Engine({}, progress), add_notes); }),
                  "target-not-a-checkpoint");
         QCOMPARE(read_file(folder / "out/notes.txt"), "precious");
         QCOMPARE(names_of(open_checkpoint(folder / "out")), Names{"old"});
@@ -178,8 +170,9 @@ private slots:
 
         const auto before = snapshot_of(root.path());
         const SaveOptions overwrite{.format = "dcp", .overwrite = true};
-        QCOMPARE(code_of([&] { Checkpointer().save(model, root.path(), overwrite); }), "target-is-run");
-        QCOMPARE(code_of([&] { Checkpointer().save(model, root / "step_1", overwrite); }), "target-not-a-checkpoint");
+        QCOMPARE(refusal_of([&] { Checkpointer().save(model, root.path(), overwrite); }), "target-is-run");
+        QCOMPARE(refusal_of([&] { Checkpointer().save(model, root / "step_1", overwrite); }),
+                 "target-not-a-checkpoint");
         QVERIFY(snapshot_of(root.path()) == before);
     }
 };

@@ -29,15 +29,6 @@ class WriteJobTest : public QObject {
         return acl.substr(0, static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
     }
 
-    static bool is_refused_with(Code code, const std::function<void()>& work) {
-        try {
-            work();
-        } catch (const Error& error) {
-            return error.has(code);
-        }
-        return false;
-    }
-
     Progress progress_;
     Engine engine_{{}, progress_};
 
@@ -124,7 +115,7 @@ private slots:
         fs::current_path(folder.path());
         write(checkpoint_with({"old"}), "dcp", ".");
         QCOMPARE(names_in("."), (Names{".metadata", "__0_0.distcp"}));
-        QVERIFY(is_refused_with("target-exists", [] { write(checkpoint_with({"new"}), "safetensors", "."); }));
+        QCOMPARE(refusal_of([] { write(checkpoint_with({"new"}), "safetensors", "."); }), "target-exists");
         write(checkpoint_with({"new"}), "safetensors", ".", {.force = true, .verify = true});
         QCOMPARE(names_in("."), Names{"model.safetensors"});
         QCOMPARE(names_of(open_checkpoint(folder.path())), Names{"new"});
@@ -138,7 +129,7 @@ private slots:
         write_file(folder / "out/.shardwright-replaced/new/config.json", "");
         fs::rename(folder / "old", folder / "out/.shardwright-replaced/old");
         VERIFY_REFUSED(open_checkpoint(folder / "out"), "not whole");
-        QVERIFY(is_refused_with("target-exists", [&] { write(checkpoint_with({"next"}), "dcp", folder / "out"); }));
+        QCOMPARE(refusal_of([&] { write(checkpoint_with({"next"}), "dcp", folder / "out"); }), "target-exists");
         QCOMPARE(names_in(folder / "out"), (Names{".metadata", "__0_0.distcp"}));
         QCOMPARE(names_of(open_checkpoint(folder / "out")), Names{"old"});
     }
@@ -148,7 +139,7 @@ private slots:
         const Conversion conversion(checkpoint_of({broadcast_tensor("weight", {1'000'000'000, 100'000'000})}),
                                     writable_format("safetensors"), folder / "out");
         QVERIFY(conversion.plan().total_bytes() > conversion.job().free_space());
-        QVERIFY(is_refused_with("no-room", [&] { std::ignore = conversion.run(engine_); }));
+        QCOMPARE(refusal_of([&] { std::ignore = conversion.run(engine_); }), "no-room");
     }
 
     void a_retry_has_the_room_of_its_own_leftover_also_on_a_mount_point() {
@@ -202,7 +193,7 @@ private slots:
             }
             return receipts;
         };
-        QVERIFY(is_refused_with("writes-lost", [&] { std::ignore = conversion.run(engine_, write_on_two_hosts); }));
+        QCOMPARE(refusal_of([&] { std::ignore = conversion.run(engine_, write_on_two_hosts); }), "writes-lost");
         QCOMPARE(names_in(folder.path()), Names{"other"});
     }
 
@@ -220,7 +211,7 @@ private slots:
             Checkpointer().load(state, folder / "in", options);
         };
         QCOMPARE(error_of([&] { load("sound"); }), "(no error)");
-        QVERIFY(is_refused_with("cast-overflow", [&] { load("harmed"); }));
+        QCOMPARE(refusal_of([&] { load("harmed"); }), "cast-overflow");
         options.allow = {"cast-overflow"};
         QCOMPARE(error_of([&] { load("harmed"); }), "(no error)");
     }
