@@ -40,6 +40,20 @@ function(shardwright_embed pattern)
   endforeach()
 endfunction()
 
+# Makes `#include "<folder>/all.inc"` expand to a pair of literals for each JSON file in `folder`: its name and its text.
+function(shardwright_embed_folder folder)
+  file(GLOB embedded CONFIGURE_DEPENDS ${folder}/*.json)
+  set(pairs "")
+  foreach(source IN LISTS embedded)
+    cmake_path(GET source FILENAME name)
+    file(READ ${source} text)
+    string(APPEND pairs "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  endforeach()
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/${name}/all.inc CONTENT "@pairs@" @ONLY)
+endfunction()
+
 # The .cpp and .h files in and below the current folder. Adding one reconfigures the build.
 function(shardwright_sources variable)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS *.cpp *.h)

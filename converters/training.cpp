@@ -62,7 +62,7 @@ std::vector<Format> formats_for_trainers() {
             format.adapt = nullptr;
         } else if (format.name == "tunix") {
             format.adapt = require_tunix_items;
-        } else if (format.adapt != nullptr) {
+        } else if (format.adapt != nullptr || format.name == "hf") {
             continue;
         }
         rows.push_back(format);

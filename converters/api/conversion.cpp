@@ -61,13 +61,13 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     }
 
     api::Pipeline pipeline(std::move(source), std::move(changes.input), changes.dtype, changes.engine);
-    Checkpoint result = pipeline.for_target(format, options, provenance_);
+    Model result = pipeline.for_target(format, options, provenance_);
     merge_ = std::move(pipeline.merge());
     if (merge_) {
         for (const SharedSource& file : merge_->adapter_files) options.other_inputs.push_back(file->label());
-        append(result.notices, merge_->plan.notices);
+        append(result.checkpoint.notices, merge_->plan.notices);
     }
-    job_ = std::make_unique<WriteJob>(std::move(result), format, target, options, require_replaceable);
+    job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), format, target, options, require_replaceable);
     job_->add_notices(check_result(*job_));
     refuse_harms(plan().notices, allowed_);
 }

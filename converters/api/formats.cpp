@@ -9,7 +9,6 @@
 #include "converters/formats/safetensors/safetensors.h"
 #include "converters/formats/torch/torch.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/hf_export.h"
 
 namespace shardwright {
 
@@ -32,7 +31,7 @@ std::span<const Format> formats() {
         {"safetensors", "safetensors", false, safetensors::file_suffixes,
          safetensors::detect, safetensors::open, safetensors::make_writer},
         {"hf", "Hugging Face model", false, {},
-         nullptr, safetensors::open, safetensors::make_writer, recipes::adapt_to_hf},
+         nullptr, safetensors::open, safetensors::make_writer},
         {"deepspeed", "DeepSpeed ZeRO", true, {},
          deepspeed::detect, deepspeed::open, nullptr},
         {"hdf5", "HDF5", true, hdf5::file_suffixes,

@@ -16,6 +16,7 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
     prepend(request.renaming.rules, both.renaming.rules);
     prepend(request.adapters, both.adapters);
     prepend(request.allow, both.allow);
+    prepend(request.families, both.families);
     request.selection.weights_only = side.selection.weights_only || both.selection.weights_only;
     if (!side.step) request.step = both.step;
     if (side.names.empty()) request.names = both.names;
@@ -25,8 +26,12 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
     return request;
 }
 
-Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request) {
+Model model_of(Checkpoint checkpoint, const InputRequest& request) {
     return Pipeline(std::move(checkpoint), request).for_reading();
+}
+
+Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request) {
+    return model_of(std::move(checkpoint), request).checkpoint;
 }
 
 Checkpoint open_input(const InputRequest& request) {

@@ -37,14 +37,18 @@ struct InputRequest {
     std::vector<AdapterRequest> adapters = {};
     /// The codes of the harms that the user accepts.
     std::vector<std::string> allow = {};
+    /// The files of families that are not built in.
+    std::vector<std::filesystem::path> families = {};
 
-    [[nodiscard]] recipes::Translation translation() const { return {names, recipe, hf_assets, vocab_size}; }
+    [[nodiscard]] recipes::Translation translation() const { return {names, recipe, hf_assets, vocab_size, families}; }
 };
 
 /// The request for one of two inputs: the path and options of `side`, added to the options for `both`.
 [[nodiscard]] InputRequest combined(const InputRequest& both, const InputRequest& side);
 
 /// Takes an opened checkpoint through the pipeline, as far as looking at it needs.
+[[nodiscard]] Model model_of(Checkpoint checkpoint, const InputRequest& request);
+/// Only the checkpoint of that.
 [[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request);
 
 [[nodiscard]] Checkpoint open_input(const InputRequest& request);

@@ -66,6 +66,16 @@ Option recipe_option(const std::string& name, std::string& recipe) {
     return row;
 }
 
+Option family_option(const std::string& name, std::vector<std::filesystem::path>& files) {
+    const auto given = [&files, name] {
+        Arguments arguments;
+        for (const std::filesystem::path& file : files) arguments.push_back({name, file.string(), true});
+        return arguments;
+    };
+    const auto add = [&files](const std::string& file) { files.emplace_back(file); };
+    return {name, "FILE", "Describes a family of models that is not built in", add, given, true};
+}
+
 Option allow_option(const std::string& name, std::vector<std::string>& codes) {
     Option row = option(name, "CODE", codes, "Accept this harm, which a refusal names; several with commas");
     row.take = [&codes](const std::string& text) {
@@ -100,7 +110,7 @@ void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path)
 Options options_of(InputRequest& input, const std::string& side) {
     const std::string prefix = side.empty() ? "" : side + "-";
     // Taking it apart makes a field that is added to it a compile error here.
-    auto& [path, selection, renaming, step, names, recipe, hf_assets, vocab_size, adapters, allow] = input;
+    auto& [path, selection, renaming, step, names, recipe, hf_assets, vocab_size, adapters, allow, families] = input;
     const Options in_order =
         Options{option(prefix + "step", "N", step, step_help)} + adapter_options(adapters, prefix) +
         Options{
@@ -111,6 +121,7 @@ Options options_of(InputRequest& input, const std::string& side) {
             option(prefix + "rename", "REGEX=TEXT", renaming.rules, "Replace every match; \\1 is a group"),
             option(prefix + "names", "NAMES", names, "Translate the model to hf, megatron or torchtitan"),
             recipe_option(prefix + "recipe", recipe),
+            family_option(prefix + "family", families),
             option(prefix + "hf-assets", "PATH", hf_assets,
                    "Use this config.json, or this folder's config and tokenizer"),
             option(prefix + "vocab-size", "N", vocab_size, "The number of real tokens; further rows are padding"),

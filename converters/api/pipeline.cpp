@@ -7,6 +7,7 @@
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/conventions.h"
+#include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
@@ -15,58 +16,64 @@
 namespace shardwright::api {
 
 Pipeline::Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> dtype, const EngineOptions& engine)
-    : checkpoint_(std::move(opened)), input_(std::move(input)), dtype_(dtype), engine_(engine) {}
+    : model_{.checkpoint = std::move(opened), .families = Families::with(input.families)},
+      input_(std::move(input)),
+      dtype_(dtype),
+      engine_(engine) {}
 
-Checkpoint Pipeline::for_reading() && {
+Model Pipeline::for_reading() && {
     if (input_.translation().changes_names() || input_.vocab_size || !input_.adapters.empty()) {
-        recipes::recover_args(checkpoint_);
+        recipes::recover_args(model_.checkpoint);
     }
     describe();
     merge_adapters();
     if (merge_) {
         merge_->probe_effect();
-        checkpoint_.notices.push_back(note("merged", "Merged {} into {}; `shardwright merge` reports on each.",
-                                           counted(input_.adapters.size(), "adapter"),
-                                           counted(merge_->plan.weights.size(), "tensor")));
-        append(checkpoint_.notices, merge_->plan.notices);
+        model_.checkpoint.notices.push_back(note("merged", "Merged {} into {}; `shardwright merge` reports on each.",
+                                                 counted(input_.adapters.size(), "adapter"),
+                                                 counted(merge_->plan.weights.size(), "tensor")));
+        append(model_.checkpoint.notices, merge_->plan.notices);
     }
     select_and_rename(nullptr);
     translate(nullptr);
-    return std::move(checkpoint_);
+    return std::move(model_);
 }
 
-Checkpoint Pipeline::for_target(const Format& format, const ConversionOptions& options, Provenance& provenance) {
+Model Pipeline::for_target(const Format& format, const ConversionOptions& options, Provenance& provenance) {
     const recipes::Conventions conventions = recipes::conventions_of(format.name);
     imply_names(format);
     const bool changes_names = input_.translation().changes_names();
 
-    recipes::recover_args(checkpoint_);
+    recipes::recover_args(model_.checkpoint);
     describe();
     merge_adapters();
-    if (merge_) merge_->narrow_to(select(checkpoint_, input_.selection));
+    if (merge_) merge_->narrow_to(select(model_.checkpoint, input_.selection));
     // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
     const auto is_quantized = [](const Tensor& tensor) { return !tensor.quantized_with.empty(); };
-    if (changes_names && std::ranges::any_of(checkpoint_.tensors, is_quantized)) cast();
+    if (changes_names && std::ranges::any_of(model_.checkpoint.tensors, is_quantized)) cast();
     if (conventions.holds_only_weights) keep_weights_for(format);
     select_and_rename(&provenance.lineage());
-    checkpoint_.require_sound();
+    model_.checkpoint.require_sound();
     translate(&provenance.lineage());
     fit_vocabulary(format, options);
     cast();
 
-    provenance.hand_over(checkpoint_);
+    provenance.hand_over(model_.checkpoint);
     if (conventions.wrap_names != nullptr && changes_names) {
-        checkpoint_ = conventions.wrap_names(std::move(checkpoint_));
+        model_.checkpoint = conventions.wrap_names(std::move(model_.checkpoint));
     }
-    if (options.layout && !conventions.updates_its_layout) recipes::update_layout(checkpoint_, options.layout->mesh);
-    return std::move(checkpoint_);
+    if (options.layout && !conventions.updates_its_layout)
+        recipes::update_layout(model_.checkpoint, options.layout->mesh);
+    if (conventions.holds_only_weights) recipes::export_to_hf(model_);
+    return std::move(model_);
 }
 
 void Pipeline::imply_names(const Format& format) {
     const std::string_view implied = recipes::conventions_of(format.name).names;
     // A format that only wraps Megatron's names takes any others as they are.
-    const bool wraps = recipes::conventions_of(format.name).wrap_names != nullptr && checkpoint_.format != format.name;
-    if (wraps && !input_.translation().changes_names() && recipes::naming_of(checkpoint_) == "megatron") {
+    const bool wraps =
+        recipes::conventions_of(format.name).wrap_names != nullptr && model_.checkpoint.format != format.name;
+    if (wraps && !input_.translation().changes_names() && recipes::naming_of(model_.checkpoint) == "megatron") {
         input_.names = "megatron";
     }
     if (implied.empty()) return;
@@ -78,19 +85,22 @@ void Pipeline::imply_names(const Format& format) {
                         .with({"to", "safetensors", "Write whole tensors, under any names"}));
     }
     // A Megatron save that stays one may hold any model, whether a recipe knows it or not.
-    if (checkpoint_.format != format.name || !input_.recipe.empty()) input_.names = implied;
+    if (model_.checkpoint.format != format.name || !input_.recipe.empty()) input_.names = implied;
 }
 
 void Pipeline::describe() {
     // A merge adds the assets itself, since it may have to correct them.
-    if (!input_.hf_assets.empty() && input_.adapters.empty()) recipes::add_hf_assets(checkpoint_, input_.hf_assets);
+    if (!input_.hf_assets.empty() && input_.adapters.empty())
+        recipes::add_hf_assets(model_.checkpoint, input_.hf_assets);
+    model_ = Model::of(std::move(model_.checkpoint), model_.families);
 }
 
 void Pipeline::merge_adapters() {
     if (input_.adapters.empty()) return;
-    merge_ = api::merge_adapters(std::move(checkpoint_), input_, dtype_, engine_);
+    merge_ = api::merge_adapters(std::move(model_.checkpoint), input_, dtype_, engine_);
     merge_->require_fit();
-    checkpoint_ = merge_->result;
+    // A merge may change the head, the vocabulary and the tying.
+    model_ = Model::of(merge_->result, model_.families);
 }
 
 void Pipeline::keep_weights_for(const Format& format) {
@@ -99,47 +109,47 @@ void Pipeline::keep_weights_for(const Format& format) {
 }
 
 void Pipeline::select_and_rename(recipes::Lineage* lineage) {
-    checkpoint_ = select(std::move(checkpoint_), input_.selection);
-    std::vector<std::string> selected(lineage != nullptr ? checkpoint_.tensors.size() : 0);
-    for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = checkpoint_.tensors[i].name;
-    checkpoint_ = rename(std::move(checkpoint_), input_.renaming);
-    for (std::size_t i = 0; i < selected.size(); ++i) (*lineage)[selected[i]] = {checkpoint_.tensors[i].name};
+    model_.checkpoint = select(std::move(model_.checkpoint), input_.selection);
+    std::vector<std::string> selected(lineage != nullptr ? model_.checkpoint.tensors.size() : 0);
+    for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = model_.checkpoint.tensors[i].name;
+    model_.checkpoint = rename(std::move(model_.checkpoint), input_.renaming);
+    for (std::size_t i = 0; i < selected.size(); ++i) (*lineage)[selected[i]] = {model_.checkpoint.tensors[i].name};
     // What a pattern was meant for may be among what the damage hides.
-    if (checkpoint_.damage.empty()) refuse_unmatched_patterns(checkpoint_.notices, input_.allow);
+    if (model_.checkpoint.damage.empty()) refuse_unmatched_patterns(model_.checkpoint.notices, input_.allow);
 }
 
 void Pipeline::translate(recipes::Lineage* lineage) {
     recipes::Translation translation = input_.translation();
     translation.added_assets = std::exchange(translation.hf_assets, {});
     translation.tolerates_loose_state = lineage == nullptr;
-    checkpoint_ = recipes::translate(std::move(checkpoint_), translation, lineage);
+    recipes::translate(model_, translation, lineage);
     // The args that a recipe made are no weights either.
     if (input_.selection.weights_only) {
-        std::erase_if(checkpoint_.items, [](const Item& item) { return item.name == "args"; });
+        std::erase_if(model_.checkpoint.items, [](const Item& item) { return item.name == "args"; });
     }
 }
 
 void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& options) {
     const auto is_padded_in = [](std::string_view name) { return recipes::conventions_of(name).names == "megatron"; };
     const std::optional<std::int64_t>& size = input_.vocab_size;
-    if (!options.layout && !size && (!is_padded_in(format.name) || is_padded_in(checkpoint_.format))) return;
-    if (recipes::naming_of(checkpoint_) != "megatron") {
-        if (size) checkpoint_ = recipes::trim_vocabulary(std::move(checkpoint_), *size);
+    if (!options.layout && !size && (!is_padded_in(format.name) || is_padded_in(model_.checkpoint.format))) return;
+    if (recipes::naming_of(model_.checkpoint) != "megatron") {
+        if (size) model_.checkpoint = recipes::trim_vocabulary(std::move(model_.checkpoint), *size);
         return;
     }
-    const auto saved = std::ranges::find(checkpoint_.mesh, "tp", &SavedAxis::name);
-    const auto stated = recipes::Settings::of_trainer(checkpoint_).size({"tensor_model_parallel_size"});
-    const int own_tp = saved != checkpoint_.mesh.end() ? saved->size : static_cast<int>(stated.value_or(1));
+    const auto saved = std::ranges::find(model_.checkpoint.mesh, "tp", &SavedAxis::name);
+    const auto stated = recipes::Settings::of_trainer(model_.checkpoint).size({"tensor_model_parallel_size"});
+    const int own_tp = saved != model_.checkpoint.mesh.end() ? saved->size : static_cast<int>(stated.value_or(1));
     const int tp = options.layout ? options.layout->mesh.size_of("tp") : own_tp;
     const auto divisor = options.like
                              ? recipes::Settings::of_trainer(*options.like).size({"make_vocab_size_divisible_by"})
                              : std::nullopt;
-    checkpoint_ = recipes::pad_vocabulary(std::move(checkpoint_), tp, size, divisor);
+    model_.checkpoint = recipes::pad_vocabulary(std::move(model_.checkpoint), tp, size, divisor);
 }
 
 void Pipeline::cast() {
     if (const auto dtype = std::exchange(dtype_, std::nullopt)) {
-        checkpoint_ = cast_model(std::move(checkpoint_), *dtype);
+        model_.checkpoint = cast_model(std::move(model_.checkpoint), *dtype);
     }
 }
 

@@ -17,11 +17,11 @@ public:
              const EngineOptions& engine = {});
 
     /// Describes, merges, selects, renames and translates: all that looking at a checkpoint needs.
-    [[nodiscard]] Checkpoint for_reading() &&;
+    [[nodiscard]] Model for_reading() &&;
 
     /// The same, with the names that `format` implies; then pads or trims the vocabulary, casts, and puts the layout
     /// into the settings. Every tensor must be accounted for, so one that no rule takes is an error.
-    [[nodiscard]] Checkpoint for_target(const Format& format, const ConversionOptions& options, Provenance& provenance);
+    [[nodiscard]] Model for_target(const Format& format, const ConversionOptions& options, Provenance& provenance);
 
     /// Set once adapters have been merged. It knows only the weights that are selected.
     [[nodiscard]] std::optional<lora::Merge>& merge() { return merge_; }
@@ -36,7 +36,7 @@ private:
     void fit_vocabulary(const Format& format, const ConversionOptions& options);
     void cast();
 
-    Checkpoint checkpoint_;
+    Model model_;
     InputRequest input_;
     std::optional<DType> dtype_;
     EngineOptions engine_;

@@ -136,8 +136,10 @@ Diagnostics harms_of(std::span<const WeightFault> faults, const std::string& lab
     return harms;
 }
 
-Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
-    Checkpoint hf = translate(select(std::move(checkpoint), {.weights_only = true}), {.names = "hf"});
+void export_to_hf(Model& model) {
+    Checkpoint& hf = model.checkpoint;
+    hf = select(std::move(hf), {.weights_only = true});
+    translate(model, {.names = "hf"});
     keep_hf_assets(hf);
     const Settings config = Settings::of_hf(hf);
     if (!config) {
@@ -156,7 +158,6 @@ Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& /*options*/) {
     }
     for (Tensor& tensor : hf.tensors) tensor.path.clear();
     hf.metadata["format"] = "pt";
-    return hf;
 }
 
 }  // namespace shardwright::recipes

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "converters/model/hf_weights.h"
-#include "core/checkpoint/format.h"
+#include "converters/model/model.h"
 
 namespace shardwright::recipes {
 
-/// The `adapt` of the target `hf`: the weights alone, under Hugging Face's names, with config.json and the tokenizer.
+/// What the target `hf` holds: the weights alone, under Hugging Face's names, with config.json and the tokenizer.
 /// Whatever transformers would make up, pass over or fail on is a harm.
-[[nodiscard]] Checkpoint adapt_to_hf(Checkpoint checkpoint, ConversionOptions& options);
+void export_to_hf(Model& model);
 
-/// Makes a note of a harm that is one only where a whole model is wanted. `adapt_to_hf` makes it a harm again.
+/// Makes a note of a harm that is one only where a whole model is wanted. `export_to_hf` makes it a harm again.
 [[nodiscard]] Diagnostic if_exported(Diagnostic harmful);
 
 /// One for each kind among `faults`. `label` names what calls for other weights.

@@ -210,11 +210,18 @@ void follow_detection(Translator& translator, const Checkpoint& checkpoint, cons
 
 Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage) {
     if (!translation.hf_assets.empty()) add_hf_assets(checkpoint, translation.hf_assets);
+    Model model = Model::of(std::move(checkpoint), Families::with(translation.families));
+    translate(model, translation, lineage);
+    return std::move(model.checkpoint);
+}
+
+void translate(Model& model, const Translation& translation, Lineage* lineage) {
+    Checkpoint& checkpoint = model.checkpoint;
     const std::filesystem::path& assets =
         translation.hf_assets.empty() ? translation.added_assets : translation.hf_assets;
     const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets));
     if (base && !translation.vocab_size) check_given_tokenizer(checkpoint, *base);
-    if (!translation.changes_names()) return checkpoint;
+    if (!translation.changes_names()) return;
     const std::string wanted = lower_case(trim(translation.names));
     const auto own = translation.recipe.empty() ? std::nullopt : std::optional(Recipe::load(translation.recipe));
 
@@ -232,7 +239,6 @@ Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Line
         }
     }
     if (lineage != nullptr) continue_lineage(*lineage, translator.lineage());
-    return checkpoint;
 }
 
 }  // namespace shardwright::recipes

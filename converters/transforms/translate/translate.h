@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "core/checkpoint/checkpoint.h"
+#include "converters/model/model.h"
 
 /// Gives a model the names and arrangement of another framework. Hugging Face's stand in the middle, and a recipe leads
 /// from them to one trainer's and back.
@@ -19,6 +19,8 @@ struct Translation {
     std::filesystem::path hf_assets = {};
     /// The number of real tokens, where the checkpoint does not tell it.
     std::optional<std::int64_t> vocab_size = std::nullopt;
+    /// The files of families that are not built in.
+    std::vector<std::filesystem::path> families = {};
     /// Optimizer state that no rule takes keeps its name instead of being an error. That suits looking, not writing.
     bool tolerates_loose_state = false;
 
@@ -43,6 +45,9 @@ using Lineage = std::map<std::string, std::vector<std::string>>;
 ///
 /// On the way to Hugging Face the vocabulary loses its padding, and config.json is made or corrected. On the way to
 /// Megatron `args` are made, and padding is left to `pad_vocabulary`. A `lineage` is continued.
+void translate(Model& model, const Translation& translation, Lineage* lineage = nullptr);
+
+/// The same for a checkpoint that is not described yet. It adds the translation's `hf_assets` first.
 [[nodiscard]] Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage = nullptr);
 
 /// Lets `edit` see `base` under Hugging Face's names, and lays the tensors that it changed back over the base's. All

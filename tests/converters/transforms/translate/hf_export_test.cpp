@@ -27,9 +27,9 @@ Checkpoint twin(const std::string& family) {
 }
 
 Checkpoint exported(Checkpoint checkpoint, const fs::path& assets = {}) {
-    ConversionOptions options;
-    return recipes::adapt_to_hf(recipes::translate(std::move(checkpoint), {.names = "hf", .hf_assets = assets}),
-                                options);
+    Model model = Model::of(recipes::translate(std::move(checkpoint), {.names = "hf", .hf_assets = assets}));
+    recipes::export_to_hf(model);
+    return model.checkpoint;
 }
 
 /// The codes of all that is more than a note, and the texts after them.

@@ -1,0 +1,11 @@
+#include "converters/model/model.h"
+
+namespace shardwright {
+
+Model Model::of(Checkpoint checkpoint, std::shared_ptr<const Families> families) {
+    ModelConfig config = ModelConfig::of(checkpoint, *families);
+    const Family* family = families->find(config.model_type());
+    return {std::move(checkpoint), std::move(families), std::move(config), family};
+}
+
+}  // namespace shardwright

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "converters/model/model_config.h"
+
+namespace shardwright {
+
+/// A checkpoint, and what its tensors mean. It is made once, and the stages that change the checkpoint keep the rest
+/// true.
+struct Model {
+    Checkpoint checkpoint;
+    /// Those that `family` was chosen from.
+    std::shared_ptr<const Families> families;
+    ModelConfig config = {};
+    /// Null if it is unknown. Then no config is made, and a base must vouch for an export.
+    const Family* family = nullptr;
+
+    [[nodiscard]] static Model of(Checkpoint checkpoint, std::shared_ptr<const Families> families = Families::with());
+};
+
+}  // namespace shardwright
