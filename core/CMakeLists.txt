@@ -8,7 +8,7 @@ target_include_directories(shardwright_core
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(shardwright_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE OpenSSL::Crypto PkgConfig::deflate PkgConfig::re2 ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  PRIVATE OpenSSL::Crypto PkgConfig::isal PkgConfig::re2 ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 include(GNUInstallDirs)
 target_compile_definitions(shardwright_core PRIVATE SHARDWRIGHT_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")

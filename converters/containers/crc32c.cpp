@@ -1,30 +1,21 @@
 #include "converters/containers/crc32c.h"
 
-#include <array>
+#include <isa-l/crc.h>
+
+#include <algorithm>
 
 #include "core/base/error.h"
 #include "core/base/little_endian.h"
 
 namespace shardwright {
-namespace {
-
-constexpr std::uint32_t reflected_polynomial = 0x82f63b78;
-
-constexpr auto remainders = [] {
-    std::array<std::uint32_t, 256> table{};
-    for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
-        std::uint32_t remainder = byte;
-        for (int bit = 0; bit < 8; ++bit) remainder = (remainder >> 1) ^ ((remainder & 1) * reflected_polynomial);
-        table[byte] = remainder;
-    }
-    return table;
-}();
-
-}  // namespace
 
 std::uint32_t crc32c_of(std::string_view bytes) {
     std::uint32_t crc = ~0U;
-    for (const char byte : bytes) crc = (crc >> 8) ^ remainders[(crc ^ static_cast<unsigned char>(byte)) & 0xff];
+    // The library counts bytes in an int, and only reads them.
+    for (constexpr std::size_t most = 1 << 30; !bytes.empty(); bytes.remove_prefix(std::min(bytes.size(), most))) {
+        crc = crc32_iscsi(reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data())),
+                          static_cast<int>(std::min(bytes.size(), most)), crc);
+    }
     return ~crc;
 }
 

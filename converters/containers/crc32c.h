@@ -5,7 +5,7 @@
 
 namespace shardwright {
 
-/// The Castagnoli CRC, which zlib and libdeflate lack. It goes a byte at a time, which is enough for indexes.
+/// The Castagnoli CRC.
 [[nodiscard]] std::uint32_t crc32c_of(std::string_view bytes);
 
 /// `bytes` without its last four, which must be the little-endian CRC-32C of the others. Errors name `what`.

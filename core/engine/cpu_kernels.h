@@ -40,6 +40,8 @@ struct FastKernels {
 
 /// Null if this processor lacks AVX2, FMA or F16C.
 [[nodiscard]] const FastKernels* avx2_kernels();
+/// The same, but for the usual comparison, which takes half the time where the processor has AVX-512.
+[[nodiscard]] const FastKernels* widest_kernels();
 
 /// As the members of Reductions. `fast` may be null.
 [[nodiscard]] Summary summarize(const FastKernels* fast, Elements elements, std::int64_t count);

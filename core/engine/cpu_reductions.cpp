@@ -29,7 +29,7 @@ private:
 }  // namespace
 
 const Reductions& cpu_reductions() {
-    static const CpuReductions reductions(cpu::avx2_kernels());
+    static const CpuReductions reductions(cpu::widest_kernels());
     return reductions;
 }
 

@@ -1,6 +1,6 @@
 #include "core/storage/crc32.h"
 
-#include <libdeflate.h>
+#include <isa-l/crc.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 namespace shardwright {
 
 std::uint32_t crc_of(std::span<const std::byte> bytes, std::uint32_t before) {
-    return bytes.empty() ? before : libdeflate_crc32(before, bytes.data(), bytes.size());
+    return crc32_gzip_refl(before, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
 std::uint32_t crc_of(std::string_view bytes) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/engine/cpu_kernels.h"
 #include "tests/support/matrices.h"
 #include "tests/support/suite.h"
 
@@ -73,18 +74,21 @@ private slots:
                                             ? Criterion{}
                                             : Criterion{Tolerance{0.25, 0.5}, dice.pick<double>({1, -2})};
 
-            std::vector<std::byte> fast_marks((count + 7) / 8);
-            std::vector<std::byte> plain_marks(fast_marks.size());
-            const Difference fast = cpu_reductions().compare(elements_of(dtype, left), elements_of(other, right), count,
-                                                             criterion, fast_marks.data());
+            std::vector<std::byte> plain_marks((count + 7) / 8);
             const Difference plain = portable_reductions().compare(elements_of(dtype, left), elements_of(other, right),
                                                                    count, criterion, plain_marks.data());
-            QVERIFY(fast_marks == plain_marks);
-            QCOMPARE(
-                (Dims{fast.differing, fast.first, fast.left.count(), fast.right.first, fast.both_non_finite}),
-                (Dims{plain.differing, plain.first, plain.left.count(), plain.right.first, plain.both_non_finite}));
-            QVERIFY(fast.max_gap == plain.max_gap && is_near(fast.gap_squares, plain.gap_squares));
-            QVERIFY(is_near(fast.left_squares, plain.left_squares) && is_near(fast.right_squares, plain.right_squares));
+            for (const cpu::FastKernels* kernels : {cpu::avx2_kernels(), cpu::widest_kernels()}) {
+                std::vector<std::byte> fast_marks(plain_marks.size());
+                const Difference fast = cpu::compare(kernels, elements_of(dtype, left), elements_of(other, right),
+                                                     count, criterion, fast_marks.data());
+                QVERIFY(fast_marks == plain_marks);
+                QCOMPARE(
+                    (Dims{fast.differing, fast.first, fast.left.count(), fast.right.first, fast.both_non_finite}),
+                    (Dims{plain.differing, plain.first, plain.left.count(), plain.right.first, plain.both_non_finite}));
+                QVERIFY(fast.max_gap == plain.max_gap && is_near(fast.gap_squares, plain.gap_squares));
+                QVERIFY(is_near(fast.left_squares, plain.left_squares) &&
+                        is_near(fast.right_squares, plain.right_squares));
+            }
         }
     }
 
