@@ -1,6 +1,8 @@
 #include "core/base/diagnostic.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -87,6 +89,15 @@ void refuse_harms(std::span<const Diagnostic> diagnostics, std::span<const std::
         refused.push_back(Diagnostic(diagnostic).with({"allow", code, "Accept this harm"}));
     }
     if (!refused.empty()) throw Error(ErrorKind::usage, std::move(refused));
+}
+
+Code Code::received(std::string_view name) {
+    static std::mutex mutex;
+    static std::set<std::string, std::less<>> names;
+    const std::scoped_lock lock(mutex);
+    Code code;
+    code.name_ = *names.emplace(name).first;
+    return code;
 }
 
 Error::Error(const Wording& wording, ErrorKind kind)

@@ -18,6 +18,8 @@ class Code {
 public:
     constexpr Code() = default;
     consteval Code(const char* name) : name_(name) {}
+    /// For one that another process has sent.
+    [[nodiscard]] static Code received(std::string_view name);
 
     [[nodiscard]] constexpr std::string_view name() const { return name_; }
     bool operator==(const Code&) const = default;

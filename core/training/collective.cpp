@@ -10,30 +10,51 @@ namespace {
 
 constexpr std::int64_t succeeded = -1;
 
+void pack_texts(std::span<const std::string> texts, detail::Packer& outcome) {
+    outcome.count(texts.size());
+    for (const std::string& text : texts) outcome.text(text);
+}
+
+std::vector<std::string> texts_in(detail::Unpacker& outcome) {
+    std::vector<std::string> texts(outcome.count());
+    for (std::string& text : texts) text = outcome.text();
+    return texts;
+}
+
 void pack(const Error& error, detail::Packer& outcome) {
     const Error::Place& place = error.place();
     outcome.number(static_cast<std::int64_t>(error.kind())).text(error.what());
     outcome.number(place.rank).text(place.entry);
-    for (const std::string& file : place.files) outcome.text(file);
+    pack_texts(place.files, outcome);
+    for (const Diagnostic& cause : error.causes()) {
+        outcome.text(cause.code.name()).text(cause.text).text(cause.file).count(cause.remedies.size());
+        for (const Remedy& remedy : cause.remedies) outcome.text(remedy.option).text(remedy.value).text(remedy.effect);
+        pack_texts(cause.entries, outcome);
+    }
 }
 
-/// What is left of a failure's outcome after its message.
-Error::Place place_in(detail::Unpacker& outcome) {
+/// Takes what is left of a failure's outcome after its kind and its message.
+Error error_in(detail::Unpacker& outcome, ErrorKind kind, const std::string& message) {
+    const auto text = [&] { return std::string(outcome.text()); };
     Error::Place place{.rank = static_cast<int>(outcome.number())};
-    place.entry = outcome.text();
-    while (outcome.has_more()) place.files.emplace_back(outcome.text());
-    return place;
+    place.entry = text();
+    place.files = texts_in(outcome);
+    Diagnostics causes;
+    while (outcome.has_more()) {
+        Diagnostic cause{Code::received(outcome.text()), Severity::harm, text(), text()};
+        for (std::size_t left = outcome.count(); left > 0; --left) cause.remedies.push_back({text(), text(), text()});
+        causes.push_back(std::move(cause).about(texts_in(outcome)));
+    }
+    return (causes.empty() ? Error(kind, "{}", message) : Error(kind, std::move(causes))).at(place);
 }
 
-/// `own` gets the Error, if there is one.
-std::string attempt(std::string_view activity, const std::function<std::string()>& work, std::exception_ptr& own) {
+std::string attempt(std::string_view activity, const std::function<std::string()>& work) {
     detail::Packer outcome;
     outcome.text(activity);
     try {
         const std::string result = work();
         outcome.number(succeeded).text(result);
     } catch (const Error& error) {
-        own = std::current_exception();
         pack(error, outcome);
     } catch (const std::exception& error) {
         pack(Error(ErrorKind::io, "{}", error.what()), outcome);
@@ -47,11 +68,9 @@ std::string attempt(std::string_view activity, const std::function<std::string()
 
 std::vector<std::string> gather_results(Communicator& ranks, std::string_view activity,
                                         const std::function<std::string()>& work) {
-    std::exception_ptr own;
-    std::vector<std::string> results = ranks.all_gather(attempt(activity, work, own));
+    std::vector<std::string> results = ranks.all_gather(attempt(activity, work));
     const std::string first_activity(detail::Unpacker(results.front()).text());
-    std::vector<std::pair<std::size_t, ErrorKind>> failures;
-    Error::Place place;
+    std::vector<std::pair<std::size_t, Error>> failures;
     for (std::size_t rank = 0; rank < results.size(); ++rank) {
         detail::Unpacker outcome(results[rank]);
         if (const std::string_view other = outcome.text(); other != first_activity) {
@@ -60,22 +79,20 @@ std::vector<std::string> gather_results(Communicator& ranks, std::string_view ac
         }
         const std::int64_t kind = outcome.number();
         std::string text(outcome.text());
-        if (kind != succeeded) {
-            if (failures.empty()) place = place_in(outcome);
-            failures.emplace_back(rank, static_cast<ErrorKind>(kind));
-        }
+        if (kind != succeeded) failures.emplace_back(rank, error_in(outcome, static_cast<ErrorKind>(kind), text));
         results[rank] = std::move(text);
     }
     if (failures.empty()) return results;
 
-    const auto [rank, kind] = failures.front();
-    if (std::ranges::count(results, results[rank]) == std::ssize(results)) {
-        // Codes and remedies do not travel, but here every rank has them.
-        if (own) std::rethrow_exception(own);
-        throw Error(kind, "{}", results[rank]).at(place);
-    }
+    const auto& [rank, error] = failures.front();
+    if (std::ranges::count(results, results[rank]) == std::ssize(results)) throw Error(error);
     const std::string others = failures.size() > 1 ? fmt::format(" (of {} that failed)", failures.size()) : "";
-    throw Error(kind, "rank {}{}: {}", rank, others, results[rank]).at({.rank = static_cast<int>(rank)}).at(place);
+    const std::string culprit = fmt::format("rank {}{}: ", rank, others);
+    Diagnostics causes(error.causes().begin(), error.causes().end());
+    if (!causes.empty()) causes.front().text.insert(0, culprit);
+    throw(causes.empty() ? Error(error.kind(), "{}{}", culprit, error.what()) : Error(error.kind(), std::move(causes)))
+        .at({.rank = static_cast<int>(rank)})
+        .at(error.place());
 }
 
 void run_together(Communicator& ranks, std::string_view activity, const std::function<void()>& work) {

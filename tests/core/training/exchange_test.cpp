@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "converters/training.h"
+#include "core/training/collective.h"
 #include "core/training/detail/exchange_plan.h"
 #include "core/training/reshard.h"
 #include "tests/core/training/scattering.h"
@@ -61,6 +62,24 @@ class ExchangeTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void one_ranks_refusal_reaches_all_with_its_code_and_remedies() {
+        const Diagnostic cause =
+            refusal("no-room", "it is full.").about({"a", "b"}).with({"dtype", "bf16", "Halve it"});
+        std::vector<Diagnostics> seen(3);
+        std::ignore = on_ranks(3, [&](Communicator& ranks) {
+            try {
+                run_together(ranks, "saving", [&] {
+                    if (ranks.rank() == 1) throw Error(ErrorKind::io, cause);
+                });
+            } catch (const Error& error) {
+                seen[ranks.rank()].assign(error.causes().begin(), error.causes().end());
+            }
+        });
+        Diagnostic expected = cause;
+        expected.text = "rank 1: it is full.";
+        QVERIFY(seen == std::vector(3, Diagnostics{expected}));
+    }
+
     void any_scattering_becomes_any_other() {
         const std::array<ForeignDevice, 2> devices;
         for (int seed = 0; seed < 60; ++seed) {
