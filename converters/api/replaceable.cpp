@@ -188,6 +188,13 @@ private:
         static const RE2 with_weights(R"(.*weights|hf_adapter|model|iter_\d+|release)");
         const Inventory inner(folder_ / name, "");
         for (const std::string& other : inner.others) others.push_back(fmt::format("{}/{}", name, other));
+        // A folder such as model/ that holds no tensors is the user's own, whatever its files are called.
+        static const RE2 of_assets("tokenizer|huggingface|additional_chat_templates");
+        if (inner.checkpoints.empty() && !RE2::FullMatch(name, of_assets) && name != step_) {
+            for (const std::string& file : contents_of(folder_ / name)) {
+                if (is_model_side_file(file)) others.push_back(fmt::format("{}/{}", name, file));
+            }
+        }
         // Weights in a folder are another checkpoint than those beside it. Other parts belong to whichever there is.
         if (inner.checkpoints.size() > 1 || (RE2::FullMatch(name, with_weights) && !has_step_metadata(folder_))) {
             for (const auto& [checkpoint, entry] : inner.checkpoints) {

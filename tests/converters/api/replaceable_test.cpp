@@ -39,7 +39,8 @@ private slots:
              "model.safetensors legal_notice.pdf", "model.safetensors .git/HEAD", "model.safetensors eval/config.json",
              "llama/model.safetensors", "iter_0000100/common.pt iter_0000100/notes.txt",
              "iter_0000100/common.pt tensorboard/events", "mp_rank_00/model_optim_rng.pt mp_rank_00/notes.txt",
-             "_METADATA d/notes.txt", "model.safetensors .other.shardwright-replaced/model.safetensors"});
+             "_METADATA d/notes.txt", "model.safetensors model/README.md", "model.safetensors weights/config.json",
+             "model.safetensors .other.shardwright-replaced/model.safetensors"});
         add("target-is-run",
             {"iter_0000100/common.pt iter_0000200/common.pt", "release/common.pt iter_0000100/common.pt",
              "checkpoint-1/model.safetensors checkpoint-2/model.safetensors", "step_1/.metadata step_2/.metadata",
