@@ -169,7 +169,7 @@ public:
         const Json second = value(operands[1]);
         if (operation == "==" || operation == "!=") return (first == second) == (operation == "==");
         if (operation == "index") return element(node, sequence(operands[0], first), number(operands[1], second));
-        if (operation.ends_with("in")) {
+        if (operation == "in" || operation == "not in") {
             const Json all = sequence(operands[1], second);
             return (std::find(all.begin(), all.end(), first) != all.end()) == (operation == "in");
         }
