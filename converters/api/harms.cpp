@@ -19,6 +19,7 @@ std::string harm_named(std::string_view typed) {
         "manifest-unreadable",
         "merge-changes-shape",
         "model-incomplete",
+        "modes-not-kept",
         "names-unverified",
         "never-written",
         "not-nemo-names",

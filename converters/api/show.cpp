@@ -66,6 +66,7 @@ ShowResult run_show(const ShowRequest& request) {
     const Checkpoint& checkpoint = result.checkpoint;
     if (const Tensor* tensor = checkpoint.find_tensor(request.name)) {
         result.tensor = *tensor;
+        result.allow = request.input.allow;
         result.harms = harms_of_source(checkpoint.notices, opened, request.input.allow);
         std::erase_if(result.harms, [&](const Diagnostic& found) {
             return !found.entries.empty() && std::ranges::count(found.entries, request.name) == 0;
@@ -120,8 +121,9 @@ DType save_npy(const ShowResult& shown, const std::filesystem::path& target, boo
     const std::string header = in_context(fmt::format("'{}'", tensor.name),
                                           [&] { return numpy::npy_header(tensor.dtype, shown.slice.shape); });
 
-    StagedTarget staged(target, force,
-                        {.guard = require_npy_file, .readers = readers_of(shown.checkpoint, {}, target)});
+    StagedTarget staged(
+        target, force,
+        {.guard = require_npy_file, .readers = readers_of(shown.checkpoint, {}, target), .allow = shown.allow});
     std::int64_t offset = std::ssize(header);
     const OutputFile file(staged.path(), target.string(), offset + volume(shown.slice.shape) * width_of(tensor.dtype));
     file.write(0, header);

@@ -26,6 +26,8 @@ struct ShowResult {
     std::vector<NamedValue> values;
     /// Those of the source that concern the tensor and are not allowed. They keep it from being saved.
     Diagnostics harms = {};
+    /// The codes of the harms that the request accepts.
+    std::vector<std::string> allow = {};
 };
 
 /// Reads no elements yet. Throws if there is no such name, or if it is damaged.

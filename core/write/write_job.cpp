@@ -88,8 +88,9 @@ Diagnostics WriteJob::run(const Engine& engine, const std::function<void()>& onc
         throw Error(ErrorKind::io, refusal("no-room", "not enough free space for {}: it needs {}, and {} is free",
                                            target().string(), format_bytes(plan().total_bytes()), format_bytes(free)));
     }
-    StagedTarget staged(target(), options().force,
-                        {plan().is_folder, guard_, readers_of(source(), options().other_inputs, target())});
+    StagedTarget staged(
+        target(), options().force,
+        {plan().is_folder, guard_, readers_of(source(), options().other_inputs, target()), options().allow});
     const Receipts receipts = [&] {
         const StagedFiles files(*this, staged.path(), StagedFiles::Role::owner);
         files.create(engine.progress());

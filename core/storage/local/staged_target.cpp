@@ -130,6 +130,13 @@ bool is_still_named(const Descriptor& file, const fs::path& path) {
     return ::fstat(file.get(), &held) == 0 && ::lstat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
 }
 
+Diagnostic modes_not_kept(const fs::path& target) {
+    return harm("modes-not-kept",
+                "Not everybody can read the source, but the file system of {} takes no permissions, so others could "
+                "read it there. Write into a folder that exists, whose permissions then decide.",
+                target.string());
+}
+
 }  // namespace
 
 bool is_occupied(const fs::path& target) {
@@ -207,6 +214,7 @@ StagedTarget::StagedTarget(const fs::path& target, bool may_replace, const Targe
         check_target(target, may_replace, rules);  // It may have been put back, or made by the run that held the lock.
         make_own_folder(unused_name_in(workspace_));
         try_renaming();
+        try_permissions();
     } catch (...) {
         release();
         throw;
@@ -241,6 +249,11 @@ void StagedTarget::try_renaming() const {
                         "{} cannot be made to appear whole, since renaming a {} fails there: {}. If that is a mounted "
                         "bucket, write to a disk and upload the result.",
                         target_.string(), rules_.is_folder ? "folder" : "file", cause));
+}
+
+void StagedTarget::try_permissions() const {
+    if (!restrict_to(rules_.readers, staged_.parent_path() / "tried"))
+        refuse_harms({{modes_not_kept(target_)}}, rules_.allow);
 }
 
 void StagedTarget::lock() {
@@ -299,10 +312,9 @@ Diagnostics StagedTarget::settle_permissions() const {
     if (restrict_to(rules_.readers, staged_)) {
         return {note("kept-private", "Not everybody can read the source, so the target is closed to the others too.")};
     }
-    return {warning("modes-not-kept",
-                    "Not everybody can read the source, but the file system of {} takes no permissions. Others may be "
-                    "able to read it there.",
-                    target_.string())};
+    Diagnostics lost{modes_not_kept(target_)};
+    refuse_harms(lost, rules_.allow);
+    return lost;
 }
 
 Diagnostics StagedTarget::commit() {

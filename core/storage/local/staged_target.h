@@ -18,6 +18,8 @@ struct TargetRules {
     ReplaceGuard guard = nullptr;
     /// Nobody else gets to read the target, unless it is a folder that exists: then that folder's permissions decide.
     Readers readers = {};
+    /// The codes of the harms that are accepted.
+    std::vector<std::string> allow = {};
 };
 
 /// Makes a file or a folder appear whole or not at all.
@@ -30,7 +32,8 @@ struct TargetRules {
 /// the one that held it, the second takes the first one's folder away, and the first fails.
 class StagedTarget {
 public:
-    /// Creates the target's parent folders. Throws if `check_target` does, or if a commit could not rename.
+    /// Creates the target's parent folders. Throws if `check_target` does, if a commit could not rename, or if the file
+    /// system cannot keep the other readers out.
     StagedTarget(const std::filesystem::path& target, bool may_replace, const TargetRules& rules = {});
     StagedTarget(const StagedTarget&) = delete;
     StagedTarget& operator=(const StagedTarget&) = delete;
@@ -55,6 +58,7 @@ private:
     void settle_aside() const;
     void make_own_folder(const std::filesystem::path& own);
     void try_renaming() const;
+    void try_permissions() const;
     [[nodiscard]] Diagnostics settle_permissions() const;
     void commit_by_rename() const;
     void commit_in_place() const;

@@ -1,7 +1,12 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <QScopeGuard>
+#include <future>
 
 #include "converters/training.h"
 #include "tests/support/checkpoints.h"
@@ -29,11 +34,46 @@ class WriteJobTest : public QObject {
         return acl.substr(0, static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
     }
 
+    /// Runs `work` on a thread for which chmod succeeds and does nothing, as on FAT or a mounted bucket.
+    static std::string refusal_without_modes(const std::function<void()>& work) {
+        std::vector<sock_filter> filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+#ifdef SYS_chmod
+        constexpr unsigned call = SYS_chmod;
+#else
+        constexpr unsigned call = SYS_fchmodat;
+#endif
+        filter.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
+        filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO));
+        filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+        const sock_fprog program{static_cast<unsigned short>(filter.size()), filter.data()};
+        return std::async(std::launch::async,
+                          [&] {
+                              const bool is_set = ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+                                                  ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+                              return is_set ? refusal_of(work) : "(no filter)";
+                          })
+            .get();
+    }
+
     Progress progress_;
     Engine engine_{{}, progress_};
 
 private slots:
     void initTestCase() { ::umask(022); }
+
+    void a_private_source_is_not_written_where_modes_are_not_kept() {
+        const TemporaryFolder folder;
+        write(checkpoint_with({"weight"}), "safetensors", folder / "source.safetensors");
+        const Checkpoint source = open_checkpoint(folder / "source.safetensors");
+        const auto refusal = [&](const char* target, const ConversionOptions& options = {}) {
+            return refusal_without_modes([&] { write(source, "dcp", folder / target, options); });
+        };
+        QCOMPARE(refusal("public"), "(no error)");
+        fs::permissions(folder / "source.safetensors", fs::perms::owner_read);
+        QCOMPARE(refusal("private"), "modes-not-kept");
+        QVERIFY(!fs::exists(folder / "private"));
+        QCOMPARE(refusal("private", {.allow = {"modes-not-kept"}}), "(no error)");
+    }
 
     void a_new_target_is_no_more_readable_than_its_source_data() {
         QTest::addColumn<QString>("narrowed");
