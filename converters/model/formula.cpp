@@ -168,6 +168,7 @@ public:
         if (operation == "len") return sequence(operands[0], first).size();
         const Json second = value(operands[1]);
         if (operation == "==" || operation == "!=") return (first == second) == (operation == "==");
+        if (operation == "index" && first.is_number()) return first;
         if (operation == "index") return element(node, sequence(operands[0], first), number(operands[1], second));
         if (operation == "in" || operation == "not in") {
             const Json all = sequence(operands[1], second);

@@ -14,6 +14,7 @@ namespace shardwright {
 ///
 /// It has numbers, 'texts', [lists], True, False, None and names, which may have dots; `a[i]`; `+ - * / // % **`; the
 /// comparisons, `in` and `not in`; `and`, `or`, `not` and `a if c else b`; and `len`, `int`, `min` and `max`.
+/// Unlike in Python, `a[i]` of a number is that number, since a config may give one value for all layers or a list.
 class Formula {
 public:
     /// The value of a name. Null, which is None, if it has none.
