@@ -50,3 +50,21 @@ interop_python() {
   fi
   echo "$environment/bin/python"
 }
+
+# provide_sites PYTHON FOLDER CACHE: installs each FOLDER/NAME.txt into a folder of its own, and exports that as
+# SHARDWRIGHT_SITE_<NAME>. A test puts it in front of PYTHON's packages. So the sets may contradict each other, and
+# the tests that need none of them never wait for one. Dependencies are not followed: each file lists what is imported.
+provide_sites() {
+  local requirements name site
+  for requirements in "$2"/*.txt; do
+    name=$(basename "$requirements" .txt)
+    site=$3/site-$name-$(fingerprint "$requirements" "$2/../conda-requirements.txt")
+    if [[ ! -e $site/complete ]]; then
+      echo "Making $site" >&2
+      rm -rf "$site"
+      "$1" -m pip install --quiet --disable-pip-version-check --root-user-action ignore --no-deps --target "$site" \
+        --requirement "$requirements" >&2 && touch "$site/complete" || return
+    fi
+    export "SHARDWRIGHT_SITE_${name^^}=$site"
+  done
+}
