@@ -1,4 +1,5 @@
 shardwright_sources(sources)
+shardwright_embed(model/layout/*.json)
 shardwright_embed(model/*.json)
 shardwright_embed_folder(model/families)
 shardwright_embed(transforms/translate/families/*.json)

@@ -1,11 +1,10 @@
 shardwright_sources(sources)
 list(FILTER sources EXCLUDE REGEX "/core/mpi/[^/]*$")
-shardwright_embed(layout/rules/*.json)
 
 add_library(shardwright_core STATIC ${sources})
 target_compile_features(shardwright_core PUBLIC cxx_std_20)
 target_include_directories(shardwright_core
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> PRIVATE ${PROJECT_BINARY_DIR}/generated)
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(shardwright_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE OpenSSL::Crypto PkgConfig::isal PkgConfig::re2 ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -7,6 +7,9 @@
 #include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
+#include "converters/model/layout/bound_state.h"
+#include "converters/model/layout/model_rules.h"
+#include "converters/model/layout/saved_layout.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/megatron_args.h"
@@ -23,6 +26,15 @@ void settle_like(ConversionOptions& options) {
     recipes::recover_args(like);
     if (!options.layout) options.layout = layout_of(like);
     options.like = std::make_shared<const Checkpoint>(std::move(like));
+}
+
+void fit_to_layout(Model& model, ConversionOptions& options) {
+    if (!options.layout) {
+        options.saved_on = saved_mesh(model.checkpoint);
+        return;
+    }
+    drop_layout_bound_state(model.checkpoint, options.layout->mesh);
+    options.layout->model = rules_for(model);
 }
 
 /// A trainer loads only a whole model. For transformers, the export makes its own checks.
@@ -67,6 +79,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         for (const SharedSource& file : merge_->adapter_files) options.other_inputs.push_back(file->label());
         append(result.checkpoint.notices, merge_->plan.notices);
     }
+    if (format.has_shards) fit_to_layout(result, options);
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), format, target, options, require_replaceable);
     job_->add_notices(check_result(*job_));
     refuse_harms(plan().notices, allowed_);

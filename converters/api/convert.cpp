@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "converters/api/options.h"
+#include "converters/model/layout/saved_layout.h"
 #include "converters/shardwright.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "core/base/text.h"

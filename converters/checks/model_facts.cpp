@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
+#include "converters/model/layout/bound_state.h"
 #include "converters/model/settings.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright::checks {
 namespace {

@@ -3,13 +3,13 @@
 #include <atomic>
 #include <set>
 
+#include "converters/model/layout/bound_state.h"
 #include "core/analysis/checks/finite_scan.h"
 #include "core/analysis/expectation.h"
 #include "core/analysis/file_checksums.h"
 #include "core/base/error.h"
 #include "core/checkpoint/listing.h"
 #include "core/checkpoint/role.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright::runs {
 namespace {

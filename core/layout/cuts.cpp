@@ -1,13 +1,15 @@
 #include "core/layout/cuts.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/layout/divisibility.h"
-#include "core/layout/saved_layout.h"
 
 namespace shardwright {
 namespace {
@@ -35,16 +37,19 @@ bool names_an_axis_of(const Mesh& mesh, const PartitionSpec& spec) {
     });
 }
 
+/// 0 if there are no numbers.
+std::int64_t common_divisor(const std::vector<std::int64_t>& numbers) {
+    std::int64_t common = 0;
+    for (const std::int64_t number : numbers) common = std::gcd(common, number);
+    return common;
+}
+
 class Cutter {
 public:
     Cutter(const Checkpoint& checkpoint, const Layout& layout)
-        : checkpoint_(checkpoint),
-          layout_(layout),
-          expert_mesh_(layout.mesh.experts()),
-          rules_(layout.rules),
-          sizes_(sizes_of(checkpoint)) {
-        rules_.append(Rules::built_in());
-        outline_ = outline_of(checkpoint, rules_);
+        : checkpoint_(checkpoint), layout_(layout), expert_mesh_(layout.mesh.experts()), rules_(layout.rules) {
+        rules_.append(layout.model.rules);
+        outline_ = outline_of(checkpoint, rules_, layout.model.layers);
         for (const Tensor& tensor : checkpoint.tensors) {
             by_name_.emplace(tensor.name, &tensor);
             const auto spec = follows_saved_specs_ ? std::nullopt : saved_spec(tensor);
@@ -114,7 +119,7 @@ private:
         TensorCut cut;
         cut.layers = outline_.layers[index];
         cut.experts = outline_.experts[index];
-        place_in_pipeline(cut, match ? match->rule : nullptr);
+        place_in_pipeline(cut, outline_.ends[index], match ? match->rule : nullptr);
         const AxisOrWhole* expert_axis = match ? entry_for(*match->rule, "ep") : nullptr;
         cut.is_of_experts = cut.experts.count > 0 || (expert_axis != nullptr && *expert_axis);
         has_experts_ = has_experts_ || cut.is_of_experts;
@@ -133,9 +138,11 @@ private:
         return cut;
     }
 
-    void place_in_pipeline(TensorCut& cut, const SplitRule* rule) {
+    void place_in_pipeline(TensorCut& cut, Stage end, const SplitRule* rule) {
         const int last = layout_.mesh.size_of("pp") - 1;
-        if (cut.layers.count > 0 && cut.layers.count == outline_.layer_count) {
+        if (end != Stage::every) {
+            cut.stage = end == Stage::first ? 0 : last;
+        } else if (cut.layers.count > 0 && cut.layers.count == outline_.layer_count) {
             if (cut.layers.number) cut.stage = cuts_.stage_of_layer[*cut.layers.number];
         } else if (cut.layers.count > 0) {
             cut.stage = 0;
@@ -154,7 +161,7 @@ private:
     [[nodiscard]] bool wants_a_rule(const TensorCut& cut) const {
         return std::ranges::any_of(mesh_of(cut).axes(), [&](const MeshAxis& axis) {
             return axis.size > 1 && (usual_name(axis.name) == "tp" || !is_usual_axis(axis.name) ||
-                                     (axis.name == "pp" && cut.layers.count == 0));
+                                     (axis.name == "pp" && cut.layers.count == 0 && !cut.stage));
         });
     }
 
@@ -183,7 +190,7 @@ private:
         const Mesh& mesh = mesh_of(cut);
         const SplitRule& rule = *match.rule;
         const int stacked_axes = (cut.layers.axis ? 1 : 0) + (cut.experts.axis ? 1 : 0);
-        cut.gated_axis = gated_axis_of(tensor, rule);
+        find_segments(cut, tensor, match);
         for (const std::size_t mesh_axis : cutting_order(mesh)) {
             const auto& [name, size] = mesh.axes()[mesh_axis];
             const std::string_view role = usual_name(name);
@@ -210,11 +217,27 @@ private:
         return static_cast<std::size_t>(from_start);
     }
 
-    [[nodiscard]] std::optional<std::size_t> gated_axis_of(const Tensor& tensor, const SplitRule& rule) const {
+    void find_segments(TensorCut& cut, const Tensor& tensor, const Rules::Match& match) const {
+        const SplitRule& rule = *match.rule;
         const AxisOrWhole* entry = entry_for(rule, "tp");
-        if (entry == nullptr || rule.gated_before.empty()) return std::nullopt;
-        const auto axis = axis_in(tensor, *entry);
-        return axis && is_gated(tensor, *axis, rule) ? axis : std::nullopt;
+        const auto axis = entry != nullptr ? axis_in(tensor, *entry) : std::nullopt;
+        if (!axis || axis == cut.layers.axis || axis == cut.experts.axis) return;
+        // Segments matter only to tp. Gated halves are always stored apart, as Megatron does it.
+        std::vector<std::int64_t> shares = mesh_of(cut).size_of("tp") > 1 ? rule.segments : std::vector<std::int64_t>();
+        if (!rule.gated_before.empty() && is_gated(tensor, *axis, rule)) shares = {1, 1};
+        const std::int64_t common = common_divisor(shares);
+        if (common == 0) return;
+        const std::int64_t units = std::reduce(shares.begin(), shares.end()) / common;
+        if (tensor.shape[*axis] % units != 0) {
+            if (match.is_follower) return;
+            throw Error(ErrorKind::usage,
+                        "the rule '{}' has the segments {} on axis {}, but '{}' has the shape {}. Give it a rule with "
+                        "--rules.",
+                        rule.match, fmt::join(shares, "+"), *axis, tensor.name, format_shape(tensor.shape));
+        }
+        for (std::int64_t& share : shares) share = share / common * (tensor.shape[*axis] / units);
+        cut.segments = std::move(shares);
+        cut.fused_axis = *axis;
     }
 
     /// They run along the axis that `tp` cuts in a weight that follows a gate, which is usually the last.
@@ -237,7 +260,7 @@ private:
             if (next == by_name_.end() || next->second->shape.empty()) continue;
             return tensor.shape[axis] == 2 * inputs_of(*next->second);
         }
-        return sizes_.is_gated && tensor.shape[axis] % 2 == 0;
+        return layout_.model.is_gated && tensor.shape[axis] % 2 == 0;
     }
 
     void require_experts(std::int64_t count) {
@@ -248,7 +271,8 @@ private:
     void check_step(const TensorCut& cut, const Tensor& tensor, const Rules::Match& match) {
         const auto [mesh_axis, axis] = cut.steps.back();
         const MeshAxis& cutter = mesh_of(cut).axes()[mesh_axis];
-        const std::int64_t length = tensor.shape[axis] / (cut.gated_axis == axis ? 2 : 1);
+        const std::int64_t length =
+            cut.segments.empty() || cut.fused_axis != axis ? tensor.shape[axis] : common_divisor(cut.segments);
         const std::string& divides = match.rule->divides;
         if (usual_name(cutter.name) == "ep" && !match.is_follower) {
             require_experts(length);
@@ -258,10 +282,9 @@ private:
             }
         } else {
             const std::string name = cutter.size == layout_.mesh.size_of(cutter.name) ? cutter.name : "etp";
-            const bool is_groups = divides == "query groups";
-            const auto count = is_groups ? sizes_.query_groups : sizes_.heads;
-            if (count && (is_groups || divides == "attention heads")) {
-                divisibility_.require(name, {*count, fmt::format("the model's {} {}", *count, divides), is_groups});
+            if (const auto count = layout_.model.counts.find(divides); count != layout_.model.counts.end()) {
+                const auto [number, may_be_shared] = count->second;
+                divisibility_.require(name, {number, fmt::format("the model's {} {}", number, divides), may_be_shared});
             }
             divisibility_.require(
                 name, {length, fmt::format("{}, the size of '{}' along its {}", length, tensor.name, divides)});
@@ -289,8 +312,7 @@ private:
     const Checkpoint& checkpoint_;
     const Layout& layout_;
     Mesh expert_mesh_;
-    Rules rules_;  ///< The user's, then the built-in ones.
-    ModelSizes sizes_;
+    Rules rules_;  ///< The user's, then the model's.
     ModelOutline outline_;
     std::unordered_map<std::string_view, const Tensor*> by_name_;
     /// Not if all were saved whole, or cut along axes that are gone, since the rules then know better.

@@ -21,8 +21,9 @@ struct TensorCut {
     bool is_tied = false;
     Membership layers;
     Membership experts;
-    /// An axis that is two halves, each of which the steps cut.
-    std::optional<std::size_t> gated_axis;
+    /// The lengths of the parts of `fused_axis`, each of which the steps cut. Empty if it is of one piece.
+    std::vector<std::int64_t> segments;
+    std::size_t fused_axis = 0;
     /// Each cuts the parts that the one before it made, as `torch.chunk` does.
     std::vector<Step> steps;
 };

@@ -47,7 +47,7 @@ public:
                    [&](std::int64_t layer) { return stage_of_layer_[layer]; });
         }
         if (cut.experts.axis) divide(*cut.experts.axis, cut.experts.count, expert_ranks, expert_rank);
-        if (cut.gated_axis) divide(*cut.gated_axis, 2, std::nullopt, std::identity());
+        if (!cut.segments.empty()) separate(cut.fused_axis, cut.segments);
         for (const auto& [mesh_axis, axis] : cut.steps) {
             divide(axis, mesh_->axes()[mesh_axis].size, mesh_axis, std::identity());
         }
@@ -102,6 +102,18 @@ private:
             for (std::int64_t i = 0; i * longest < whole.box.shape[axis]; ++i) {
                 const auto holders = mesh_axis ? narrowed(whole.holders, *mesh_axis, place_of(i)) : whole.holders;
                 if (holders) parts.push_back({chunk(whole.box, axis, i, count), *holders});
+            }
+        }
+        boxes_ = std::move(parts);
+    }
+
+    void separate(std::size_t axis, const std::vector<std::int64_t>& lengths) {
+        std::vector<HeldBox> parts;
+        for (HeldBox part : boxes_) {
+            for (const std::int64_t length : lengths) {
+                part.box.shape[axis] = length;
+                parts.push_back(part);
+                part.box.origin[axis] += length;
             }
         }
         boxes_ = std::move(parts);

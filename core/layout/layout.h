@@ -20,8 +20,10 @@ struct Layout {
     Mesh mesh;
     /// The user's rules, which count first.
     Rules rules = {};
-    /// By a tensor's name. They count next, then the specs that the tensors were saved with, then the built-in rules.
+    /// By a tensor's name. They count next, then the specs that the tensors were saved with, then the model's rules.
     std::map<std::string, PartitionSpec> specs = {};
+    /// A `Conversion` fills this in.
+    ModelRules model = {};
 };
 
 struct RankBox {
@@ -29,7 +31,7 @@ struct RankBox {
     int rank;
 };
 
-/// How a tensor lies on a mesh. Its boxes may be finer: stacked layers and gated halves are stored one by one.
+/// How a tensor lies on a mesh. Its boxes may be finer: stacked layers and segments are stored one by one.
 struct TensorSpec {
     PartitionSpec axes;
     /// Then the names are those of `Mesh::experts()`.
@@ -56,14 +58,14 @@ struct Placement {
 [[nodiscard]] Placement place(const Checkpoint& checkpoint, const Layout& layout);
 
 /// For each tensor, all the boxes that `rank` has in its memory, whether or not it is the one to store them. They are
-/// ordered by layer, expert and gated half. There are none of a tensor that it has no element of, unless that is empty.
+/// ordered by layer, expert and segment. There are none of a tensor that it has no element of, unless that is empty.
 [[nodiscard]] std::vector<std::vector<Box>> boxes_held(const Checkpoint& checkpoint, const Layout& layout, int rank);
 
-/// Keeps the boxes and ranks that the checkpoint has, and its mesh and specs where it records them.
-[[nodiscard]] Placement place_as_stored(const Checkpoint& checkpoint);
+/// The spec that `tensor` was saved with, with an entry for each of its axes. Nothing if it has none.
+[[nodiscard]] std::optional<PartitionSpec> saved_spec(const Tensor& tensor);
 
-/// The mesh and specs that `checkpoint` was saved with. Nothing if it records no mesh.
-[[nodiscard]] std::optional<Layout> layout_of(const Checkpoint& checkpoint);
+/// Keeps the boxes and ranks that the checkpoint has. Given the mesh that it was saved on, it keeps the specs too.
+[[nodiscard]] Placement place_as_stored(const Checkpoint& checkpoint, std::optional<Mesh> saved_on = std::nullopt);
 
 /// Gives each tensor the boxes and ranks of its counterpart in `model`: a tensor of the same shape, whose name differs
 /// at most by a prefix or by the keys of optimizer state. Those without one stay whole. Throws if none has one.

@@ -32,12 +32,12 @@ struct Member {
 };
 
 /// `free_axis` is the one that a stack would take.
-Member member_of(const Tensor& tensor, const Repetition& keys, std::size_t free_axis) {
+Member member_of(const Tensor& tensor, const Repetition& keys, std::size_t free_axis, Stage end) {
     const std::string_view name = tensor.name;
     for (const std::string& run : keys.stacked) {
         const std::size_t rest = find_run(name, run);
         if (rest == std::string_view::npos || number_at(name, rest) || free_axis >= tensor.shape.size()) continue;
-        return {{std::nullopt, free_axis, tensor.shape[free_axis]}, run};
+        return {{std::nullopt, free_axis, tensor.shape[free_axis]}, end == Stage::every ? run : name.substr(0, rest)};
     }
     for (const std::string& run : keys.numbered) {
         const std::size_t rest = find_run(name, run);
@@ -66,18 +66,53 @@ std::vector<Membership> settle(const std::vector<Member>& members) {
     return settled;
 }
 
+Stage end_of(std::string_view name, const PipelineEnds& ends) {
+    const auto is_above = [&](const std::string& run) { return find_run(name, run) != std::string_view::npos; };
+    if (std::ranges::any_of(ends.first, is_above)) return Stage::first;
+    return std::ranges::any_of(ends.last, is_above) ? Stage::last : Stage::every;
+}
+
+void count_layers(ModelOutline& outline) {
+    std::int64_t at_the_ends = 0;
+    for (std::size_t i = 0; i < outline.layers.size(); ++i) {
+        std::int64_t& longest = outline.ends[i] == Stage::every ? outline.layer_count : at_the_ends;
+        longest = std::max(longest, outline.layers[i].count);
+    }
+    if (outline.layer_count > 0 || at_the_ends == 0) return;
+    // A tower that is saved alone is the model.
+    outline.layer_count = at_the_ends;
+    std::ranges::fill(outline.ends, Stage::every);
+}
+
+void end_pipeline_after(ModelOutline& outline, std::int64_t layers) {
+    for (std::size_t i = 0; i < outline.layers.size(); ++i) {
+        Membership& member = outline.layers[i];
+        if (outline.ends[i] != Stage::every || member.count != outline.layer_count || !member.number) continue;
+        if (*member.number >= layers) outline.ends[i] = Stage::last;
+        member.count = layers;
+    }
+    outline.layer_count = layers;
+}
+
 }  // namespace
 
-ModelOutline outline_of(const Checkpoint& checkpoint, const Rules& rules) {
+ModelOutline outline_of(const Checkpoint& checkpoint, const Rules& rules, std::optional<std::int64_t> layers) {
     ModelOutline outline;
     std::vector<Member> members(checkpoint.tensors.size());
-    for (std::size_t i = 0; i < members.size(); ++i) members[i] = member_of(checkpoint.tensors[i], rules.layers(), 0);
+    for (std::size_t i = 0; i < members.size(); ++i) {
+        outline.ends.push_back(end_of(checkpoint.tensors[i].name, rules.ends()));
+        members[i] = member_of(checkpoint.tensors[i], rules.layers(), 0, outline.ends[i]);
+    }
     outline.layers = settle(members);
     for (std::size_t i = 0; i < members.size(); ++i) {
-        members[i] = member_of(checkpoint.tensors[i], rules.experts(), outline.layers[i].axis ? 1 : 0);
-        outline.layer_count = std::max(outline.layer_count, outline.layers[i].count);
+        const std::size_t free_axis = outline.layers[i].axis ? 1 : 0;
+        members[i] = member_of(checkpoint.tensors[i], rules.experts(), free_axis, outline.ends[i]);
     }
     outline.experts = settle(members);
+    count_layers(outline);
+    const bool has_stacks =
+        std::ranges::any_of(outline.layers, [](const Membership& member) { return member.axis.has_value(); });
+    if (layers && *layers < outline.layer_count && !has_stacks) end_pipeline_after(outline, *layers);
     return outline;
 }
 

@@ -23,10 +23,14 @@ struct ModelOutline {
     /// One for each tensor.
     std::vector<Membership> layers;
     std::vector<Membership> experts;
-    /// The length of the longest list of layers, which is the one that a pipeline divides.
+    /// Anything but `every` for those that lie on one end of a pipeline, whatever layers they are of.
+    std::vector<Stage> ends;
+    /// The length of the longest other list of layers, which is the one that a pipeline divides.
     std::int64_t layer_count = 0;
 };
 
-[[nodiscard]] ModelOutline outline_of(const Checkpoint& checkpoint, const Rules& rules);
+/// `layers` is as in `ModelRules`.
+[[nodiscard]] ModelOutline outline_of(const Checkpoint& checkpoint, const Rules& rules,
+                                      std::optional<std::int64_t> layers = std::nullopt);
 
 }  // namespace shardwright

@@ -11,16 +11,6 @@
 namespace shardwright {
 namespace {
 
-constexpr std::string_view megatron_rules =
-#include "core/layout/rules/megatron.json.inc"
-    ;
-constexpr std::string_view llama_rules =
-#include "core/layout/rules/llama.json.inc"
-    ;
-constexpr std::string_view tunix_rules =
-#include "core/layout/rules/tunix.json.inc"
-    ;
-
 std::string text_from(const Json& object, const char* field, std::string_view example) {
     if (!object.contains(field)) return "";
     if (object[field].is_string() && !object[field].get<std::string>().empty()) return object[field].get<std::string>();
@@ -44,14 +34,27 @@ Stage stage_from(const Json& rule) {
     throw Error(ErrorKind::usage, R"("stage" must be "first", "last" or "every")");
 }
 
+std::vector<std::int64_t> segments_from(const Json& rule) {
+    if (!rule.contains("segments")) return {};
+    const Json& shares = rule["segments"];
+    const auto is_share = [](const Json& share) {
+        return share.is_number_integer() && share > 0 && share <= INT32_MAX;
+    };
+    if (!shares.is_array() || !std::all_of(shares.begin(), shares.end(), is_share)) {
+        throw Error(ErrorKind::usage, R"("segments" must be a list of lengths or shares, such as [4, 1, 1])");
+    }
+    return shares.get<std::vector<std::int64_t>>();
+}
+
 SplitRule rule_from(const Json& json) {
-    static const std::vector<std::string> fields{"match", "divides", "gated_before", "stage", "tied_to"};
+    static const std::vector<std::string> fields{"match", "divides", "gated_before", "segments", "stage", "tied_to"};
     if (!json.is_object() || !json.contains("match")) {
         throw Error(ErrorKind::usage, R"(it needs a "match", as in {{"match": "q_proj.weight", "tp": 0}})");
     }
     SplitRule rule{.match = text_from(json, "match", "q_proj.weight"),
                    .divides = text_from(json, "divides", "attention heads"),
                    .gated_before = text_from(json, "gated_before", "linear_fc2.weight"),
+                   .segments = segments_from(json),
                    .stage = stage_from(json),
                    .tied_to = text_from(json, "tied_to", "lm_head.weight")};
     for (const auto& [field, value] : json.items()) {
@@ -60,7 +63,9 @@ SplitRule rule_from(const Json& json) {
     return rule;
 }
 
-Repetition repetition_from(const Json& document, const char* field) {
+/// The two lists of keys in the object `field`.
+template <typename Lists>
+Lists key_lists_from(const Json& document, const char* field, const char* one, const char* other) {
     if (!document.contains(field)) return {};
     const Json& json = document[field];
     const auto keys = [&](const char* kind) {
@@ -72,8 +77,8 @@ Repetition repetition_from(const Json& document, const char* field) {
         return json[kind].get<std::vector<std::string>>();
     };
     return in_context(fmt::format("\"{}\"", field), [&] {
-        require_known_fields(json, {"numbered", "stacked"});
-        return Repetition{keys("numbered"), keys("stacked")};
+        require_known_fields(json, {one, other});
+        return Lists{keys(one), keys(other)};
     });
 }
 
@@ -101,29 +106,19 @@ void extend(std::vector<T>& to, const std::vector<T>& more) {
 
 }  // namespace
 
-const Rules& Rules::built_in() {
-    static const Rules rules = [] {
-        Rules all;
-        for (const std::string_view json : {megatron_rules, llama_rules, tunix_rules}) {
-            all.append(parse(json, "the built-in rules"));
-        }
-        return all;
-    }();
-    return rules;
-}
-
 Rules Rules::parse(std::string_view json, std::string_view label) {
     const Json document = parse_json(json, label);
     Rules parsed;
     parsed.label_ = label;
     in_context(label, [&] {
-        require_known_fields(document, {"version", "description", "layers", "experts", "rules"});
+        require_known_fields(document, {"version", "description", "layers", "experts", "stages", "rules"});
         require_first_version(document);
         if (!document.contains("rules") || !document["rules"].is_array()) {
             throw Error(ErrorKind::usage, R"(write it as {{"rules": [{{"match": "q_proj.weight", "tp": 0}}]}})");
         }
-        parsed.layers_ = repetition_from(document, "layers");
-        parsed.experts_ = repetition_from(document, "experts");
+        parsed.layers_ = key_lists_from<Repetition>(document, "layers", "numbered", "stacked");
+        parsed.experts_ = key_lists_from<Repetition>(document, "experts", "numbered", "stacked");
+        parsed.ends_ = key_lists_from<PipelineEnds>(document, "stages", "first", "last");
         for (const Json& rule : document["rules"]) {
             const std::string context = fmt::format("rule {}", parsed.rules_.size() + 1);
             parsed.rules_.push_back(in_context(context, [&] { return rule_from(rule); }));
@@ -140,6 +135,8 @@ void Rules::append(const Rules& fallback) {
     extend(layers_.stacked, fallback.layers_.stacked);
     extend(experts_.numbered, fallback.experts_.numbered);
     extend(experts_.stacked, fallback.experts_.stacked);
+    extend(ends_.first, fallback.ends_.first);
+    extend(ends_.last, fallback.ends_.last);
 }
 
 std::optional<Rules::Match> Rules::find(const std::string& name) const {

@@ -4,7 +4,6 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/layout/layout.h"
-#include "core/layout/saved_layout.h"
 
 namespace shardwright {
 namespace {
@@ -61,10 +60,28 @@ private:
 
 }  // namespace
 
-Placement place_as_stored(const Checkpoint& checkpoint) {
+std::optional<PartitionSpec> saved_spec(const Tensor& tensor) {
+    if (!tensor.sharding.starts_with("P(")) return std::nullopt;
+    PartitionSpec spec(tensor.shape.size());
+    const auto pieces = split(std::string_view(tensor.sharding).substr(1, tensor.sharding.rfind(" on ") - 1), '\'');
+    std::size_t axis = 0;
+    int depth = 0;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+        const bool is_quoted = i % 2 == 1;
+        if (is_quoted && axis >= spec.size()) return std::nullopt;
+        if (is_quoted) spec[axis].emplace_back(pieces[i]);
+        for (const char c : is_quoted ? "" : pieces[i]) {
+            if (c == '(' || c == ')') depth += c == '(' ? 1 : -1;
+            if (c == ',' && depth == 1) ++axis;
+        }
+    }
+    return spec;
+}
+
+Placement place_as_stored(const Checkpoint& checkpoint, std::optional<Mesh> saved_on) {
     Placement placement;
     for (const Tensor& tensor : checkpoint.tensors) add_stored_boxes(placement, tensor);
-    placement.mesh = saved_mesh(checkpoint);
+    placement.mesh = std::move(saved_on);
     if (!placement.mesh) return placement;
     const std::string on_this_mesh = " on " + layout_text(checkpoint.mesh);
     placement.specs.resize(checkpoint.tensors.size());

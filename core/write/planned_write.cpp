@@ -4,7 +4,6 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright {
 namespace {
@@ -19,7 +18,7 @@ void prepend(std::vector<T>& to, const std::vector<T>& front) {
 PlannedWrite::PlannedWrite(Checkpoint source, const Format& format, std::filesystem::path target,
                            ConversionOptions options)
     : source_(std::move(source)), format_(format), target_(std::move(target)), options_(std::move(options)) {
-    settle_layout();
+    require_shards_for_layout();
     if (format_.adapt != nullptr) source_ = format_.adapt(std::move(source_), options_);
     plan_writing();
     plan_side_files();
@@ -27,19 +26,17 @@ PlannedWrite::PlannedWrite(Checkpoint source, const Format& format, std::filesys
     prepend(plan_.notices, source_.notices);
 }
 
-void PlannedWrite::settle_layout() {
-    if (options_.like && !options_.layout) options_.layout = layout_of(*options_.like);
+void PlannedWrite::require_shards_for_layout() const {
     if ((options_.layout || options_.like) && !format_.has_shards) {
         throw Error(ErrorKind::usage,
                     refusal("no-shards", "{} stores whole tensors, so it cannot take a layout.", format_.name)
                         .with({"to", "dcp", "Write a format with shards"}));
     }
-    if (options_.layout) drop_layout_bound_state(source_, options_.layout->mesh);
 }
 
 Placement PlannedWrite::placement() const {
     if (options_.layout) return place(source_, *options_.layout);
-    return options_.like ? place_like(source_, *options_.like) : place_as_stored(source_);
+    return options_.like ? place_like(source_, *options_.like) : place_as_stored(source_, options_.saved_on);
 }
 
 void PlannedWrite::plan_writing() {
@@ -53,10 +50,7 @@ void PlannedWrite::plan_writing() {
     Diagnostics layout_notices;
     if (format_.has_shards) {
         options.placement = placement();
-        // No rule could cut a flat optimizer buffer.
-        std::ranges::copy_if(options.placement->uncovered, std::back_inserter(uncovered_), [](const std::string& name) {
-            return layout_dependence_of(name) != LayoutDependence::flat_optimizer;
-        });
+        uncovered_ = options.placement->uncovered;
         layout_notices = options.placement->notices;
     }
     if (!uncovered_.empty()) {

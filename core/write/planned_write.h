@@ -16,13 +16,15 @@ struct ConversionOptions {
     bool force = false;
     /// Read the new files back from the disk and compare them with the source before they take the target's name.
     bool verify = false;
-    /// Without a layout: take the mesh of this checkpoint, or else its boxes.
+    /// Without a layout: take the boxes of this checkpoint. A `Conversion` takes its mesh, if it records one.
     std::shared_ptr<const Checkpoint> like = nullptr;
     /// The codes of the harms that do not stop it.
     std::vector<std::string> allow = {};
     /// The paths of what went into the source without being among its files, such as an adapter's. They are protected
     /// as its own are, and the target is no more readable than they.
     std::vector<std::string> other_inputs = {};
+    /// The mesh that the source's own boxes lie on. A `Conversion` fills this in.
+    std::optional<Mesh> saved_on = std::nullopt;
 };
 
 /// A checkpoint as its target's format wants it, and where each byte goes. It knows nothing of what is on the disk, so
@@ -50,7 +52,7 @@ public:
     void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const;
 
 private:
-    void settle_layout();
+    void require_shards_for_layout() const;
     [[nodiscard]] Placement placement() const;
     void plan_writing();
     void plan_side_files();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "converters/model/layout/model_rules.h"
 #include "core/base/error.h"
-#include "core/layout/layout.h"
 #include "tests/fuzz/exercise.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/checkpoints.h"
@@ -29,7 +29,8 @@ const Checkpoint& model() {
     return checkpoint;
 }
 
-void place_model(const Layout& layout) {
+void place_model(Layout layout) {
+    layout.model.rules = usual_rules();
     const Placement placement = place(model(), layout);
     for (std::size_t i = 0; i < model().tensors.size(); ++i) {
         const Dims& shape = model().tensors[i].shape;
@@ -67,8 +68,8 @@ void run_layout(std::string_view input) {
 
 Seeds rules_seeds() {
     Seeds seeds{R"({"version": 1, "rules": [{"match": "q_proj.weight", "tp": -1, "fsdp": null, "stage": "last"}]})"};
-    for (const auto& [name, text] : test::snapshot_of(test::corpus_folder() / "../../../core/layout/rules")) {
-        seeds.push_back(text);
+    for (const auto& [name, text] : test::snapshot_of(test::corpus_folder() / "../../../converters/model/layout")) {
+        if (name.ends_with(".json")) seeds.push_back(text);
     }
     return seeds;
 }

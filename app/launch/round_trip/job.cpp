@@ -6,6 +6,7 @@
 #include "app/launch/round_trip/suite.h"
 #include "app/launch/round_trip/synthetic.h"
 #include "converters/formats/contents.h"
+#include "converters/model/layout/model_rules.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/checked.h"
@@ -51,9 +52,10 @@ Checkpoint TripOrder::open_model() const {
     return synthetic_model(synthetic_bytes, std::array{Mesh::parse(trip.save_as), Mesh::parse(trip.load_as)});
 }
 
-Layout TripOrder::layout(const std::string& mesh) const {
-    if (rules.empty()) return {Mesh::parse(mesh)};
-    return {Mesh::parse(mesh), Rules::parse(open_file(rules)->read_all(64 * mebibyte), rules.string())};
+Layout TripOrder::layout(const std::string& mesh, const Checkpoint& model) const {
+    Layout whole{.mesh = Mesh::parse(mesh), .model = rules_for(Model::of(model, Families::with(source.families)))};
+    if (!rules.empty()) whole.rules = Rules::parse(open_file(rules)->read_all(64 * mebibyte), rules.string());
+    return whole;
 }
 
 std::string_view TripOrder::top_key() const {

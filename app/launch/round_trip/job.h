@@ -28,7 +28,7 @@ struct TripOrder {
 
     /// The index of the state.
     [[nodiscard]] Checkpoint open_model() const;
-    [[nodiscard]] Layout layout(const std::string& mesh) const;
+    [[nodiscard]] Layout layout(const std::string& mesh, const Checkpoint& model) const;
     /// What the format puts before each name.
     [[nodiscard]] std::string_view top_key() const;
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "app/launch/round_trip/request.h"
+#include "converters/model/layout/bound_state.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
-#include "core/layout/bound_state.h"
 #include "core/storage/local/staged_target.h"
 
 namespace shardwright::launch {
@@ -27,7 +27,7 @@ void require_space(const api::RoundTrip& trip, const Checkpoint& model, const st
 std::size_t count_uncovered(const TripOrder& order, const Checkpoint& model) {
     std::size_t most = 0;
     for (const std::string& mesh : {order.trip.save_as, order.trip.load_as}) {
-        const Layout layout = order.layout(mesh);
+        const Layout layout = order.layout(mesh, model);
         most = std::max(most, place(as_held(model, order.trip, layout), layout).uncovered.size());
     }
     return most;
@@ -38,7 +38,7 @@ std::string obstacle_to(const TripOrder& order, const Checkpoint& model, const a
     if (model.tensors.empty()) return "the checkpoint has no tensors";
     if (order.trip.expects_other_seed && order.synthetic_bytes == 0) return "only a synthetic state has a seed";
     const auto is_padded = [&](const std::string& mesh) {
-        return !std::ranges::equal(as_held(model, order.trip, order.layout(mesh)).tensors, model.tensors, {},
+        return !std::ranges::equal(as_held(model, order.trip, order.layout(mesh, model)).tensors, model.tensors, {},
                                    &Tensor::shape, &Tensor::shape);
     };
     if (order.trip.pads_vocabulary && !is_padded(order.trip.save_as) && !is_padded(order.trip.load_as)) {

@@ -38,7 +38,7 @@ void require_valid(const api::RoundTripRequest& request) {
     for (const std::string& size : {request.synthetic, request.rank_memory}) {
         if (!size.empty()) std::ignore = parse_bytes(size);
     }
-    std::ignore = TripOrder{.trip = {}, .rules = request.rules}.layout("tp=1");
+    std::ignore = TripOrder{.trip = {}, .rules = request.rules}.layout("tp=1", {});
     if (std::error_code ignored; !request.scratch.empty() && !fs::is_directory(request.scratch, ignored)) {
         throw Error(ErrorKind::not_found, "--scratch {} is not a folder", request.scratch.string());
     }

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "converters/formats/contents.h"
+#include "converters/model/layout/bound_state.h"
 #include "core/analysis/compare_values.h"
 #include "core/base/error.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright::worker {
 namespace {

@@ -55,7 +55,7 @@ std::pair<std::int64_t, std::int64_t> compare(const training::Memory& held, std:
 
 RankShare::RankShare(const launch::TripOrder& order, const Checkpoint& model, const std::string& mesh, int rank)
     : order_(order), model_(model) {
-    const Layout layout = order.layout(mesh);
+    const Layout layout = order.layout(mesh, model);
     held_ = launch::as_held(model, order.trip, layout);
     is_whole_ = order.trip.format == api::default_format && !order.trip.pads_vocabulary &&
                 layout.mesh.ranks() == layout.mesh.size_of("dp");

@@ -10,15 +10,16 @@
 #include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/settings.h"
+#include "converters/model/layout/bound_state.h"
+#include "converters/model/layout/model_rules.h"
+#include "converters/model/layout/saved_layout.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/tensor_composer.h"
 #include "core/checkpoint/value_builder.h"
-#include "core/layout/bound_state.h"
 #include "core/layout/model_outline.h"
-#include "core/layout/saved_layout.h"
 
 namespace shardwright::megatron {
 namespace {
@@ -309,7 +310,7 @@ SharedSource moved_into(std::string_view folder, const SharedSource& file) {
 }
 
 std::int64_t layers_of(const Checkpoint& checkpoint) {
-    return outline_of(checkpoint, Rules::built_in()).layer_count;
+    return outline_of(checkpoint, usual_rules()).layer_count;
 }
 
 Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
@@ -324,7 +325,7 @@ Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
     // Boxes that were another model's, as after a change of names, suit no layout of Megatron's.
     const bool has_own_boxes = is_read_as_megatrons(checkpoint) || checkpoint.format == "nemo" ||
                                size_in(checkpoint.settings, "tensor_model_parallel_size");
-    if (!options.layout && !options.like && !has_own_boxes) options.layout = Layout();
+    if (!options.layout && !options.like && !has_own_boxes) options.layout = layout_for(checkpoint, Mesh());
     describe_target(checkpoint, options.layout ? &options.layout->mesh : nullptr, {}, false);
     return checkpoint;
 }
@@ -332,7 +333,7 @@ Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
 Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
     take_megatrons_names(checkpoint, "megatron-legacy");
     const Mesh mesh = legacy_mesh(checkpoint, options);
-    options.layout = Layout{mesh};
+    options.layout = layout_for(checkpoint, mesh);
     keep_to_legacy(checkpoint);
     if (checkpoint.format != "megatron-legacy") stack_layers(checkpoint);
 

@@ -10,10 +10,11 @@
 #include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/megatron/state_file.h"
 #include "converters/formats/model_parts.h"
+#include "converters/model/layout/model_rules.h"
+#include "converters/model/layout/saved_layout.h"
 #include "core/base/text.h"
 #include "core/checkpoint/value_builder.h"
 #include "core/layout/model_outline.h"
-#include "core/layout/saved_layout.h"
 
 namespace shardwright::megatron {
 namespace {
@@ -50,8 +51,8 @@ class LegacyWriter final : public Writer {
 public:
     LegacyWriter(const Checkpoint& checkpoint, const Mesh& mesh)
         : checkpoint_(checkpoint),
-          layout_{without_replicas(mesh)},
-          outline_(outline_of(checkpoint, Rules::built_in())),
+          layout_(layout_for(checkpoint, without_replicas(mesh))),
+          outline_(outline_of(checkpoint, usual_rules())),
           spec_(LayerSpec::of(checkpoint.settings)),
           folder_(step_folder_of(checkpoint)),
           tracker_(tracker_text(folder_)) {
@@ -100,7 +101,7 @@ private:
             if (!is_of_the_model(tensor)) continue;
             const auto key = key_in_layer(tensor.name);
             const bool has_a_place = key ? outline_.layers[i].count > 0 : RE2::FullMatch(tensor.name, outside_layers);
-            const bool has_a_cut = split_of(tensor.name) != Split::unknown && Rules::built_in().find(tensor.name);
+            const bool has_a_cut = split_of(tensor.name) != Split::unknown && usual_rules().find(tensor.name);
             const bool has_odd_experts =
                 tensor.name.find(".experts.") != std::string::npos && !outline_.experts[i].axis;
             const bool has_rows = !key && split_of(tensor.name) == Split::rows;

@@ -7,12 +7,12 @@
 #include "converters/formats/megatron/settings.h"
 #include "converters/model/config_json.h"
 #include "converters/model/hf_family.h"
+#include "converters/model/layout/bound_state.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/tensor_composer.h"
-#include "core/layout/bound_state.h"
 
 namespace shardwright::recipes {
 namespace {

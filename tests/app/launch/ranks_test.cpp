@@ -11,6 +11,7 @@
 #include "app/launch/round_trip/result.h"
 #include "app/launch/round_trip/suite.h"
 #include "app/launch/round_trip/synthetic.h"
+#include "converters/model/layout/model_rules.h"
 #include "tests/support/files.h"
 #include "tests/support/naive.h"
 #include "tests/support/places.h"
@@ -197,7 +198,7 @@ private slots:
                 std::int64_t bytes = 0;
                 for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
                 QVERIFY2(std::abs(bytes - size) < size / 10, std::to_string(bytes).c_str());
-                for (const Mesh& mesh : meshes) QCOMPARE(place(model, {mesh}).uncovered, Names{});
+                for (const Mesh& mesh : meshes) QCOMPARE(place(model, layout_for(model, mesh)).uncovered, Names{});
             }
         }
     }

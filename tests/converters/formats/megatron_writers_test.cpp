@@ -1,5 +1,5 @@
 #include "converters/formats/megatron/settings.h"
-#include "core/layout/saved_layout.h"
+#include "converters/model/layout/saved_layout.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"

@@ -1,13 +1,13 @@
-#include "core/layout/bound_state.h"
+#include "converters/model/layout/bound_state.h"
 
 #include <re2/re2.h>
 
 #include <algorithm>
 
+#include "converters/model/layout/saved_layout.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
-#include "core/layout/saved_layout.h"
 
 namespace shardwright {
 namespace {

@@ -2,14 +2,14 @@
 
 #include "core/layout/layout.h"
 
-/// What a checkpoint itself says about its model and about how that was laid out.
+/// What a checkpoint itself says about how it was laid out.
 namespace shardwright {
-
-/// The spec that `tensor` was saved with, with an entry for each of its axes. Nothing if it has none.
-[[nodiscard]] std::optional<PartitionSpec> saved_spec(const Tensor& tensor);
 
 /// Nothing if the checkpoint records no mesh, or an impossible one.
 [[nodiscard]] std::optional<Mesh> saved_mesh(const Checkpoint& checkpoint);
+
+/// The mesh and specs that `checkpoint` was saved with. Nothing if it records no mesh.
+[[nodiscard]] std::optional<Layout> layout_of(const Checkpoint& checkpoint);
 
 /// The sizes that shapes do not show.
 struct ModelSizes {

@@ -1,4 +1,4 @@
-#include "core/layout/saved_layout.h"
+#include "converters/model/layout/saved_layout.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -77,10 +77,20 @@ std::vector<std::int64_t> layers_listed_in(ValueRef parts) {
     return counts;
 }
 
+/// The same for a HybridModel's pattern such as "M-M-|M*/MM", in which `|` ends a part, and `/` the model's own layers.
+std::vector<std::int64_t> layers_in_pattern(std::string_view pattern) {
+    std::vector<std::int64_t> counts;
+    for (const std::string_view part : split(pattern.substr(0, pattern.find('/')), '|')) {
+        counts.push_back(std::ssize(part));
+    }
+    return counts;
+}
+
 /// "layers=3+4+4+3" for a pipeline that the settings make uneven, or "".
 std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
     std::vector<std::int64_t> counts;
     const ValueRef drawn = settings.plain().find("pipeline_model_parallel_layout");
+    const ValueRef pattern = settings.plain().find("hybrid_layer_pattern");
     const auto first = count_in(settings, "decoder_first_pipeline_num_layers");
     const auto last = count_in(settings, "decoder_last_pipeline_num_layers");
     const int has_embedding = is_set(settings, "account_for_embedding_in_pipeline_split") ? 1 : 0;
@@ -88,7 +98,9 @@ std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
     const std::int64_t layers = count_in(settings, "num_layers").value_or(0);
     const std::int64_t parts = std::int64_t{stages} * chunks;
     if (stages < 2 || parts > Mesh::max_ranks) return "";
-    if (drawn.is(ValueKind::text)) {
+    if (pattern.is(ValueKind::text) && pattern.as_string().find('|') != std::string_view::npos) {
+        counts = layers_in_pattern(pattern.as_string());
+    } else if (drawn.is(ValueKind::text)) {
         counts = layers_drawn_in(drawn.as_string());
     } else if (drawn.is(ValueKind::list)) {
         counts = layers_listed_in(drawn);
@@ -126,24 +138,6 @@ Mesh trainers_mesh(const Checkpoint& checkpoint) {
 }
 
 }  // namespace
-
-std::optional<PartitionSpec> saved_spec(const Tensor& tensor) {
-    if (!tensor.sharding.starts_with("P(")) return std::nullopt;
-    PartitionSpec spec(tensor.shape.size());
-    const auto pieces = split(std::string_view(tensor.sharding).substr(1, tensor.sharding.rfind(" on ") - 1), '\'');
-    std::size_t axis = 0;
-    int depth = 0;
-    for (std::size_t i = 0; i < pieces.size(); ++i) {
-        const bool is_quoted = i % 2 == 1;
-        if (is_quoted && axis >= spec.size()) return std::nullopt;
-        if (is_quoted) spec[axis].emplace_back(pieces[i]);
-        for (const char c : is_quoted ? "" : pieces[i]) {
-            if (c == '(' || c == ')') depth += c == '(' ? 1 : -1;
-            if (c == ',' && depth == 1) ++axis;
-        }
-    }
-    return spec;
-}
 
 std::optional<Mesh> saved_mesh(const Checkpoint& checkpoint) {
     if (checkpoint.mesh.empty()) return std::nullopt;

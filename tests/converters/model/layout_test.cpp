@@ -1,5 +1,5 @@
-#include "core/layout/layout.h"
-
+#include "converters/model/layout/model_rules.h"
+#include "converters/model/layout/saved_layout.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/places.h"
 #include "tests/support/suite.h"
@@ -7,10 +7,19 @@
 namespace shardwright::test {
 namespace {
 
+Layout told_of(const Checkpoint& checkpoint, Layout layout) {
+    layout.model = rules_for(Model::of(checkpoint));
+    return layout;
+}
+
+Placement placed(const Checkpoint& checkpoint, const Layout& layout) {
+    return place(checkpoint, told_of(checkpoint, layout));
+}
+
 /// "RANK BOX" for each stored box of a tensor of `shape`.
 Names boxes_of(const std::string& name, const Dims& shape, const Layout& layout) {
     Names boxes;
-    const Placement placement = place(checkpoint_with({name}, shape), layout);
+    const Placement placement = placed(checkpoint_with({name}, shape), layout);
     for (const auto& [box, rank] : placement.tensors[0]) boxes.push_back(std::to_string(rank) + " " + format_box(box));
     std::ranges::sort(boxes);
     return boxes;
@@ -28,7 +37,7 @@ Names holders_of(const Checkpoint& checkpoint, const std::string& name, const La
     Names holders;
     const auto index = checkpoint.find_tensor(name) - checkpoint.tensors.data();
     for (int rank = 0; rank < layout.mesh.ranks(); ++rank) {
-        const auto held = boxes_held(checkpoint, layout, rank);
+        const auto held = boxes_held(checkpoint, told_of(checkpoint, layout), rank);
         for (const Box& box : held[index]) holders.push_back(std::to_string(rank) + " " + format_box(box));
     }
     return holders;
@@ -57,7 +66,7 @@ private slots:
     /// PyTorch itself cut the example, so its boxes and ranks are the reference.
     void llama_is_cut_as_pytorch_cuts_it() {
         const Checkpoint saved = open_checkpoint(tiny_llama());
-        const Placement placement = place(saved, {Mesh::parse("fsdp=2,tp=2")});
+        const Placement placement = placed(saved, {Mesh::parse("fsdp=2,tp=2")});
         int matrices = 0;
         for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
             const auto theirs = saved.tensors[i].source->shards();
@@ -86,7 +95,7 @@ private slots:
         QFETCH(QString, name);
         const Checkpoint saved = open_checkpoint(corpus_folder() / name.toStdString() / "ckpt");
         const Layout layout = layout_of(saved).value_or(Layout());
-        const Placement placement = place(saved, layout);
+        const Placement placement = placed(saved, layout);
         QCOMPARE(placement.uncovered, Names{});
         for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
             const auto theirs = saved.tensors[i].source->shards();
@@ -95,7 +104,7 @@ private slots:
                 const auto same = std::ranges::find(theirs, ours.box, &Shard::box);
                 QVERIFY2(same != theirs.end(), saved.tensors[i].name.c_str());
                 for (const int rank : {same->rank, ours.rank}) {
-                    QCOMPARE(std::ranges::count(boxes_held(saved, layout, rank)[i], ours.box), 1);
+                    QCOMPARE(std::ranges::count(boxes_held(saved, told_of(saved, layout), rank)[i], ours.box), 1);
                 }
             }
         }
@@ -103,7 +112,7 @@ private slots:
 
     void numbered_layers_go_to_their_stages() {
         const auto stages = [](int layers, const char* mesh) {
-            return ranks_in(place(numbered_layers(layers), {Mesh::parse(mesh)}));
+            return ranks_in(placed(numbered_layers(layers), {Mesh::parse(mesh)}));
         };
         QCOMPARE(stages(4, "pp=2"), (std::vector{0, 1, 0, 0, 1, 1}));
         QCOMPARE(stages(8, "pp=2,vpp=2"), (std::vector{0, 1, 0, 0, 1, 1, 0, 0, 1, 1}));
@@ -129,26 +138,26 @@ private slots:
 
     void replicas_are_spread_evenly() {
         const Checkpoint model = numbered_layers(14);
-        const std::vector<int> ranks = ranks_in(place(model, {Mesh::parse("cp=2,dp=4")}));
+        const std::vector<int> ranks = ranks_in(placed(model, {Mesh::parse("cp=2,dp=4")}));
         for (int rank = 0; rank < 8; ++rank) QCOMPARE(std::ranges::count(ranks, rank), 2);
     }
 
     void a_layout_that_does_not_divide_the_model_is_refused_with_the_sizes_that_would() {
         const Checkpoint llama = from_corpus("megatron-llama-tp2pp2");
-        VERIFY_REFUSED(place(llama, {Mesh::parse("tp=3")}), "tp=3", "1, 2, 4 or 8");
-        VERIFY_REFUSED(place(llama, {Mesh::parse("tp=16")}), "8 attention heads");
-        VERIFY_REFUSED(place(llama, {Mesh::parse("pp=3")}), "4 layers", "1, 2 or 4", "layers=1+2+1");
-        VERIFY_REFUSED(place(llama, {Mesh::parse("pp=2,layers=1+2")}), "makes 3 layers");
-        VERIFY_REFUSED(place(llama, {Mesh::parse("ep=2")}), "needs experts");
-        VERIFY_REFUSED(place(from_corpus("megatron-moe-ep2"), {Mesh::parse("ep=3")}), "4 experts", "1, 2 or 4");
-        VERIFY_REFUSED(place(open_checkpoint(tiny_llama()), {Mesh::parse("tp=8")}), "4 attention heads", "1, 2 or 4");
-        VERIFY_MENTIONS(place(llama, {Mesh::parse("tp=8")}).notices.at(0).text, "4 query groups");
+        VERIFY_REFUSED(placed(llama, {Mesh::parse("tp=3")}), "tp=3", "1, 2, 4 or 8");
+        VERIFY_REFUSED(placed(llama, {Mesh::parse("tp=16")}), "8 attention heads");
+        VERIFY_REFUSED(placed(llama, {Mesh::parse("pp=3")}), "4 layers", "1, 2 or 4", "layers=1+2+1");
+        VERIFY_REFUSED(placed(llama, {Mesh::parse("pp=2,layers=1+2")}), "makes 3 layers");
+        VERIFY_REFUSED(placed(llama, {Mesh::parse("ep=2")}), "needs experts");
+        VERIFY_REFUSED(placed(from_corpus("megatron-moe-ep2"), {Mesh::parse("ep=3")}), "4 experts", "1, 2 or 4");
+        VERIFY_REFUSED(placed(open_checkpoint(tiny_llama()), {Mesh::parse("tp=8")}), "4 attention heads", "1, 2 or 4");
+        VERIFY_MENTIONS(placed(llama, {Mesh::parse("tp=8")}).notices.at(0).text, "4 query groups");
     }
 
     void named_axes_mean_what_the_rules_say() {
         const Checkpoint model = checkpoint_with({"layers.0.mlp.up_proj.kernel.value"});
         const auto spec = [&](const Layout& layout) {
-            return place(model, layout).specs.at(0).value_or(TensorSpec()).axes;
+            return placed(model, layout).specs.at(0).value_or(TensorSpec()).axes;
         };
         QCOMPARE(spec({Mesh::parse("fsdp=1,tp=2")}), (PartitionSpec{{"fsdp"}, {"tp"}}));
         QCOMPARE(spec({Mesh::parse("data=2,model=2")}), (PartitionSpec{{}, {"model"}}));
@@ -162,10 +171,11 @@ private slots:
     void a_tensor_keeps_the_spec_that_it_was_saved_with() {
         const Checkpoint saved = from_corpus("orbax-tunix-4x2");
         const auto kernel = saved.find_tensor("model_params.w1.kernel.value") - saved.tensors.data();
-        for (const Placement& placement : {place_as_stored(saved), place(saved, {Mesh::parse("fsdp=2,tp=4")})}) {
+        for (const Placement& placement :
+             {place_as_stored(saved, saved_mesh(saved)), placed(saved, {Mesh::parse("fsdp=2,tp=4")})}) {
             QCOMPARE(placement.specs.at(kernel).value_or(TensorSpec()).axes, (PartitionSpec{{"fsdp"}, {"tp"}}));
         }
-        QCOMPARE(place_as_stored(saved).mesh.value_or(Mesh()).text(), "fsdp=4,tp=2");
+        QCOMPARE(place_as_stored(saved, saved_mesh(saved)).mesh.value_or(Mesh()).text(), "fsdp=4,tp=2");
     }
 
     void without_a_mesh_like_takes_the_boxes() {
@@ -187,7 +197,7 @@ private slots:
     void llama_4s_experts_are_cut_as_inputs_by_outputs() {
         const Checkpoint model = checkpoint_of({broadcast_tensor("feed_forward.experts.gate_up_proj", {1, 6, 8}),
                                                 broadcast_tensor("feed_forward.experts.down_proj", {1, 4, 6})});
-        const Placement placement = place(model, {Mesh::parse("tp=2")});
+        const Placement placement = placed(model, {Mesh::parse("tp=2")});
         QCOMPARE(placement.tensors[0].size(), 4U);  // Each rank has a part of the gate and of the up projection.
         QCOMPARE(placement.tensors[0][0].box.shape, Dims({1, 6, 2}));
         QCOMPARE(placement.tensors[1][0].box.shape, Dims({1, 2, 6}));
@@ -201,7 +211,7 @@ private slots:
 
     void uncovered_tensors_are_stored_once_and_spread_over_the_ranks() {
         const Names names{"a", "b", "c", "d"};
-        const Placement placement = place(checkpoint_with(names), {Mesh::parse("tp=2")});
+        const Placement placement = placed(checkpoint_with(names), {Mesh::parse("tp=2")});
         QCOMPARE(placement.uncovered, names);
         Dims stored(2);
         for (const auto& boxes : placement.tensors) {
@@ -213,7 +223,7 @@ private slots:
 
     void an_unused_rule_and_an_uneven_cut_are_pointed_out() {
         const Layout layout{Mesh::parse("tp=3"), rules_from(R"({"match": "q_porj.weight", "tp": 0})")};
-        const Diagnostics notices = place(checkpoint_with({"lm_head.weight"}), layout).notices;
+        const Diagnostics notices = placed(checkpoint_with({"lm_head.weight"}), layout).notices;
         QCOMPARE(notices.size(), 2U);
         VERIFY_MENTIONS(notices[0].text, "q_porj.weight", "no tensor");
         VERIFY_MENTIONS(notices[1].text, "tp=3 does not divide", "lm_head.weight");
