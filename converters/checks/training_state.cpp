@@ -27,7 +27,8 @@ Diagnostics check_training_state(const Checkpoint& result, const Plan& plan) {
     const std::unordered_set<std::string_view> state_names(state.begin(), state.end());
     const auto is_state = [&](const std::string& name) {
         // The last is how a reader names the state of an optimizer whose form it does not know.
-        return lies_in(name, state_names) || is_training_state_file(name) || name == "optimizer.state";
+        return lies_in(name, state_names) || is_training_state_file(name) ||
+               (result.is_in_other_part(name) && !is_training_file(name)) || name == "optimizer.state";
     };
     std::vector<std::string> losses;
     for (const Omission& omission : plan.omissions) {

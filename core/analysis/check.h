@@ -22,6 +22,8 @@ struct Finding {
     std::string file = {};  ///< Its name within the checkpoint.
     int rank = unknown_rank;
     std::optional<Dims> index = std::nullopt;  ///< Of the first element concerned, in the whole tensor.
+    /// Where the fault of one file concerns several tensors, in place of `tensor`.
+    std::vector<std::string> tensors = {};
 };
 
 /// One question about a checkpoint, with its answer.

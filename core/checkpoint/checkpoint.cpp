@@ -32,6 +32,13 @@ const Tensor* Checkpoint::find_tensor(std::string_view name) const {
     return found != tensors.end() ? &*found : nullptr;
 }
 
+bool Checkpoint::is_in_other_part(std::string_view path) const {
+    return std::ranges::any_of(parts, [&](const StepPart& part) {
+        return part.kind != StepPart::Kind::weights &&
+               (part.path.ends_with('/') ? path.starts_with(part.path) : path == part.path);
+    });
+}
+
 void Checkpoint::require_sound() const {
     if (damage.empty()) return;
     Diagnostic first = damage.front().diagnostic();

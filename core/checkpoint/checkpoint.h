@@ -67,6 +67,29 @@ struct SavedAxis {
     int stride = 0;
 };
 
+/// One of the checkpoints or files that a trainer saved at one time.
+struct StepPart {
+    enum class Kind : std::uint8_t {
+        weights,
+        other_model,  ///< Beside the one that stands for the step, as a critic is.
+        copy,         ///< The weights once more, perhaps with the optimizer's state, as in ZeRO's files.
+        optimizer,
+        state,  ///< A scheduler, counters, generators, the position in the data.
+    };
+
+    Kind kind = Kind::weights;
+    /// Within the step. A folder's ends with "/", and the step's own is empty.
+    std::string path;
+    /// The format to write it in, if its entries are the checkpoint's. Otherwise it can only be copied.
+    std::string format = {};
+    /// The first key of its entries' names, and whether the files lack that. Empty for the part that has all the
+    /// others.
+    std::string root = {};
+    bool is_root_added = false;
+    /// What to copy, by the paths within the step. Of a part with entries, the side files that lie in its folder.
+    std::vector<SharedSource> files = {};
+};
+
 /// The index of a checkpoint. It is plain data and cheap to copy: elements stay in their files until a tile is read.
 /// A transform is a function from one Checkpoint to another.
 struct Checkpoint {
@@ -94,6 +117,8 @@ struct Checkpoint {
     std::vector<SharedSource> side_files;
     /// Whatever reads these files holds them to this, with core/analysis/file_checksums.h.
     std::vector<FileChecksum> checksums;
+    /// Empty unless it is a step that its trainer saved in several parts.
+    std::vector<StepPart> parts;
 
     std::vector<Damage> damage;
     /// What reading and transforming it has shown. A harm among them stops a conversion or a load.
@@ -102,6 +127,9 @@ struct Checkpoint {
 
     /// Null if there is none.
     [[nodiscard]] const Tensor* find_tensor(std::string_view name) const;
+
+    /// Whether `path` is, or lies in, a part that training needs beside the weights.
+    [[nodiscard]] bool is_in_other_part(std::string_view path) const;
 
     /// Throws the first damage, if there is any, with its code.
     void require_sound() const;

@@ -58,8 +58,9 @@ public:
                 names.insert(names.end(), omission.names.begin(), omission.names.end());
             }
         }
-        std::erase_if(names,
-                      [](const std::string& name) { return !is_training_file(name) && name != "optimizer.state"; });
+        std::erase_if(names, [&](const std::string& name) {
+            return !is_training_file(name) && !checkpoint.is_in_other_part(name) && name != "optimizer.state";
+        });
         std::string reason;
         std::set<std::string> unasked;
         for (const std::string& name : names) {

@@ -30,8 +30,27 @@ struct Receipts {
     std::vector<std::int64_t> overflows;
 };
 
-/// The files of a plan, in its order.
-using OutputFiles = std::deque<OutputFile>;
+/// A view of the files of a plan, in its order.
+class OutputFiles {
+public:
+    OutputFiles(const std::deque<OutputFile>& files) : files_(&files), size_(files.size()) {}
+
+    [[nodiscard]] const OutputFile& operator[](std::size_t i) const { return (*files_)[first_ + i]; }
+    [[nodiscard]] std::size_t size() const { return size_; }
+
+    /// For a writer whose plan is a stretch of a larger one.
+    [[nodiscard]] OutputFiles slice(std::size_t first, std::size_t size) const {
+        OutputFiles part = *this;
+        part.first_ += first;
+        part.size_ = size;
+        return part;
+    }
+
+private:
+    const std::deque<OutputFile>* files_;
+    std::size_t first_ = 0;
+    std::size_t size_;
+};
 
 /// A format's share in writing a checkpoint. Writing has four phases, so that one process and many ranks can share it:
 ///

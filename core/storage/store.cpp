@@ -21,6 +21,12 @@ private:
 
 }  // namespace
 
+std::optional<Store::Stat> Store::stat(const std::string& name) const {
+    if (has_folder(name)) return Stat{};
+    const SharedSource file = find(name);
+    return file ? std::optional(Stat{file->size()}) : std::nullopt;
+}
+
 SharedSource Store::open(const std::string& name) const {
     SharedSource source = find(name);
     if (!source) throw Error(ErrorKind::damaged, "{} is missing", label(name));

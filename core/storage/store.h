@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +17,14 @@ public:
     struct Listing {
         std::vector<std::string> files;
         std::vector<std::string> folders;
+    };
+
+    /// What is known of an entry without opening it. That of a link is its target's.
+    struct Stat {
+        std::int64_t size = 0;                            ///< 0 for a folder.
+        std::chrono::system_clock::time_point time = {};  ///< Of its last change, where the store keeps one.
+        bool is_link = false;
+        bool leads_nowhere = false;
     };
 
     virtual ~Store() = default;
@@ -34,6 +44,15 @@ public:
 
     /// The folder that holds this one, and this one's name in it. Null at the top, or if it cannot be listed.
     [[nodiscard]] virtual std::pair<std::shared_ptr<const Store>, std::string> parent() const { return {}; }
+
+    /// Nothing if there is no such file or folder.
+    [[nodiscard]] virtual std::optional<Stat> stat(const std::string& name) const;
+
+    /// The folder in which the link `name` ends, and its name there. Null if it is no link, or that cannot be listed.
+    [[nodiscard]] virtual std::pair<std::shared_ptr<const Store>, std::string> follow(
+        const std::string& /*name*/) const {
+        return {};
+    }
 
     /// As `find`, but a missing file is an error.
     [[nodiscard]] SharedSource open(const std::string& name) const;

@@ -43,7 +43,7 @@ private:
     const Plan& plan_;
     /// For each file, if this is a rank.
     std::deque<WrittenEdges> edges_;
-    OutputFiles files_;
+    std::deque<OutputFile> files_;
 };
 
 }  // namespace shardwright

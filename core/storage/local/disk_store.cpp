@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -125,52 +126,88 @@ SharedSource find_file(const fs::path& path, std::string name, std::weak_ptr<Ver
     return std::make_shared<FileSource>(path, std::move(name), *version, std::move(version_log));
 }
 
+/// A folder's names, and those of the folders through which it was reached. Opening each of a run's steps then lists
+/// the run only once, although readers look at what lies around them.
+struct ListedFolder {
+    fs::path path;
+    Store::Listing names = {};
+    std::shared_ptr<const ListedFolder> above = nullptr;
+};
+
+std::shared_ptr<const ListedFolder> list_folder(const fs::path& path, VersionLog& version_log,
+                                                std::shared_ptr<const ListedFolder> above = nullptr) {
+    const fs::path place = path.empty() ? "." : path;
+    if (const auto version = FileVersion::at(place)) version_log.add({fs::absolute(place), place.string(), *version});
+    Store::Listing names;
+    std::error_code failure;
+    fs::directory_iterator entry(place, failure);
+    for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
+        std::string name = entry->path().filename().string();
+        if (is_stray_name(name) || is_leftover_name(name)) continue;
+        std::error_code broken_link;
+        (entry->is_directory(broken_link) ? names.folders : names.files).push_back(std::move(name));
+    }
+    if (failure) throw system_error("list", path, failure.value());
+    std::ranges::sort(names.files, natural_less);
+    std::ranges::sort(names.folders, natural_less);
+    return std::make_shared<const ListedFolder>(ListedFolder{path, std::move(names), std::move(above)});
+}
+
 class FolderStore final : public Store {
 public:
-    FolderStore(fs::path folder, std::shared_ptr<VersionLog> version_log)
-        : folder_(std::move(folder)), version_log_(std::move(version_log)) {
-        const fs::path place = folder_.empty() ? "." : folder_;
-        if (const auto version = FileVersion::at(place)) {
-            version_log_->add({fs::absolute(place), place.string(), *version});
-        }
-        std::error_code failure;
-        fs::directory_iterator entry(place, failure);
-        for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
-            std::string name = entry->path().filename().string();
-            if (is_stray_name(name) || is_leftover_name(name)) continue;
-            std::error_code broken_link;
-            (entry->is_directory(broken_link) ? listing_.folders : listing_.files).push_back(std::move(name));
-        }
-        if (failure) throw system_error("list", folder_, failure.value());
-        std::ranges::sort(listing_.files, natural_less);
-        std::ranges::sort(listing_.folders, natural_less);
-    }
+    FolderStore(std::shared_ptr<const ListedFolder> listed, std::shared_ptr<VersionLog> version_log)
+        : listed_(std::move(listed)), folder_(listed_->path), version_log_(std::move(version_log)) {}
 
     [[nodiscard]] FileLabel label(const std::string& name) const override {
         if (name.empty()) return folder_.empty() ? "." : folder_.string();
         return (folder_ / name).string();
     }
 
-    [[nodiscard]] const Listing& list() const override { return listing_; }
+    [[nodiscard]] const Listing& list() const override { return listed_->names; }
 
     [[nodiscard]] SharedSource find(const std::string& name) const override {
         return find_file(inside(name), name, version_log_);
     }
 
     [[nodiscard]] std::shared_ptr<const Store> subfolder(const std::string& name) const override {
-        std::error_code absent;
-        return fs::is_directory(inside(name), absent) ? std::make_shared<FolderStore>(folder_ / name, version_log_)
-                                                      : nullptr;
+        if (std::error_code absent; !fs::is_directory(inside(name), absent)) return nullptr;
+        return store_at(folder_ / name, has_folder(name) ? listed_ : nullptr);
     }
 
     [[nodiscard]] std::pair<std::shared_ptr<const Store>, std::string> parent() const override {
         fs::path own = folder_.has_filename() ? folder_ : folder_.parent_path();
+        if (listed_->above) return {std::make_shared<FolderStore>(listed_->above, version_log_), own.filename()};
         try {
             if (own.empty() || own.filename() == "." || own.filename() == "..") {
                 own = fs::canonical(own.empty() ? "." : own);
             }
             if (!own.has_filename()) return {};
-            return {std::make_shared<FolderStore>(own.parent_path(), version_log_), own.filename().string()};
+            return {store_at(own.parent_path()), own.filename().string()};
+        } catch (const std::runtime_error&) {
+            return {};
+        }
+    }
+
+    [[nodiscard]] std::optional<Stat> stat(const std::string& name) const override {
+        const fs::path path = inside(name);
+        struct stat status{};
+        if (::lstat(path.c_str(), &status) != 0) {
+            if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+            throw system_error("open", path, errno);
+        }
+        Stat found{.is_link = S_ISLNK(status.st_mode)};
+        found.leads_nowhere = found.is_link && ::stat(path.c_str(), &status) != 0;
+        found.size = S_ISREG(status.st_mode) ? status.st_size : 0;
+        found.time += std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+        return found;
+    }
+
+    [[nodiscard]] std::pair<std::shared_ptr<const Store>, std::string> follow(const std::string& name) const override {
+        try {
+            if (!fs::is_symlink(inside(name))) return {};
+            const fs::path end = fs::weakly_canonical(fs::absolute(folder_ / fs::read_symlink(folder_ / name)));
+            const bool is_beside = fs::equivalent(end.parent_path(), label("").c_str());
+            return {is_beside ? with_log(version_log_) : store_at(end.parent_path()), end.filename().string()};
         } catch (const std::runtime_error&) {
             return {};
         }
@@ -178,7 +215,16 @@ public:
 
     [[nodiscard]] const VersionLog& version_log() const { return *version_log_; }
 
+    [[nodiscard]] std::shared_ptr<const Store> with_log(std::shared_ptr<VersionLog> version_log) const {
+        return std::make_shared<FolderStore>(listed_, std::move(version_log));
+    }
+
 private:
+    [[nodiscard]] std::shared_ptr<const Store> store_at(const fs::path& path,
+                                                        std::shared_ptr<const ListedFolder> above = nullptr) const {
+        return std::make_shared<FolderStore>(list_folder(path, *version_log_, std::move(above)), version_log_);
+    }
+
     [[nodiscard]] fs::path inside(const std::string& name) const {
         const auto parts = split(name, '/');
         if (name.empty() || name.starts_with('/') || name.find('\0') != std::string::npos ||
@@ -189,15 +235,21 @@ private:
         return folder_ / name;
     }
 
-    fs::path folder_;
+    std::shared_ptr<const ListedFolder> listed_;
+    const fs::path& folder_;
     std::shared_ptr<VersionLog> version_log_;
-    Listing listing_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Store> folder_store(const fs::path& folder) {
-    return std::make_shared<FolderStore>(folder, std::make_shared<VersionLog>());
+    const auto version_log = std::make_shared<VersionLog>();
+    return std::make_shared<FolderStore>(list_folder(folder, *version_log), version_log);
+}
+
+std::shared_ptr<const Store> for_new_opening(std::shared_ptr<const Store> folder) {
+    const auto* on_disk = dynamic_cast<const FolderStore*>(folder.get());
+    return on_disk != nullptr ? on_disk->with_log(std::make_shared<VersionLog>()) : std::move(folder);
 }
 
 SharedSource open_file(const fs::path& path) {

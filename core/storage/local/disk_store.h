@@ -13,6 +13,10 @@ namespace shardwright {
 /// from it. Otherwise the index of one save could be applied to the shards of the next.
 void require_unchanged(const Store& folder);
 
+/// `folder` as it was listed, for an opening of its own: `require_unchanged` passes over what was read through it
+/// before.
+[[nodiscard]] std::shared_ptr<const Store> for_new_opening(std::shared_ptr<const Store> folder);
+
 /// False only for a file on a disk of which no byte has been read.
 [[nodiscard]] bool may_have_been_read(const ByteSource& file);
 
