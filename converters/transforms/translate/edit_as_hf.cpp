@@ -120,7 +120,7 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
 
     const Settings trainer = Settings::of_trainer(base);
     const Settings config = Settings::of_hf(base);
-    if (how.recipe.empty()) refuse_other_meanings(trainer);
+    if (how.recipe.empty()) require_same_model(Model::of(base));
     const Recipe recipe =
         how.recipe.empty() ? detect_family(base, naming, Side::native, config) : Recipe::load(how.recipe);
     const ModelShape shape = ModelShape::of(trainer, config);

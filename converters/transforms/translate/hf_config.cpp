@@ -1,15 +1,13 @@
 #include "converters/transforms/translate/hf_config.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "converters/model/config_json.h"
 #include "converters/model/hf_family.h"
+#include "converters/model/rope_settings.h"
+#include "converters/model/settings_table.h"
 #include "converters/model/tokenizer.h"
-#include "converters/transforms/translate/computation.h"
 #include "converters/transforms/translate/hf_names.h"
-#include "converters/transforms/translate/matching.h"
-#include "converters/transforms/translate/setting_classes.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/side_files.h"
@@ -17,82 +15,47 @@
 namespace shardwright::recipes {
 namespace {
 
-bool has_one_window(const std::string& model_type) {
-    return model_type == "mistral" || model_type == "mixtral";
+/// Each once, as the trainer's file has them. A field that only follows from another is left out.
+std::vector<std::string> texts_of_fields(const TrainerSettings& trainer, const std::vector<std::string>& fields) {
+    const auto is_stated = [&](const std::string& field) { return !trainer.stated().value(field, Json()).is_null(); };
+    const bool has_stated = std::ranges::any_of(fields, is_stated);
+    std::vector<std::string> texts;
+    for (const std::string& field : fields) {
+        std::string text = trainer.text_of(field);
+        if ((is_stated(field) || !has_stated) && std::ranges::count(texts, text) == 0) texts.push_back(std::move(text));
+    }
+    return texts;
 }
 
-Json json_or_null(std::optional<std::int64_t> number) {
-    return number ? Json(*number) : Json();
+Reconciliation reconciled(const ModelConfig& config, const SettingsTable& table) {
+    Reconciliation found = table.reconcile(config.trainer(), config.given());
+    if (!found.contradiction.empty()) throw Error(ErrorKind::usage, refusal("other-model", "{}", found.contradiction));
+    return found;
 }
 
-Json biases_of(const Checkpoint& hf, const std::string& model_type) {
-    if (model_type != "llama") return Json::object();
-    return {{"attention_bias", weight_ending(hf, "q_proj.bias") != nullptr},
-            {"mlp_bias", weight_ending(hf, "up_proj.bias") != nullptr}};
-}
-
-Json experts_of(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Computation& trained,
-                const std::string& model_type) {
-    const std::int64_t width = trainer.required_size({"moe_ffn_hidden_size", "ffn_hidden_size"});
-    Json config{{"num_experts_per_tok", trained.experts_per_token}};
-    if (model_type == "mixtral") {
-        config.update({{"num_local_experts", shape.experts}, {"intermediate_size", width}});
-        return config;
-    }
-    Json dense = Json::array();
-    for (std::int64_t layer = 0; shape.has_unlike_layers && layer < shape.layers; ++layer) {
-        if (hf.find_tensor(fmt::format("model.layers.{}.mlp.up_proj.weight", layer)) != nullptr) dense.push_back(layer);
-    }
-    config.update({{"num_experts", shape.experts},
-                   {"moe_intermediate_size", width},
-                   {"norm_topk_prob", trained.normalizes_experts},
-                   {"decoder_sparse_step", 1},
-                   {"mlp_only_layers", dense}});
-    return config;
-}
-
-/// RoPE is in the spelling of transformers 4, which 5 reads too.
-Json derived_config(const Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Computation& trained,
-                    const std::string& model_type) {
-    Json config{{"model_type", model_type},
-                {"hidden_act", "silu"},
-                {"hidden_size", trainer.required_size({"hidden_size"})},
-                {"num_hidden_layers", trainer.required_size({"num_layers"})},
-                {"num_attention_heads", shape.heads.query},
-                {"num_key_value_heads", shape.heads.key_value},
-                {"head_dim", shape.head_size},
-                {"intermediate_size", trainer.required_size({"ffn_hidden_size"})},
-                {"rms_norm_eps", trained.epsilon},
-                {"rope_theta", trained.rope_base},
-                {"tie_word_embeddings", shape.is_tied.value_or(hf.find_tensor("lm_head.weight") == nullptr)}};
-    if (!trained.rope_scaling.is_null()) config["rope_scaling"] = trained.rope_scaling;
-    if (const auto length = trainer.size({"max_position_embeddings", "seq_length"})) {
-        config["max_position_embeddings"] = *length;
-    }
-    if (const Tensor* embedding = weight_ending(hf, "embed_tokens.weight")) {
-        config["vocab_size"] = embedding->shape[0];
-        // transformers 5 reads the first, and earlier releases the second.
-        config["dtype"] = config["torch_dtype"] = name_of(embedding->dtype);
-    }
-    config.update(biases_of(hf, model_type));
-    if (has_one_window(model_type)) config["sliding_window"] = json_or_null(trained.window);
-    for (const std::string role : {"bos_token", "eos_token"}) {
-        // Left out, it would be transformers' default, which is a word in most vocabularies.
-        config[role + "_id"] = json_or_null(special_token_id(hf, role));
-    }
-    if (shape.experts > 0) config.update(experts_of(hf, trainer, shape, trained, model_type));
-    return config;
+/// Rules may serve several families, as Llama's do Mistral, and then the settings tell which it is.
+const Family* family_to_write(const Model& model, const Family* of_rules) {
+    const ModelConfig& config = model.config;
+    const Family* own = config.language_family();
+    if (config.given()) return own;
+    if (of_rules == nullptr) return own != nullptr ? own : closest_family(config.trainer(), *model.families).family;
+    if (own == nullptr || own->section("extends") != of_rules->model_type()) return of_rules;
+    const auto losses = [&](const Family* family) {
+        return SettingsTable(family).reconcile(config.trainer(), {}).lost_fields.size();
+    };
+    return losses(own) < losses(of_rules) ? own : of_rules;
 }
 
 /// A file may leave out what its class has by default, and the class of a published model has defaults of its own.
-void note_assumptions(Checkpoint& hf, const Settings& trainer, const Computation& trained) {
+void report_assumptions(Checkpoint& hf, const TrainerSettings& trainer) {
     std::vector<std::string> assumed;
-    if (!trainer.field({"layernorm_epsilon", "norm_epsilon"})) {
-        assumed.push_back(fmt::format("layernorm_epsilon={}", trained.epsilon));
+    for (const char* field : {"layernorm_epsilon", "rotary_base"}) {
+        if (trainer.has_effect(field) && trainer.stated().value(field, Json()).is_null()) {
+            assumed.push_back(setting_text(field, trainer.value(field)));
+        }
     }
-    if (!trainer.field({"rotary_base"})) assumed.push_back(fmt::format("rotary_base={}", trained.rope_base));
     if (assumed.empty()) return;
-    const std::string type = trainer.text({"_target_"});
+    const std::string type = Settings::of_trainer(hf).text({"_target_"});
     if (type.empty() || type.ends_with(".LlamaConfig") || type.ends_with(".GPTConfig")) {
         hf.notices.push_back(note("defaults-assumed", "config.json has Megatron's defaults for what is not in {}: {}.",
                                   trainer.label(), join(assumed, ", ")));
@@ -104,151 +67,115 @@ void note_assumptions(Checkpoint& hf, const Settings& trainer, const Computation
             .with({"hf-assets", "FOLDER", "Take the config.json of the model that it was trained from"}));
 }
 
-/// Settings may have been kept in float32.
-bool is_near(double one, double other) {
-    return std::abs(one - other) <= 1e-6 * std::abs(other);
+void require_enough_for_config(const TrainerSettings& trainer, const SettingsTable& table) {
+    std::string absent = table.needs_config() ? "word of the vision tower" : "";
+    for (const char* field : {"ffn_hidden_size", "num_attention_heads", "hidden_size", "num_layers"}) {
+        if (trainer.has_effect(field) && trainer.value(field).is_null()) absent = field;
+    }
+    if (absent.empty()) return;
+    throw Error(ErrorKind::usage, refusal("setting-absent", "there is no {} in {}.", absent, trainer.label())
+                                      .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
 }
 
-/// Corrects a config.json in what the trainer's settings state.
-class ConfigCorrector {
-public:
-    ConfigCorrector(Checkpoint& hf, const Settings& trainer, const Computation& trained)
-        : hf_(hf),
-          trainer_(trainer),
-          trained_(trained),
-          config_(language_settings(Settings::of_hf(hf))),
-          given_(Computation::of_hf(config_)),
-          type_(config_.text({"model_type"})) {}
-
-    /// Returns the config's settings that the trainer did not have, and that cannot be corrected.
-    std::vector<std::string> correct() && {
-        if (!has_known_computation(type_)) return given_.uncarried;
-        if (trainer_.field({"layernorm_epsilon", "norm_epsilon"}) && !is_near(given_.epsilon, trained_.epsilon)) {
-            set("rms_norm_eps", trained_.epsilon);
-        }
-        if (const std::string act = config_.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
-            set("hidden_act", "silu");
-        }
-        const Json biases = biases_of(hf_, type_);
-        for (const auto& [name, is_there] : biases.items()) {
-            if (is_there == true && !config_.flag({name}).value_or(false)) set(name, true);
-        }
-        correct_rope();
-        correct_window();
-        if (trainer_.size({"num_experts", "num_moe_experts"})) correct_router();
-        if (!changes_.empty()) {
-            hf_.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.",
-                                          config_.label(), trainer_.label(), join(changes_, ", ")));
-        }
-        return given_.uncarried;
-    }
-
-private:
-    void set(const std::string& name, const Json& value) {
-        config_json::edit(hf_, name, dump_json(value));
-        changes_.push_back(fmt::format("{}={}", name, dump_json(value)));
-    }
-
-    void correct_rope() {
-        const double base = trainer_.field({"rotary_base"}) ? trained_.rope_base : given_.rope_base;
-        // Settings that have no field for scaling do not deny it.
-        const bool knows_scaling = !trained_.rope_scaling.is_null() ||
-                                   trainer_.mentions("seq_len_interpolation_factor") ||
-                                   trainer_.mentions("rotary_seq_len_interpolation_factor");
-        const bool has_other_scaling = knows_scaling && given_.rope_scaling != trained_.rope_scaling;
-        if (is_near(given_.rope_base, base) && !has_other_scaling) return;
-        if (!config_.field({"rope_parameters"}) || config_.field({"rope_scaling"})) {
-            if (!is_near(given_.rope_base, base)) set("rope_theta", base);
-            if (has_other_scaling) set("rope_scaling", trained_.rope_scaling);
-            return;
-        }
-        Json parameters = has_other_scaling ? trained_.rope_scaling : given_.rope_scaling;
-        if (parameters.is_null()) parameters["rope_type"] = "default";
-        parameters["rope_theta"] = base;
-        set("rope_parameters", parameters);
-    }
-
-    void correct_window() {
-        if (!trainer_.mentions("window_size") || given_.window == trained_.window) return;
-        // A window that no sequence has filled was never in effect.
-        const auto length = trainer_.size({"seq_length"});
-        if (!trained_.window && length && given_.window >= length) return;
-        if (has_one_window(type_)) {
-            set("sliding_window", json_or_null(trained_.window));
-        } else {
-            given_.uncarried.push_back(fmt::format("window_size={}", describe(trainer_.field({"window_size"}))));
+/// RoPE is in the spelling of transformers 4, which 5 reads too.
+void write_new_config(Checkpoint& hf, const Family& family, const Json& settings, std::optional<bool> is_tied) {
+    const ModelConfig defaults = ModelConfig::of(family, "");
+    Json config{{"model_type", family.model_type()}};
+    if (family.section("architecture").is_string())
+        config["architectures"] = Json::array({family.section("architecture")});
+    for (const auto& setting : settings.items()) {
+        const std::string& key = setting.key();
+        if (!setting.value().is_null() || key == "sliding_window" || key.ends_with("_token_id")) {
+            config[key] = setting.value();
+        } else if (!defaults.value(key).is_null()) {
+            config[key] = key == "rope_scaling" ? Json{{"rope_type", "default"}} : Json();
         }
     }
-
-    void correct_router() {
-        if (trainer_.field({"moe_router_topk"}) && given_.experts_per_token != trained_.experts_per_token) {
-            set("num_experts_per_tok", trained_.experts_per_token);
-        }
-        if (trainer_.field({"moe_router_pre_softmax"}) && given_.normalizes_experts != trained_.normalizes_experts &&
-            type_ != "mixtral") {
-            set("norm_topk_prob", trained_.normalizes_experts);
-        }
+    config["tie_word_embeddings"] = is_tied.value_or(find_weight_ending(hf, "lm_head.weight") == nullptr);
+    for (const char* ending : {"embeddings.weight", "embed_tokens.weight"}) {
+        const Tensor* embedding = find_weight_ending(hf, ending);
+        if (embedding == nullptr) continue;
+        config["vocab_size"] = embedding->shape[0];
+        // transformers 5 reads the first, and earlier releases the second.
+        config["dtype"] = config["torch_dtype"] = name_of(embedding->dtype);
     }
-
-    Checkpoint& hf_;
-    const Settings& trainer_;
-    const Computation& trained_;
-    Settings config_;
-    Computation given_;
-    std::string type_;
-    std::vector<std::string> changes_;
-};
-
-/// Returns the settings that the model type cannot express.
-std::vector<std::string> derive_config(Checkpoint& hf, const Settings& trainer, const ModelShape& shape,
-                                       const Computation& trained, const Recipe& recipe) {
-    const bool is_mistral = recipe.name == "megatron-llama" && trainer.field({"window_size"});
-    const std::string type = is_mistral ? "mistral" : recipe.model_types.front();
-    Json config = in_context(trainer.label(), [&] { return derived_config(hf, trainer, shape, trained, type); });
-    config["architectures"] = Json::array({is_mistral ? "MistralForCausalLM" : recipe.architecture});
+    for (const std::string role : {"bos_token", "eos_token"}) {
+        // Left out, it would be transformers' default, which is a word in most vocabularies.
+        const std::optional<std::int64_t> id = special_token_id(hf, role);
+        config[role + "_id"] = id ? Json(*id) : Json();
+    }
     set_side_file(hf, memory_source(dump_json(config, 2) + "\n", "config.json", "the derived config.json"));
-    note_assumptions(hf, trainer, trained);
+}
 
-    std::vector<std::string> lost;
-    if (trained.window && !has_one_window(type)) {
-        lost.push_back("window_size=" + describe(trainer.field({"window_size"})));
+void correct_given_config(Checkpoint& hf, const ModelConfig& config, const Json& changes) {
+    if (changes.empty()) return;
+    std::vector<std::string> texts;
+    config_json::edit_file(hf, "config.json", [&](nlohmann::ordered_json& whole) {
+        const bool is_nested = whole.contains("text_config") && whole["text_config"].is_object();
+        for (const auto& change : changes.items()) {
+            if (is_nested) set_in_own_spelling(whole["text_config"], change.key(), change.value());
+            if (!is_nested || whole.contains(change.key())) set_in_own_spelling(whole, change.key(), change.value());
+            texts.push_back(fmt::format("{}={}", change.key(), dump_json(change.value())));
+        }
+    });
+    hf.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.", config.given().label(),
+                                 config.trainer().label(), join(texts, ", ")));
+}
+
+void write_trainers_settings(Model& hf, const Family* family, std::optional<bool> is_tied, bool reorders_rotary_rows) {
+    const TrainerSettings& trainer = hf.config.trainer();
+    const ModelConfig given = hf.config.given();
+    const SettingsTable table(family);
+    if (!given) require_enough_for_config(trainer, table);
+    Reconciliation found = reconciled(hf.config, table);
+    if (given && table.is_whole()) correct_given_config(hf.checkpoint, hf.config, found.changes);
+    if (!given && family != nullptr) {
+        write_new_config(hf.checkpoint, *family, found.changes, is_tied);
+        report_assumptions(hf.checkpoint, trainer);
     }
-    if (HfFamily::of_type(type) != nullptr && !has_known_computation(type)) lost.emplace_back("a Llama's layers");
-    return lost;
-}
 
-}  // namespace
-
-void refuse_other_meanings(const Settings& trainer) {
-    const std::vector<std::string> found = other_meanings_in(trainer);
-    if (found.empty()) return;
-    throw Error(
-        ErrorKind::unsupported,
-        refusal("other-meaning",
-                "with {} ({}) the weights mean something else than in the families that the built-in recipes know.",
-                join(found, ", "), trainer.label())
-            .with({"recipe", "FILE", "Describe the model in a recipe"}));
-}
-
-void carry_settings_to_hf(Checkpoint& hf, const Settings& trainer, const ModelShape& shape, const Recipe& recipe) {
-    const bool is_given = static_cast<bool>(Settings::of_hf(hf));
-    if (!trainer || (!is_given && recipe.model_types.empty())) return;
-    const Computation trained = Computation::of_trainer(trainer);
-    std::vector<std::string> lost =
-        is_given ? ConfigCorrector(hf, trainer, trained).correct() : derive_config(hf, trainer, shape, trained, recipe);
-    lost.insert(lost.begin(), trained.uncarried.begin(), trained.uncarried.end());
-
-    const auto reorders_rows = [](const Rule& rule) { return std::ranges::any_of(rule.parts, &RulePart::is_rotary); };
-    if (std::ranges::any_of(recipe.rules, reorders_rows)) std::erase(lost, "rotary_interleaved=True");
-    const std::string type = Settings::of_hf(hf).text({"model_type"});
-    if (type == "mixtral" && !trained.normalizes_experts) lost.emplace_back("moe_router_pre_softmax=True");
-    if (type == "mixtral" && shape.has_unlike_layers) lost.emplace_back("layers without experts");
+    const std::string type = given || family == nullptr ? given.model_type() : family->model_type();
+    if (reorders_rotary_rows) std::erase(found.lost_fields, "rotary_interleaved");
+    std::vector<std::string> lost = texts_of_fields(table.in_own_form(trainer), found.lost_fields);
+    lost.insert(lost.end(), trainer.unclassed().begin(), trainer.unclassed().end());
+    lost.insert(lost.end(), found.lost_settings.begin(), found.lost_settings.end());
+    if (!table.is_whole()) lost.push_back(setting_text("model_type", type));
     if (lost.empty()) return;
-    hf.notices.push_back(
+    hf.checkpoint.notices.push_back(
         harm("setting-not-carried",
              "As a model of the type '{}', the target may compute something else than the trainer did. "
              "Nothing carries {} between {} and config.json.",
              type, join(lost, ", "), trainer.label()));
+}
+
+}  // namespace
+
+void require_same_model(const Model& model) {
+    const ModelConfig& config = model.config;
+    config.require_readable();
+    if (!config.trainer()) return;
+    std::vector<std::string> fields = reconciled(config, SettingsTable(family_to_write(model, nullptr))).lost_fields;
+    std::erase_if(fields, [](const std::string& field) { return !find_megatron_field(field)->is("decide_meaning"); });
+    if (fields.empty()) return;
+    throw Error(ErrorKind::unsupported,
+                refusal("other-meaning", "with {} ({}) the weights mean something else than in any known family.",
+                        join(texts_of_fields(config.trainer(), fields), ", "), config.trainer().label())
+                    .with({"recipe", "FILE", "Describe the model in a recipe"}));
+}
+
+void carry_settings_to_hf(Model& hf, const Family* family, std::optional<bool> is_tied, bool reorders_rotary_rows,
+                          bool makes_config) {
+    hf.config.require_readable();
+    if (hf.config.trainer() && (makes_config || hf.config.given())) {
+        write_trainers_settings(hf, family_to_write(hf, family), is_tied, reorders_rotary_rows);
+    }
+    reconcile_config(hf.checkpoint, is_tied);
+    hf.checkpoint.settings = {};
+    // The trainer's own files travel along, and no longer speak for the model.
+    Checkpoint described;
+    if (SharedSource file = side_file(hf.checkpoint, "config.json")) described.side_files.push_back(std::move(file));
+    hf.config = ModelConfig::of(described, *hf.families);
+    hf.family = hf.families->find(hf.config.model_type());
 }
 
 void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {

@@ -6,169 +6,202 @@
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/settings.h"
-#include "converters/transforms/translate/computation.h"
-#include "converters/transforms/translate/matching.h"
+#include "converters/model/settings_table.h"
 #include "converters/transforms/translate/translate.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
 
 namespace shardwright::recipes {
 namespace {
 
-std::int64_t whole_number(double number) {
-    return std::llround(std::clamp(number, 0.0, 1e18));
-}
+using Arguments = nlohmann::ordered_json;
 
-bool is_nearly_whole(double number) {
-    return std::abs(static_cast<double>(whole_number(number)) - number) <= 1e-6 * number;
-}
-
-class ArgsBuilder {
-public:
-    ArgsBuilder(const Checkpoint& megatron, const Settings& config, const ModelShape& shape,
-                const Computation& computation)
-        : megatron_(megatron), config_(config), shape_(shape), computation_(computation) {}
-
-    Value build() {
-        add_sizes();
-        add_choices();
-        add_rope();
-        if (shape_.experts > 0) add_experts();
-        const ValueBuilder::Id root = builder_.name_space(members_);
-        return std::move(builder_).finish(root);
-    }
-
-    /// What `--use-checkpoint-args` does not restore, where it is not Megatron's default.
-    std::vector<std::string> job_flags;
-
-private:
-    void size(const char* name, std::int64_t value) { members_.emplace_back(name, builder_.integer(value)); }
-    void flag(const char* name, bool value) { members_.emplace_back(name, ValueBuilder::boolean(value)); }
-    void text(const char* name, const char* value) { members_.emplace_back(name, builder_.text(value)); }
-    void real(const char* name, double value) { members_.emplace_back(name, builder_.real(value)); }
-
-    void add_sizes() {
-        size("num_layers", config_.required_size({"num_hidden_layers"}));
-        size("hidden_size", config_.required_size({"hidden_size"}));
-        size("ffn_hidden_size", config_.required_size({"intermediate_size"}));
-        size("num_attention_heads", shape_.heads.query);
-        flag("group_query_attention", true);
-        size("num_query_groups", shape_.heads.key_value);
-        size("kv_channels", shape_.head_size);
-        if (const auto length = config_.size({"max_position_embeddings"})) size("max_position_embeddings", *length);
-        const Tensor* embedding = megatron_.find_tensor("embedding.word_embeddings.weight");
-        if (embedding == nullptr || embedding->shape.empty()) return;
-        size("vocab_size", embedding->shape[0]);
-        size("padded_vocab_size", embedding->shape[0]);
-        size("make_vocab_size_divisible_by", megatrons_divisor);
-        flag("bf16", embedding->dtype == DType::bfloat16);
-        flag("fp16", embedding->dtype == DType::float16);
-    }
-
-    void add_choices() {
-        text("normalization", "RMSNorm");
-        const double epsilon = computation_.epsilon;
-        real("norm_epsilon", epsilon);  // Older releases read this name, and newer ones the next.
-        real("layernorm_epsilon", epsilon);
-        if (epsilon != 1e-5) job_flags.push_back(fmt::format("--norm-epsilon {}", epsilon));
-        flag("swiglu", true);
-        flag("add_bias_linear", weight_ending(megatron_, "linear_proj.bias") != nullptr);
-        flag("add_qkv_bias", weight_ending(megatron_, "linear_qkv.bias") != nullptr);
-        const bool has_qk_norm = weight_ending(megatron_, "q_layernorm.weight") != nullptr;
-        flag("qk_layernorm", has_qk_norm);
-        if (has_qk_norm) job_flags.emplace_back("--qk-layernorm");
-        flag("untie_embeddings_and_output_weights", !shape_.is_tied.value_or(false));
-        if (!computation_.window) return;
-        // Megatron does not count the token itself.
-        const std::int64_t earlier = *computation_.window - 1;
-        members_.emplace_back("window_size", builder_.list({builder_.integer(earlier), builder_.integer(0)}));
-        job_flags.push_back(fmt::format("--window-size {},0", earlier));
-    }
-
-    /// Sets an argument that the job must be given again.
-    void repeated(const char* name, const Json& value) {
-        value.is_number_integer() ? size(name, value.get<std::int64_t>()) : real(name, value.get<double>());
-        std::string spelled = name;
-        std::ranges::replace(spelled, '_', '-');
-        job_flags.push_back(fmt::format("--{} {}", spelled, value.get<double>()));
-    }
-
-    void add_rope() {
-        const std::string kind = computation_.rope_kind();
-        const Json& scaling = computation_.rope_scaling;
-        text("position_embedding_type", kind == "yarn" ? "yarn" : "rope");
-        flag("add_position_embedding", true);  // Megatron's default, which a job's must equal. It has no effect here.
-        size("rotary_base", whole_number(computation_.rope_base));
-        real("rotary_percent", 1);
-        flag("rotary_interleaved", false);
-        flag("use_rope_scaling", kind == "llama3");
-        if (kind == "llama3") {
-            job_flags.emplace_back("--use-rope-scaling");
-            repeated("rope_scaling_factor", scaling["factor"]);
-        } else if (kind == "linear") {
-            repeated("rotary_seq_len_interpolation_factor", whole_number(scaling["factor"].get<double>()));
-        } else if (kind == "yarn") {
-            repeated("rotary_scaling_factor", scaling["factor"]);
-            repeated("yarn_original_max_position_embeddings", scaling["original_max_position_embeddings"]);
-            repeated("yarn_beta_fast", scaling["beta_fast"]);
-            repeated("yarn_beta_slow", scaling["beta_slow"]);
-            flag("yarn_correction_range_round_to_int", scaling["truncate"] == true);
-            if (scaling["truncate"] != true) job_flags.emplace_back("--no-yarn-correction-range-round-to-int");
+/// What the names of a model's tensors tell of the job that builds it.
+struct MegatronForm {
+    explicit MegatronForm(const Checkpoint& checkpoint) {
+        const auto has = [&](std::string_view ending) { return find_weight_ending(checkpoint, ending) != nullptr; };
+        is_hybrid = has("decoder.final_norm.weight");
+        const bool is_latent = has("linear_kv_up_proj.weight");
+        tells_impl =
+            !is_hybrid && !has(".A_log") && !has("indexer.k_norm.weight") && (is_latent || has("router.weight"));
+        is_local = tells_impl && !has(is_latent ? "linear_kv_up_proj.layer_norm_weight" : "pre_mlp_layernorm.weight");
+        for (const Tensor& tensor : checkpoint.tensors) {
+            const std::string& name = tensor.name;
+            has_keyed_layers = has_keyed_layers || name.find("decoder.layers.0.") != std::string::npos;
+            if (name.find("mtp.layers.") == std::string::npos || role_of(tensor) != Role::model) continue;
+            if (name.ends_with(".eh_proj.weight")) mtp_layers += tensor.shape.size() == 3 ? tensor.shape[0] : 1;
+            has_mtp_experts = has_mtp_experts || name.ends_with("router.weight");
         }
     }
 
-    void add_experts() {
-        size("num_experts", shape_.experts);
-        size("moe_ffn_hidden_size", config_.required_size({"moe_intermediate_size", "intermediate_size"}));
-        size("moe_router_topk", config_.required_size({"num_experts_per_tok"}));
-        flag("moe_router_pre_softmax", !computation_.normalizes_experts);
-        std::vector<ValueBuilder::Id> pattern;
-        for (std::int64_t layer = 0; shape_.has_unlike_layers && layer < shape_.layers; ++layer) {
-            const Tensor* router = megatron_.find_tensor(fmt::format("decoder.layers.{}.mlp.router.weight", layer));
-            pattern.push_back(builder_.integer(router != nullptr ? 1 : 0));
-        }
-        members_.emplace_back("moe_layer_freq", pattern.empty() ? builder_.integer(1) : builder_.list(pattern));
-    }
-
-    const Checkpoint& megatron_;
-    const Settings& config_;
-    const ModelShape& shape_;
-    const Computation& computation_;
-    ValueBuilder builder_;
-    std::vector<ValueBuilder::Member> members_;
+    bool is_hybrid = false;
+    /// Only with experts or latent attention do the names differ with and without Transformer Engine.
+    bool tells_impl = false;
+    bool is_local = false;
+    /// Each layer has names of its own, and is no index of a stack.
+    bool has_keyed_layers = false;
+    std::int64_t mtp_layers = 0;
+    bool has_mtp_experts = false;
 };
 
-/// The settings of `config` that the trainer called `naming` has nothing for.
-std::vector<std::string> beyond_the_trainer(const Settings& config, const Computation& computation,
-                                            const std::string& naming) {
-    std::vector<std::string> lost = computation.uncarried;
-    if (const std::string act = config.text({"hidden_act"}); !act.empty() && act != "silu" && act != "swish") {
-        lost.push_back(fmt::format("hidden_act='{}'", act));
+ValueBuilder::Id add_argument(ValueBuilder& builder, const Arguments& value) {
+    if (value.is_boolean()) return ValueBuilder::boolean(value.get<bool>());
+    if (value.is_number_integer()) return builder.integer(value.get<std::int64_t>());
+    if (value.is_number()) return builder.real(value.get<double>());
+    if (value.is_string()) return builder.text(value.get_ref<const std::string&>());
+    if (!value.is_array()) return ValueBuilder::none();
+    std::vector<ValueBuilder::Id> elements;
+    for (const Arguments& element : value) elements.push_back(add_argument(builder, element));
+    return builder.list(elements);
+}
+
+/// `base`, or a new namespace if that is absent, with `arguments`.
+Value namespace_with(ValueRef base, const Arguments& arguments) {
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> members;
+    for (const auto& one : arguments.items()) members.emplace_back(one.key(), add_argument(builder, one.value()));
+    const ValueBuilder::Id root = base ? builder.edited(base, members) : builder.name_space(members);
+    return std::move(builder).finish(root);
+}
+
+/// The arguments that tell the layers, which the two classes of model count differently.
+Arguments layer_arguments(const TrainerSettings& settings, const MegatronForm& form) {
+    Arguments arguments{{"num_layers", settings.value("num_layers")}};
+    for (const char* name : {"linear_attention_freq", "window_attn_skip_freq", "no_rope_freq"}) {
+        arguments[name] = settings.shortest(name);
     }
-    if (config.section({"auto_map"}).field({"AutoModel", "AutoModelForCausalLM"})) {
-        lost.emplace_back("the code in auto_map");
+    // Megatron stacks the layers in a checkpoint unless this is a list.
+    const bool is_listed = form.has_keyed_layers && settings.has_effect("moe_layer_freq");
+    arguments["moe_layer_freq"] = is_listed ? settings.value("moe_layer_freq") : Json(1);
+    arguments["experimental_attention_variant"] = settings.value("experimental_attention_variant");
+    arguments["hybrid_layer_pattern"] = settings.value("hybrid_layer_pattern");
+    if (!arguments["hybrid_layer_pattern"].is_string()) return arguments;
+
+    auto& pattern = arguments["hybrid_layer_pattern"].get_ref<std::string&>();
+    const std::size_t attention = pattern.find_first_of("*+D");
+    const std::string depth{'/', attention != std::string::npos ? pattern[attention] : '*',
+                            form.has_mtp_experts ? 'E' : '-'};
+    for (std::int64_t layer = 0; layer < std::min<std::int64_t>(form.mtp_layers, 64); ++layer) pattern += depth;
+    arguments["linear_attention_freq"] = nullptr;
+    if (arguments["experimental_attention_variant"] == "gdn") arguments["experimental_attention_variant"] = nullptr;
+    return arguments;
+}
+
+void add_activation(Arguments& arguments, const TrainerSettings& settings) {
+    const Json function = settings.value("activation_func");
+    const bool is_gated = is_set(settings.value("gated_linear_unit"));
+    arguments["swiglu"] = is_gated && function == "silu";
+    if (is_gated && function == "quick_gelu") {
+        arguments["quick_geglu"] = true;
+    } else if (!is_gated && function == "squared_relu") {
+        arguments["squared_relu"] = true;
+    } else if (arguments["swiglu"] == false) {
+        arguments.update({{"activation_func", function}, {"gated_linear_unit", is_gated}});
     }
-    const Json& scaling = computation.rope_scaling;
-    const std::string kind = computation.rope_kind();
-    bool has_scaling = kind == "default" || kind == "yarn";
-    if (naming == "megatron") {
-        if (!is_nearly_whole(computation.rope_base)) {
-            lost.push_back(fmt::format("rope_theta={}", computation.rope_base));
+}
+
+/// Megatron's `args` for the model that `settings` describe.
+Arguments arguments_for(const TrainerSettings& settings, const MegatronForm& form) {
+    const Json stated = settings.model_fields();
+    const Arguments layers = layer_arguments(settings, form);
+    Arguments arguments;
+    for (const MegatronField& field : megatron_fields()) {
+        const std::string& name = field.name;
+        if (name == "activation_func") add_activation(arguments, settings);
+        if (name == "activation_func" || name == "gated_linear_unit" || field.is("only_in_nemo")) continue;
+        if (!stated.contains(name) && !layers.contains(name)) continue;
+        Json value = layers.contains(name) ? Json(layers[name]) : settings.shortest(name);
+        if (name == "softmax_scale") value = stated[name];
+        if (name == "seq_len_interpolation_factor" && value.is_number()) {
+            value = std::llround(std::clamp(value.get<double>(), 0.0, 1e18));
         }
-        // Of Llama 3's scaling only the factor is an argument.
-        has_scaling = has_scaling || (kind == "linear" && is_nearly_whole(scaling["factor"].get<double>())) ||
-                      (kind == "llama3" && scaling["low_freq_factor"] == 1 && scaling["high_freq_factor"] == 4 &&
-                       scaling["original_max_position_embeddings"] == 8192);
-    } else {
-        has_scaling = has_scaling || kind == "llama3";
+        if (value.is_null() || (name == "moe_layer_freq" && !settings.has_effect(name))) continue;
+        if (name == "share_embeddings_and_output_weights") {
+            arguments["untie_embeddings_and_output_weights"] = value != true;
+            continue;
+        }
+        arguments[field.argument] = value;
+        // Older releases read the one name, and newer ones the other.
+        if (name.starts_with("layernorm_")) arguments[name] = value;
     }
-    if (!has_scaling) lost.push_back("rope_scaling=" + dump_json(scaling));
-    return lost;
+    arguments["group_query_attention"] = !is_set(settings.value("multi_latent_attention"));
+    arguments["add_position_embedding"] = true;  // Megatron's default, which a job's must equal. It has no effect here.
+    return arguments;
+}
+
+void add_vocabulary(Arguments& arguments, const Checkpoint& megatron) {
+    const Tensor* embedding = find_weight_ending(megatron, "embedding.word_embeddings.weight");
+    if (embedding == nullptr) return;
+    arguments.update({{"vocab_size", embedding->shape[0]},
+                      {"padded_vocab_size", embedding->shape[0]},
+                      {"make_vocab_size_divisible_by", megatrons_divisor},
+                      {"bf16", embedding->dtype == DType::bfloat16},
+                      {"fp16", embedding->dtype == DType::float16}});
+}
+
+std::string flag_for(std::string name, const Arguments& value) {
+    const bool is_pair = name == "window_size";
+    const bool takes_several = name == "mrope_section";
+    std::ranges::replace(name, '_', '-');
+    if (value.is_boolean()) return (value == true ? "--" : "--no-") + name;
+    if (value.is_string()) return fmt::format("--{} {}", name, value.get_ref<const std::string&>());
+    if (value.is_number()) return fmt::format("--{} {}", name, value.get<double>());
+    std::vector<std::string> elements;
+    for (const Arguments& element : value) elements.push_back(element.dump());
+    if (is_pair || takes_several) return fmt::format("--{} {}", name, join(elements, is_pair ? "," : " "));
+    return fmt::format("--{} '[{}]'", name, join(elements, ","));
+}
+
+/// Names what `--use-checkpoint-args` does not restore, where a job would not have it by itself.
+void report_job_flags(Model& model, const Arguments& arguments, const MegatronForm& form) {
+    std::vector<std::string> flags;
+    std::vector<std::string> flagless;
+    if (arguments.contains("quick_geglu")) flags.emplace_back("--quick-geglu");
+    for (const MegatronField& field : megatron_fields()) {
+        const auto value = arguments.find(field.argument);
+        if (value == arguments.end() || value->is_null() || field.is("restored")) continue;
+        const bool is_usual = say_the_same(*value, field.usual);
+        if (field.is("without_flag")) {
+            if (!is_usual) flagless.push_back(setting_text(field.name, *value));
+        } else if (!is_usual || (value->is_number() && field.has_effect.text() != "True")) {
+            flags.push_back(flag_for(field.argument, *value));
+        }
+    }
+    Diagnostics& notices = model.checkpoint.notices;
+    if (!flagless.empty()) {
+        notices.push_back(warning("job-settings", "Megatron-LM has no flag for {}. Set that in the job's model config.",
+                                  join(flagless, ", ")));
+    }
+    if (form.is_local) flags.emplace_back("--transformer-impl local");
+    if (flags.empty()) return;
+    notices.push_back(note("job-flags", "Megatron does not restore all settings from a checkpoint. Give the job: {}",
+                           join(flags, " ")));
+    if (!form.is_local || model.family == nullptr) return;
+    std::string recipe = fmt::format("megatron-{}-te", model.family->model_type());
+    std::ranges::replace(recipe, '_', '-');
+    notices.back().remedies.push_back({"recipe", recipe, "Write Transformer Engine's names instead"});
+}
+
+/// The fields of `wanted` that a job with `args` would not have.
+std::vector<std::string> lost_in(const Value& args, const TrainerSettings& wanted) {
+    const TrainerSettings written = TrainerSettings::of(Settings(args, wanted.label()));
+    return wanted.as_gpt_model().differences(written.as_gpt_model());
+}
+
+void report_uncarried(Checkpoint& checkpoint, std::string_view trainer, const std::vector<std::string>& lost,
+                      const std::string& label) {
+    if (lost.empty()) return;
+    checkpoint.notices.push_back(
+        harm("setting-not-carried",
+             "In {} the model may compute something else than in transformers. Nothing carries {} from {}.", trainer,
+             join(lost, ", "), label));
 }
 
 /// Takes the `args` of a Megatron save that went to Hugging Face's names and is now coming back.
-bool take_own_args(Checkpoint& megatron) {
+bool keep_own_args(Checkpoint& megatron) {
     const auto item = std::ranges::find(megatron.items, "args", &Item::name);
     if (item == megatron.items.end()) return false;
     if (Value args = item->load(); args.plain().find("padded_vocab_size")) {
@@ -180,51 +213,128 @@ bool take_own_args(Checkpoint& megatron) {
     return false;
 }
 
-void derive_args(Checkpoint& megatron, const Settings& config, const ModelShape& shape, const Computation& computation,
-                 const Recipe& recipe) {
-    ArgsBuilder builder(megatron, config, shape, computation);
-    megatron.settings = builder.build();
+/// The settings of a config that a trainer's model of its family would not have, as "key=value".
+class LostSettings {
+public:
+    LostSettings(const ModelConfig& config, const SettingsTable& table) : config_(config) {
+        if (table.is_whole()) {
+            for (const std::string& key : table.uncarried(config)) add(key);
+        } else {
+            add("model_type");
+        }
+    }
+
+    void add(const std::string& key) {
+        std::string text = key == "auto_map" ? "the code in auto_map" : setting_text(key, config_.value(key));
+        if (std::ranges::count(texts, text) == 0) texts.push_back(std::move(text));
+    }
+
+    std::vector<std::string> texts;
+
+private:
+    const ModelConfig& config_;
+};
+
+void make_args(Model& model, const ModelConfig& config, bool is_tied) {
+    Checkpoint& megatron = model.checkpoint;
+    const SettingsTable table(config.language_family());
+    const MegatronForm form(megatron);
+    Json shown{{"share_embeddings_and_output_weights", is_tied}};
+    if (form.mtp_layers > 0) shown["mtp_num_layers"] = form.mtp_layers;
+    const TrainerSettings wanted = table.to_megatron(config).with(shown);
+    Arguments arguments = arguments_for(form.is_hybrid ? wanted.as_hybrid_model() : wanted, form);
+    if (table.builder().empty()) {
+        report_job_flags(model, arguments, form);
+    } else {
+        megatron.notices.push_back(
+            note("job-flags", "Megatron-LM's flags cannot describe this model. Build it with {}.", table.builder()));
+    }
+    add_vocabulary(arguments, megatron);
+    megatron.settings = namespace_with({}, arguments);
     megatron.items.push_back(make_item({"args", {{"args"}}}, megatron.settings));
 
-    // Transformer Engine has another name for the norm before the experts.
-    const bool is_for_local = shape.experts > 0 && weight_ending(megatron, "pre_mlp_layernorm.weight") == nullptr;
-    if (is_for_local) builder.job_flags.emplace_back("--transformer-impl local");
-    if (builder.job_flags.empty()) return;
-    Diagnostic flags = note("job-flags", "Megatron does not restore all settings from a checkpoint. Give the job: {}",
-                            join(builder.job_flags, " "));
-    if (is_for_local && std::ranges::count(built_in_recipes(), recipe.name + "-te", &Recipe::name) > 0) {
-        flags.remedies.push_back({"recipe", recipe.name + "-te", "Write Transformer Engine's names instead"});
+    LostSettings lost(config, table);
+    for (const std::string& field :
+         table.is_whole() ? lost_in(megatron.settings, wanted) : std::vector<std::string>()) {
+        const std::string key = table.key_of(field);
+        key.empty() ? lost.texts.push_back(wanted.text_of(field)) : lost.add(key);
     }
-    megatron.notices.push_back(std::move(flags));
+    report_uncarried(megatron, "Megatron", lost.texts, config.label());
+}
+
+/// torchtitan builds a model from its own table of flavours.
+void tell_torchtitans_settings(Checkpoint& checkpoint, const ModelConfig& config) {
+    const SettingsTable table(config.language_family());
+    LostSettings lost(config, table);
+    const Json scaling = config.value("rope_scaling");
+    if (config.value("rope_scaling.rope_type") == "linear") lost.add("rope_scaling");
+    report_uncarried(checkpoint, "torchtitan", lost.texts, config.label());
+    const TrainerSettings fields = table.to_megatron(config);
+    std::vector<std::string> settings{"a RoPE base of " + dump_json(fields.value("rotary_base")),
+                                      scaling.is_null() ? "no RoPE scaling" : "the RoPE scaling " + dump_json(scaling),
+                                      "a norm epsilon of " + dump_json(fields.value("layernorm_epsilon"))};
+    if (is_set(fields.value("window_size")))
+        settings.push_back("a window of " + dump_json(config.value("sliding_window")));
+    if (is_set(fields.value("num_moe_experts"))) {
+        for (const char* key :
+             {"num_experts_per_tok", "norm_topk_prob", "routed_scaling_factor", "n_group", "topk_group"}) {
+            if (!config.value(key).is_null()) settings.push_back(setting_text(key, config.value(key)));
+        }
+    }
+    checkpoint.notices.push_back(note("job-flags",
+                                      "torchtitan takes no settings from a checkpoint. The job's model must have {}.",
+                                      join(settings, ", ")));
 }
 
 }  // namespace
 
-void carry_settings_to_trainer(Checkpoint& checkpoint, const Settings& config, const ModelShape& shape,
-                               const Recipe& recipe) {
-    const bool is_megatron = recipe.naming == "megatron";
-    if ((is_megatron && take_own_args(checkpoint)) || !config || (!is_megatron && recipe.naming != "torchtitan")) {
-        return;
+void carry_settings_to_trainer(Model& model, std::string_view naming, bool is_tied) {
+    const ModelConfig config = model.config;
+    config.require_readable();
+    if (naming == "megatron" && keep_own_args(model.checkpoint)) {
+        update_form(model);
+    } else if (config && naming == "megatron") {
+        make_args(model, config, is_tied);
+    } else if (config && naming == "torchtitan") {
+        tell_torchtitans_settings(model.checkpoint, config);
     }
-    const Computation computation = Computation::of_hf(config);
-    if (const auto lost = beyond_the_trainer(config, computation, recipe.naming); !lost.empty()) {
-        checkpoint.notices.push_back(
-            harm("setting-not-carried",
-                 "In {} the model may compute something else than in transformers. Nothing carries {} from {}.",
-                 is_megatron ? "Megatron" : "torchtitan", join(lost, ", "), config.label()));
+}
+
+void update_form(Model& model) {
+    Checkpoint& megatron = model.checkpoint;
+    if (!megatron.settings) return;
+    const TrainerSettings saved = TrainerSettings::of(megatron);
+    const MegatronForm form(megatron);
+    const bool changes_class =
+        form.is_hybrid != is_set(saved.value("hybrid_layer_pattern")) &&
+        find_weight_ending(megatron, form.is_hybrid ? "final_norm.weight" : "final_layernorm.weight");
+    Arguments changes = Arguments::object();
+    if (changes_class) {
+        changes = layer_arguments(form.is_hybrid ? saved.as_hybrid_model() : saved.as_gpt_model(), form);
+        changes.update({{"encoder_num_layers", changes["num_layers"]},
+                        {"is_hybrid_model", form.is_hybrid},
+                        {"hybrid_override_pattern", nullptr},
+                        {"spec", nullptr}});
     }
-    if (is_megatron) {
-        derive_args(checkpoint, config, shape, computation, recipe);
-        return;
+    const ValueRef impl = megatron.settings.plain().find("transformer_impl");
+    const bool was_local = impl.is(ValueKind::text) && impl.as_string() == "local";
+    if (impl && (form.tells_impl || form.is_hybrid) && form.is_local != was_local) {
+        changes["transformer_impl"] = form.is_local ? "local" : "transformer_engine";
     }
-    checkpoint.notices.push_back(note("job-flags",
-                                      "torchtitan takes no settings from a checkpoint. The job's model must have a "
-                                      "RoPE base of {}, {}, and a norm epsilon of {}.",
-                                      computation.rope_base,
-                                      computation.rope_scaling.is_null()
-                                          ? "no RoPE scaling"
-                                          : "the RoPE scaling " + dump_json(computation.rope_scaling),
-                                      computation.epsilon));
+    if (changes.empty()) return;
+    megatron.settings = namespace_with(megatron.settings, changes);
+    megatron::edit_args(megatron, {});
+    if (const SharedSource file = side_file(megatron, "run_config.yaml")) {
+        std::erase(megatron.side_files, file);
+        omit(megatron.omissions, "it describes the model in its earlier form", file->name(), Omission::Kind::redundant);
+    }
+    std::vector<std::string> lost;
+    for (const std::string& field : TrainerSettings::of(megatron).as_gpt_model().differences(saved.as_gpt_model())) {
+        lost.push_back(saved.text_of(field));
+    }
+    if (lost.empty()) return;
+    megatron.notices.push_back(harm("setting-not-carried", "As a {} the model would compute something else: {} has {}.",
+                                    form.is_hybrid ? "HybridModel" : "GPTModel", saved.label(), join(lost, ", ")));
 }
 
 void recover_args(Checkpoint& checkpoint) {

@@ -1,15 +1,18 @@
 #pragma once
 
-#include "converters/transforms/translate/model_shape.h"
+#include "converters/model/model.h"
 #include "core/layout/mesh.h"
 
 namespace shardwright::recipes {
 
-/// Gives a model that came from Hugging Face the `args` that describe it, if `recipe` is Megatron's and it has none,
-/// and names the flags that a job must repeat. What the trainer cannot compute is a harm. `config` is from
-/// `language_settings`.
-void carry_settings_to_trainer(Checkpoint& checkpoint, const Settings& config, const ModelShape& shape,
-                               const Recipe& recipe);
+/// For a model that came from Hugging Face and now has the names of `naming`. For Megatron it makes the `args` that
+/// describe it, unless it has its own, and names the flags that a job must repeat. What the trainer cannot compute is a
+/// harm.
+void carry_settings_to_trainer(Model& model, std::string_view naming, bool is_tied);
+
+/// Makes the `args` of a model with Megatron's names tell the form that those now have: GPTModel's or HybridModel's,
+/// with Transformer Engine or without.
+void update_form(Model& model);
 
 /// A Megatron save that was converted to another format still has its `args`. This makes them its settings, so that
 /// they outlast a selection, and its mesh, if it has Megatron's names.

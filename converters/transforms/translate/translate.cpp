@@ -76,15 +76,19 @@ public:
     void to_hf(const std::string& naming, const Recipe* own) {
         const Settings trainer = Settings::of_trainer(checkpoint_);
         const Settings config = Settings::of_hf(checkpoint_);
-        if (own == nullptr) refuse_other_meanings(trainer);
+        Model model = Model::of(checkpoint_);
+        if (own == nullptr) require_same_model(model);
         const Recipe& recipe = own != nullptr ? *own : detect_family(checkpoint_, naming, Side::native, config);
         ModelShape shape = ModelShape::of(trainer, config);
         apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.to_hf(checkpoint_); });
         shape.check(checkpoint_);
         shape.is_tied = tie(shape.is_tied);
-        carry_settings_to_hf(checkpoint_, trainer, shape, recipe);
-        reconcile_config(checkpoint_, shape.is_tied);
-        checkpoint_.settings = {};
+        const auto reorders = [](const Rule& rule) { return std::ranges::any_of(rule.parts, &RulePart::is_rotary); };
+        const bool is_named = !recipe.model_types.empty();
+        model.checkpoint = std::move(checkpoint_);
+        carry_settings_to_hf(model, is_named ? model.families->find(recipe.model_types.front()) : nullptr,
+                             shape.is_tied, std::ranges::any_of(recipe.rules, reorders), is_named);
+        checkpoint_ = std::move(model.checkpoint);
         checkpoint_.notices.push_back(
             note("translated", "The names become Hugging Face's, by the recipe {}.", recipe.name));
     }
@@ -126,7 +130,9 @@ public:
         apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.from_hf(checkpoint_); });
 
         if (report) append(checkpoint_.notices, harms_of(report->faults, config.label()));
-        carry_settings_to_trainer(checkpoint_, config, shape, recipe);
+        Model model = Model::of(std::move(checkpoint_));
+        carry_settings_to_trainer(model, recipe.naming, shape.is_tied.value_or(false));
+        checkpoint_ = std::move(model.checkpoint);
         checkpoint_.notices.push_back(
             note("translated", "The names become the trainer's, by the recipe {}.", recipe.name));
     }

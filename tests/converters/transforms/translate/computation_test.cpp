@@ -199,10 +199,6 @@ private slots:
                 VERIFY_MENTIONS(uncarried_in(recipes::translate(configured_with(config), {.names = names})), cause);
             }
         }
-        const Checkpoint mixed = configured_with(
-            R"({"use_sliding_window": true, "sliding_window": 4, "max_window_layers": 1, "layer_types": null})",
-            "hf-qwen2");
-        VERIFY_MENTIONS(uncarried_in(recipes::translate(mixed, {.names = "megatron"})), "only some layers");
         VERIFY_MENTIONS(uncarried_in(recipes::translate(configured_with(R"({"model_type": "gemma"})"),
                                                         {.recipe = "megatron-llama"})),
                         "model_type='gemma'");

@@ -221,7 +221,7 @@ private slots:
                    fields + "}";
         };
         const Checkpoint native = saved("llama-tp2pp2");
-        VERIFY_REFUSED(as_hf(with_file(native, "config.json", config("99"))), "MLP is 48", "99");
+        VERIFY_REFUSED(as_hf(with_file(native, "config.json", config("99"))), "ffn_hidden_size is 48", "99");
         const TemporaryFolder folder;
         VERIFY_MENTIONS(
             run_cli({"convert", path_of("hf-llama"), folder / "a", "--to", "hf", "--rename", "$=.value"}).err,

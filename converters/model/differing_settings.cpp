@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "converters/model/settings_table.h"
+#include "core/base/error.h"
+
+namespace shardwright {
+namespace {
+
+class SettingsComparison {
+public:
+    SettingsComparison(const ModelConfig& left, const ModelConfig& right)
+        : left_(left), right_(right), left_table_(left.language_family()), right_table_(right.language_family()) {}
+
+    std::vector<SettingDifference> differences() && {
+        const bool has_tables = left_table_.is_whole() && right_table_.is_whole();
+        if (has_tables || (left_.trainer() && right_.trainer())) compare_fields();
+        const Family* family = left_.language_family();
+        const bool is_one_family = family != nullptr && family == right_.language_family();
+        if (!has_tables && !is_one_family && !left_.model_type().empty() && !right_.model_type().empty()) {
+            compare("model_type", left_.model_type(), right_.model_type());
+        }
+        std::set<std::string> beyond;
+        for (const auto& [config, table] : {std::pair(&left_, &left_table_), std::pair(&right_, &right_table_)}) {
+            for (std::string& key : has_tables ? table->uncarried(*config) : config->keys()) {
+                beyond.insert(std::move(key));
+            }
+        }
+        beyond.erase("auto_map");
+        for (const std::string& key : beyond) {
+            if (has_tables || is_comparable(key)) compare(key, left_.value(key), right_.value(key));
+        }
+        const Json kind = left_.value("rope_scaling.rope_type");
+        if (kind == "dynamic" || kind == "longrope") {
+            const char* length = "max_position_embeddings";
+            compare(length, left_.value(length), right_.value(length));
+        }
+        return std::move(found_);
+    }
+
+private:
+    /// Megatron's fields have one form for what a config.json can say in several.
+    static TrainerSettings fields_of(const ModelConfig& config, const SettingsTable& table) {
+        if (!config.trainer()) return table.to_megatron(config);
+        const TrainerSettings trainer = table.in_own_form(config.trainer());
+        return config.given() && table.is_whole() ? table.to_megatron(config).with(trainer.stated()) : trainer;
+    }
+
+    void compare_fields() {
+        const TrainerSettings left = fields_of(left_, left_table_);
+        const TrainerSettings right = fields_of(right_, right_table_);
+        const auto cannot_tell = [](const ModelConfig& config, const TrainerSettings& fields, const std::string& name) {
+            return config.trainer() && !fields.states(name) && fields.is_default(name);
+        };
+        for (const std::string& field : left.differences(right)) {
+            if (cannot_tell(left_, left, field) || cannot_tell(right_, right, field)) continue;
+            std::string key = left_table_.key_of(field);
+            if (key.empty()) key = right_table_.key_of(field);
+            if (key.empty() || !compare(key, left_.value(key), right_.value(key))) {
+                compare(field, left.shortest(field), right.shortest(field));
+            }
+        }
+    }
+
+    /// Without a table only the name tells whether a key is the model's, and only a value what it says.
+    [[nodiscard]] bool is_comparable(const std::string& key) const {
+        if (left_table_.is_harmless(key) || key == "tie_word_embeddings" || key == "max_position_embeddings")
+            return false;
+        if (key == "rope_scaling") return left_.given() && right_.given();
+        if (key.find("window") != std::string::npos && left_.value("use_sliding_window") == false &&
+            right_.value("use_sliding_window") == false) {
+            return false;
+        }
+        const bool is_models = sounds_like_the_models(key) || key.ends_with("_eps") || key.ends_with("_epsilon") ||
+                               key.ends_with("_group") || key == "layer_types" ||
+                               key.find("topk") != std::string::npos || key.ends_with("_heads") || key == "n_head" ||
+                               key == "num_hidden_layers";
+        const auto tells = [&](const ModelConfig& config) {
+            const Json value = config.value(key);
+            if (!value.is_null()) return !value.is_object();
+            const bool switches_off = key.find("softcap") != std::string::npos || key == "sliding_window";
+            return switches_off && std::ranges::count(config.keys(), key) > 0;
+        };
+        return is_models && tells(left_) && tells(right_);
+    }
+
+    /// Returns whether they differ.
+    bool compare(const std::string& name, const Json& left, const Json& right) {
+        if (say_the_same(left, right)) return false;
+        if (std::ranges::count(found_, name, &SettingDifference::name) == 0) {
+            found_.push_back({name, dump_json(left), dump_json(right)});
+        }
+        return true;
+    }
+
+    const ModelConfig& left_;
+    const ModelConfig& right_;
+    SettingsTable left_table_;
+    SettingsTable right_table_;
+    std::vector<SettingDifference> found_;
+};
+
+}  // namespace
+
+std::vector<SettingDifference> differing_settings(const ModelConfig& left, const ModelConfig& right) {
+    if (!left || !right) return {};
+    try {
+        return SettingsComparison(left, right).differences();
+    } catch (const Error&) {
+        // A config that describes no model is for `validate` to report.
+        return {};
+    }
+}
+
+}  // namespace shardwright
