@@ -85,7 +85,7 @@ Exit status: 0 fine, 1 nothing to resume from, 2 the run is complete, or its ste
         if (request_.choice.run.empty() && request_.choice.from.empty()) {
             throw Error(ErrorKind::usage, "RUN is required. See `shardwright resume --help`.");
         }
-        request_.choice.time_limit = std::chrono::minutes(1);
+        request_.choice.time_limit = api::usual_reading_time;
         request_.engine = common.engine;
         Resumption result;
         try {

@@ -30,9 +30,9 @@ std::string time_text(const runs::Step& step, const char* format, decltype(&::gm
 
 void print_steps_as_json(const StepsResult& result) {
     Json steps = Json::array();
-    for (const auto& [step, condition, bytes, is_latest] : result.steps) {
+    for (const auto& [step, path, condition, bytes, is_latest] : result.steps) {
         steps.push_back({
-            {"path", step.path.string()},
+            {"path", path.string()},
             {"step", step.number ? Json(*step.number) : Json()},
             {"finished", condition.state != State::unfinished && condition.state != State::unreadable},
             {"state", name_of(condition.state)},
@@ -43,6 +43,7 @@ void print_steps_as_json(const StepsResult& result) {
         });
     }
     const Json json{{"convention", result.convention.empty() ? Json() : Json(result.convention)},
+                    {"trainer", result.trainer.empty() ? Json() : Json(result.trainer)},
                     {"steps", steps},
                     {"warnings", texts_of(result.warnings)}};
     print(dump_json(json, 1) + "\n");
@@ -51,18 +52,18 @@ void print_steps_as_json(const StepsResult& result) {
 void print_steps(const api::StepsRequest& request, const StepsResult& result) {
     Table table({{"STEP", true}, {"SIZE", true}, {"MODIFIED"}, {"STATE"}, {"PATH"}});
     std::int64_t total = 0;
-    for (const auto& [step, condition, bytes, is_latest] : result.steps) {
-        const std::filesystem::path inside = step.path.lexically_relative(request.run);
+    for (const auto& [step, path, condition, bytes, is_latest] : result.steps) {
+        const std::filesystem::path inside = path.lexically_relative(request.run);
         table.add({step.number ? std::to_string(*step.number) : "-", format_bytes(bytes),
                    time_text(step, "%F %R", ::localtime_r),
                    fmt::format("{}{}", name_of(condition.state), is_latest ? ", latest" : ""),
-                   (inside.empty() || *inside.begin() == ".." ? step.path : inside).string()},
+                   (inside.empty() || *inside.begin() == ".." ? path : inside).string()},
                   is_latest ? Style::bold : Style::plain);
         total += bytes;
     }
     table.print();
     const std::string totals =
-        fmt::format("{} · {} · {}", result.convention, counted(result.steps.size(), "step"), format_bytes(total));
+        fmt::format("{} · {} · {}", result.trainer, counted(result.steps.size(), "step"), format_bytes(total));
     print(fmt::format("\n{}\n", styled(Style::bold, totals)));
 }
 
@@ -91,11 +92,11 @@ public:
 
         bool has_finding = false;
         for (const ListedStep& listed : result.steps) {
-            const auto& [state, cause, coverage] = listed.condition;
+            const auto& [state, cause, coverage, weights] = listed.condition;
             if (state == State::finished) continue;
             const bool is_finding = state == State::damaged || state == State::unreadable;
             (is_finding ? print_warning : print_note)(
-                as_sentence(fmt::format("{} is {}: {}", listed.step.name(), name_of(state), cause)));
+                as_sentence(fmt::format("{} is {}: {}", listed.step.name, name_of(state), cause)));
             has_finding = has_finding || is_finding;
         }
         return has_finding ? exit_finding : exit_fine;

@@ -17,7 +17,12 @@ namespace {
 /// A run that is still training may finish another step between two launches.
 api::InputRequest with_fixed_step(api::InputRequest source) {
     const runs::Resolved resolved = runs::resolve(source.path, source.step, formats());
-    if (resolved.step && !source.step) source.path = resolved.path;
+    if (!resolved.run || source.step) return source;
+    if (resolved.step.members.empty()) {
+        source.path = resolved.step.label();
+    } else {
+        source.step = resolved.step.number;
+    }
     return source;
 }
 

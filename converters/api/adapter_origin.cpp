@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "converters/trainers/run.h"
+#include "converters/trainers/paths.h"
 #include "converters/transforms/lora/adapter.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -17,13 +17,13 @@ constexpr int most_levels_within_a_step = 3;
 std::optional<runs::Step> step_at(const std::filesystem::path& path) {
     std::optional<runs::Run> run;
     try {
-        run = runs::run_in(path.parent_path());
+        run = runs::run_in(runs::folder_at(path.parent_path()));
     } catch (const Error& error) {
         // The neighbours are no input. In a shared folder they may be unreadable, which must not stop a merge.
         if (error.ends_the_run()) throw;
     }
     if (!run) return std::nullopt;
-    const auto step = std::ranges::find(run->steps, path, &runs::Step::path);
+    const auto step = std::ranges::find(run->steps, path.filename().string(), &runs::Step::name);
     return step == run->steps.end() ? std::nullopt : std::optional(*step);
 }
 

@@ -8,7 +8,7 @@
 #include "converters/formats/model_folder.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/shardwright.h"
-#include "converters/trainers/folder.h"
+#include "converters/trainers/paths.h"
 #include "converters/trainers/strays.h"
 #include "converters/transforms/lora/leftovers.h"
 #include "core/base/units.h"
@@ -52,7 +52,7 @@ std::vector<std::string> weight_files_at(const std::filesystem::path& folder, co
         side_file_kind(last) != SideFileKind::other) {
         return {};
     }
-    const runs::Folder inner(folder / name);
+    const runs::Folder inner = runs::folder_at(folder / name);
     if (inner.has_file("adapter_config.json") || inner.has_file("generation_config.json")) return {};
     std::vector<std::string> found;
     const auto add = [&](const std::string& path) {
@@ -119,6 +119,7 @@ lora::Adapter open_adapter(const AdapterRequest& request) {
         throw Error(ErrorKind::usage, "--scale and --alpha belong to an adapter, but none is named");
     }
     Checkpoint checkpoint = open_checkpoint(request.path);
+    runs::ignore_other_parts(checkpoint);
     const bool is_folder = checkpoint.is_folder;
     if (!is_folder) add_folder_of_file(checkpoint, runs::local_path(request.path));
     const std::filesystem::path place = checkpoint.label;

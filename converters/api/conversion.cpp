@@ -4,6 +4,7 @@
 
 #include "converters/api/adapters.h"
 #include "converters/api/replaceable.h"
+#include "converters/api/step_target.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
@@ -72,6 +73,8 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
     }
 
+    const api::StepTarget step(source);
+    const bool is_translated = changes.input.translation().changes_names();
     api::Pipeline pipeline(std::move(source), std::move(changes.input), changes.dtype, changes.engine);
     Model result = pipeline.for_target(format, options, provenance_);
     merge_ = std::move(pipeline.merge());
@@ -80,7 +83,8 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         append(result.checkpoint.notices, merge_->plan.notices);
     }
     if (format.has_shards) fit_to_layout(result, options);
-    job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), format, target, options, require_replaceable);
+    const Format& writer = step.arrange(result.checkpoint, format, target, is_translated);
+    job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, require_replaceable);
     job_->add_notices(check_result(*job_));
     refuse_harms(plan().notices, allowed_);
 }

@@ -16,17 +16,19 @@ namespace shardwright::api {
 namespace {
 
 /// The finished steps, with one copy of each number.
-std::vector<HistoryStep> steps_of(const runs::Run& run, Diagnostics& notices) {
-    std::vector<HistoryStep> steps;
+std::vector<const runs::Step*> steps_of(const runs::Run& run, Diagnostics& notices) {
+    std::vector<const runs::Step*> steps;
     for (const runs::Step& step : run.steps) {
         if (step.role == runs::StepKind::averaged) continue;
         if (const std::string sign = runs::why_unfinished(step); !sign.empty()) {
             notices.push_back(
-                warning("step-unfinished", "{} is left out, since it is unfinished: {}.", step.name(), sign));
+                warning("step-unfinished", "{} is left out, since it is unfinished: {}.", step.name, sign));
             continue;
         }
-        if (step.number && !steps.empty() && steps.back().number == step.number) steps.pop_back();
-        steps.push_back({step.path, step.number});
+        const runs::Step* before = steps.empty() ? nullptr : steps.back();
+        const bool is_anew = before != nullptr && step.epoch && before->epoch && step.epoch != before->epoch;
+        if (step.number && before != nullptr && before->number == step.number && !is_anew) steps.pop_back();
+        steps.push_back(&step);
     }
     return steps;
 }
@@ -37,12 +39,13 @@ public:
     HistoryBuilder(const HistoryRequest& request, Progress& progress)
         : request_(request), inspection_(request.engine, progress) {}
 
-    History write(History history) && {
-        history_ = std::move(history);
+    History write(std::span<const runs::Step* const> steps, Diagnostics notices) && {
+        history_.notices = std::move(notices);
+        for (const runs::Step* step : steps) history_.steps.push_back({step->label(), step->number});
         std::optional<Error> first_failure;
         for (step_ = 0; step_ < history_.steps.size(); ++step_) {
             try {
-                add(open(history_.steps[step_]));
+                add(open(*steps[step_]));
             } catch (const Error& error) {
                 if (error.ends_the_run()) throw;
                 if (!first_failure) first_failure = error;
@@ -64,12 +67,9 @@ public:
     }
 
 private:
-    [[nodiscard]] Checkpoint open(const HistoryStep& step) const {
-        inspection_.engine().progress().begin("Opening " + step.path.filename().string());
-        InputRequest input = request_.input;
-        input.step = step.number;
-        if (!step.number) input.path = step.path;
-        Checkpoint checkpoint = open_input(input);
+    [[nodiscard]] Checkpoint open(const runs::Step& step) const {
+        inspection_.engine().progress().begin("Opening " + step.name);
+        Checkpoint checkpoint = apply_input_options(open_step({step}).checkpoint, request_.input);
         if (request_.tensor.empty()) return checkpoint;
         std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
         return checkpoint;
@@ -165,16 +165,13 @@ History run_history(const HistoryRequest& request, Progress& progress) {
     if (request.input.step) throw Error(ErrorKind::usage, "--over-steps reads every step, so --step cannot go with it");
     progress.begin("Listing");
     const std::optional<runs::Run> run = runs::open_run(request.input.path, formats());
-    History history;
-    if (run) {
-        history.notices = run->warnings;
-        history.steps = steps_of(*run, history.notices);
-    }
-    if (history.steps.empty()) {
+    Diagnostics notices = run ? run->warnings : Diagnostics();
+    const std::vector<const runs::Step*> steps = run ? steps_of(*run, notices) : std::vector<const runs::Step*>();
+    if (steps.empty()) {
         throw Error(ErrorKind::not_found, "{} is not a run with finished steps. Name the folder that holds the steps.",
                     request.input.path.string());
     }
-    return HistoryBuilder(request, progress).write(std::move(history));
+    return HistoryBuilder(request, progress).write(steps, std::move(notices));
 }
 
 }  // namespace shardwright::api

@@ -10,8 +10,7 @@
 #include "converters/model/model_files.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/shardwright.h"
-#include "converters/trainers/folder.h"
-#include "converters/trainers/run.h"
+#include "converters/trainers/paths.h"
 #include "converters/trainers/strays.h"
 #include "core/base/error.h"
 #include "core/base/stray_files.h"
@@ -21,6 +20,8 @@
 
 namespace shardwright::runs {
 namespace {
+
+namespace fs = std::filesystem;
 
 /// What a trainer or a download leaves beside the tensors. Without those, it is no checkpoint.
 bool is_companion_file(const std::string& name) {
@@ -271,16 +272,16 @@ bool shows_a_checkpoint(const fs::path& entry) {
 [[noreturn]] void refuse_run(const Run& run) {
     std::vector<std::string> names(run.steps.size());
     std::ranges::transform(run.steps, names.begin(), &Step::name);
-    refuse_target("target-is-run", run.folder,
+    refuse_target("target-is-run", run.folder.label(),
                   fmt::format("is a run of {} ({})", counted(names.size(), "step"), quote_some(names)));
 }
 
 /// The step that `folder` stands for, or "". Throws if it is a run that is more than that.
 std::string only_step_in(const fs::path& folder) {
-    const std::optional<Run> run = run_in(folder);
+    const std::optional<Run> run = run_in(folder_at(folder));
     if (!run || run->steps.empty()) return "";
     // Megatron and DeepSpeed write their trackers last, and are given the root to load one checkpoint.
-    std::string name = run->steps.front().name();
+    std::string name = run->steps.front().name;
     const bool is_tracked = !run->tracker.empty() || name.starts_with("iter_") || name.starts_with("global_step");
     if (run->steps.size() > 1 || (!is_tracked && is_folder(folder / name))) refuse_run(*run);
     return is_tracked ? name : "";

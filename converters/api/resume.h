@@ -4,6 +4,9 @@
 
 namespace shardwright::api {
 
+/// How long the command and the window read a step before they take it.
+inline constexpr std::chrono::minutes usual_reading_time{1};
+
 struct ResumeRequest {
     runs::ResumeRequest choice;
     /// Read all of a step before taking it. With neither this nor `choice.time_limit`, only indexes are read.

@@ -3,19 +3,27 @@
 #include <algorithm>
 
 #include "converters/shardwright.h"
+#include "converters/trainers/trainers.h"
 
 namespace shardwright::api {
 namespace {
 
 /// One step that cannot be looked at must not hide the others.
-runs::Condition condition_of(const runs::Step& step, bool check) {
+ListedStep listed_step(const runs::Step& step, bool check, std::string& trainer) {
+    ListedStep listed{step, step.label(), {}};
     try {
-        if (check) return runs::examine(step, formats());
-        std::string sign = runs::why_unfinished(step);
-        return {sign.empty() ? runs::State::finished : runs::State::unfinished, std::move(sign)};
+        trainer = runs::trainer_of(step, step.folder()).name;
+        if (check) {
+            listed.condition = runs::examine(step, formats());
+        } else if (std::string sign = runs::why_unfinished(step); !sign.empty()) {
+            listed.condition = {runs::State::unfinished, std::move(sign)};
+        }
+        listed.bytes = runs::size_of(step);
     } catch (const Error& error) {
-        return {runs::State::unreadable, error.what()};
+        if (error.ends_the_run()) throw;
+        listed.condition = {runs::State::unreadable, error.what()};
     }
+    return listed;
 }
 
 }  // namespace
@@ -26,11 +34,11 @@ StepsResult run_steps(const StepsRequest& request, Progress& progress) {
     const std::optional<runs::Run> run = runs::open_run(request.run, formats());
     if (!run) return {};
 
-    StepsResult result{std::string(run->convention->name), {}, run->warnings};
+    StepsResult result{std::string(run->trainer->name), std::string(run->trainer->name), {}, run->warnings};
     for (const auto* steps : {&run->earlier_steps, &run->steps}) {
         for (const runs::Step& step : *steps) {
             progress.throw_if_cancelled();
-            result.steps.push_back({step, condition_of(step, request.check), runs::size_of(step)});
+            result.steps.push_back(listed_step(step, request.check, result.trainer));
         }
     }
     for (const runs::Step* step : runs::latest_first(*run)) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "converters/trainers/condition.h"
+#include "converters/trainers/run.h"
 
 namespace shardwright::api {
 
@@ -16,6 +17,7 @@ struct StepsRequest {
 
 struct ListedStep {
     runs::Step step;
+    std::filesystem::path path;
     runs::Condition condition;
     std::int64_t bytes = 0;
     /// Whether it is the step that the run stands for when it is given as a path.
@@ -23,7 +25,9 @@ struct ListedStep {
 };
 
 struct StepsResult {
-    std::string convention;  ///< Empty if the folder holds no steps.
+    /// The trainer whose names the steps have, and the one that saved the newest. Empty if the folder holds no steps.
+    std::string convention;
+    std::string trainer;
     /// Oldest first, version by version.
     std::vector<ListedStep> steps;
     Diagnostics warnings;

@@ -5,21 +5,22 @@
 
 #include "converters/api/inspection.h"
 #include "converters/api/options.h"
+#include "converters/api/validate_findings.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/format_facts.h"
 #include "converters/checks/model_facts.h"
 #include "converters/checks/quantization.h"
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/formats/replicas.h"
-#include "converters/formats/torch/companion_check.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/condition.h"
-#include "converters/trainers/conventions.h"
+#include "converters/trainers/naming.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/analysis/checks/byte_checks.h"
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/index_checks.h"
 #include "core/base/text.h"
+#include "core/checkpoint/missing_files.h"
 #include "core/engine/device.h"
 
 namespace shardwright::api {
@@ -66,7 +67,7 @@ std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
     const std::filesystem::path& path = request.against;
     if (path.empty()) return std::nullopt;
     return in_context("--against", [&] {
-        const bool is_listing = is_regular_file(path) && !runs::recognise(path, formats());
+        const bool is_listing = is_regular_file(path) && !runs::is_detected(Location::of(path), formats());
         return is_listing ? checks::Reference::of_listing(*open_file(path))
                           : checks::Reference(without_padding(open_checkpoint(path), request));
     });
@@ -112,6 +113,7 @@ private:
     void add(Check check) {
         if (check.seconds == 0) check.seconds = seconds_since(last_check_);
         if (request_.strict && check.status == CheckStatus::warn) check.status = CheckStatus::fail;
+        by_file_.gather(check);
         report_.checks.push_back(std::move(check));
         if (on_check_) on_check_(report_.checks.back());
         last_check_ = Clock::now();
@@ -121,8 +123,9 @@ private:
         progress_.begin("Opening");
         report_.subject = request_.input.path.string();
         std::optional<checks::Reference> reference = reference_for(request_);
-        const std::optional<Checkpoint> whole = open();
-        if (!whole) return;
+        const std::optional<runs::OpenedStep> step = open();
+        if (!step) return;
+        const Checkpoint* whole = &step->checkpoint;
         const Checkpoint stored = select(*whole, request_.input.selection);
         const Checkpoint checkpoint = without_padding(transformed(*whole, stored), request_);
         if (reference) excuse_unselected(*reference, *whole, request_.input);
@@ -135,29 +138,49 @@ private:
 
         add(checks::check_entries(stored));
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
-        const std::string doubt(checks::why_loss_is_unseen(stored));
-        for (const Check& check : {checks::check_files(stored), checks::check_coverage(stored)}) {
-            add(check.status == CheckStatus::pass && !doubt.empty() ? skipped(check.name, doubt) : check);
-        }
+        check_files_and_coverage(stored);
         add(checks::check_harms(stored, harms));
         add(checks::check_config(*whole));
         if (std::optional<Check> check = checks::check_quantization(*whole)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
         check_bytes(checkpoint, stored, reference ? &*reference : nullptr);
+        check_other_parts(*step);
+    }
+
+    void check_files_and_coverage(const Checkpoint& stored) {
+        const std::string doubt(checks::why_loss_is_unseen(stored));
+        Check files = checks::check_files(stored);
+        Check coverage = checks::check_coverage(stored);
+        if (const std::string missing = describe_missing_files(stored);
+            files.status == CheckStatus::fail && !missing.empty()) {
+            files.message = missing.substr(0, missing.size() - 1);
+        }
+        // Where no index says what each file holds, losing one leaves a hole in every tensor.
+        const auto hides_entries = [](const Damage& damage) {
+            return damage.kind == DamageKind::file && (damage.names.empty() || damage.names.front().ends_with('*'));
+        };
+        if (coverage.status == CheckStatus::fail && std::ranges::any_of(stored.damage, hides_entries)) {
+            coverage = skipped("coverage", "What the damaged files held is missing");
+        }
+        for (const Check& check : {files, coverage}) {
+            add(check.status == CheckStatus::pass && !doubt.empty() ? skipped(check.name, doubt) : check);
+        }
     }
 
     /// A run that is named as a whole stands for its latest finished step, even if its tracker names a broken one.
     [[nodiscard]] Checkpoint with_tracker_faults(Checkpoint checkpoint) const {
-        const InputRequest& input = request_.input;
-        if (input.step || !runs::resolve(input.path, std::nullopt, formats()).step) return checkpoint;
-        std::ranges::move(checks::tracker_faults(runs::local_path(input.path)), std::back_inserter(checkpoint.damage));
+        if (run_ && !request_.input.step) {
+            std::ranges::move(checks::tracker_faults(*run_), std::back_inserter(checkpoint.damage));
+        }
         return checkpoint;
     }
 
-    std::optional<Checkpoint> open() {
+    std::optional<runs::OpenedStep> open() {
         try {
-            return open_checkpoint(request_.input.path, request_.input.step);
+            const runs::Resolved resolved = runs::resolve(request_.input.path, request_.input.step, formats());
+            run_ = resolved.run;
+            return open_step(resolved);
         } catch (const Error& error) {
             if (error.kind() != ErrorKind::damaged) throw;
             report_unopened(error);
@@ -189,7 +212,8 @@ private:
         add({"index", CheckStatus::fail, "It cannot be read", std::move(findings)});
 
         const char* reason = "There is no index to go by";
-        const std::string sign = is_directory(path) ? runs::missing_index(runs::weights_of(path)) : "";
+        const runs::Folder folder = runs::folder_at(path);
+        const std::string sign = folder ? runs::missing_index(folder / runs::weights_in(folder)) : "";
         add(sign.empty() ? skipped("finished", reason)
                          : Check{"finished", CheckStatus::fail, "The save, or a copy of it, did not finish", {{sign}}});
         for (const char* name : {"files", "coverage", "harms", "config", "empty-weights", "numbering"}) {
@@ -220,16 +244,14 @@ private:
             }
         }
         const Engine engine(request_.engine, progress_);
-        const Engine* deep = request_.quick ? nullptr : &engine;
-        add(checks::check_integrity(stored, deep));
-        add(stored.is_folder && is_directory(std::filesystem::path(stored.label))
-                ? checks::check_companions(stored, *folder_store(stored.label), deep)
-                : skipped("companions", std::string(checks::no_companions)));
-        if (request_.quick || request_.input.selection.weights_only) return;
-        if (std::optional<Check> others = runs::check_other_parts(stored.label, formats(), engine)) {
-            std::erase_if(report_.notices, [](const Diagnostic& notice) { return notice.code == "step-read-in-part"; });
-            add(std::move(*others));
-        }
+        add(checks::check_integrity(stored, request_.quick ? nullptr : &engine));
+    }
+
+    void check_other_parts(const runs::OpenedStep& step) {
+        if (request_.input.selection.weights_only) return add(skipped("companions", "Only the weights are checked"));
+        const Engine engine(request_.engine, progress_);
+        const runs::Reading reading{request_.quick ? nullptr : &engine, std::nullopt, checks::model_facts_of};
+        for (Check& check : runs::check_other_parts(step, formats(), reading)) add(std::move(check));
     }
 
     /// Ranks could only fail to load a checkpoint with such a fault, whereas a NaN travels like any number.
@@ -261,6 +283,9 @@ private:
     Progress& progress_;
     const CheckListener& on_check_;
     ValidateReport report_;
+    FindingsByFile by_file_;
+    /// Set if a run was named.
+    std::optional<runs::Run> run_;
     Clock::time_point last_check_ = Clock::now();
 };
 

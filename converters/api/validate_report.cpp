@@ -28,7 +28,10 @@ std::string place_text(std::span<const Finding> findings) {
     std::vector<std::string> parts;
     if (!first.tensor.empty()) {
         std::vector<std::string> names;
-        for (const Finding& finding : findings) names.push_back(finding.tensor);
+        for (const Finding& finding : findings) {
+            if (finding.tensors.empty()) names.push_back(finding.tensor);
+            names.insert(names.end(), finding.tensors.begin(), finding.tensors.end());
+        }
         parts.push_back(quote_some(names));
         if (first.index && !first.index->empty()) parts.back() += " at " + format_index(*first.index);
     }
@@ -99,6 +102,8 @@ Json check_json(const Check& check) {
     Json findings = Json::array();
     for (const Finding& finding : check.findings) {
         findings.push_back({{"tensor", or_null(finding.tensor)},
+                            {"tensors", finding.tensors.empty() && !finding.tensor.empty() ? std::vector{finding.tensor}
+                                                                                           : finding.tensors},
                             {"file", or_null(finding.file)},
                             {"rank", finding.rank == unknown_rank ? Json() : Json(finding.rank)},
                             {"index", finding.index ? Json(*finding.index) : Json()},

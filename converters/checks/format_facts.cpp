@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "converters/trainers/run.h"
 #include "core/base/error.h"
 
 namespace shardwright::checks {
@@ -25,19 +24,18 @@ std::string_view sign_of_finish(const Checkpoint& checkpoint) {
     return "";
 }
 
-std::vector<Damage> tracker_faults(const std::filesystem::path& path) {
-    const std::optional<runs::Run> run = runs::find_run(path);
-    if (!run || run->tracker.empty()) return {};
-    const std::string tracker = (run->folder / run->tracker).string();
+std::vector<Damage> tracker_faults(const runs::Run& run) {
+    if (run.tracker.empty()) return {};
+    const std::string tracker = run.folder.label(run.tracker);
     std::vector<Damage> faults;
-    for (const Diagnostic& doubt : run->warnings) {
+    for (const Diagnostic& doubt : run.warnings) {
         if (doubt.code == "tracker-unusable") faults.push_back({doubt.text, {}, DamageKind::unfinished, {tracker}});
     }
-    for (const runs::Step& step : run->steps) {
+    for (const runs::Step& step : run.steps) {
         const std::string sign = step.is_tracked ? runs::why_unfinished(step) : "";
         if (sign.empty()) continue;
         faults.push_back(
-            {fmt::format("{} names {}, but {}.", tracker, step.name(), sign), {}, DamageKind::unfinished, {tracker}});
+            {fmt::format("{} names {}, but {}.", tracker, step.name, sign), {}, DamageKind::unfinished, {tracker}});
     }
     return faults;
 }

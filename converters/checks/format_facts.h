@@ -1,7 +1,6 @@
 #pragma once
 
-#include <filesystem>
-
+#include "converters/trainers/run.h"
 #include "core/checkpoint/checkpoint.h"
 
 /// What the format-neutral checks must be told about other people's files.
@@ -10,8 +9,8 @@ namespace shardwright::checks {
 /// What shows that the save has finished, given that the reader found no sign against it. Empty if nothing can.
 [[nodiscard]] std::string_view sign_of_finish(const Checkpoint& checkpoint);
 
-/// What is wrong with the file that names the latest step, if `path` is a run: a trainer would not resume from it.
-[[nodiscard]] std::vector<Damage> tracker_faults(const std::filesystem::path& path);
+/// What is wrong with the file that names the latest step: a trainer would not resume from it.
+[[nodiscard]] std::vector<Damage> tracker_faults(const runs::Run& run);
 
 /// Why the loss of a file could go unseen, or "".
 [[nodiscard]] std::string_view why_loss_is_unseen(const Checkpoint& checkpoint);

@@ -21,8 +21,10 @@ const auto& kind_rules() {
     using enum SideFileKind;
     static const std::array rules{
         KindRule(by_product, R"(\..*)"),
-        KindRule(config, R"((config|configuration|params|modules|config_sentence_transformers|config\.[\d.]*\d)\.json|)"
-                         R"((adapter|(\w+_)?generation|open_clip|router|scheduler|sentence_[\w-]+)_config\.json)"),
+        KindRule(
+            config,
+            R"((config|configuration|params|modules|model_index|config_sentence_transformers|config\.[\d.]*\d)\.json|)"
+            R"((adapter|(\w+_)?generation|open_clip|router|scheduler|sentence_[\w-]+)_config\.json)"),
         KindRule(quantization, R"((hf_quant|quant|quantize|quantization)_config\.json)"),
         KindRule(vocabulary,
                  R"(tokenizer(\.[\d.]*\d)?\.json|tekken\.json|([\w.-]+[_-])?vocab\.(json|txt)|vocab-\w+\.json|)"

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
+
+#include "converters/trainers/folder.h"
 
 /// What a step says of itself apart from its tensors: the base of an adapter, the context and the tokenizer.
 namespace shardwright::runs {
@@ -15,12 +16,12 @@ struct AdapterRecord {
 };
 
 /// Nothing if `step` is not an adapter.
-[[nodiscard]] std::optional<AdapterRecord> adapter_record(const std::filesystem::path& step);
+[[nodiscard]] std::optional<AdapterRecord> adapter_record(const Folder& step);
 
-/// The context/ of `step`, or that folder itself if it has none. Empty for a file.
-[[nodiscard]] std::filesystem::path context_of(const std::filesystem::path& step);
+/// The context/ of `step`, or that folder itself if it has none. Absent for a file.
+[[nodiscard]] Folder context_of(const Folder& step);
 
-/// The folder with the tokenizer's files in that context. Empty if there is none.
-[[nodiscard]] std::filesystem::path tokenizer_of(const std::filesystem::path& step);
+/// The folder with the tokenizer's files in that context. Absent if there is none.
+[[nodiscard]] Folder tokenizer_of(const Folder& step);
 
 }  // namespace shardwright::runs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "converters/trainers/conventions.h"
+#include "converters/trainers/trainers.h"
 #include "core/base/text.h"
 
 namespace shardwright::runs {
@@ -15,7 +15,7 @@ constexpr std::size_t max_steps_named = 3;
 
 std::string names_of(const Steps& steps) {
     std::vector<std::string> names;
-    for (const Step* step : steps) names.push_back(step->name());
+    for (const Step* step : steps) names.push_back(step->name);
     return quote_some(names);
 }
 
@@ -25,14 +25,22 @@ public:
         : run_(run), examine_(examine), result_(result) {}
 
     const Step* choose(bool past_end) {
-        const Step* chosen = run_.convention == &nemo ? choose_as_nemo(past_end) : choose_latest();
+        const Step* chosen = run_.trainer->name == "nemo" ? choose_as_nemo(past_end) : choose_latest();
         if (chosen != nullptr) explain_others(*chosen);
         return chosen;
     }
 
 private:
     const Step* choose_latest() {
-        const Steps candidates = latest_first(run_);
+        Steps candidates = latest_first(run_);
+        // The run's end may have an export in place of its state, which its trainer does not go on from.
+        const auto first_save = std::ranges::find_if(
+            candidates, [&](const Step* step) { return !is_export_alone(*step) && why_unfinished(*step).empty(); });
+        if (first_save != candidates.end()) {
+            const auto exports = std::stable_partition(candidates.begin(), first_save,
+                                                       [&](const Step* step) { return !is_export_alone(*step); });
+            std::rotate(exports, first_save, candidates.end());
+        }
         const Step* chosen = first_sound(candidates);
         if (chosen == nullptr) throw only_broken_steps();
         if (chosen->is_tracked) {
@@ -45,6 +53,11 @@ private:
         return chosen;
     }
 
+    [[nodiscard]] bool is_export_alone(const Step& step) const {
+        return run_.trainer->name == "torchtitan" && !step.around.holds(step.name + "/.metadata") &&
+               step.around.holds(step.name + "/model.safetensors.index.json");
+    }
+
     const Step* choose_as_nemo(bool past_end) {
         const Steps ends = finished_with(StepKind::end, "an end");
         const Steps lasts = finished_with(StepKind::last, "a last");
@@ -52,12 +65,12 @@ private:
         if (std::ranges::none_of(latest_first(run_), is_finished)) return nullptr;
         if (!ends.empty() && !past_end) {
             throw Error(ErrorKind::usage, refusal("run-complete", "{} is complete: it has the end checkpoint {}.",
-                                                  run_.folder.string(), names_of(ends))
+                                                  run_.folder.label(), names_of(ends))
                                               .with({"past-end", "", "Go on all the same"}));
         }
         if (ends.size() > 1) {
             throw Error(ErrorKind::usage, refusal("several-ends", "{} has several end checkpoints ({}).",
-                                                  run_.folder.string(), names_of(ends))
+                                                  run_.folder.label(), names_of(ends))
                                               .with({"from", "PATH", "Resume from this one"}));
         }
         Steps candidates = ends;
@@ -95,10 +108,10 @@ private:
             refusal("step-unfinished",
                     "{} is {} checkpoint that is unfinished ({}), and there is no finished one. Remove it "
                     "by hand if the run is to go on without it.",
-                    unfinished->path.string(), noun, rejected_[unfinished].cause);
+                    unfinished->label(), noun, rejected_[unfinished].cause);
         for (const Step* step : latest_first(run_)) {
             if (!why_unfinished(*step).empty()) continue;
-            cause.remedies.push_back({"from", step->path.string(), "Resume from the newest finished step"});
+            cause.remedies.push_back({"from", step->label(), "Resume from the newest finished step"});
             break;
         }
         throw Error(ErrorKind::damaged, std::move(cause));
@@ -150,7 +163,8 @@ private:
         if (&step <= &chosen) return "";
         if (const std::string sign = why_unfinished(step); !sign.empty()) return "unfinished: " + sign;
         if (step.role == StepKind::averaged) return "it holds averaged weights";
-        if (chosen.is_tracked) return fmt::format("{} names {}", run_.tracker, chosen.name());
+        if (is_export_alone(step)) return "it is an export, without the state of the training";
+        if (chosen.is_tracked) return fmt::format("{} names {}", run_.tracker, chosen.name);
         if (chosen.role == StepKind::end) return "it is not the end checkpoint";
         return step.role == StepKind::last ? "it was modified earlier" : "it is not a last checkpoint";
     }
@@ -160,18 +174,18 @@ private:
             std::string objection = objection_to(*step, chosen);
             const auto known = rejected_.find(&*step);
             const bool is_damaged = known != rejected_.end() && known->second.state == State::damaged;
-            if (!objection.empty()) result_.passed_over.push_back({step->path, std::move(objection), is_damaged});
+            if (!objection.empty()) result_.passed_over.push_back({step->label(), std::move(objection), is_damaged});
         }
     }
 
     [[nodiscard]] Error only_broken_steps() const {
         std::vector<std::string> faults = texts_of(run_.warnings);
         for (auto step = rejected_.rbegin(); step != rejected_.rend() && faults.size() < max_steps_named; ++step) {
-            const auto& [state, cause, coverage] = step->second;
-            faults.push_back(fmt::format("{} is {}: {}{}", step->first->name(), name_of(state), cause,
+            const std::string& cause = step->second.cause;
+            faults.push_back(fmt::format("{} is {}: {}{}", step->first->name, name_of(step->second.state), cause,
                                          cause.ends_with('?') ? "" : "."));
         }
-        return {ErrorKind::damaged, "{} has no step that is finished and sound. {}", run_.folder.string(),
+        return {ErrorKind::damaged, "{} has no step that is finished and sound. {}", run_.folder.label(),
                 join(faults, " ")};
     }
 

@@ -1,38 +1,30 @@
 #include "converters/trainers/condition.h"
 
+#include <algorithm>
+
 #include "converters/formats/megatron/integrity_check.h"
-#include "converters/formats/torch/companion_check.h"
-#include "converters/trainers/conventions.h"
-#include "converters/trainers/paths.h"
+#include "converters/trainers/naming.h"
 #include "core/base/text.h"
 #include "core/checkpoint/missing_files.h"
-#include "core/checkpoint/role.h"
 
 namespace shardwright::runs {
 namespace {
 
-void require_pass(const Check& check) {
-    if (check.status == CheckStatus::fail) throw Error(ErrorKind::damaged, "{}", check.findings.front().message);
-}
-
-/// Adds the checkpoint at `location` to `parts`, and with `wants_companions` the torch.save files beside it.
-void open_sound(const Location& location, std::span<const Format> formats, bool wants_companions,
-                std::vector<Checkpoint>& parts) {
-    Checkpoint checkpoint = open_with_manifest(location, formats);
+void require_undamaged(const Checkpoint& checkpoint) {
     if (!checkpoint.damage.empty()) {
         const std::string missing = describe_missing_files(checkpoint);
-        throw Error(ErrorKind::damaged, "{}{}{}", checkpoint.damage.front().message, missing.empty() ? "" : " ",
-                    missing);
+        const std::string& first = checkpoint.damage.front().message;
+        throw Error(ErrorKind::damaged, "{}{}", first, first.ends_with(missing) ? "" : " " + missing);
     }
-    if (wants_companions) assign_roles(checkpoint);
-    std::vector<Checkpoint> companions;
-    if (location.file.empty()) {
-        require_pass(checks::check_companions(checkpoint, *location.folder, nullptr));
-        if (wants_companions) companions = checks::open_companions(checkpoint, *location.folder);
-    }
-    require_pass(checks::check_integrity(checkpoint, nullptr));
-    parts.push_back(std::move(checkpoint));
-    std::ranges::move(companions, std::back_inserter(parts));
+    const Check integrity = checks::check_integrity(checkpoint, nullptr);
+    if (integrity.status == CheckStatus::fail)
+        throw Error(ErrorKind::damaged, "{}", integrity.findings.front().message);
+}
+
+/// One rank's part of a tensor cannot be read on its own.
+void add_readable(const Part& part, std::vector<Checkpoint>& to) {
+    std::ranges::copy_if(part.checkpoints, std::back_inserter(to),
+                         [](const Checkpoint& one) { return one.damage.empty(); });
 }
 
 /// What `look` gives, or the state that its Error shows.
@@ -48,16 +40,27 @@ Condition condition_by(const std::function<Condition()>& look) {
     }
 }
 
-Condition examine_part(const fs::path& path, std::span<const Format> formats, const Reading& reading,
-                       std::vector<Checkpoint>& parts) {
+/// Adds what there is to read of `step` to `parts`.
+Condition open_parts(const Step& step, std::span<const Format> formats, Use use, std::vector<Checkpoint>& parts) {
     return condition_by([&]() -> Condition {
-        const std::optional<Location> location = recognise(path, formats);
-        if (!location) {
-            if (!is_folder(path)) reject_empty_or_lfs_pointer(*open_file(path));
-            return {State::unrecognised, fmt::format("{} holds no checkpoint in a known format", path.string())};
+        std::optional<OpenedStep> opened = open_step(step, formats);
+        if (!opened) {
+            if (!step.folder()) reject_empty_or_lfs_pointer(*step.around.store()->open(step.name));
+            return {State::unrecognised, fmt::format("{} holds no checkpoint in a known format", step.label())};
         }
-        open_sound(*location, formats, reading.engine != nullptr, parts);
-        return {};
+        Condition condition{.weights = opened->weights};
+        if (use == Use::weights) ignore_other_parts(opened->checkpoint);
+        require_undamaged(opened->checkpoint);
+        parts.push_back(opened->checkpoint);
+        if (use == Use::weights) return condition;
+        std::ranges::move(open_beside(*opened, formats), std::back_inserter(opened->others));
+        for (const Part& part : opened->others) {
+            if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
+                throw Error(ErrorKind::damaged, "{}", damage.front().message);
+            }
+            add_readable(part, parts);
+        }
+        return condition;
     });
 }
 
@@ -89,37 +92,62 @@ std::string_view name_of(State state) {
     return "";
 }
 
-std::optional<Check> check_other_parts(const fs::path& path, std::span<const Format> formats, const Engine& engine) {
-    const Reading reading{&engine};
-    std::vector<std::string> sound;
-    std::vector<Finding> findings;
-    for (const fs::path& companion : parts_of(path).companions) {
-        std::vector<Checkpoint> parts;
-        Condition condition = examine_part(companion, formats, reading, parts);
-        if (condition.state == State::finished) condition = read_parts(parts, reading);
-        const std::string name = companion.lexically_relative(path).string();
-        if (condition.state == State::finished) sound.push_back(name);
-        if (condition.state == State::damaged) findings.push_back({std::move(condition.cause), {}, name});
-    }
-    if (sound.empty() && findings.empty()) return std::nullopt;
-    return verdict("other-parts", std::move(findings), CheckStatus::fail, "Read " + quote_some(sound),
-                   "Damage in the step's other folders");
+std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const Format> formats, const Reading& reading) {
+    struct Tally {
+        std::vector<std::string> sound;
+        std::vector<Finding> findings;
+    };
+    Tally files;
+    Tally folders;
+    const auto look_into = [&](const Part& part, bool is_damage_known) {
+        Tally& tally = part.path.ends_with('/') ? folders : files;
+        if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
+            if (!is_damage_known) tally.findings.push_back({damage.front().message, {}, part.path});
+            return;
+        }
+        std::vector<Checkpoint> readable;
+        add_readable(part, readable);
+        if (readable.empty()) return;
+        Condition condition = reading.engine != nullptr ? read_parts(readable, reading) : Condition();
+        if (condition.state == State::finished) tally.sound.push_back(part.path);
+        if (condition.state == State::damaged) tally.findings.push_back({std::move(condition.cause), {}, part.path});
+    };
+    for (const Part& part : step.others) look_into(part, true);
+    for (const Part& part : open_beside(step, formats)) look_into(part, false);
+
+    std::vector<Check> checks;
+    const auto add = [&](const char* name, Tally& tally, const char* if_any) {
+        if (tally.sound.empty() && tally.findings.empty()) return;
+        checks.push_back(verdict(
+            name, std::move(tally.findings), CheckStatus::fail,
+            fmt::format("{} {}", reading.engine != nullptr ? "Read" : "Opened", quote_some(tally.sound)), if_any));
+    };
+    add("companions", files, "Damage in the files beside the checkpoint");
+    if (checks.empty()) checks.push_back(skipped("companions", "No other torch.save file lies beside it"));
+    add("other-parts", folders, "Damage in the step's other folders");
+    return checks;
 }
 
-Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading) {
-    if (std::string sign = why_unfinished(step); !sign.empty()) return {State::unfinished, std::move(sign)};
-    const Contents contents = step.convention->contents(step);
-    if (!contents.lack.empty()) return {State::damaged, contents.lack};
+Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading, Use use) {
+    const Folder folder = step.folder();
+    const bool is_lone_model = use == Use::weights && step.trainer == nullptr;
+    std::string sign = is_lone_model ? marker_sign(step) : why_unfinished(step);
+    if (sign.empty() && is_lone_model) sign = templated_sign(step, folder);
+    if (!sign.empty()) return {State::unfinished, std::move(sign)};
+
     std::vector<Checkpoint> parts;
-    Condition worst = examine_part(contents.weights, formats, reading, parts);
-    for (const fs::path& companion : contents.companions) {
-        if (worst.state == State::damaged) break;
+    Condition worst =
+        step.rank_files.empty() ? open_parts(step, formats, use, parts) : Condition{.weights = step.label()};
+    for (const std::string& path : step.rank_files) {
+        const Step of_rank{step.around / path.substr(0, path.find('/')), step.name, step.trainer};
         if (reading.engine == nullptr) parts.clear();
-        Condition condition = examine_part(companion, formats, reading, parts);
-        if (condition.state == State::damaged || worst.state == State::finished) worst = std::move(condition);
+        Condition condition = open_parts(of_rank, formats, use, parts);
+        if (condition.state == State::damaged) return condition;
+        if (condition.state != State::finished) worst = std::move(condition);
     }
     if (worst.state == State::damaged || reading.engine == nullptr || parts.empty()) return worst;
-    const Condition read = read_parts(parts, reading);
+    Condition read = read_parts(parts, reading);
+    read.weights = worst.weights;
     return read.state == State::damaged || worst.state == State::finished ? read : worst;
 }
 

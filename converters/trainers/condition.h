@@ -1,7 +1,7 @@
 #pragma once
 
+#include "converters/trainers/opening.h"
 #include "converters/trainers/reading.h"
-#include "converters/trainers/run.h"
 #include "core/analysis/check.h"
 #include "core/checkpoint/format.h"
 
@@ -10,7 +10,7 @@ namespace shardwright::runs {
 enum class State : std::uint8_t {
     finished,      ///< And sound, as far as it was looked at.
     unfinished,    ///< By the trainer's own signs.
-    damaged,       ///< A file is missing or short, or fails its checksum, or a weight is NaN.
+    damaged,       ///< A file is missing or short, or fails its checksum, or a weight is NaN or zero-filled.
     unchecked,     ///< Finished, but it holds something that we cannot read.
     unrecognised,  ///< Finished, but in no known format.
     unreadable,    ///< The system refused a read. `examine` throws that; a listing goes on.
@@ -24,15 +24,21 @@ struct Condition {
     std::string cause = {};
     /// Set if its numbers were read.
     std::optional<Coverage> coverage = std::nullopt;
+    /// The label of its weights, if it opened.
+    std::string weights = {};
 };
 
-/// Reads the checkpoints that the step at `path` keeps in folders beside its weights, such as an optimizer's. Nothing
-/// if it has none.
-[[nodiscard]] std::optional<Check> check_other_parts(const std::filesystem::path& path, std::span<const Format> formats,
-                                                     const Engine& engine);
+/// The checks of what `step` has beside its checkpoint's entries: "companions" for files, and "other-parts" for folders
+/// if it has any. Damage that the checkpoint records is not reported again.
+[[nodiscard]] std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const Format> formats,
+                                                   const Reading& reading);
+
+/// What a step is wanted for.
+enum class Use : std::uint8_t { training, weights };
 
 /// Looks at the trainer's signs, holds the step's files against their indexes, and then reads as `reading` says.
 /// Throws if the system refuses a read, since that says nothing about the step.
-[[nodiscard]] Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading = {});
+[[nodiscard]] Condition examine(const Step& step, std::span<const Format> formats, const Reading& reading = {},
+                                Use use = Use::training);
 
 }  // namespace shardwright::runs

@@ -31,32 +31,35 @@ std::vector<std::string> parts_in(const Checkpoint& own, const Checkpoint& other
     return std::ranges::any_of(unmatched, is_weight) ? all : parts;
 }
 
-std::vector<std::string> parts_beside(const Checkpoint& own, const fs::path& other, std::span<const Format> formats) {
+std::vector<std::string> parts_beside(const Checkpoint& own, const Folder& around, const std::string& holder,
+                                      const std::string& inner, std::span<const Format> formats) {
     try {
-        return parts_in(own, open_checkpoint(Location::of(other), formats));
+        const Folder folder = around / holder;
+        return parts_in(
+            own, open_checkpoint(folder ? Location{folder.store(), inner} : Location{around.store(), holder}, formats));
     } catch (const Error& error) {
         if (error.ends_the_run()) throw;
         return parts_in(own, {});  // Nothing shows then that it is a copy.
     }
 }
 
-/// Looks at the name of `holder`, which is the checkpoint's file or a folder with `inner` in it.
-bool notice_ranks_of(Checkpoint& checkpoint, const fs::path& holder, const fs::path& inner,
+bool may_be_a_ranks(const std::string& name) {
+    return names_one_of_several_ranks(name) || may_name_a_rank(name);
+}
+
+/// Looks at `name` in `around`, which is the checkpoint's file or a folder with `inner` in it.
+bool notice_ranks_of(Checkpoint& checkpoint, const Folder& around, const std::string& name, const std::string& inner,
                      std::span<const Format> formats) {
-    const std::string name = holder.filename().string();
     const bool is_telling = names_one_of_several_ranks(name);
-    if (!is_telling && !may_name_a_rank(name)) return false;
-    const Folder around(holder.parent_path());
     const std::vector<std::string> others =
-        other_ranks_among(is_folder(holder) ? around.folders() : around.files(), name);
+        other_ranks_among(around.has_folder(name) ? around.folders() : around.files(), name);
     if (others.empty() && !is_telling) return false;
 
     std::vector<std::string> parts;
     if (others.empty()) parts = parts_in(checkpoint, {});
     // Of ranks on two axes, the nearest may be a copy and the farthest not.
     for (std::size_t i = 0; i < others.size() && parts.empty(); i = std::max(i + 1, others.size() - 1)) {
-        const fs::path other = holder.parent_path() / others[i];
-        parts = parts_beside(checkpoint, inner.empty() ? other : other / inner, formats);
+        parts = parts_beside(checkpoint, around, others[i], inner, formats);
     }
     if (parts.empty()) return false;
     const std::string rest = others.empty() ? "by its name, and the other ranks' parts are not beside it"
@@ -69,14 +72,16 @@ bool notice_ranks_of(Checkpoint& checkpoint, const fs::path& holder, const fs::p
 
 }  // namespace
 
-void notice_other_ranks(Checkpoint& checkpoint, std::span<const Format> formats) {
+void notice_other_ranks(Checkpoint& checkpoint, const Location& location, std::span<const Format> formats) {
     if (!checkpoint.damage.empty()) return;
-    const bool is_one_file = checkpoint.files.size() == 1 && is_there(checkpoint.files.front()->label());
-    fs::path path = checkpoint.label;
-    if (is_one_file) path = checkpoint.files.front()->label().c_str();
-    path = named(fs::absolute(path.empty() ? "." : path).lexically_normal());
-    if (notice_ranks_of(checkpoint, path, {}, formats) || is_folder(path)) return;
-    notice_ranks_of(checkpoint, path.parent_path(), path.filename(), formats);
+    const Folder folder(location.folder);
+    std::string file = checkpoint.is_folder ? "" : location.file;
+    if (checkpoint.files.size() == 1 && folder.has_file(checkpoint.files.front()->name())) {
+        file = checkpoint.files.front()->name();
+    }
+    if (may_be_a_ranks(file) && notice_ranks_of(checkpoint, folder, file, "", formats)) return;
+    if (!may_be_a_ranks(folder.name())) return;
+    notice_ranks_of(checkpoint, folder.parent().first, folder.name(), file, formats);
 }
 
 }  // namespace shardwright::runs

@@ -6,20 +6,16 @@
 #include <cstdlib>
 #include <set>
 
-#include "converters/formats/megatron/integrity.h"
-#include "converters/formats/model_folder.h"
-#include "converters/formats/torch/torch.h"
-#include "converters/trainers/conventions.h"
-#include "converters/trainers/other_ranks.h"
-#include "converters/trainers/strays.h"
+#include "converters/trainers/hosts.h"
+#include "converters/trainers/naming.h"
+#include "converters/trainers/needs.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
-#include "core/checkpoint/missing_files.h"
-#include "core/checkpoint/role.h"
 #include "core/storage/local/posix_file.h"
 
 namespace shardwright::runs {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr std::size_t max_unfinished_named = 3;
 
@@ -35,50 +31,41 @@ fs::path nemo_cache() {
 }
 
 /// A run's folder as it would be without its steps and its bookkeeping, which a format could take for a checkpoint.
-class WithoutSteps final : public Store {
-public:
-    explicit WithoutSteps(const Run& run) : folder_(folder_store(run.folder)), listing_(folder_->list()) {
-        for (const Step& step : run.steps) {
-            hidden_.insert(step.name());
-            for (const fs::path& file : step.rank_files) hidden_.insert(file.parent_path().filename().string());
-        }
-        for (auto* names : {&listing_.files, &listing_.folders}) {
-            std::erase_if(*names, [&](const std::string& name) { return is_hidden(name); });
-        }
+Folder without_steps(const Run& run) {
+    static const RE2 bookkeeping(
+        R"(latest|latest[-_](train_state|rank\d+)\.pt/?|training_args\.bin|scheduler\.pt|scaler\.pt|rng_state.*\.pth|)"
+        R"(ep\d+-ba\d+-rank.*)");
+    // A data index or a plot's numbers beside the steps must not stand for the run.
+    static const RE2 loose_file(R"([^/]*\.(pt|pth|bin|ckpt))");
+    static const RE2 model_file(R"((pytorch_model|adapter_model|model|consolidated).*|.*rank.*)");
+    std::set<std::string> steps;
+    for (const Step& step : run.steps) {
+        steps.insert(step.name);
+        steps.insert(step.members.begin(), step.members.end());
+        for (const std::string& file : step.rank_files) steps.insert(file.substr(0, file.find('/')));
     }
+    return run.folder.without([&](const std::string& entry) {
+        return steps.contains(last_name(entry)) || RE2::FullMatch(entry, bookkeeping) ||
+               (RE2::FullMatch(entry, loose_file) && !RE2::FullMatch(entry, model_file));
+    });
+}
 
-    [[nodiscard]] FileLabel label(const std::string& name) const override { return folder_->label(name); }
-    [[nodiscard]] const Listing& list() const override { return listing_; }
-    [[nodiscard]] SharedSource find(const std::string& name) const override {
-        return is_hidden(name) ? nullptr : folder_->find(name);
-    }
-    [[nodiscard]] std::shared_ptr<const Store> subfolder(const std::string& name) const override {
-        return is_hidden(name) ? nullptr : folder_->subfolder(name);
-    }
+/// Whether what looks like a run is one step: transformers' with a DeepSpeed tag in it, or files with one number.
+bool is_one_step(const Run& run, const Step& whole) {
+    if (run.trainer->name == "deepspeed") return evident_trainer(whole, whole.own) != nullptr;
+    return run.trainer == &trainers().back() && run.steps.size() == 1 && !run.folder.has_folder(run.steps.front().name);
+}
 
-private:
-    [[nodiscard]] bool is_hidden(const std::string& name) const {
-        static const RE2 bookkeeping(
-            R"(latest|latest_train_state\.pt|training_args\.bin|scheduler\.pt|scaler\.pt|rng_state.*\.pth)");
-        // A data index or a plot's numbers beside the steps must not stand for the run.
-        static const RE2 loose_file(R"([^/]*\.(pt|pth|bin|ckpt))");
-        static const RE2 model_file(R"((pytorch_model|adapter_model|model|consolidated).*|.*rank.*)");
-        return hidden_.contains(name.substr(0, name.find('/'))) || RE2::FullMatch(name, bookkeeping) ||
-               (RE2::FullMatch(name, loose_file) && !RE2::FullMatch(name, model_file));
-    }
-
-    std::shared_ptr<const Store> folder_;
-    Listing listing_;
-    std::set<std::string> hidden_;
-};
-
-bool is_detected(const Location& location, std::span<const Format> formats) {
-    return std::ranges::any_of(
-        formats, [&](const Format& format) { return format.detect != nullptr && format.detect(location); });
+/// The run at or below `folder`, which may lie in several hosts' folders.
+std::optional<Run> run_below(const Folder& folder) {
+    if (is_rank_folder(folder.name())) return find_run(folder);
+    if (std::optional<Run> run = run_in(folder); run && !run->steps.empty()) return run;
+    const Folder hosts = joined_hosts(folder);
+    return find_run(hosts ? hosts : folder);
 }
 
 Resolved standing_for(const Run& run, const Step& step, std::string_view which) {
-    Resolved resolved{step.path, step, {note("step-chosen", "Using {}, {}.", step.path.string(), which)}};
+    Resolved resolved{step, run, {note("step-chosen", "Using {}, {}.", step.label(), which)}};
     append(resolved.notices, run.warnings);
     return resolved;
 }
@@ -88,7 +75,7 @@ Resolved latest_finished(const Run& run) {
     for (const Step* step : latest_first(run)) {
         if (const std::string sign = why_unfinished(*step); !sign.empty()) {
             if (passed_over.size() == max_unfinished_named) continue;
-            passed_over.push_back(fmt::format("{} is unfinished: {}.", step->name(), sign));
+            passed_over.push_back(fmt::format("{} is unfinished: {}.", step->name, sign));
             continue;
         }
         Resolved resolved = standing_for(run, *step, "the run's latest finished step");
@@ -97,11 +84,11 @@ Resolved latest_finished(const Run& run) {
     }
     passed_over.insert(passed_over.begin(), run.warnings.begin(), run.warnings.end());
     throw Error(ErrorKind::damaged, "{} has no finished step. {} To look into a step all the same, name it.",
-                run.folder.string(), join(passed_over, " "));
+                run.folder.label(), join(passed_over, " "));
 }
 
 Resolved step_as_asked(const fs::path& path, std::int64_t number) {
-    const std::optional<Run> run = is_folder(path) ? find_run(path) : std::nullopt;
+    const std::optional<Run> run = run_below(folder_at(path));
     if (!run) {
         throw Error(ErrorKind::usage, "{} is not a run folder, so it has no step {}. Leave --step out.", path.string(),
                     number);
@@ -109,66 +96,27 @@ Resolved step_as_asked(const fs::path& path, std::int64_t number) {
     return standing_for(*run, step_numbered(*run, number), fmt::format("step {} of the run", number));
 }
 
-/// A companion that cannot be read is damage to the training state, which the weights can do without.
-void add_damage_of(const fs::path& companion, std::span<const Format> formats, Checkpoint& checkpoint) {
-    std::vector<Damage> found;
-    try {
-        const std::optional<Location> location = recognise(companion, formats);
-        if (!location) return;
-        Checkpoint opened = open_checkpoint(*location, formats);
-        if (const std::string missing = describe_missing_files(opened); !missing.empty() && !opened.damage.empty()) {
-            opened.damage.front().message += " " + missing;
-        }
-        found = std::move(opened.damage);
-    } catch (const Error& error) {
-        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
-        if (error.kind() == ErrorKind::damaged) found.push_back(Damage::of(error, {}, DamageKind::file));
-    }
-    for (Damage& damage : found) {
-        damage.names = {"optimizer.*"};
-        checkpoint.damage.push_back(std::move(damage));
-    }
-}
-
-/// Makes the weights of a step that is a tree of folders answer for the rest of it.
-void account_for_tree(const fs::path& step, std::span<const Format> formats, Checkpoint& checkpoint) {
-    const Contents tree = parts_of(step);
-    if (tree.weights != step) {
-        const std::shared_ptr<const Store> folder = folder_store(step);
-        const std::string weights = tree.weights.lexically_relative(step).begin()->string();
-        // verl's position in the data.
-        if (weights == "actor" && folder->has_file("data.pt")) {
-            open_part(checkpoint, *folder, "data.pt", {"dataloader"},
-                      [&](const SharedSource& file) { torch::add_state_file(checkpoint, file, "dataloader"); });
-        }
-        adopt_folder(checkpoint, *folder, {weights});
-    }
-    for (const fs::path& companion : tree.companions) {
-        add_damage_of(companion, formats, checkpoint);
-        const std::string name = companion.lexically_relative(step).string();
-        Diagnostic notice =
-            note("step-read-in-part", "Of {}, only the index is read. Name it to open it.", companion.string());
-        if (name.starts_with("critic")) notice.severity = Severity::warning;  // It is a model, not the weights' state.
-        checkpoint.notices.push_back(std::move(notice));
-    }
-}
-
-/// A loose file of a data loader's or an optimizer's must not stand for a folder whose weights lie further down.
-void refuse_loose_state(const fs::path& folder, const Checkpoint& checkpoint, std::span<const Format> formats) {
-    const auto is_weight = [](const Tensor& tensor) {
-        return tensor.shape.size() > 1 && role_of(tensor) == Role::model;
+/// What the trainer's signs say against a step that has opened.
+void heed_signs(const Step& step, OpenedStep& opened) {
+    Checkpoint& checkpoint = opened.checkpoint;
+    const auto add = [&](const std::string& sign, std::vector<std::string> names) {
+        if (sign.empty()) return false;
+        checkpoint.damage.push_back(
+            {fmt::format("{} is unfinished: {}.", step.label(), sign), std::move(names), DamageKind::unfinished});
+        return true;
     };
-    if (checkpoint.format != "torch" || checkpoint.files.size() != 1 || !is_folder(folder) ||
-        std::ranges::any_of(checkpoint.tensors, is_weight)) {
+    if (step.trainer != nullptr) {
+        if (!add(unfinished_sign(step, opened.folder), {}) && !step.doubt.empty()) {
+            checkpoint.notices.push_back(warning("step-in-doubt", "{}.", step.doubt));
+        }
         return;
     }
-    std::vector<std::string> inner = checkpoints_in(folder, {}, formats);
-    std::erase_if(inner, [&](const std::string& name) { return !is_folder(folder / name); });
-    if (inner.empty()) return;
-    throw Error(ErrorKind::usage,
-                refusal("several-checkpoints",
-                        "{} has no weights at its top, only {}. Name the folder inside that holds them ({}).",
-                        folder.string(), checkpoint.files.front()->name(), quote_some(inner)));
+    if (!checkpoint.damage.empty()) return;
+    const bool is_part = step.name == "weights" && step.own && step.around;
+    if (add(marker_sign(is_part ? step_of(step.around) : step), {})) return;
+    // Trainers write their weights first, so whoever names such a step may still take those.
+    const Trainer* trainer = evident_trainer(step, step.own);
+    if (trainer != nullptr) add(trainer->unfinished_sign(step, step.own), {only_training});
 }
 
 }  // namespace
@@ -191,6 +139,37 @@ fs::path local_path(const fs::path& path) {
     return nemo_cache() / name;
 }
 
+bool is_there(const fs::path& path) {
+    std::error_code failure;
+    return fs::exists(path, failure);
+}
+
+bool is_folder(const fs::path& path) {
+    std::error_code failure;
+    return fs::is_directory(path, failure);
+}
+
+fs::path named(const fs::path& path) {
+    const fs::path plain = path.has_filename() ? path : path.parent_path();
+    return plain.filename() == "." || plain.filename() == ".." ? real_path(plain) : plain;
+}
+
+fs::path real_path(const fs::path& path) {
+    std::error_code failure;
+    const fs::path real = fs::weakly_canonical(fs::absolute(path, failure), failure);
+    if (failure) return path;
+    return real.has_filename() ? real : real.parent_path();
+}
+
+Folder folder_at(const fs::path& path) {
+    try {
+        return path.empty() || is_folder(path) ? Folder(folder_store(path)) : Folder();
+    } catch (const Error&) {
+        if (is_folder(path)) throw;
+        return {};
+    }
+}
+
 Resolved resolve(const fs::path& path, std::optional<std::int64_t> number, std::span<const Format> formats) {
     const fs::path local = local_path(path);
     if (local != path && !is_there(local)) {
@@ -199,67 +178,42 @@ Resolved resolve(const fs::path& path, std::optional<std::int64_t> number, std::
     }
     const Location location = Location::of(local);
     if (number) return step_as_asked(local, *number);
-    if (!location.file.empty()) return {local};
+    const Folder folder(location.folder);
+    if (!location.file.empty()) return {{folder, location.file}};
 
-    std::optional<Run> run = run_in(local);
-    if (run && is_detected({std::make_shared<WithoutSteps>(*run), ""}, formats)) {
-        if (run->steps.empty()) return {local};
-        return {local,
-                std::nullopt,
-                {note("steps-beside", "{} is read as a checkpoint of its own. It also holds {}, which --step opens.",
-                      local.string(), counted(run->steps.size(), "step"))}};
+    Resolved itself{step_of(folder)};
+    std::optional<Run> run = run_in(folder);
+    if (run && is_one_step(*run, itself.step)) return itself;
+    if (run && is_detected({without_steps(*run).store(), ""}, formats)) {
+        if (run->steps.empty()) return itself;
+        itself.notices = {note("steps-beside",
+                               "{} is read as a checkpoint of its own. It also holds {}, which --step opens.",
+                               local.string(), counted(run->steps.size(), "step"))};
+        return itself;
     }
-    if (!run && !is_detected(location, formats)) run = find_run(local);
-    return run ? latest_finished(*run) : Resolved{local};
+    if (run ? run->steps.empty() : !is_detected(location, formats)) run = run_below(folder);
+    return run && !is_one_step(*run, itself.step) ? latest_finished(*run) : itself;
 }
 
-std::optional<Location> recognise(const fs::path& path, std::span<const Format> formats) {
-    for (const fs::path& candidate : {path, weights_of(path)}) {
-        if (Location location = Location::of(candidate); is_detected(location, formats)) return location;
-    }
-    return std::nullopt;
-}
-
-Checkpoint open_with_manifest(const Location& location, std::span<const Format> formats) {
-    Checkpoint checkpoint = open_checkpoint(location, formats);
-    const std::string manifest = location.folder->label(shardwright::megatron::integrity_name);
-    const bool is_known = std::ranges::count(checkpoint.files, manifest, &ByteSource::label) > 0;
-    if (checkpoint.is_folder && !is_known && shardwright::megatron::has_manifest(*location.folder)) {
-        shardwright::megatron::adopt_manifest(checkpoint, *location.folder);
-    }
-    return checkpoint;
-}
-
-Checkpoint open_path(const fs::path& path, std::optional<std::int64_t> number, std::span<const Format> formats) {
-    const auto [own_path, step, notices] = resolve(path, number, formats);
-    if (step && !step->rank_files.empty()) {
+OpenedStep open_resolved(const Resolved& resolved, std::span<const Format> formats) {
+    const Step& step = resolved.step;
+    if (!step.rank_files.empty()) {
         throw Error(ErrorKind::unsupported,
                     "{} is a file in each rank folder, with nothing to say how the tensors are split. Name one rank's "
                     "file, such as {}.",
-                    own_path.string(), step->rank_files.front().string());
+                    step.label(), step.around.label(step.rank_files.front()));
     }
-    const fs::path weights = step ? step->convention->contents(*step).weights : parts_of(own_path).weights;
-    const std::optional<Location> location = step ? recognise(weights, formats) : std::nullopt;
-    Checkpoint checkpoint = open_with_manifest(location ? *location : Location::of(weights), formats);
-    refuse_loose_state(weights, checkpoint, formats);
-    notice_other_ranks(checkpoint, formats);
-    account_for_tree(own_path, formats, checkpoint);
-    checkpoint.notices.insert(checkpoint.notices.begin(), notices.begin(), notices.end());
-    if (!step) {
-        const std::string sign = checkpoint.damage.empty() ? marker_sign(step_around(checkpoint.label)) : "";
-        if (!sign.empty()) {
-            checkpoint.damage.push_back(
-                {fmt::format("{} is unfinished: {}.", checkpoint.label, sign), {}, DamageKind::unfinished});
-        }
-        return checkpoint;
+    std::optional<OpenedStep> opened = open_step(step, formats);
+    if (!opened) {
+        // This throws, and says what the path is instead.
+        const Folder folder = step.folder();
+        return {
+            open_checkpoint(folder ? Location{folder.store(), ""} : Location{step.around.store(), step.name}, formats)};
     }
-    if (const std::string sign = step->convention->unfinished_sign(*step); !sign.empty()) {
-        checkpoint.damage.push_back(
-            {fmt::format("{} is unfinished: {}.", own_path.string(), sign), {}, DamageKind::unfinished});
-    } else if (!step->doubt.empty()) {
-        checkpoint.notices.push_back(warning("step-in-doubt", "{}.", step->doubt));
-    }
-    return checkpoint;
+    Diagnostics& notices = opened->checkpoint.notices;
+    notices.insert(notices.begin(), resolved.notices.begin(), resolved.notices.end());
+    heed_signs(step, *opened);
+    return std::move(*opened);
 }
 
 std::optional<Run> open_run(const fs::path& path, std::span<const Format> formats) {
@@ -268,10 +222,12 @@ std::optional<Run> open_run(const fs::path& path, std::span<const Format> format
         if (errno == ENOENT) return std::nullopt;
         throw system_error("open", local, errno);
     }
-    std::optional<Run> run = is_folder(local) ? find_run(local) : std::nullopt;
-    if (run || (is_folder(local) && !recognise(local, formats))) return run;
+    const Folder folder = folder_at(local);
+    std::optional<Run> run = run_below(folder);
+    const auto is_checkpoint = [&](const Folder& one) { return is_detected({one.store(), ""}, formats); };
+    if (run || (folder && !is_checkpoint(folder) && !is_checkpoint(folder / weights_in(folder)))) return run;
     throw Error(ErrorKind::usage, "{} is {}, not a run. Name the folder that holds the steps.", local.string(),
-                is_folder(local) ? "one checkpoint" : "a file");
+                folder ? "one checkpoint" : "a file");
 }
 
 }  // namespace shardwright::runs

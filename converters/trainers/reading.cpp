@@ -1,15 +1,21 @@
 #include "converters/trainers/reading.h"
 
+#include <algorithm>
 #include <atomic>
-#include <set>
+#include <deque>
+#include <map>
+#include <mutex>
 
 #include "converters/model/layout/bound_state.h"
 #include "core/analysis/checks/finite_scan.h"
 #include "core/analysis/expectation.h"
 #include "core/analysis/file_checksums.h"
+#include "core/analysis/flaws.h"
+#include "core/analysis/scan.h"
 #include "core/base/error.h"
 #include "core/checkpoint/listing.h"
 #include "core/checkpoint/role.h"
+#include "core/engine/tile_part.h"
 
 namespace shardwright::runs {
 namespace {
@@ -28,22 +34,77 @@ bool must_be_numbers(const Tensor& tensor) {
     return role == Role::model && (volume(tensor.shape) > 1 || must_be_finite(tensor));
 }
 
+/// Looks at one tensor's tiles as they pass, from any thread.
+class TensorWatch {
+public:
+    TensorWatch(const Tensor& tensor, const Checkpoint& holder, const ModelFacts& facts)
+        : tensor_(tensor), holder_(holder), facts_(facts) {}
+
+    void take(const Tile& tile, const Device& device) {
+        if (must_be_numbers(tensor_)) require_numbers(tile, device);
+        std::call_once(has_begun_, [&] { blanks_ = std::make_unique<Blanks>(tensor_, facts_); });
+        if (blanks_->finder.is_interested()) {
+            for (const ShardLookup::Part& part : blanks_->shards.parts_of(tile.box)) {
+                blanks_->finder.take(part.shard, part.box,
+                                     consecutive(device, tile, part.box, width_of(tensor_.dtype)));
+            }
+        }
+        if ((done_ += std::ssize(tile.bytes)) < tensor_.byte_count()) return;
+        flaws_ = blanks_->finder.finish();
+        blanks_.reset();
+    }
+
+    [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+    [[nodiscard]] std::int64_t done() const { return done_; }
+    /// None until all of it is read.
+    [[nodiscard]] const std::vector<Flaw>& flaws() const { return flaws_; }
+
+private:
+    struct Blanks {
+        Blanks(const Tensor& tensor, const ModelFacts& facts)
+            : expected(expectation_of(tensor, facts)), shards(tensor), finder(tensor, expected) {}
+
+        Expectation expected;
+        ShardLookup shards;
+        BlankFinder finder;
+    };
+
+    void require_numbers(const Tile& tile, const Device& device) const {
+        const checks::FiniteScan found =
+            checks::screen(device, {tensor_.dtype, tile.bytes.data()}, volume(tile.box.shape));
+        if (found.nans == 0 && (found.infinities == 0 || !must_be_finite(tensor_))) return;
+        throw Error(ErrorKind::damaged, refusal("not-finite", "{}: '{}' holds {}.", holder_.label, tensor_.name,
+                                                found.nans > 0 ? "NaN" : "numbers that are not finite")
+                                            .about({tensor_.name}));
+    }
+
+    const Tensor& tensor_;
+    const Checkpoint& holder_;
+    const ModelFacts& facts_;
+    std::once_flag has_begun_;
+    std::unique_ptr<Blanks> blanks_;
+    std::atomic<std::int64_t> done_ = 0;
+    std::vector<Flaw> flaws_;
+};
+
 class StepReader {
 public:
-    explicit StepReader(std::span<const Checkpoint> parts) : parts_(parts) {
-        std::set<const TensorSource*> sources;
+    StepReader(std::span<const Checkpoint> parts, const Reading& reading) : parts_(parts) {
         for (const Checkpoint& part : parts) {
+            const ModelFacts& facts =
+                facts_.emplace_back(reading.facts_of != nullptr ? reading.facts_of(part) : ModelFacts());
             for (const Tensor& tensor : part.tensors) {
-                if (!sources.insert(tensor.source.get()).second) continue;
+                const TensorWatch*& watch = by_source_[tensor.source.get()];
                 const bool is_weight = &part == parts.data() && role_of(tensor) == Role::model;
-                (is_weight ? weights_ : others_).add(tensor, part);
+                if (watch == nullptr) watch = &(is_weight ? weights_ : others_).emplace_back(tensor, part, facts);
             }
         }
     }
 
     void read(const Engine& engine) {
-        weights_.read("Checking weights", engine);
-        others_.read("Checking state", engine);
+        read(weights_, "Checking weights", engine);
+        refuse_blanks();
+        read(others_, "Checking state", engine);
         for (const Checkpoint& part : parts_) {
             engine.progress().throw_if_cancelled();
             list(part).checkpoint.require_sound();
@@ -52,45 +113,58 @@ public:
         is_complete_ = true;
     }
 
+    /// Throws for a weight that `validate` would fail as zero-filled or subnormal.
+    void refuse_blanks() const {
+        for (const Checkpoint& part : parts_) {
+            std::vector<std::vector<Flaw>> flaws;
+            bool is_all_read = true;
+            for (const Tensor& tensor : part.tensors) {
+                const TensorWatch& watch = *by_source_.at(tensor.source.get());
+                flaws.push_back(watch.flaws());
+                is_all_read = is_all_read && (watch.done() == tensor.byte_count() || role_of(tensor) != Role::model);
+            }
+            excuse_fresh_weights(part.tensors, flaws);
+            for (std::size_t i = 0; i < flaws.size(); ++i) {
+                const auto fault = std::ranges::find_if(flaws[i], [&](const Flaw& flaw) {
+                    // What has not been read might have excused it.
+                    return flaw.status == CheckStatus::fail &&
+                           (is_all_read || (!flaw.may_be_fresh && !flaw.may_be_padding));
+                });
+                if (fault == flaws[i].end()) continue;
+                const std::string& name = part.tensors[i].name;
+                throw Error(ErrorKind::damaged, refusal("blank-weight", "{}: {}'{}' {}.", part.label,
+                                                        fault->shard ? "a shard of " : "", name, fault->text)
+                                                    .about({name}));
+            }
+        }
+    }
+
     [[nodiscard]] Coverage coverage() const {
-        return {weights_.done, weights_.bytes, weights_.done + others_.done, weights_.bytes + others_.bytes,
-                is_complete_};
+        Coverage found{.is_complete = is_complete_};
+        for (const auto* batch : {&weights_, &others_}) {
+            found.weights_read = found.read;
+            found.weights = found.total;
+            for (const TensorWatch& watch : *batch) {
+                found.read += watch.done();
+                found.total += watch.tensor().byte_count();
+            }
+        }
+        return found;
     }
 
 private:
-    struct Batch {
+    static void read(std::deque<TensorWatch>& batch, const std::string& stage, const Engine& engine) {
         std::vector<TensorJob> jobs;
-        std::vector<const Checkpoint*> holders;
-        std::int64_t bytes = 0;
-        std::atomic<std::int64_t> done = 0;
-
-        void add(const Tensor& tensor, const Checkpoint& holder) {
-            jobs.push_back({&tensor});
-            holders.push_back(&holder);
-            bytes += tensor.byte_count();
-        }
-
-        void read(const std::string& stage, const Engine& engine) {
-            engine.run(stage, jobs, [&](const Tile& tile) {
-                const Tensor& tensor = *jobs[tile.job].tensor;
-                if (must_be_numbers(tensor)) {
-                    const checks::FiniteScan found =
-                        checks::screen(engine.device(), {tensor.dtype, tile.bytes.data()}, volume(tile.box.shape));
-                    if (found.nans > 0 || (found.infinities > 0 && must_be_finite(tensor))) {
-                        throw Error(ErrorKind::damaged,
-                                    refusal("not-finite", "{}: '{}' holds {}.", holders[tile.job]->label, tensor.name,
-                                            found.nans > 0 ? "NaN" : "numbers that are not finite")
-                                        .about({tensor.name}));
-                    }
-                }
-                done += std::ssize(tile.bytes);
-            });
-        }
-    };
+        jobs.reserve(batch.size());
+        for (const TensorWatch& watch : batch) jobs.push_back({&watch.tensor()});
+        engine.run(stage, jobs, [&](const Tile& tile) { batch[tile.job].take(tile, engine.device()); });
+    }
 
     std::span<const Checkpoint> parts_;
-    Batch weights_;
-    Batch others_;
+    std::deque<ModelFacts> facts_;
+    std::deque<TensorWatch> weights_;
+    std::deque<TensorWatch> others_;
+    std::map<const TensorSource*, const TensorWatch*> by_source_;
     bool is_complete_ = false;
 };
 
@@ -116,7 +190,7 @@ std::string Coverage::describe() const {
 }
 
 Coverage read_step(std::span<const Checkpoint> parts, const Reading& reading) {
-    StepReader reader(parts);
+    StepReader reader(parts, reading);
     Progress& progress = reading.engine->progress();
     try {
         const Progress::TimeLimit limit(progress, reading.time_limit);
@@ -125,6 +199,7 @@ Coverage read_step(std::span<const Checkpoint> parts, const Reading& reading) {
         if (error.kind() != ErrorKind::cancelled) throw;
         progress.throw_if_cancelled();  // Otherwise the time is up.
     }
+    reader.refuse_blanks();
     return reader.coverage();
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <optional>
 
+#include "core/analysis/expectation.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/engine/engine.h"
 
@@ -13,6 +14,8 @@ namespace shardwright::runs {
 struct Reading {
     const Engine* engine = nullptr;                                      ///< Without one, nothing more is read.
     std::optional<std::chrono::milliseconds> time_limit = std::nullopt;  ///< For each step.
+    /// What tells padding, and weights that may be zeros, from those that may not.
+    ModelFacts (*facts_of)(const Checkpoint&) = nullptr;
 };
 
 /// What was read of a step's tensors, in bytes.
@@ -29,7 +32,8 @@ struct Coverage {
 };
 
 /// Reads the weights of the first of `parts`, then all else, then the files that a manifest lists, until the time is
-/// up. Throws `damaged` at a wrong checksum, a NaN in the weights or the optimizer's state, or an infinite weight.
+/// up. Throws `damaged` at a wrong checksum, a NaN in the weights or the optimizer's state, or a weight that is
+/// infinite or zero-filled.
 [[nodiscard]] Coverage read_step(std::span<const Checkpoint> parts, const Reading& reading);
 
 }  // namespace shardwright::runs

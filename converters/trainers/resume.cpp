@@ -5,7 +5,7 @@
 
 #include "converters/trainers/artifacts.h"
 #include "converters/trainers/choice.h"
-#include "converters/trainers/conventions.h"
+#include "converters/trainers/naming.h"
 #include "converters/trainers/paths.h"
 #include "converters/trainers/strays.h"
 #include "core/base/text.h"
@@ -13,10 +13,19 @@
 namespace shardwright::runs {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// The step that `path` is the weights/ of; for any other path, that path.
+fs::path step_around(const fs::path& path) {
+    fs::path own = named(path);
+    if (own.filename() != "weights" || !is_folder(own)) return own;
+    return own.has_parent_path() ? own.parent_path() : real_path(".");
+}
+
 /// `path` as a step of the run around it, which knows its number and its trainer's signs.
 std::optional<Step> step_in_its_run(const fs::path& path) {
     try {
-        std::optional<Run> run = run_in(path.parent_path());
+        std::optional<Run> run = run_in(folder_at(path.parent_path()));
         if (!run) return std::nullopt;
         const auto step = std::ranges::find(run->steps, path.filename().string(), &Step::name);
         return step != run->steps.end() ? std::optional(*step) : std::nullopt;
@@ -25,10 +34,14 @@ std::optional<Step> step_in_its_run(const fs::path& path) {
     }
 }
 
+fs::path path_of(const Folder& folder) {
+    return folder ? folder.label() : "";
+}
+
 class Resumer {
 public:
-    Resumer(const ResumeRequest& request, std::span<const Format> formats, const Engine* deep)
-        : request_(request), formats_(formats), reading_{deep, request.time_limit} {}
+    Resumer(const ResumeRequest& request, std::span<const Format> formats, const Reading& reading)
+        : request_(request), formats_(formats), reading_(reading) {}
 
     /// Nothing if there is nothing to start from and the request does not allow that; `absence` then says more.
     std::optional<Resumption> decide() {
@@ -57,10 +70,11 @@ private:
         if (run) result_.warnings = run->warnings;
         if (request_.step) {
             if (!run) throw Error(ErrorKind::usage, "{} holds no steps", request_.run.string());
-            take(checked("--step", step_numbered(*run, *request_.step)), Start::resume, "it was asked for");
+            take(checked("--step", step_numbered(*run, *request_.step), Use::training), Start::resume,
+                 "it was asked for");
             return true;
         }
-        const Examiner examiner = [&](const Step& step) { return look_into(step); };
+        const Examiner examiner = [&](const Step& step) { return look_into(step, Use::training); };
         if (const Step* chosen = run ? choose_step(*run, request_.past_end, examiner, result_) : nullptr) {
             take(*chosen, Start::resume, result_.reason);
             return true;
@@ -71,9 +85,9 @@ private:
     /// `run` is NeMo's if it is there, and none of its steps is finished.
     bool do_without(const std::optional<Run>& run) {
         const fs::path folder = local_path(request_.run);
-        refuse_unknown_steps(run ? run->folder : folder, run ? run->steps : std::vector<Step>());
+        refuse_unknown_steps(run ? run->folder : folder_at(folder), run ? run->steps : std::vector<Step>());
         const std::string lack =
-            run ? fmt::format("{} has no last or end checkpoint", run->folder.string())
+            run ? fmt::format("{} has no last or end checkpoint", run->folder.label())
                 : fmt::format("{} {}", request_.run.string(), is_there(folder) ? "holds no steps" : "does not exist");
         if (request_.ignore_no_checkpoint) {
             Diagnostic notice = note("nothing-to-resume", "There is nothing to resume from: {}.", lack);
@@ -89,20 +103,25 @@ private:
     }
 
     /// A new start would waste what they hold, and its saves might replace them.
-    void refuse_unknown_steps(const fs::path& folder, std::span<const Step> steps) const {
+    void refuse_unknown_steps(const Folder& folder, std::span<const Step> steps) const {
         std::vector<fs::path> known{local_path(request_.restore), local_path(request_.adapter)};
         for (const Step& step : steps) {
             if (why_unfinished(step).empty()) continue;
-            known.push_back(step.path);
-            known.insert(known.end(), step.rank_files.begin(), step.rank_files.end());
+            known.emplace_back(step.label());
+            for (const std::string& file : step.rank_files) known.emplace_back(step.around.label(file));
         }
-        const std::vector<std::string> found = checkpoints_in(folder, known, formats_);
+        std::erase(known, fs::path());
+        for (fs::path& path : known) path = real_path(path);
+        const auto is_known = [&](const std::string& label) {
+            return !known.empty() && std::ranges::count(known, real_path(label)) > 0;
+        };
+        const std::vector<std::string> found = checkpoints_in(folder, is_known, formats_);
         if (found.empty()) return;
         throw Error(ErrorKind::usage,
                     refusal("unknown-steps",
                             "{} holds checkpoints ({}), but their names do not tell which to go on from. To start "
                             "anew, use another folder.",
-                            folder.string(), quote_some(found))
+                            folder.label(), quote_some(found))
                         .with({"from", "PATH", "Resume from this one"}));
     }
 
@@ -119,17 +138,16 @@ private:
 
     void take(const Step& step, Start start, const std::string& reason) {
         result_.start = start;
-        result_.path = step.path;
+        result_.path = step.label();
         result_.step = step.number;
-        result_.weights = step.rank_files.empty() ? weights_of(step.convention->contents(step).weights) : step.path;
+        const Condition& condition = conditions_[step.label()];
+        result_.weights = condition.weights.empty() ? step.label() : condition.weights;
         result_.reason = reason;
-        result_.coverage = coverage_[step.path];
+        result_.coverage = condition.coverage;
     }
 
-    Condition look_into(const Step& step) {
-        Condition condition = examine(step, formats_, reading_);
-        coverage_[step.path] = condition.coverage;
-        return condition;
+    Condition look_into(const Step& step, Use use) {
+        return conditions_[step.label()] = examine(step, formats_, reading_, use);
     }
 
     /// A checkpoint that the request names. Only one to resume from needs its trainer's state beside the weights.
@@ -137,31 +155,32 @@ private:
         const fs::path local = local_path(path);
         std::optional<Step> step = use == Start::resume ? step_in_its_run(step_around(local)) : std::nullopt;
         if (!step) {
-            const Resolved resolved = in_context(role, [&] { return resolve(path, std::nullopt, formats_); });
-            step = resolved.step ? resolved.step : lone_step(step_around(resolved.path));
+            const fs::path whole = is_there(local) ? step_around(local) : path;
+            step = in_context(role, [&] { return resolve(whole, std::nullopt, formats_); }).step;
+            if (step->trainer == nullptr) read_template(*step);
         }
-        return checked(role, std::move(*step));
+        return checked(role, std::move(*step), use == Start::resume ? Use::training : Use::weights);
     }
 
-    Step checked(std::string_view role, Step step) {
+    Step checked(std::string_view role, Step step, Use use) {
         step.doubt.clear();  // To name a step that was rolled back is to want it.
-        const auto [state, cause, coverage] = look_into(step);
+        const auto [state, cause, coverage, weights] = look_into(step, use);
         if (state == State::unfinished || state == State::damaged) {
-            throw Error(ErrorKind::damaged, "{}: {} is {}: {}", role, step.path.string(), name_of(state), cause);
+            throw Error(ErrorKind::damaged, "{}: {} is {}: {}", role, step.label(), name_of(state), cause);
         }
         if (state != State::finished) {
-            warn("step-unchecked", "The files of {} could not be checked: {}.", step.path.string(), cause);
+            warn("step-unchecked", "The files of {} could not be checked: {}.", step.label(), cause);
         }
         return step;
     }
 
     void settle_adapter() {
-        const std::optional<AdapterRecord> own = adapter_record(result_.path);
+        const std::optional<AdapterRecord> own = adapter_record(folder_at(result_.path));
         if (!request_.adapter.empty() && !is_adapter_taken_) {
-            result_.adapter = given("--adapter", request_.adapter, Start::restore).path;
+            result_.adapter = given("--adapter", request_.adapter, Start::restore).label();
             result_.base = result_.path;
             if (own) warn("base-is-adapter", "The base {} is itself an adapter.", result_.base.string());
-            if (const auto record = adapter_record(result_.adapter)) compare_base(*record);
+            if (const auto record = adapter_record(folder_at(result_.adapter))) compare_base(*record);
         } else if (own || is_adapter_taken_) {
             result_.adapter = result_.path;
             find_base(own.value_or(AdapterRecord{}));
@@ -170,10 +189,10 @@ private:
 
     void find_base(const AdapterRecord& record) {
         if (result_.start == Start::resume && !request_.restore.empty()) {
-            result_.base = given("--restore", request_.restore, Start::restore).path;
+            result_.base = given("--restore", request_.restore, Start::restore).label();
             compare_base(record);
         } else if (is_there(recorded_path(record))) {
-            result_.base = given("the adapter's base", record.base, Start::restore).path;
+            result_.base = given("the adapter's base", record.base, Start::restore).label();
         } else {
             const std::string lack = fmt::format(
                 "{} is an adapter, and {}. Give its base with --restore{}.", result_.adapter.string(),
@@ -205,12 +224,12 @@ private:
     }
 
     void settle_context() {
-        result_.context = context_of(result_.path);
-        const fs::path& owner = result_.base.empty() ? result_.path : result_.base;
-        result_.tokenizer = tokenizer_of(owner);
+        result_.context = path_of(context_of(folder_at(result_.path)));
+        const Folder owner = folder_at(result_.base.empty() ? result_.path : result_.base);
+        result_.tokenizer = path_of(tokenizer_of(owner));
         // Other trainers keep the tokenizer outside their steps.
-        if (result_.tokenizer.empty() && weights_of(owner) != owner) {
-            warn("no-tokenizer", "There is no tokenizer in {}.", context_of(owner).string());
+        if (result_.tokenizer.empty() && !weights_in(owner).empty()) {
+            warn("no-tokenizer", "There is no tokenizer in {}.", context_of(owner).label());
         }
     }
 
@@ -222,7 +241,7 @@ private:
     const ResumeRequest& request_;
     std::span<const Format> formats_;
     Reading reading_;
-    std::map<fs::path, std::optional<Coverage>> coverage_;
+    std::map<std::string, Condition> conditions_;  ///< By the steps' labels.
     Resumption result_;
     std::string absence_;
     /// Whether `result_.path` is the request's adapter, for want of anything to put it on.
@@ -231,8 +250,8 @@ private:
 
 }  // namespace
 
-Resumption resume(const ResumeRequest& request, std::span<const Format> formats, const Engine* deep) {
-    Resumer resumer(request, formats, deep);
+Resumption resume(const ResumeRequest& request, std::span<const Format> formats, const Reading& reading) {
+    Resumer resumer(request, formats, reading);
     try {
         if (std::optional<Resumption> result = resumer.decide()) return std::move(*result);
     } catch (const Error& error) {

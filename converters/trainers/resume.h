@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "converters/trainers/reading.h"
 #include "converters/trainers/run.h"
 #include "core/checkpoint/format.h"
@@ -45,7 +47,7 @@ struct Resumption {
     Start start = Start::scratch;
     std::filesystem::path path = {};
     std::optional<std::int64_t> step = std::nullopt;
-    /// Where the tensors of `path` are: its weights/ if it has one.
+    /// Where the weights of `path` are, such as its weights/ or actor/.
     std::filesystem::path weights = {};
     std::filesystem::path adapter = {};
     std::filesystem::path base = {};
@@ -62,13 +64,13 @@ struct Resumption {
     std::optional<Coverage> coverage = std::nullopt;
 };
 
-/// Decides what a trainer should start from. A step is taken only if its files agree with their index, and with a
-/// `deep` engine only if reading it shows no wrong checksum and no NaN.
+/// Decides what a trainer should start from. A step is taken only if its files agree with their index, and with an
+/// engine only if `reading` it shows no wrong checksum, no NaN and no zero-filled weight.
 ///
 /// Throws `not_found` if, and only if, the run holds nothing to resume from and the request allows no other start.
 /// A run that has only broken steps, is complete, or holds checkpoints whose order is not known is an Error of another
 /// kind.
 [[nodiscard]] Resumption resume(const ResumeRequest& request, std::span<const Format> formats,
-                                const Engine* deep = nullptr);
+                                const Reading& reading = {});
 
 }  // namespace shardwright::runs

@@ -13,26 +13,22 @@ namespace {
 
 class CheckpointSearch {
 public:
-    CheckpointSearch(std::span<const fs::path> known, std::span<const Format> formats) : formats_(formats) {
-        for (const fs::path& path : known) {
-            if (!path.empty()) known_.push_back(real_path(path));
-        }
-    }
+    CheckpointSearch(const std::function<bool(const std::string&)>& is_known, std::span<const Format> formats)
+        : is_known_(is_known), formats_(formats) {}
 
-    std::vector<std::string> names_in(const fs::path& path, int depth) {
+    std::vector<std::string> names_in(const Folder& folder, int depth) {
         static const RE2 no_place_for_one(R"((?i)\..*|data(sets?)?|.*cache.*|wandb)");
-        const std::shared_ptr<const Store> folder = folder_store(path);
         std::vector<std::string> found;
         // Below the top, one is enough.
         const auto is_wanted = [&](const std::string& name) {
-            return (depth == 0 || found.empty()) && ++entries_ <= most_entries && !is_known(path / name);
+            return (depth == 0 || found.empty()) && ++entries_ <= most_entries && !is_known_(folder.label(name));
         };
-        for (const std::string& name : folder->list().files) {
-            if (is_wanted(name) && is_saved_state({folder, name})) found.push_back(name);
+        for (const std::string& name : folder.files()) {
+            if (is_wanted(name) && is_saved_state({folder.store(), name})) found.push_back(name);
         }
-        for (const std::string& name : folder->list().folders) {
+        for (const std::string& name : folder.folders()) {
             if (depth == most_depth || RE2::FullMatch(name, no_place_for_one) || !is_wanted(name)) continue;
-            if (!names_in(path / name, depth + 1).empty()) found.push_back(name);
+            if (!names_in(folder / name, depth + 1).empty()) found.push_back(name);
         }
         return found;
     }
@@ -40,10 +36,6 @@ public:
 private:
     static constexpr int most_depth = 5;
     static constexpr int most_entries = 100'000;
-
-    [[nodiscard]] bool is_known(const fs::path& path) const {
-        return !known_.empty() && std::ranges::count(known_, real_path(path)) > 0;
-    }
 
     [[nodiscard]] bool is_saved_state(const Location& file) const {
         // Archives and pickles of other things start as checkpoints do, so for those the name counts too.
@@ -66,7 +58,7 @@ private:
         }
     }
 
-    std::vector<fs::path> known_;
+    const std::function<bool(const std::string&)>& is_known_;
     std::span<const Format> formats_;
     int entries_ = 0;
 };
@@ -82,9 +74,9 @@ bool starts_as_saved_tensors(const ByteSource& file) {
     return head.starts_with("\x89HDF") || head.find("\0\0\0\0{\""sv, 4) == 4;
 }
 
-std::vector<std::string> checkpoints_in(const fs::path& folder, std::span<const fs::path> known,
+std::vector<std::string> checkpoints_in(const Folder& folder, const std::function<bool(const std::string&)>& is_known,
                                         std::span<const Format> formats) {
-    return is_folder(folder) ? CheckpointSearch(known, formats).names_in(folder, 0) : std::vector<std::string>();
+    return CheckpointSearch(is_known, formats).names_in(folder, 0);
 }
 
 }  // namespace shardwright::runs

@@ -1,11 +1,12 @@
 // Lightning, and NeMo on top of it. A step's name is the user's template, filled with metrics.
 
+#include <fmt/core.h>
 #include <re2/re2.h>
 
 #include <algorithm>
 #include <map>
 
-#include "converters/trainers/conventions.h"
+#include "converters/trainers/naming.h"
 
 namespace shardwright::runs {
 namespace {
@@ -31,10 +32,13 @@ StepKind role_of(const std::string& name) {
     return stem == "last" || stem.ends_with("-last") || is_lightning_last(name) ? StepKind::last : StepKind::ordinary;
 }
 
-fs::path marker_of(const fs::path& step) {
-    const fs::path folder = step.parent_path();
-    const std::string stem = without(without(step.filename().string(), file_suffix), averaged_suffix);
-    return (is_rank_folder(folder.filename().string()) ? folder.parent_path() : folder) / (stem + "-unfinished");
+std::string marker_of(const std::string& name) {
+    return without(without(name, file_suffix), averaged_suffix) + "-unfinished";
+}
+
+bool has_marker(const Folder& folder, const std::string& name) {
+    return folder.has_file(marker_of(name)) ||
+           (is_rank_folder(folder.name()) && folder.parent().first.has_file(marker_of(name)));
 }
 
 template <typename Number>
@@ -54,135 +58,108 @@ void read_metrics(Step& step, const std::string& name) {
     if (!step.epoch) step.epoch = match<std::int64_t>(name, epoch);
 }
 
-/// Takes the numbers from the name, then from the name that it links to, and only then from the saved state.
-void describe(Step& step) {
-    step.role = role_of(step.name());
-    read_metrics(step, step.name());
-    const fs::path saved = step.rank_files.empty() ? step.path : step.rank_files.front();
-    if (!step.number) read_metrics(step, real_path(saved).filename().string());
-    if (step.number) return;
-    step.number = saved_integer(is_folder(saved) ? weights_of(saved) / "common.pt" : saved, "global_step");
+/// The folders, the .ckpt files, and the -last links that lead nowhere.
+std::vector<std::string> entries_in(const Folder& folder) {
+    std::vector<std::string> names = folder.folders();
+    std::ranges::copy_if(folder.files(), std::back_inserter(names), [&](const std::string& name) {
+        return name.ends_with(file_suffix) || (role_of(name) == StepKind::last && !folder.holds(name));
+    });
+    std::erase_if(names, [](const std::string& name) { return name.starts_with('.') || is_rank_folder(name); });
+    return names;
 }
 
-/// Whether the name alone shows that a Lightning callback made this.
+void add_steps_of_ranks(Run& run) {
+    std::vector<std::string> ranks;
+    std::ranges::copy_if(run.folder.folders(), std::back_inserter(ranks), is_rank_folder);
+    std::map<std::string, std::string> first_holders;
+    for (const std::string& rank : ranks) {
+        for (const std::string& name : entries_in(run.folder / rank)) {
+            if (is_templated(name)) first_holders.try_emplace(name, rank);
+        }
+    }
+    for (const auto& [name, holder] : first_holders) {
+        Step& step = run.add(fmt::format("{}/{}", holder, name));
+        step.name = name;
+        for (const std::string& rank : ranks) step.rank_files.push_back(fmt::format("{}/{}", rank, name));
+    }
+}
+
+/// Callbacks name their folders of pictures and samples by the same template.
+bool may_be_a_save(const Folder& folder) {
+    static const RE2 saved(R"(.*\.(distcp|metadata|pt|pth|bin|ckpt|safetensors)|metadata\.json)");
+    return folder.files().empty() || !weights_in(folder).empty() || folder.has_like(saved);
+}
+
+bool is_nemos(const Folder& folder, const std::string& name) {
+    const bool is_marked = folder.has_file(marker_of(name));
+    if (name.ends_with(file_suffix)) return is_marked || (role_of(name) >= StepKind::last && !is_lightning_last(name));
+    // A CheckpointManager uses the marker too, beside steps that are nothing but a number.
+    static const RE2 managed(R"((step_)?\d+)");
+    if (is_marked && (!RE2::FullMatch(name, managed) || !weights_in(folder / name).empty())) return true;
+    return role_of(name) >= StepKind::last || (is_templated(name) && may_be_a_save(folder / name));
+}
+
+}  // namespace
+
 bool is_templated(const std::string& name) {
     static const RE2 metric(R"((step|epoch|consumed_samples)=\d)");
     static const RE2 file(R"((?:(?:.*[^a-zA-Z])?(?:step|epoch)[-_]?\d.*|hpc_ckpt_\d+)\.ckpt)");
     return role_of(name) >= StepKind::last || RE2::PartialMatch(name, metric) || RE2::FullMatch(name, file);
 }
 
-/// The folders, the .ckpt files, and the -last links that lead nowhere.
-std::vector<std::string> entries_in(const fs::path& path, const Folder& folder) {
-    std::vector<std::string> names = folder.folders();
-    std::ranges::copy_if(folder.files(), std::back_inserter(names), [&](const std::string& name) {
-        return name.ends_with(file_suffix) || (role_of(name) == StepKind::last && !is_there(path / name));
-    });
-    std::erase_if(names, [](const std::string& name) { return name.starts_with('.') || is_rank_folder(name); });
-    return names;
-}
-
-void add_steps_of_ranks(Run& run, const Folder& folder) {
-    std::vector<std::string> ranks;
-    std::ranges::copy_if(folder.folders(), std::back_inserter(ranks), is_rank_folder);
-    std::map<std::string, std::string> first_holders;
-    for (const std::string& rank : ranks) {
-        for (const std::string& name : entries_in(run.folder / rank, Folder(run.folder / rank))) {
-            if (is_templated(name)) first_holders.try_emplace(name, rank);
-        }
-    }
-    for (const auto& [name, holder] : first_holders) {
-        Step& step = add_step(run, fs::path(holder) / name);
-        step.path = run.folder / name;
-        for (const std::string& rank : ranks) step.rank_files.push_back(run.folder / rank / name);
-    }
-}
-
-/// Callbacks name their folders of pictures and samples by the same template.
-bool may_be_a_save(const fs::path& path) {
-    static const RE2 saved(R"(.*\.(distcp|metadata|pt|pth|bin|ckpt|safetensors)|metadata\.json)");
-    const Folder folder(path);
-    return folder.files().empty() || weights_of(path) != path ||
-           std::ranges::any_of(folder.files(), [](const std::string& name) { return RE2::FullMatch(name, saved); });
+/// Takes the numbers from the name, then from the name that it links to, and only then from the saved state.
+void read_template(Step& step) {
+    step.role = role_of(step.name);
+    read_metrics(step, step.name);
+    const std::string& saved = step.rank_files.empty() ? step.name : step.rank_files.front();
+    if (!step.number) read_metrics(step, step.around.follow(saved).second);
+    if (step.number) return;
+    const Folder folder = step.own ? step.own : step.around / saved;
+    const Folder weights = folder / weights_in(folder);
+    step.number = folder ? weights.saved_integer(weights.has_file("meta.pt") ? "meta.pt" : "common.pt", "global_step")
+                         : step.around.saved_integer(saved, "global_step");
 }
 
 bool find_nemo_steps(Run& run) {
-    const Folder folder(run.folder);
-    const auto is_marked = [&](const std::string& name) {
-        return folder.has_file(marker_of(name).filename().string());
-    };
-    const auto is_nemos = [&](const std::string& name) {
-        if (!name.ends_with(file_suffix)) {
-            // A CheckpointManager uses the marker too, beside steps that are nothing but a number.
-            static const RE2 managed(R"((step_)?\d+)");
-            const bool is_managed = RE2::FullMatch(name, managed) && weights_of(run.folder / name) == run.folder / name;
-            return (is_marked(name) && !is_managed) || role_of(name) >= StepKind::last ||
-                   (is_templated(name) && may_be_a_save(run.folder / name));
-        }
-        return is_marked(name) || (role_of(name) >= StepKind::last && !is_lightning_last(name));
-    };
-    const std::vector<std::string> names = entries_in(run.folder, folder);
-    add_steps_of_ranks(run, folder);
-    if (run.steps.empty() && std::ranges::none_of(names, is_nemos)) return false;
-    for (const std::string& name : names) {
-        const fs::path path = run.folder / name;
-        const bool is_step = name.ends_with(file_suffix) || is_nemos(name) || is_folder(path / "context") ||
-                             weights_of(path) != path || is_there(path / "common.pt");
-        if (is_step) add_step(run, name);
+    const Folder& folder = run.folder;
+    const std::vector<std::string> names = entries_in(folder);
+    add_steps_of_ranks(run);
+    if (run.steps.empty() && std::ranges::none_of(names, [&](const auto& name) { return is_nemos(folder, name); })) {
+        return false;
     }
-    for (Step& step : run.steps) describe(step);
+    const auto has_its_files = [](const Folder& step) {
+        return step.has_folder("context") || step.has_file("common.pt") || !weights_in(step).empty();
+    };
+    for (const std::string& name : names) {
+        if (name.ends_with(file_suffix) || is_nemos(folder, name) || has_its_files(folder / name)) run.add(name);
+    }
+    for (Step& step : run.steps) read_template(step);
     return true;
 }
 
 bool find_lightning_steps(Run& run) {
-    std::vector<std::string> names = entries_in(run.folder, Folder(run.folder));
+    std::vector<std::string> names = entries_in(run.folder);
     std::erase_if(names, [](const std::string& name) { return !name.ends_with(file_suffix); });
     if (std::ranges::none_of(names, is_templated)) return false;
-    for (const std::string& name : names) describe(add_step(run, name));
+    for (const std::string& name : names) read_template(run.add(name));
     return true;
 }
 
-std::string sign_at(const fs::path& path) {
-    if (is_folder(path)) return missing_index(weights_of(path));
-    std::error_code failure;
-    if (!is_there(path)) return fs::is_symlink(path, failure) ? "it is a link that leads nowhere" : "it is missing";
-    return fs::file_size(path, failure) == 0 ? "it is empty" : "";
-}
-
-std::string templated_sign(const Step& step) {
-    if (std::string sign = marker_sign(step.path); !sign.empty()) return sign;
-    for (const fs::path& file : step.rank_files) {
-        if (const std::string sign = sign_at(file); !sign.empty()) {
-            return fmt::format("in {}, {}", file.parent_path().filename().string(), sign);
+std::string templated_sign(const Step& step, const Folder& folder) {
+    for (const std::string& file : step.rank_files) {
+        const Step own{step.around, file};
+        if (const std::string sign = templated_sign(own, own.folder()); !sign.empty()) {
+            return fmt::format("in {}, {}", file.substr(0, file.find('/')), sign);
         }
     }
-    return step.rank_files.empty() ? sign_at(step.path) : "";
+    return step.rank_files.empty() ? plain_sign(step, folder / weights_in(folder)) : "";
 }
 
-Contents templated_contents(const Step& step) {
-    if (!step.rank_files.empty()) {
-        return {step.rank_files.front(), {step.rank_files.begin() + 1, step.rank_files.end()}};
-    }
-    // Under DeepSpeed, Lightning's .ckpt is a folder with one tag.
-    const bool has_tag = step.name().ends_with(file_suffix) && is_folder(step.path / "checkpoint");
-    return {has_tag ? step.path / "checkpoint" : step.path};
-}
-
-}  // namespace
-
-const Convention nemo{"nemo", find_nemo_steps, templated_sign, templated_contents};
-const Convention lightning{"lightning", find_lightning_steps, templated_sign, templated_contents};
-
-fs::path weights_of(const fs::path& step) {
+std::string weights_in(const Folder& step) {
     for (const char* name : {"weights", "hf_adapter", "hf_weights"}) {
-        if (is_folder(step / name)) return step / name;
+        if (step.has_folder(name)) return name;
     }
-    return step;
-}
-
-fs::path step_around(const fs::path& path) {
-    fs::path own = named(path);
-    if (own.filename() != "weights" || !is_folder(own)) return own;
-    return own.has_parent_path() ? own.parent_path() : real_path(".");
+    return "";
 }
 
 bool is_rank_folder(const std::string& name) {
@@ -190,17 +167,13 @@ bool is_rank_folder(const std::string& name) {
     return RE2::FullMatch(name, rank);
 }
 
-std::string marker_sign(const fs::path& step) {
-    for (const fs::path& marker : {marker_of(step), marker_of(real_path(step))}) {
-        if (is_there(marker)) return fmt::format("the marker {} is beside it", marker.filename().string());
-    }
-    return "";
-}
-
-Step lone_step(const fs::path& path) {
-    Step step{path, &nemo};
-    describe(step);
-    return step;
+std::string marker_sign(const Step& step) {
+    const auto sign = [](const std::string& name) {
+        return fmt::format("the marker {} is beside it", marker_of(name));
+    };
+    if (has_marker(step.around, step.name)) return sign(step.name);
+    const auto [folder, target] = step.around.follow(step.name);
+    return has_marker(folder, target) && folder.holds(target) ? sign(target) : "";
 }
 
 }  // namespace shardwright::runs

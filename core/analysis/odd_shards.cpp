@@ -69,7 +69,7 @@ double median_of(std::vector<double> values, bool upper = false) {
 }
 
 /// Shards may have different sizes, so it is their root mean squares that are compared.
-void flag_far_norms(const std::vector<ShardStatistics*>& shards) {
+void flag_far_norms(const std::vector<ShardStatistics*>& shards, bool may_be_split) {
     if (shards.size() < 2) return;
     std::vector<double> levels;
     levels.reserve(shards.size());
@@ -84,6 +84,7 @@ void flag_far_norms(const std::vector<ShardStatistics*>& shards) {
     // If the shards fall into two halves, nothing tells which is the sound one, so each is held against the other.
     const double upper = median_of(levels, true);
     const bool is_split = upper - usual > limit;
+    if (is_split && may_be_split) return;
     const char* others = shards.size() == 2 ? "the other shard's" : "those of the other half of the shards";
     for (std::size_t i = 0; i < shards.size(); ++i) {
         if ((!is_split && distances[i] <= limit) || !shards[i]->oddity.empty()) continue;
@@ -103,7 +104,7 @@ double true_share(const Shard& shard, std::optional<std::int64_t> true_rows) {
 
 }  // namespace
 
-void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64_t> true_rows) {
+void flag_odd_shards(std::span<ShardStatistics> shards, const Expectation& expected) {
     const auto all_are = [&](bool (*test)(const Statistics&)) {
         return std::ranges::all_of(shards, test, &ShardStatistics::statistics);
     };
@@ -114,7 +115,7 @@ void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64
     std::vector<ShardStatistics*> with_norm;
     for (ShardStatistics& shard : shards) {
         const Statistics& numbers = shard.statistics;
-        const double share = true_share(shard.shard, true_rows);
+        const double share = true_share(shard.shard, expected.true_rows);
         if (has_non_finite(numbers) && !all_have_non_finite) {
             shard.oddity = numbers.nans > 0 ? "holds NaN" : "holds an infinity";
         } else if (numbers.count >= least_count_for_zeros && share > 0) {
@@ -124,7 +125,8 @@ void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64
         if (share >= least_share_for_norm && has_telling_norm(numbers)) with_norm.push_back(&shard);
     }
     if (all_have_non_finite) flag_most_non_finite(shards);
-    flag_far_norms(with_norm);
+    // The moments of a fused projection are of another scale in its query half than in its value half.
+    flag_far_norms(with_norm, !expected.is_weight);
 }
 
 }  // namespace shardwright

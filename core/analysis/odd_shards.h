@@ -2,12 +2,12 @@
 
 #include <span>
 
+#include "core/analysis/expectation.h"
 #include "core/analysis/statistics.h"
 
 namespace shardwright {
 
-/// Sets the `oddity` of those shards of one floating-point tensor that are unlike the others. Rows from `true_rows` on
-/// may hold any finite numbers.
-void flag_odd_shards(std::span<ShardStatistics> shards, std::optional<std::int64_t> true_rows);
+/// Sets the `oddity` of those shards of one floating-point tensor that are unlike the others.
+void flag_odd_shards(std::span<ShardStatistics> shards, const Expectation& expected);
 
 }  // namespace shardwright

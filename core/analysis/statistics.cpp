@@ -66,7 +66,7 @@ public:
                 .push_back({map_.shards()[i], statistics_from(std::move(summaries_[i])), {}});
         }
         if (kind_of(component_of(tensor_.dtype)) == NumberKind::floating && expected_.has_like_shards()) {
-            flag_odd_shards(shards, expected_.true_rows);
+            flag_odd_shards(shards, expected_);
         }
         std::ranges::move(gaps, std::back_inserter(shards));
         if (!options_.by_shard) {

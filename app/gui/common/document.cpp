@@ -36,12 +36,13 @@ std::filesystem::path plain_path(const std::filesystem::path& path) {
 }
 
 /// By its number if that leads to it, and otherwise by its own path.
-Place place_of(const runs::Step& step, const std::vector<ListedStep>& steps, const std::filesystem::path& run) {
+Place place_of(const ListedStep& own, const std::vector<ListedStep>& steps, const std::filesystem::path& run) {
+    const runs::Step& step = own.step;
     const auto namesakes =
         std::ranges::count(steps, step.number, [](const ListedStep& listed) { return listed.step.number; });
-    const bool is_of_last_launch = step.path.parent_path() == steps.back().step.path.parent_path();
+    const bool is_of_last_launch = own.path.parent_path() == steps.back().path.parent_path();
     return step.number && namesakes == 1 && is_of_last_launch ? Place{run, step.number, run}
-                                                              : Place{plain_path(step.path), std::nullopt, run};
+                                                              : Place{plain_path(own.path), std::nullopt, run};
 }
 
 bool is_finished(const ListedStep& listed) {
@@ -50,7 +51,7 @@ bool is_finished(const ListedStep& listed) {
 
 NotedPlace noted(const ListedStep& listed, Place place) {
     return {std::move(place), shown(name_of(listed.condition.state)), is_finished(listed) ? Tone::muted : Tone::warning,
-            shown(is_finished(listed) ? format_bytes(listed.bytes) : listed.condition.cause), listed.step.path};
+            shown(is_finished(listed) ? format_bytes(listed.bytes) : listed.condition.cause), listed.path};
 }
 
 std::string most_cut_tensor(const Checkpoint& checkpoint) {
@@ -75,9 +76,9 @@ std::string step_mark(const Place& place) {
 /// Makes `document`, which was opened by the path of a run, that run's step `opened`.
 void list_steps(Document& document, const std::vector<ListedStep>& steps, const ListedStep& opened) {
     const std::filesystem::path run = document.place.path;
-    document.place = place_of(opened.step, steps, run);
+    document.place = place_of(opened, steps, run);
     for (const ListedStep& listed : steps) {
-        document.steps.push_back(noted(listed, place_of(listed.step, steps, run)));
+        document.steps.push_back(noted(listed, place_of(listed, steps, run)));
         if (is_finished(listed) && &listed < &opened) document.previous_step = document.steps.back().place;
         // The sidebar tells of that.
         std::erase_if(document.listing.checkpoint.notices,
@@ -94,7 +95,7 @@ void add_steps(Document& document, Progress& progress) {
     const std::vector<ListedStep> steps = api::run_steps({run}, progress).steps;
     const auto latest = std::ranges::find_if(steps, &ListedStep::is_latest);
     // A step may have finished since the index was read.
-    if (latest != steps.end() && overlaps(latest->step.path, document.checkpoint().label)) {
+    if (latest != steps.end() && overlaps(latest->path, document.checkpoint().label)) {
         list_steps(document, steps, *latest);
     }
 }
@@ -118,13 +119,13 @@ bool open_another_step(Document& document, const Error& failure, Progress& progr
     int tried = 0;
     for (auto listed = found->rbegin(); listed != found->rend(); ++listed) {
         if (!is_finished(*listed) || ++tried > most_steps_tried) continue;
-        const Place place = place_of(listed->step, *found, run);
+        const Place place = place_of(*listed, *found, run);
         auto listing = attempt([&] { return api::run_list({place.input()}, progress).listing; });
         if (!listing) continue;
         document.listing = std::move(*listing);
         document.listing.checkpoint.notices.push_back(warning("latest-step-unopened",
                                                               "This is {}, since the latest step does not open: {}",
-                                                              listed->step.name(), failure.what()));
+                                                              listed->step.name, failure.what()));
         document.home = run;
         list_steps(document, *found, *listed);
         return true;
@@ -179,7 +180,8 @@ SharedDocument open_document(const Place& place, Progress& progress) {
 }
 
 std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress) {
-    const runs::Resumption resumption = api::run_resume({{.run = run.place.run}}, progress);
+    const runs::Resumption resumption =
+        api::run_resume({{.run = run.place.run, .time_limit = api::usual_reading_time}}, progress);
     std::vector<NotedPlace> notes;
     for (NotedPlace step : run.steps) {
         const auto passed = std::ranges::find(resumption.passed_over, step.path, &runs::PassedOver::path);
@@ -187,6 +189,7 @@ std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress
             step.note = QObject::tr("resumes here");
             step.tone = Tone::good;
             step.remark += '\n' + QObject::tr("A trainer goes on from it: %1").arg(shown(resumption.reason));
+            if (resumption.coverage) step.remark += '\n' + shown(resumption.coverage->describe());
         } else if (passed != resumption.passed_over.end()) {
             if (passed->is_damaged) {
                 step.note = QObject::tr("damaged");

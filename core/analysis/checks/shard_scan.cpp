@@ -194,7 +194,7 @@ private:
         }
         if (shards.size() < 2) return;
         result_.compared_shards = shards.size();
-        flag_odd_shards(shards, job_.expected.true_rows);
+        flag_odd_shards(shards, job_.expected);
         for (std::size_t i = 0; i < shards.size(); ++i) shards_[numbers[i]].survey.oddity = std::move(shards[i].oddity);
     }
 

@@ -8,9 +8,9 @@ namespace {
 
 /// Three steps that differ in format or in state: 9 is DCP, 10 is safetensors, and 11 is unfinished.
 fs::path add_run(const RunFolder& folder) {
-    folder.add_dcp("run/step-9");
-    folder.add("run/step-10", "safetensors-llama-sharded/ckpt");
-    folder.add("run/step-11", "dcp-missing-metadata/ckpt");
+    folder.add_dcp("run/step_9");
+    folder.add("run/step_10", "safetensors-llama-sharded/ckpt");
+    folder.add("run/step_11", "dcp-missing-metadata/ckpt");
     return folder / "run";
 }
 
@@ -27,13 +27,13 @@ private slots:
     void steps_gives_order_size_time_and_state() {
         const RunFolder folder;
         const fs::path run = add_run(folder);
-        VERIFY_STATUS(run_program("touch", {"-d", "2025-01-31T09:30:00Z", run / "step-9"}), 0);
+        VERIFY_STATUS(run_program("touch", {"-d", "2025-01-31T09:30:00Z", run / "step_9"}), 0);
         const Outcome listed = run_cli({"steps", run, "--json"});
         VERIFY_STATUS(listed, 0);
         const QJsonArray steps = listed.json()["steps"].toArray();
         QCOMPARE(steps.size(), 3);
         for (int i = 0; i < 3; ++i) {
-            const fs::path path = run / fmt::format("step-{}", 9 + i);
+            const fs::path path = run / fmt::format("step_{}", 9 + i);
             qint64 bytes = 0;
             for (const auto& [name, content] : snapshot_of(path)) bytes += std::ssize(content);
             QCOMPARE(text_in(steps[i]["path"]), path.string());
@@ -43,13 +43,13 @@ private slots:
             QCOMPARE(steps[i]["bytes"], bytes);
         }
         QCOMPARE(steps[0]["time"], "2025-01-31T09:30:00Z");
-        VERIFY_MENTIONS(run_cli({"steps", run}).out, "finished, latest  step-10", "torchtitan · 3 steps");
+        VERIFY_MENTIONS(run_cli({"steps", run}).out, "finished, latest  step_10", "numbered · 3 steps");
     }
 
     void steps_finds_damage_when_asked_to_check() {
         const RunFolder folder;
         const fs::path run = add_run(folder);
-        fs::remove(run / "step-9/__1_0.distcp");
+        fs::remove(run / "step_9/__1_0.distcp");
         VERIFY_STATUS(run_cli({"steps", run}), 0);
         const Outcome checked = run_cli({"steps", run, "--check", "--json"});
         VERIFY_STATUS(checked, 1);
@@ -63,11 +63,11 @@ private slots:
         const fs::path run = add_run(folder);
         const Outcome plain = run_cli({"resume", run});
         VERIFY_STATUS(plain, 0);
-        QCOMPARE(plain.out, (run / "step-10").string() + "\n");
-        VERIFY_MENTIONS(plain.err, "Resume from step-10", "Passed over step-11", ".metadata");
+        QCOMPARE(plain.out, (run / "step_10").string() + "\n");
+        VERIFY_MENTIONS(plain.err, "Resume from step_10", "Passed over step_11", ".metadata");
 
         const QJsonObject json = run_cli({"resume", run, "--json"}).json();
-        QCOMPARE(text_in(json["path"]), (run / "step-10").string());
+        QCOMPARE(text_in(json["path"]), (run / "step_10").string());
         QCOMPARE(json["step"], 10);
         QVERIFY(json["adapter"].isNull() && json["base"].isNull());
         VERIFY_MENTIONS(text_in(json["reason"]), "newest");
@@ -142,20 +142,20 @@ private slots:
                                        Names{"convert", run, folder / "out", "--json"}}) {
             const Outcome done = run_cli(arguments);
             VERIFY_STATUS(done, 0);
-            VERIFY_MENTIONS(done.out + done.err, (run / "step-10").string(), "step-11 is unfinished");
+            VERIFY_MENTIONS(done.out + done.err, (run / "step_10").string(), "step_11 is unfinished");
         }
-        QCOMPARE(fingerprint_of(folder / "out"), fingerprint_of(run / "step-10"));
+        QCOMPARE(fingerprint_of(folder / "out"), fingerprint_of(run / "step_10"));
         VERIFY_STATUS(run_cli({"convert", run, folder / "nine", "--step", "9"}), 0);
-        QCOMPARE(fingerprint_of(folder / "nine"), fingerprint_of(run / "step-9"));
+        QCOMPARE(fingerprint_of(folder / "nine"), fingerprint_of(run / "step_9"));
         QCOMPARE(run_cli({"ls", run, "--step", "0000010", "--json"}).json()["format"], "safetensors");
         VERIFY_MENTIONS(run_cli({"ls", run, "--step", "12"}).err, "no step 12", "'11', '10', '9'");
-        VERIFY_MENTIONS(run_cli({"ls", run / "step-9", "--step", "9"}).err, "not a run");
+        VERIFY_MENTIONS(run_cli({"ls", run / "step_9", "--step", "9"}).err, "not a run");
     }
 
     void a_damaged_latest_step_is_not_swapped_for_an_older_one() {
         const RunFolder folder;
         const fs::path run = add_run(folder);
-        fs::remove(run / "step-10/model-00002-of-00004.safetensors");
+        fs::remove(run / "step_10/model-00002-of-00004.safetensors");
         VERIFY_STATUS(run_cli({"ls", run}), 1);
         VERIFY_STATUS(run_cli({"convert", run, folder / "out"}), 2);
     }
@@ -188,12 +188,12 @@ private slots:
         const fs::path run = add_run(folder);
         fs::create_directory_symlink(run, folder / "link");
         const auto before = snapshot_of(run);
-        for (const fs::path& target : {run, run / "new", run / "step-9", folder.path(), folder / "link/step-9"}) {
+        for (const fs::path& target : {run, run / "new", run / "step_9", folder.path(), folder / "link/step_9"}) {
             const Outcome refused = run_cli({"convert", run, target, "--force"});
             VERIFY_STATUS(refused, 2);
             VERIFY_MENTIONS(refused.err, "overlaps");
         }
-        VERIFY_STATUS(run_cli({"show", run, "model.norm.weight", "--out", run / "step-9/.metadata", "--force"}), 2);
+        VERIFY_STATUS(run_cli({"show", run, "model.norm.weight", "--out", run / "step_9/.metadata", "--force"}), 2);
         QVERIFY(snapshot_of(run) == before);
     }
 

@@ -41,14 +41,16 @@ struct Report : Outcome {
         return names;
     }
 
-    /// "tensor file rank" for each finding, sorted.
+    /// "tensor file rank" for each tensor of each finding, sorted.
     [[nodiscard]] Names places(const char* name) const {
         Names places;
         for (const auto& finding : check(name).value("findings").toArray()) {
             const QJsonObject fields = finding.toObject();
             const QString rank = QString::number(fields["rank"].toInt(-1));
-            places.push_back(
-                (fields["tensor"].toString() + " " + fields["file"].toString() + " " + rank).toStdString());
+            const QJsonArray tensors = fields["tensors"].toArray();
+            for (const QJsonValue tensor : tensors.isEmpty() ? QJsonArray{""} : tensors) {
+                places.push_back((tensor.toString() + " " + fields["file"].toString() + " " + rank).toStdString());
+            }
         }
         std::ranges::sort(places);
         return places;
@@ -149,7 +151,7 @@ private slots:
         QCOMPARE(Report({step}).failed(), Names{"finished"});
         const fs::path ranks = folder.copy(path_of("torch-fsdp-per-rank"), "ranks");
         fs::remove(ranks / "model_world_size_4_rank_1.pt");
-        QCOMPARE(Report({ranks}).failed(), (Names{"files", "coverage"}));
+        QCOMPARE(Report({ranks}).failed(), Names{"files"});
     }
 
     void a_flipped_bit_is_traced_to_its_tensor_file_and_rank() {
@@ -308,7 +310,10 @@ private slots:
         write_file(step / "optimizer.pt", state);
         QCOMPARE(Report({step}).status_of("companions"), "pass");
         write_file(step / "optimizer.pt", state.substr(0, state.size() / 2));
-        QCOMPARE(Report({step, "--quick"}).places("companions"), Names{" optimizer.pt -1"});
+        QCOMPARE(Report({step, "--quick"}).places("files"), Names{" optimizer.pt -1"});
+        write_file(step / "optimizer.pt", state);
+        write_file(step / "probe.pt", state.substr(0, state.size() / 2));
+        QCOMPARE(Report({step, "--quick"}).places("companions"), Names{" probe.pt -1"});
     }
 
     void a_config_that_disagrees_fails_data() {

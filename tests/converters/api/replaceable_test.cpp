@@ -99,7 +99,8 @@ private slots:
         for (const std::string& name : names_in(corpus_folder())) {
             const fs::path path = corpus_folder() / name / "ckpt";
             // The others are runs of several steps.
-            if (!fs::exists(path) || (fs::is_directory(path) && runs::run_in(path) && !name.starts_with("megatron"))) {
+            if (!fs::exists(path) ||
+                (fs::is_directory(path) && runs::run_in(runs::folder_at(path)) && !name.starts_with("megatron"))) {
                 continue;
             }
             QTest::newRow(name.c_str()) << path.c_str();

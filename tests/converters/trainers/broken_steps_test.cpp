@@ -137,6 +137,20 @@ private slots:
         QCOMPARE(resume({.run = run.path()}).step, 2);
     }
 
+    void zero_filled_weights_are_passed_over_as_validate_fails_them() {
+        const RunFolder run;
+        const auto zeros = [](const char* name) {
+            return tensor_of({name, DType::float32, {8, 8}, std::string(256, '\0')});
+        };
+        write(checkpoint_of({ones_but("up.weight", 2), zeros("up.lora_B.weight")}), "dcp", run / "step-1");
+        write(checkpoint_of({zeros("up.weight"), ones_but("up.lora_B.weight", 2)}), "dcp", run / "step-2");
+        VERIFY_STATUS(run_cli({"validate", run / "step-1"}), 0);
+        VERIFY_STATUS(run_cli({"validate", run / "step-2"}), 1);
+        const Resumption result = resume_deeply(run.path());
+        QCOMPARE(result.step, 1);
+        VERIFY_MENTIONS(passed_over(result), "step-2", "'up.weight'", "zeros");
+    }
+
     void reading_ends_when_the_time_is_up_and_has_the_weights_first() {
         const RunFolder run;
         Checkpoint step = checkpoint_of({broadcast_tensor("optimizer.exp_avg", {1 << 24, 1 << 24}), ones_but("w", 1)});
@@ -155,8 +169,8 @@ private slots:
     void no_run_starts_anew_over_checkpoints_data() {
         QTest::addColumn<std::string>("name");
         QTest::addColumn<std::string>("original");
-        QTest::newRow("Composer") << std::string("ep0-ba200") << std::string("dcp-fsdp2/ckpt");
-        QTest::newRow("accelerate") << std::string("epoch_2") << std::string("safetensors-llama-sharded/ckpt");
+        QTest::newRow("a folder") << std::string("best") << std::string("dcp-fsdp2/ckpt");
+        QTest::newRow("a model") << std::string("final") << std::string("safetensors-llama-sharded/ckpt");
         QTest::newRow("further down") << std::string("saves/a/best.pt") << std::string("torch-state-dict/model.pt");
     }
     void no_run_starts_anew_over_checkpoints() {
@@ -197,8 +211,10 @@ private slots:
         const RunFolder run;
         const fs::path step = run.add_trainer_step("checkpoint-2");
         const fs::path tag = run.add("checkpoint-2/global_step2", "deepspeed-stage2/run/global_step2");
+        write_file(step / "latest", "global_step2");
         QVERIFY(open_checkpoint(step).damage.empty());
         VERIFY_STATUS(run_cli({"validate", step}), 0);
+        run.add("checkpoint-2/pytorch_model_fsdp.bin", "torch-state-dict/model.pt");
         corrupt_a_tensor(run.add_dcp("checkpoint-2/optimizer_0"));
         VERIFY_STATUS(run_cli({"validate", step}), 1);
         const std::string last = names_in(tag).back();
@@ -211,7 +227,9 @@ private slots:
         const RunFolder step;
         step.add("unet", "safetensors-llama-sharded/ckpt");
         write(checkpoint_with({"state.0.exp_avg"}), "torch", step / "optimizer.bin");
-        VERIFY_REFUSED(open_checkpoint(step.path()), "no weights at its top", "'unet'");
+        const Checkpoint opened = open_checkpoint(step.path());
+        QCOMPARE(names_of(select(opened, {.weights_only = true})), names_of(open_checkpoint(step / "unet")));
+        QVERIFY(opened.find_tensor("optimizer.state.0.exp_avg") != nullptr);
     }
 
     void accelerates_step_is_finished_by_its_generators_states() {

@@ -6,9 +6,9 @@ namespace {
 /// "NAME NUMBER" for each step, oldest first, with " unfinished" where it is.
 Names steps_of(const fs::path& folder) {
     Names lines;
-    const runs::Run run = runs::find_run(folder).value_or(runs::Run{});
+    const runs::Run run = runs::find_run(runs::folder_at(folder)).value_or(runs::Run{});
     for (const runs::Step& step : run.steps) {
-        lines.push_back(fmt::format("{} {}{}", step.name(), step.number.value_or(-1),
+        lines.push_back(fmt::format("{} {}{}", step.name, step.number.value_or(-1),
                                     runs::why_unfinished(step).empty() ? "" : " unfinished"));
     }
     return lines;
@@ -166,7 +166,9 @@ private slots:
         run.add("checkpoint/step-10", "safetensors-llama-sharded/ckpt");
         run.add("checkpoint/step-11", "dcp-missing-metadata/ckpt");
         QCOMPARE(steps_of(run.path()), (Names{"step-9 9", "step-10 10", "step-11 11 unfinished"}));
-        QCOMPARE(resumed(run.path()), "checkpoint/step-10");
+        // It keeps an export, but does not go on from one.
+        QCOMPARE(resumed(run.path()), "checkpoint/step-9");
+        VERIFY_MENTIONS(passed_over(resume({.run = run.path()})), "step-10: it is an export");
     }
 
     void transformers_needs_the_trainers_state() {
@@ -232,6 +234,51 @@ private slots:
         QCOMPARE(steps_of(run.path()),
                  (Names{"step_000009 9", "step_000010 10", "step_000011 11", "step_000012 12 unfinished",
                         "step_000013.orbax-checkpoint-tmp-0 13 unfinished", "step_000014 14 unfinished"}));
+    }
+
+    void numbers_in_any_names_order_the_steps_data() {
+        QTest::addColumn<QStringList>("names");
+        QTest::newRow("epochs") << QStringList{"epoch_2/", "epoch_10/"};
+        QTest::newRow("files") << QStringList{"iter-900.pt", "iter-1000.pt"};
+        QTest::newRow("metrics") << QStringList{"net_step9_loss0.9.pt", "net_step10_loss0.1.pt"};
+        QTest::newRow("anew in each epoch") << QStringList{"epoch_1_step_90/", "epoch_2_step_10/"};
+        QTest::newRow("no word") << QStringList{"net_500.pt", "net_1000.pt"};
+        QTest::newRow("Composer") << QStringList{"ep0-ba90/", "ep1-ba100/"};
+    }
+    void numbers_in_any_names_order_the_steps() {
+        QFETCH(QStringList, names);
+        const RunFolder run;
+        for (const QString& name : names) {
+            run.add(runs::last_name(name.toStdString()),
+                    name.endsWith('/') ? "dcp-fsdp2/ckpt" : "torch-state-dict/model.pt");
+        }
+        write_file(run / "samples_step_5000/0.png", "");
+        QCOMPARE(resumed(run.path()), runs::last_name(names.back().toStdString()));
+        QCOMPARE(open_checkpoint(run.path()).label, (run / runs::last_name(names.back().toStdString())).string());
+    }
+
+    void numbers_that_may_count_other_things_order_nothing_data() {
+        QTest::addColumn<QStringList>("names");
+        QTest::newRow("ranks") << QStringList{"model_0.pt", "model_1.pt"};
+        QTest::newRow("seeds") << QStringList{"seed_42.pt", "seed_1234.pt"};
+        QTest::newRow("precisions") << QStringList{"net_fp16.pt", "net_fp32.pt"};
+    }
+    void numbers_that_may_count_other_things_order_nothing() {
+        QFETCH(QStringList, names);
+        const RunFolder run;
+        for (const QString& name : names) run.add(name.toStdString(), "torch-state-dict/model.pt");
+        QCOMPARE(steps_of(run.path()), Names{});
+        VERIFY_REFUSED(open_checkpoint(run.path()), names.front().toStdString());
+    }
+
+    void flax_steps_are_files() {
+        const RunFolder run;
+        for (const char* name : {"checkpoint_9", "checkpoint_10", "checkpoint_tmp"}) {
+            run.add(name, "orbax-flax-msgpack/flax_model.msgpack");
+        }
+        QCOMPARE(steps_of(run.path()), (Names{"checkpoint_9 9", "checkpoint_10 10"}));
+        cut_in_half(run / "checkpoint_10");
+        QCOMPARE(resumed(run.path()), "checkpoint_9");
     }
 
     void numbered_parts_of_one_checkpoint_are_no_steps() {

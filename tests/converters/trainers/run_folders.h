@@ -11,12 +11,25 @@
 /// Runs put together from the corpus's checkpoints and the trainers' marker files.
 namespace shardwright::test {
 
+/// The runs that the real trainers wrote, a folder for each.
+inline fs::path trainers_folder() {
+    return corpus_folder().parent_path() / "trainers";
+}
+
 class RunFolder : public TemporaryFolder {
 public:
     /// Copies a file or folder of the corpus to `name`.
     fs::path add(const fs::path& name, const fs::path& original) const {
         fs::create_directories((*this / name).parent_path());
         return copy(corpus_folder() / original, name);
+    }
+
+    /// Copies the run of the real `trainer`, with its links, to `name`.
+    fs::path add_run(const std::string& trainer, const fs::path& name = "run") const {
+        fs::create_directories(*this / name);
+        fs::copy(trainers_folder() / trainer / "run", *this / name,
+                 fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+        return *this / name;
     }
 
     fs::path add_dcp(const fs::path& name) const { return add(name, "dcp-fsdp2/ckpt"); }

@@ -1,0 +1,286 @@
+#include "converters/trainers/joining.h"
+
+#include <algorithm>
+#include <set>
+
+#include "converters/formats/model_folder.h"
+#include "converters/formats/torch/torch.h"
+#include "converters/model/model_files.h"
+#include "converters/model/side_file_kinds.h"
+#include "converters/trainers/needs.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
+
+namespace shardwright::runs {
+namespace {
+
+template <typename T>
+void move_to(std::vector<T>& to, std::vector<T>& from) {
+    std::ranges::move(from, std::back_inserter(to));
+}
+
+SharedSource called(const SharedSource& file, std::string name) {
+    return range_source(ByteRange::all_of(file), std::move(name), file->label());
+}
+
+void forget(Checkpoint& step, const std::string& path) {
+    for (Omission& omission : step.omissions) std::erase(omission.names, path);
+    std::erase_if(step.omissions, [](const Omission& omission) { return omission.names.empty(); });
+}
+
+/// Gives the files among `omissions`, which are of the folder `path`, their paths in the step.
+void place_in(std::vector<Omission>& omissions, const Folder& step, const std::string& path) {
+    if (!path.ends_with('/')) return;
+    for (Omission& omission : omissions) {
+        for (std::string& name : omission.names) {
+            if (!name.starts_with('/') && name.find("..") == std::string::npos && step.holds(path + name))
+                name.insert(0, path);
+        }
+    }
+}
+
+void take_omissions(Checkpoint& step, const std::vector<Omission>& omissions) {
+    for (const Omission& omission : omissions) {
+        for (const std::string& name : omission.names) omit(step.omissions, omission.reason, name, omission.kind);
+    }
+}
+
+/// A writer would give a folder's only file the usual name, which its trainer may not look for.
+StepPart describe_part(const Part& part) {
+    const Checkpoint& own = part.checkpoints.front();
+    StepPart described{part.kind, part.path, own.is_format_default_target ? own.format : ""};
+    if (!part.path.ends_with('/') || own.files.size() != 1) return described;
+    const std::string& file = own.files.front()->name();
+    if (!file.starts_with("model.safetensors") && file.find("_model.") == std::string::npos) described.path += file;
+    return described;
+}
+
+bool is_below(const Entry& entry, const std::string& root) {
+    return entry.name.starts_with(root + ".");
+}
+
+std::string root_for(const Part& part, const Checkpoint& step) {
+    std::string root = part.path.substr(0, part.path.ends_with('/') ? part.path.size() - 1 : part.path.rfind('.'));
+    std::ranges::replace(root, '/', '.');
+    const auto is_taken = [&](const std::string& key) {
+        const auto has_it = [&](const Entry& entry) { return entry.name == key || is_below(entry, key); };
+        return std::ranges::any_of(step.tensors, has_it) || std::ranges::any_of(step.items, has_it);
+    };
+    if (part.kind == StepPart::Kind::optimizer && !is_taken("optimizer")) return "optimizer";
+    if (part.path == "data.pt") root = "dataloader";
+    while (is_taken(root)) root += "_part";
+    return root;
+}
+
+void put_below(Checkpoint& own, const std::string& root) {
+    const auto move_down = [&](Entry& entry) {
+        entry.path = entry.keys();
+        entry.path.insert(entry.path.begin(), Key{root});
+        entry.name.insert(0, root + ".");
+    };
+    std::ranges::for_each(own.tensors, move_down);
+    std::ranges::for_each(own.items, move_down);
+    for (Damage& damage : own.damage) {
+        for (std::string& name : damage.names) name.insert(0, root + ".");
+    }
+    for (Diagnostic& notice : own.notices) {
+        for (std::string& name : notice.entries) name.insert(0, root + ".");
+    }
+}
+
+void collect_files(const Folder& step, const std::string& path, std::vector<SharedSource>& files) {
+    constexpr int most_depth = 12;  // Links can make a tree endless.
+    if (!path.ends_with('/')) {
+        if (step.holds(path)) files.push_back(step.store()->open(path));
+    } else if (std::ranges::count(path, '/') < most_depth) {
+        for (const std::string& entry : (step / path).entries()) collect_files(step, path + entry, files);
+    }
+}
+
+bool is_of_tokenizer(const std::string& name) {
+    const SideFileKind kind = side_file_kind(name);
+    return kind == SideFileKind::vocabulary || kind == SideFileKind::tokenizer || kind == SideFileKind::chat_template;
+}
+
+std::vector<SharedSource> take_missing(Checkpoint& checkpoint, std::vector<SharedSource> files) {
+    const bool has_tokenizer = std::ranges::any_of(checkpoint.side_files, [](const SharedSource& file) {
+        return file->name().find('/') == std::string::npos && side_file_kind(file->name()) == SideFileKind::vocabulary;
+    });
+    std::erase_if(files, [&](const SharedSource& file) {
+        const bool is_outdone = side_file(checkpoint, file->name()) || (has_tokenizer && is_of_tokenizer(file->name()));
+        if (is_outdone)
+            omit(checkpoint.omissions, "the weights have their own", file->label(), Omission::Kind::redundant);
+        return is_outdone;
+    });
+    std::ranges::copy(files, std::back_inserter(checkpoint.side_files));
+    return files;
+}
+
+}  // namespace
+
+Checkpoint begin_with(Part weights, const Folder& folder) {
+    StepPart described = describe_part(weights);
+    Checkpoint step = std::move(weights.checkpoints.front());
+    if (!weights.path.ends_with('/') && !weights.path.empty()) {
+        // A set of files has adopted its whole folder, the other parts included.
+        step.side_files.clear();
+        std::erase_if(step.omissions,
+                      [&](const Omission& one) { return !one.names.empty() && folder.has_file(one.names.front()); });
+    }
+    place_in(step.omissions, folder, weights.path);
+    described.kind = StepPart::Kind::weights;
+    if (!weights.path.empty()) described.files = step.side_files;
+    step.parts.push_back(std::move(described));
+    return step;
+}
+
+void add_entries(Checkpoint& step, Part part, const Folder& folder) {
+    StepPart described = describe_part(part);
+    // Megatron's names mean something, and verl only deals one save's entries out to several folders.
+    const bool keeps_names = part.kind != StepPart::Kind::weights &&
+                             part.checkpoints.front().format == "megatron-dist" && step.format == "megatron-dist";
+    if (!keeps_names) described.root = root_for(part, step);
+    const std::vector<Damage> damage = part.damage();
+    Checkpoint& own = part.checkpoints.front();
+    own.damage = damage;
+    if (keeps_names) {
+        std::set<std::string_view> known;
+        for (const Item& item : step.items) known.insert(item.name);
+        std::erase_if(own.items, [&](const Item& item) { return known.contains(item.name); });
+    }
+    const std::size_t first = torch::next_position(step);
+    const auto settle = [&](Entry& entry) {
+        const Role of_state = part.kind == StepPart::Kind::optimizer ? Role::optimizer : Role::bookkeeping;
+        entry.role = part.kind == StepPart::Kind::weights ? role_of(entry) : of_state;
+        entry.position += first;
+        described.is_root_added = described.is_root_added || (!keeps_names && !is_below(entry, described.root));
+    };
+    std::ranges::for_each(own.tensors, settle);
+    std::ranges::for_each(own.items, settle);
+    if (described.is_root_added) put_below(own, described.root);
+    for (Damage& one : own.damage) {
+        if (part.kind != StepPart::Kind::weights && one.names.empty()) one.names = {only_training};
+    }
+    move_to(step.tensors, own.tensors);
+    move_to(step.items, own.items);
+    move_to(step.files, own.files);
+    move_to(step.checksums, own.checksums);
+    move_to(step.damage, own.damage);
+    move_to(step.notices, own.notices);
+    forget(step, part.path);
+    std::erase_if(step.side_files, [&](const SharedSource& file) { return file->name() == part.path; });
+    if (part.path.ends_with('/')) {
+        for (const SharedSource& file : own.side_files)
+            step.side_files.push_back(called(file, part.path + file->name()));
+        place_in(own.omissions, folder, part.path);
+        take_omissions(step, own.omissions);
+    }
+    step.parts.push_back(std::move(described));
+}
+
+void add_files(Checkpoint& step, const Part& part, const Folder& folder) {
+    for (Damage& damage : part.damage()) {
+        damage.names = {only_training};
+        if (damage.kind == DamageKind::index) damage.kind = DamageKind::file;
+        step.damage.push_back(std::move(damage));
+    }
+    forget(step, part.path);
+    if (is_export(part.path)) {
+        omit(step.omissions, "the weights of an export of the same model", part.path, Omission::Kind::redundant);
+        return;
+    }
+    StepPart& described = step.parts.emplace_back(StepPart{part.kind, part.path});
+    if (std::ranges::count(step.side_files, folder.label(part.path), &ByteSource::label) > 0) return;
+    collect_files(folder, part.path, described.files);
+    const char* reason = "a part of the step that can only be copied";
+    if (part.kind == StepPart::Kind::copy)
+        reason = "the trainer's own save, which fits only the same weights in the same format";
+    if (part.kind == StepPart::Kind::other_model)
+        reason = "another model of the step, which only a step in its own format has room for";
+    omit(step.omissions, reason, part.path);
+}
+
+void adopt_tree(Checkpoint& step, const Folder& folder, const std::string& weights,
+                std::span<const std::string> parts) {
+    // From the folder that holds the weights, up to the step's.
+    for (std::string prefix = weights;;) {
+        prefix.erase(prefix.size() -
+                     std::min(prefix.size(), last_name(prefix).size() + (prefix.ends_with('/') ? 1 : 0)));
+        std::vector<std::string> own;
+        for (const std::string& path : parts) {
+            if (!path.starts_with(prefix)) continue;
+            const std::string name = path.substr(prefix.size(), path.find('/', prefix.size()) - prefix.size());
+            if (path != prefix + name || side_file_kind(name) != SideFileKind::trainer) own.push_back(name);
+        }
+        for (const SharedSource& file : step.files) {
+            if (file->label() == folder.label(prefix + last_name(file->name()))) own.push_back(last_name(file->name()));
+        }
+        const Folder holder = folder / prefix;
+        Checkpoint around;
+        adopt_folder(around, *holder.store(), own);
+        place_in(around.omissions, folder, prefix);
+        take_omissions(step, around.omissions);
+        std::vector<SharedSource> taken = take_missing(step, std::move(around.side_files));
+        if (!prefix.empty()) step.parts.push_back({.path = prefix, .files = std::move(taken)});
+        if (!weights.empty()) adopt_assets(step, holder, prefix);
+        if (prefix.empty()) break;
+    }
+    step.label = folder.label();
+    step.is_folder = true;
+    if (!weights.empty()) return;
+    // With no one model to stand for the step, as in a diffusers pipeline, each folder's files stay in their folder.
+    for (const std::string& path : left_in(folder, step)) {
+        const Folder inner = path.ends_with('/') ? folder / path : Folder();
+        const std::vector<std::string> names = inner ? model_files_in(*inner.store()) : std::vector<std::string>();
+        for (const std::string& name : names) add_side_file(step, *folder.store(), path + name);
+        if (names.empty()) continue;
+        forget(step, path);
+        for (const std::string& name : files_beside(*inner.store(), names)) {
+            omit(step.omissions, "in the source's folder, but not of a kind that belongs to a model", path + name);
+        }
+    }
+}
+
+void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& prefix) {
+    for (const std::string& name : holder.folders()) {
+        const std::string path = fmt::format("{}{}/", prefix, name);
+        const auto is_within = [&](const SharedSource& file) {
+            return file->label().starts_with(holder.label(name) + "/");
+        };
+        if (!is_assets_name(name) || std::ranges::any_of(step.side_files, is_within)) continue;
+        std::vector<SharedSource> taken = adopt_model_files(step, holder / name);
+        if (taken.empty()) continue;
+        forget(step, path);
+        step.parts.push_back({.path = path, .files = std::move(taken)});
+    }
+}
+
+std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder& folder) {
+    Checkpoint found;
+    for (const std::string& name : model_files_in(*folder.store())) add_side_file(found, *folder.store(), name);
+    return take_missing(checkpoint, std::move(found.side_files));
+}
+
+void fold_holes(Checkpoint& checkpoint) {
+    constexpr std::int64_t most_told_singly = 4;
+    const auto count = std::ranges::count(checkpoint.damage, DamageKind::coverage, &Damage::kind);
+    if (count <= most_told_singly) return;
+    std::vector<Damage> folded;
+    std::optional<std::size_t> holes;
+    for (Damage& damage : checkpoint.damage) {
+        if (damage.kind == DamageKind::coverage && holes) {
+            move_to(folded[*holes].names, damage.names);
+            continue;
+        }
+        if (damage.kind == DamageKind::coverage) {
+            holes = folded.size();
+            damage.message += fmt::format(" {} more tensors are not covered either.", count - 1);
+        }
+        folded.push_back(std::move(damage));
+    }
+    checkpoint.damage = std::move(folded);
+}
+
+}  // namespace shardwright::runs

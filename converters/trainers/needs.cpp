@@ -1,0 +1,145 @@
+#include "converters/trainers/needs.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <map>
+
+#include "converters/containers/python_json.h"
+#include "converters/trainers/naming.h"
+#include "core/base/text.h"
+
+namespace shardwright::runs {
+namespace {
+
+/// The folders before and after `step` that are called as it is, but for their numbers. Either may be absent.
+std::pair<Folder, Folder> neighbours_of(const Step& step) {
+    constexpr int most_passed = 4;
+    const std::vector<std::string>& names = step.around.folders();
+    const auto own = std::ranges::lower_bound(names, step.name, natural_less);
+    const std::string pattern = without_numbers(step.name);
+    const auto nearest = [&](auto first, auto last) {
+        for (int passed = 0; first != last && passed < most_passed; ++first, ++passed) {
+            if (without_numbers(*first) == pattern && step.around.holds(*first + "/.")) return step.around / *first;
+        }
+        return Folder();
+    };
+    if (own == names.end() || *own != step.name) return {};
+    if (!is_step_name(step.name) && (step.trainer == nullptr || pattern == step.name)) return {};
+    return {nearest(std::make_reverse_iterator(own), names.rend()), nearest(own + 1, names.end())};
+}
+
+/// The paths of what the trainer reads in a step, by their names without numbers, each series in its order.
+using Series = std::map<std::string, std::vector<std::string>>;
+
+Series series_in(const Folder& step, const Trainer& trainer) {
+    static const RE2 numbers(R"(_?\d+)");
+    static const RE2 saved(R"(.*\.(distcp|safetensors|pt|pth|bin|ckpt|msgpack|h5)|_METADATA)");
+    Series series;
+    for (const std::string prefix : {"", "actor/", "critic/", "train/"}) {
+        if (!prefix.empty() && !step.has_folder(last_name(prefix))) continue;
+        for (const std::string& entry : (step / prefix).entries()) {
+            const bool is_state = is_state_name(entry, trainer);
+            if (!is_state && !RE2::FullMatch(entry, compiled(trainer.also_read))) continue;
+            // A folder of samples or results is no part of the save.
+            if (!is_state && entry.ends_with('/') && entry != "critic/" && !(step / (prefix + entry)).has_like(saved))
+                continue;
+            std::string key = prefix + entry;
+            RE2::GlobalReplace(&key, numbers, "");
+            series[key].push_back(prefix + entry);
+        }
+    }
+    return series;
+}
+
+/// Those of `before` that are not in `now`, unless they were renamed, or fewer ranks saved the later step.
+std::vector<std::string> lost_of(const std::vector<std::string>& before, const std::vector<std::string>& now,
+                                 int ranks) {
+    std::vector<std::string> lost;
+    if (!std::ranges::includes(before, now, natural_less)) return lost;
+    std::ranges::set_difference(before, now, std::back_inserter(lost), natural_less);
+    const bool is_tail = !now.empty() && std::equal(now.begin(), now.end(), before.begin());
+    if (is_tail && (lost.size() > 1 || std::ssize(now) == ranks)) lost.clear();
+    return lost;
+}
+
+class Needs {
+public:
+    Needs(const Folder& folder, const Trainer& trainer) : folder_(folder), trainer_(trainer) {}
+
+    void hold_to_own_files() {
+        for (const Need& need : trainer_.needs) {
+            const std::vector<std::string> entries = folder_.entries();
+            const auto given = std::ranges::find_if(
+                entries, [&](const std::string& entry) { return RE2::FullMatch(entry, compiled(need.given)); });
+            if (given == entries.end() || folder_.has_like(compiled(need.needed))) continue;
+            add(need.usual_name, fmt::format("the step has {}, but no {}", *given, need.usual_name));
+        }
+        if (!folder_.has_file("latest") || trainer_.needs.empty()) return;
+        const std::string tag = folder_.text_of("latest").substr(0, 255);
+        if (tag.empty() || !folder_.has_folder(tag)) {
+            damage_.push_back(
+                {fmt::format("{} names '{}', which is not there.", folder_.label("latest"), printable(tag)),
+                 {only_training},
+                 DamageKind::file,
+                 {folder_.label("latest")}});
+        }
+    }
+
+    void hold_to_neighbours(const Step& step, int ranks) {
+        const auto [before, after] = neighbours_of(step);
+        if (!before) return;
+        Series now = series_in(folder_, trainer_);
+        for (const auto& [key, names] : series_in(before, trainer_)) {
+            const std::string holder = key.substr(0, key.find('/') + 1);
+            // A reader counts the ranks that a name states, and a folder that is lost stands for all in it.
+            if ((key.find("world_size") != std::string::npos && !now[key].empty()) ||
+                (holder != key && !holder.empty() && !folder_.has_folder(last_name(holder)))) {
+                continue;
+            }
+            for (const std::string& name : lost_of(names, now[key], ranks)) {
+                // If the next step lacks it too, the trainer was set up anew.
+                if (after && lost_of(series_in(after, trainer_)[key], now[key], ranks).empty()) break;
+                add(name, fmt::format("{} has it", before.name()));
+            }
+        }
+    }
+
+    void read_configs() {
+        for (const char* name : {"config.json", "adapter_config.json"}) {
+            if (trainer_.needs.empty() || !folder_.has_file(name)) continue;
+            try {
+                std::ignore = read_python_json(*folder_.store()->open(name));
+            } catch (const Error& error) {
+                if (error.kind() != ErrorKind::damaged) throw;
+                damage_.push_back({error.what(), {}, DamageKind::file, {folder_.label(name)}});
+            }
+        }
+    }
+
+    [[nodiscard]] std::vector<Damage> damage() && { return std::move(damage_); }
+
+private:
+    void add(const std::string& path, const std::string& evidence) {
+        const std::string label = folder_.label(path);
+        if (std::ranges::count(damage_, std::vector{label}, &Damage::files) > 0) return;
+        damage_.push_back(
+            {fmt::format("{} is missing: {}.", label, evidence), {only_training}, DamageKind::file, {label}});
+    }
+
+    const Folder& folder_;
+    const Trainer& trainer_;
+    std::vector<Damage> damage_;
+};
+
+}  // namespace
+
+std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer, int ranks) {
+    Needs needs(folder, trainer);
+    needs.hold_to_own_files();
+    needs.hold_to_neighbours(step, ranks);
+    needs.read_configs();
+    return std::move(needs).damage();
+}
+
+}  // namespace shardwright::runs

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "converters/trainers/trainers.h"
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::runs {
+
+/// What damage names in place of entries if it spares the weights, so that selecting those alone lifts it.
+inline constexpr const char* only_training = "optimizer.*";
+
+/// The files that `trainer` would read again, and that `step` lacks or has cut short. What it must have is told by its
+/// other files, and by the step before it. `ranks` is how many saved its weights, or 0.
+[[nodiscard]] std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer,
+                                              int ranks);
+
+}  // namespace shardwright::runs

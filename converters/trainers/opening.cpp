@@ -1,0 +1,314 @@
+#include "converters/trainers/opening.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "converters/formats/model_folder.h"
+#include "converters/formats/rank_names.h"
+#include "converters/formats/torch/torch.h"
+#include "converters/trainers/hosts.h"
+#include "converters/trainers/joining.h"
+#include "converters/trainers/naming.h"
+#include "converters/trainers/needs.h"
+#include "converters/trainers/other_ranks.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
+
+namespace shardwright::runs {
+namespace {
+
+using PartKind = StepPart::Kind;
+
+std::string top_of(const Part& part) {
+    return part.path.substr(0, part.path.find('/'));
+}
+
+bool is_of_policy(const Part& part) {
+    return top_of(part) == "actor" || top_of(part) == "policy";
+}
+
+bool is_named_as_the_model(const Part& part) {
+    static const RE2 usual(R"((.*/)?(model|weights|model_and_optim|dist_ckpt|pytorch_model_fsdp_0|pytorch_model))"
+                           R"(([-_]?\d+)?(-\d+-of-\d+)?(/|(\.[a-z5]+)+))");
+    return RE2::FullMatch(part.path, usual);
+}
+
+/// The other steps of a run that has a final model at its top.
+bool is_another_step(const std::string& entry) {
+    return is_step_name(entry) || entry.find("checkpoint") != std::string::npos;
+}
+
+class StepOpener {
+public:
+    StepOpener(const Step& step, Folder folder, std::span<const Format> formats)
+        : step_(step),
+          folder_(std::move(folder)),
+          formats_(formats),
+          evident_(evident_trainer(step, folder_)),
+          trainer_(trainer_of(step, folder_)),
+          finder_(folder_, trainer_, formats) {}
+
+    /// `top` is what one of the folder's files opened as, if that was named.
+    std::optional<OpenedStep> open(std::optional<Checkpoint> top) && {
+        if (!top) top = finder_.weights_at_top(folder_);
+        if (top) {
+            open_flat(std::move(*top));
+        } else if (const Folder hosts = joined_hosts(folder_)) {
+            return StepOpener(step_, hosts, formats_).open(std::nullopt);
+        } else if (!open_tree()) {
+            return std::nullopt;
+        }
+        Checkpoint& checkpoint = opened_.checkpoint;
+        if (is_step()) {
+            for (Damage& damage : unmet_needs(step_, folder_, trainer_, totals_of(checkpoint).ranks)) {
+                checkpoint.damage.push_back(std::move(damage));
+            }
+        }
+        if (!step_.members.empty()) checkpoint.label = step_.label();
+        if (checkpoint.parts.size() == 1 && checkpoint.parts.front().path.empty()) checkpoint.parts.clear();
+        opened_.folder = folder_;
+        return std::move(opened_);
+    }
+
+private:
+    [[nodiscard]] bool is_step() const {
+        const auto is_state = [](const std::string& entry) { return is_training_state_file(entry); };
+        const bool has_only_a_log = evident_ != nullptr && evident_->name == "transformers" &&
+                                    !folder_.has_file("latest") && folder_.file_like("rng_state*").empty();
+        return step_.trainer != nullptr || (evident_ != nullptr && !has_only_a_log) || is_step_name(step_.name) ||
+               std::ranges::any_of(folder_.entries(), is_state);
+    }
+
+    /// The weights lie in the step's own folder, and keep their names and their format. All else can only be copied.
+    void open_flat(Checkpoint top) {
+        // Other formats have their trainer's own tree, which their readers know.
+        const bool is_general =
+            top.format == "safetensors" || top.format == "torch" || top.format == "dcp" || top.format == "hdf5";
+        const bool is_a_step = is_step();
+        notice_other_ranks(top, {folder_.store(), ""}, formats_);
+        for (const std::string& entry : left_in(folder_, top)) {
+            if (is_state_name(entry, trainer_) || (is_a_step && is_general && !is_another_step(entry))) {
+                finder_.add(entry);
+            } else if (entry.ends_with('/') && !is_another_step(entry)) {
+                opened_.beside.push_back(entry);
+            }
+        }
+        const std::string inner = top.format == "nemo" ? weights_in(folder_) : "";
+        opened_.weights = folder_.label(inner);
+        Checkpoint& checkpoint = opened_.checkpoint = begin_with({"", PartKind::weights, {std::move(top)}}, folder_);
+        if (is_a_step && is_general) adopt_assets(checkpoint, folder_, "");
+        for (Part& part : std::move(finder_).parts()) {
+            if (part.kind == PartKind::weights) part.kind = PartKind::other_model;
+            add_other(std::move(part));
+        }
+        look_next_door();
+        tell_of_others("");
+    }
+
+    bool open_tree() {
+        for (const std::string& entry : folder_.entries()) finder_.add(entry);
+        std::vector<Part> parts = std::move(finder_).parts();
+        if (!refuse_or_confirm(parts)) return open_as_it_is();
+        const auto first = choose_weights(parts);
+        const std::string weights = first != parts.end() ? first->path : "";
+        std::vector<std::string> paths;
+        for (const Part& part : parts) paths.push_back(part.path);
+        for (const Part& part : parts) {
+            if (part.failure && (part.kind == PartKind::weights || part.path == weights)) throw Error(*part.failure);
+        }
+        Checkpoint& checkpoint = opened_.checkpoint;
+        opened_.weights = folder_.label(weights.ends_with('/') ? weights.substr(0, weights.size() - 1) : weights);
+        if (first != parts.end()) {
+            notice_other_ranks(first->checkpoints.front(), location_of(weights), formats_);
+            checkpoint = begin_with(std::move(*first), folder_);
+            parts.erase(first);
+            if (weights.ends_with('/')) adopt_assets(checkpoint, folder_ / weights, weights);
+        } else {
+            const Checkpoint& any = std::ranges::find(parts, PartKind::weights, &Part::kind)->checkpoints.front();
+            checkpoint.format = any.format;
+            checkpoint.metadata = any.metadata;
+            checkpoint.is_format_default_target = any.is_format_default_target;
+        }
+        adopt_tree(checkpoint, folder_, weights, paths);
+        for (Part& part : parts) {
+            if (part.kind == PartKind::weights)
+                notice_other_ranks(part.checkpoints.front(), location_of(part.path), formats_);
+            if (opens_with_the_weights(part)) {
+                add_entries(checkpoint, std::move(part), folder_);
+            } else {
+                add_other(std::move(part));
+            }
+        }
+        tell_of_others(weights);
+        return true;
+    }
+
+    /// False if the folder is no tree of parts, but one checkpoint or none. Throws if it is several that are no step.
+    [[nodiscard]] bool refuse_or_confirm(const std::vector<Part>& parts) const {
+        std::vector<std::string> loose;
+        bool has_weights = false;
+        for (const Part& part : parts) {
+            has_weights = has_weights || part.kind == PartKind::weights || part.kind == PartKind::copy;
+            if (part.kind == PartKind::weights && part.path.find('/') == std::string::npos) loose.push_back(part.path);
+        }
+        const auto has_other_ranks = [&](const std::string& name) { return !other_ranks_among(loose, name).empty(); };
+        if (loose.size() > 1 && (!is_step() || std::ranges::any_of(loose, has_other_ranks))) {
+            throw several_checkpoints(*folder_.store(), loose);
+        }
+        if (!has_weights && evident_ != nullptr && !evident_->needs.empty()) {
+            throw Error(ErrorKind::damaged, "{} has no model file.", folder_.label());
+        }
+        return has_weights;
+    }
+
+    bool open_as_it_is() {
+        if (!is_detected({folder_.store(), ""}, formats_)) return false;
+        opened_ = {open_whole({folder_.store(), ""}, formats_), folder_.label()};
+        notice_other_ranks(opened_.checkpoint, {folder_.store(), ""}, formats_);
+        return true;
+    }
+
+    /// The part that stands for the step: the policy, the one that is called the model, or the only one. None if
+    /// several models are alike, and each then has its folder's name before its own.
+    static std::vector<Part>::iterator choose_weights(std::vector<Part>& parts) {
+        const auto is_model = [](const Part& part) {
+            return part.kind == PartKind::weights || part.kind == PartKind::copy;
+        };
+        const bool has_policy =
+            std::ranges::any_of(parts, [&](const Part& part) { return is_model(part) && is_of_policy(part); });
+        const auto rank = [&](const Part& part) {
+            return std::tuple(!is_model(part), has_policy && !is_of_policy(part), is_export(part.path),
+                              !is_named_as_the_model(part) && part.kind != PartKind::copy && !has_policy,
+                              std::ranges::count(part.path, '/'), part.path.size());
+        };
+        const auto best = std::ranges::min_element(parts, {}, rank);
+        if (!has_policy) {
+            const bool stands_out = best->kind == PartKind::copy || is_named_as_the_model(*best) ||
+                                    std::ranges::count(parts, PartKind::weights, &Part::kind) == 1;
+            return stands_out ? best : parts.end();
+        }
+        for (Part& part : parts) {
+            if (&part != &*best && part.kind == PartKind::weights) part.kind = PartKind::other_model;
+            // A critic's optimizer is not the policy's.
+            if (part.kind != PartKind::copy && !is_of_policy(part) && top_of(part).size() + 1 < part.path.size()) {
+                part.kind = PartKind::other_model;
+            }
+        }
+        return best;
+    }
+
+    /// Schedulers and generators are small pickles of all kinds of objects, which are best copied as they are.
+    [[nodiscard]] static bool opens_with_the_weights(const Part& part) {
+        if (part.failure || part.checkpoints.size() != 1) return false;
+        return part.kind == PartKind::weights || part.kind == PartKind::optimizer || part.path == "data.pt" ||
+               (part.kind == PartKind::state && part.checkpoints.front().format == "megatron-dist");
+    }
+
+    [[nodiscard]] Location location_of(const std::string& path) const {
+        if (path.ends_with('/')) return {(folder_ / path).store(), ""};
+        const std::string name = last_name(path);
+        return {(folder_ / path.substr(0, path.size() - name.size())).store(), name};
+    }
+
+    void add_other(Part part) {
+        add_files(opened_.checkpoint, part, folder_);
+        opened_.others.push_back(std::move(part));
+    }
+
+    /// A part that is named by itself has its config and tokenizer in the step around it.
+    void look_next_door() {
+        static const RE2 part(R"(global_step\d+|pytorch_model(_fsdp_\d+)?|dist_ckpt|model_and_optim|model|weights)");
+        Checkpoint& checkpoint = opened_.checkpoint;
+        if (!RE2::FullMatch(step_.name, part) || !step_.around || side_file(checkpoint, "config.json")) return;
+        const Step whole = step_of(step_.around);
+        if (evident_trainer(whole, whole.own) == nullptr && !is_step_name(whole.name) && !is_step_name(step_.name))
+            return;
+        adopt_model_files(checkpoint, step_.around);
+        for (const std::string& name : step_.around.folders()) {
+            if (is_assets_name(name)) adopt_model_files(checkpoint, step_.around / name);
+        }
+    }
+
+    void tell_of_others(const std::string& weights) {
+        std::vector<std::string> models;
+        for (const Part& part : opened_.others) {
+            const std::string name =
+                weights.empty() || is_of_policy(part) ? part.path : part.path.substr(0, top_of(part).size() + 1);
+            if (part.kind == PartKind::other_model && std::ranges::count(models, name) == 0) models.push_back(name);
+        }
+        std::ranges::copy_if(opened_.beside, std::back_inserter(models), [&](const std::string& path) {
+            return !is_export(path) && folder_.holds(path + ".") && is_detected(location_of(path), formats_);
+        });
+        if (models.empty()) return;
+        opened_.checkpoint.notices.push_back(
+            warning("several-models", "{} holds several models. {} stands for it; to open another ({}), name that one.",
+                    folder_.label(), weights.empty() ? "The one at its top" : fmt::format("'{}'", weights),
+                    quote_some(models)));
+    }
+
+    const Step& step_;
+    Folder folder_;
+    std::span<const Format> formats_;
+    const Trainer* evident_;
+    const Trainer& trainer_;
+    PartFinder finder_;
+    OpenedStep opened_;
+};
+
+std::optional<OpenedStep> open_file_step(const Step& step, std::span<const Format> formats) {
+    // A run's other files are its other steps.
+    const Folder holder = step.trainer != nullptr ? step.around.only({step.name}) : step.around;
+    const Location location{holder.store(), step.name};
+    if (!is_detected(location, formats)) return std::nullopt;
+    Checkpoint checkpoint = open_whole(location, formats);
+    if (checkpoint.is_folder && checkpoint.label == holder.label() && step.trainer == nullptr) {
+        const Step whole = step_of(holder);
+        return StepOpener(whole, holder, formats).open(std::move(checkpoint));
+    }
+    const bool has_rank_alone = step.trainer != nullptr && step.trainer->name == "composer";
+    if (!has_rank_alone) notice_other_ranks(checkpoint, {step.around.store(), step.name}, formats);
+    return OpenedStep{std::move(checkpoint), step.label()};
+}
+
+}  // namespace
+
+std::optional<OpenedStep> open_step(const Step& step, std::span<const Format> formats) {
+    const Folder folder = step.folder();
+    std::optional<OpenedStep> opened =
+        folder ? StepOpener(step, folder, formats).open(std::nullopt) : open_file_step(step, formats);
+    if (opened) fold_holes(opened->checkpoint);
+    return opened;
+}
+
+std::vector<Part> open_beside(const OpenedStep& step, std::span<const Format> formats) {
+    std::set<std::string> known;
+    for (const SharedSource& file : step.checkpoint.files) known.insert(file->label());
+    for (const Part& part : step.others) known.insert(step.folder.label(part.path));
+    std::vector<Part> parts;
+    for (const std::string& name : step.folder.files()) {
+        if (name.starts_with('.') || !has_suffix(name, torch::file_suffixes) || known.contains(step.folder.label(name)))
+            continue;
+        Part part = open_state_file(step.folder, name);
+        if (part.failure || !part.checkpoints.empty()) parts.push_back(std::move(part));
+    }
+    for (const std::string& path : step.beside) {
+        try {
+            PartFinder finder(step.folder, trainers().back(), formats);
+            finder.add(path);
+            std::ranges::move(std::move(finder).parts(), std::back_inserter(parts));
+        } catch (const Error& error) {
+            if (!error.has("several-checkpoints")) throw;
+        }
+    }
+    return parts;
+}
+
+void ignore_other_parts(Checkpoint& checkpoint) {
+    std::erase_if(checkpoint.damage,
+                  [](const Damage& damage) { return damage.names == std::vector<std::string>{only_training}; });
+    std::erase_if(checkpoint.notices, [](const Diagnostic& notice) { return notice.code == "several-models"; });
+}
+
+}  // namespace shardwright::runs

@@ -1,0 +1,271 @@
+#include "converters/trainers/parts.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "converters/formats/megatron/integrity.h"
+#include "converters/formats/torch/archive.h"
+#include "converters/formats/torch/torch.h"
+#include "converters/model/side_file_kinds.h"
+#include "converters/trainers/hosts.h"
+#include "converters/trainers/naming.h"
+#include "core/base/text.h"
+#include "core/checkpoint/missing_files.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::runs {
+namespace {
+
+using Kind = StepPart::Kind;
+
+/// "b/" for "a/b/", and "c.pt" for "a/b/c.pt".
+std::string last_entry(const std::string& path) {
+    return last_name(path) + (path.ends_with('/') ? "/" : "");
+}
+
+/// DeepSpeed's and FSDP's own saves, which transformers and accelerate may write beside a model file.
+bool is_second_save(const std::string& entry) {
+    static const RE2 pattern(R"(global_step\d+/|pytorch_model/|pytorch_model_fsdp(_0/|\.bin))");
+    return RE2::FullMatch(entry, pattern);
+}
+
+/// A vector may be a count, a mean or a generator's state, so on its own it makes no model of a loose file.
+bool has_weights(const Checkpoint& checkpoint, bool is_loose) {
+    return std::ranges::any_of(checkpoint.tensors, [&](const Tensor& tensor) {
+        return role_of(tensor) == Role::model && (!is_loose || tensor.shape.size() > 1);
+    });
+}
+
+bool is_ambiguous(const Error& error) {
+    return error.has("several-checkpoints") || error.has("one-rank-only");
+}
+
+/// Runs `open`, and keeps an Error that concerns the part.
+void record_failure(Part& part, const std::function<void()>& open) {
+    try {
+        open();
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        if (!part.failure || error.kind() == ErrorKind::damaged) part.failure = error;
+    }
+}
+
+/// A file in no known format may be anything, but not empty, a torn zip, or zeros under a torch.save file's name.
+void reject_remains(const ByteSource& file) {
+    reject_empty_or_lfs_pointer(file);
+    const std::string head = file.head(32);
+    if (!file.name().ends_with(".bin") && head.find_first_not_of('\0') == std::string::npos) {
+        throw Error(ErrorKind::damaged, "{} starts with zeros, as a file does that never reached the disk",
+                    file.label());
+    }
+    if (std::string_view("PK\3\4").starts_with(head)) throw Error(ErrorKind::damaged, "{} is cut short", file.label());
+}
+
+}  // namespace
+
+std::vector<Damage> Part::damage() const {
+    std::vector<Damage> found;
+    for (const Checkpoint& checkpoint : checkpoints) {
+        // One rank's part of a tensor has holes on its own, which is no damage to the step.
+        const bool may_have_holes = !checkpoint.is_folder && kind != Kind::weights;
+        const std::size_t first = found.size();
+        std::ranges::copy_if(checkpoint.damage, std::back_inserter(found),
+                             [&](const Damage& one) { return !may_have_holes || one.kind != DamageKind::coverage; });
+        const std::string missing = found.size() > first ? describe_missing_files(checkpoint) : "";
+        if (!missing.empty()) found[first].message += " " + missing;
+    }
+    if (failure && (failure->kind() == ErrorKind::damaged || failure->kind() == ErrorKind::not_found)) {
+        found.push_back(Damage::of(*failure, {}, DamageKind::file));
+    }
+    return found;
+}
+
+bool is_detected(const Location& location, std::span<const Format> formats) {
+    return location.folder && std::ranges::any_of(formats, [&](const Format& format) {
+               return format.detect != nullptr && format.detect(location);
+           });
+}
+
+Checkpoint open_whole(const Location& location, std::span<const Format> formats) {
+    Checkpoint checkpoint = open_checkpoint(location, formats);
+    const std::string manifest = location.folder->label(megatron::integrity_name);
+    const bool is_known = std::ranges::count(checkpoint.files, manifest, &ByteSource::label) > 0;
+    if (checkpoint.is_folder && !is_known && megatron::has_manifest(*location.folder)) {
+        megatron::adopt_manifest(checkpoint, *location.folder);
+    }
+    assign_roles(checkpoint);
+    return checkpoint;
+}
+
+bool is_export(const std::string& path) {
+    static const RE2 pattern(R"((.*/)?(huggingface|hf|hf_model|sharded|consolidated)/)");
+    return RE2::FullMatch(path, pattern);
+}
+
+bool is_assets_name(const std::string& name) {
+    static const RE2 pattern(R"(huggingface|hf|hf_(model|config|assets)|configs?|tokenizer|processor)");
+    return RE2::FullMatch(name, pattern);
+}
+
+std::vector<std::string> left_in(const Folder& folder, const Checkpoint& checkpoint) {
+    std::vector<std::string> left;
+    for (const Omission& omission : checkpoint.omissions) {
+        if (omission.kind != Omission::Kind::lost) continue;
+        std::ranges::copy_if(omission.names, std::back_inserter(left), [&](const std::string& name) {
+            return name.ends_with('/') ? folder.has_folder(name.substr(0, name.size() - 1)) : folder.has_file(name);
+        });
+    }
+    for (const SharedSource& file : checkpoint.side_files) {
+        if (folder.has_file(file->name()) && !is_model_side_file(file->name())) left.push_back(file->name());
+    }
+    return left;
+}
+
+Part open_state_file(const Folder& step, const std::string& path) {
+    Part part{path, Kind::state};
+    record_failure(part, [&] {
+        const SharedSource file = step.store()->open(path);
+        if (!torch::starts_like_archive(file->head(32))) return reject_remains(*file);
+        Checkpoint checkpoint = torch::open_one_file(file);
+        checkpoint.format = "torch";
+        checkpoint.files = {file};
+        assign_roles(checkpoint);
+        part.checkpoints.push_back(std::move(checkpoint));
+    });
+    return part;
+}
+
+bool PartFinder::is_state(const std::string& path) const {
+    const std::string entry = last_entry(path);
+    if (is_state_name(entry, trainer_)) return !is_second_save(entry);
+    return entry.size() < path.size() && is_state(path.substr(0, path.size() - entry.size()));
+}
+
+std::optional<Checkpoint> PartFinder::weights_at_top(const Folder& folder) const {
+    const auto is_not_weights = [&](const std::string& entry) {
+        return !entry.ends_with('/') && (is_state(entry) || is_second_save(entry) || entry == "training_args.bin");
+    };
+    if (!is_detected({folder.without(is_not_weights).store(), ""}, formats_)) return std::nullopt;
+    try {
+        Checkpoint checkpoint = open_whole({folder.store(), ""}, formats_);
+        if (checkpoint.files.size() != 1 || !checkpoint.damage.empty()) return checkpoint;
+        const std::string& file = checkpoint.files.front()->name();
+        const bool is_loose_state = checkpoint.format == "torch" && !has_weights(checkpoint, true);
+        if (!is_not_weights(file) && !is_loose_state) return checkpoint;
+    } catch (const Error& error) {
+        if (!is_ambiguous(error)) throw;
+    }
+    return std::nullopt;
+}
+
+void PartFinder::add(const std::string& path) {
+    if (path.ends_with('/')) {
+        add_folder(path);
+    } else {
+        add_file(path);
+    }
+}
+
+void PartFinder::add_file(const std::string& path) {
+    const std::string name = last_name(path);
+    const SideFileKind kind = side_file_kind(name);
+    const bool may_be_saved = kind == SideFileKind::weights || kind == SideFileKind::state;
+    if (taken_.contains(step_.label(path)) || (!may_be_saved && !is_state(name))) return;
+    static const RE2 saved_by_torch(R"(.*\.(pt|pth|bin|pkl|ckpt))");
+    Part part{path};
+    if (is_state(path) && RE2::FullMatch(name, saved_by_torch)) {
+        part = open_state_file(step_, path);
+    } else if (may_be_saved || name.ends_with(".safetensors")) {
+        record_failure(part, [&] {
+            const Location location{(step_ / path.substr(0, path.size() - name.size())).store(), name};
+            if (!is_detected(location, formats_)) return reject_remains(*location.folder->open(name));
+            part.checkpoints.push_back(open_whole(location, formats_));
+        });
+    }
+    if (is_state(name) || part.failure || !part.checkpoints.empty()) keep(std::move(part));
+}
+
+void PartFinder::add_folder(const std::string& path) {
+    constexpr int most_depth = 4;
+    constexpr int most_folders = 2000;
+    static const RE2 no_place_for_one(R"((?i)\..*|data(sets?)?|.*cache.*|tensorboard.*|context)");
+    const std::string name = last_name(path);
+    if (RE2::FullMatch(name, no_place_for_one) || side_file_kind(name + "/") == SideFileKind::by_product) return;
+    if (std::ranges::count(path, '/') > most_depth) return;
+    if (++folders_listed_ > most_folders) {
+        throw Error(ErrorKind::usage,
+                    refusal("several-checkpoints", "{} holds more folders than a step has. Name the one to open.",
+                            step_.label()));
+    }
+    const Folder folder = step_ / path;
+    if (is_state(path) && (!folder.files().empty() || folder.is_empty())) return add_state_folder(path, folder);
+
+    Part part{path};
+    record_failure(part, [&] {
+        std::optional<Checkpoint> weights = weights_at_top(folder);
+        if (const Folder hosts = weights ? Folder() : joined_hosts(folder)) weights = weights_at_top(hosts);
+        if (weights) part.checkpoints.push_back(std::move(*weights));
+    });
+    std::vector<std::string> further;
+    if (part.failure || !part.checkpoints.empty()) {
+        if (!part.checkpoints.empty()) further = left_in(folder, part.checkpoints.front());
+        keep(std::move(part));
+    } else if (const std::optional<Run> run = run_in(folder); run && run->steps.size() > 1) {
+        throw Error(ErrorKind::usage,
+                    refusal("several-checkpoints", "{} holds the run {}. Name the run or the step to open.",
+                            step_.label(), folder.label()));
+    } else {
+        further = folder.entries();
+    }
+    for (const std::string& entry : further) add(path + entry);
+}
+
+void PartFinder::add_state_folder(const std::string& path, const Folder& folder) {
+    static const RE2 saved(R"(.*\.(pt|pth|bin|pkl|ckpt))");
+    Part part{path};
+    record_failure(part, [&] {
+        if (is_detected({folder.store(), ""}, formats_)) {
+            part.checkpoints.push_back(open_whole({folder.store(), ""}, formats_));
+        }
+    });
+    if (part.failure && is_ambiguous(*part.failure)) part.failure.reset();
+    const std::vector<std::string> left =
+        part.checkpoints.empty() ? folder.entries() : left_in(folder, part.checkpoints.front());
+    for (const std::string& name : left) {
+        if (RE2::FullMatch(name, saved)) {
+            Part file = open_state_file(step_, path + name);
+            std::ranges::move(file.checkpoints, std::back_inserter(part.checkpoints));
+            if (!part.failure) part.failure = std::move(file.failure);
+        }
+        if (!name.ends_with('/')) continue;
+        record_failure(part, [&] {
+            const Location inner{(folder / name).store(), ""};
+            if (is_detected(inner, formats_)) part.checkpoints.push_back(open_whole(inner, formats_));
+        });
+    }
+    keep(std::move(part));
+}
+
+void PartFinder::keep(Part part) {
+    const std::string entry = last_entry(part.path);
+    const auto any = [&](const auto& test) { return std::ranges::any_of(part.checkpoints, test); };
+    const auto holds_weights = [&](const Checkpoint& one) { return has_weights(one, !entry.ends_with('/')); };
+    const auto holds_moments = [](const Checkpoint& one) {
+        return std::ranges::any_of(one.tensors,
+                                   [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; });
+    };
+    const auto is_lost = [](const Checkpoint& one) { return one.tensors.empty() && !one.damage.empty(); };
+    part.kind = Kind::weights;
+    if (is_second_save(entry) || is_export(part.path)) {
+        part.kind = Kind::copy;
+    } else if (is_state(part.path) || (!part.failure && !any(holds_weights) && !any(is_lost))) {
+        part.kind = entry.starts_with("opt") || any(holds_moments) ? Kind::optimizer : Kind::state;
+    }
+    for (const Checkpoint& checkpoint : part.checkpoints) {
+        for (const SharedSource& file : checkpoint.files) taken_.insert(file->label());
+    }
+    parts_.push_back(std::move(part));
+}
+
+}  // namespace shardwright::runs
