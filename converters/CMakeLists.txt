@@ -2,7 +2,6 @@ shardwright_sources(sources)
 shardwright_embed(model/layout/*.json)
 shardwright_embed(model/*.json)
 shardwright_embed_folder(model/families)
-shardwright_embed(transforms/translate/families/*.json)
 
 add_library(shardwright_converters STATIC ${sources})
 add_library(Shardwright::Shardwright ALIAS shardwright_converters)

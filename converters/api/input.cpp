@@ -22,6 +22,7 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
     if (side.names.empty()) request.names = both.names;
     if (side.recipe.empty()) request.recipe = both.recipe;
     if (side.hf_assets.empty()) request.hf_assets = both.hf_assets;
+    if (side.fill_from.empty()) request.fill_from = both.fill_from;
     if (!side.vocab_size) request.vocab_size = both.vocab_size;
     return request;
 }

@@ -39,6 +39,8 @@ struct InputRequest {
     std::vector<std::string> allow = {};
     /// The files of families that are not built in.
     std::vector<std::filesystem::path> families = {};
+    /// A Hugging Face model that supplies the parts which the trainer never had. It stands for `hf_assets` too.
+    std::filesystem::path fill_from = {};
 
     [[nodiscard]] recipes::Translation translation() const { return {names, recipe, hf_assets, vocab_size, families}; }
 };

@@ -110,7 +110,8 @@ void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path)
 Options options_of(InputRequest& input, const std::string& side) {
     const std::string prefix = side.empty() ? "" : side + "-";
     // Taking it apart makes a field that is added to it a compile error here.
-    auto& [path, selection, renaming, step, names, recipe, hf_assets, vocab_size, adapters, allow, families] = input;
+    auto& [path, selection, renaming, step, names, recipe, hf_assets, vocab_size, adapters, allow, families,
+           fill_from] = input;
     const Options in_order =
         Options{option(prefix + "step", "N", step, step_help)} + adapter_options(adapters, prefix) +
         Options{
@@ -119,11 +120,12 @@ Options options_of(InputRequest& input, const std::string& side) {
             flag(prefix + "weights-only", selection.weights_only, "Leave out optimizer state and bookkeeping"),
             option(prefix + "strip-prefix", "TEXT", renaming.strip_prefixes, "Remove this from the start of names"),
             option(prefix + "rename", "REGEX=TEXT", renaming.rules, "Replace every match; \\1 is a group"),
-            option(prefix + "names", "NAMES", names, "Translate the model to hf, megatron or torchtitan"),
+            option(prefix + "names", "NAMES", names, "Translate to hf, megatron, torchtitan, maxtext or tunix"),
             recipe_option(prefix + "recipe", recipe),
             family_option(prefix + "family", families),
             option(prefix + "hf-assets", "PATH", hf_assets,
                    "Use this config.json, or this folder's config and tokenizer"),
+            option(prefix + "fill-from", "BASE", fill_from, "Take from this model what the trainer never had"),
             option(prefix + "vocab-size", "N", vocab_size, "The number of real tokens; further rows are padding"),
         };
     const Options consent{allow_option(prefix + "allow", allow)};

@@ -14,12 +14,30 @@
 #include "core/base/units.h"
 
 namespace shardwright::api {
+namespace {
+
+bool has_quantized_weights(const Checkpoint& checkpoint) {
+    return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
+}
+
+/// A model that is published in float8 is trained in bfloat16.
+std::shared_ptr<const Checkpoint> open_filler(const std::filesystem::path& path, const Checkpoint& trained) {
+    Checkpoint base = open_input({path});
+    base.require_sound();
+    if (has_quantized_weights(base) && !has_quantized_weights(trained))
+        base = cast_model(std::move(base), DType::bfloat16);
+    return std::make_shared<const Checkpoint>(std::move(base));
+}
+
+}  // namespace
 
 Pipeline::Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> dtype, const EngineOptions& engine)
     : model_{.checkpoint = std::move(opened), .families = Families::with(input.families)},
       input_(std::move(input)),
       dtype_(dtype),
-      engine_(engine) {}
+      engine_(engine) {
+    if (input_.hf_assets.empty()) input_.hf_assets = input_.fill_from;
+}
 
 Model Pipeline::for_reading() && {
     if (input_.translation().changes_names() || input_.vocab_size || !input_.adapters.empty()) {
@@ -35,7 +53,7 @@ Model Pipeline::for_reading() && {
         append(model_.checkpoint.notices, merge_->plan.notices);
     }
     select_and_rename(nullptr);
-    translate(nullptr);
+    translate(nullptr, nullptr);
     return std::move(model_);
 }
 
@@ -49,12 +67,11 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     merge_adapters();
     if (merge_) merge_->narrow_to(select(model_.checkpoint, input_.selection));
     // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
-    const auto is_quantized = [](const Tensor& tensor) { return !tensor.quantized_with.empty(); };
-    if (changes_names && std::ranges::any_of(model_.checkpoint.tensors, is_quantized)) cast();
+    if (changes_names && has_quantized_weights(model_.checkpoint)) cast();
     if (conventions.holds_only_weights) keep_weights_for(format);
     select_and_rename(&provenance.lineage());
     model_.checkpoint.require_sound();
-    translate(&provenance.lineage());
+    translate(&provenance.lineage(), options.like);
     fit_vocabulary(format, options);
     cast();
 
@@ -73,7 +90,7 @@ void Pipeline::imply_names(const Format& format) {
     // A format that only wraps Megatron's names takes any others as they are.
     const bool wraps =
         recipes::conventions_of(format.name).wrap_names != nullptr && model_.checkpoint.format != format.name;
-    if (wraps && !input_.translation().changes_names() && recipes::naming_of(model_.checkpoint) == "megatron") {
+    if (wraps && !input_.translation().changes_names() && recipes::naming_of(model_) == "megatron") {
         input_.names = "megatron";
     }
     if (implied.empty()) return;
@@ -113,14 +130,17 @@ void Pipeline::select_and_rename(recipes::Lineage* lineage) {
     std::vector<std::string> selected(lineage != nullptr ? model_.checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = model_.checkpoint.tensors[i].name;
     model_.checkpoint = rename(std::move(model_.checkpoint), input_.renaming);
+    model_.naming.reset();
     for (std::size_t i = 0; i < selected.size(); ++i) (*lineage)[selected[i]] = {model_.checkpoint.tensors[i].name};
     // What a pattern was meant for may be among what the damage hides.
     if (model_.checkpoint.damage.empty()) refuse_unmatched_patterns(model_.checkpoint.notices, input_.allow);
 }
 
-void Pipeline::translate(recipes::Lineage* lineage) {
+void Pipeline::translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like) {
     recipes::Translation translation = input_.translation();
     translation.added_assets = std::exchange(translation.hf_assets, {});
+    translation.like = std::move(like);
+    if (!input_.fill_from.empty()) translation.filler = open_filler(input_.fill_from, model_.checkpoint);
     translation.tolerates_loose_state = lineage == nullptr;
     recipes::translate(model_, translation, lineage);
     // The args that a recipe made are no weights either.
@@ -133,7 +153,7 @@ void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& opt
     const auto is_padded_in = [](std::string_view name) { return recipes::conventions_of(name).names == "megatron"; };
     const std::optional<std::int64_t>& size = input_.vocab_size;
     if (!options.layout && !size && (!is_padded_in(format.name) || is_padded_in(model_.checkpoint.format))) return;
-    if (recipes::naming_of(model_.checkpoint) != "megatron") {
+    if (recipes::naming_of(model_) != "megatron") {
         if (size) model_.checkpoint = recipes::trim_vocabulary(std::move(model_.checkpoint), *size);
         return;
     }

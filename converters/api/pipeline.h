@@ -31,7 +31,7 @@ private:
     void describe();
     void merge_adapters();
     void select_and_rename(recipes::Lineage* lineage);
-    void translate(recipes::Lineage* lineage);
+    void translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like);
     void keep_weights_for(const Format& format);
     void fit_vocabulary(const Format& format, const ConversionOptions& options);
     void cast();

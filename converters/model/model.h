@@ -13,6 +13,8 @@ struct Model {
     ModelConfig config = {};
     /// Null if it is unknown. Then no config is made, and a base must vouch for an export.
     const Family* family = nullptr;
+    /// Whose names the tensors have, once `recipes::naming_of` has been asked. Whatever renames them resets it.
+    std::optional<std::string> naming = std::nullopt;
 
     [[nodiscard]] static Model of(Checkpoint checkpoint, std::shared_ptr<const Families> families = Families::with());
 };

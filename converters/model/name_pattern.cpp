@@ -7,11 +7,17 @@ namespace shardwright {
 namespace {
 
 bool is_index(const std::string& key) {
-    return key.size() > 2 && key.front() == '{' && key.back() == '}';
+    return key.ends_with('}');
+}
+
+/// What stands before the brace, or all of a key without one.
+std::string_view text_before_index(const std::string& key) {
+    return std::string_view(key).substr(0, key.find('{'));
 }
 
 std::string index_name(const std::string& key) {
-    return key.substr(1, key.size() - 2);
+    const std::size_t start = key.find('{') + 1;
+    return key.substr(start, key.size() - start - 1);
 }
 
 }  // namespace
@@ -20,7 +26,8 @@ NamePattern::NamePattern(std::string_view text) {
     for (const std::string_view key : split(text, '.')) {
         const std::string& added = keys_.emplace_back(key);
         const std::string bare = is_index(added) ? index_name(added) : added;
-        if (bare.empty() || bare.find_first_of("{}*") != std::string::npos) {
+        if (bare.empty() || bare.find_first_of("{}*") != std::string::npos ||
+            text_before_index(added).find_first_of("}*") != std::string::npos) {
             throw Error(ErrorKind::usage, "'{}' is not a name such as layers.{{layer}}.mlp.weight", text);
         }
     }
@@ -48,8 +55,11 @@ std::optional<Indices> NamePattern::match(std::span<const std::string_view> keys
     Indices indices;
     for (std::size_t i = 0; i < keys_.size(); ++i) {
         if (!is_index(keys_[i])) continue;
-        const auto number = parse_integer(keys[i]);
-        if (!number || *number < 0 || std::to_string(*number) != keys[i]) return std::nullopt;
+        const std::string_view before = text_before_index(keys_[i]);
+        if (!keys[i].starts_with(before)) return std::nullopt;
+        const std::string_view digits = keys[i].substr(before.size());
+        const auto number = parse_integer(digits);
+        if (!number || *number < 0 || std::to_string(*number) != digits) return std::nullopt;
         indices[index_name(keys_[i])] = *number;
     }
     return indices;
@@ -59,7 +69,7 @@ std::string NamePattern::filled(const Indices& indices) const {
     std::vector<std::string> keys = keys_;
     for (std::string& key : keys) {
         const auto number = is_index(key) ? indices.find(index_name(key)) : indices.end();
-        if (number != indices.end()) key = std::to_string(number->second);
+        if (number != indices.end()) key = fmt::format("{}{}", text_before_index(key), number->second);
     }
     return join(keys, ".");
 }

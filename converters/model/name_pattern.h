@@ -11,7 +11,8 @@ namespace shardwright {
 /// The numbers in a name, such as {"layer": 3, "expert": 0}.
 using Indices = std::map<std::string, std::int64_t>;
 
-/// A name in which a key in braces stands for a number: "model.layers.{layer}.mlp.up_proj.weight".
+/// A name in which a key in braces stands for a number: "model.layers.{layer}.mlp.up_proj.weight". Text may
+/// stand before the braces, as in "layers_{layer}".
 class NamePattern {
 public:
     explicit NamePattern(std::string_view text);

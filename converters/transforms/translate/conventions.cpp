@@ -14,7 +14,7 @@ Checkpoint with_nemos_prefix(Checkpoint source) {
         return source;
     }
     return rename(std::move(source),
-                  {.rules = {R"(^(optimizer\.state\.\w+\.)?(embedding|decoder|output_layer)\.=\1module.\2.)"}});
+                  {.rules = {R"(^(optimizer\.state\.\w+\.)?(embedding|decoder|output_layer|mtp)\.=\1module.\2.)"}});
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -34,9 +35,10 @@ Diagnostic refusal_of_untaken(const std::vector<const Tensor*>& untaken, const R
         .with({"exclude", "PATTERN", "Leave them out"});
 }
 
-}  // namespace
-
-std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoint, Side side) const {
+/// A tensor that passes through has no match.
+std::vector<std::optional<RuleMatch>> match_all(Checkpoint& checkpoint, Side side, const Mapping& mapping,
+                                                const Translation& options) {
+    const Recipe& recipe = mapping.recipe();
     const auto drop = [&](const Entry& entry) {
         if (!is_dropped(recipe, entry.name)) return false;
         omit(checkpoint.omissions, "state that the other framework does not keep", entry.name,
@@ -51,7 +53,7 @@ std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoi
     std::vector<std::string> loose;
     std::set<std::string> wrappers;
     for (const Tensor& tensor : checkpoint.tensors) {
-        const std::optional<RuleMatch>& found = matches.emplace_back(match(recipe, side, tensor.name));
+        const std::optional<RuleMatch>& found = matches.emplace_back(mapping.match(side, tensor.name));
         if (found && !found->wrapper.empty()) wrappers.insert(found->wrapper);
         if (found ? tensor.quantized_with.empty() : needs_no_rule(tensor)) continue;
         if (options.tolerates_loose_state && role_of(tensor.name) == Role::optimizer) {
@@ -82,10 +84,65 @@ std::vector<std::optional<RuleMatch>> RecipePass::match_all(Checkpoint& checkpoi
     return matches;
 }
 
-std::string part_name(const RuleMatch& match, const PartGrid& grid, std::size_t cell, std::size_t part) {
-    Indices indices = grid.indices_of(cell, match.rule->native[match.which].stacked);
-    indices.insert(match.indices.begin(), match.indices.end());
-    return match.prefix + match.rule->parts[part].name.filled(indices) + match.suffix;
+}  // namespace
+
+std::vector<TensorGroup> RecipePass::groups_of(Checkpoint& checkpoint, Side side) const {
+    std::vector<std::optional<RuleMatch>> matches = match_all(checkpoint, side, mapping, options);
+    std::vector<TensorGroup> groups;
+    std::map<std::tuple<const Rule*, Indices, std::string, std::string>, std::size_t> numbers;
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+        const Tensor& tensor = checkpoint.tensors[i];
+        RuleMatch found = std::move(matches[i]).value_or(RuleMatch());
+        if (found.rule == nullptr) {
+            groups.push_back({{}, {{{Dims(), 0}, &tensor}}});
+            continue;
+        }
+        std::pair place(Dims(), found.which);
+        for (const std::string& axis : found.rule->stacked) {
+            if (side == Side::hf) place.first.push_back(found.indices.extract(axis).mapped());
+        }
+        const auto [number, is_new] =
+            numbers.try_emplace({found.rule, found.indices, found.prefix, found.suffix}, groups.size());
+        if (is_new) groups.push_back({std::move(found)});
+        const auto [member, is_first] = groups[number->second].members.try_emplace(std::move(place), &tensor);
+        if (!is_first) {
+            throw Error(ErrorKind::usage, refusal("name-taken", "'{}' and '{}' are the same parameter.",
+                                                  member->second->name, tensor.name)
+                                              .with({"exclude", "PATTERN", "Leave one out"}));
+        }
+    }
+    return groups;
+}
+
+Quantity RecipePass::quantity_of(const RuleMatch& match) const {
+    if (is_round_trip) return Quantity::passing;
+    const std::string around = match.prefix + match.suffix;
+    const auto says = [&](const char* word) { return around.find(word) != std::string::npos; };
+    if (says("exp_avg") || says("momentum")) return Quantity::moments;
+    return !match.is_state || says("param.") || says("master") ? Quantity::weights : Quantity::other_state;
+}
+
+Tensors native_tensors(const TensorGroup& group, const Mapping& mapping) {
+    Tensors tensors;
+    for (std::size_t part = 0; part < group.match.rule->native.size(); ++part) {
+        const auto member = group.members.find({Dims(), part});
+        if (member == group.members.end()) {
+            throw Error(ErrorKind::not_found, "it needs '{}', which is not there",
+                        mapping.native_name(group.match, part));
+        }
+        tensors.push_back(*member->second);
+    }
+    return tensors;
+}
+
+const Tensor& common_counter(const TensorGroup& group) {
+    for (const auto& [place, counter] : group.members) {
+        if (have_same_bits(group.first(), *counter)) continue;
+        throw Error(ErrorKind::unsupported,
+                    "'{}' and '{}' differ, so they cannot become one. Leave them out with --exclude.",
+                    group.first().name, counter->name);
+    }
+    return group.first();
 }
 
 bool have_same_bits(const Tensor& one, const Tensor& other) {

@@ -3,8 +3,8 @@
 
 #include "converters/formats/megatron/settings.h"
 #include "converters/model/tokenizer.h"
+#include "converters/transforms/translate/detection.h"
 #include "converters/transforms/translate/directions.h"
-#include "converters/transforms/translate/family.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
@@ -23,27 +23,48 @@ TensorsByName by_name(const Checkpoint& checkpoint) {
     return tensors;
 }
 
-/// Puts into `native` those of its parts that differ between `before` and `after`.
-void take_changes(Tensor& native, const RuleMatch& found, const Heads& heads, const TensorsByName& before,
-                  const TensorsByName& after) {
-    PartGrid grid = take_apart(*found.rule, native, found.rule->native[found.which].stacked.size(), heads);
+/// The trainer's tensors of `group` with those parts that differ between `before` and `after`. Empty if none does.
+Tensors with_changes(const TensorGroup& group, const Mapping& mapping, const TensorsByName& before,
+                     const TensorsByName& after) {
+    const Rule& rule = *group.match.rule;
+    PartGrid grid = mapping.take_apart(rule, native_tensors(group, mapping));
     bool has_changed = false;
     for (std::size_t cell = 0; cell < grid.cells.size(); ++cell) {
         for (std::size_t number = 0; number < grid.cells[cell].size(); ++number) {
-            const std::string name = part_name(found, grid, cell, number);
+            const std::string name = Mapping::hf_name(group.match, grid, cell, number);
             const Tensor& old = before.at(name);
             const auto edited = after.find(name);
             if (edited == after.end() || edited->second.source == old.source) continue;
             has_changed = true;
             Tensor& part = grid.cells[cell][number];
             const Tensor& fresh = edited->second;
-            const bool keeps_padding = found.rule->is_padded && !fresh.shape.empty() && fresh.shape[0] < part.shape[0];
+            const bool keeps_padding = rule.is_padded && !fresh.shape.empty() && fresh.shape[0] < part.shape[0];
             part = keeps_padding ? overlaid(part, fresh, Dims(part.shape.size(), 0)) : fresh;
         }
     }
-    if (!has_changed) return;
-    Tensor joined = put_together(*found.rule, grid, heads);
-    native = {native, joined.dtype, std::move(joined.shape), std::move(joined.source), {}};
+    return has_changed ? mapping.put_together(rule, grid) : Tensors();
+}
+
+/// Puts the changes into `base`, whose weights are in `groups`. Returns the rows that its vocabulary had.
+std::int64_t take_changes(Checkpoint& base, std::span<const TensorGroup> groups, const Mapping& mapping,
+                          const TensorsByName& before, const TensorsByName& after) {
+    std::int64_t padded_rows = 0;
+    TensorsByName changed;
+    for (const TensorGroup& group : groups) {
+        if (group.match.rule == nullptr) continue;
+        if (group.match.rule->is_padded) padded_rows = group.first().shape[0];
+        const Tensors made = in_context(fmt::format("'{}'", group.first().name),
+                                        [&] { return with_changes(group, mapping, before, after); });
+        for (std::size_t part = 0; part < made.size(); ++part) {
+            changed.emplace(group.members.at({Dims(), part})->name, made[part]);
+        }
+    }
+    for (Tensor& native : base.tensors) {
+        const auto fresh = changed.find(native.name);
+        if (fresh == changed.end()) continue;
+        native = {native, fresh->second.dtype, fresh->second.shape, fresh->second.source, {}};
+    }
+    return padded_rows;
 }
 
 const Tensor* vocabulary_tensor_in(std::span<const Tensor> tensors) {
@@ -54,23 +75,23 @@ const Tensor* vocabulary_tensor_in(std::span<const Tensor> tensors) {
 }
 
 /// The trainer's form of a tensor that the edit added, such as an output layer that is no longer tied.
-Tensor added_tensor(const Tensor& tensor, const Recipe& recipe, const Checkpoint& base, const Heads& heads) {
-    const auto found = match(recipe, Side::hf, tensor.name);
-    if (!found || found->rule->parts.size() > 1 || !found->indices.empty()) {
+Tensor added_tensor(const Tensor& tensor, const Mapping& mapping, const Checkpoint& base) {
+    const auto found = mapping.match(Side::hf, tensor.name);
+    if (!found || found->rule->hf.size() > 1 || found->rule->native.size() != 1 || !found->indices.empty()) {
         throw Error(ErrorKind::unsupported, "'{}' has no place among the names of the recipe {}", tensor.name,
-                    recipe.name);
+                    mapping.recipe().name);
     }
-    Tensor added = put_together(*found->rule, {{}, {{tensor}}}, heads);
+    Tensor added = mapping.put_together(*found->rule, {{}, {Tensors(1, tensor)}}).front();
     std::string wrapper;
     for (const Tensor& sibling : base.tensors) {
-        const auto known = match(recipe, Side::native, sibling.name);
-        if (!known || known->is_state() || !known->rule->is_padded || sibling.shape.empty()) continue;
+        const auto known = mapping.match(Side::native, sibling.name);
+        if (!known || known->is_state || !known->rule->is_padded || sibling.shape.empty()) continue;
         wrapper = known->wrapper;
         if (found->rule->is_padded && !added.shape.empty()) {
             added = resized(added, 0, std::max(added.shape[0], sibling.shape[0]));
         }
     }
-    added.rename(wrapper + found->rule->native.front().pattern.filled({}));
+    added.rename(wrapper + mapping.native_name(*found, 0));
     return added;
 }
 
@@ -114,27 +135,28 @@ void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const Tens
 }  // namespace
 
 Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint)>& edit, const Translation& how) {
-    const std::string naming = naming_of(base);
+    const auto families = Families::with(how.families);
+    const std::string naming = naming_of(base, *families);
     if (how.recipe.empty() && (naming.empty() || naming == "hf")) return edit(std::move(base));
     if (!how.hf_assets.empty()) add_hf_assets(base, how.hf_assets);
 
-    const Settings trainer = Settings::of_trainer(base);
-    const Settings config = Settings::of_hf(base);
-    if (how.recipe.empty()) require_same_model(Model::of(base));
-    const Recipe recipe =
-        how.recipe.empty() ? detect_family(base, naming, Side::native, config) : Recipe::load(how.recipe);
-    const ModelShape shape = ModelShape::of(trainer, config);
+    const Model model = Model::of(base, families);
+    if (how.recipe.empty()) require_same_model(model);
+    const Mapping mapping = Mapping::for_reading(
+        how.recipe.empty() ? detect_recipe(model, naming, Side::native) : Recipe::load(how.recipe, *families), model);
 
-    Checkpoint hf = base;
-    std::erase_if(hf.tensors, [](const Tensor& tensor) { return role_of(tensor.name) != Role::model; });
+    Checkpoint weights = base;
+    std::erase_if(weights.tensors, [](const Tensor& tensor) { return role_of(tensor.name) != Role::model; });
+    Checkpoint hf = weights;
     // A size beyond the base's rows can only be that of the edited vocabulary.
     Translation of_base = how;
     const Tensor* embedding = vocabulary_tensor_in(base.tensors);
     if (embedding != nullptr && how.vocab_size > embedding->shape[0]) of_base.vocab_size.reset();
     Lineage lineage;
+    const RecipePass pass{mapping, of_base, lineage};
     in_context(base.label, [&] {
-        RecipePass{recipe, shape, of_base, lineage}.to_hf(hf);
-        shape.check(hf);
+        pass.to_hf(hf);
+        require_fitting_shapes(hf, mapping, model.config.label());
     });
     hf.notices.clear();
     const TensorsByName before = by_name(hf);
@@ -142,15 +164,9 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     const TensorsByName after = by_name(edited);
 
     const std::vector<Tensor> saved = base.tensors;
-    std::int64_t padded_rows = 0;
-    for (Tensor& native : base.tensors) {
-        const auto found = lineage.contains(native.name) ? match(recipe, Side::native, native.name) : std::nullopt;
-        if (!found) continue;
-        if (found->rule->is_padded) padded_rows = native.shape[0];
-        in_context(fmt::format("'{}'", native.name), [&] { take_changes(native, *found, shape.heads, before, after); });
-    }
+    const std::int64_t padded_rows = take_changes(base, pass.groups_of(weights, Side::native), mapping, before, after);
     for (const Tensor& tensor : edited.tensors) {
-        if (!before.contains(tensor.name)) base.tensors.push_back(added_tensor(tensor, recipe, base, shape.heads));
+        if (!before.contains(tensor.name)) base.tensors.push_back(added_tensor(tensor, mapping, base));
     }
     base.side_files = edited.side_files;
     base.notices.insert(base.notices.end(), edited.notices.begin(), edited.notices.end());

@@ -10,17 +10,17 @@ enum class Side : std::uint8_t { native, hf };
 
 /// The rule that takes a name.
 struct RuleMatch {
-    const Rule* rule;
-    /// Which of the rule's native names, or of its parts.
-    std::size_t which;
-    Indices indices;
-    /// What stands around a parameter's name in the name of its optimizer state, with the dots. Otherwise empty.
-    std::string prefix;
-    std::string suffix;
+    const Rule* rule = nullptr;
+    /// Which of the rule's names on that side.
+    std::size_t which = 0;
+    Indices indices = {};
+    /// What stands before a parameter's name in the name of its optimizer state, with the dot. Otherwise empty.
+    std::string prefix = {};
+    /// What stands after the rule's name, with the dot: the name of the state, or the rest of an open-ended one.
+    std::string suffix = {};
     /// What a wrapper put before a parameter's name, such as "module.".
-    std::string wrapper;
-
-    [[nodiscard]] bool is_state() const { return !prefix.empty() || !suffix.empty(); }
+    std::string wrapper = {};
+    bool is_state = false;
 };
 
 /// Whether `key` is one that torch.compile, FSDP or activation checkpointing puts into names, at any depth.
@@ -30,7 +30,9 @@ struct RuleMatch {
 /// average or a vision tower.
 [[nodiscard]] bool is_usual_root(std::string_view key);
 
-[[nodiscard]] std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::string& name);
+/// The first match that `accept` takes, which may also change it.
+[[nodiscard]] std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::string& name,
+                                             const std::function<bool(RuleMatch&)>& accept = {});
 
 [[nodiscard]] bool is_dropped(const Recipe& recipe, const std::string& name);
 
@@ -44,10 +46,10 @@ struct RuleMatch {
 struct Fit {
     const Recipe* recipe = nullptr;
     std::size_t taken = 0;
-    std::vector<std::string> untaken = {};
+    std::size_t untaken = 0;
 };
 
 /// The first of `candidates` among those that take the most weights. They must not be empty.
-[[nodiscard]] Fit best_fit(const Checkpoint& checkpoint, std::span<const Recipe* const> candidates, Side side);
+[[nodiscard]] Fit best_fit(const Checkpoint& checkpoint, std::span<const Recipe> candidates, Side side);
 
 }  // namespace shardwright::recipes

@@ -1,10 +1,6 @@
 #include "converters/transforms/translate/model_shape.h"
 
-#include <unordered_map>
-
 #include "core/base/error.h"
-#include "core/base/text.h"
-#include "core/checkpoint/role.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -56,36 +52,6 @@ void infer_head_size(ModelShape& shape, const Settings& settings) {
     }
 }
 
-void require_extent(const ModelShape& shape, const Tensor& tensor, std::size_t axis, std::int64_t heads) {
-    if (heads == 0 || shape.head_size == 0) return;
-    if (axis < tensor.shape.size() && tensor.shape[axis] == heads * shape.head_size) return;
-    throw Error(ErrorKind::usage, "'{}' has the shape {}, which is not {} heads of size {} as in {}", tensor.name,
-                format_shape(tensor.shape), heads, shape.head_size, shape.label);
-}
-
-using Weights = std::unordered_map<std::string_view, const Tensor*>;
-
-/// If the name of `tensor` ends in `gate`, its rows must be the columns of the weight whose name ends in `down`.
-void require_gated(const Tensor& tensor, const Weights& weights, std::string_view gate, const char* down) {
-    const std::string& name = tensor.name;
-    if (!name.ends_with(gate) || tensor.shape.empty()) return;
-    const auto second = weights.find(name.substr(0, name.size() - gate.size()) + down);
-    if (second == weights.end()) return;
-    const Dims& shape = second->second->shape;
-    if (shape.empty() || shape.back() == tensor.shape[0]) return;
-    throw Error(ErrorKind::unsupported, "'{}' would be {} beside '{}' of {}, so this is not a gated MLP", name,
-                format_shape(tensor.shape), second->first, format_shape(shape));
-}
-
-/// The number after `key` in a name, or -1.
-std::int64_t index_after(const std::string& name, std::string_view key) {
-    const auto keys = split(name, '.');
-    for (std::size_t i = 0; i + 1 < keys.size(); ++i) {
-        if (keys[i] == key) return parse_integer(keys[i + 1]).value_or(-1);
-    }
-    return -1;
-}
-
 }  // namespace
 
 ModelShape ModelShape::of(const Settings& trainer, const Settings& hf) {
@@ -112,26 +78,6 @@ ModelShape ModelShape::of(const Settings& trainer, const Settings& hf) {
     if (own.experts == 0) require_same_size("ffn_hidden_size", "intermediate_size", "channels in the MLP");
     if (!own.is_tied) own.is_tied = other.is_tied;
     return own;
-}
-
-void ModelShape::check(const Checkpoint& hf) const {
-    Weights weights;
-    for (const Tensor& tensor : hf.tensors) {
-        if (role_of(tensor) == Role::model) weights[tensor.name] = &tensor;
-    }
-    for (const Tensor& tensor : hf.tensors) {
-        const std::string& name = tensor.name;
-        if (!weights.contains(name)) continue;
-        if (name.ends_with(".q_proj.weight")) require_extent(*this, tensor, 0, heads.query);
-        if (name.ends_with(".k_proj.weight")) require_extent(*this, tensor, 0, heads.key_value);
-        if (name.ends_with(".o_proj.weight")) require_extent(*this, tensor, 1, heads.query);
-        for (const auto& [key, count] : {std::pair("layers", layers), std::pair("experts", experts)}) {
-            if (count == 0 || index_after(name, key) < count) continue;
-            throw Error(ErrorKind::usage, "there is '{}', but the number of {} is {} in {}", name, key, count, label);
-        }
-        require_gated(tensor, weights, ".gate_proj.weight", ".down_proj.weight");
-        require_gated(tensor, weights, ".w1.weight", ".w2.weight");
-    }
 }
 
 }  // namespace shardwright::recipes

@@ -1,9 +1,14 @@
 #pragma once
 
 #include "converters/model/settings.h"
-#include "converters/transforms/translate/joining.h"
 
 namespace shardwright::recipes {
+
+/// The attention heads of a model. 0 where they are not known.
+struct Heads {
+    std::int64_t query = 0;
+    std::int64_t key_value = 0;
+};
 
 /// What a checkpoint says about its model's sizes, whichever tool said it. 0 where it says nothing.
 struct ModelShape {
@@ -17,17 +22,8 @@ struct ModelShape {
     /// Where the sizes come from, for messages.
     std::string label;
 
-    /// How many values a recipe's `{index}` has. 0 if that is not known.
-    [[nodiscard]] std::int64_t count_of(std::string_view index) const {
-        return index == "layer" ? layers : index == "expert" ? experts : 0;
-    }
-
     /// Throws if the two contradict each other.
     [[nodiscard]] static ModelShape of(const Settings& trainer, const Settings& hf);
-
-    /// Throws if a weight under a Hugging Face name contradicts these sizes, or its MLP has no gate. Either would give
-    /// rows that have the right shape and the wrong meaning.
-    void check(const Checkpoint& hf) const;
 };
 
 }  // namespace shardwright::recipes

@@ -1,68 +1,107 @@
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
+#include <map>
+#include <set>
 
-#include "converters/transforms/translate/name_pattern.h"
+#include "converters/model/family.h"
+#include "converters/model/name_pattern.h"
+#include "converters/transforms/translate/operations.h"
 
 namespace shardwright::recipes {
 
-/// How many equal blocks of a joined tensor's rows belong to a part.
-enum class HeadShare : std::uint8_t { one, heads, kv_heads };
+using NamedFormulas = std::map<std::string, Formula, std::less<>>;
 
-/// One Hugging Face tensor of those that a trainer keeps as one.
-struct RulePart {
-    NamePattern name;
-    HeadShare share = HeadShare::one;
-    /// The trainer keeps the two rows of each rotary pair side by side, and Hugging Face half a head apart.
-    bool is_rotary = false;
+/// What the rules below one prefix have in common.
+struct RuleGroup {
+    /// Hugging Face's names belong to the group only where these hold.
+    std::vector<Formula> conditions = {};
+    /// They count before the model's.
+    NamedFormulas sizes = {};
+    /// The number that the trainer has for an index, where it is not Hugging Face's. Each is linear in that one.
+    NamedFormulas numbers = {};
+    /// The axis of the trainer's tensors that the first stacked index runs along.
+    std::size_t stack_axis = 0;
 };
 
-enum class Join : std::uint8_t {
-    concatenate,  ///< All rows of the first part, then those of the next.
-    interleave,   ///< The same within each group of query heads.
-    stack,        ///< On a new first axis.
-};
-
-/// One way in which the trainer names a rule's tensor.
-struct NativeName {
-    NamePattern pattern;
-    /// The indices that are leading axes of the tensor, not keys of its name.
-    std::vector<std::string> stacked;
-};
-
+/// How some of a trainer's tensors are made of some of Hugging Face's.
 struct Rule {
-    /// All are read. The first that can be is written.
-    std::vector<NativeName> native;
-    std::vector<RulePart> parts;
-    Join join = Join::concatenate;
-    bool is_transposed = false;
+    std::vector<NamePattern> native;
+    std::vector<NamePattern> hf;
+    std::vector<Operation> operations = {};
+    /// The indices that are axes of the trainer's tensors, not keys of their names.
+    std::vector<std::string> stacked = {};
+    /// It is always read, but written only where this holds.
+    std::optional<Formula> condition = std::nullopt;
+    /// A later rule has a key for an index that this stacks, and is written if layers cannot be stacked.
+    bool has_keyed_twin = false;
+    /// Both names go on with any keys, which are the same on either side.
+    bool is_open_ended = false;
     /// The trainer may have more rows than the vocabulary has tokens.
     bool is_padded = false;
+    /// If not empty, the trainer has no such tensor, and Hugging Face's is a copy of the one of this name.
+    std::string copy_of = {};
+    std::shared_ptr<const RuleGroup> group = std::make_shared<const RuleGroup>();
+
+    [[nodiscard]] bool stacks_layers() const { return std::ranges::count(stacked, "layer") > 0; }
+    [[nodiscard]] std::size_t stack_axis() const { return has_keyed_twin ? group->stack_axis : 0; }
+    /// Sets `stacked`. Throws if the names' indices or their number do not suit each other and the operations.
+    void settle();
 };
 
-/// How a trainer's tensors for one family of models correspond to Hugging Face's. It runs both ways.
-/// docs/recipes.md gives the JSON form.
+/// A choice that a trainer has in building one and the same model, as Megatron's HybridModel is. Formulas know it by
+/// its name.
+struct Form {
+    std::string name;
+    /// What follows a dash in the name of a recipe that writes it.
+    std::string suffix;
+    /// A checkpoint has it if a name ends in one of these, or if `setting` is set.
+    std::vector<std::string> signs = {};
+    std::string setting = {};
+    /// Where this holds, the trainer has no choice.
+    std::optional<Formula> condition = std::nullopt;
+};
+
+using Forms = std::set<std::string, std::less<>>;
+
+/// How a trainer's tensors for one family of models correspond to Hugging Face's. It runs both ways. It is a section of
+/// a family's file, or a user's recipe file. docs/models.md gives the JSON forms.
 struct Recipe {
     std::string name;
     /// Whose names these are: "megatron", "torchtitan".
     std::string naming;
-    /// The values of `model_type` that it suits. The first is written, with `architecture`.
-    std::vector<std::string> model_types;
-    std::string architecture;
+    /// That of the config.json which is made for it. Empty if there is none.
+    std::string model_type = {};
+    std::string architecture = {};
     /// The trainer stores the output layer even if it is tied to the embedding.
     bool stores_tied_head = false;
     /// Globs for entries of either side that the other has no use for.
-    std::vector<std::string> dropped;
-    /// The first that matches a name counts.
-    std::vector<Rule> rules;
+    std::vector<std::string> dropped = {};
+    /// The first that takes a name counts.
+    std::shared_ptr<const std::vector<Rule>> rules = {};
+    /// The forms that a checkpoint may show. A recipe file has none, and is always in those that were chosen.
+    std::vector<Form> forms = {};
+    /// Those that its name asks for.
+    Forms chosen = {};
+    /// Where it does not apply, each with the reason.
+    NamedFormulas refusals = {};
 
-    /// Errors name `label`.
-    [[nodiscard]] static Recipe parse(std::string_view json, std::string_view label);
-    /// The built-in recipe of that name, or else the one in that file.
-    [[nodiscard]] static Recipe load(const std::string& name_or_path);
+    /// The section `naming` of `family`. Nothing if there is none.
+    [[nodiscard]] static std::optional<Recipe> of(const Family& family, const std::string& naming);
+    /// A recipe file of version 1. Errors name `label`.
+    [[nodiscard]] static Recipe parse(std::string_view json, std::string_view label,
+                                      const Families& families = *Families::with());
+    /// The one called NAMING-FAMILY or NAMING-FAMILY-FORM, or else the one in that file.
+    [[nodiscard]] static Recipe load(const std::string& name_or_path, const Families& families = *Families::with());
+
+    /// Whether a rule moves rotary pairs together.
+    [[nodiscard]] bool reorders_rotary_rows() const;
 };
 
-/// In the order in which they are tried.
-[[nodiscard]] const std::vector<Recipe>& built_in_recipes();
+/// The trainers that `family` has rules for.
+[[nodiscard]] std::vector<std::string> namings_of(const Family& family);
+
+/// Those of all families, a family before those that extend it.
+[[nodiscard]] std::vector<Recipe> recipes_of(const Families& families);
 
 }  // namespace shardwright::recipes

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <unordered_map>
 
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/vocabulary.h"
@@ -13,20 +12,18 @@ namespace {
 /// A model with 61 layers of 384 experts comes to about 300,000, with Adam's state and master weights.
 constexpr std::int64_t max_pieces = 1 << 21;
 
-using Matches = std::vector<std::optional<RuleMatch>>;
-
 /// State that is shaped otherwise than its parameter, as Adafactor's is, would be cut in the wrong places.
-void require_state_like_parameters(const Checkpoint& checkpoint, const Matches& matches) {
+void require_state_like_parameters(std::span<const TensorGroup> groups) {
     std::map<std::pair<const Rule*, Indices>, const Tensor*> parameters;
-    for (std::size_t i = 0; i < matches.size(); ++i) {
-        const std::optional<RuleMatch>& found = matches[i];
-        if (found && !found->is_state()) parameters[{found->rule, found->indices}] = &checkpoint.tensors[i];
+    for (const TensorGroup& group : groups) {
+        const RuleMatch& found = group.match;
+        if (found.rule == nullptr || found.is_state || found.rule->is_open_ended) continue;
+        parameters[{found.rule, found.indices}] = &group.first();
     }
-    for (std::size_t i = 0; i < matches.size(); ++i) {
-        const Tensor& state = checkpoint.tensors[i];
-        const std::optional<RuleMatch>& found = matches[i];
-        if (!found || !found->is_state() || state.shape.empty()) continue;
-        const auto parameter = parameters.find({found->rule, found->indices});
+    for (const TensorGroup& group : groups) {
+        const Tensor& state = group.first();
+        if (!group.match.is_state || state.shape.empty()) continue;
+        const auto parameter = parameters.find({group.match.rule, group.match.indices});
         if (parameter == parameters.end() || parameter->second->shape == state.shape) continue;
         throw Error(ErrorKind::unsupported,
                     refusal("state-cannot-follow", "'{}' is {} and its parameter {}, so it cannot follow that.",
@@ -68,26 +65,31 @@ private:
     std::map<std::int64_t, std::int64_t> sizes_;  ///< By padded size.
 };
 
-/// The extents of the axes along which `tensor` stands for many: its own, or for a step counter those of the model.
-Dims stack_of(const Tensor& tensor, const RuleMatch& found, const ModelShape& shape) {
-    const std::vector<std::string>& axes = found.rule->native[found.which].stacked;
-    Dims extents = tensor.shape;
-    extents.resize(axes.size(), 1);
-    if (!tensor.shape.empty()) return extents;
-    std::ranges::transform(axes, extents.begin(), [&](const std::string& axis) { return shape.count_of(axis); });
+/// The extents of the axes along which `group` stands for many: its own, or for a step counter those of the model.
+Dims stack_of(const TensorGroup& group, const Mapping& mapping) {
+    const Rule& rule = *group.match.rule;
+    Dims extents = group.first().shape;
+    if (rule.stack_axis() < extents.size()) std::swap(extents[0], extents[rule.stack_axis()]);
+    extents.resize(rule.stacked.size(), 1);
+    if (!group.first().shape.empty()) return extents;
+    std::ranges::transform(rule.stacked, extents.begin(), [&](const auto& axis) { return mapping.count_of(axis); });
     return extents;
 }
 
+bool is_counter(const TensorGroup& group) {
+    return group.match.is_state && group.first().shape.empty();
+}
+
 /// Shapes cost a file nothing, so they are counted before any piece is made.
-void require_few_pieces(const Checkpoint& checkpoint, const Matches& matches, const ModelShape& shape) {
+void require_few_pieces(std::span<const TensorGroup> groups, const Mapping& mapping) {
     std::int64_t room = max_pieces;
-    for (std::size_t i = 0; i < matches.size(); ++i) {
-        const std::optional<RuleMatch>& found = matches[i];
-        if (!found) continue;
-        const Tensor& tensor = checkpoint.tensors[i];
-        const std::int64_t groups = found->rule->join == Join::interleave ? shape.heads.key_value : 1;
-        const std::int64_t in_a_cell = std::ssize(found->rule->parts) * std::max<std::int64_t>(groups, 1);
-        const std::int64_t cells = checked_byte_count(stack_of(tensor, *found, shape), 1);
+    for (const TensorGroup& group : groups) {
+        if (group.match.rule == nullptr) continue;
+        const Tensor& tensor = group.first();
+        const std::int64_t in_a_cell = in_context(fmt::format("'{}'", tensor.name), [&] {
+            return mapping.operations_of(*group.match.rule, Quantity::weights).piece_count();
+        });
+        const std::int64_t cells = checked_byte_count(stack_of(group, mapping), 1);
         if (cells > room / in_a_cell) {
             throw Error(ErrorKind::unsupported, "'{}' is {}, which brings the model to more than {} pieces",
                         tensor.name, format_shape(tensor.shape), max_pieces);
@@ -96,46 +98,69 @@ void require_few_pieces(const Checkpoint& checkpoint, const Matches& matches, co
     }
 }
 
-PartGrid grid_of(const Tensor& tensor, const RuleMatch& found, const ModelShape& shape) {
-    const Dims stack = stack_of(tensor, found, shape);
-    if (found.is_state() && tensor.shape.empty() && volume(stack) > 0) {
+PartGrid parts_of(const TensorGroup& group, const RecipePass& pass) {
+    const Rule& rule = *group.match.rule;
+    if (const Dims stack = stack_of(group, pass.mapping); is_counter(group) && volume(stack) > 0) {
         // Each part has taken as many steps as the whole.
-        return {stack, std::vector(volume(stack), std::vector(found.rule->parts.size(), tensor))};
+        return {stack, std::vector(volume(stack), Tensors(rule.hf.size(), common_counter(group)))};
     }
-    return in_context(fmt::format("'{}'", tensor.name), [&] {
-        if (found.rule->is_padded && tensor.shape.empty()) {
+    return in_context(fmt::format("'{}'", group.first().name), [&] {
+        if (rule.is_padded && group.first().shape.empty()) {
             throw Error(ErrorKind::usage, "it is a scalar, so it has no row for each token");
         }
-        return take_apart(*found.rule, tensor, stack.size(), shape.heads);
+        return pass.mapping.take_apart(rule, native_tensors(group, pass.mapping), pass.quantity_of(group.match));
     });
+}
+
+/// Adds the copies that Hugging Face's files have beside the weights of `groups`.
+void add_copies(Tensors& hf, std::span<const TensorGroup> groups, const RecipePass& pass) {
+    for (const Rule& rule : *pass.mapping.recipe().rules) {
+        if (rule.copy_of.empty()) continue;
+        const auto found = std::ranges::find(hf, rule.copy_of, &Tensor::name);
+        if (found == hf.end()) continue;
+        Tensor copy = *found;
+        std::set<std::string> names;
+        for (const TensorGroup& group : groups) {
+            const RuleMatch& beside = group.match;
+            if (beside.rule == nullptr || beside.is_state || beside.rule->group != rule.group) continue;
+            names.insert(rule.hf.front().filled(beside.indices));
+        }
+        for (const std::string& name : names) {
+            copy.rename(name);
+            hf.push_back(copy);
+            for (auto& [source, targets] : pass.lineage) {
+                if (targets.front() == rule.copy_of) targets.push_back(name);
+            }
+        }
+    }
 }
 
 }  // namespace
 
 void RecipePass::to_hf(Checkpoint& checkpoint) const {
-    const Matches matches = match_all(checkpoint, Side::native);
-    require_state_like_parameters(checkpoint, matches);
-    require_few_pieces(checkpoint, matches, shape);
+    const std::vector<TensorGroup> groups = groups_of(checkpoint, Side::native);
+    require_state_like_parameters(groups);
+    require_few_pieces(groups, mapping);
 
     Trimmer trimmer(checkpoint, options.vocab_size);
-    std::vector<Tensor> translated;
-    for (std::size_t i = 0; i < matches.size(); ++i) {
-        const Tensor& tensor = checkpoint.tensors[i];
-        const std::optional<RuleMatch>& found = matches[i];
-        if (!found) {
-            translated.push_back(tensor);
+    Tensors translated;
+    for (const TensorGroup& group : groups) {
+        if (group.match.rule == nullptr) {
+            translated.push_back(group.first());
             continue;
         }
-        const PartGrid grid = grid_of(tensor, *found, shape);
+        const bool is_trimmed = group.match.rule->is_padded && !is_round_trip;
+        const PartGrid grid = parts_of(group, *this);
         for (std::size_t cell = 0; cell < grid.cells.size(); ++cell) {
             for (std::size_t number = 0; number < grid.cells[cell].size(); ++number) {
                 const Tensor& part = grid.cells[cell][number];
-                Tensor& added = translated.emplace_back(found->rule->is_padded ? trimmer.trimmed(part) : part);
-                added.rename(part_name(*found, grid, cell, number));
-                lineage[tensor.name].push_back(added.name);
+                Tensor& added = translated.emplace_back(is_trimmed ? trimmer.trimmed(part) : part);
+                added.rename(Mapping::hf_name(group.match, grid, cell, number));
+                for (const auto& [place, member] : group.members) lineage[member->name].push_back(added.name);
             }
         }
     }
+    if (!is_round_trip) add_copies(translated, groups, *this);
     checkpoint.tensors = std::move(translated);
 }
 

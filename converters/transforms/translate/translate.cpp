@@ -4,10 +4,12 @@
 #include <unordered_map>
 
 #include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/hf_family.h"
 #include "converters/model/tokenizer.h"
+#include "converters/transforms/translate/detection.h"
 #include "converters/transforms/translate/directions.h"
-#include "converters/transforms/translate/family.h"
+#include "converters/transforms/translate/fill.h"
 #include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "converters/transforms/translate/hf_export.h"
@@ -17,6 +19,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -67,33 +70,48 @@ void continue_lineage(Lineage& lineage, const Lineage& step) {
     }
 }
 
+/// Whether `model`, which has the names of `naming`, would have others in the form of `example`.
+bool is_renamed_by(const Model& model, const Model& example, const std::string& naming) {
+    const std::optional<Recipe> recipe = model.family != nullptr ? Recipe::of(*model.family, naming) : std::nullopt;
+    if (!recipe) return true;
+    const Mapping own = Mapping::for_writing(*recipe, model, &model);
+    const Mapping other = Mapping::for_writing(*recipe, model, &example);
+    return std::ranges::any_of(model.checkpoint.tensors, [&](const Tensor& tensor) {
+        const std::optional<RuleMatch> found = own.match(Side::native, tensor.name);
+        if (!found) return false;
+        const std::string hf = Mapping::hf_name(*found, {Dims(found->rule->stacked.size(), 1), {}}, 0, 0);
+        const auto written_by = [&](const Mapping& mapping) {
+            const std::optional<RuleMatch> rule = mapping.match(Side::hf, hf);
+            return rule ? mapping.native_name(*rule, 0) : "";
+        };
+        return written_by(own) != written_by(other);
+    });
+}
+
 /// The legs of one translation.
 class Translator {
 public:
-    Translator(Checkpoint& checkpoint, const Translation& options, const Checkpoint* base)
-        : checkpoint_(checkpoint), options_(options), base_(base), lineage_(unchanged_lineage(checkpoint)) {}
+    Translator(Model& model, const Translation& options, const Checkpoint* base)
+        : model_(model),
+          checkpoint_(model.checkpoint),
+          options_(options),
+          base_(base),
+          lineage_(unchanged_lineage(checkpoint_)) {}
 
     void to_hf(const std::string& naming, const Recipe* own) {
-        const Settings trainer = Settings::of_trainer(checkpoint_);
-        const Settings config = Settings::of_hf(checkpoint_);
-        Model model = Model::of(checkpoint_);
-        if (own == nullptr) require_same_model(model);
-        const Recipe& recipe = own != nullptr ? *own : detect_family(checkpoint_, naming, Side::native, config);
-        ModelShape shape = ModelShape::of(trainer, config);
-        apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.to_hf(checkpoint_); });
-        shape.check(checkpoint_);
-        shape.is_tied = tie(shape.is_tied);
-        const auto reorders = [](const Rule& rule) { return std::ranges::any_of(rule.parts, &RulePart::is_rotary); };
-        const bool is_named = !recipe.model_types.empty();
-        model.checkpoint = std::move(checkpoint_);
-        carry_settings_to_hf(model, is_named ? model.families->find(recipe.model_types.front()) : nullptr,
-                             shape.is_tied, std::ranges::any_of(recipe.rules, reorders), is_named);
-        checkpoint_ = std::move(model.checkpoint);
+        if (own == nullptr) require_same_model(model_);
+        const Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::native);
+        const Mapping mapping = Mapping::for_reading(recipe, model_);
+        apply([&](Lineage& step) { RecipePass{mapping, options_, step}.to_hf(checkpoint_); });
+        require_fitting_shapes(checkpoint_, mapping, model_.config.label());
+        write_config(recipe, own != nullptr);
+        model_.naming = "hf";
         checkpoint_.notices.push_back(
             note("translated", "The names become Hugging Face's, by the recipe {}.", recipe.name));
     }
 
     void stay_hf() {
+        model_.naming = "hf";
         apply([&](Lineage& step) { unwrap(checkpoint_, base_, step); });
         apply([&](Lineage& step) { take_saved_form(checkpoint_, base_, step); });
         if (!checkpoint_.damage.empty()) return;
@@ -115,31 +133,105 @@ public:
     }
 
     void from_hf(const std::string& naming, const Recipe* own) {
-        const Settings whole = Settings::of_hf(checkpoint_);
-        const Recipe& recipe = own != nullptr ? *own : detect_family(checkpoint_, naming, Side::hf, whole);
-        const Settings config = language_settings(whole);
-        ModelShape shape = ModelShape::of({}, config);
-        shape.check(checkpoint_);
-        shape.is_tied = tie(is_tied_by(whole));
-        reconcile_config(checkpoint_, shape.is_tied);
+        const Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::hf);
+        const std::optional<bool> is_tied = tie(is_head_tied(model_));
+        edit_config([&] { reconcile_config(checkpoint_, is_tied); });
+        const std::optional<Model> like = example_of(naming);
+        const Mapping mapping = Mapping::for_writing(recipe, model_, like ? &*like : nullptr);
+        require_fitting_shapes(checkpoint_, mapping, model_.config.label());
         const auto report =
             is_excerpt(checkpoint_) ? std::nullopt : compare_with_family(checkpoint_, Settings::of_hf(checkpoint_));
-        if (recipe.stores_tied_head && shape.is_tied.value_or(false)) {
+        if (recipe.stores_tied_head && is_tied.value_or(false)) {
             apply([&](Lineage& step) { repeat_embedding(step); });
         }
-        apply([&](Lineage& step) { RecipePass{recipe, shape, options_, step}.from_hf(checkpoint_); });
+        apply([&](Lineage& step) { RecipePass{mapping, options_, step}.from_hf(checkpoint_); });
 
-        if (report) append(checkpoint_.notices, harms_of(report->faults, config.label()));
-        Model model = Model::of(std::move(checkpoint_));
-        carry_settings_to_trainer(model, recipe.naming, shape.is_tied.value_or(false));
-        checkpoint_ = std::move(model.checkpoint);
+        if (report) append(checkpoint_.notices, harms_of(report->faults, model_.config.label()));
+        carry_settings_to_trainer(model_, recipe.naming, is_tied.value_or(false));
+        model_.naming.reset();
         checkpoint_.notices.push_back(
             note("translated", "The names become the trainer's, by the recipe {}.", recipe.name));
+    }
+
+    /// For a model that has Hugging Face's names by now.
+    void fill() {
+        if (options_.filler) {
+            const Model filler = in_saved_names(*options_.filler);
+            edit_config([&] { fill_from(model_, filler); });
+        } else if (base_ != nullptr && !base_->tensors.empty() && !options_.tolerates_loose_state &&
+                   !is_excerpt(checkpoint_)) {
+            report_unfilled_layers(model_, Model::of(*base_, model_.families));
+        }
+    }
+
+    /// Gives a model that keeps its trainer's names the form of `like`, if that shows another.
+    void take_form_of_like() {
+        if (!options_.like || model_.family == nullptr) return;
+        const std::optional<Recipe> recipe = Recipe::of(*model_.family, naming_of(model_));
+        const std::optional<Model> like = recipe ? example_of(recipe->naming) : std::nullopt;
+        if (!recipe || !like) return;
+        const Mapping from = Mapping::for_reading(*recipe, model_);
+        const Mapping to = Mapping::for_writing(*recipe, model_, &*like);
+        // A dense model, for one, does not tell what the norm before experts is called.
+        if (from.forms() == to.forms() || !is_renamed_by(model_, *like, recipe->naming) ||
+            !is_renamed_by(*like, model_, recipe->naming)) {
+            return;
+        }
+        apply([&](Lineage& step) { RecipePass{from, options_, step, true}.to_hf(checkpoint_); });
+        require_fitting_shapes(checkpoint_, from, model_.config.label());
+        apply([&](Lineage& step) { RecipePass{to, options_, step, true}.from_hf(checkpoint_); });
+        update_form(model_);
+        checkpoint_.notices.push_back(note("translated", "The names take the form of {}.", like->checkpoint.label));
     }
 
     [[nodiscard]] const Lineage& lineage() const { return lineage_; }
 
 private:
+    /// The model of `like`, if it has the names of `naming`.
+    [[nodiscard]] std::optional<Model> example_of(const std::string& naming) const {
+        if (!options_.like || naming_of(*options_.like, *model_.families) != naming) return std::nullopt;
+        return Model::of(*options_.like, model_.families);
+    }
+
+    [[nodiscard]] Model in_saved_names(Checkpoint checkpoint) const {
+        Model model = Model::of(std::move(checkpoint), model_.families);
+        const Translation nothing;
+        Translator(model, nothing, nullptr).stay_hf();
+        return model;
+    }
+
+    /// Lets the model follow what `work` does to its config.json.
+    void edit_config(const std::function<void()>& work) {
+        const SharedSource before = side_file(checkpoint_, "config.json");
+        work();
+        Checkpoint described;
+        described.side_files = {side_file(checkpoint_, "config.json")};
+        if (described.side_files.front() == before) return;
+        model_.config = ModelConfig::of(described, *model_.families);
+        model_.family = model_.families->find(model_.config.model_type());
+    }
+
+    void write_config(const Recipe& recipe, bool is_named) {
+        const bool is_given = side_file(checkpoint_, "config.json") != nullptr;
+        const Family* family = is_named ? model_.families->find(recipe.model_type) : nullptr;
+        carry_settings_to_hf(model_, family, tie(stated_tying()), recipe.reorders_rotary_rows(),
+                             !recipe.model_type.empty());
+        if (is_given || !is_named || (family != nullptr && family->section("architecture") == recipe.architecture)) {
+            return;
+        }
+        edit_config([&] {
+            config_json::edit(checkpoint_, "model_type", json_string(recipe.model_type));
+            config_json::edit(checkpoint_, "architectures", fmt::format("[{}]", json_string(recipe.architecture)));
+        });
+    }
+
+    /// A family's default says nothing about what a trainer did.
+    [[nodiscard]] std::optional<bool> stated_tying() const {
+        const Json is_tied = model_.config.value("tie_word_embeddings");
+        if (!is_tied.is_boolean() || !model_.config.is_stated("tie_word_embeddings")) return std::nullopt;
+        return is_tied.get<bool>();
+    }
+
     void apply(const std::function<void(Lineage&)>& work) {
         Lineage step;
         work(step);
@@ -167,47 +259,52 @@ private:
         step[embedding_name] = {embedding_name, head_name};
     }
 
+    Model& model_;
     Checkpoint& checkpoint_;
     const Translation& options_;
     const Checkpoint* base_;
     Lineage lineage_;
 };
 
-void follow_recipe(Translator& translator, const Checkpoint& checkpoint, const Recipe& recipe,
-                   const std::string& wanted) {
+void follow_recipe(Translator& translator, Model& model, const Recipe& recipe, const std::string& wanted) {
+    const Checkpoint& checkpoint = model.checkpoint;
     if (!wanted.empty() && wanted != "hf" && !recipe.naming.empty() && wanted != recipe.naming) {
         throw Error(ErrorKind::usage, "the recipe {} leads to the names of {}, not of {}", recipe.name, recipe.naming,
                     wanted);
     }
-    const std::array only{&recipe};
+    const std::span only(&recipe, 1);
     const bool is_native = best_fit(checkpoint, only, Side::native).taken > best_fit(checkpoint, only, Side::hf).taken;
     if (is_native) {
         if (wanted.empty() || wanted == "hf") translator.to_hf(recipe.naming, &recipe);
         return;
     }
-    const std::string present = naming_of(checkpoint);
+    const std::string present = naming_of(model);
     present.empty() || present == "hf" ? translator.stay_hf() : translator.to_hf(present, nullptr);
     if (wanted != "hf") translator.from_hf(recipe.naming, &recipe);
 }
 
-void follow_detection(Translator& translator, const Checkpoint& checkpoint, const std::string& wanted) {
-    if (const auto known = namings(); std::ranges::count(known, wanted) == 0) {
+void follow_detection(Translator& translator, Model& model, const std::string& wanted) {
+    const Checkpoint& checkpoint = model.checkpoint;
+    if (const auto known = namings(*model.families); std::ranges::count(known, wanted) == 0) {
         throw Error(ErrorKind::usage, "--names must be one of {}, not '{}'.{}", join(known, ", "), wanted,
                     suggestion(wanted, known));
     }
-    std::string present = naming_of(checkpoint);
+    std::string present = naming_of(model);
     if (present.empty() && Settings::of_hf(checkpoint)) present = "hf";
     if (present.empty() && wanted == "megatron" && checkpoint.format == "nemo") return;
     if (present.empty()) {
         std::vector<std::string> names(checkpoint.tensors.size());
         std::ranges::transform(checkpoint.tensors, names.begin(), &Tensor::name);
         throw Error(ErrorKind::unsupported,
-                    refusal("names-unknown", "no built-in recipe knows names such as {}.", quote_some(names))
+                    refusal("names-unknown", "no family has names such as {}.", quote_some(names))
                         .with({"hf-assets", "FOLDER", "Take the config.json of a Hugging Face model"})
                         .with({"strip-prefix", "PREFIX", "Remove a prefix"})
                         .with({"recipe", "FILE", "Give the names rules"}));
     }
-    if (present == wanted && wanted != "hf") return;
+    if (present == wanted && wanted != "hf") {
+        translator.take_form_of_like();
+        return;
+    }
     present == "hf" ? translator.stay_hf() : translator.to_hf(present, nullptr);
     if (wanted != "hf") translator.from_hf(wanted, nullptr);
 }
@@ -227,14 +324,26 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
         translation.hf_assets.empty() ? translation.added_assets : translation.hf_assets;
     const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets));
     if (base && !translation.vocab_size) check_given_tokenizer(checkpoint, *base);
-    if (!translation.changes_names()) return;
     const std::string wanted = lower_case(trim(translation.names));
-    const auto own = translation.recipe.empty() ? std::nullopt : std::optional(Recipe::load(translation.recipe));
+    if (translation.filler && wanted != "hf") {
+        throw Error(ErrorKind::usage, refusal("fill-needs-hf", "only a model with Hugging Face's names can be filled.")
+                                          .with({"names", "hf", "Give it those"}));
+    }
+    if (!translation.changes_names() && !translation.like) return;
+    const auto own =
+        translation.recipe.empty() ? std::nullopt : std::optional(Recipe::load(translation.recipe, *model.families));
 
-    Translator translator(checkpoint, translation, base ? &*base : nullptr);
+    Translator translator(model, translation, base ? &*base : nullptr);
     in_context(checkpoint.label, [&] {
-        own ? follow_recipe(translator, checkpoint, *own, wanted) : follow_detection(translator, checkpoint, wanted);
+        if (own) {
+            follow_recipe(translator, model, *own, wanted);
+        } else if (translation.changes_names()) {
+            follow_detection(translator, model, wanted);
+        } else {
+            translator.take_form_of_like();
+        }
     });
+    if (wanted == "hf") in_context(checkpoint.label, [&] { translator.fill(); });
     if (base && wanted == "hf") hold_to_base(checkpoint, *base);
     // Damage is recorded under the names in the files, which no longer tell what it affects.
     for (Damage& damage : checkpoint.damage) {

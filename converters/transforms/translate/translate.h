@@ -11,9 +11,10 @@
 namespace shardwright::recipes {
 
 struct Translation {
-    /// "hf", "megatron" or "torchtitan". With a `recipe` it may be empty, for the side that the checkpoint is not on.
+    /// "hf", or a trainer such as "megatron". With a `recipe` it may be empty, for the side that the checkpoint is not
+    /// on.
     std::string names = {};
-    /// A built-in recipe's name or a file. If empty, the family is detected.
+    /// A recipe's name or a file. If empty, the family is detected.
     std::string recipe = {};
     /// A config.json, or a folder with a config or tokenizer, to use in place of the checkpoint's.
     std::filesystem::path hf_assets = {};
@@ -26,6 +27,10 @@ struct Translation {
 
     /// What `hf_assets` would be, where the checkpoint has them already. They are then only compared with.
     std::filesystem::path added_assets = {};
+    /// A checkpoint whose form the trainer's names take, such as that of Megatron's HybridModel.
+    std::shared_ptr<const Checkpoint> like = {};
+    /// A Hugging Face model that supplies the parts which the trainer never had, such as a vision tower.
+    std::shared_ptr<const Checkpoint> filler = {};
 
     [[nodiscard]] bool changes_names() const { return !names.empty() || !recipe.empty(); }
 };
@@ -34,10 +39,12 @@ struct Translation {
 using Lineage = std::map<std::string, std::vector<std::string>>;
 
 /// The values that `Translation::names` can have without a recipe.
-[[nodiscard]] std::vector<std::string> namings();
+[[nodiscard]] std::vector<std::string> namings(const Families& families = *Families::with());
 
 /// Whose names most of the weights have: one of `namings()`, or "" if no recipe knows them.
-[[nodiscard]] std::string naming_of(const Checkpoint& checkpoint);
+[[nodiscard]] std::string naming_of(const Checkpoint& checkpoint, const Families& families = *Families::with());
+/// The same, found once.
+[[nodiscard]] const std::string& naming_of(Model& model);
 
 /// Lazy, like every transform. Optimizer state follows its parameter. A checkpoint that has the names already keeps its
 /// tensors, though Hugging Face's become those of `save_pretrained`. Throws if a tensor is left that no rule takes. A
