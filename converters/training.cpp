@@ -4,6 +4,7 @@
 
 #include "converters/api/replaceable.h"
 #include "converters/formats/megatron/dist_writer.h"
+#include "converters/formats/orbax/orbax.h"
 #include "converters/formats/orbax/plain_names.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/managed.h"
@@ -61,6 +62,7 @@ std::vector<Format> formats_for_trainers() {
             format.make_writer = make_bare_dist_writer;
             format.adapt = nullptr;
         } else if (format.name == "tunix") {
+            format.make_writer = orbax::make_tunix_step_writer;
             format.adapt = require_tunix_items;
         } else if (format.adapt != nullptr || format.name == "hf") {
             continue;

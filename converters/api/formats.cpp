@@ -5,9 +5,11 @@
 #include "converters/formats/hdf5/hdf5.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/nemo/nemo.h"
+#include "converters/formats/numpy/numpy.h"
 #include "converters/formats/orbax/orbax.h"
 #include "converters/formats/safetensors/safetensors.h"
 #include "converters/formats/torch/torch.h"
+#include "converters/formats/zarr/zarr.h"
 #include "converters/shardwright.h"
 
 namespace shardwright {
@@ -41,7 +43,11 @@ std::span<const Format> formats() {
         {"orbax", "Orbax", true, {},
          orbax::detect, orbax::open, orbax::make_writer},
         {"tunix", "Tunix step", true, {},
-         nullptr, orbax::open, orbax::make_tunix_writer, orbax::adapt_to_tunix},
+         nullptr, orbax::open_tunix, orbax::make_tunix_writer, orbax::adapt_to_tunix},
+        {"zarr", "zarr arrays", true, {},
+         zarr::detect, zarr::open, nullptr},
+        {"numpy", "NumPy", false, numpy::file_suffixes,
+         numpy::detect, numpy::open, nullptr},
     });
     // clang-format on
     return table;

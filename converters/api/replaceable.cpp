@@ -283,6 +283,8 @@ std::string only_step_in(const fs::path& folder) {
     // Megatron and DeepSpeed write their trackers last, and are given the root to load one checkpoint.
     std::string name = run->steps.front().name;
     const bool is_tracked = !run->tracker.empty() || name.starts_with("iter_") || name.starts_with("global_step");
+    // So is Tunix, for weights that were converted and have seen no training.
+    if (run->steps.size() == 1 && name == "0" && fs::exists(folder / name / "model_params")) return name;
     if (run->steps.size() > 1 || (!is_tracked && is_folder(folder / name))) refuse_run(*run);
     return is_tracked ? name : "";
 }

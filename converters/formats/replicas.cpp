@@ -43,12 +43,6 @@ bool arrays_differ(DType dtype, const Dims& shape, const StoredArray& one, const
     return false;
 }
 
-/// Ranks that disagree on it are of different saves.
-bool is_step_number(std::string_view name) {
-    constexpr std::array names{"step", "global_step", "global_steps", "iteration", "train_state.step"};
-    return std::ranges::find(names, name) != names.end();
-}
-
 }  // namespace
 
 bool copies_differ(DType dtype, const Dims& shape, const std::function<StoredArray()>& locate_one,
@@ -73,6 +67,21 @@ bool copies_differ(const Tensor& one, const Tensor& other, HowMuch how_much) {
 
 bool may_differ_by_rank(std::string_view name) {
     return checks::is_each_ranks_own(name) || checks::may_drift(name);
+}
+
+bool is_step_number(std::string_view name) {
+    constexpr std::array names{"step", "global_step", "global_steps", "iteration", "train_state.step"};
+    return std::ranges::find(names, name) != names.end();
+}
+
+bool is_kept_for_each_rank(std::string_view name, bool is_tensor) {
+    return !is_step_number(name) && !checks::may_drift(name) && (!is_tensor || checks::is_each_ranks_own(name));
+}
+
+void name_by_rank(Entry& entry, int rank) {
+    entry.path = entry.keys();
+    entry.path.push_back({fmt::format("rank_{}", rank)});
+    entry.name = name_of(entry.path);
 }
 
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names) {

@@ -23,6 +23,16 @@ enum class HowMuch : std::uint8_t { all, start };
 /// Whether the ranks of a sound run may hold different things under this name.
 [[nodiscard]] bool may_differ_by_rank(std::string_view name);
 
+/// Ranks that disagree on it are of different saves.
+[[nodiscard]] bool is_step_number(std::string_view name);
+
+/// Whether copies that differ are each a rank's own state, such as its generator or its position in the data. A reader
+/// keeps all of those. A model has only one place for its batch norm's statistics, so these do not count.
+[[nodiscard]] bool is_kept_for_each_rank(std::string_view name, bool is_tensor);
+
+/// Makes it `<name>.rank_<R>`.
+void name_by_rank(Entry& entry, int rank);
+
 /// Records that the first rank's copies of `names` stand for others that differ from them. That is the harm
 /// "replicas-differ" for weights, optimizer state and the number of the step.
 void report_differing_copies(Checkpoint& checkpoint, const std::vector<std::string>& names);

@@ -1,4 +1,4 @@
-// What Orbax and Flax write: OCDBT, zarr and msgpack.
+// What Orbax, Flax and NumPy write: OCDBT, zarr, msgpack and .npy.
 
 #include <set>
 
@@ -155,10 +155,19 @@ void run_msgpack(std::string_view input) {
     plan_writing(open_and_exercise(with_file({}, "flax_model.msgpack", input), "flax_model.msgpack"), "orbax");
 }
 
+Seeds numpy_seeds() {
+    return fixtures("*.np[yz]", 16 * kibibyte);
+}
+
+void run_numpy(std::string_view input) {
+    plan_writing(open_and_exercise(with_file({}, "weights.npz", input), "weights.npz"), "safetensors");
+}
+
 }  // namespace
 
 const Target ocdbt_target{"ocdbt", ocdbt_seeds, run_ocdbt};
 const Target zarr_target{"zarr", zarr_seeds, run_zarr};
 const Target msgpack_target{"msgpack", msgpack_seeds, run_msgpack};
+const Target numpy_target{"numpy", numpy_seeds, run_numpy};
 
 }  // namespace shardwright::fuzz

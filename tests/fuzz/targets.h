@@ -25,12 +25,15 @@ struct Target {
 
 extern const Target pickle_target;
 extern const Target zip_target;
+extern const Target script_target;
+extern const Target item_index_target;
 extern const Target tar_target;
 extern const Target safetensors_target;
 extern const Target dcp_index_target;
 extern const Target ocdbt_target;
 extern const Target zarr_target;
 extern const Target msgpack_target;
+extern const Target numpy_target;
 extern const Target layout_target;
 extern const Target rules_target;
 

@@ -1,4 +1,4 @@
-// What PyTorch, Hugging Face and NeMo write: pickle, zip, tar, the safetensors header and DCP's index.
+// What PyTorch, Hugging Face and NeMo write: pickle, zip, tar, TorchScript, and the headers and indexes.
 
 #include <fmt/format.h>
 
@@ -10,6 +10,7 @@
 #include "converters/containers/tar.h"
 #include "converters/containers/zip/reader.h"
 #include "converters/containers/zip/signatures.h"
+#include "converters/formats/torch/script.h"
 #include "core/base/error.h"
 #include "core/base/little_endian.h"
 #include "core/checkpoint/value_walk.h"
@@ -63,7 +64,7 @@ Seeds zip_seeds() {
 
 void run_zip(std::string_view input) {
     // torch's older format is pickles and storages in a row, and is told apart by the same reader.
-    if (!input.starts_with('\x80')) {
+    if (!input.starts_with('\x80') && !input.starts_with('L')) {
         const zip::Reader archive(ByteRange::all_of(source_of(input)));
         for (const auto& [name, record] : archive.records()) {
             const ByteRange content = archive.locate(record);
@@ -158,10 +159,46 @@ void run_dcp_index(std::string_view input) {
     open_and_exercise(with_file(folder, ".metadata", input.substr(1)));
 }
 
+/// The pickle's length in four bytes, the pickle, and the code of all classes.
+Seeds script_seeds() {
+    Seeds seeds;
+    for (const std::string& file : fixtures("*/torch-script*/*.pt", mebibyte)) {
+        const zip::Reader archive(ByteRange::all_of(source_of(file)));
+        std::string code;
+        std::string seed;
+        for (const auto& [name, record] : archive.records()) {
+            if (name.ends_with(".py")) code += archive.read(record, record.size);
+            if (!name.ends_with("/data.pkl")) continue;
+            append(seed, static_cast<std::uint32_t>(record.size));
+            seed += archive.read(record, record.size);
+        }
+        seeds.push_back(seed + code);
+    }
+    return seeds;
+}
+
+void run_script(std::string_view input) {
+    if (input.size() < 4) return;
+    const std::string_view pickle = input.substr(4, load<std::uint32_t>(input.data()));
+    const auto read_code = [&](const std::string&) { return std::string(input.substr(4 + pickle.size())); };
+    std::ignore = torch::script_state(pickle::unpickle(std::string(pickle)).root, read_code);
+}
+
+Seeds item_index_seeds() {
+    return fixtures("*/metadata.pkl", 64 * kibibyte);
+}
+
+void run_item_index(std::string_view input) {
+    static const Files step = files_below(fixture_paths("*/metadata.pkl", 64 * kibibyte).at(0).parent_path());
+    open_and_exercise(with_file(step, "metadata.pkl", input)).require_sound();
+}
+
 }  // namespace
 
 const Target pickle_target{"pickle", pickle_seeds, run_pickle};
 const Target zip_target{"zip", zip_seeds, run_zip};
+const Target script_target{"torchscript", script_seeds, run_script};
+const Target item_index_target{"item-index", item_index_seeds, run_item_index};
 const Target tar_target{"tar", tar_seeds, run_tar};
 const Target safetensors_target{"safetensors", safetensors_seeds, run_safetensors};
 const Target dcp_index_target{"dcp-index", dcp_index_seeds, run_dcp_index};

@@ -76,7 +76,8 @@ def tunix_requests(folder):
     torch.save(torch_mlp() | {"epoch": 2, "rng_state": torch.ones(3)}, folder / "mlp.pt")
     convert(folder / "mlp.pt", folder / "from-torch/7", "--to", "tunix", "--layout", "fsdp=2")
     convert(folder / "mlp.pt", folder / "no-mesh/7", "--to", "tunix")
-    requests = {run: ["with_tunix", folder / run] for run in ("kept", "resharded")}
+    convert(folder / "tunix/3", folder / "unnumbered", "--to", "tunix")
+    requests = {run: ["with_tunix", folder / run] for run in ("kept", "resharded", "unnumbered")}
     requests |= {run: ["with_tunix", folder / run, False] for run in ("from-torch", "no-mesh")}
     return requests | {"v1": ["with_v1", folder / "from-torch/7"], "classic": ["with_manager", folder / "from-torch"]}
 
@@ -87,6 +88,8 @@ def restored(folder, saved_by_tunix):
     for case in KEPT:
         convert(path_of(case), folder / case / "1")
         requests |= {case: ["as_saved", folder / case / "1"], f"original {case}": ["as_saved", path_of(case)]}
+    convert(path_of("orbax-one-array"), folder / "one-array")
+    requests["one array"] = ["with_v1", folder / "one-array"]
     requests["manager"] = ["with_manager", folder / "orbax-json-item"]
     for case in FOREIGN:
         convert(path_of(case), folder / case, "--to", "orbax")
@@ -104,6 +107,15 @@ def restored(folder, saved_by_tunix):
 def test_an_orbax_source_keeps_its_tree_its_kinds_of_array_and_its_sharding(restored, case):
     assert restored(case)["tensors"]
     assert restored(case) == restored(f"original {case}")
+
+
+def test_a_tree_that_is_one_array_is_restored_as_an_array(restored):
+    assert content(restored("one array")["tensors"]) == content(expected_of("orbax-one-array")["tensors"])
+    assert restored("one array")["structure"] == "PyTreeDef({'state': *})"
+
+
+def test_tunix_finds_the_step_in_a_target_without_a_number(restored):
+    assert restored("unnumbered") == restored("kept")
 
 
 def test_a_manager_finds_the_json_items(restored):

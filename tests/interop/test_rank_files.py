@@ -49,6 +49,7 @@ def save_on_each_rank(folder):
 
     own = {"rng": torch.tensor([rank]), "position": rank, "epoch": 2, "weight": weights["hsdp.16"]}
     dcp.save(own, checkpoint_id=folder / "no_collectives", use_collectives=False)
+    save(own, f"one_file_each/rank{rank}.pt")
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +76,17 @@ def test_pipeline_stages_that_share_a_name_are_not_taken_for_replicas(saved, tmp
     assert "rank2.pt" in refusal and "'layer'" in refusal
 
 
-@pytest.mark.parametrize(("name", "differing"), [("drifted", ["drifted"]), ("no_collectives", ["position", "rng"])])
-def test_copies_that_differ_are_named(saved, tmp_path, name, differing):
-    consent = []
-    if name == "drifted":
-        refusal = shardwright("convert", saved / name, tmp_path / "out", "--to", "dcp", status=2)
-        assert "--allow replicas-differ" in refusal.stderr
-        consent = ["--allow", "replicas-differ"]
-    report = convert(saved / name, tmp_path / "out", "--to", "dcp", *consent)
-    assert sorted(left_out(report)) == [f"{entry} on other ranks" for entry in differing]
+def test_replicas_that_differ_are_refused_and_named(saved, tmp_path):
+    refusal = shardwright("convert", saved / "drifted", tmp_path / "out", "--to", "dcp", status=2)
+    assert "--allow replicas-differ" in refusal.stderr
+    report = convert(saved / "drifted", tmp_path / "out", "--to", "dcp", "--allow", "replicas-differ")
+    assert left_out(report) == ["drifted on other ranks"]
+
+
+@pytest.mark.parametrize("name", ["no_collectives", "one_file_each"])
+def test_every_ranks_position_and_generator_reach_the_target(saved, tmp_path, name):
+    assert left_out(convert(saved / name, tmp_path / "out.pt", "--to", "torch")) == []
+    state = torch.load(tmp_path / "out.pt")
+    assert state["epoch"] == 2
+    assert state["position"] == {f"rank_{rank}": rank for rank in range(4)}
+    assert {rank: rng.item() for rank, rng in state["rng"].items()} == state["position"]

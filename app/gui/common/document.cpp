@@ -7,6 +7,7 @@
 #include "converters/api/list.h"
 #include "converters/api/resume.h"
 #include "converters/api/steps.h"
+#include "converters/formats/hub_cache.h"
 #include "converters/trainers/paths.h"
 #include "core/base/units.h"
 #include "core/storage/local/staged_target.h"
@@ -148,7 +149,9 @@ void read_index(Document& document, Progress& progress) {
 }  // namespace
 
 QString Place::name() const {
-    return step ? QObject::tr("step %1").arg(*step) : shown(path.filename().string());
+    if (step) return QObject::tr("step %1").arg(*step);
+    const std::string on_hub = hub_name_of(path.string());
+    return shown(on_hub.empty() ? path.filename().string() : on_hub);
 }
 
 QString Place::title() const {

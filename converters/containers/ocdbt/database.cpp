@@ -208,6 +208,13 @@ Database::Database(const Store& folder, const std::string& prefix)
     std::ranges::sort(listing_.folders, natural_less);
 }
 
+std::vector<std::string> Database::keys() const {
+    std::vector<std::string> keys;
+    keys.reserve(values_.size());
+    for (const auto& [key, value] : values_) keys.push_back(key);
+    return keys;
+}
+
 FileLabel Database::label(const std::string& name) const {
     if (name.empty()) return label_;
     return fmt::format("{}: the entry {}", label_, name.substr(name.starts_with(prefix_) ? prefix_.size() : 0));

@@ -22,6 +22,9 @@ public:
     /// The manifest, and every file that the version refers to.
     [[nodiscard]] const std::vector<SharedSource>& files() const { return files_; }
 
+    /// All of them, in order, without the prefix.
+    [[nodiscard]] std::vector<std::string> keys() const;
+
     [[nodiscard]] FileLabel label(const std::string& name) const override;
     /// The top level of the keys, without the prefix.
     [[nodiscard]] const Listing& list() const override { return listing_; }

@@ -14,8 +14,8 @@ namespace {
 constexpr std::int64_t max_chunks = 1 << 20;
 
 SharedSource find_metadata(const Store& store, const std::string& name) {
-    const SharedSource file = store.find(name + "/" + version_2_name);
-    return file ? file : store.find(name + "/" + version_3_name);
+    const SharedSource file = store.find(path_in(name, version_2_name));
+    return file ? file : store.find(path_in(name, version_3_name));
 }
 
 Dims grid_of(Dims shape, const Dims& step) {
@@ -59,6 +59,10 @@ ByteRange add_file(const Store& store, const std::string& name, ChunkLocator& lo
 
 }  // namespace
 
+std::string path_in(const std::string& folder, const std::string& name) {
+    return folder.empty() || folder.ends_with('/') ? folder + name : folder + "/" + name;
+}
+
 bool has_array(const Store& store, const std::string& name) {
     return find_metadata(store, name) != nullptr;
 }
@@ -68,7 +72,7 @@ Array open_array(const Store& store, const std::string& name, AbsentChunk absent
     if (!file) {
         throw Error(ErrorKind::damaged,
                     "{} is missing, and there is no {} either. Did a copy leave hidden files behind?",
-                    store.label(name + "/" + version_2_name), version_3_name);
+                    store.label(path_in(name, version_2_name)), version_3_name);
     }
     const auto locator =
         in_context(file->label(), [&] { return std::make_shared<ChunkLocator>(read_metadata(*file), absent); });
@@ -81,7 +85,7 @@ Array open_array(const Store& store, const std::string& name, AbsentChunk absent
     Array array{{{name, {}}, metadata.dtype, metadata.shape, nullptr, {}}, {file}};
     std::vector<Shard> shards;
     for_each_cell(Box::whole(metadata.shape), metadata.file_shape, [&](const Dims& cell, const Box& region) {
-        const ByteRange needed = add_file(store, name + "/" + metadata.file_name(cell), *locator, array);
+        const ByteRange needed = add_file(store, path_in(name, metadata.file_name(cell)), *locator, array);
         for_each_cell(region, metadata.chunk_shape, [&](const Dims& /*cell*/, Box box) {
             shards.push_back({std::move(box), needed.source, unknown_rank, needed.offset, needed.length});
         });

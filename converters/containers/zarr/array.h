@@ -21,6 +21,9 @@ struct Array {
     std::int64_t files_of_zeros = 0;
 };
 
+/// The entry `name` in an array's `folder`, which is empty for an array at the top of its store.
+[[nodiscard]] std::string path_in(const std::string& folder, const std::string& name);
+
 /// Whether the folder `name` in `store` has an array's metadata.
 [[nodiscard]] bool has_array(const Store& store, const std::string& name);
 

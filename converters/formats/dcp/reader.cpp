@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "converters/formats/dcp/dcp.h"
 #include "converters/formats/dcp/items.h"
@@ -63,7 +64,13 @@ public:
         }
         if (indexes.front() != metadata_name) check_every_rank_finished(indexes);
         if (indexes.front() == metadata_name) notice_later_save();
-        for (MetadataEntry& entry : entries_) add_entry(std::move(entry));
+        for (MetadataEntry& entry : entries_) {
+            if (is_each_ranks_own(entry)) {
+                add_for_each_rank(std::move(entry));
+            } else {
+                add_entry(std::move(entry));
+            }
+        }
         report_differing_copies(checkpoint_, differing_);
         check_index(checkpoint_, std::move(demands_));
         return std::move(checkpoint_);
@@ -127,8 +134,28 @@ private:
         checkpoint_.damage.push_back({std::move(message), {}, DamageKind::unfinished, {index}});
     }
 
-    void add_entry(MetadataEntry entry) {
+    /// Whether the ranks' copies differ, and are meant to.
+    [[nodiscard]] bool is_each_ranks_own(const MetadataEntry& entry) const {
+        if (!may_repeat_ || entry.chunks.size() < 2 || !entry.fault.empty()) return false;
+        if (!is_kept_for_each_rank(entry.name, entry.dtype.has_value())) return false;
+        if (!entry.dtype) return values_differ(entry.chunks);
+        const auto is_whole = [&](const Chunk& chunk) { return chunk.box == Box::whole(entry.shape); };
+        const auto differs = [&, dtype = *entry.dtype](const Chunk& chunk) {
+            return chunks_differ(entry.name, dtype, entry.chunks.front(), chunk);
+        };
+        return std::ranges::all_of(entry.chunks, is_whole) && std::ranges::any_of(entry.chunks, differs);
+    }
+
+    void add_for_each_rank(MetadataEntry entry) {
+        for (const Chunk& chunk : std::exchange(entry.chunks, {})) {
+            entry.chunks = {chunk};
+            add_entry(entry, files_[chunk.place.file].rank);
+        }
+    }
+
+    void add_entry(MetadataEntry entry, std::optional<int> rank = std::nullopt) {
         Entry named{entry.name, std::move(entry.path), checkpoint_.tensors.size() + checkpoint_.items.size()};
+        if (rank) name_by_rank(named, *rank);
         if (!entry.fault.empty()) {
             checkpoint_.damage.push_back(
                 {fmt::format("{}: '{}' cannot be read: {}.", checkpoint_.label, entry.name, entry.fault),
@@ -152,11 +179,15 @@ private:
         return {std::move(chunk.box), file.source, file.rank, chunk.place.offset, chunk.place.length};
     }
 
+    [[nodiscard]] bool chunks_differ(const std::string& name, DType dtype, const Chunk& one, const Chunk& other) const {
+        const auto locator_of = [&](const Chunk& chunk) {
+            return [&] { return locator_->locate(name, dtype, shard_of(chunk), chunk.place.is_zstd); };
+        };
+        return copies_differ(dtype, one.box.shape, locator_of(one), locator_of(other));
+    }
+
     /// Leaves in `entry` the first chunk of each box.
     std::vector<Chunk> take_replicas(MetadataEntry& entry, DType dtype) {
-        const auto locator_of = [&](const Chunk& chunk) {
-            return [&] { return locator_->locate(entry.name, dtype, shard_of(chunk), chunk.place.is_zstd); };
-        };
         std::map<std::pair<Dims, Dims>, std::size_t> firsts;
         std::vector<Chunk> kept;
         std::vector<Chunk> replicas;
@@ -168,8 +199,7 @@ private:
                 continue;
             }
             replicas.push_back(chunk);
-            differs =
-                differs || copies_differ(dtype, chunk.box.shape, locator_of(kept[first->second]), locator_of(chunk));
+            differs = differs || chunks_differ(entry.name, dtype, kept[first->second], chunk);
         }
         if (differs) differing_.push_back(entry.name);
         entry.chunks = std::move(kept);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "converters/containers/ocdbt/database.h"
+#include "converters/containers/zarr/array.h"
 #include "converters/containers/zarr/metadata.h"
 #include "converters/containers/zarr/new_array.h"
 #include "core/base/checked.h"
@@ -55,10 +56,10 @@ Dims ArrayStore::add_tensor(const std::string& name, const Tensor& tensor, std::
     const bool is_tied = tensor.source && chunks.tensor != nullptr && chunks.tensor->dtype == tensor.dtype &&
                          chunks.tensor->shape == tensor.shape;
     if (!is_tied) chunks = plan_chunks(tensor, boxes, draft_.plan.tensors[number]);
-    database_.add_inline(name + "/" + zarr::version_2_name,
+    database_.add_inline(zarr::path_in(name, zarr::version_2_name),
                          zarr::version_2_text(tensor.dtype, tensor.shape, chunks.shape));
     for (const auto& [cell, place] : chunks.places) {
-        database_.add_indirect(name + "/" + zarr::version_2_key(cell), place.file.in_database, place.offset,
+        database_.add_indirect(zarr::path_in(name, zarr::version_2_key(cell)), place.file.in_database, place.offset,
                                volume(chunks.shape) * width_of(tensor.dtype));
     }
     return chunks.shape;
@@ -101,8 +102,8 @@ ArrayStore::Place ArrayStore::reserve(int rank, std::int64_t length) {
 }
 
 void ArrayStore::add_scalar(const std::string& name, DType dtype, std::string element) {
-    database_.add_inline(name + "/" + zarr::version_2_name, zarr::version_2_text(dtype, {}, {}));
-    database_.add_inline(name + "/" + zarr::version_2_key({}), std::move(element));
+    database_.add_inline(zarr::path_in(name, zarr::version_2_name), zarr::version_2_text(dtype, {}, {}));
+    database_.add_inline(zarr::path_in(name, zarr::version_2_key({})), std::move(element));
 }
 
 void ArrayStore::finish() && {

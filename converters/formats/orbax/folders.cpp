@@ -8,6 +8,7 @@
 #include "converters/containers/zarr/metadata.h"
 #include "converters/formats/model_folder.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/tensor/box.h"
 
 namespace shardwright::orbax {
@@ -28,10 +29,8 @@ bool is_number(std::string_view text) {
     return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-/// "3" or "step_000250", perhaps with a temporary suffix.
 bool is_step_name(std::string_view name) {
-    if (is_temporary_name(name)) name = name.substr(0, name.rfind('.'));
-    return is_number(name.substr(name.rfind('_') + 1));
+    return step_number_in(is_temporary_name(name) ? name.substr(0, name.rfind('.')) : name).has_value();
 }
 
 std::vector<std::string> content_files(const Store& folder) {
@@ -71,6 +70,11 @@ bool is_data_folder(const Store& folder, std::string_view name) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> step_number_in(std::string_view name) {
+    name.remove_prefix(name.rfind('_') + 1);
+    return is_number(name) ? parse_integer(name) : std::nullopt;
+}
 
 bool is_json_name(std::string_view name) {
     return is_among(name, json_names);

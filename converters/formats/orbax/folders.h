@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/checkpoint/format.h"
 
 /// Telling Orbax's folders apart by what is in them.
@@ -19,6 +21,11 @@ inline constexpr const char* first_host_name = "ocdbt.process_0";
 inline constexpr const char* custom_metadata_key = "custom_metadata";
 inline constexpr const char* custom_tree_metadata_key = "custom_tree_metadata";
 inline constexpr const char* metrics_key = "metrics";
+/// A tree may be one leaf, with no key. In a step that has its item's name, and otherwise this.
+inline constexpr const char* lone_leaf_key = "array";
+
+/// Of a name that Orbax gives a step: "3" or "step_000250".
+[[nodiscard]] std::optional<std::int64_t> step_number_in(std::string_view name);
 
 /// Whether Orbax gives the file of a JSON item this name.
 [[nodiscard]] bool is_json_name(std::string_view name);

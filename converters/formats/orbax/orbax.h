@@ -16,6 +16,10 @@ namespace shardwright::orbax {
 /// Gives the entries the names that they have in a step of Tunix, and says so.
 [[nodiscard]] Checkpoint adapt_to_tunix(Checkpoint checkpoint, ConversionOptions& options);
 /// Writes such a step, whether or not `checkpoint` has those names yet.
+[[nodiscard]] std::unique_ptr<Writer> make_tunix_step_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+/// The same, but a target that is not named as a step becomes a run that holds it, so that Tunix finds it.
 [[nodiscard]] std::unique_ptr<Writer> make_tunix_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+/// Opens what that writes.
+[[nodiscard]] Checkpoint open_tunix(const Location& location);
 
 }  // namespace shardwright::orbax

@@ -25,10 +25,16 @@ bool is_item_name(const std::string& name) {
 
 Outline::Outline(const Checkpoint& checkpoint, const SourceTree& original, bool wants_step) {
     scan_shards(checkpoint);
+    for (auto& [name, root] : roots_) {
+        root.is_lone_leaf = original.is_lone_leaf(name) && (root.has_bare_tensor || root.has_bare_value);
+    }
     is_step_ = wants_step || can_be_step(original);
     const bool is_all_json = original.find("", ItemKind::json) != nullptr && checkpoint.tensors.empty();
     for (auto& [name, root] : roots_) {
-        if (root.has_tensors) continue;
+        // Beside other keys of a lone item, it needs a key too.
+        const auto is_in_tree = [&](const auto& other) { return !original.has_record_field(other.first); };
+        if (root.is_lone_leaf && !is_step_) root.is_lone_leaf = std::ranges::count_if(roots_, is_in_tree) == 1;
+        if (root.has_tensors || root.is_lone_leaf) continue;
         // In a lone item that Orbax saved, this may be a key of the tree like any other.
         const bool is_custom = name == custom_metadata_key && (is_step_ || !original.exists());
         if ((is_custom || original.has_record_field(name)) && !root.is_no_dict && roots_.size() > 1) {
@@ -65,7 +71,7 @@ void Outline::scan_shards(const Checkpoint& checkpoint) {
 bool Outline::can_be_step(const SourceTree& original) const {
     std::size_t trees = 0;
     for (const auto& [name, root] : roots_) {
-        if (root.has_bare_tensor || !is_item_name(name)) return false;
+        if ((root.has_bare_tensor && !root.is_lone_leaf) || !is_item_name(name)) return false;
         if (root.has_tensors) ++trees;
     }
     return original.is_step() && trees <= original.tree_count();
@@ -78,6 +84,8 @@ std::pair<Destination, KeyPath> Outline::place(const Entry& entry) const {
     if (is_step_ || root.part == Part::record) {
         destination.name = keys.front().text;
         keys.erase(keys.begin());
+    } else if (root.is_lone_leaf) {
+        keys.clear();
     }
     if (root.part == Part::tree && !keys.empty() && keys.front().text == custom_tree_metadata_key &&
         !taken_by_tensors_.contains(destination.name)) {

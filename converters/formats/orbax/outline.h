@@ -42,6 +42,8 @@ private:
         bool has_bare_value = false;
         /// Whether a value is there that makes the root something other than a dict with members.
         bool is_no_dict = false;
+        /// Whether it is all of a tree that was one leaf in the original.
+        bool is_lone_leaf = false;
         Destination::Part part = Destination::Part::tree;
     };
 

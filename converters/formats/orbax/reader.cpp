@@ -181,4 +181,12 @@ Checkpoint open(const Location& location) {
     return folder ? FolderReader(*folder).read() : open_flax_files(location);
 }
 
+Checkpoint open_tunix(const Location& location) {
+    const Store& folder = *location.folder;
+    const auto step =
+        std::ranges::find_if(folder.list().folders, [](const auto& name) { return step_number_in(name).has_value(); });
+    if (folder.has_file(step_metadata_name) || step == folder.list().folders.end()) return open(location);
+    return open({folder.subfolder(*step), ""});
+}
+
 }  // namespace shardwright::orbax

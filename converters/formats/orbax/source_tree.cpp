@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "converters/containers/python_json.h"
+#include "converters/formats/orbax/tree_metadata.h"
 #include "core/base/error.h"
 
 namespace shardwright::orbax {
@@ -28,6 +29,9 @@ void SourceTree::read(const std::string& item, std::string_view name, const Byte
         has_marker_ = true;
     } else if (name == tree_metadata_name || name == aggregate_name) {
         items_[item].kind = ItemKind::tree;
+        if (name != tree_metadata_name) return;
+        const std::vector<TreeLeaf> leaves = read_tree_metadata(file).leaves;
+        items_[item].is_one_leaf = leaves.size() == 1 && leaves.front().path.empty();
     } else if (is_json_name(name)) {
         items_[item] = {ItemKind::json, std::string(name), {}};
     } else if (name == array_records_name) {
@@ -71,7 +75,13 @@ bool SourceTree::has_record_field(const std::string& key) const {
     return field.has_members() && field.size() > 0 && !items_.contains(key);
 }
 
+bool SourceTree::is_lone_leaf(const std::string& name) const {
+    const SavedItem* item = find(is_step() ? name : "", ItemKind::tree);
+    return item != nullptr && item->is_one_leaf && (is_step() || name == lone_leaf_key);
+}
+
 SharedSharding SourceTree::sharding_of(const Tensor& tensor) const {
+    if (is_lone_leaf(tensor.name)) return find(is_step() ? tensor.name : "", ItemKind::tree)->shardings.find("");
     const std::size_t dot = is_step() ? tensor.name.find('.') : std::string::npos;
     const SavedItem* item = find(dot == std::string::npos ? "" : tensor.name.substr(0, dot), ItemKind::tree);
     SharedSharding named = item != nullptr ? item->shardings.find(tensor.name.substr(dot + 1)) : nullptr;
@@ -85,7 +95,7 @@ std::string SourceTree::random_key_kind_of(const Tensor& tensor) const {
     // The name may have gained or lost a prefix.
     const std::string own = "." + tensor.name;
     for (const auto& [name, kind] : random_keys_) {
-        if (own.ends_with("." + name) || name.ends_with(own)) return kind;
+        if (name.empty() ? is_lone_leaf(tensor.name) : own.ends_with("." + name) || name.ends_with(own)) return kind;
     }
     return "";
 }

@@ -15,6 +15,7 @@ public:
         ItemKind kind = ItemKind::other;
         std::string json_file;
         Shardings shardings;
+        bool is_one_leaf = false;
     };
 
     [[nodiscard]] bool exists() const { return !items_.empty(); }
@@ -29,6 +30,9 @@ public:
     [[nodiscard]] std::string handler_of(const std::string& name, ItemKind kind) const;
     /// Whether the values under `key` are a field of `_CHECKPOINT_METADATA`.
     [[nodiscard]] bool has_record_field(const std::string& key) const;
+
+    /// Whether the entry `name` was all of its tree.
+    [[nodiscard]] bool is_lone_leaf(const std::string& name) const;
 
     /// By the tensor's name, or if it was renamed by its `sharding`. Null if it had none.
     [[nodiscard]] SharedSharding sharding_of(const Tensor& tensor) const;

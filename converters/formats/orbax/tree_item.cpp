@@ -72,7 +72,9 @@ public:
     }
 
 private:
-    [[nodiscard]] KeyPath full_path(const KeyPath& keys) const { return path_below(item_.root(), keys); }
+    [[nodiscard]] KeyPath full_path(const KeyPath& keys) const {
+        return keys.empty() && item_.name.empty() ? KeyPath{{lone_leaf_key}} : path_below(item_.root(), keys);
+    }
 
     void read_shardings() {
         if (!item_.folder.has_file(sharding_name)) return;
@@ -174,7 +176,7 @@ private:
     }
 
     void report_stray_arrays() {
-        if (database_.opened() == nullptr) return;
+        if (database_.opened() == nullptr || array_folders_.contains("")) return;
         for (const std::string& name : database_.opened()->list().folders) {
             if (array_folders_.contains(name)) continue;
             omit(collector_.checkpoint().omissions, "stored, but no leaf of the saved tree", item_.path_of(name));

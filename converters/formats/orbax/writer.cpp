@@ -63,7 +63,7 @@ private:
         const auto can_hold = [&](const Entry& entry, ValueRef value) {
             const auto [destination, keys] = outline_.place(entry);
             if (destination.part != Part::tree) return is_json(value);
-            return !keys.empty() && is_tree_value(name_of(keys), value);
+            return is_tree_value(keys.empty() ? lone_leaf_key : name_of(keys), value);
         };
         values_ = plain_values(checkpoint_, title, can_hold, draft_.plan);
         std::vector<const Entry*> entries;
@@ -151,6 +151,10 @@ private:
     PlannedTree draft_;
 };
 
+std::string last_name_of(const std::filesystem::path& path) {
+    return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
 PlannedTree draft_for(const Checkpoint& checkpoint, const WriteOptions& options, bool wants_step) {
     return Planner(checkpoint, options.placement ? *options.placement : place_as_stored(checkpoint), wants_step).plan();
 }
@@ -161,15 +165,27 @@ std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOpt
     return std::make_unique<OrbaxWriter>(draft_for(checkpoint, options, false));
 }
 
-std::unique_ptr<Writer> make_tunix_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+std::unique_ptr<Writer> make_tunix_step_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
     PlannedTree draft = draft_for(with_tunix_keys(checkpoint), options, true);
-    const std::filesystem::path step = options.target.has_filename() ? options.target : options.target.parent_path();
-    const std::string name = step.filename().string();
-    if (const auto number = parse_integer(name); !number || *number < 0 || std::to_string(*number) != name) {
+    const std::string name = last_name_of(options.target);
+    if (const auto number = step_number_in(name); !number || std::to_string(*number) != name) {
         draft.plan.notices.push_back(warning("tunix-step-name",
-                                             "Tunix finds only steps that are named by their number, such as {}.",
-                                             (step / "0").string()));
+                                             "Unless its options give another form, Tunix finds only steps that are "
+                                             "named by their plain number, and '{}' is not.",
+                                             name));
     }
+    return std::make_unique<OrbaxWriter>(std::move(draft));
+}
+
+std::unique_ptr<Writer> make_tunix_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
+    if (step_number_in(last_name_of(options.target))) return make_tunix_step_writer(checkpoint, options);
+    PlannedTree draft = draft_for(with_tunix_keys(checkpoint), options, true);
+    // Tunix counts on from the number of the step that it restores.
+    const std::int64_t step =
+        checkpoint.format == "orbax" ? step_number_in(last_name_of(checkpoint.label)).value_or(0) : 0;
+    for (PlannedFile& file : draft.plan.files) file.name = fmt::format("{}/{}", step, file.name);
+    draft.plan.notices.push_back(
+        note("tunix-run", "Tunix finds a step by its number, so the target is a run that holds step {}.", step));
     return std::make_unique<OrbaxWriter>(std::move(draft));
 }
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
+#include <utility>
 
 #include "converters/containers/pickle/pickler.h"
 #include "converters/containers/pickle/unpickle.h"
 #include "converters/containers/zip/reader.h"
 #include "converters/containers/zip/signatures.h"
+#include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
 #include "core/base/little_endian.h"
@@ -17,6 +20,9 @@ namespace shardwright::torch {
 namespace {
 
 constexpr std::string_view legacy_magic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+/// The same number, as protocol 1 spells it.
+constexpr std::string_view legacy_magic_as_text = "L119547037146038801333356L\n.";
+constexpr std::int64_t max_code_bytes = 256 * mebibyte;
 constexpr std::int64_t head_bytes = 32;
 
 Error absent_storage(const std::string& key) {
@@ -25,19 +31,17 @@ Error absent_storage(const std::string& key) {
 
 class ZipStorages final : public Storages {
 public:
-    explicit ZipStorages(const ByteRange& bytes) : bytes_(bytes), zip_(bytes) {
-        const auto found = std::ranges::find_if(zip_.records(), [](const auto& record) {
-            return std::string_view(record.first).substr(record.first.find('/') + 1) == "data.pkl";
+    /// `part` is "data", or for what a TorchScript program has in its code, "constants".
+    ZipStorages(const ByteRange& bytes, const std::string& part) : bytes_(bytes), zip_(bytes) {
+        const auto found = std::ranges::find_if(zip_.records(), [name = part + ".pkl"](const auto& record) {
+            return std::string_view(record.first).substr(record.first.find('/') + 1) == name;
         });
         if (found == zip_.records().end()) {
             throw Error(ErrorKind::unsupported, "it is a zip file, but not one from torch.save: it has no data.pkl");
         }
         pickle_ = found->second;
         top_ = found->first.substr(0, found->first.find('/') + 1);
-        if (zip_.find(top_ + "constants.pkl") != nullptr) {
-            throw Error(ErrorKind::unsupported,
-                        "it is a TorchScript program. Save its state_dict() with torch.save, and open that.");
-        }
+        storages_ = top_ + part + "/";
         const zip::Record* byte_order = zip_.find(top_ + "byteorder");
         is_big_endian_ = byte_order != nullptr && zip_.read(*byte_order, head_bytes) == "big";
         header_offsets_.reserve(zip_.records().size());
@@ -47,9 +51,16 @@ public:
 
     [[nodiscard]] std::string read_pickle() const { return zip_.read(pickle_, pickle::max_bytes); }
     [[nodiscard]] bool is_big_endian() const override { return is_big_endian_; }
+    [[nodiscard]] bool is_script() const { return zip_.find(top_ + "constants.pkl") != nullptr; }
+
+    /// Empty if there is no such file.
+    [[nodiscard]] std::string read_code(const std::string& path) const {
+        const zip::Record* record = zip_.find(top_ + "code/" + path);
+        return record != nullptr ? zip_.read(*record, max_code_bytes) : "";
+    }
 
     [[nodiscard]] std::optional<ByteRange> estimate(const std::string& key) const override {
-        const zip::Record* record = zip_.find(top_ + "data/" + key);
+        const zip::Record* record = zip_.find(storages_ + key);
         if (record == nullptr) return std::nullopt;
         // How long its header is only that can tell, but it ends before the next begins.
         const auto next = std::ranges::upper_bound(header_offsets_, record->header_offset);
@@ -60,7 +71,7 @@ public:
 
     [[nodiscard]] ByteRange locate(const std::string& key) const override {
         return in_context(bytes_.source->label(), [&] {
-            const zip::Record* record = zip_.find(top_ + "data/" + key);
+            const zip::Record* record = zip_.find(storages_ + key);
             if (record == nullptr) throw absent_storage(key);
             return with_real_crc(zip_.locate(*record));
         });
@@ -77,6 +88,7 @@ private:
     zip::Reader zip_;
     zip::Record pickle_;
     std::string top_;
+    std::string storages_;  ///< Their folder.
     std::vector<std::int64_t> header_offsets_;
     bool is_big_endian_ = false;
 };
@@ -150,6 +162,37 @@ Archive joined(const pickle::Unpickled& parsed, std::shared_ptr<const Storages> 
     return {parsed.root, std::move(storages)};
 }
 
+/// Freezing a module moves its weights into the constants of its code. They are read if it has nothing else.
+Archive read_script(const ByteRange& bytes, std::shared_ptr<const ZipStorages> storages) {
+    pickle::Unpickled parsed = pickle::unpickle(storages->read_pickle());
+    ScriptState state = script_state(parsed.root, [&](const std::string& path) { return storages->read_code(path); });
+
+    const auto of_code = std::make_shared<ZipStorages>(bytes, "constants");
+    const pickle::Unpickled constants = pickle::unpickle(of_code->read_pickle());
+    const bool is_frozen = state.tensors.empty();
+    for (std::size_t i = 0; i < constants.root.size(); ++i) {
+        const ValueRef constant = constants.root[i];
+        const std::string name = fmt::format("CONSTANTS.c{}", i);  // As the code calls it.
+        if (!is_tensor_like(constant)) {
+            if (constant.module_name().starts_with("__torch__")) state.packed.push_back(name);
+        } else if (is_frozen) {
+            state.tensors.emplace_back(name, constant);
+        } else {
+            state.attributes.push_back(name);
+        }
+    }
+    if (is_frozen) std::tie(parsed, storages) = std::pair(constants, of_code);
+
+    std::vector<ValueGraph::Id> members;
+    for (const auto& [name, tensor] : std::exchange(state.tensors, {})) {
+        members.insert(members.end(), {parsed.graph->add_string(ValueKind::text, name), tensor.id()});
+    }
+    parsed.root = Value(parsed.graph->at(parsed.graph->add_parent(ValueKind::dict, members)));
+    Archive archive = joined(parsed, std::move(storages));
+    archive.script = std::move(state);
+    return archive;
+}
+
 Archive read_legacy(ByteRange rest) {
     for (int preamble = 0; preamble < 3; ++preamble) take_pickle(rest);  // magic number, version, system
     const pickle::Unpickled object = take_pickle(rest);
@@ -169,7 +212,7 @@ StorageId StorageId::from(ValueRef descriptor) {
 }
 
 bool starts_like_archive(std::string_view head) {
-    return head.starts_with(zip::local_signature) ||
+    return head.starts_with(zip::local_signature) || head.starts_with(legacy_magic_as_text) ||
            (head.starts_with('\x80') && head.find(legacy_magic) != std::string_view::npos);
 }
 
@@ -180,7 +223,8 @@ Archive read_archive(const ByteRange& bytes) {
             throw Error(ErrorKind::damaged, "there is no torch.save archive at byte {}", bytes.offset);
         }
         if (!head.starts_with(zip::local_signature)) return read_legacy(bytes);
-        const auto storages = std::make_shared<ZipStorages>(bytes);
+        const auto storages = std::make_shared<ZipStorages>(bytes, "data");
+        if (storages->is_script()) return read_script(bytes, storages);
         return joined(pickle::unpickle(storages->read_pickle()), storages);
     });
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "converters/formats/torch/script.h"
 #include "core/checkpoint/value.h"
 #include "core/tensor/dtype.h"
 
@@ -34,10 +35,12 @@ public:
     [[nodiscard]] virtual ByteRange locate(const std::string& key) const = 0;
 };
 
-/// What one call of torch.save wrote, in the zip format or the legacy one.
+/// What one call of torch.save wrote, in the zip format or the legacy one, or of torch.jit.save.
 struct Archive {
     Value root;  ///< Its blobs are the storages.
     std::shared_ptr<const Storages> storages;
+    /// Set for a TorchScript program, whose `root` is a dict of its tensors.
+    std::optional<ScriptState> script = std::nullopt;
 };
 
 /// Whether bytes that start with `head` are meant to be such an archive. 32 bytes are enough to tell.

@@ -47,11 +47,7 @@ std::function<StoredArray()> locator_of(SavedArray array, std::shared_ptr<const 
 
 void add_to(Checkpoint& checkpoint, std::variant<Tensor, Item> version, std::optional<int> rank) {
     Entry& entry = std::visit([](Entry& base) -> Entry& { return base; }, version);
-    if (rank) {
-        entry.path = entry.keys();
-        entry.path.push_back({fmt::format("rank_{}", *rank)});
-        entry.name = name_of(entry.path);
-    }
+    if (rank) name_by_rank(entry, *rank);
     if (auto* tensor = std::get_if<Tensor>(&version)) {
         checkpoint.tensors.push_back(std::move(*tensor));
     } else {
@@ -82,10 +78,24 @@ void notice_hidden_tensors(Checkpoint& checkpoint) {
              quote_some(names)));
 }
 
+void account_for_script(Checkpoint& checkpoint, const ByteSource& file, const ScriptState& script) {
+    checkpoint.is_format_default_target = false;
+    omit(checkpoint.omissions, "the TorchScript program, of which only the weights are read", "code/");
+    for (const std::string& name : script.attributes) {
+        omit(checkpoint.omissions, "tensors of the TorchScript program that are not in its state_dict()", name);
+    }
+    if (script.packed.empty()) return;
+    checkpoint.notices.push_back(harm("objects-lost",
+                                      "{}: the weights in {} are packed in objects that only torch can open, so no "
+                                      "target would have them.",
+                                      file.label(), quote_some(script.packed)));
+}
+
 }  // namespace
 
 void Assembler::add(const SharedSource& file, int rank, const std::string& prefix) {
     const Archive archive = read_archive(ByteRange::all_of(file));
+    if (archive.script) account_for_script(checkpoint_, *file, *archive.script);
     File current{file, archive.storages, rank, {}};
     WalkLimit limit(archive.root);
     const KeyPath above = prefix.empty() ? KeyPath() : KeyPath{{prefix}};
@@ -170,7 +180,9 @@ void Assembler::add_share(File& file, const Entry& entry, const LocalShare& shar
 void Assembler::finish_whole(const Whole& whole, std::vector<std::string>& differing) {
     auto first = whole.versions.at(whole.fingerprints.front().second);
     const std::string name = std::visit([](const Entry& entry) { return entry.name; }, first);
-    if (whole.versions.size() > 1 && whole.is_prefixed) {
+    const bool is_kept_apart =
+        whole.is_prefixed ? !is_step_number(name) : is_kept_for_each_rank(name, std::holds_alternative<Tensor>(first));
+    if (whole.versions.size() > 1 && is_kept_apart) {
         for (const auto& [rank, fingerprint] : whole.fingerprints) {
             add_to(checkpoint_, whole.versions.at(fingerprint), rank);
         }

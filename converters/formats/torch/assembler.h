@@ -15,8 +15,8 @@ namespace shardwright::torch {
 /// Makes a checkpoint's entries from torch.save files: from one, or from one for each rank.
 ///
 /// DTensors and ShardedTensors are joined. Anything else that several ranks hold is a replica if it is the same on
-/// all. If it is not, each rank's is kept as `<name>.rank_<R>`; only under no prefix, where the model's names must stay
-/// as they are, the first rank's stands for all, as `report_differing_copies` records.
+/// all. If it is not, each rank's is kept as `<name>.rank_<R>`. Only for the model's own entries, whose names must
+/// stay, and for the number of the step, the first rank's stands for all, as `report_differing_copies` records.
 class Assembler {
 public:
     explicit Assembler(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}

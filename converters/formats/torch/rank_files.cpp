@@ -14,14 +14,6 @@
 namespace shardwright::torch {
 namespace {
 
-/// The files of one kind of state, such as the model's or the optimizer's.
-struct RankSet {
-    std::map<int, std::string> files;  ///< By rank.
-    std::set<int> world_sizes;         ///< As the names state them, if they do.
-};
-
-using RankSets = std::map<std::string, RankSet>;
-
 RankSets find_sets(const Store& folder) {
     static const RE2 with_world_size(R"((.+)_world_size_(\d{1,6})_rank_(\d{1,6})\.pt)");
     static const RE2 with_rank(
@@ -46,13 +38,6 @@ RankSets find_sets(const Store& folder) {
 
 bool has_file(const RankSet& set, const std::string& name) {
     return std::ranges::any_of(set.files, [&](const auto& file) { return file.second == name; });
-}
-
-bool holds_distributed_tensors(const Store& folder, const RankSet& set) {
-    Checkpoint scratch;
-    Assembler assembler(scratch);
-    assembler.add(folder.open(set.files.begin()->second), unknown_rank, "");
-    return assembler.has_distributed_tensors();
 }
 
 /// Adds the names of the files that the stated world size promises.
@@ -87,28 +72,30 @@ void narrow(RankSets& sets, const Location& location) {
         std::erase_if(sets, [&](const auto& set) { return !has_file(set.second, location.file); });
     }
     if (is_stated) return;
-    std::erase_if(sets, [&](const auto& set) { return !holds_distributed_tensors(folder, set.second); });
+    std::erase_if(sets, [&](const auto& set) {
+        return !holds_distributed_tensors(folder.open(set.second.files.begin()->second));
+    });
     // Without verl's names, several sets may as well be several steps.
     if (sets.size() > 1 && !sets.contains("model")) sets.clear();
 }
 
 }  // namespace
 
-std::optional<Checkpoint> open_rank_files(const Location& location) {
-    const Store& folder = *location.folder;
-    RankSets sets = find_sets(folder);
-    narrow(sets, location);
-    if (sets.empty()) return std::nullopt;
+bool holds_distributed_tensors(const SharedSource& file) {
+    Checkpoint scratch;
+    Assembler assembler(scratch);
+    assembler.add(file, unknown_rank, "");
+    return assembler.has_distributed_tensors();
+}
 
+Checkpoint join_rank_sets(const Store& folder, const RankSets& sets, Checkpoint checkpoint) {
     std::vector<std::string> names;
     for (const auto& [name, set] : sets) names.insert(name == "model" ? names.begin() : names.end(), name);
-    Checkpoint checkpoint;
     checkpoint.label = folder.label("");
     checkpoint.is_format_default_target = false;
     Assembler assembler(checkpoint);
     for (const std::string& name : names) {
-        RankSet& set = sets[name];
-        complete(folder, name, set);
+        const RankSet& set = sets.at(name);
         const bool is_model = name == "model" || (sets.size() == 1 && set.world_sizes.empty());
         const std::string prefix = is_model ? "" : name == "optim" ? "optimizer" : name;
         // Naming what a lost file held lets a selection that does not need it go on without it.
@@ -119,13 +106,22 @@ std::optional<Checkpoint> open_rank_files(const Location& location) {
         }
     }
     assembler.finish();
-    if (const RankSet& first = sets[names.front()]; first.world_sizes.empty() && !checkpoint.damage.empty()) {
+    if (const RankSet& first = sets.at(names.front()); first.world_sizes.empty() && !checkpoint.damage.empty()) {
         std::set<int> present;
         for (const auto& file : first.files) present.insert(file.first);
         explain_holes(checkpoint, present, std::max(assembler.mesh_ranks(), *present.rbegin() + 1));
     }
     adopt_folder(checkpoint, folder);
     return checkpoint;
+}
+
+std::optional<Checkpoint> open_rank_files(const Location& location) {
+    const Store& folder = *location.folder;
+    RankSets sets = find_sets(folder);
+    narrow(sets, location);
+    if (sets.empty()) return std::nullopt;
+    for (auto& [name, set] : sets) complete(folder, name, set);
+    return join_rank_sets(folder, sets, {});
 }
 
 }  // namespace shardwright::torch

@@ -1,6 +1,8 @@
+#include "converters/containers/numpy.h"
 #include "converters/formats/file_sets.h"
 #include "converters/formats/torch/assembler.h"
 #include "converters/formats/torch/consolidated.h"
+#include "converters/formats/torch/item_files.h"
 #include "converters/formats/torch/rank_files.h"
 #include "converters/formats/torch/torch.h"
 
@@ -8,10 +10,11 @@ namespace shardwright::torch {
 namespace {
 
 const FileFamily& family() {
-    static const FileFamily torch{{file_suffixes.begin(), file_suffixes.end()},
-                                  {"pytorch_model.bin", "adapter_model.bin"},
-                                  [](const ByteSource& file) { return starts_like_archive(file.head(32)); },
-                                  open_one_file};
+    static const FileFamily torch{
+        {file_suffixes.begin(), file_suffixes.end()},
+        {"pytorch_model.bin", "adapter_model.bin"},
+        [](const ByteSource& file) { return starts_like_archive(file.head(32)) && !numpy::starts_like_npz(file); },
+        open_one_file};
     return torch;
 }
 
@@ -50,11 +53,12 @@ void add_state_file(Checkpoint& checkpoint, const SharedSource& file, const std:
 }
 
 bool detect(const Location& location) {
-    return detect_model_files(location, family());
+    return detect_model_files(location, family()) || is_item_index(location);
 }
 
 Checkpoint open(const Location& location) {
-    std::optional<Checkpoint> joined = open_rank_files(location);
+    std::optional<Checkpoint> joined = open_item_files(location);
+    if (!joined) joined = open_rank_files(location);
     if (!joined) joined = open_consolidated(location);
     return joined ? std::move(*joined) : open_model_files(location, family());
 }

@@ -51,8 +51,7 @@ std::optional<SavedArray> numpy_array(ValueRef content, ValueRef pickled_type, V
     array.shape = dims_from(shape);
     array.content = Value(content);
     std::ignore = checked_byte_count(array.shape, width_of(array.dtype));
-    array.strides = c_strides(is_fortran ? Dims(array.shape.rbegin(), array.shape.rend()) : array.shape);
-    if (is_fortran) std::ranges::reverse(array.strides);
+    array.strides = numpy::strides_of(array.shape, is_fortran);
     return array;
 }
 
