@@ -8,6 +8,8 @@
 #include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/hf_export.h"
+#include "converters/transforms/translate/hf_like.h"
+#include "converters/transforms/translate/hf_selection.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
@@ -70,10 +72,14 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     if (changes_names && has_quantized_weights(model_.checkpoint)) cast();
     if (conventions.holds_only_weights) keep_weights_for(format);
     select_and_rename(&provenance.lineage());
+    recipes::follow_selection(model_, provenance.lineage());
     model_.checkpoint.require_sound();
     translate(&provenance.lineage(), options.like);
     fit_vocabulary(format, options);
     cast();
+    if (options.like && format.name == "dcp" && input_.renaming.rules.empty()) {
+        recipes::take_names_like(model_, *options.like, provenance.lineage());
+    }
 
     provenance.hand_over(model_.checkpoint);
     if (conventions.wrap_names != nullptr && changes_names) {

@@ -1,6 +1,7 @@
 /// Which side files a model gets when they come from two places.
 
 #include <algorithm>
+#include <array>
 
 #include "converters/containers/python_json.h"
 #include "converters/model/config_json.h"
@@ -8,6 +9,7 @@
 #include "converters/model/own_config.h"
 #include "converters/model/settings.h"
 #include "converters/model/side_file_kinds.h"
+#include "converters/model/special_tokens.h"
 #include "converters/model/tokenizer.h"
 #include "core/base/error.h"
 #include "core/checkpoint/side_files.h"
@@ -39,6 +41,33 @@ bool stays_with_assets(const Checkpoint& checkpoint, const std::string& name) {
     if (kind == SideFileKind::quantization) return !has_quantized_numbers(checkpoint);
     if (kind == SideFileKind::document || kind == SideFileKind::weights) return side_file(checkpoint, name) != nullptr;
     return name == "adapter_config.json";
+}
+
+void take_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
+    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
+        const SharedSource file = open_file(path);
+        set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
+        if (Settings::of_hf(checkpoint)) return;
+        throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
+    }
+    const auto folder = folder_store(path);
+    std::vector<std::string> names = model_files_in(*folder);
+    std::erase_if(names, [&](const std::string& name) { return stays_with_assets(checkpoint, name); });
+    if (std::ranges::none_of(names,
+                             [](const std::string& name) { return side_file_kind(name) < SideFileKind::code; })) {
+        throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
+    }
+    if (std::ranges::count(names, "config.json") > 0 && keeps_own_config(checkpoint, *folder->open("config.json"))) {
+        std::erase(names, "config.json");
+    }
+    std::vector<SharedSource> files;
+    files.reserve(names.size());
+    for (const std::string& name : names) files.push_back(folder->open(name));
+    take_side_files(checkpoint, files);
+    for (const std::string& name : files_beside(*folder, names)) {
+        omit(checkpoint.omissions, "beside the given assets, but not among them", folder->label(name),
+             Omission::Kind::redundant);
+    }
 }
 
 }  // namespace
@@ -80,31 +109,31 @@ void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files
     }
 }
 
+Checkpoint hf_assets_at(const std::filesystem::path& path) {
+    Checkpoint assets;
+    assets.label = path.string();
+    take_assets(assets, path);
+    return assets;
+}
+
 void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
-    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
-        const SharedSource file = open_file(path);
-        set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
-        if (Settings::of_hf(checkpoint)) return;
-        throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
+    Checkpoint former;
+    former.side_files = checkpoint.side_files;
+    take_assets(checkpoint, path);
+    const SharedSource settings = side_file(checkpoint, "tokenizer_config.json");
+    if (!has_tokenizer(checkpoint) && !settings) return;
+    const bool is_same =
+        settings == side_file(former, "tokenizer_config.json") &&
+        side_file(checkpoint, "special_tokens_map.json") == side_file(former, "special_tokens_map.json");
+    const bool has_new_configs =
+        std::ranges::any_of(std::array{"config.json", "generation_config.json"},
+                            [&](auto name) { return side_file(checkpoint, name) != side_file(former, name); });
+    // A tokenizer that stays may be newer than the base's configs.
+    if (is_same || !has_tokenizer(former)) {
+        if (!is_same || has_new_configs) append(checkpoint.notices, follow_end_token(checkpoint));
+        return;
     }
-    const auto folder = folder_store(path);
-    std::vector<std::string> names = model_files_in(*folder);
-    std::erase_if(names, [&](const std::string& name) { return stays_with_assets(checkpoint, name); });
-    if (std::ranges::none_of(names,
-                             [](const std::string& name) { return side_file_kind(name) < SideFileKind::code; })) {
-        throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
-    }
-    if (std::ranges::count(names, "config.json") > 0 && keeps_own_config(checkpoint, *folder->open("config.json"))) {
-        std::erase(names, "config.json");
-    }
-    std::vector<SharedSource> files;
-    files.reserve(names.size());
-    for (const std::string& name : names) files.push_back(folder->open(name));
-    take_side_files(checkpoint, files);
-    for (const std::string& name : files_beside(*folder, names)) {
-        omit(checkpoint.omissions, "beside the given assets, but not among them", folder->label(name),
-             Omission::Kind::redundant);
-    }
+    append(checkpoint.notices, follow_special_tokens(checkpoint, former));
 }
 
 void keep_hf_assets(Checkpoint& checkpoint) {

@@ -1,10 +1,13 @@
 #include "converters/model/hf_weights.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "core/base/checked.h"
+#include "converters/model/expected_tensors.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 
@@ -15,17 +18,13 @@ using Fault = WeightFault::Kind;
 using WeightsByName = std::map<std::string, const Tensor*, std::less<>>;
 
 /// A config may claim any number of layers and experts.
-constexpr std::size_t max_faults = 10'000;
+constexpr std::size_t most_faults = 10'000;
+constexpr std::int64_t most_absent_numbers = 512;
 
-/// transformers 4 has a key in the names of a vision tower that 5 has dropped. It loads both.
 WeightsByName weights_by_name(const Checkpoint& checkpoint) {
-    constexpr std::string_view old_key = ".vision_model.";
     WeightsByName weights;
     for (const Tensor& tensor : checkpoint.tensors) {
-        if (role_of(tensor) != Role::model) continue;
-        std::string name = tensor.name;
-        if (const std::size_t at = name.find(old_key); at != std::string::npos) name.replace(at, old_key.size(), ".");
-        weights.emplace(std::move(name), &tensor);
+        if (role_of(tensor) == Role::model) weights.emplace(tensor.name, &tensor);
     }
     return weights;
 }
@@ -35,18 +34,31 @@ bool has_name_starting(const WeightsByName& weights, std::string_view start) {
     return next != weights.end() && next->first.starts_with(start);
 }
 
+std::vector<std::string_view> names_starting(const WeightsByName& weights, std::string_view start) {
+    std::vector<std::string_view> names;
+    for (auto next = weights.lower_bound(start); next != weights.end() && next->first.starts_with(start); ++next) {
+        names.emplace_back(next->first);
+    }
+    return names;
+}
+
 bool is_parameter_name(std::string_view name) {
     return name.ends_with(".weight") || name.ends_with(".bias");
 }
 
-bool has_quantized_weights(const Settings& config) {
-    return config.field({"quantization_config", "quantization"}) ||
-           language_settings(config).field({"quantization_config"});
+bool has_quantized_weights(const ModelConfig& config) {
+    return !config.value("quantization_config").is_null() || !config.value("quantization").is_null() ||
+           !config.value("compression_config").is_null();
+}
+
+bool has_own_code(const ModelConfig& config) {
+    return !config.value("auto_map").is_null();
 }
 
 /// 0 unless it is one number: some models have a list, with a size for each layer.
-std::int64_t plain_size(const Settings& settings, Settings::Names names) {
-    return settings.field(names).is(ValueKind::integer) ? settings.size(names).value_or(0) : 0;
+std::int64_t plain_size(const ModelConfig& config, std::string_view name) {
+    const Json size = config.value(name);
+    return size.is_number_integer() ? std::max<std::int64_t>(size.get<std::int64_t>(), 0) : 0;
 }
 
 std::optional<std::int64_t> number_after(std::string_view name, std::string_view start) {
@@ -55,194 +67,204 @@ std::optional<std::int64_t> number_after(std::string_view name, std::string_view
     return parse_integer(name.substr(0, name.find('.')));
 }
 
-/// Whether `name` is of a module that predicts further tokens, which transformers does not load.
-bool is_for_drafting(std::string_view name, const Settings& language) {
-    const std::size_t at = name.find("layers.");
-    const auto layer = at == std::string_view::npos ? std::nullopt : number_after(name.substr(at), "layers.");
-    const bool has_such_layers = plain_size(language, {"num_nextn_predict_layers"}) > 0;
-    return name.find("mtp") != std::string_view::npos ||
-           (has_such_layers && layer >= plain_size(language, {"num_hidden_layers"}));
-}
-
-WeightFault shape_fault(const std::string& name, const Tensor& tensor, std::string_view wanted) {
-    return {Fault::shape, name, fmt::format("{}, not {}", format_shape(tensor.shape), wanted)};
-}
-
-class FamilyComparer {
+/// Tells the modules that predict further tokens, which transformers does not load.
+class DraftModules {
 public:
-    FamilyComparer(const Checkpoint& hf, const Settings& config, const HfFamily& family)
-        : config_(config),
-          language_(language_settings(config)),
-          family_(family),
-          weights_(weights_by_name(hf)),
-          is_quantized_(has_quantized_weights(config)) {}
+    explicit DraftModules(const ModelConfig& config)
+        : layers_(plain_size(config, "num_hidden_layers")),
+          has_such_layers_(plain_size(config, "num_nextn_predict_layers") > 0) {}
 
-    WeightReport compare() && {
-        const bool is_headless =
-            !has_name_starting(weights_, family_.root) && has_name_starting(weights_, family_.layers);
-        const std::string root = is_headless ? "" : family_.root;
-        compare_module(root, family_.top);
-        compare_layers({root + family_.layers, "layers", family_.layer}, true);
-        for (const WeightBlock& block : family_.others) {
-            block.count.empty() ? compare_module(block.prefix, block.choices) : compare_layers(block, false);
-        }
-        if (!is_headless) compare_head();
-        return std::move(report_);
+    [[nodiscard]] bool have(std::string_view name) const {
+        const std::size_t at = name.find("layers.");
+        const auto layer = at == std::string_view::npos ? std::nullopt : number_after(name.substr(at), "layers.");
+        return name.find("mtp") != std::string_view::npos || (has_such_layers_ && layer >= layers_);
     }
 
 private:
-    /// 0 if the config does not tell.
-    [[nodiscard]] std::int64_t size_of(std::string_view word) const {
-        const auto either = [](std::int64_t one, std::int64_t other) { return one != 0 ? one : other; };
-        if (word == "hidden") return plain_size(language_, {"hidden_size", "n_embd", "d_model"});
-        if (word == "vocabulary") return plain_size(language_, {"vocab_size"});
-        if (word == "mlp") return plain_size(language_, {"intermediate_size"});
-        if (word == "experts") return plain_size(language_, {"num_local_experts", "num_experts", "n_routed_experts"});
-        if (word == "heads") return plain_size(language_, {"num_attention_heads"});
-        if (word == "queries") return size_of("heads") * size_of("head");
-        if (word == "keys") return either(size_of("num_key_value_heads"), size_of("heads")) * size_of("head");
-        if (word == "head") {
-            return either(size_of("head_dim"), size_of("heads") > 0 ? size_of("hidden") / size_of("heads") : 0);
-        }
-        if (word == "layers") {
-            return either(count_of("layers_block_type"),
-                          plain_size(language_, {"num_hidden_layers", "n_layer", "num_layers"}));
-        }
-        return parse_integer(word).value_or(plain_size(language_, {word}));
+    std::int64_t layers_;
+    bool has_such_layers_;
+};
+
+WeightFault shape_fault(const std::string& name, const Tensor& tensor, const Dims& wanted) {
+    return {Fault::shape, name, fmt::format("{}, not {}", format_shape(tensor.shape), format_shape(wanted))};
+}
+
+/// What holding the weights against a part of a family's tree has shown.
+struct Tally {
+    std::vector<WeightFault> faults;
+    std::vector<std::string> present;
+    /// What stands before each outermost index, such as "model.layers.", and its count.
+    std::map<std::string, std::int64_t> stacks;
+
+    void add(Tally other) {
+        std::ranges::move(other.faults, std::back_inserter(faults));
+        std::ranges::move(other.present, std::back_inserter(present));
+        stacks.merge(other.stacks);
     }
 
-    /// A size, the length of a list, or either in a section of the config.
-    [[nodiscard]] std::int64_t count_of(std::string_view path) const {
-        const auto keys = split(path, '.');
-        const Settings settings = keys.size() > 1 ? config_.section({keys.front()}) : language_;
-        if (const ValueRef list = settings.field({keys.back()}); list.is(ValueKind::list)) {
-            return static_cast<std::int64_t>(list.size());
+    [[nodiscard]] bool is_sound() const { return faults.empty() && !present.empty(); }
+
+    /// Takes the place of this if the files have more of it, or as much and in better shapes.
+    void consider(Tally other) {
+        const bool is_as_full = other.present.size() == present.size() && !present.empty();
+        if (is_as_full ? other.faults.size() < faults.size() : other.present.size() > present.size()) {
+            *this = std::move(other);
         }
-        return path == "layers" ? size_of(path) : plain_size(settings, {keys.back()});
+    }
+};
+
+class FamilyComparer {
+public:
+    FamilyComparer(const Model& hf, FamilyTensors tensors)
+        : config_(hf.config),
+          tensors_(std::move(tensors)),
+          scope_(hf),
+          weights_(weights_by_name(hf.checkpoint)),
+          is_quantized_(has_quantized_weights(hf.config)) {
+        // A config that names no class goes with any head.
+        const bool is_headless = !tensors_.root().empty() && !has_name_starting(weights_, tensors_.root());
+        if (shardwright::class_of(config_).empty() && (is_headless || weights_.contains(tensors_.classifier()))) {
+            scope_.assume("task", "Model");
+        }
     }
 
-    std::int64_t extent_of(const std::string& formula) {
-        const auto [known, is_new] = extents_.try_emplace(formula, 0);
-        if (!is_new) return known->second;
-        std::int64_t sum = 0;
-        for (const std::string_view term : split(formula, '+')) {
-            std::int64_t product = 1;
-            for (const std::string_view word : split(term, '*')) product = checked_multiply(product, size_of(word));
-            if (product == 0) return 0;
-            sum = checked_add(sum, product);
+    WeightReport compare() && {
+        Tally tally = tally_of(tensors_.tree(), "");
+        if (has_stand_in_) {
+            std::erase_if(tally.faults, [&, embedding = tensors_.embedding()](const WeightFault& fault) {
+                return fault.kind == Fault::missing && fault.name == embedding;
+            });
         }
-        return known->second = sum;
+        if (tally.faults.size() < most_faults) add_unused(tally);
+        const auto has_layer = [&](const auto& stack) { return has_name_starting(weights_, stack.first); };
+        return {std::move(tally.faults), tally.present.size(),
+                tally.present.size() > 2 || std::ranges::any_of(tally.stacks, has_layer)};
     }
 
-    [[nodiscard]] bool is_present(const std::string& name) const {
-        if (weights_.contains(name)) return true;
-        if (!is_quantized_ || name.ends_with("bias")) return false;
-        // Each scheme has names of its own for the packed numbers.
-        const std::string stem = name.ends_with(".weight") ? name.substr(0, name.rfind('.') + 1) : name;
-        auto next = weights_.lower_bound(stem);
-        while (next != weights_.end() && next->first.starts_with(stem) && next->first.ends_with("bias")) ++next;
-        return next != weights_.end() && next->first.starts_with(stem);
+private:
+    [[nodiscard]] bool holds(const std::optional<Formula>& formula) {
+        return formula && formula->holds(scope_.at(indices_));
     }
 
-    void expect(const std::string& name, const std::vector<std::string>& formulas) {
-        expected_.insert(name);
-        if (!is_present(name)) {
-            report_.faults.push_back({Fault::missing, name});
-            return;
+    /// Under the key that fits the files best.
+    Tally tally_of(const TensorNode& node, const std::string& prefix) {
+        Tally best = for_each_index(node, prefix + node.key);
+        for (const auto& [key, condition] : node.other_keys) {
+            if (!best.is_sound() && holds(condition)) best.consider(for_each_index(node, prefix + key));
         }
-        ++report_.present;
+        return best;
+    }
+
+    Tally for_each_index(const TensorNode& node, const std::string& name) {
+        const std::size_t open = name.find('{');
+        if (open == std::string::npos) return tally_at(node, name);
+        const std::size_t close = name.find('}', open);
+        const std::string start = name.substr(0, open);
+        const std::string index = name.substr(open + 1, close - open - 1);
+        const std::int64_t count = scope_.count_of(index, indices_);
+        Tally tally;
+        if (indices_.empty()) tally.stacks[start] = count;
+        for (const std::int64_t number : numbers_to_visit(start, count)) {
+            if (tally.faults.size() >= most_faults) break;
+            indices_[index] = number;
+            tally.add(for_each_index(node, fmt::format("{}{}{}", start, number, name.substr(close + 1))));
+        }
+        indices_.erase(index);
+        return tally;
+    }
+
+    /// Those below `count` that follow `start` in a name, and the first of those that do not.
+    [[nodiscard]] std::set<std::int64_t> numbers_to_visit(const std::string& start, std::int64_t count) const {
+        std::set<std::int64_t> numbers;
+        for (const std::string_view name : names_starting(weights_, start)) {
+            const std::int64_t number = number_after(name, start).value_or(count);
+            if (number >= 0 && number < count) numbers.insert(number);
+        }
+        for (std::int64_t number = 0, absent = 0; number < count && absent < most_absent_numbers; ++number) {
+            if (numbers.insert(number).second) ++absent;
+        }
+        return numbers;
+    }
+
+    Tally tally_at(const TensorNode& node, const std::string& name) {
+        if (node.condition && !holds(node.condition)) return {};
+        Tally tally = node.row ? tally_of_row(tensors_.rows()[*node.row], name) : Tally();
+        for (const TensorNode& member : node.members) tally.add(tally_of(member, name));
+        for (const TensorNode& form : node.other_forms) {
+            if (!tally.is_sound()) tally.consider(tally_at(form, name));
+        }
+        return tally.present.empty() && holds(node.optional) ? Tally() : std::move(tally);
+    }
+
+    Tally tally_of_row(const TensorRow& row, const std::string& name) {
+        Tally tally;
+        const bool is_tied = holds(row.tied);
+        has_head_ = has_head_ || row.part == TensorRow::Part::head;
         const auto found = weights_.find(name);
-        if (found == weights_.end()) return;
-        const Tensor& tensor = *found->second;
-        const bool may_be_packed = !tensor.quantized_with.empty() || (is_quantized_ && tensor.shape.size() > 1);
-        if (formulas.empty() || may_be_packed) return;
-        bool fits = tensor.shape.size() == formulas.size();
-        std::vector<std::string> wanted;
-        for (std::size_t axis = 0; axis < formulas.size(); ++axis) {
-            const std::int64_t extent = extent_of(formulas[axis]);
-            fits = fits && (extent == 0 || tensor.shape[axis] == extent);
-            wanted.push_back(extent == 0 ? "any" : std::to_string(extent));
+        if (found == weights_.end() && !has_codes_for(name)) {
+            if (!is_tied) tally.faults.push_back({Fault::missing, name});
+            return tally;
         }
-        if (!fits) report_.faults.push_back(shape_fault(name, tensor, join(wanted, "×")));
+        tally.present.push_back(name);
+        has_stand_in_ = has_stand_in_ || is_tied;
+        if (found == weights_.end() || may_be_packed(*found->second)) return tally;
+        const Dims shape = scope_.shape_of(row, indices_);
+        if (found->second->shape != shape) tally.faults.push_back(shape_fault(name, *found->second, shape));
+        return tally;
     }
 
-    static std::string for_expert(std::string name, std::int64_t expert) {
-        const std::size_t mark = name.find('#');
-        return mark == std::string::npos ? name : name.replace(mark, 1, std::to_string(expert));
+    /// Each scheme of quantisation has names of its own for the packed numbers, which lie beside their scales.
+    [[nodiscard]] bool has_codes_for(const std::string& name) const {
+        static const RE2 companion("bias|scale|zero|g_idx|shape|max|quant_|offset|SCB|format");
+        if (!is_quantized_ || name.ends_with("bias")) return false;
+        const std::string stem = name.ends_with(".weight") ? name.substr(0, name.rfind('.') + 1) : name;
+        return std::ranges::any_of(names_starting(weights_, stem), [&](std::string_view other) {
+            return !RE2::PartialMatch(other.substr(stem.size()), companion);
+        });
     }
 
-    [[nodiscard]] bool is_on(const std::string& setting) const {
-        const ValueRef value = language_.field({setting});
-        return value.is(ValueKind::boolean) ? value.as_boolean() : plain_size(language_, {setting}) > 0;
+    /// bitsandbytes may store its codes as any dtype, with their state below the weight's name.
+    [[nodiscard]] bool may_be_packed(const Tensor& tensor) const {
+        if (!is_quantized_ && tensor.quantized_with.empty()) return false;
+        return kind_of(tensor.dtype) != NumberKind::floating || has_name_starting(weights_, tensor.name + ".") ||
+               (!tensor.quantized_with.empty() && width_of(tensor.dtype) > 1);
     }
 
-    void compare_module(const std::string& prefix, const std::vector<WeightChoice>& choices) {
-        const auto count_present = [&](const std::vector<WeightPattern>& set) {
-            return std::ranges::count_if(
-                set, [&](const WeightPattern& pattern) { return is_present(prefix + for_expert(pattern.name, 0)); });
-        };
-        for (const WeightChoice& choice : choices) {
-            if (!choice.condition.empty() && !is_on(choice.condition)) continue;
-            const std::vector<WeightPattern>& set = *std::ranges::max_element(choice.sets, {}, count_present);
-            if (choice.is_optional && count_present(set) == 0) continue;
-            for (const WeightPattern& pattern : set) {
-                const bool is_experts = pattern.name.find('#') != std::string::npos;
-                const std::int64_t count = is_experts ? std::max<std::int64_t>(extent_of("experts"), 1) : 1;
-                for (std::int64_t expert = 0; expert < count && report_.faults.size() < max_faults; ++expert) {
-                    expect(prefix + for_expert(pattern.name, expert), pattern.shape);
+    /// A layer that predicts further tokens follows the others, and joins the embedding to the hidden state.
+    [[nodiscard]] bool is_draft_layer(const std::string& start, std::int64_t layer) const {
+        return std::ranges::any_of(std::array{"eh_proj", "enorm", "hnorm"}, [&](const char* module) {
+            return has_name_starting(weights_, fmt::format("{}{}.{}.", start, layer, module));
+        });
+    }
+
+    /// Outside the layers a file may have further heads. Within them, so may a quantiser and a model's own code.
+    void add_unused(Tally& tally) const {
+        const std::set<std::string_view> used(tally.present.begin(), tally.present.end());
+        const bool is_open = is_quantized_ || has_own_code(config_);
+        for (const auto& [start, count] : tally.stacks) {
+            for (const std::string_view name : names_starting(weights_, start)) {
+                const std::optional<std::int64_t> layer = number_after(name, start);
+                if (!layer || used.contains(name) || (!is_parameter_name(name) && !tensors_.match(name))) continue;
+                if (*layer < count ? !is_open : !is_draft_layer(start, *layer)) {
+                    tally.faults.push_back({Fault::unused, std::string(name)});
                 }
             }
         }
-    }
-
-    void compare_layers(const WeightBlock& block, bool is_language_model) {
-        const std::int64_t stated = count_of(block.count);
-        std::int64_t count = stated;
-        for (const auto& [name, tensor] : weights_) {
-            const std::int64_t last = std::min(number_after(name, block.prefix).value_or(0), std::ssize(weights_));
-            if (stated == 0) count = std::max(count, last + 1);
-        }
-        for (std::int64_t layer = 0; layer < count && report_.faults.size() < max_faults; ++layer) {
-            compare_module(fmt::format("{}{}.", block.prefix, layer), block.choices);
-        }
-        const bool is_listed_whole = is_language_model && !family_.is_open && !is_quantized_ &&
-                                     !config_.field({"auto_map"}) && report_.faults.size() < max_faults;
-        const std::int64_t drafting = is_language_model ? size_of("num_nextn_predict_layers") : 0;
-        for (const auto& [name, tensor] : weights_) {
-            const auto layer = number_after(name, block.prefix);
-            if (!layer || !is_parameter_name(name) || expected_.contains(name)) continue;
-            const bool is_uncounted = name.find(".experts.") != std::string::npos && extent_of("experts") == 0;
-            if (*layer < count ? is_listed_whole && !is_uncounted : *layer >= count + drafting) {
-                report_.faults.push_back({Fault::unused, name});
-            }
+        const std::string classifier = tensors_.classifier();
+        if (has_head_ && weights_.contains(classifier) && !used.contains(classifier) && !has_own_code(config_)) {
+            tally.faults.push_back({Fault::unused, classifier});
         }
     }
 
-    void compare_head() {
-        const std::string name = class_of(config_);
-        const bool has_classifier = weights_.contains(family_.classifier);
-        if (name.ends_with("Classification")) {
-            const ValueRef labels = config_.field({"id2label"});
-            expect(family_.classifier, {labels.has_members() ? std::to_string(labels.size()) : "_", "hidden"});
-        } else if (name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel") || name.ends_with("Generation") ||
-                   (name.empty() && !has_classifier)) {
-            if (weights_.contains(family_.head) || !is_tied_by(config_).value_or(false)) {
-                expect(family_.head, {"vocabulary", "hidden"});
-            }
-            if (has_classifier && !config_.field({"auto_map"})) {
-                report_.faults.push_back({Fault::unused, family_.classifier});
-            }
-        }
-    }
-
-    const Settings& config_;
-    Settings language_;
-    const HfFamily& family_;
+    const ModelConfig& config_;
+    FamilyTensors tensors_;
+    FormulaScope scope_;
     WeightsByName weights_;
     bool is_quantized_;
-    std::map<std::string, std::int64_t> extents_;
-    std::set<std::string, std::less<>> expected_;
-    WeightReport report_;
+    Indices indices_;
+    bool has_head_ = false;
+    /// Whether a weight that is tied to the embedding is there. transformers takes it for an absent embedding.
+    bool has_stand_in_ = false;
 };
 
 /// Older files hold buffers that a model computes anew, and a pooler that only some classes have.
@@ -273,7 +295,7 @@ std::string_view first_own_key(std::string_view name) {
 }
 
 void add_unselected(std::vector<WeightFault>& faults, const Checkpoint& hf, const WeightsByName& weights,
-                    const Settings& language) {
+                    const DraftModules& drafts) {
     std::set<std::string_view> own_keys;
     for (const auto& [name, tensor] : weights) own_keys.insert(first_own_key(name));
     for (const Omission& omission : hf.omissions) {
@@ -282,30 +304,31 @@ void add_unselected(std::vector<WeightFault>& faults, const Checkpoint& hf, cons
                 continue;
             }
             const bool is_own = role_of(name) == Role::model && own_keys.contains(first_own_key(name));
-            if (is_own && !is_for_drafting(name, language)) faults.push_back({Fault::missing, name});
+            if (is_own && !drafts.have(name)) faults.push_back({Fault::missing, name});
         }
     }
 }
 
 }  // namespace
 
-std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& config) {
-    const HfFamily* family = HfFamily::of(config);
-    if (family == nullptr || family->layer.empty()) return std::nullopt;
-    return FamilyComparer(hf, config, *family).compare();
+std::optional<WeightReport> compare_with_family(const Model& hf) {
+    std::optional<FamilyTensors> tensors = tensors_of(hf);
+    if (!tensors) return std::nullopt;
+    FamilyComparer comparer(hf, std::move(*tensors));
+    return in_context(hf.config.label(), [&] { return std::move(comparer).compare(); });
 }
 
-std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base, const Settings& config) {
-    const WeightsByName weights = weights_by_name(hf);
-    const WeightsByName wanted = weights_by_name(base);
-    const Settings language = language_settings(config);
-    const bool is_packed = has_quantized_weights(config);
-    const bool is_tied = is_tied_by(config).value_or(false);
-    const std::int64_t tokens = plain_size(language, {"vocab_size"});
+std::vector<WeightFault> compare_with_base(const Model& hf, const Model& base) {
+    const WeightsByName weights = weights_by_name(hf.checkpoint);
+    const WeightsByName wanted = weights_by_name(base.checkpoint);
+    const DraftModules drafts(base.config);
+    const bool is_packed = has_quantized_weights(base.config);
+    const bool is_tied = is_head_tied(base).value_or(false);
+    const std::int64_t tokens = plain_size(base.config, "vocab_size");
     const std::string root = root_beyond(weights, wanted);
     std::vector<WeightFault> faults;
     for (const auto& [name, original] : wanted) {
-        if (may_be_absent(*original) || is_for_drafting(name, language)) continue;
+        if (may_be_absent(*original) || drafts.have(name)) continue;
         const auto found = weights.find(root + name);
         if (found == weights.end()) {
             const bool has_module = is_packed && has_name_starting(weights, root + name.substr(0, name.rfind('.') + 1));
@@ -315,20 +338,19 @@ std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoin
         Dims shape = original->shape;
         const Tensor& tensor = *found->second;
         if (!shape.empty() && !tensor.shape.empty() && shape[0] == tokens) {
-            shape[0] = plain_size(language_settings(Settings::of_hf(hf)), {"vocab_size"});
+            shape[0] = plain_size(hf.config, "vocab_size");
         }
         if (!is_packed && tensor.shape != shape && tensor.shape != original->shape) {
-            faults.push_back(shape_fault(name, tensor, format_shape(shape)));
+            faults.push_back(shape_fault(name, tensor, shape));
         }
     }
     return faults;
 }
 
-std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& config) {
+std::vector<WeightFault> evident_faults(const Model& hf) {
     constexpr std::array<std::pair<std::string_view, std::string_view>, 2> partners{
         {{".mlp.up_proj.", ".mlp.down_proj."}, {".self_attn.k_proj.", ".self_attn.q_"}}};
-    const WeightsByName weights = weights_by_name(hf);
-    const Settings language = language_settings(config);
+    const WeightsByName weights = weights_by_name(hf.checkpoint);
     std::vector<WeightFault> faults;
     for (const auto& [name, tensor] : weights) {
         if (name.ends_with(".weight") && volume(tensor->shape) == 0) {
@@ -341,20 +363,32 @@ std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& co
             if (!has_name_starting(weights, partner)) faults.push_back({Fault::missing, partner + "*"});
         }
     }
-    if (has_name_starting(weights, "model.layers.0.") && !config.field({"auto_map"})) {
-        const std::int64_t layers = std::min(plain_size(config, {"num_hidden_layers"}), std::ssize(weights));
+    if (has_name_starting(weights, "model.layers.0.") && !has_own_code(hf.config)) {
+        const std::int64_t layers = std::min(plain_size(hf.config, "num_hidden_layers"), std::ssize(weights));
         for (std::int64_t layer = 1; layer < layers; ++layer) {
             const std::string start = fmt::format("model.layers.{}.", layer);
             if (!has_name_starting(weights, start)) faults.push_back({Fault::missing, start + "*"});
         }
         const auto is_of_body = [](const auto& weight) { return weight.first.starts_with("model."); };
-        if (class_of(config).ends_with("ForCausalLM") && is_tied_by(config) == false &&
+        if (shardwright::class_of(hf.config).ends_with("ForCausalLM") && is_head_tied(hf) == false &&
             std::ranges::all_of(weights, is_of_body)) {
             faults.push_back({Fault::missing, "lm_head.weight"});
         }
     }
-    add_unselected(faults, hf, weights, language);
+    add_unselected(faults, hf.checkpoint, weights, DraftModules(hf.config));
     return faults;
+}
+
+std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& /*config*/) {
+    return compare_with_family(Model::of(hf));
+}
+
+std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base, const Settings& /*config*/) {
+    return compare_with_base(Model::of(hf), Model::of(base));
+}
+
+std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& /*config*/) {
+    return evident_faults(Model::of(hf));
 }
 
 }  // namespace shardwright::recipes

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converters/model/hf_family.h"
+#include "converters/model/model.h"
 
 namespace shardwright::recipes {
 
@@ -22,19 +23,24 @@ struct WeightReport {
     std::vector<WeightFault> faults;
     /// How many of the weights that are called for are there.
     std::size_t present = 0;
+    /// If not, the weights have a trainer's names, which may be the same for the last norm and the head.
+    bool has_its_names = false;
 };
 
-/// Holds the weights of `hf`, under the names of `save_pretrained`, against those that `config` calls for. Nothing if
-/// its family's weights are not known.
-[[nodiscard]] std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& config);
+/// Holds the weights of `hf`, under the names of `save_pretrained`, against those that its config calls for. Nothing if
+/// its family's weights are not known. Throws if the config's sizes are no model's.
+[[nodiscard]] std::optional<WeightReport> compare_with_family(const Model& hf);
 
-/// Holds them against those of the model that it was trained from, whose config.json is `config`. The vocabulary may
-/// have another size.
-[[nodiscard]] std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base,
-                                                         const Settings& config);
+/// Holds them against those of the model that it was trained from. The vocabulary may have another size.
+[[nodiscard]] std::vector<WeightFault> compare_with_base(const Model& hf, const Model& base);
 
 /// What can be told of any family: weights without elements, absent layers, halves of modules or output layer, and
 /// weights of the model that a selection has left out.
+[[nodiscard]] std::vector<WeightFault> evident_faults(const Model& hf);
+
+[[nodiscard]] std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& config);
+[[nodiscard]] std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base,
+                                                         const Settings& config);
 [[nodiscard]] std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& config);
 
 }  // namespace shardwright::recipes

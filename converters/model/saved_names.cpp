@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "converters/model/expected_tensors.h"
 #include "core/base/error.h"
 #include "core/base/json_fields.h"
 #include "core/base/text.h"
@@ -182,7 +183,9 @@ SavedNames::SavedNames(const Family& family, const ModelConfig& config) {
 }
 
 SavedNames SavedNames::of(const Model& model) {
-    return model.family != nullptr ? SavedNames(*model.family, model.config) : SavedNames();
+    if (model.family == nullptr || model.family->section("names").is_null()) return {};
+    const bool is_of_other_class = !model.family->section("tensors").is_null() && !tensors_of(model);
+    return is_of_other_class ? SavedNames() : SavedNames(*model.family, model.config);
 }
 
 SavedNames SavedNames::between(const Model& memory, const Checkpoint& saved) {

@@ -27,7 +27,7 @@ public:
     /// Throws, naming file and key, if the section is malformed.
     SavedNames(const Family& family, const ModelConfig& config);
 
-    /// Changes nothing if the family is unknown.
+    /// Changes nothing if the family is unknown, or does not describe the model's class.
     [[nodiscard]] static SavedNames of(const Model& model);
     /// What the names of a model of an unknown family show: which experts `saved` has one by one, and which weights it
     /// has under another beginning. A weight is only renamed if its numbers and its last keys fit no other.

@@ -13,6 +13,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import CORPUS, convert, shardwright
+from test_exports import model_of, undescribed
+from tiny_models import FAMILIES, tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -111,9 +113,6 @@ VARIANTS = {
     "mica": ("llama", {}, {"target_modules": ATTENTION, "init_lora_weights": "mica"}),
     "gpt2": ("gpt2", {}, {"target_modules": "all-linear"}),
     "gpt2 dora": ("gpt2", {}, {"target_modules": "all-linear", "use_dora": True}),
-    "gpt2 with head": ("gpt2", {}, {"target_modules": ["c_proj", "lm_head"]}),
-    "tied embedding": ("llama", TIED, {"target_modules": ["embed_tokens"]}),
-    "tied, both adapted": ("llama", TIED, {"target_modules": ["embed_tokens", "lm_head"]}),
     "saved head": ("llama", TIED, {"target_modules": ATTENTION, "modules_to_save": ["lm_head"]}),
     "saved embedding": ("llama", TIED, {"target_modules": ATTENTION, "modules_to_save": ["embed_tokens"]}),
     "saved and kept tied": (
@@ -145,24 +144,69 @@ def test_each_variant_merges_as_peft_merges_it(variant, tmp_path):
     assert ours.config.tie_word_embeddings == theirs.config.tie_word_embeddings
 
 
-def test_a_new_head_gives_the_classifier_that_was_trained(tmp_path):
-    small("llama", pad_token_id=0).save_pretrained(tmp_path / "base")
-    kind = transformers.AutoModelForSequenceClassification
-    adapted = trained(kind.from_pretrained(tmp_path / "base", num_labels=3), task_type="SEQ_CLS")
+@pytest.mark.parametrize(
+    ("base", "kind", "task"),
+    [
+        ("LlamaForCausalLM", "LlamaForSequenceClassification", "SEQ_CLS"),
+        ("LlamaForCausalLM", "LlamaForTokenClassification", "TOKEN_CLS"),
+        ("Qwen2ForCausalLM", "Qwen2ForSequenceClassification", None),
+        ("Qwen3Model", "Qwen3ForSequenceClassification", "SEQ_CLS"),
+        ("Gemma3ForCausalLM", "Gemma3TextForSequenceClassification", "SEQ_CLS"),
+        ("GPT2LMHeadModel", "GPT2ForSequenceClassification", "SEQ_CLS"),
+        ("BertForPreTraining", "BertForSequenceClassification", "SEQ_CLS"),
+        ("RobertaForMaskedLM", "RobertaForSequenceClassification", "SEQ_CLS"),
+    ],
+)
+def test_a_new_head_gives_the_classifier_that_was_trained(base, kind, task, tmp_path):
+    base, kind = getattr(transformers, base), getattr(transformers, kind)
+    base(base.config_class(**SMALL | {"pad_token_id": 0})).save_pretrained(tmp_path / "base")
+    model = kind.from_pretrained(tmp_path / "base", num_labels=3)
+    adapted = trained(model, task_type=task, modules_to_save=None if task else ["score"])
     adapted.save_pretrained(tmp_path / "adapter")
     merge(tmp_path, "--to", "hf")
     ours, report = kind.from_pretrained(tmp_path / "merged", output_loading_info=True)
     assert not any(report.values()), report
+    assert ours.config.architectures == [kind.__name__]
     torch.testing.assert_close(logits_of(ours), logits_of(adapted))
 
 
-def test_tied_adapters_give_the_logits_that_they_were_trained_to(tmp_path):
-    model = small("llama", **TIED)
+# PEFT's own merge gets each of these wrong: it adds both updates to the one tensor.
+@pytest.mark.parametrize(
+    ("model_type", "tokens", "settings"),
+    [
+        ("llama", 48, {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama", 48, {"target_modules": ["embed_tokens"]}),
+        ("llama", 48, {"target_modules": ["embed_tokens", "lm_head"]}),
+        ("llama", 53, {"target_modules": ["lm_head"]}),
+        ("gemma2", 48, {"target_modules": ["embed_tokens"]}),
+        ("gpt2", 48, {"target_modules": ["c_proj", "lm_head"]}),
+    ],
+)
+def test_tied_adapters_give_the_logits_that_they_were_trained_to(model_type, tokens, settings, tmp_path):
+    model = small(model_type, **TIED)
     model.save_pretrained(tmp_path / "base")
-    adapted = trained(model, target_modules=["embed_tokens"], ensure_weight_tying=True)
+    model.resize_token_embeddings(tokens)
+    adapted = trained(model, **settings)
     adapted.save_pretrained(tmp_path / "adapter")
     assert merge(tmp_path)["warnings"] == []
-    torch.testing.assert_close(logits_of(load(tmp_path / "merged")), logits_of(adapted))
+    ours = load(tmp_path / "merged")
+    assert ours.config.tie_word_embeddings == ("ensure_weight_tying" in settings)
+    torch.testing.assert_close(logits_of(ours), logits_of(adapted))
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen2_5_vl", "nemotron_h", "vipllava", "minimax"])
+def test_an_adapter_has_the_names_that_its_base_gets_as_it_is_loaded(family, tmp_path):
+    model = model_of(tiny_config(family)) if family in FAMILIES else model_of(*undescribed(family))
+    model.save_pretrained(tmp_path / "base")
+    file = tmp_path / "base/model.safetensors"
+    older = {name.replace("vision_tower.", "vision_tower.vision_model."): one for name, one in load_file(file).items()}
+    save_file(older, file, {"format": "pt"})
+    experts = ["experts.gate_up_proj", "experts.down_proj"] if family == "minimax" else None
+    adapted = trained(model, target_modules=["q_proj", "v_proj", "qkv", "lm_head"], target_parameters=experts)
+    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    merge(tmp_path)
+    model.lm_head.base_layer.weight = torch.nn.Parameter(model.lm_head.base_layer.weight.clone())
+    assert_same_weights(type(model).from_pretrained(tmp_path / "merged"), adapted.merge_and_unload())
 
 
 @pytest.mark.parametrize(
@@ -181,6 +225,9 @@ def test_an_adapter_merges_into_a_megatron_base(megatron, twin, settings, tmp_pa
     adapted.save_pretrained(tmp_path / "adapter")
     merge(tmp_path, "--dtype", "float32", "--weights-only")
     convert(tmp_path / "merged", tmp_path / "hf", "--to", "hf")
+    head = adapted.get_output_embeddings()
+    head = getattr(head, "original_module", head)
+    head.weight = torch.nn.Parameter(head.weight.clone())  # Else PEFT's merge of the embedding reaches a tied head.
     assert_same_weights(load(tmp_path / "hf"), adapted.merge_and_unload())
 
 

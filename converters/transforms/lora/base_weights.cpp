@@ -4,6 +4,7 @@
 #include <array>
 
 #include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
@@ -37,21 +38,38 @@ std::string joined(Words keys) {
     return name;
 }
 
-}  // namespace
-
-std::string without_inner_wrappers(std::string_view name) {
-    std::vector<std::string_view> keys = split(name, '.');
-    std::erase_if(keys, [](std::string_view key) { return key.starts_with('_') && has(inner_wrappers, key); });
-    return joined(keys);
+bool has_output_layer(std::string_view model_class) {
+    constexpr auto endings =
+        std::to_array<std::string_view>({"CausalLM", "LMHeadModel", "Generation", "MaskedLM", "PreTraining"});
+    return model_class.empty() ||
+           std::ranges::any_of(endings, [&](std::string_view end) { return model_class.ends_with(end); });
 }
 
-BaseWeights::BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model)
-    : tensors_(base.tensors), config_(config_json::read(base)) {
+bool calls_it_lm_head(const Model& base, const Tensor& embedding) {
+    if (const std::optional<FamilyTensors> tensors = tensors_of(base))
+        return tensors->head().ends_with("lm_head.weight");
+    const std::string model_class = class_of(base.config);
+    const bool is_causal =
+        model_class.empty() || model_class.ends_with("CausalLM") || model_class.ends_with("HeadModel");
+    const auto keys = split(embedding.name, '.');
+    return is_causal && keys.size() > 2 && has(bodies, keys[keys.size() - 3]);
+}
+
+}  // namespace
+
+BaseWeights::BaseWeights(const Model& model, SavedNames names, const Renaming& renaming, bool is_whole_model)
+    : tensors_(model.checkpoint.tensors),
+      config_(config_json::read(model.checkpoint)),
+      names_(std::move(names)),
+      body_(names_.saved_name("model")),
+      uses_head_(has_output_layer(class_of(model.config))) {
+    const Checkpoint& base = model.checkpoint;
     embedding_ = only_module(embedding_names);
     head_ = only_module(head_names);
     const ValueRef is_tied = config_json::setting(config_, "tie_word_embeddings");
     if (embedding_ && !head_ && (config_ || is_whole_model) &&
         (!is_tied.is(ValueKind::boolean) || is_tied.as_boolean())) {
+        is_head_named_ = calls_it_lm_head(model, tensors_[*embedding_]);
         add_tied_head(tensors_[*embedding_]);
     }
     for (std::size_t i = 0; i < tensors_.size(); ++i) add_name(tensors_[i].name, i);
@@ -107,12 +125,17 @@ std::string BaseWeights::bare_name(std::string_view name) const {
     // Flax NNX keeps each array in a variable's `value`.
     if (name.ends_with(".weight.value") || name.ends_with(".bias.value")) keys.pop_back();
     const auto is_wrapper = [&](std::string_view key) {
-        return has(outer_wrappers, key) || has(bodies, key) || (!key.empty() && model_type.ends_with(key));
+        return has(outer_wrappers, key) || has(bodies, key) || key == body_ ||
+               (!key.empty() && model_type.ends_with(key));
     };
-    if (keys.size() > 2) keys.erase(keys.begin(), std::find_if_not(keys.begin(), keys.end() - 2, is_wrapper));
-    // transformers gives Mixtral's block the usual name as it loads.
-    std::ranges::replace(keys, std::string_view("block_sparse_moe"), std::string_view("mlp"));
-    return joined(keys);
+    const auto saved_and_bare = [&](const std::string& whole) {
+        const std::string saved = names_.saved_name(whole);
+        auto rest = split(saved, '.');
+        if (rest.size() > 2) rest.erase(rest.begin(), std::find_if_not(rest.begin(), rest.end() - 2, is_wrapper));
+        return joined(rest);
+    };
+    // A wrapper hides the start that a rename looks for.
+    return saved_and_bare(saved_and_bare(joined(keys)));
 }
 
 const Tensor* BaseWeights::find(const std::string& name) {
@@ -170,9 +193,11 @@ Diagnostic BaseWeights::absence_of(const std::string& name) const {
     }
     if (module == "score" || module.ends_with("classifier")) {
         return because(
-            "The adapter was trained with a new head: save the base with that head first, and merge into that.");
+            "The adapter was trained with a new head, and does not have all of it or tell its class. Save the base "
+            "with that head first, and merge into that.");
     }
-    return because("Was the adapter trained on another model, or on one with more layers?");
+    return because("Was the adapter trained on another model, or on one with more layers?")
+        .with({"rename", "RULE", "Give the base the names that transformers has for it in memory"});
 }
 
 Diagnostics BaseWeights::name_notices() const {
@@ -180,7 +205,8 @@ Diagnostics BaseWeights::name_notices() const {
     notices.reserve(differences_.size());
     for (const auto& [beginnings, example] : differences_) {
         notices.push_back(note("wrapper-prefix",
-                               "The names differ by a wrapper prefix: the adapter's '{}' is the base's '{}'.",
+                               "The names differ by a wrapper prefix, or by what transformers renames: the adapter's "
+                               "'{}' is the base's '{}'.",
                                example.first, example.second));
     }
     return notices;

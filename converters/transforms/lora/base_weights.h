@@ -4,24 +4,21 @@
 #include <optional>
 #include <unordered_map>
 
+#include "converters/model/saved_names.h"
 #include "core/base/diagnostic.h"
-#include "core/checkpoint/checkpoint.h"
 #include "core/checkpoint/rename.h"
 
 namespace shardwright::lora {
 
-/// `name` without the keys that torch.compile, FSDP and activation checkpointing put in the middle of it.
-[[nodiscard]] std::string without_inner_wrappers(std::string_view name);
-
 /// The tensors of a base, found by the names that an adapter has for them.
 ///
-/// Names may differ by known wrappers only, such as `module.` or `transformer.`. Matching any common ending would let
-/// an encoder's adapter into a decoder.
+/// Names may differ only by known wrappers, such as `module.` or `transformer.`, and by what transformers renames as it
+/// loads. Matching any common ending would let an encoder's adapter into a decoder.
 class BaseWeights {
 public:
     /// The tensors also answer to the names that `renaming` gives them, and those count first. A base without a head is
     /// taken to have a tied one if its config.json does not say otherwise, or if it `is_whole_model` for certain.
-    BaseWeights(const Checkpoint& base, const Renaming& renaming, bool is_whole_model);
+    BaseWeights(const Model& base, SavedNames names, const Renaming& renaming, bool is_whole_model);
 
     /// The base's tensors, and after them the head if the files leave it out for being tied.
     [[nodiscard]] const std::vector<Tensor>& tensors() const { return tensors_; }
@@ -33,6 +30,12 @@ public:
     /// Null unless there is exactly one.
     [[nodiscard]] const Tensor* embedding() const { return embedding_ ? &tensors_[*embedding_] : nullptr; }
     [[nodiscard]] const Tensor* head() const { return head_ ? &tensors_[*head_] : nullptr; }
+
+    /// False for a class without an output layer, such as a classifier.
+    [[nodiscard]] bool uses_head() const { return uses_head_; }
+    /// False if the files leave the head out, and nothing tells that transformers would find it under our name for it.
+    [[nodiscard]] bool is_head_named() const { return is_head_named_; }
+    [[nodiscard]] const SavedNames& names() const { return names_; }
 
     /// Null if there is none. Throws if several fit.
     [[nodiscard]] const Tensor* find(const std::string& name);
@@ -51,6 +54,11 @@ private:
 
     std::vector<Tensor> tensors_;
     Value config_;
+    SavedNames names_;
+    /// What the files call the model's body.
+    std::string body_;
+    bool uses_head_ = true;
+    bool is_head_named_ = true;
     std::optional<std::size_t> embedding_;
     std::optional<std::size_t> head_;
     std::unordered_map<std::string, std::size_t> by_name_;

@@ -37,6 +37,9 @@ struct Edits {
     std::vector<Replacement> replacements = {};
     std::vector<UnmergeableTensor> unmergeable = {};
     Diagnostics notices = {};
+    /// Whether an update of a tied embedding or head reached the other in training. Where that is `unknown`, it did
+    /// unless each has an update of its own.
+    Replacement::Tie tie_of_updates = Replacement::Tie::kept;
 
     /// Runs `work`, and records an Error that it throws as the reason why `tensor` cannot be merged.
     void attempt(const std::string& tensor, const std::function<void()>& work);

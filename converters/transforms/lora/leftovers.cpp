@@ -3,9 +3,13 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "converters/formats/torch/torch.h"
 #include "converters/model/side_file_kinds.h"
+#include "converters/transforms/translate/hf_names.h"
+#include "converters/transforms/translate/matching.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 
@@ -37,6 +41,62 @@ bool holds_copies(const SharedSource& file) {
 
 bool has_same_shapes(const Checkpoint& one, const Checkpoint& other) {
     return std::ranges::equal(one.tensors, other.tensors, {}, &Tensor::shape, &Tensor::shape);
+}
+
+/// `name` without what a training loop puts before a model's names.
+std::string inside_the_model(const std::string& name) {
+    std::string rest = recipes::without_wrappers(name);
+    while (std::ranges::count(rest, '.') > 1 && recipes::is_usual_root(rest.substr(0, rest.find('.')))) {
+        rest.erase(0, rest.find('.') + 1);
+    }
+    return rest;
+}
+
+/// Whether the model has each tensor below `prefix` outside it too, as it does not a tower's.
+bool only_repeats(const Checkpoint& checkpoint, const std::string& prefix) {
+    std::array<std::set<std::string>, 2> names;
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const bool is_below = tensor.name.starts_with(prefix);
+        names[is_below ? 1 : 0].insert(inside_the_model(tensor.name.substr(is_below ? prefix.size() : 0)));
+    }
+    return std::ranges::includes(names[0], names[1]);
+}
+
+/// The tensors that are under a key such as "ema", or under a prefix that only repeats the model's weights.
+std::vector<std::string> unmerged_copies(const Merge& merge) {
+    static const RE2 average(R"((?i)^(\D[^.]*\.)*?(\w+_)?(ema|swa|avg|averaged?|shadow|polyak)(_\w+|\d*|model)\.)");
+    static const RE2 frozen("(?i)teacher|ref(erence)?[._]|critic|reward");
+    std::set<std::string_view> holders;
+    for (const auto& [weight, holder] : merge.holders) holders.insert(holder);
+    std::set<std::string, std::less<>> adapted;
+    std::set<Dims> shapes;
+    for (const Tensor& tensor : merge.result.tensors) {
+        if (!holders.contains(tensor.name)) continue;
+        adapted.insert(inside_the_model(tensor.name));
+        shapes.insert(tensor.shape);
+    }
+    std::vector<std::string> copies;
+    std::map<std::string, std::vector<std::string>> by_prefix;
+    for (const Tensor& tensor : merge.result.tensors) {
+        const std::string& name = tensor.name;
+        if (holders.contains(name) || role_of(tensor) == Role::optimizer || !shapes.contains(tensor.shape)) continue;
+        if (RE2::PartialMatch(name, average)) {
+            copies.push_back(name);
+            continue;
+        }
+        for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+            if (adapted.contains(std::string_view(name).substr(dot + 1)))
+                by_prefix[name.substr(0, dot + 1)].push_back(name);
+        }
+    }
+    for (const auto& [prefix, names] : by_prefix) {
+        if (names.size() < adapted.size() || RE2::PartialMatch(prefix, frozen)) continue;
+        if (!only_repeats(merge.result, prefix)) continue;
+        copies.insert(copies.end(), names.begin(), names.end());
+    }
+    std::ranges::sort(copies);
+    copies.erase(std::ranges::unique(copies).begin(), copies.end());
+    return copies;
 }
 
 }  // namespace
@@ -85,6 +145,30 @@ void check_optimizer(Checkpoint& result, const Checkpoint& base) {
                             quote_some(stale, 2));
     result.notices.push_back(
         std::move(found).about(std::move(stale)).with({"weights-only", "", "Leave the training state out"}));
+}
+
+void check_copies(Merge& merge) {
+    std::vector<std::string> copies = unmerged_copies(merge);
+    if (copies.empty()) return;
+    const std::string pattern = copies.front().substr(0, copies.front().find('.'));
+    const bool is_own_key = std::ranges::none_of(
+        merge.holders, [&](const auto& holder) { return holder.second.starts_with(pattern + "."); });
+    Diagnostic found = harm("copy-unmerged",
+                            "{} has a second copy of the weights, which the adapter is not merged into: {}. Whatever "
+                            "loads that would get the base.",
+                            merge.result.label, quote_some(copies, 2));
+    merge.result.notices.push_back(std::move(found)
+                                       .about(std::move(copies))
+                                       .with({"exclude", is_own_key ? pattern : "PATTERN", "Leave the copy out"}));
+}
+
+void check_context(Merge& merge) {
+    const bool has_grown = find_code(merge.plan.notices, "vocabulary-grown") != nullptr;
+    if (merge.result.format != "nemo" || (!has_grown && find_code(merge.plan.notices, "untied") == nullptr)) return;
+    merge.result.notices.push_back(
+        harm("stale-context", "The merge {}, but NeMo would build the model as the context of {} describes it.",
+             has_grown ? "changes the vocabulary" : "unties the output layer from the embedding", merge.result.label)
+            .with({"to", "hf", "Write a Hugging Face model, whose configs follow"}));
 }
 
 }  // namespace shardwright::lora

@@ -15,4 +15,11 @@ void account_for_files(Merge& merge, const Checkpoint& adapter);
 /// it now has. Moments alone stay valid.
 void check_optimizer(Checkpoint& result, const Checkpoint& base);
 
+/// Adds a harm if the result has a second copy of an adapted weight, such as an average, which the update has not
+/// reached. A teacher or a reference model is meant to stay as it is.
+void check_copies(Merge& merge);
+
+/// Adds a harm if the result is a NeMo step whose context describes another vocabulary or tying than it now has.
+void check_context(Merge& merge);
+
 }  // namespace shardwright::lora

@@ -1,12 +1,16 @@
 #include "converters/transforms/lora/merge.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <utility>
 
+#include "converters/model/expected_tensors.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/lora/configs.h"
 #include "converters/transforms/lora/leftovers.h"
 #include "converters/transforms/lora/merger.h"
+#include "converters/transforms/lora/new_head.h"
 #include "converters/transforms/lora/rounding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -74,7 +78,25 @@ Checkpoint widened_like(Checkpoint merged, const Checkpoint& before) {
     return merged;
 }
 
-Merge merge_as_hf(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options) {
+/// A model of an unknown family may be renamed at load as a known one is, as LLaVA's kin are, or ViT's.
+Merge merge_by_best_names(const Model& base, std::span<const Adapter> adapters, const MergeOptions& options) {
+    Merge best = merge_by_name(base, SavedNames::of(base), adapters, options);
+    if (best.plan.unmergeable.empty() || !is_pefts(best.plan.adapters[best.plan.unmergeable.front().adapter]) ||
+        tensors_of(base) || base.checkpoint.settings) {
+        return best;
+    }
+    std::set<std::string> tried{"null"};
+    for (const Family* family : base.families->all()) {
+        if (!tried.insert(dump_json(family->section("names"))).second) continue;
+        Merge other = merge_by_name(base, SavedNames(*family, base.config), adapters, options);
+        if (fit_of(other.plan) > fit_of(best.plan)) best = std::move(other);
+        if (best.plan.unmergeable.empty()) break;
+    }
+    return best;
+}
+
+Merge merge_as_hf(const Model& model, std::span<const Adapter> adapters, const MergeOptions& options) {
+    Checkpoint base = model.checkpoint;
     // The parts of a fused weight must agree in dtype, adapted or not. So the base is widened beforehand, and a
     // narrowed sum is widened again until the caller's cast; either way it is rounded only once.
     for (Tensor& tensor : base.tensors) {
@@ -86,7 +108,9 @@ Merge merge_as_hf(Checkpoint base, std::span<const Adapter> adapters, const Merg
     std::multimap<std::string, std::string> origins;
     const auto edit = [&](const Checkpoint& translated) {
         origins = origins_of(translated, base);
-        merge = merge_by_name(translated, adapters, {.dtype = options.dtype, .engine = options.engine}, true);
+        const Model hf = Model::of(translated, model.families);
+        merge =
+            merge_by_name(hf, SavedNames::of(hf), adapters, {.dtype = options.dtype, .engine = options.engine}, true);
         return widened_like(merge.result, translated);
     };
     Checkpoint result = recipes::edit_as_hf(base, edit, options.translation);
@@ -145,11 +169,12 @@ Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptio
     if (adapters.empty()) throw Error(ErrorKind::usage, "name an adapter to merge");
     if (options.dtype) require_merge_target(base, *options.dtype);
     if (!options.translation.hf_assets.empty()) recipes::add_hf_assets(base, options.translation.hf_assets);
-    fit_new_head(base, adapters);
-    Merge merge = merge_by_name(base, adapters, options);
-    if (needs_recipe(merge, base, options)) {
+    Model model = Model::of(std::move(base), Families::with(options.translation.families));
+    fit_new_head(model, adapters);
+    Merge merge = merge_by_best_names(model, adapters, options);
+    if (needs_recipe(merge, model.checkpoint, options)) {
         refuse_mixed_names(merge.plan);
-        Merge translated = merge_as_hf(base, adapters, options);
+        Merge translated = merge_as_hf(model, adapters, options);
         if (fit_of(translated.plan) > fit_of(merge.plan)) merge = std::move(translated);
     }
     if (!merge.plan.unmergeable.empty()) {
@@ -174,7 +199,9 @@ Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptio
         if (omission.kind == Omission::Kind::lost) std::erase(omission.names, "adapter_config.json");
     }
     std::erase_if(merge.result.omissions, [](const Omission& omission) { return omission.names.empty(); });
-    check_optimizer(merge.result, base);
+    check_optimizer(merge.result, model.checkpoint);
+    check_copies(merge);
+    check_context(merge);
     const std::optional<Diagnostic> loss = judge_rounding(merge.plan, merge.sample);
     if (loss) merge.plan.notices.push_back(*loss);
     merge.judges_rounding = !options.dtype && !loss;

@@ -4,13 +4,14 @@
 #include <set>
 
 #include "converters/model/config_json.h"
-#include "converters/transforms/lora/configs.h"
 #include "converters/transforms/lora/dora.h"
+#include "converters/transforms/lora/new_head.h"
 #include "converters/transforms/lora/probes.h"
 #include "converters/transforms/lora/rounding.h"
 #include "converters/transforms/lora/ties.h"
 #include "converters/transforms/lora/training_faults.h"
 #include "converters/transforms/quantize/dequantize.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/cut_like.h"
@@ -55,13 +56,6 @@ Tensor with_rows(const Tensor& tensor, const Replacement& replacement) {
     return std::move(composer).finish(tensor);
 }
 
-/// With `ensure_weight_tying`, PEFT saves one update under the names of both the embedding and the head. The trained
-/// model has it once, although PEFT's own merge adds it twice.
-bool is_same_update(const Update& one, const Update& other) {
-    return one.weight != other.weight && have_same_elements(one.product.first, other.product.second) &&
-           have_same_elements(one.product.second, other.product.first);
-}
-
 /// What the model computes in, if that has 16 bits.
 DType dequantized_type(ValueRef config) {
     for (const char* key : {"dtype", "torch_dtype"}) {
@@ -78,12 +72,14 @@ void add_once(Diagnostics& to, const Diagnostics& notices) {
 
 class Merger {
 public:
-    Merger(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options, bool is_whole_model)
+    Merger(Model base, SavedNames names, std::span<const Adapter> adapters, const MergeOptions& options,
+           bool is_whole_model)
         : adapters_(adapters),
           options_(options),
-          quantized_(quantized_names(base)),
-          merge_{dequantize(std::move(base), DType::float32), {}, {}, {}},
-          weights_(merge_.result, options.renaming, is_whole_model) {}
+          quantized_(quantized_names(base.checkpoint)),
+          merge_{dequantize(std::move(base.checkpoint), DType::float32), {}, {}, {}},
+          weights_({merge_.result, base.families, base.config, base.family}, std::move(names), options.renaming,
+                   is_whole_model) {}
 
     Merge run() && {
         Report& plan = merge_.plan;
@@ -144,7 +140,11 @@ private:
         std::ranges::stable_partition(edits.replacements, [](const Replacement& one) { return one.rows.empty(); });
         bool differs = false;
         for (const Replacement& replacement : edits.replacements) {
-            edits.attempt(replacement.value.name, [&] { add_replacement(adapter, replacement, differs); });
+            edits.attempt(replacement.value.name, [&] {
+                add_replacement(adapter, replacement, *replacement.weight, differs);
+                if (const Tensor* twin = twin_of(*replacement.weight))
+                    add_replacement(adapter, replacement, *twin, differs);
+            });
         }
         if (differs && adapters_[adapter].scale != 1) {
             edits.notices.push_back(warning("scale-partial",
@@ -154,8 +154,15 @@ private:
         return differs;
     }
 
-    void add_replacement(std::size_t adapter, const Replacement& replacement, bool& differs) {
-        Draft& draft = draft_of(*replacement.weight);
+    /// The tensor that was one with `weight` until the updates, or null.
+    [[nodiscard]] const Tensor* twin_of(const Tensor& weight) const {
+        if (ties_.head != Ties::Head::updated_apart) return nullptr;
+        if (&weight == weights_.head()) return weights_.embedding();
+        return &weight == weights_.embedding() ? weights_.head() : nullptr;
+    }
+
+    void add_replacement(std::size_t adapter, const Replacement& replacement, const Tensor& weight, bool& differs) {
+        Draft& draft = draft_of(weight);
         const Replacement*& earlier = replacement.rows.empty() ? draft.whole : draft.rows;
         if (earlier != nullptr) {
             if (earlier->rows == replacement.rows && have_same_elements(earlier->value, replacement.value)) return;
@@ -277,7 +284,7 @@ private:
         std::ranges::sort(merge_.plan.weights, natural_less, &WeightReport::name);
 
         std::vector<Tensor>& tensors = merge_.result.tensors;
-        if (ties_.is_head_untied && tensors.size() < weights_.tensors().size()) tensors.push_back(*weights_.head());
+        if (ties_.is_head_untied() && tensors.size() < weights_.tensors().size()) tensors.push_back(*weights_.head());
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             Tensor& tensor = tensors[i];
             if (const auto result = results.find(ties_.owners[i]); result != results.end()) {
@@ -355,8 +362,8 @@ private:
                                         "'{}' would have {} rows, but '{}' {}. Did the adapter save only one of them?",
                                         weights_.embedding()->name, rows, head->name, rows_of(*head)));
         }
-        if (ties_.is_head_untied) {
-            const bool is_noted = config_json::edit(result, "tie_word_embeddings", "false");
+        if (ties_.is_head_untied()) {
+            const bool is_noted = recipes::state_untied(result);
             plan.notices.push_back(note("untied", "'{}' is no longer tied to '{}'{}.", weights_.head()->name,
                                         weights_.embedding()->name,
                                         is_noted ? ", so tie_word_embeddings becomes false in config.json" : ""));
@@ -366,12 +373,15 @@ private:
                 note("tied-update",
                      "The embedding and the head share one update. It is added once, as in training; "
                      "PEFT's own merge adds it twice."));
-        } else if (ties_.is_head_tied && merge_.tallies.contains(weights_.embedding()->name)) {
+        }
+        if (ties_.head == Ties::Head::stuck) {
             plan.notices.push_back(
-                warning("tied-update-spreads",
-                        "'{}' and '{}' are tied, so an update of either changes both, as in PEFT's merge. Training "
-                        "may have changed only one: check the merged model's logits.",
-                        weights_.embedding()->name, weights_.head()->name));
+                harm("tied-update-spreads",
+                     "Training changed '{}' and not the output layer that is tied to it. The base has no tensor for "
+                     "that "
+                     "layer, so the merge would change both. Save the base untied, and merge into that.",
+                     weights_.embedding()->name)
+                    .about({weights_.embedding()->name}));
         }
     }
 
@@ -388,9 +398,9 @@ private:
 
 }  // namespace
 
-Merge merge_by_name(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options,
+Merge merge_by_name(Model base, SavedNames names, std::span<const Adapter> adapters, const MergeOptions& options,
                     bool is_whole_model) {
-    return Merger(std::move(base), adapters, options, is_whole_model).run();
+    return Merger(std::move(base), std::move(names), adapters, options, is_whole_model).run();
 }
 
 }  // namespace shardwright::lora

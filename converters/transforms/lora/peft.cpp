@@ -10,6 +10,7 @@
 
 #include "converters/model/config_json.h"
 #include "converters/transforms/lora/peft_experts.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "core/base/text.h"
 
 namespace shardwright::lora {
@@ -26,7 +27,7 @@ const RE2 copy_key(R"(\.modules_to_save(?:\.default)?\b)");
 /// The name in the model that PEFT wrapped.
 std::string key_of(const Tensor& tensor) {
     static constexpr std::string_view wrapper = "base_model.model.";
-    const std::string name = without_inner_wrappers(tensor.name);
+    const std::string name = recipes::without_wrappers(tensor.name);
     const std::size_t at = name.find(wrapper);
     return at == std::string::npos ? name : name.substr(at + wrapper.size());
 }
@@ -48,6 +49,8 @@ public:
                            [&] { add_layer(entry.first.first, entry.first.second, entry.second); });
         }
         if (edits_.unmergeable.empty()) check_absent_parts();
+        edits_.tie_of_updates =
+            config_.is_set("ensure_weight_tying") ? Replacement::Tie::unknown : Replacement::Tie::broken;
         if (config_.is_set("use_rslora")) edits_.kind = "PEFT rsLoRA";
         if (std::ranges::any_of(layers_, [](const auto& entry) { return entry.second.magnitude != nullptr; })) {
             edits_.kind = "PEFT DoRA";

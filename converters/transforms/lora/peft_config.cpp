@@ -121,33 +121,39 @@ bool PeftConfig::lists(std::string_view key, std::string_view module) const {
     return false;
 }
 
-double PeftConfig::value_for(const std::string& module, std::span<const Pattern> patterns, double otherwise,
-                             Edits& edits) {
-    const Pattern* first = nullptr;
-    for (const Pattern& pattern : patterns) {
-        if (!RE2::FullMatch(module, *pattern.regex)) continue;
-        if (first == nullptr) first = &pattern;
-        if (pattern.value == first->value) continue;
-        edits.notices.push_back(
-            warning("patterns-overlap",
-                    "The patterns '{}' ({}) and '{}' ({}) in adapter_config.json overlap. The first counts, as when "
-                    "PEFT loads it; but PEFT sorts them as it saves, so training may have used the other.",
-                    first->text, first->value, pattern.text, pattern.value));
-        break;
+double PeftConfig::alpha_for(const std::string& module, Edits& edits) const {
+    const auto takes = [&](const Pattern& pattern) { return RE2::FullMatch(module, *pattern.regex); };
+    const auto first = std::ranges::find_if(alphas_, takes);
+    if (first == alphas_.end()) return alpha_;
+    const auto other = std::find_if(
+        first, alphas_.end(), [&](const Pattern& pattern) { return pattern.value != first->value && takes(pattern); });
+    // PEFT sorts the patterns as it saves. Any other order is the user's own.
+    if (other != alphas_.end() && std::ranges::is_sorted(alphas_, {}, &Pattern::text)) {
+        edits.notices.push_back(harm(
+            "patterns-overlap",
+            "The patterns '{}' ({}) and '{}' ({}) in alpha_pattern overlap. The first counts, but PEFT sorts them as "
+            "it saves, so training may have used the other. Keep only the one that came first in training.",
+            first->text, first->value, other->text, other->value));
     }
-    return first != nullptr ? first->value : otherwise;
+    return first->value;
 }
 
 double PeftConfig::scale_of(const std::string& module, std::int64_t rank, Edits& edits) const {
     const auto real_rank = static_cast<double>(rank);
-    if (const double wanted = value_for(module, ranks_, rank_, edits); exists() && wanted != real_rank) {
+    // Where patterns overlap, the factors show which one counted.
+    std::vector<double> stated;
+    for (const Pattern& pattern : ranks_) {
+        if (RE2::FullMatch(module, *pattern.regex)) stated.push_back(pattern.value);
+    }
+    if (stated.empty()) stated.push_back(rank_);
+    if (exists() && std::ranges::count(stated, real_rank) == 0) {
         throw Error(
             ErrorKind::damaged,
             "Its rank is {}, but adapter_config.json says {}, so the scale cannot be trusted. Are the two files "
             "from different saves?",
-            rank, wanted);
+            rank, stated.front());
     }
-    return value_for(module, alphas_, alpha_, edits) / (is_set("use_rslora") ? std::sqrt(real_rank) : real_rank);
+    return alpha_for(module, edits) / (is_set("use_rslora") ? std::sqrt(real_rank) : real_rank);
 }
 
 bool PeftConfig::has_new_experts() const {

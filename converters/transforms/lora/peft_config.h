@@ -38,8 +38,7 @@ private:
     };
 
     [[nodiscard]] std::vector<Pattern> patterns_in(std::string_view key) const;
-    [[nodiscard]] static double value_for(const std::string& module, std::span<const Pattern> patterns,
-                                          double otherwise, Edits& edits);
+    [[nodiscard]] double alpha_for(const std::string& module, Edits& edits) const;
     void refuse_variants(bool is_base_rewritten) const;
 
     Value config_;

@@ -28,13 +28,13 @@ struct Parameter {
 
 /// The tensors of one expert that make up `parameter`; none if the base lacks any.
 std::vector<const Tensor*> parts_of(const std::string& expert, std::string_view parameter, BaseWeights& base) {
-    using Names = std::vector<std::string_view>;
-    std::vector<Names> spellings{{parameter}};
-    if (parameter == "gate_up_proj") spellings = {{"gate_proj", "up_proj"}, {"w1", "w3"}, {parameter}};
-    if (parameter == "down_proj") spellings.push_back({"w2"});
-    for (const Names& names : spellings) {
+    std::vector<std::vector<std::string>> spellings{{std::string(parameter)}};
+    if (const auto modules = base.names().experts().find(parameter); modules != base.names().experts().end()) {
+        spellings.insert(spellings.begin(), modules->second);
+    }
+    for (const std::vector<std::string>& names : spellings) {
         std::vector<const Tensor*> parts;
-        for (const std::string_view name : names) {
+        for (const std::string& name : names) {
             const Tensor* part = base.find(fmt::format("{}.{}.weight", expert, name));
             if (part != nullptr && part->shape.size() == 2) parts.push_back(part);
         }

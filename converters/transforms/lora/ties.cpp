@@ -40,7 +40,37 @@ bool breaks_tie(const Replacement* embedding, const Replacement* head) {
            !have_same_elements(embedding->value, head->value);
 }
 
+bool updates_apart(const BaseWeights& base, const Edits& edits) {
+    const auto embedding = std::ranges::find(edits.updates, base.embedding(), &Update::weight);
+    const auto head = std::ranges::find(edits.updates, base.head(), &Update::weight);
+    const auto none = edits.updates.end();
+    if (edits.tie_of_updates == Replacement::Tie::kept || (embedding == none && head == none)) return false;
+    return embedding != none && head != none ? !is_same_update(*embedding, *head)
+                                             : edits.tie_of_updates == Replacement::Tie::broken;
+}
+
+Ties::Head fate_of_head(const BaseWeights& base, std::span<const Edits> adapters) {
+    using enum Ties::Head;
+    const Replacement* new_head = replacement_of(base.head(), adapters);
+    const bool is_replaced = breaks_tie(replacement_of(base.embedding(), adapters), new_head);
+    if (!is_replaced &&
+        std::ranges::none_of(adapters, [&](const Edits& edits) { return updates_apart(base, edits); })) {
+        return as_it_was;
+    }
+    const bool is_adapted = new_head != nullptr || std::ranges::any_of(adapters, [&](const Edits& edits) {
+                                return std::ranges::count(edits.updates, base.head(), &Update::weight) > 0;
+                            });
+    if (!is_adapted && !base.uses_head()) return as_it_was;
+    if (!is_adapted && !base.is_head_named()) return stuck;
+    return is_replaced ? replaced_apart : updated_apart;
+}
+
 }  // namespace
+
+bool is_same_update(const Update& one, const Update& other) {
+    return one.weight != other.weight && have_same_elements(one.product.first, other.product.second) &&
+           have_same_elements(one.product.second, other.product.first);
+}
 
 Ties ties_of(const BaseWeights& base, std::span<const Edits> adapters) {
     Ties ties;
@@ -51,9 +81,8 @@ Ties ties_of(const BaseWeights& base, std::span<const Edits> adapters) {
         ties.owners.push_back(first_with.try_emplace(tensor.source.get(), base.index_of(tensor)).first->second);
     }
     if (base.embedding() == nullptr || base.head() == nullptr || !is_tied_in_base(base, adapters)) return ties;
-    ties.is_head_untied = breaks_tie(replacement_of(base.embedding(), adapters), replacement_of(base.head(), adapters));
-    ties.is_head_tied = !ties.is_head_untied;
-    ties.owners[base.index_of(*base.head())] = base.index_of(ties.is_head_tied ? *base.embedding() : *base.head());
+    ties.head = fate_of_head(base, adapters);
+    ties.owners[base.index_of(*base.head())] = base.index_of(ties.is_head_untied() ? *base.head() : *base.embedding());
     return ties;
 }
 

@@ -126,10 +126,6 @@ void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const Tens
     const std::int64_t tokens = fresh->second.shape[0];
     megatron::edit_args(base, {{"vocab_size", tokens, true}, {"padded_vocab_size", std::max(rows, tokens), true}});
     pad_as_saved(base, tokens);
-    if (base.format != "nemo") return;
-    base.notices.push_back(warning(
-        "stale-context",
-        "NeMo's context still describes the old vocabulary. Give it the new tokenizer, which has {} tokens.", tokens));
 }
 
 }  // namespace

@@ -1,12 +1,23 @@
 #include "converters/transforms/translate/hf_base.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
 #include "converters/formats/safetensors/safetensors.h"
 #include "converters/formats/torch/torch.h"
 #include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/tokenizer.h"
+#include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/hf_names.h"
+#include "converters/transforms/translate/hf_selection.h"
 #include "core/base/error.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -28,30 +39,145 @@ std::vector<Tensor> weights_beside(const std::filesystem::path& path) {
     }
 }
 
+std::set<std::string, std::less<>> tensor_names_in(const Checkpoint& checkpoint) {
+    std::set<std::string, std::less<>> names;
+    for (const Tensor& tensor : checkpoint.tensors) names.insert(tensor.name);
+    return names;
+}
+
+/// transformers saves a model as it found it: with older names, or with its experts stacked.
+void spell_as_base(Model& hf, const Checkpoint& base, Lineage& lineage) {
+    const SavedNames names = SavedNames::of(hf);
+    std::vector<Tensor>& tensors = hf.checkpoint.tensors;
+    const auto present = tensor_names_in(hf.checkpoint);
+    std::unordered_map<std::string, const Tensor*> by_saved_name;
+    for (const Tensor& tensor : tensors) by_saved_name.emplace(names.saved_name(tensor.name), &tensor);
+    const auto find = [&](const std::string& name) {
+        const auto found = by_saved_name.find(name);
+        return found == by_saved_name.end() ? nullptr : found->second;
+    };
+    std::vector<Tensor> respelled;
+    for (const Tensor& form : base.tensors) {
+        if (present.contains(form.name) || names.saved_name(form.name, Spelling::kept) != form.name) continue;
+        std::vector<std::string> used;
+        std::optional<Tensor> made = names.shaped_like(form, find, used);
+        if (!made) continue;
+        for (const std::string& name : used) lineage[find(names.saved_name(name))->name] = {form.name};
+        made->rename(form.name);
+        respelled.push_back(std::move(*made));
+    }
+    std::erase_if(tensors, [&](const Tensor& tensor) { return lineage.contains(tensor.name); });
+    std::ranges::move(respelled, std::back_inserter(tensors));
+}
+
+/// A state dict has a tied weight under each of its names, and the files under one.
+void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
+    const auto saved = tensor_names_in(base.checkpoint);
+    const Json tokens = base.config.value("vocab_size");
+    std::vector<Tensor> embeddings;
+    for (const Tensor& tensor : base.checkpoint.tensors) {
+        const bool is_of_tokens = !tensor.shape.empty() && tokens == tensor.shape[0];
+        const Tensor* trained = is_of_tokens ? hf.checkpoint.find_tensor(tensor.name) : nullptr;
+        if (trained != nullptr) embeddings.push_back(*trained);
+    }
+    if (hf.config.value("tie_word_embeddings") == false) return;
+    std::erase_if(hf.checkpoint.tensors, [&](const Tensor& tensor) {
+        if (saved.contains(tensor.name)) return false;
+        const auto original = std::ranges::find_if(
+            embeddings, [&](const Tensor& embedding) { return have_same_bits(embedding, tensor); });
+        if (original != embeddings.end()) lineage[tensor.name] = {original->name};
+        return original != embeddings.end();
+    });
+    // The base was tied, if only by its class's default.
+    const auto is_head = [](const std::string& name) { return name.ends_with("lm_head.weight"); };
+    if (std::ranges::none_of(saved, is_head) && std::ranges::any_of(hf.checkpoint.tensors, is_head, &Tensor::name) &&
+        state_untied(hf.checkpoint)) {
+        hf.checkpoint.notices.push_back(warning(
+            "tied-differ", "{} ties the output layer to the embedding, but here the two differ. Both are kept, untied.",
+            base.checkpoint.label));
+    }
+}
+
+/// Goes by the tensors that have a row for each of the base's tokens, if they all agree.
+void follow_grown_vocabulary(Model& hf, const Model& base) {
+    const Json tokens = base.config.value("vocab_size");
+    std::set<std::int64_t> sizes;
+    for (const Tensor& old : base.checkpoint.tensors) {
+        if (old.shape.size() != 2 || tokens != old.shape[0]) continue;
+        const Tensor* trained = hf.checkpoint.find_tensor(old.name);
+        if (trained != nullptr && trained->shape.size() == 2) sizes.insert(trained->shape[0]);
+    }
+    const Tensor* old = base.checkpoint.find_tensor(embedding_name_of(base));
+    const Tensor* trained = hf.checkpoint.find_tensor(embedding_name_of(hf));
+    if (old != nullptr && trained != nullptr && old->shape.size() == 2 && trained->shape.size() == 2 &&
+        tokens == old->shape[0]) {
+        sizes = {trained->shape[0]};
+    }
+    if (sizes.size() != 1 || *sizes.begin() == 0 || tokens == *sizes.begin()) return;
+    config_json::edit(hf.checkpoint, "vocab_size", std::to_string(*sizes.begin()));
+}
+
+/// The weights in the layers of `hf` that the same settings did not give `base`.
+std::vector<WeightFault> weights_beyond_base(const Model& hf, const Model& base) {
+    const auto saved = tensor_names_in(base.checkpoint);
+    std::vector<WeightFault> faults;
+    if (has_own_config(hf.checkpoint) || !base.config.value("quantization_config").is_null()) return faults;
+    for (const Tensor& tensor : hf.checkpoint.tensors) {
+        const std::string& name = tensor.name;
+        const bool is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
+        const bool is_buffer = tensor.shape.size() == 4 && name.ends_with(".bias");
+        if (!is_parameter || is_buffer || !layer_in(name) || saved.contains(name)) continue;
+        if (!saved.contains(name.substr(name.find('.') + 1))) faults.push_back({WeightFault::Kind::unused, name});
+    }
+    return faults;
+}
+
 }  // namespace
 
 Checkpoint open_base(const std::filesystem::path& path) {
-    Checkpoint base;
-    base.label = path.string();
-    add_hf_assets(base, path);
+    Checkpoint base = hf_assets_at(path);
     if (Settings::of_hf(base)) base.tensors = weights_beside(path);
     return base;
 }
 
-void hold_to_base(Checkpoint& hf, const Checkpoint& base) {
-    const Settings config = Settings::of_hf(base);
-    const HfFamily* family = HfFamily::of(config);
-    if (base.tensors.empty() || (family != nullptr && !family->layer.empty())) return;
-    const Tensor* old = base.find_tensor(embedding_name_of(base));
-    const Tensor* trained = hf.find_tensor(embedding_name_of(hf));
-    if (old != nullptr && trained != nullptr && old->shape.size() == 2 && trained->shape.size() == 2 &&
-        trained->shape[0] != old->shape[0] && trained->shape[0] > 0 &&
-        language_settings(config).size({"vocab_size"}) == old->shape[0]) {
-        config_json::edit(hf, "vocab_size", std::to_string(trained->shape[0]));
+void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling) {
+    if (base.tensors.empty()) return;
+    if (tensors_of(hf)) {
+        if (spelling == Spelling::kept) spell_as_base(hf, base, lineage);
+        return;
     }
-    for (Diagnostic& harmful : harms_of(compare_with_base(hf, base, config), base.label)) {
-        hf.notices.push_back(if_exported(std::move(harmful)));
+    if (is_hf_folder(hf.checkpoint) && has_own_config(hf.checkpoint)) return;
+    Model original = Model::of(base, hf.families);
+    if (const std::int64_t layers = layer_count_of(hf); layers > 0 && layers < layer_count_of(original)) {
+        std::erase_if(original.checkpoint.tensors,
+                      [&](const Tensor& tensor) { return layer_in(tensor.name) >= layers; });
     }
+    drop_tied_copies(hf, original, lineage);
+    follow_grown_vocabulary(hf, original);
+    hf = Model::of(std::move(hf.checkpoint), hf.families);
+    std::vector<WeightFault> faults = compare_with_base(hf, original);
+    // Weights that are missing may be those very ones under other names.
+    if (faults.empty()) faults = weights_beyond_base(hf, original);
+    Diagnostics& notices = hf.checkpoint.notices;
+    notices.push_back(note(held_to_base, "The names and shapes are compared with those in {}.", base.label));
+    for (Diagnostic& harmful : harms_of(faults, base.label)) notices.push_back(if_exported(std::move(harmful)));
+}
+
+bool is_hf_folder(const Checkpoint& hf) {
+    static const RE2 saved_file(R"((model|pytorch_model)([-.].*)?\.(safetensors|bin)(\.index.*)?)");
+    const auto is_saved = [](const SharedSource& file) { return RE2::FullMatch(file->name(), saved_file); };
+    const auto file = std::ranges::find_if(hf.files, is_saved);
+    if (file == hf.files.end() || find_code(hf.notices, weights_renamed) != nullptr) return false;
+    std::error_code ignored;
+    const std::filesystem::path folder = std::filesystem::path((*file)->label()).parent_path();
+    return has_own_config(hf) || std::filesystem::exists(folder / "config.json", ignored);
+}
+
+bool has_own_config(const Checkpoint& hf) {
+    using std::filesystem::path;
+    const SharedSource config = side_file(hf, "config.json");
+    return config && !hf.format.starts_with("megatron") && hf.format != "nemo" &&
+           path(config->label()).parent_path() == (path(hf.label) / "").parent_path();
 }
 
 }  // namespace shardwright::recipes

@@ -2,16 +2,27 @@
 
 #include <filesystem>
 
-#include "core/checkpoint/checkpoint.h"
+#include "converters/model/saved_names.h"
+#include "converters/transforms/translate/translate.h"
 
 /// The Hugging Face model that a checkpoint was trained from, which `Translation::hf_assets` names.
 namespace shardwright::recipes {
 
+/// The note that a model of an unknown family has been compared with its base.
+inline constexpr Code held_to_base = "held-to-base";
+
 /// The assets at `path` as side files, and the index of the weights if they lie whole beside a config.json.
 [[nodiscard]] Checkpoint open_base(const std::filesystem::path& path);
 
-/// For a family whose weights are not known here, holds `hf` to those of `base`, and lets config.json follow a
-/// vocabulary that has grown since. What differs is a harm if `hf` is exported.
-void hold_to_base(Checkpoint& hf, const Checkpoint& base);
+/// With `Spelling::kept`, gives a model of a known family the form that the files of `base` have. One of an unknown
+/// family is held to the weights of `base`: it stores tied ones once as that does, its config.json follows a vocabulary
+/// that has grown since, and what differs is a harm if it is exported.
+void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling);
+
+/// Whether `hf` was opened from files that `save_pretrained` may have written, and has the names that they have.
+[[nodiscard]] bool is_hf_folder(const Checkpoint& hf);
+
+/// Whether config.json was saved with these very weights, and not given as an asset or kept by a trainer.
+[[nodiscard]] bool has_own_config(const Checkpoint& hf);
 
 }  // namespace shardwright::recipes

@@ -1,53 +1,44 @@
 #include "converters/transforms/translate/hf_export.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
-#include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/quantize/quantization_config.h"
+#include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "converters/transforms/translate/hf_names.h"
-#include "converters/transforms/translate/translate.h"
+#include "converters/transforms/translate/hf_selection.h"
 #include "core/base/error.h"
 #include "core/base/json_reader.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/checkpoint/select.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::recipes {
 namespace {
 
-constexpr auto codes_of_exports =
-    std::to_array<Code>({"weights-missing", "weight-shape", "weights-unused", "names-unverified"});
+constexpr auto codes_of_exports = std::to_array<Code>({"weights-missing", "weight-shape", "weights-unused"});
 
-/// Whether config.json was saved with these very weights, and not given as an asset or kept by a trainer.
-bool has_own_config(const Checkpoint& hf) {
-    using std::filesystem::path;
-    return !hf.format.starts_with("megatron") && hf.format != "nemo" &&
-           path(side_file(hf, "config.json")->label()).parent_path() == (path(hf.label) / "").parent_path();
-}
-
+/// transformers would look for codes and scales, and make them up.
 void drop_stale_quantization(Checkpoint& hf) {
     if (!has_stale_quantization_config(hf)) return;
-    if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) {
-        hf.notices.push_back(warning("quantization-config-kept",
-                                     "config.json keeps its quantization_config, although no weight has scales. "
-                                     "Remove it if the model is not meant to be quantised as it loads."));
-        return;
-    }
+    Diagnostic removal =
+        note("quantization-config-removed", "config.json loses its quantization_config, since no weight is quantised.");
+    if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) removal.severity = Severity::warning;
     remove_quantization_config(hf);
-    hf.notices.push_back(note("quantization-config-removed",
-                              "config.json loses its quantization_config, since no weight is quantised."));
+    hf.notices.push_back(std::move(removal));
 }
 
 /// The tensors that PEFT has put in or beside the layers of a model. Some models' own code has such layers too.
-std::vector<std::string> adapters_tensors(const Checkpoint& hf, const Settings& config) {
-    const bool has_own_code = config.field({"auto_map"}) && HfFamily::of(config) == nullptr;
+std::vector<std::string> adapters_tensors(const Model& hf) {
+    const bool has_own_code = !hf.config.value("auto_map").is_null() && !tensors_of(hf);
     std::vector<std::string> names;
-    for (const Tensor& tensor : hf.tensors) {
+    for (const Tensor& tensor : hf.checkpoint.tensors) {
         const auto keys = split(tensor.name, '.');
         const bool is_pefts = std::ranges::any_of(keys, [](std::string_view key) {
             return key == "base_layer" || key == "lora_A" || key == "lora_B" || key.starts_with("lora_embedding_");
@@ -57,9 +48,52 @@ std::vector<std::string> adapters_tensors(const Checkpoint& hf, const Settings& 
     return names;
 }
 
-void check_weights(Checkpoint& hf, const Settings& config) {
-    if (const auto names = adapters_tensors(hf, config); !names.empty()) {
-        hf.notices.push_back(harm(
+/// Sorted. Empty if there is no notice with `code`.
+std::vector<std::string> entries_of_notice(const Checkpoint& hf, Code code) {
+    const Diagnostic* notice = find_code(hf.notices, code);
+    std::vector<std::string> entries = notice != nullptr ? notice->entries : std::vector<std::string>();
+    std::ranges::sort(entries);
+    return entries;
+}
+
+void drop_what_is_beside_the_model(Checkpoint& hf) {
+    const std::vector<std::string> names = entries_of_notice(hf, beside_the_model);
+    std::erase_if(hf.tensors, [&](const Tensor& tensor) { return std::ranges::binary_search(names, tensor.name); });
+    for (const std::string& name : names) omit(hf.omissions, "saved beside the model, and no part of it", name);
+    std::erase_if(hf.notices, [&](const Diagnostic& notice) {
+        const auto is_dropped = [&](const std::string& name) {
+            return std::ranges::binary_search(names, without_wrappers(name));
+        };
+        return notice.severity == Severity::harm && !notice.entries.empty() &&
+               std::ranges::all_of(notice.entries, is_dropped);
+    });
+}
+
+Diagnostics check_unknown_model(const Model& model) {
+    const Checkpoint& hf = model.checkpoint;
+    const std::vector<std::string> dropped = entries_of_notice(hf, layers_dropped);
+    std::vector<WeightFault> faults = evident_faults(model);
+    std::erase_if(faults, [&](const WeightFault& fault) {
+        return fault.kind == WeightFault::Kind::missing && std::ranges::binary_search(dropped, fault.name);
+    });
+    Diagnostics harms = harms_of(faults, model.config.label());
+    if (find_code(hf.notices, held_to_base) != nullptr || is_hf_folder(hf)) return harms;
+    const std::string kind = model.family != nullptr ? "class" : "model type";
+    harms.push_back(
+        harm(
+            "names-unverified",
+            "Nothing here tells which weights the {} '{}' has. transformers would make up at random any that is absent "
+            "or has another name.",
+            kind, model.family != nullptr ? class_of(model.config) : model.config.model_type())
+            .with({"hf-assets", "FOLDER", "Compare with the model that it was trained from, weights and all"})
+            .with({"family", "FILE", "Describe the family"}));
+    return harms;
+}
+
+void check_weights(Model& model) {
+    Diagnostics& notices = model.checkpoint.notices;
+    if (const auto names = adapters_tensors(model); !names.empty()) {
+        notices.push_back(harm(
             "adapter-unmerged",
             "{} are of a LoRA adapter that is not merged, so transformers would make up the adapted layers at random. "
             "Merge it with `shardwright merge BASE CHECKPOINT TARGET --alpha N`.",
@@ -67,23 +101,26 @@ void check_weights(Checkpoint& hf, const Settings& config) {
         return;
     }
     bool has_base_faults = false;
-    for (Diagnostic& notice : hf.notices) {
+    for (Diagnostic& notice : notices) {
         if (std::ranges::count(codes_of_exports, notice.code) == 0) continue;
         notice.severity = Severity::harm;
-        has_base_faults = has_base_faults || notice.code != Code("names-unverified");
+        has_base_faults = true;
     }
     if (has_base_faults) return;
-    const std::optional<WeightReport> report = compare_with_family(hf, config);
-    append(hf.notices, harms_of(report ? report->faults : evident_faults(hf, config), config.label()));
+    Model saved = model;
+    const SavedNames names = SavedNames::of(model);
+    for (Tensor& tensor : saved.checkpoint.tensors) tensor = names.renamed(std::move(tensor));
+    const std::optional<WeightReport> report = compare_with_family(saved);
+    append(notices, report ? harms_of(report->faults, model.config.label()) : check_unknown_model(model));
 }
 
 /// Whether the rows of the embedding are the vocabulary's size. Some families have further rows.
-bool has_plain_vocabulary(const Checkpoint& hf, const Settings& config) {
-    if (HfFamily::of(config) != nullptr) return true;
-    const Tensor* embedding = hf.find_tensor("model.embed_tokens.weight");
-    const Tensor* head = hf.find_tensor("lm_head.weight");
-    return embedding != nullptr && config.field({"vocab_size"}) && !config.field({"auto_map"}) &&
-           (head != nullptr ? head->shape == embedding->shape : is_tied_by(config) == true);
+bool has_plain_vocabulary(const Model& hf) {
+    if (tensors_of(hf)) return true;
+    const Tensor* embedding = hf.checkpoint.find_tensor("model.embed_tokens.weight");
+    const Tensor* head = hf.checkpoint.find_tensor("lm_head.weight");
+    return embedding != nullptr && !hf.config.value("vocab_size").is_null() && hf.config.value("auto_map").is_null() &&
+           (head != nullptr ? head->shape == embedding->shape : is_head_tied(hf) == true);
 }
 
 /// Python reads neither comments nor a byte-order mark.
@@ -120,6 +157,11 @@ Diagnostics harms_of(std::span<const WeightFault> faults, const std::string& lab
                  "{} calls for {}, which the model lacks. transformers would make up what is missing at random.", label,
                  quote_some(names))
                 .with({"rename", "RULE", "Mend the names, if the weights are there under others"}));
+        static const RE2 of_a_tower("vision|visual|audio|projector");
+        if (std::ranges::all_of(names, [](const std::string& name) { return RE2::PartialMatch(name, of_a_tower); })) {
+            harms.back().remedies.push_back(
+                {"fill-from", "BASE", "Take a tower that the trainer never had from the original"});
+        }
     }
     if (const auto names = names_with(WeightFault::Kind::shape); !names.empty()) {
         const WeightFault& first = *std::ranges::find(faults, WeightFault::Kind::shape, &WeightFault::kind);
@@ -138,21 +180,23 @@ Diagnostics harms_of(std::span<const WeightFault> faults, const std::string& lab
 
 void export_to_hf(Model& model) {
     Checkpoint& hf = model.checkpoint;
-    hf = select(std::move(hf), {.weights_only = true});
-    translate(model, {.names = "hf"});
+    drop_what_is_beside_the_model(hf);
     keep_hf_assets(hf);
-    const Settings config = Settings::of_hf(hf);
-    if (!config) {
+    // NeMo's context has stayed behind.
+    std::erase_if(hf.notices, [](const Diagnostic& notice) { return notice.code == Code("stale-context"); });
+    if (!Settings::of_hf(hf)) {
         throw Error(ErrorKind::usage,
                     refusal("no-config", "{} has no config.json, and no settings to make one from.", hf.label)
                         .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})
                         .with({"to", "safetensors", "Write the tensors alone"}));
     }
-    if (has_plain_vocabulary(hf, config)) reconcile_config(hf, std::nullopt);
-    drop_stale_quantization(hf);
-    check_weights(hf, Settings::of_hf(hf));
     make_plain_json(hf);
-    if (!has_tokenizer(hf) && !embedding_name_of(hf).empty()) {
+    model = Model::of(std::move(hf), model.families);
+    if (has_plain_vocabulary(model)) reconcile_config(hf, std::nullopt);
+    drop_stale_quantization(hf);
+    model = Model::of(std::move(hf), model.families);
+    check_weights(model);
+    if (!has_tokenizer(hf) && !embedding_name_of(model).empty()) {
         hf.notices.push_back(
             note("no-tokenizer", "The checkpoint has no tokenizer.").with({"hf-assets", "FOLDER", "Bring one along"}));
     }

@@ -5,8 +5,8 @@
 
 namespace shardwright::recipes {
 
-/// What the target `hf` holds: the weights alone, under Hugging Face's names, with config.json and the tokenizer.
-/// Whatever transformers would make up, pass over or fail on is a harm.
+/// Makes the target `hf` of a model's weights under Hugging Face's names: config.json is true of them, and the
+/// tokenizer lies beside it. Whatever transformers would make up, pass over or fail on is a harm.
 void export_to_hf(Model& model);
 
 /// Makes a note of a harm that is one only where a whole model is wanted. `export_to_hf` makes it a harm again.

@@ -1,16 +1,17 @@
 #include "converters/transforms/translate/hf_names.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <set>
 
-#include "converters/model/hf_family.h"
+#include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/transforms/translate/directions.h"
-#include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/matching.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
-#include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::recipes {
 namespace {
@@ -18,20 +19,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 /// Each becomes a tensor, and a shape costs a file nothing.
-constexpr std::int64_t max_unfused = 1 << 21;
-
-std::string without_wrappers(std::string_view name) {
-    Names keys;
-    for (const std::string_view key : split(name, '.')) {
-        if (!is_wrappers_key(key)) keys.emplace_back(key);
-    }
-    return join(keys, ".");
-}
-
-/// A training loop's own numbers, such as the best loss so far, lie outside any module.
-bool is_of_a_module(const Tensor& tensor) {
-    return role_of(tensor) == Role::model && tensor.name.find('.') != std::string::npos;
-}
+constexpr std::size_t max_unfused = 1 << 21;
 
 /// Every start of `name` that ends with a dot, and "", the shortest first.
 std::vector<std::string_view> prefixes_of(std::string_view name) {
@@ -61,16 +49,17 @@ public:
         }
     }
 
-    [[nodiscard]] bool is_nested() const { return !containers_.empty(); }
-
-    /// Before any of `anchors`. Among several, the others may be other models, such as an average.
-    [[nodiscard]] std::optional<std::string> before(const Names& anchors, bool takes_any) const {
+    /// Before what is saved under any of `anchors`. Among several, the others may be other models, such as an average.
+    [[nodiscard]] std::optional<std::string> before(const Names& anchors, const SavedNames& saved,
+                                                    bool takes_any) const {
         std::set<std::string> found;
         for (const std::string_view name : names_) {
+            if (name.find(".experts.") != std::string_view::npos && !found.empty()) continue;
             const auto prefixes = prefixes_of(name);
             const auto prefix = std::ranges::find_if(prefixes, [&](std::string_view start) {
+                const std::string own = saved.saved_name(name.substr(start.size()));
                 return std::ranges::any_of(
-                    anchors, [&](const std::string& anchor) { return name.substr(start.size()).starts_with(anchor); });
+                    anchors, [&](const std::string& anchor) { return !anchor.empty() && own.starts_with(anchor); });
             });
             if (prefix != prefixes.end()) found.emplace(*prefix);
         }
@@ -108,148 +97,140 @@ public:
         return prefix;
     }
 
-    /// The key that follows `prefix` in all names, with its dot. "" if they differ there.
-    [[nodiscard]] std::string common_key_after(const std::string& prefix) const {
-        if (names_.empty()) return "";
-        const std::string key =
-            names_.front().substr(prefix.size(), names_.front().find('.', prefix.size()) + 1 - prefix.size());
-        return key.ends_with('.') && is_common(prefix + key) ? key : "";
-    }
+    [[nodiscard]] bool is_nested() const { return !containers_.empty(); }
 
     [[nodiscard]] bool has(const std::string& start) const {
         return std::ranges::any_of(names_, [&](const std::string& name) { return name.starts_with(start); });
     }
 
-private:
     [[nodiscard]] bool is_common(std::string_view prefix) const {
         return std::ranges::all_of(names_, [&](const std::string& name) { return name.starts_with(prefix); });
     }
 
+private:
     Names names_;
     /// The dicts that hold state dicts, where the format records its nesting.
     std::set<std::string> containers_;
 };
 
-std::optional<std::string> prefix_by_family(const PrefixFinder& finder, const HfFamily& family, bool is_stated) {
-    Names anchors{family.root + family.layers, family.root + family.embedding};
-    for (const auto& [memory, saved] : family.renames) {
-        if (saved == family.root) anchors.insert(anchors.end(), {memory + family.layers, memory + family.embedding});
-    }
-    if (auto prefix = finder.before(anchors, is_stated)) return prefix;
-    if (auto prefix = finder.before({family.layers, family.embedding}, false); prefix && is_stated) return prefix;
-    return finder.before({family.head, family.root + "norm.weight"}, false);
+/// `name` as a class without a head has it.
+std::string below_root(const std::string& name, const FamilyTensors& tensors) {
+    return name.starts_with(tensors.root()) ? name.substr(tensors.root().size()) : name;
 }
 
-/// A state dict has its tied head too, so where all its names start alike, that key is seldom the model's own.
-std::string prefix_of_unknown_model(Checkpoint& hf, const PrefixFinder& finder, const Settings& config,
-                                    bool has_assets) {
-    std::string prefix = finder.certain();
-    const std::string key = finder.common_key_after(prefix);
-    if (key.empty() || (!finder.is_nested() && !has_assets)) return prefix;
-    const std::string own = config.text({"model_type"}) + ".";
-    const bool hides_a_model = finder.has(prefix + key + "lm_head.") || finder.has(prefix + key + own);
-    if (hides_a_model && key == "model." && !config.field({"auto_map"})) return prefix + key;
-    if (key == own || key == "transformer." || (key == "model." && !finder.is_nested())) return prefix;
-    hf.notices.push_back(
-        if_exported(harm("names-unverified",
-                         "All weights' names start with '{}'. If that is a wrapper's, transformers finds none of them, "
-                         "and nothing here tells what a model of the type '{}' has.",
-                         key, config.text({"model_type"}))
-                        .with({"hf-assets", "FOLDER", "Compare with the weights of the model that it was trained from"})
-                        .with({"strip-prefix", prefix + key, "Remove the prefix"})));
-    return prefix;
+std::optional<std::string> prefix_by_family(const PrefixFinder& finder, const FamilyTensors& tensors,
+                                            const SavedNames& saved, bool is_stated) {
+    if (auto prefix = finder.before({tensors.layers(), tensors.embedding()}, saved, is_stated)) return prefix;
+    const Names headless{below_root(tensors.layers(), tensors), below_root(tensors.embedding(), tensors)};
+    if (auto prefix = finder.before(headless, saved, false); prefix && is_stated) return prefix;
+    return finder.before({tensors.head(), tensors.root() + "norm.weight"}, saved, false);
 }
 
-std::string prefix_of_model(Checkpoint& hf, const Checkpoint* base) {
-    const PrefixFinder finder(hf);
-    const Settings config = Settings::of_hf(hf);
-    const HfFamily* family = config ? HfFamily::of(config) : HfFamily::of_type("llama");
-    if (family != nullptr) {
-        return prefix_by_family(finder, *family, static_cast<bool>(config)).value_or(finder.certain());
-    }
-    if (const auto prefix = base != nullptr ? finder.before(*base) : std::nullopt) return *prefix;
-    return prefix_of_unknown_model(hf, finder, config, base != nullptr);
+/// A training loop may hold the model in a module of its own, as `model`. Then that key stands before the head too.
+std::string prefix_of_unknown_model(const Model& hf, const PrefixFinder& finder) {
+    const std::string prefix = finder.certain();
+    const std::string inner = prefix + "model.";
+    const bool hides_a_model = finder.is_nested()
+                                   ? finder.has(inner + "lm_head.") || finder.has(inner + hf.config.model_type() + ".")
+                                   : finder.has(inner + "lm_head.") && finder.has(inner + "model.");
+    return hides_a_model && finder.is_common(inner) && hf.config.value("auto_map").is_null() ? inner : prefix;
 }
 
-std::string saved_name(std::string name, const HfFamily& family) {
-    for (const auto& [memory, saved] : family.renames) {
-        const std::size_t at = name.find(memory);
-        if (at == 0 || (at != std::string::npos && memory.starts_with('.'))) {
-            return name.replace(at, memory.size(), saved);
+/// The tensors outside `prefix` that are a loop's own numbers, or copies of the weights inside it. A head that a
+/// wrapper has added is not among them.
+Names tensors_beside(const Checkpoint& hf, const std::string& prefix) {
+    std::set<std::string, std::less<>> inside;
+    std::vector<const Tensor*> outside;
+    for (const Tensor& tensor : hf.tensors) {
+        if (role_of(tensor) != Role::model) continue;
+        if (const std::string name = without_wrappers(tensor.name); name.starts_with(prefix)) {
+            inside.insert(name.substr(prefix.size()));
+        } else {
+            outside.push_back(&tensor);
         }
     }
-    return name;
-}
-
-bool has_fused_experts(const Checkpoint& checkpoint) {
-    return weight_ending(checkpoint, ".experts.down_proj") != nullptr;
-}
-
-/// The experts in `tensor`, which is [expert, out, in] or the state of such a weight. Empty if it is anything else.
-std::vector<Tensor> unfused(const Tensor& tensor, const HfFamily& family, std::int64_t experts) {
-    constexpr std::string_view key = ".experts.";
-    const std::size_t at = tensor.name.rfind(key);
-    if (at == std::string::npos) return {};
-    const std::size_t start = at + key.size();
-    const std::size_t end = std::min(tensor.name.find('.', start), tensor.name.size());
-    const auto modules = family.experts.find(tensor.name.substr(start, end - start));
-    if (modules == family.experts.end()) return {};
-    const std::int64_t parts = std::ssize(modules->second);
-    const bool is_counter = tensor.shape.empty() && role_of(tensor) == Role::optimizer;
-    if (!is_counter && (tensor.shape.size() != 3 || tensor.shape[1] % parts != 0 || volume(tensor.shape) == 0)) {
-        return {};
+    Names beside;
+    for (const Tensor* tensor : outside) {
+        std::string name = without_wrappers(tensor->name);
+        const auto is_copy = [&](std::string_view start) {
+            return !start.empty() && inside.contains(std::string_view(name).substr(start.size()));
+        };
+        if (!is_of_a_module(*tensor) || std::ranges::any_of(prefixes_of(name), is_copy))
+            beside.push_back(std::move(name));
     }
-    std::vector<Tensor> slices;
-    for (std::int64_t expert = 0; expert < (is_counter ? experts : tensor.shape[0]); ++expert) {
-        for (std::int64_t part = 0; part < parts; ++part) {
-            const std::int64_t rows = is_counter ? 0 : tensor.shape[1] / parts;
-            slices.push_back(is_counter ? tensor
-                                        : sliced(tensor, {{expert, part * rows, 0}, {1, rows, tensor.shape[2]}}, 1));
-            slices.back().rename(fmt::format("{}{}.{}.weight{}", tensor.name.substr(0, start), expert,
-                                             modules->second[part], tensor.name.substr(end)));
-        }
-    }
-    return slices;
+    return beside;
 }
 
-/// How many experts each fused tensor has. 0 if they are to stay as they are.
-std::int64_t experts_to_split(const Checkpoint& hf, const Checkpoint* base, const HfFamily& family) {
-    const Tensor* fused = weight_ending(hf, ".experts.down_proj");
-    if (family.experts.empty() || fused == nullptr || fused->shape.size() != 3) return 0;
-    // Scales cannot be cut with them.
-    if (!fused->quantized_with.empty() || kind_of(fused->dtype) != NumberKind::floating ||
-        width_of(fused->dtype) == 1) {
-        return 0;
-    }
-    const bool has_base = base != nullptr && !base->tensors.empty();
-    if (has_base ? has_fused_experts(*base) : family.is_released_fused && hf.format == "safetensors") return 0;
-    return fused->shape[0];
+bool has_weights(const Checkpoint* base) {
+    return base != nullptr && !base->tensors.empty();
 }
 
-/// Returns whether `name` held the numbers of `embedding`, and so is gone.
-bool drop_copy(Checkpoint& hf, const std::string& embedding, const std::string& name, Lineage& lineage) {
+/// Whether the files that the model came from have its experts stacked, where transformers can load both forms.
+bool is_published_fused(const Model& hf, const Checkpoint* base, const SavedNames& names) {
+    if (has_weights(base)) return weight_ending(*base, ".experts.down_proj") != nullptr;
+    return names.is_released_fused() && hf.checkpoint.format == "safetensors";
+}
+
+/// Returns whether `name` held the numbers of `original`, and so is gone.
+bool drop_copy(Checkpoint& hf, const std::string& original, const std::string& name, Lineage& lineage) {
     const Tensor* copy = hf.find_tensor(name);
-    if (copy == nullptr || !have_same_bits(*hf.find_tensor(embedding), *copy)) return false;
+    const Tensor* kept = hf.find_tensor(original);
+    if (copy == nullptr || kept == nullptr || copy == kept || !have_same_bits(*kept, *copy)) return false;
     std::erase_if(hf.tensors, [&](const Tensor& tensor) { return tensor.name == name; });
-    lineage[name] = {embedding};
+    lineage[name] = {original};
     return true;
 }
 
+/// The further names that the embedding has in memory, apart from the head's.
+Names other_names_of_embedding(const FamilyTensors& tensors) {
+    Names names;
+    for (const TensorRow& row : tensors.rows()) {
+        if (row.tied && row.part != TensorRow::Part::head) names.push_back(row.name);
+    }
+    return names;
+}
+
 /// safetensors' `save_model` keeps whichever name of a tied weight sorts first.
-void restore_embedding(Checkpoint& hf, const HfFamily& family, const std::string& embedding, Lineage& lineage) {
-    const auto is_layers = [&](const Tensor& tensor) { return tensor.name.starts_with(family.root + family.layers); };
-    const auto head = std::ranges::find(hf.tensors, family.head, &Tensor::name);
-    if (head == hf.tensors.end() || !family.copies.empty() || std::ranges::none_of(hf.tensors, is_layers)) return;
-    lineage[head->name] = {embedding};
-    head->rename(embedding);
+void restore_embedding(Checkpoint& hf, const FamilyTensors& tensors, Lineage& lineage) {
+    const std::string layers = tensors.layers();
+    if (std::ranges::none_of(hf.tensors, [&](const Tensor& tensor) { return tensor.name.starts_with(layers); })) return;
+    Names names = other_names_of_embedding(tensors);
+    names.push_back(tensors.head());
+    const auto kept = std::ranges::find_first_of(hf.tensors, names, {}, &Tensor::name);
+    if (kept == hf.tensors.end() || (kept->name == tensors.head() && names.size() > 1)) return;
+    lineage[kept->name] = {tensors.embedding()};
+    kept->rename(tensors.embedding());
 }
 
 }  // namespace
 
-void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
+bool is_of_a_module(const Tensor& tensor) {
+    return role_of(tensor) == Role::model && tensor.name.find('.') != std::string::npos;
+}
+
+std::string without_wrappers(std::string_view name) {
+    Names keys;
+    for (const std::string_view key : split(name, '.')) {
+        if (!is_wrappers_key(key)) keys.emplace_back(key);
+    }
+    return join(keys, ".");
+}
+
+std::string prefix_of_model(const Model& hf, const Checkpoint* base) {
+    const PrefixFinder finder(hf.checkpoint);
+    const bool is_stated = !hf.config.model_type().empty();
+    if (const auto tensors = is_stated ? tensors_of(hf) : FamilyTensors(*hf.families->find("llama"))) {
+        return prefix_by_family(finder, *tensors, SavedNames::of(hf), is_stated).value_or(finder.certain());
+    }
+    if (auto prefix = base != nullptr ? finder.before(*base) : std::nullopt) return std::move(*prefix);
+    return prefix_of_unknown_model(hf, finder);
+}
+
+void unwrap(Model& hf, const Checkpoint* base, Lineage& lineage) {
     const std::string prefix = prefix_of_model(hf, base);
+    Names beside = prefix.empty() ? Names() : tensors_beside(hf.checkpoint, prefix);
     bool has_wrappers = false;
-    for (Tensor& tensor : hf.tensors) {
+    for (Tensor& tensor : hf.checkpoint.tensors) {
         if (role_of(tensor) != Role::model) continue;
         std::string name = without_wrappers(tensor.name);
         has_wrappers = has_wrappers || name != tensor.name;
@@ -258,68 +239,137 @@ void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
         lineage[tensor.name] = {name};
         tensor.rename(std::move(name));
     }
-    if (has_wrappers) {
-        hf.notices.push_back(note("wrappers-removed", "Wrappers' keys are removed from the weights' names."));
-    }
+    Diagnostics& notices = hf.checkpoint.notices;
+    if (has_wrappers)
+        notices.push_back(note("wrappers-removed", "Wrappers' keys are removed from the weights' names."));
     if (prefix.empty()) return;
-    hf.notices.push_back(note("prefix-removed", "The prefix '{}' is removed from the weights' names.", prefix));
+    notices.push_back(note("prefix-removed", "The prefix '{}' is removed from the weights' names.", prefix));
+    if (beside.empty()) return;
+    Diagnostic others = note(beside_the_model, "Beside the model lie {}.", quote_some(beside));
+    notices.push_back(std::move(others).about(std::move(beside)));
 }
 
-void take_saved_form(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
-    const HfFamily* family = HfFamily::of(Settings::of_hf(hf));
-    if (family == nullptr) return;
-    const std::int64_t experts = experts_to_split(hf, base, *family);
+void take_saved_form(Model& hf, const Checkpoint* base, Lineage& lineage, Spelling spelling) {
+    Checkpoint& checkpoint = hf.checkpoint;
+    const SavedNames names = has_weights(base) && !tensors_of(hf) ? SavedNames::between(hf, *base) : SavedNames::of(hf);
+    // All experts are taken apart or none, so that their optimizer's state and their scales stay with them.
+    const auto is_stack = [&](const Tensor& tensor) {
+        return role_of(tensor) == Role::model && !names.unfused(tensor).empty();
+    };
+    const auto stack = std::ranges::find_if(checkpoint.tensors, is_stack);
+    const bool stays_fused = spelling == Spelling::kept && is_published_fused(hf, base, names);
+    const std::int64_t experts = stack == checkpoint.tensors.end() || stays_fused ? 0 : stack->shape[0];
+
     std::vector<Tensor> saved;
-    for (Tensor tensor : hf.tensors) {
-        const std::string old_name = tensor.name;
-        tensor.rename(saved_name(old_name, *family));
-        const bool is_fused = experts > 0 && tensor.name.find(".experts.") != std::string::npos;
-        if (is_fused &&
-            std::max(experts, tensor.shape.size() == 3 ? tensor.shape[0] : 0) > max_unfused - std::ssize(saved)) {
-            throw Error(ErrorKind::unsupported, "'{}' is {}, which brings the model to more than {} pieces", old_name,
-                        format_shape(tensor.shape), max_unfused);
-        }
-        std::vector<Tensor> parts = is_fused ? unfused(tensor, *family, experts) : std::vector<Tensor>();
+    for (const Tensor& old : checkpoint.tensors) {
+        Tensor tensor = names.renamed(old, spelling);
+        std::vector<Tensor> parts = experts > 0 ? names.unfused(tensor, experts) : std::vector<Tensor>();
         if (parts.empty()) parts.push_back(std::move(tensor));
         for (Tensor& part : parts) {
-            if (part.name != old_name) lineage[old_name].push_back(part.name);
+            if (part.name != old.name) lineage[old.name].push_back(part.name);
             saved.push_back(std::move(part));
         }
+        if (saved.size() > checkpoint.tensors.size() + max_unfused) {
+            throw Error(ErrorKind::unsupported, "'{}' is {}, which brings the model to more than {} pieces", old.name,
+                        format_shape(old.shape), max_unfused);
+        }
     }
-    hf.tensors = std::move(saved);
+    checkpoint.tensors = std::move(saved);
     if (lineage.empty()) return;
-    hf.notices.push_back(note("saved-names", "The weights get the names that save_pretrained gives them."));
+    checkpoint.notices.push_back(note("saved-names", "The weights get the names that save_pretrained gives them."));
 }
 
-std::optional<bool> settle_tying(Checkpoint& hf, std::optional<bool> is_said_to_be_tied, Lineage& lineage) {
-    const HfFamily* family = HfFamily::of(Settings::of_hf(hf));
-    const std::string embedding = embedding_name_of(hf);
-    const std::string head = family != nullptr ? family->head : "lm_head.weight";
+Model in_saved_form(Model hf) {
+    Lineage unwrapped;
+    Lineage saved;
+    unwrap(hf, nullptr, unwrapped);
+    take_saved_form(hf, nullptr, saved, Spelling::saved);
+    return hf;
+}
+
+std::optional<bool> settle_tying(Model& model, std::optional<bool> is_said_to_be_tied, Lineage& lineage) {
+    Checkpoint& hf = model.checkpoint;
+    const std::optional<FamilyTensors> tensors = tensors_of(model);
+    const std::string embedding = embedding_name_of(model);
+    const std::string head = tensors ? tensors->head() : "lm_head.weight";
     if (hf.find_tensor(embedding) == nullptr) {
-        if (family != nullptr && is_said_to_be_tied == true) restore_embedding(hf, *family, embedding, lineage);
-        return is_said_to_be_tied;
+        if (tensors && is_said_to_be_tied == true) restore_embedding(hf, *tensors, lineage);
+        if (hf.find_tensor(embedding) == nullptr) return is_said_to_be_tied;
     }
-    for (const std::string& copy : family != nullptr ? family->copies : Names()) {
+    for (const std::string& copy : tensors ? other_names_of_embedding(*tensors) : Names()) {
         drop_copy(hf, embedding, copy, lineage);
     }
     if (hf.find_tensor(head) == nullptr) return is_said_to_be_tied.value_or(true);
     if (!is_said_to_be_tied.value_or(hf.find_tensor(embedding)->source == hf.find_tensor(head)->source)) return false;
-    if (!drop_copy(hf, embedding, head, lineage)) return false;
+    if (!drop_copy(hf, embedding, head, lineage)) {
+        if (!model.config) return false;
+        hf.notices.push_back(
+            warning("tied-differ",
+                    "The settings tie the output layer to the embedding, but the two differ. Both are kept, untied."));
+        return false;
+    }
+    // BERT's output layer also shares its bias with the module that holds it.
+    if (constexpr std::string_view end = "decoder.weight"; head.ends_with(end)) {
+        const std::string holder = head.substr(0, head.size() - end.size());
+        drop_copy(hf, holder + "bias", holder + "decoder.bias", lineage);
+    }
     hf.notices.push_back(note("tied", "The output layer is tied to the embedding, so it is stored once."));
     return true;
 }
 
-std::string embedding_name_of(const Checkpoint& hf) {
-    if (const HfFamily* family = HfFamily::of(Settings::of_hf(hf))) {
-        return hf.find_tensor(family->embedding) != nullptr ? family->embedding : family->root + family->embedding;
+void settle_stated_tying(Model& hf, Lineage& lineage) {
+    const std::optional<bool> is_tied = is_head_tied(hf);
+    if (!is_tied || settle_tying(hf, is_tied, lineage) == is_tied) return;
+    if (state_untied(hf.checkpoint)) {
+        hf = Model::of(std::move(hf.checkpoint), hf.families);
+    } else {
+        std::erase_if(hf.checkpoint.notices,
+                      [](const Diagnostic& notice) { return notice.code == Code("tied-differ"); });
+    }
+}
+
+bool state_untied(Checkpoint& hf) {
+    // To T5 and its kin the setting also means a scale, and they keep a head that differs by themselves.
+    const Value config = config_json::read(hf);
+    if (config.find("d_kv") || config_json::text_of(config.find("model_type")) == "t5") return false;
+    return config_json::edit(hf, "tie_word_embeddings", "false");
+}
+
+std::string embedding_name_of(const Model& hf) {
+    if (const std::optional<FamilyTensors> tensors = tensors_of(hf)) {
+        const std::string headless = below_root(tensors->embedding(), *tensors);
+        if (hf.checkpoint.find_tensor(headless) != nullptr) return headless;
+        const SavedNames names = SavedNames::of(hf);
+        for (const Tensor& tensor : hf.checkpoint.tensors) {
+            if (tensor.name.ends_with(headless) && names.saved_name(tensor.name) == tensors->embedding()) {
+                return tensor.name;
+            }
+        }
+        return tensors->embedding();
     }
     Names found;
-    for (const Tensor& tensor : hf.tensors) {
+    for (const Tensor& tensor : hf.checkpoint.tensors) {
         for (const char* end : {"embed_tokens.weight", "wte.weight", "word_embeddings.weight"}) {
             if (tensor.name.ends_with(end) && role_of(tensor) == Role::model) found.push_back(tensor.name);
         }
     }
     return found.size() == 1 ? found.front() : "";
+}
+
+std::string embedding_name_of(const Checkpoint& hf) {
+    return embedding_name_of(Model::of(hf));
+}
+
+void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
+    Model model = Model::of(std::move(hf));
+    unwrap(model, base, lineage);
+    hf = std::move(model.checkpoint);
+}
+
+void take_saved_form(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
+    Model model = Model::of(std::move(hf));
+    take_saved_form(model, base, lineage, Spelling::saved);
+    hf = std::move(model.checkpoint);
 }
 
 }  // namespace shardwright::recipes

@@ -56,20 +56,6 @@ Lineage unchanged_lineage(const Checkpoint& checkpoint) {
     return lineage;
 }
 
-/// Extends `lineage` by a further step, which started from the names that it ends in.
-void continue_lineage(Lineage& lineage, const Lineage& step) {
-    for (auto& [source, targets] : lineage) {
-        std::vector<std::string> further;
-        for (const std::string& target : targets) {
-            const auto next = step.find(target);
-            for (const std::string& name : next == step.end() ? std::vector{target} : next->second) {
-                if (further.empty() || further.back() != name) further.push_back(name);
-            }
-        }
-        targets = std::move(further);
-    }
-}
-
 /// Whether `model`, which has the names of `naming`, would have others in the form of `example`.
 bool is_renamed_by(const Model& model, const Model& example, const std::string& naming) {
     const std::optional<Recipe> recipe = model.family != nullptr ? Recipe::of(*model.family, naming) : std::nullopt;
@@ -112,24 +98,19 @@ public:
 
     void stay_hf() {
         model_.naming = "hf";
-        apply([&](Lineage& step) { unwrap(checkpoint_, base_, step); });
-        apply([&](Lineage& step) { take_saved_form(checkpoint_, base_, step); });
+        apply([&](Lineage& step) { unwrap(model_, base_, step); });
+        apply([&](Lineage& step) { take_saved_form(model_, base_, step, spelling()); });
         if (!checkpoint_.damage.empty()) return;
-        const Settings config = Settings::of_hf(checkpoint_);
-        if (!config) {
+        if (Settings::of_hf(checkpoint_)) {
+            apply([&](Lineage& step) { settle_stated_tying(model_, step); });
+        } else if (options_.tolerates_loose_state) {
             // For looking, a copy is the embedding. For writing, only a config can say that it is not needed.
-            if (options_.tolerates_loose_state) apply([&](Lineage& step) { settle_tying(checkpoint_, true, step); });
-            return;
+            tie(true);
         }
-        const std::optional<bool> is_tied = is_tied_by(config);
-        if (!is_tied) return;
-        const HfFamily* family = HfFamily::of(config);
-        // T5 takes the setting to mean a scale too, and keeps a head that differs by itself.
-        if (family != nullptr && !family->copies.empty()) {
-            apply([&](Lineage& step) { settle_tying(checkpoint_, is_tied, step); });
-        } else if (tie(is_tied) != is_tied) {
-            config_json::edit(checkpoint_, "tie_word_embeddings", "false");
-        }
+    }
+
+    void follow_base() {
+        apply([&](Lineage& step) { hold_to_base(model_, *base_, step, spelling()); });
     }
 
     void from_hf(const std::string& naming, const Recipe* own) {
@@ -232,6 +213,12 @@ private:
         return is_tied.get<bool>();
     }
 
+    /// Rules and comparisons know one form of a model.
+    [[nodiscard]] Spelling spelling() const {
+        const bool is_written_as_hf = !options_.tolerates_loose_state && lower_case(trim(options_.names)) == "hf";
+        return is_written_as_hf ? Spelling::kept : Spelling::saved;
+    }
+
     void apply(const std::function<void(Lineage&)>& work) {
         Lineage step;
         work(step);
@@ -241,12 +228,7 @@ private:
 
     std::optional<bool> tie(std::optional<bool> is_said_to_be_tied) {
         std::optional<bool> is_tied;
-        apply([&](Lineage& step) { is_tied = settle_tying(checkpoint_, is_said_to_be_tied, step); });
-        if (is_said_to_be_tied == true && is_tied == false) {
-            checkpoint_.notices.push_back(warning(
-                "tied-differ",
-                "The settings tie the output layer to the embedding, but the two differ. Both are kept, untied."));
-        }
+        apply([&](Lineage& step) { is_tied = settle_tying(model_, is_said_to_be_tied, step); });
         return is_tied;
     }
 
@@ -311,6 +293,19 @@ void follow_detection(Translator& translator, Model& model, const std::string& w
 
 }  // namespace
 
+void continue_lineage(Lineage& lineage, const Lineage& step) {
+    for (auto& [source, targets] : lineage) {
+        std::vector<std::string> further;
+        for (const std::string& target : targets) {
+            const auto next = step.find(target);
+            for (const std::string& name : next == step.end() ? std::vector{target} : next->second) {
+                if (further.empty() || further.back() != name) further.push_back(name);
+            }
+        }
+        targets = std::move(further);
+    }
+}
+
 Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage) {
     if (!translation.hf_assets.empty()) add_hf_assets(checkpoint, translation.hf_assets);
     Model model = Model::of(std::move(checkpoint), Families::with(translation.families));
@@ -344,7 +339,7 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
         }
     });
     if (wanted == "hf") in_context(checkpoint.label, [&] { translator.fill(); });
-    if (base && wanted == "hf") hold_to_base(checkpoint, *base);
+    if (base && wanted == "hf") translator.follow_base();
     // Damage is recorded under the names in the files, which no longer tell what it affects.
     for (Damage& damage : checkpoint.damage) {
         for (const std::string& name : std::vector(damage.names)) {

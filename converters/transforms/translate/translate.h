@@ -38,6 +38,9 @@ struct Translation {
 /// For each tensor's first name, the present names of those that it went into.
 using Lineage = std::map<std::string, std::vector<std::string>>;
 
+/// Extends `lineage` by a further step, which started from the names that it ends in.
+void continue_lineage(Lineage& lineage, const Lineage& step);
+
 /// The values that `Translation::names` can have without a recipe.
 [[nodiscard]] std::vector<std::string> namings(const Families& families = *Families::with());
 

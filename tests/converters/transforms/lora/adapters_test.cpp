@@ -182,13 +182,22 @@ private slots:
         QVERIFY(result_of(merged(usual_base(), {told})) == naive_matrix_merge(usual_base().tensors[0], told));
     }
 
-    void overlapping_patterns_are_warned_of() {
-        const char* config = R"({"r": 2, "lora_alpha": 1, "alpha_pattern": {"0.q_proj": 4, "q_proj": 40, "proj": 9}})";
-        const lora::Report plan = merged(usual_base(), {adapter_of(peft_pair(), config)}).plan;
-        QCOMPARE(plan.weights.at(0).contributions.at(0).scale, 2);
-        QCOMPARE(plan.notices.size(), 1U);
-        QCOMPARE(plan.notices[0].severity, Severity::warning);
-        VERIFY_MENTIONS(plan.notices[0].text, "'0.q_proj'", "'q_proj'");
+    void overlapping_patterns_are_a_harm_where_their_order_is_lost() {
+        const auto with = [](const char* patterns) {
+            return merged(usual_base(),
+                          {adapter_of(peft_pair(), fmt::format(R"({{"r": 2, "lora_alpha": 1, {}}})", patterns))});
+        };
+        const lora::Merge sorted = with(R"("alpha_pattern": {"0.q_proj": 4, "proj": 9, "q_proj": 40})");
+        QCOMPARE(sorted.plan.weights.at(0).contributions.at(0).scale, 2);
+        QCOMPARE(sorted.result.notices.size(), 1U);
+        QCOMPARE(sorted.result.notices[0].code.name(), "patterns-overlap");
+        QCOMPARE(sorted.result.notices[0].severity, Severity::harm);
+        VERIFY_MENTIONS(sorted.result.notices[0].text, "'0.q_proj'", "'q_proj'");
+
+        const lora::Merge ordered = with(R"("alpha_pattern": {"q_proj": 40, "0.q_proj": 4})");
+        QCOMPARE(ordered.plan.weights.at(0).contributions.at(0).scale, 20);
+        QVERIFY(ordered.result.notices.empty());
+        QVERIFY(with(R"("rank_pattern": {"0.q_proj": 4, "q_proj": 2})").result.notices.empty());
     }
 
     void patterns_that_compile_to_megabytes_are_refused() {

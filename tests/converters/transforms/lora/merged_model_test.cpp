@@ -232,6 +232,79 @@ private slots:
         QCOMPARE(settings_in(sorter)["label2id"].toObject(), (QJsonObject{{"no", 0}, {"yes", 1}}));
     }
 
+    void an_update_of_one_tied_weight_unties_them() {
+        const auto tied = [](const std::string& model_class) {
+            Checkpoint base = select(language_model(), {.exclude = {"lm_head"}});
+            give_file(base, "config.json", R"({"model_type": "toy", "architectures": [")" + model_class + R"("]})");
+            return base;
+        };
+        const lora::Merge head = merge_of(tied("ToyForCausalLM"), {adding(2, "lm_head", 8)});
+        QCOMPARE(floats_of(head.result.tensors.front()).values, std::vector(32, 1.0F));
+        QCOMPARE(floats_of(*head.result.find_tensor("lm_head.weight")).values, std::vector(32, 3.0F));
+        QCOMPARE(settings_in(head)["tie_word_embeddings"], false);
+
+        lora::Adapter adapter = adding(1);
+        adapter.checkpoint.tensors = {filled_with(1, "model.embed_tokens.lora_embedding_A", {1, 8}),
+                                      filled_with(2, "model.embed_tokens.lora_embedding_B", {4, 1})};
+        const Checkpoint untied = merge_of(tied("ToyForCausalLM"), {adapter}).result;
+        QCOMPARE(floats_of(untied.tensors.front()).values, std::vector(32, 3.0F));
+        QCOMPARE(floats_of(*untied.find_tensor("lm_head.weight")).values, std::vector(32, 1.0F));
+        const Checkpoint headless = merge_of(tied("ToyModel"), {adapter}).result;
+        QVERIFY(harms_in(headless).empty() && headless.find_tensor("lm_head.weight") == nullptr);
+        QCOMPARE(harms_in(merge_of(tied("ToyForMaskedLM"), {adapter}).result), Names{"tied-update-spreads"});
+
+        Checkpoint nemo = tied("ToyForCausalLM");
+        nemo.format = "nemo";
+        QCOMPARE(harms_in(merge_of(nemo, {adapter}).result), Names{"stale-context"});
+    }
+
+    void a_second_copy_of_the_weights_is_a_harm() {
+        const std::map<std::string, bool> is_stale{
+            {"ema", true}, {"model_ema", true}, {"best", true}, {"teacher", false}, {"ref_model", false}};
+        for (const auto& [key, stale] : is_stale) {
+            Checkpoint base = language_model();
+            for (const Tensor& tensor : language_model().tensors) {
+                base.tensors.push_back(filled_with(1, key + "." + tensor.name, tensor.shape));
+            }
+            const Checkpoint result = merge_of(base, {adding(1)}).result;
+            QCOMPARE(harms_in(result), stale ? Names{"copy-unmerged"} : Names{});
+            QCOMPARE(harms_in(select(result, {.exclude = {key}})), Names{});
+        }
+        Checkpoint towers = language_model();
+        for (const char* name : {"tower.q.weight", "tower.patches.weight"})
+            towers.tensors.push_back(filled_with(1, name, {4, 4}));
+        QCOMPARE(harms_in(merge_of(towers, {adding(1)}).result), Names{});
+        Checkpoint listed = language_model();
+        listed.tensors.push_back(filled_with(1, "ema.shadow_params.1", {4, 4}));
+        QCOMPARE(harms_in(merge_of(listed, {adding(1)}).result), Names{"copy-unmerged"});
+    }
+
+    void the_renames_at_load_are_followed_data() {
+        QTest::addColumn<std::string>("type");
+        QTest::addColumn<std::string>("module");
+        QTest::addColumn<std::string>("saved");
+        const auto row = [](const char* type, const char* module, const char* saved) {
+            QTest::addRow("%s %s", type, saved) << std::string(type) << std::string(module) << std::string(saved);
+        };
+        for (const char* type : {"gemma3", "novel"}) {
+            row(type, "model.vision_tower.encoder.q", "vision_tower.vision_model.encoder.q.weight");
+            row(type, "model.language_model.layers.0.q", "language_model.model.layers.0.q.weight");
+        }
+        row("nemotron_h", "model.layers.0.mixer.q", "backbone.layers.0.mixer.q.weight");
+        row("novel", "model.layers.0.mlp.gate", "module.model.layers.0.block_sparse_moe.gate.weight");
+    }
+    void the_renames_at_load_are_followed() {
+        QFETCH(std::string, type);
+        QFETCH(std::string, module);
+        QFETCH(std::string, saved);
+        Checkpoint base =
+            checkpoint_of({filled_with(1, saved, {4, 4}), filled_with(1, "audio.encoder.q.weight", {4, 4})});
+        give_file(base, "config.json", R"({"model_type": ")" + type + R"("})");
+        const Checkpoint result = merge_of(base, {adding(2, module)}).result;
+        QCOMPARE(floats_of(*result.find_tensor(saved)).values, std::vector(16, 3.0F));
+        QCOMPARE(floats_of(result.tensors.back()).values, std::vector(16, 1.0F));
+    }
+
     void a_shape_that_the_config_cannot_follow_is_a_harm() {
         for (const char* name : {"model.q.weight", "lm_head.weight", "model.embed_tokens.weight"}) {
             lora::Adapter adapter = adding(1, "model.q", name == std::string("model.q.weight") ? 9 : 4);

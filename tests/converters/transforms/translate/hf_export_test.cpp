@@ -1,5 +1,7 @@
 #include "converters/transforms/translate/hf_export.h"
 
+#include <nlohmann/json.hpp>
+
 #include "converters/checks/config_check.h"
 #include "converters/model/config_json.h"
 #include "converters/transforms/translate/translate.h"
@@ -49,6 +51,11 @@ Checkpoint with_setting(Checkpoint checkpoint, const char* key, const char* json
 
 Checkpoint of_unknown_family(Checkpoint checkpoint) {
     return with_setting(std::move(checkpoint), "model_type", R"("novel")");
+}
+
+Checkpoint without_assets(Checkpoint checkpoint) {
+    checkpoint.side_files.clear();
+    return checkpoint;
 }
 
 Checkpoint renamed(Checkpoint checkpoint, const std::string& rule) {
@@ -243,16 +250,153 @@ private slots:
         QCOMPARE(recipes::Settings::of_hf(exported(grown, folder / "base")).size({"vocab_size"}), 140);
     }
 
-    void without_a_base_the_nesting_tells_an_unknown_familys_names() {
+    void an_unknown_family_needs_a_base_or_a_folder_of_its_own() {
+        const TemporaryFolder folder;
         const Checkpoint model = of_unknown_family(twin("llama"));
-        QVERIFY(weights_of(exported(nested_in(model, "weights"))) == weights_of(model));
+        write(nested_in(model, "weights"), "dcp", folder / "run");
+        const Checkpoint run = open_checkpoint(folder / "run");
+        VERIFY_MENTIONS(alarms_of(exported(run)), "harm names-unverified");
+        QVERIFY(weights_of(exported(run)) == weights_of(model));
         QVERIFY(weights_of(exported(nested_in(renamed(model, "^=model."), "state_dict"))) == weights_of(model));
-        VERIFY_MENTIONS(alarms_of(exported(nested_in(renamed(model, "^=net."), "state_dict"))),
-                        "harm names-unverified");
+
+        write(model, "safetensors", folder / "saved");
+        VERIFY_STATUS(run_cli({"convert", folder / "saved", folder / "out", "--to", "hf"}), 0);
+        const Outcome misnamed =
+            run_cli({"convert", folder / "saved", folder / "no", "--to", "hf", "--rename", "norm=n"});
+        VERIFY_STATUS(misnamed, 2);
+        VERIFY_MENTIONS(misnamed.err, "--hf-assets", "--family", "--allow names-unverified");
         VERIFY_MENTIONS(alarms_of(exported(select(model, {.exclude = {"*.1.input_layernorm.*"}}))),
                         "harm weights-missing");
         VERIFY_MENTIONS(alarms_of(exported(without(model, "model.layers.2.*"))), "harm weights-missing");
         VERIFY_MENTIONS(alarms_of(exported(without(model, "lm_head.weight"))), "harm weights-missing");
+    }
+
+    void the_bases_names_show_what_is_split_and_renamed() {
+        const TemporaryFolder folder;
+        const Checkpoint saved = renamed(of_unknown_family(twin("mixtral")), R"(^model\.=backbone.)");
+        write(saved, "safetensors", folder / "base");
+        const Checkpoint memory = nested_in(mixtral_in_memory(), "model");
+        const Checkpoint result = exported(without_assets(memory), folder / "base");
+        QCOMPARE(alarms_of(result), "");
+        QVERIFY(weights_of(result) == weights_of(saved));
+
+        Checkpoint averaged = without(without_assets(memory), "*.1.input_layernorm.*");
+        for (const Tensor& tensor : nested_in(mixtral_in_memory(), "ema").tensors) averaged.tensors.push_back(tensor);
+        VERIFY_MENTIONS(alarms_of(exported(averaged, folder / "base")), "harm weights-missing");
+        const Checkpoint biased = with_tensor(without_assets(mixtral_in_memory()), broadcast_tensor("", {32}),
+                                              "model.layers.0.self_attn.o_proj.bias");
+        VERIFY_MENTIONS(alarms_of(exported(biased, folder / "base")), "harm weights-unused", "o_proj.bias");
+    }
+
+    void what_lies_beside_the_model_stays_behind() {
+        Checkpoint state = nested_in(twin("llama"), "model");
+        for (const Tensor& tensor : nested_in(twin("llama"), "ema").tensors) state.tensors.push_back(tensor);
+        state.tensors.push_back(broadcast_tensor("best_loss", {}));
+        const Checkpoint result = exported(state);
+        QCOMPARE(alarms_of(result), "");
+        QVERIFY(weights_of(result) == weights_of(twin("llama")));
+        QCOMPARE(std::ranges::count(omitted_from(result), "ema.lm_head.weight"), 1);
+    }
+
+    void a_model_takes_the_form_of_the_run_that_it_is_written_like() {
+        const Checkpoint tied = twin("qwen2");
+        const Checkpoint with_head =
+            with_tensor(tied, *tied.find_tensor("model.embed_tokens.weight"), "lm_head.weight");
+        const std::vector<std::pair<Checkpoint, Checkpoint>> pairs{
+            {twin("mixtral"), nested_in(mixtral_in_memory(), "model")},
+            {of_unknown_family(twin("mixtral")), renamed(mixtral_in_memory(), "^=app._orig_mod.")},
+            {tied, renamed(with_head, R"(\.mlp\.=._checkpoint_wrapped_module.mlp.)")}};
+        for (const auto& [saved, run] : pairs) {
+            const TemporaryFolder folder;
+            write(saved, "safetensors", folder / "saved");
+            write(run, "dcp", folder / "run");
+            const Outcome done =
+                run_cli({"convert", folder / "saved", folder / "out", "--to", "dcp", "--like", folder / "run"});
+            VERIFY_STATUS(done, 0);
+            QCOMPARE(done.err, "");
+            QVERIFY(weights_of(open_checkpoint(folder / "out")) == weights_of(run));
+        }
+    }
+
+    void the_config_follows_the_layers_that_are_left() {
+        Dice dice(18);
+        const Names kinds{"full_attention", "sliding_attention", "chunked_attention", "window_attention"};
+        for (int round = 0; round < 8; ++round) {
+            const TemporaryFolder folder;
+            const Checkpoint llama = round % 2 == 0 ? twin("llama") : of_unknown_family(twin("llama"));
+            const Checkpoint model = with_setting(llama, "layer_types", dump_json(kinds).c_str());
+            write(with_setting(model, "eos_token_id", "[1, 2, 3, 4]"), "safetensors", folder / "saved");
+            Names command{"convert", folder / "saved", folder / "out", "--to", "hf"};
+            Names left;
+            std::vector<std::size_t> former;
+            const auto dropped = static_cast<std::size_t>(dice.between(0, 3));
+            for (std::size_t layer = 0; layer < kinds.size(); ++layer) {
+                if (layer == dropped) {
+                    command.insert(command.end(), {"--exclude", fmt::format("model.layers.{}", layer)});
+                    continue;
+                }
+                command.insert(command.end(),
+                               {"--rename", fmt::format(R"(layers\.{}\.=layers.{}.)", layer, left.size())});
+                left.push_back(kinds[layer]);
+                former.push_back(layer);
+            }
+            VERIFY_STATUS(run_cli(command), 0);
+            const Model result = Model::of(open_checkpoint(folder / "out"));
+            QVERIFY(result.config.value("num_hidden_layers") == 3);
+            QVERIFY(result.config.value("layer_types") == left);
+            QCOMPARE(result.config.value("eos_token_id").size(), 4U);
+            QVERIFY(bytes_of(*result.checkpoint.find_tensor("model.layers.1.mlp.up_proj.weight")) ==
+                    bytes_of(*llama.find_tensor(fmt::format("model.layers.{}.mlp.up_proj.weight", former[1]))));
+        }
+    }
+
+    void layers_whose_settings_cannot_follow_are_refused() {
+        const TemporaryFolder folder;
+        write(with_setting(of_unknown_family(twin("llama")), "sliding_window_pattern", "2"), "safetensors",
+              folder / "saved");
+        const auto convert = [&](const char* target, const Names& options) {
+            Names command{"convert", folder / "saved", folder / target, "--to", "hf"};
+            command.insert(command.end(), options.begin(), options.end());
+            return run_cli(command);
+        };
+        VERIFY_STATUS(convert("shorter", {"--exclude", "model.layers.3"}), 0);
+        VERIFY_MENTIONS(convert("gap", {"--exclude", "model.layers.2"}).err, "--allow weights-missing");
+        VERIFY_MENTIONS(convert("moved", {"--exclude", "model.layers.2", "--rename", R"(layers\.3=layers.2)"}).err,
+                        "sliding_window_pattern", "--allow setting-not-carried");
+    }
+
+    void the_configs_follow_a_given_tokenizers_end_token() {
+        const TemporaryFolder folder;
+        const auto tokenizer = [](const char* end) { return fmt::format(R"({{"eos_token": "{}"}})", end); };
+        const std::string vocabulary = R"({"model": {"vocab": {"</s>": 2, "<end>": 7}}})";
+        write_file(folder / "assets/tokenizer.json", vocabulary);
+        for (const bool has_own : {false, true}) {
+            Checkpoint model = with_setting(twin("llama"), "eos_token_id", "2");
+            set_side_file(model, memory_source(R"({"eos_token_id": 2})", "generation_config.json", "generation"));
+            if (has_own) {
+                set_side_file(model, memory_source(vocabulary, "tokenizer.json", "vocabulary"));
+                set_side_file(model, memory_source(tokenizer("</s>"), "tokenizer_config.json", "tokenizer"));
+            }
+            write_file(folder / "assets/tokenizer_config.json", tokenizer("</s>"));
+            QVERIFY(side_file(exported(model, folder / "assets"), "config.json") == side_file(model, "config.json"));
+            write_file(folder / "assets/tokenizer_config.json", tokenizer("<end>"));
+            const Checkpoint result = exported(model, folder / "assets");
+            QVERIFY(Model::of(result).config.value("eos_token_id") == 7);
+            QCOMPARE(dump_json(parse_json(side_file(result, "generation_config.json")->read_all(1000), "")),
+                     R"({"eos_token_id":[7,2]})");
+        }
+    }
+
+    void a_slip_in_a_familys_names_is_an_error() {
+        const TemporaryFolder folder;
+        for (const char* names : {R"({"saved": {}})", R"({"saved_as": {"a": "b."}})", R"({"experts": {"w": []}})"}) {
+            write_file(folder / "mine.json",
+                       fmt::format(R"({{"model_type": "llama", "extends": "llama", "names": {}}})", names));
+            const Outcome done = run_cli(
+                {"convert", twin_folder("llama"), folder / "out", "--to", "hf", "--family", folder / "mine.json"});
+            VERIFY_STATUS(done, 2);
+            VERIFY_MENTIONS(done.err, "mine.json", "names");
+        }
     }
 
     void the_config_follows_a_grown_vocabulary() {

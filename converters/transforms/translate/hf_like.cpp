@@ -1,0 +1,167 @@
+#include "converters/transforms/translate/hf_like.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "converters/model/expected_tensors.h"
+#include "converters/transforms/translate/hf_names.h"
+#include "core/base/text.h"
+#include "core/checkpoint/role.h"
+
+namespace shardwright::recipes {
+namespace {
+
+/// Makes the weights of a run of those of a model in the saved form.
+class RunFiller {
+public:
+    /// `run` is unwrapped. Both must outlive this.
+    RunFiller(const Model& saved, const Model& run)
+        : tensors_(tensors_of(saved)),
+          names_(tensors_ ? SavedNames::of(saved) : SavedNames::between(run, saved.checkpoint)),
+          is_tied_(is_head_tied(saved).value_or(true)),
+          embedding_(saved.checkpoint.find_tensor(embedding_name_of(saved))) {
+        for (const Tensor& tensor : saved.checkpoint.tensors) by_name_.emplace(tensor.name, &tensor);
+    }
+
+    [[nodiscard]] std::optional<Tensor> fill(const Tensor& form, std::vector<std::string>& used) const {
+        if (auto made = names_.shaped_like(form, [this](const std::string& name) { return find(name); }, used)) {
+            return made;
+        }
+        const Tensor* original = original_of(names_.saved_name(form.name));
+        if (original == nullptr) return std::nullopt;
+        used.push_back(original->name);
+        return *original;
+    }
+
+private:
+    /// A model that was saved without its head lacks the root.
+    [[nodiscard]] const Tensor* find(const std::string& name) const {
+        auto found = by_name_.find(name);
+        if (found == by_name_.end() && tensors_ && name.starts_with(tensors_->root())) {
+            found = by_name_.find(std::string_view(name).substr(tensors_->root().size()));
+        }
+        return found == by_name_.end() ? nullptr : found->second;
+    }
+
+    /// The tensor that `name` is tied to, or null.
+    [[nodiscard]] const Tensor* original_of(const std::string& name) const {
+        if (constexpr std::string_view end = "decoder.bias"; name.ends_with(end)) {
+            return find(name.substr(0, name.size() - end.size()) + "bias");
+        }
+        if (!tensors_) return is_tied_ && name.ends_with("lm_head.weight") ? embedding_ : nullptr;
+        const auto match = tensors_->match(name);
+        if (!match || !match->row->tied) return nullptr;
+        return is_tied_ || match->row->part != TensorRow::Part::head ? embedding_ : nullptr;
+    }
+
+    std::optional<FamilyTensors> tensors_;
+    SavedNames names_;
+    bool is_tied_;
+    const Tensor* embedding_;
+    std::unordered_map<std::string_view, const Tensor*> by_name_;
+};
+
+struct RunWeights {
+    std::vector<Tensor> made;
+    /// From the saved names.
+    Lineage lineage;
+    /// Those of the run that the model does not have.
+    std::vector<std::string> lacking;
+};
+
+/// `wrapped` are the weights of `run` under their whole names. Nothing if the run is of another model.
+std::optional<RunWeights> weights_for_run(const Model& saved, const Model& run, std::span<const Tensor> wrapped) {
+    const RunFiller filler(saved, run);
+    RunWeights weights;
+    for (std::size_t i = 0; i < wrapped.size(); ++i) {
+        std::vector<std::string> used;
+        std::optional<Tensor> made = filler.fill(run.checkpoint.tensors[i], used);
+        if (!made) {
+            weights.lacking.push_back(wrapped[i].name);
+            continue;
+        }
+        // The vocabulary may have grown.
+        const Dims& shape = wrapped[i].shape;
+        if (made->shape != shape && (shape.size() != 2 || made->shape.size() != 2 || made->shape[1] != shape[1])) {
+            return std::nullopt;
+        }
+        made->name = wrapped[i].name;
+        made->path = wrapped[i].path;
+        for (const std::string& name : used) weights.lineage[name].push_back(made->name);
+        weights.made.push_back(std::move(*made));
+    }
+    if (weights.made.empty()) return std::nullopt;
+    return weights;
+}
+
+bool has_quantized_tensor(std::span<const Tensor> tensors) {
+    return std::ranges::any_of(tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
+}
+
+bool has_all_names_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
+    std::set<std::string_view> names;
+    for (const Tensor& tensor : checkpoint.tensors) names.insert(tensor.name);
+    return std::ranges::all_of(tensors, [&](const Tensor& tensor) { return names.contains(tensor.name); });
+}
+
+void report_run_names(Checkpoint& checkpoint, const Checkpoint& run, std::span<const std::string> lacking) {
+    checkpoint.notices.push_back(note("names-like", "The weights get the names that they have in {}.", run.label));
+    if (has_quantized_tensor(checkpoint.tensors) && !has_quantized_tensor(run.tensors)) {
+        checkpoint.notices.push_back(
+            harm("quantization-lost",
+                 "The model is quantised and {} is not, so its job would take the codes for weights.", run.label)
+                .with({"dtype", "bfloat16", "Undo the quantisation"}));
+    } else if (!lacking.empty()) {
+        checkpoint.notices.push_back(warning("like-has-more",
+                                             "{} also has {}, which its job must not ask the target for.", run.label,
+                                             quote_some(lacking)));
+    }
+}
+
+}  // namespace
+
+void take_names_like(Model& model, const Checkpoint& run, Lineage& lineage) {
+    std::vector<Tensor> wrapped;
+    std::ranges::copy_if(run.tensors, std::back_inserter(wrapped), is_of_a_module);
+    if (!model.config || has_all_names_of(model.checkpoint, wrapped)) return;
+
+    Model saved = model;
+    Lineage unwrapped;
+    Lineage renamed;
+    unwrap(saved, nullptr, unwrapped);
+    take_saved_form(saved, nullptr, renamed, Spelling::saved);
+    Model theirs = saved;
+    theirs.checkpoint.tensors = wrapped;
+    const std::string prefix = prefix_of_model(theirs, &saved.checkpoint);
+    Lineage of_run;
+    unwrap(theirs, &saved.checkpoint, of_run);
+    std::optional<RunWeights> weights = weights_for_run(saved, theirs, wrapped);
+    if (!weights || has_all_names_of(model.checkpoint, weights->made)) return;
+
+    Checkpoint& checkpoint = model.checkpoint;
+    if (std::ranges::any_of(checkpoint.tensors,
+                            [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; })) {
+        checkpoint.notices.push_back(
+            warning("like-names-differ",
+                    "{} has other names for the weights. They stay as they are, since the "
+                    "optimizer's state refers to them.",
+                    run.label)
+                .with({"weights-only", "", "Leave the training state out, and take those names"}));
+        return;
+    }
+    for (Tensor& tensor : saved.checkpoint.tensors) {
+        if (weights->lineage.contains(tensor.name)) continue;
+        if (is_of_a_module(tensor)) {
+            weights->lineage[tensor.name] = {prefix + tensor.name};
+            tensor.name = prefix + tensor.name;
+            tensor.path.clear();
+        }
+        weights->made.push_back(std::move(tensor));
+    }
+    checkpoint.tensors = std::move(weights->made);
+    for (const Lineage* step : {&unwrapped, &renamed, &weights->lineage}) continue_lineage(lineage, *step);
+    report_run_names(checkpoint, run, weights->lacking);
+}
+
+}  // namespace shardwright::recipes
