@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "converters/containers/python_json.h"
+#include "converters/model/rope_settings.h"
 #include "core/base/json_builder.h"
 #include "core/checkpoint/side_files.h"
 
@@ -107,6 +108,16 @@ bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::strin
     return edit_file(checkpoint, file_name, [&](Ordered& config) {
         const bool is_inside = config.contains("text_config") && edit_member(config["text_config"]);
         if (!edit_member(config) && !is_inside && value) config[name] = parse_ordered(*value, key);
+    });
+}
+
+bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes) {
+    return edit_file(checkpoint, file_name, [&](Ordered& config) {
+        const bool is_nested = config.contains("text_config") && config["text_config"].is_object();
+        for (const auto& change : changes.items()) {
+            if (is_nested) set_in_own_spelling(config["text_config"], change.key(), change.value());
+            if (!is_nested || config.contains(change.key())) set_in_own_spelling(config, change.key(), change.value());
+        }
     });
 }
 

@@ -29,6 +29,9 @@ bool edit_file(Checkpoint& checkpoint, std::string_view name,
 /// Gives `key` the JSON `value` in both places where `setting` looks, or adds it at the top. With no value, removes it.
 bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value);
 
+/// Sets the language model's settings that `changes` has, where and as the file spells them.
+bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes);
+
 /// Replaces the floating-point type that the model states, and that each of its towers does.
 bool set_dtype(Checkpoint& checkpoint, std::string_view dtype);
 

@@ -52,6 +52,8 @@ private:
             return config.trainer() && !fields.states(name) && fields.is_default(name);
         };
         for (const std::string& field : left.differences(right)) {
+            // Where only one side has a field, the switch for it differs too.
+            if (left.has_effect(field) != right.has_effect(field)) continue;
             if (cannot_tell(left_, left, field) || cannot_tell(right_, right, field)) continue;
             std::string key = left_table_.key_of(field);
             if (key.empty()) key = right_table_.key_of(field);
@@ -63,24 +65,19 @@ private:
 
     /// Without a table only the name tells whether a key is the model's, and only a value what it says.
     [[nodiscard]] bool is_comparable(const std::string& key) const {
-        if (left_table_.is_harmless(key) || key == "tie_word_embeddings" || key == "max_position_embeddings")
-            return false;
+        if (!steers_the_computation(key) || left_table_.is_harmless(key)) return false;
         if (key == "rope_scaling") return left_.given() && right_.given();
         if (key.find("window") != std::string::npos && left_.value("use_sliding_window") == false &&
             right_.value("use_sliding_window") == false) {
             return false;
         }
-        const bool is_models = sounds_like_the_models(key) || key.ends_with("_eps") || key.ends_with("_epsilon") ||
-                               key.ends_with("_group") || key == "layer_types" ||
-                               key.find("topk") != std::string::npos || key.ends_with("_heads") || key == "n_head" ||
-                               key == "num_hidden_layers";
         const auto tells = [&](const ModelConfig& config) {
             const Json value = config.value(key);
             if (!value.is_null()) return !value.is_object();
             const bool switches_off = key.find("softcap") != std::string::npos || key == "sliding_window";
             return switches_off && std::ranges::count(config.keys(), key) > 0;
         };
-        return is_models && tells(left_) && tells(right_);
+        return tells(left_) && tells(right_);
     }
 
     /// Returns whether they differ.

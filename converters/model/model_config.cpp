@@ -124,13 +124,15 @@ ModelConfig ModelConfig::of(const Json& config, std::string label, const Familie
     return ModelConfig(std::move(data));
 }
 
+ModelConfig ModelConfig::of_file(const Checkpoint& checkpoint, const Families& families) {
+    const SharedSource file = side_file(checkpoint, "config.json");
+    return file ? of(parse_json(file->read_all(64 * mebibyte), file->label()), file->label(), families) : ModelConfig();
+}
+
 ModelConfig ModelConfig::of(const Checkpoint& checkpoint, const Families& families) {
     ModelConfig config;
     std::optional<Error> failure;
-    keeping_failure(failure, [&] {
-        const SharedSource file = side_file(checkpoint, "config.json");
-        if (file) config = of(parse_json(file->read_all(64 * mebibyte), file->label()), file->label(), families);
-    });
+    keeping_failure(failure, [&] { config = of_file(checkpoint, families); });
     keeping_failure(failure, [&] {
         TrainerSettings trainer = TrainerSettings::of(checkpoint);
         if (trainer) config = config.following(std::move(trainer), checkpoint, families);

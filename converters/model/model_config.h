@@ -18,6 +18,8 @@ public:
     ModelConfig() = default;
     /// Empty if the checkpoint has no settings of any kind, or if they cannot be read.
     [[nodiscard]] static ModelConfig of(const Checkpoint& checkpoint, const Families& families);
+    /// Of its config.json alone. Throws if that cannot be read.
+    [[nodiscard]] static ModelConfig of_file(const Checkpoint& checkpoint, const Families& families);
     /// Of the content of a config.json. Empty if it has no `model_type`.
     [[nodiscard]] static ModelConfig of(const Json& config, std::string label, const Families& families);
     /// What the family's config.json means if it states nothing.

@@ -9,8 +9,7 @@ namespace shardwright::recipes {
 [[nodiscard]] bool keeps_own_config(Checkpoint& checkpoint, const ByteSource& given);
 
 /// Gives the config.json of `model` what that of `trained` says about the computation, such as RoPE and the context's
-/// length, where both spell it alike. Sizes stay, and so does a config beside a trainer's settings. Returns whether
-/// that changed it.
+/// length. Sizes stay, and so does a config beside a trainer's settings. Returns whether that changed it.
 bool follow_settings(Checkpoint& model, const Checkpoint& trained);
 
 /// The settings by which the two config.json files make a model compute differently, whatever its head is.

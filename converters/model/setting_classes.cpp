@@ -1,6 +1,7 @@
 #include "converters/model/setting_classes.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/base/text.h"
@@ -57,8 +58,9 @@ bool is_classed_in_trainer(const std::string& name) {
     const auto has_name = [&](const MegatronField& field) {
         return field.name == name || field.argument == name || field.other_name == name;
     };
-    return std::ranges::any_of(megatron_fields(), has_name) || is_listed("harmless", name) ||
-           is_listed("dormant", name) || is_listed("read", name) || is_listed("harmless_in_other_releases", name);
+    constexpr std::array lists{"harmless", "dormant", "read", "harmless_in_other_releases", "taken_from_config"};
+    return std::ranges::any_of(megatron_fields(), has_name) ||
+           std::ranges::any_of(lists, [&](const char* list) { return is_listed(list, name); });
 }
 
 bool is_harmless_in_config(const std::string& key) {
@@ -68,6 +70,11 @@ bool is_harmless_in_config(const std::string& key) {
 bool sounds_like_the_models(const std::string& name) {
     return std::ranges::any_of(split(name, '_'),
                                [](std::string_view word) { return is_listed("model_words", std::string(word)); });
+}
+
+bool steers_the_computation(const std::string& key) {
+    const bool is_models = sounds_like_the_models(key) || is_listed("further_model_keys", key);
+    return is_models && !is_harmless_in_config(key) && key != "tie_word_embeddings" && key != "max_position_embeddings";
 }
 
 bool is_set(const Json& value) {

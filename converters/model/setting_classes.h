@@ -12,6 +12,10 @@
 /// Megatron's `fields` describe the model. They stand with their defaults, under the condition on which they have an
 /// effect. One is carried if a family's table has it, and is otherwise refused unless it has its default. A setting
 /// that is in no list stops a translation if it is set, so that what a newer release adds is never dropped in silence.
+///
+/// The lists that let a setting pass: `harmless` concerns training, speed, precision or the layout; `dormant` has an
+/// effect only beside a field that is refused; `read` is what `args` have in place of fields; `taken_from_config` is
+/// what Megatron-Bridge copies from the config.json of a model with a vision tower, whose export needs that file.
 namespace shardwright {
 
 /// A field of Megatron's TransformerConfig, or of the classes round it, that describes the model.
@@ -48,6 +52,8 @@ struct MegatronField {
 [[nodiscard]] bool is_harmless_in_config(const std::string& key);
 /// Megatron's args and a config.json hold much beside the model's settings. Those are told by the words in their names.
 [[nodiscard]] bool sounds_like_the_models(const std::string& name);
+/// Whether a key of any config.json tells, by its name, how a model computes from given tensors.
+[[nodiscard]] bool steers_the_computation(const std::string& key);
 
 /// Whether Python takes it for true.
 [[nodiscard]] bool is_set(const Json& value);

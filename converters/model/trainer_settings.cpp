@@ -387,10 +387,15 @@ TrainerSettings TrainerSettings::with(const Json& changes) const {
 
 TrainerSettings TrainerSettings::as_gpt_model() const {
     const std::string pattern = text_or_empty(value("hybrid_layer_pattern"));
-    // Layers that share an indexer count HybridModel's layers, in which no period of pairs can be told.
-    if (pattern.empty() || pattern.size() % 2 != 0 || has_effect("dsa_indexer_skip_topk_offset")) return *this;
+    if (pattern.empty() || pattern.size() % 2 != 0) return *this;
     const char attention = attention_symbol(*this);
     Json changes{{"hybrid_layer_pattern", nullptr}, {"num_layers", pattern.size() / 2}};
+    if (has_effect("dsa_indexer_skip_topk_offset")) {
+        const std::int64_t period = count_or_zero(value("dsa_indexer_topk_freq"));
+        const std::int64_t offset = count_or_zero(value("dsa_indexer_skip_topk_offset"));
+        if (period % 2 != 0 || offset % 2 != 1) return *this;
+        changes.update({{"dsa_indexer_topk_freq", period / 2}, {"dsa_indexer_skip_topk_offset", (offset / 2) + 1}});
+    }
     for (const char* name : {"rope_scaling", "experimental_attention_variant", "num_moe_experts", "mtp_num_layers"}) {
         changes[name] = value(name);
     }
@@ -424,6 +429,13 @@ TrainerSettings TrainerSettings::as_hybrid_model() const {
         }
     }
     changes["hybrid_layer_pattern"] = pattern;
+    if (has_effect("dsa_indexer_skip_topk_offset")) {
+        const auto doubled = [&](const char* name) {
+            return 2 * std::clamp<std::int64_t>(count_or_zero(value(name)), 1, 1 << 30);
+        };
+        changes.update({{"dsa_indexer_topk_freq", doubled("dsa_indexer_topk_freq")},
+                        {"dsa_indexer_skip_topk_offset", doubled("dsa_indexer_skip_topk_offset") - 1}});
+    }
     return with(changes);
 }
 
@@ -433,6 +445,10 @@ std::vector<std::string> TrainerSettings::differences(const TrainerSettings& oth
         if (!has_effect(field.name) && !other.has_effect(field.name)) continue;
         const Json own = value(field.name);
         const Json others = other.value(field.name);
+        // On text the two kinds of RoPE are one, so a language model may be trained without its tower.
+        const auto is_rope = [](const Json& kind) { return kind == "rope" || kind == "mrope"; };
+        if (field.name == "position_embedding_type" && is_rope(own) && is_rope(others)) continue;
+        if (field.name == "mrope_section" && has_effect(field.name) != other.has_effect(field.name)) continue;
         if (say_the_same(own, others) || ((own.is_null() || others.is_null()) && field.is("left_to_the_class")))
             continue;
         names.push_back(field.name);

@@ -4,7 +4,6 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/hf_family.h"
-#include "converters/model/rope_settings.h"
 #include "converters/model/settings_table.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/hf_names.h"
@@ -109,15 +108,10 @@ void write_new_config(Checkpoint& hf, const Family& family, const Json& settings
 
 void correct_given_config(Checkpoint& hf, const ModelConfig& config, const Json& changes) {
     if (changes.empty()) return;
+    config_json::set_settings(hf, changes);
     std::vector<std::string> texts;
-    config_json::edit_file(hf, "config.json", [&](nlohmann::ordered_json& whole) {
-        const bool is_nested = whole.contains("text_config") && whole["text_config"].is_object();
-        for (const auto& change : changes.items()) {
-            if (is_nested) set_in_own_spelling(whole["text_config"], change.key(), change.value());
-            if (!is_nested || whole.contains(change.key())) set_in_own_spelling(whole, change.key(), change.value());
-            texts.push_back(fmt::format("{}={}", change.key(), dump_json(change.value())));
-        }
-    });
+    for (const auto& change : changes.items())
+        texts.push_back(fmt::format("{}={}", change.key(), dump_json(change.value())));
     hf.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.", config.given().label(),
                                  config.trainer().label(), join(texts, ", ")));
 }
@@ -172,9 +166,7 @@ void carry_settings_to_hf(Model& hf, const Family* family, std::optional<bool> i
     reconcile_config(hf.checkpoint, is_tied);
     hf.checkpoint.settings = {};
     // The trainer's own files travel along, and no longer speak for the model.
-    Checkpoint described;
-    if (SharedSource file = side_file(hf.checkpoint, "config.json")) described.side_files.push_back(std::move(file));
-    hf.config = ModelConfig::of(described, *hf.families);
+    hf.config = ModelConfig::of_file(hf.checkpoint, *hf.families);
     hf.family = hf.families->find(hf.config.model_type());
 }
 

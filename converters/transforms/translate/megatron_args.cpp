@@ -73,6 +73,10 @@ Arguments layer_arguments(const TrainerSettings& settings, const MegatronForm& f
     for (const char* name : {"linear_attention_freq", "window_attn_skip_freq", "no_rope_freq"}) {
         arguments[name] = settings.shortest(name);
     }
+    if (settings.has_effect("dsa_indexer_skip_topk_offset")) {
+        for (const char* name : {"dsa_indexer_topk_freq", "dsa_indexer_skip_topk_offset"})
+            arguments[name] = settings.value(name);
+    }
     // Megatron stacks the layers in a checkpoint unless this is a list.
     const bool is_listed = form.has_keyed_layers && settings.has_effect("moe_layer_freq");
     arguments["moe_layer_freq"] = is_listed ? settings.value("moe_layer_freq") : Json(1);

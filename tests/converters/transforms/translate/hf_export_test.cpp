@@ -428,7 +428,7 @@ private slots:
     void the_config_that_was_saved_with_the_weights_outranks_the_bases() {
         const Checkpoint longer = with_setting(twin("llama"), "rope_scaling", R"({"type": "linear", "factor": 2})");
         const Checkpoint result = exported(longer, twin_folder("llama"));
-        VERIFY_MENTIONS(alarms_of(result), "warning own-config-kept", "rope_type");
+        VERIFY_MENTIONS(alarms_of(result), "warning own-config-kept", "rope_scaling");
         QVERIFY(recipes::Settings::of_hf(result).field({"rope_scaling"}));
         QVERIFY(
             !recipes::Settings::of_hf(exported(longer, twin_folder("llama") / "config.json")).field({"rope_scaling"}));
