@@ -12,6 +12,7 @@ std::unique_ptr<Command> make_diff();
 std::unique_ptr<Command> make_convert();
 std::unique_ptr<Command> make_merge();
 std::unique_ptr<Command> make_validate();
+std::unique_ptr<Command> make_layouts();
 std::unique_ptr<Command> make_steps();
 std::unique_ptr<Command> make_resume();
 std::unique_ptr<Command> make_devices();
@@ -25,6 +26,7 @@ std::span<const CommandRow> commands() {
         {"convert", "Write a checkpoint in another layout, format or dtype", make_convert},
         {"merge", "Merge LoRA adapters into a base", make_merge},
         {"validate", "Check a checkpoint, or try saves and loads on real ranks", make_validate},
+        {"layouts", "List the layouts that divide a model, with the bytes on each rank", make_layouts},
         {"steps", "List a run's steps with size, time and state", make_steps},
         {"resume", "Print the step that a run should go on from", make_resume},
         {"devices", "List what --device can be, or say why there is no GPU", make_devices},

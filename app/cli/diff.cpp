@@ -35,10 +35,10 @@ public:
         syntax.options({api::flag("shards", style_.shards, "List every shard that holds differences"),
                         api::flag("all", style_.all, "Neither fold repeated layers nor shorten lists")});
         syntax.examples(R"(  shardwright diff before-resume after-resume
-  shardwright diff megatron-ckpt hf-export --names hf --weights-only
+  shardwright diff megatron-ckpt hf-export --weights-only
   shardwright diff fp32-ckpt bf16-ckpt --rtol 0.004
   shardwright diff run run --left-step 1000 --right-step 2000
-  shardwright diff ddp.pt model.safetensors --left-strip-prefix module.
+  shardwright diff run.pt model.safetensors --left-strip-prefix ema.
 
 An input option applies to both sides, or to one as --left-... and --right-...)");
     }
@@ -60,6 +60,7 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
             print(
                 styled(status == exit_fine ? Style::good : Style::bold, verdict + ": " + api::outcome_of(report.diff)) +
                 "\n");
+            for (const std::string& step : sides.matching) print(styled(Style::dim, "  " + step) + "\n");
         }
         common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
         print_messages(report.warnings, report.notices, style_.all);

@@ -56,6 +56,11 @@ void print_json(const api::DiffReport& report, const api::DiffSides& sides) {
         return fmt::format(R"({{"name": {}, "compared": {}, "cause": {}}})", json_string(result.name), result.compared,
                            json_string(result.unreadable));
     });
+    print_json_list("settings", sides.settings, [](const SettingDifference& setting) {
+        return fmt::format(R"({{"name": {}, "left": {}, "right": {}}})", json_string(setting.name),
+                           json_string(setting.left), json_string(setting.right));
+    });
+    print_json_list("matching", sides.matching, json_string);
     print(fmt::format(" \"hint\": {},\n", json_or_null(report.hint)));
     print_json_end(report.warnings, report.notices);
 }

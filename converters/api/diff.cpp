@@ -1,19 +1,23 @@
 #include "converters/api/diff.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <set>
 #include <unordered_map>
 
 #include "converters/api/inspection.h"
-#include "converters/api/name_hint.h"
+#include "converters/api/name_matching.h"
 #include "converters/shardwright.h"
+#include "converters/transforms/translate/megatron_args.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/analysis/compare_tensors.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/listing.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::api {
@@ -43,8 +47,8 @@ std::vector<std::string> names_under(const InputRequest& input, const std::vecto
 
 /// Applies the input options. An entry that only the damage knows of, as one in a missing safetensors file, becomes an
 /// item that cannot be read, so that the other side does not seem to be alone in having it.
-Checkpoint side_from(Checkpoint checkpoint, const InputRequest& input) {
-    if (checkpoint.damage.empty()) return apply_input_options(std::move(checkpoint), input);
+Model side_from(Checkpoint checkpoint, const InputRequest& input) {
+    if (checkpoint.damage.empty()) return model_of(std::move(checkpoint), input);
     std::set<std::string> listed;
     for (const Tensor& tensor : checkpoint.tensors) listed.insert(tensor.name);
     for (const Item& item : checkpoint.items) listed.insert(item.name);
@@ -55,19 +59,97 @@ Checkpoint side_from(Checkpoint checkpoint, const InputRequest& input) {
         }
     }
 
-    checkpoint = apply_input_options(std::move(checkpoint), input);
-    for (Damage& damage : checkpoint.damage) {
+    Model model = model_of(std::move(checkpoint), input);
+    for (Damage& damage : model.checkpoint.damage) {
         const auto lost = lost_by_message.extract(damage.message);
         if (!lost) continue;
-        for (const std::string& name : names_under(input, lost.mapped(), checkpoint.label)) {
-            Item& item = checkpoint.items.emplace_back();
+        for (const std::string& name : names_under(input, lost.mapped(), model.checkpoint.label)) {
+            Item& item = model.checkpoint.items.emplace_back();
             item.name = name;
             item.load = [message = damage.message]() -> Value { throw Error(ErrorKind::damaged, "{}", message); };
             item.is_foreign_tensor = true;
             damage.names.push_back(name);
         }
     }
-    return checkpoint;
+    return model;
+}
+
+struct OpenedSide {
+    NamedSide named;
+    /// Empty if only a part of the model is asked for.
+    ModelConfig settings;
+    bool has_harm;
+};
+
+std::size_t count_weights(const Checkpoint& checkpoint, bool of_the_vocabulary = false) {
+    return static_cast<std::size_t>(std::ranges::count_if(checkpoint.tensors, [&](const Tensor& tensor) {
+        return role_of(tensor) == Role::model && (!of_the_vocabulary || recipes::is_vocabulary_tensor(tensor.name));
+    }));
+}
+
+bool leaves_weights_out(const Checkpoint& checkpoint, const Selection& selection) {
+    if (selection.include.empty() && selection.exclude.empty()) return false;
+    Checkpoint selected = checkpoint;
+    selected.damage.emplace_back();  // Of a damaged checkpoint, a selection may leave nothing.
+    return count_weights(select(std::move(selected), selection)) < count_weights(checkpoint);
+}
+
+OpenedSide open_side(const DiffRequest& request, Side side) {
+    const InputRequest& own = side == Side::left ? request.left : request.right;
+    const InputRequest input = request_for(request, own);
+    Checkpoint opened = open_checkpoint(input.path, input.step);
+    recipes::recover_args(opened);
+    Model model = side_from(opened, input);
+    const bool has_harm = !harms_of_source(model.checkpoint.notices, opened.notices, input.allow).empty();
+
+    // Assets that are given for both sides would hide how their own settings differ.
+    ModelConfig settings = ModelConfig::of(opened, *model.families);
+    if (!settings || !own.hf_assets.empty() || !input.adapters.empty()) settings = model.config;
+    if (request.options.tensors_only || leaves_weights_out(opened, input.selection)) settings = {};
+
+    const bool is_renamed = !input.renaming.strip_prefixes.empty() || !input.renaming.rules.empty();
+    const bool is_a_trainers = input.translation().changes_names() && lower_case(trim(input.names)) != "hf";
+    return {{std::move(model), name_of(side), is_renamed || is_a_trainers}, std::move(settings), has_harm};
+}
+
+/// Tying is a difference of its own only where no tensor shows it: the untied side has no head.
+std::vector<SettingDifference> settings_apart(const OpenedSide& left, const OpenedSide& right) {
+    std::vector<SettingDifference> found = differing_settings(left.settings, right.settings);
+    const std::string tying = "tie_word_embeddings";
+    const Json of_left = left.settings.value(tying);
+    const Json of_right = right.settings.value(tying);
+    if (of_left.is_boolean() && of_right.is_boolean() && of_left != of_right &&
+        count_weights((of_left == false ? left : right).named.model.checkpoint, true) == 1) {
+        found.push_back({tying, of_left.dump(), of_right.dump()});
+    }
+    return found;
+}
+
+bool holds_only_weights(const Checkpoint& checkpoint) {
+    return checkpoint.items.empty() && count_weights(checkpoint) == checkpoint.tensors.size();
+}
+
+/// A trainer's save holds its arguments and counters beside the model, and an export has no place for them.
+void ignore_bookkeeping(Checkpoint& side, const Checkpoint& other, Side which, DiffSides& sides) {
+    if (!holds_only_weights(other) || holds_only_weights(side) || !side.damage.empty()) return;
+    if (const std::vector<std::string> state = training_state_in(side); !state.empty()) {
+        sides.hint = warning("state-on-one-side", "Only the {} has training state, such as {}.", name_of(which),
+                             quote_some(state, 1))
+                         .with({"weights-only", "", "Compare the models alone"});
+        return;
+    }
+    side = select(std::move(side), {.weights_only = true});
+    sides.matching.push_back(
+        fmt::format("{}: Its bookkeeping is left out, since the other side has weights only.", name_of(which)));
+}
+
+Comparison mismatch_of(const SettingDifference& setting) {
+    Comparison result;
+    result.name = "config." + setting.name;
+    result.left.text = setting.left;
+    result.right.text = setting.right;
+    result.remark = fmt::format("{} → {}", setting.left, setting.right);
+    return result;
 }
 
 /// Removes from `strays` the modules' extra states that hold only None, and returns how many those were. They count as
@@ -146,7 +228,7 @@ std::optional<int> sole_rank(const Diff& diff, Side side, const Checkpoint& chec
 }
 
 /// A pattern for both sides need match in only one.
-void settle_unmatched_patterns(DiffSides& sides, const DiffRequest& request) {
+void settle_unmatched_patterns(Checkpoint& left, Checkpoint& right, const DiffRequest& request) {
     const auto settle = [&](Checkpoint& side, const InputRequest& own, const Diagnostics& others) {
         // In an empty checkpoint, every one of the side's own patterns is unmatched.
         Checkpoint nothing;
@@ -161,29 +243,34 @@ void settle_unmatched_patterns(DiffSides& sides, const DiffRequest& request) {
         });
         if (side.damage.empty()) refuse_unmatched_patterns(side.notices, combined(request.both, own).allow);
     };
-    const Diagnostics of_left = sides.left.notices;
-    settle(sides.left, request.left, sides.right.notices);
-    settle(sides.right, request.right, of_left);
+    const Diagnostics of_left = left.notices;
+    settle(left, request.left, right.notices);
+    settle(right, request.right, of_left);
 }
 
 }  // namespace
 
 DiffSides prepare_diff(const DiffRequest& request) {
-    const InputRequest for_left = request_for(request, request.left);
-    const InputRequest for_right = request_for(request, request.right);
+    OpenedSide left = open_side(request, Side::left);
+    OpenedSide right = open_side(request, Side::right);
+    settle_unmatched_patterns(left.named.model.checkpoint, right.named.model.checkpoint, request);
     DiffSides sides;
-    const auto open = [&](const InputRequest& input) {
-        Checkpoint side = open_checkpoint(input.path, input.step);
-        const Diagnostics opened = side.notices;
-        side = side_from(std::move(side), input);
-        sides.has_harm = sides.has_harm || !harms_of_source(side.notices, opened, input.allow).empty();
-        return side;
-    };
-    sides.left = open(for_left);
-    sides.right = open(for_right);
-    settle_unmatched_patterns(sides, request);
-    ignore_padding(sides.left, sides.right, for_left.vocab_size);
-    ignore_padding(sides.right, sides.left, for_right.vocab_size);
+    sides.has_harm = left.has_harm || right.has_harm;
+    sides.settings = settings_apart(left, right);
+
+    NameMatching matching = match_names(left.named, right.named);
+    sides.left = std::move(left.named.model.checkpoint);
+    sides.right = std::move(right.named.model.checkpoint);
+    sides.matching = std::move(matching.steps);
+    if (matching.has_renamed) {
+        ignore_bookkeeping(sides.left, sides.right, Side::left, sides);
+        ignore_bookkeeping(sides.right, sides.left, Side::right, sides);
+    }
+    if (!matching.obstacle.empty()) {
+        sides.hint = warning("names-differ", "The sides' names could not be matched: {}", matching.obstacle);
+    }
+    ignore_padding(sides.left, sides.right, request_for(request, request.left).vocab_size);
+    ignore_padding(sides.right, sides.left, request_for(request, request.right).vocab_size);
     return sides;
 }
 
@@ -199,6 +286,8 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
 
     DiffReport report;
     report.diff = diff(inspection.engine(), sides.left, sides.right, request.options);
+    std::ranges::transform(sides.settings, std::back_inserter(report.diff.mismatches), mismatch_of);
+    std::ranges::stable_sort(report.diff.mismatches, is_worse);
     for (const auto* results : {&report.diff.mismatches, &report.diff.undecided}) {
         for (const Comparison& result : *results) inspection.note_unreadable(result.name, result.unreadable);
     }
@@ -206,10 +295,10 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
     inspection.note_wrong_checksums(sides.right);
     report.warnings = inspection.warnings();
     require_something_compared(report, sides);
-    if (std::optional<Diagnostic> hint = name_hint(sides.left, sides.right)) {
-        report.hint = hint->text + " To match them, add";
-        for (const Remedy& remedy : hint->remedies) report.hint += " " + remedy.as_flag();
-        report.notices.push_back(std::move(*hint));
+    if (sides.hint) {
+        report.hint = sides.hint->text;
+        for (const Remedy& remedy : sides.hint->remedies) report.hint += " Add " + remedy.as_flag();
+        report.notices.push_back(*sides.hint);
     }
     for (const Side side : {Side::left, Side::right}) {
         const Checkpoint& checkpoint = side == Side::left ? sides.left : sides.right;
@@ -219,6 +308,7 @@ DiffReport run_diff(const DiffRequest& request, const DiffSides& sides, Progress
         }
         std::vector<std::string>& strays = side == Side::left ? report.diff.only_left : report.diff.only_right;
         const bool weights_only =
+            !sides.matching.empty() ||
             request_for(request, side == Side::left ? request.left : request.right).selection.weights_only;
         if (const std::size_t count = weights_only ? drop_empty_extra_states(strays, checkpoint) : 0; count > 0) {
             report.notices.push_back(note("none-ignored", "{}: Ignoring {} of None that only this side has.",

@@ -19,18 +19,23 @@ struct DiffRequest {
     EngineOptions engine = {};
 };
 
-/// The two sides as they are compared: with the input options applied, and without padding rows.
+/// The two sides as they are compared: with the input options applied, names matched, and without padding rows.
 struct DiffSides {
     Checkpoint left;
     Checkpoint right;
     /// Whether one among their notices counts against a side.
     bool has_harm = false;
+    /// A sentence for each thing that was done unasked to pair their tensors.
+    std::vector<std::string> matching = {};
+    /// The settings by which they compute differently. A report has them among its mismatches, as "config.NAME".
+    std::vector<SettingDifference> settings = {};
+    /// What to do about entries that could not be paired, if anything can be.
+    std::optional<Diagnostic> hint = std::nullopt;
 };
 
 struct DiffReport {
     Diff diff;
-    /// Which options to add, if the sides have few names in common but would have with them. Otherwise empty.
-    /// It is among the notices too, with the options as remedies.
+    /// The text of the sides' hint, which is among the notices too. Empty if there is none.
     std::string hint;
     /// Damage and wrong checksums, which do not stop the reading.
     std::vector<std::string> warnings;
@@ -40,7 +45,7 @@ struct DiffReport {
     double seconds = 0;
 };
 
-/// Opens both sides, and applies the input options. Reads no elements.
+/// Opens both sides, applies the input options and matches the names. Reads only a head that may be tied.
 [[nodiscard]] DiffSides prepare_diff(const DiffRequest& request);
 
 /// Throws if the sides hold nothing to compare.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 
 #include "core/analysis/compare_values.h"
@@ -11,6 +12,7 @@
 #include "core/analysis/same_content.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/cast.h"
 #include "core/checkpoint/listing.h"
 
 namespace shardwright {
@@ -156,14 +158,24 @@ private:
         for (TensorPair& pair : pairs_) {
             if (!pair.comparison.is_equal && pair.comparison.unreadable.empty()) open.push_back(&pair);
         }
-        explain_swaps(open);
+        explain_swaps(open, std::nullopt);
+        for (TensorPair* pair : open) {
+            if (pair->comparison.explanation) continue;
+            pair->comparison.explanation = explain_by_transform(tester_, *pair);
+            disclose_losses(engine_, *pair);
+        }
+        // Only now, since tensors that are merely cast may equal each other too, as fresh norms do.
+        for (const Side rounded : {Side::left, Side::right}) {
+            std::vector<TensorPair*> of_two_dtypes;
+            std::ranges::copy_if(open, std::back_inserter(of_two_dtypes), [&](const TensorPair* pair) {
+                const auto [from, to] = dtypes_of(*pair, rounded);
+                return pair->comparison.why().empty() && is_narrowing(from, to);
+            });
+            explain_swaps(of_two_dtypes, rounded);
+        }
         for (TensorPair& pair : pairs_) {
             Comparison& result = pair.comparison;
             if (result.is_equal || is_undecided(result)) continue;
-            if (!result.explanation && result.unreadable.empty()) {
-                result.explanation = explain_by_transform(tester_, pair);
-                disclose_losses(engine_, pair);
-            }
             if (!result.explanation && result.unreadable.empty() && result.remark.empty()) {
                 result.explanation = explain_by_place(pair);
             }
@@ -172,14 +184,25 @@ private:
         }
     }
 
-    /// Tensors are swapped if following whose content each holds leads back to the first.
-    void explain_swaps(const std::vector<TensorPair*>& pairs) {
+    /// That of the `first` side, and that of the other.
+    static std::pair<DType, DType> dtypes_of(const TensorPair& pair, Side first) {
+        if (first == Side::left) return {pair.left->dtype, pair.right->dtype};
+        return {pair.right->dtype, pair.left->dtype};
+    }
+
+    /// Tensors are swapped if following whose content each holds leads back to the first. The `rounded` side is cast
+    /// to the other's dtype beforehand.
+    void explain_swaps(const std::vector<TensorPair*>& pairs, std::optional<Side> rounded) {
         if (pairs.size() < 2) return;
+        std::deque<Tensor> casts;
         std::vector<const Tensor*> lefts;
         std::vector<const Tensor*> rights;
         for (const TensorPair* pair : pairs) {
             lefts.push_back(pair->left);
             rights.push_back(pair->right);
+            if (!rounded) continue;
+            const Tensor*& wider = *rounded == Side::left ? lefts.back() : rights.back();
+            wider = &casts.emplace_back(cast(*wider, dtypes_of(*pair, *rounded).second));
         }
         const std::vector<std::optional<std::size_t>> holds = match_by_content(tester_, lefts, rights);
         for (std::size_t i = 0; i < pairs.size(); ++i) {
@@ -189,14 +212,16 @@ private:
             std::size_t ring = 1;
             for (; at && *at != i; at = holds[*at]) ++ring;
             Comparison& result = pairs[i]->comparison;
+            const auto [from, to] = dtypes_of(*pairs[i], rounded.value_or(Side::left));
+            const std::string how = rounded ? after_cast(from, to) : "";
             if (!at) {
-                result.remark = fmt::format("Right equals the left's '{}'", other);
+                result.remark = fmt::format("Right equals the left's '{}'{}", other, how);
                 continue;
             }
             result.explanation = {
                 ExplanationKind::swapped,
-                ring == 2 ? fmt::format("Swapped with '{}'", other)
-                          : fmt::format("Swapped among {} tensors: right holds the left's '{}'", ring, other)};
+                ring == 2 ? fmt::format("Swapped with '{}'{}", other, how)
+                          : fmt::format("Swapped among {} tensors: right holds the left's '{}'{}", ring, other, how)};
         }
     }
 

@@ -54,9 +54,6 @@ std::optional<std::string> HypothesisTester::equal(const Tensor& left, const Ten
         return !tolerance_ && agree(left, right, {}, suspect) ? std::optional("") : std::nullopt;
     }
 
-    const auto after_cast = [](DType from, DType to) {
-        return fmt::format(", after a cast from {} to {}", name_of(from), name_of(to));
-    };
     const Criterion same_numbers{Tolerance{}};
     const bool can_round_left = is_narrowing(left.dtype, right.dtype);
     const bool can_round_right = is_narrowing(right.dtype, left.dtype);
@@ -94,6 +91,10 @@ Dims middle_of(const Dims& shape) {
     Dims middle = shape;
     for (std::int64_t& index : middle) index /= 2;
     return middle;
+}
+
+std::string after_cast(DType from, DType to) {
+    return fmt::format(", after a cast from {} to {}", name_of(from), name_of(to));
 }
 
 bool is_narrowing(DType from, DType to) {

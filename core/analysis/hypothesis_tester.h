@@ -44,6 +44,9 @@ private:
 
 [[nodiscard]] Dims middle_of(const Dims& shape);
 
+/// ", after a cast from float32 to bfloat16"
+[[nodiscard]] std::string after_cast(DType from, DType to);
+
 /// Whether `cast` can take a tensor from one dtype to the other, and that may round.
 [[nodiscard]] bool is_narrowing(DType from, DType to);
 

@@ -20,11 +20,14 @@ using views::shown;
 constexpr std::chrono::milliseconds arrival_tick(250);
 constexpr std::size_t most_remarks = 3;
 
-Lines remarks_on(const DiffReport& report) {
+Lines remarks_on(const DiffReport& report, const DiffSides& sides) {
     Lines lines;
     add_lines(lines, report.warnings, Tone::bad);
     add_notices(lines, report.notices);
-    return abridged(std::move(lines), most_remarks);
+    Lines all;
+    add_lines(all, sides.matching, Tone::plain);
+    std::ranges::move(abridged(std::move(lines), most_remarks), std::back_inserter(all));
+    return all;
 }
 
 }  // namespace
@@ -169,7 +172,7 @@ void ComparePage::finish(const DiffReport& report, const DiffPanel::Results& res
     panel_->showResults(results);
     outcome_->setText(
         tr("Compared %1 with %2").arg(shown(format_bytes(report.left_bytes)), shown(format_bytes(report.right_bytes))));
-    remarks_ = remarks_on(report);
+    remarks_ = remarks_on(report, *results.sides);
     refresh();
 }
 

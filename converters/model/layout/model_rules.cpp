@@ -1,6 +1,8 @@
 #include "converters/model/layout/model_rules.h"
 
-#include "converters/model/layout/saved_layout.h"
+#include <nlohmann/json.hpp>
+
+#include "converters/model/layout/family_rules.h"
 
 namespace shardwright {
 namespace {
@@ -14,6 +16,19 @@ constexpr std::string_view llama_rules =
 constexpr std::string_view tunix_rules =
 #include "converters/model/layout/tunix.json.inc"
     ;
+
+/// The first of `names` that is a whole number from 1. The shapes are checked too, so settings may be lacking.
+std::optional<std::int64_t> first_count(const ModelConfig& config, std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names) {
+        try {
+            const Json count = config.value(name);
+            if (count.is_number_integer() && count > 0) return count.get<std::int64_t>();
+        } catch (const Error& error) {
+            if (!error.has("formula")) throw;
+        }
+    }
+    return std::nullopt;
+}
 
 }  // namespace
 
@@ -29,10 +44,19 @@ const Rules& usual_rules() {
 }
 
 ModelRules rules_for(const Model& model) {
-    const ModelSizes sizes = sizes_of(model.checkpoint);
-    ModelRules told{.rules = usual_rules(), .is_gated = sizes.is_gated};
-    if (sizes.heads) told.counts["attention heads"] = {*sizes.heads};
-    if (sizes.query_groups) told.counts["query groups"] = {*sizes.query_groups, true};
+    const ModelConfig& config = model.config;
+    ModelRules told{.rules = rules_of_family(model), .is_gated = config.value("megatron.gated_linear_unit") == true};
+    told.rules.append(usual_rules());
+    const auto count = [&](const char* what, std::initializer_list<std::string_view> names, bool may_be_shared) {
+        if (const auto number = first_count(config, names)) told.counts[what] = {*number, may_be_shared};
+    };
+    count("attention heads", {"heads", "num_attention_heads"}, false);
+    count("query groups", {"kv_heads", "num_key_value_heads"}, true);
+    count("linear attention key heads", {"linear_num_key_heads", "megatron.linear_num_key_heads"}, false);
+    count("Mamba groups", {"mamba_n_groups", "n_groups", "megatron.mamba_num_groups"}, false);
+    // Files number the layers for multi-token prediction after the model's own.
+    if (first_count(config, {"num_nextn_predict_layers"}))
+        told.layers = first_count(config, {"layers", "num_hidden_layers"});
     return told;
 }
 

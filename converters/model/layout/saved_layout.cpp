@@ -1,14 +1,11 @@
 #include "converters/model/layout/saved_layout.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/base/json.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
 
 namespace shardwright {
 namespace {
@@ -21,21 +18,6 @@ std::optional<std::int64_t> count_in(ValueRef settings, std::string_view name) {
 bool is_set(ValueRef settings, std::string_view name) {
     const ValueRef flag = settings.plain().find(name);
     return flag.is(ValueKind::boolean) && flag.as_boolean();
-}
-
-ModelSizes sizes_in_config(const ByteSource& file) {
-    Json config;
-    try {
-        config = parse_json(file.read_all(16 * mebibyte), file.label());
-    } catch (const Error&) {
-        return {};  // It travels as it is, and the shapes are still checked.
-    }
-    if (config.contains("text_config")) config = Json(config["text_config"]);
-    const auto count = [&](const char* name) -> std::optional<std::int64_t> {
-        if (!config.contains(name) || !config[name].is_number_integer() || config[name] < 1) return std::nullopt;
-        return config[name].get<std::int64_t>();
-    };
-    return {count("num_attention_heads"), count("num_key_value_heads")};
 }
 
 /// The layers in each part of a drawing such as "Et*3|(tt|)*29,m|L": `t` is a layer, `|` ends a part, `*` repeats.
@@ -161,21 +143,6 @@ std::optional<Layout> layout_of(const Checkpoint& checkpoint) {
         if (auto spec = saved_spec(tensor)) layout.specs.emplace(tensor.name, std::move(*spec));
     }
     return layout;
-}
-
-ModelSizes sizes_of(const Checkpoint& checkpoint) {
-    const Value& settings = checkpoint.settings;
-    if (const auto heads = count_in(settings, "num_attention_heads")) {
-        // Megatron leaves a 1 in the field that it does not use.
-        const bool is_unused = settings.plain().find("group_query_attention").is(ValueKind::boolean) &&
-                               !is_set(settings, "group_query_attention");
-        return {heads, is_unused ? heads : count_in(settings, "num_query_groups"),
-                is_set(settings, "swiglu") || is_set(settings, "gated_linear_unit")};
-    }
-    for (const SharedSource& file : checkpoint.side_files) {
-        if (file->name() == "config.json") return sizes_in_config(*file);
-    }
-    return {};
 }
 
 }  // namespace shardwright

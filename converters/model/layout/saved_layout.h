@@ -11,14 +11,4 @@ namespace shardwright {
 /// The mesh and specs that `checkpoint` was saved with. Nothing if it records no mesh.
 [[nodiscard]] std::optional<Layout> layout_of(const Checkpoint& checkpoint);
 
-/// The sizes that shapes do not show.
-struct ModelSizes {
-    std::optional<std::int64_t> heads;
-    std::optional<std::int64_t> query_groups;
-    bool is_gated = false;
-};
-
-/// From the checkpoint's settings, or else from the config.json beside it.
-[[nodiscard]] ModelSizes sizes_of(const Checkpoint& checkpoint);
-
 }  // namespace shardwright

@@ -70,31 +70,6 @@ private slots:
         VERIFY_STATUS(run_cli({"diff", folder_ / "good", folder_ / "bad", "--atol=-1"}), 2);
     }
 
-    void the_hinted_option_makes_the_names_match() {
-        for (const std::string wrapped :
-             {"module.layers.#.w", "module._orig_mod.layers.#.w", "layers.#._checkpoint_wrapped_module.w"}) {
-            const auto name = [&](const char* layer) {
-                return std::string(wrapped).replace(wrapped.find('#'), 1, layer);
-            };
-            const fs::path path = save(wrapped, {weights_.array(name("0")), others_.array(name("1"))});
-            const Outcome compared = run_cli({"diff", folder_ / "good", path, "--json"});
-            VERIFY_STATUS(compared, 1);
-            QCOMPARE(compared.json()["renamed"].toArray().size(), 2);
-            const std::string options = compared.json()["hint"].toString().section(", add ", 1).toStdString();
-            const std::string command = "\"$0\" diff \"$1\" \"$2\" " + options;
-            VERIFY_STATUS(run_program("sh", {"-c", command, built_program("shardwright"), folder_ / "good", path}), 0);
-        }
-    }
-
-    void a_megatron_save_is_held_against_its_export() {
-        const Names arguments{"diff", corpus_folder() / "megatron-llama-tp2pp2/ckpt",
-                              corpus_folder() / "megatron-hf-llama/ckpt", "--weights-only"};
-        VERIFY_MENTIONS(run_cli(arguments).err, "--names hf");
-        Names translated = arguments;
-        translated.insert(translated.end(), {"--names", "hf"});
-        VERIFY_STATUS(run_cli(translated), 0);
-    }
-
     void vocab_size_ignores_padding_rows_and_no_others() {
         const auto padded = [&](std::int64_t rows, float filler) {
             const Matrix matrix = Matrix::of(

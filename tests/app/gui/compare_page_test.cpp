@@ -115,17 +115,12 @@ private slots:
         QCOMPARE(user.run_command("--json").json()["equal"].toInt(), 2);
     }
 
-    void a_megatron_save_equals_its_export_once_the_names_are_translated() {
+    void a_megatron_save_equals_its_export() {
         User user;
         user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt");
         user.open(corpus_folder() / "megatron-hf-llama/ckpt", Page::compare);
         user.click("compare");
-        user.click("--names hf");
-        QCOMPARE(user.the<QComboBox>("names").currentData(), "hf");
-        QVERIFY(user.the<QPushButton>("equal").text() != "0 equal");
-        user.click("more options");
-        user.click("tensors only");
-        user.click("compare");
+        VERIFY_MENTIONS(user.message("compare summary"), "left: ", "save_pretrained");
         const auto tensors = fingerprint_of(corpus_folder() / "megatron-hf-llama/ckpt").size();
         QCOMPARE(user.the<QPushButton>("equal").text(), QString("%1 equal").arg(tensors));
         QCOMPARE(user.the<HeatMap>("difference map").picture().largest_finite(), 0.0);
@@ -133,16 +128,29 @@ private slots:
         VERIFY_STATUS(user.run_command(), 0);
     }
 
-    void a_prefix_on_one_side_is_stripped_by_a_button() {
+    void a_prefix_on_one_side_is_taken_off_and_named() {
         saved_by_four_ranks({weight("module.h.0.q"), weight("module.h.0.o"), weight("module.h.1.q")},
                             folder_ / "wrapped");
         User user;
         user.open(folder_ / "before");
         user.open(folder_ / "wrapped", Page::compare);
         user.click("compare");
-        user.click("--right-strip-prefix module.");
-        QVERIFY(user.the<QLineEdit>("strip right").isVisible());
+        VERIFY_MENTIONS(user.message("compare summary"), "right: ", "'module.'");
+        QCOMPARE(user.the<QPushButton>("equal").text(), "0 equal");
         QCOMPARE(user.the<QPushButton>("differ").text(), "3 differ");
+    }
+
+    void a_setting_that_differs_is_a_row() {
+        const fs::path model = corpus_folder() / "megatron-hf-llama/ckpt";
+        const fs::path other = folder_.copy(model, "other activation");
+        std::string config = read_file(other / "config.json");
+        write_file(other / "config.json", config.replace(config.find("silu"), 4, "gelu"));
+        User user;
+        user.open(model);
+        user.open(other, Page::compare);
+        user.click("compare");
+        VERIFY_MENTIONS(user.outline("differences").value(0).toStdString(), "config.hidden_act", "gelu");
+        VERIFY_STATUS(user.run_command(), 1);
     }
 
     void a_recipe_reaches_the_comparison() {

@@ -94,8 +94,8 @@ private slots:
     void megatrons_keys_are_cut_as_megatron_cuts_them() {
         QFETCH(QString, name);
         const Checkpoint saved = open_checkpoint(corpus_folder() / name.toStdString() / "ckpt");
-        const Layout layout = layout_of(saved).value_or(Layout());
-        const Placement placement = placed(saved, layout);
+        const Layout layout = told_of(saved, layout_of(saved).value_or(Layout()));
+        const Placement placement = place(saved, layout);
         QCOMPARE(placement.uncovered, Names{});
         for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
             const auto theirs = saved.tensors[i].source->shards();
@@ -104,7 +104,7 @@ private slots:
                 const auto same = std::ranges::find(theirs, ours.box, &Shard::box);
                 QVERIFY2(same != theirs.end(), saved.tensors[i].name.c_str());
                 for (const int rank : {same->rank, ours.rank}) {
-                    QCOMPARE(std::ranges::count(boxes_held(saved, told_of(saved, layout), rank)[i], ours.box), 1);
+                    QCOMPARE(std::ranges::count(boxes_held(saved, layout, rank)[i], ours.box), 1);
                 }
             }
         }
@@ -201,6 +201,59 @@ private slots:
         QCOMPARE(placement.tensors[0].size(), 4U);  // Each rank has a part of the gate and of the up projection.
         QCOMPARE(placement.tensors[0][0].box.shape, Dims({1, 6, 2}));
         QCOMPARE(placement.tensors[1][0].box.shape, Dims({1, 2, 6}));
+    }
+
+    void a_fused_axis_is_cut_by_its_segments() {
+        const Rules rules = rules_from(R"({"match": "qkv", "tp": 0, "segments": [2, 1, 1]})");
+        QCOMPARE(boxes_of("qkv", {8}, {Mesh::parse("tp=2"), rules}),
+                 (Names{"0 [0:2]", "0 [4:5]", "0 [6:7]", "1 [2:4]", "1 [5:6]", "1 [7:8]"}));
+        QCOMPARE(boxes_of("qkv", {8}, {Mesh::parse("fsdp=2"), rules}), (Names{"0 [0:4]", "1 [4:8]"}));
+        VERIFY_REFUSED(boxes_of("qkv", {6}, {Mesh::parse("tp=2"), rules}), "2+1+1", "'qkv'");
+        VERIFY_REFUSED(rules_from(R"({"match": "a", "segments": [1, 0]})"), "rule 1", "segments");
+    }
+
+    void a_version_1_file_with_every_field_loads() {
+        const Rules rules = Rules::parse(R"({"version": 1, "description": "A model",
+            "layers": {"numbered": ["stack"], "stacked": []}, "experts": {"numbered": ["e"]},
+            "rules": [{"match": "words", "tp": 0, "fsdp": null, "stage": "first", "tied_to": "head"},
+                      {"match": "in", "tp": -2, "divides": "MLP width", "gated_before": "out"},
+                      {"match": "out", "tp": 1}]})",
+                                         "rules.json");
+        const Checkpoint model =
+            checkpoint_of({broadcast_tensor("words", {4, 2}), broadcast_tensor("stack.1.in", {4, 2}),
+                           broadcast_tensor("stack.1.out", {2, 2})});
+        const Layout layout{Mesh::parse("tp=2,pp=2"), rules};
+        QCOMPARE(holders_of(model, "words", layout),
+                 (Names{"0 [0:2, 0:2]", "1 [2:4, 0:2]", "2 [0:2, 0:2]", "3 [2:4, 0:2]"}));
+        QCOMPARE(holders_of(model, "stack.1.in", layout),
+                 (Names{"2 [0:1, 0:2]", "2 [2:3, 0:2]", "3 [1:2, 0:2]", "3 [3:4, 0:2]"}));
+    }
+
+    /// The axes are those of the `sharded_state_dict` of each of Megatron's modules.
+    void megatrons_newer_modules_are_cut_as_they_save_themselves() {
+        const std::vector<std::tuple<std::string, Dims, Dims>> parts{
+            {"self_attention.linear_q_down_proj.weight", {4, 4}, {4, 4}},
+            {"self_attention.linear_kv_up_proj.weight", {4, 4}, {2, 4}},
+            {"self_attention.core_attention.indexer.linear_wq_b.weight", {4, 4}, {4, 4}},
+            {"self_attention.core_attention.softmax_offset", {4}, {2}},
+            {"self_attention.in_proj.weight.beta", {4, 4}, {2, 4}},
+            {"self_attention.conv1d.weight.key", {4, 1, 4}, {2, 1, 4}},
+            {"self_attention.A_log", {4}, {2}},
+            {"self_attention.out_norm.weight", {4}, {4}},
+            {"self_attention.out_proj.weight", {4, 4}, {4, 2}},
+            {"mixer.in_proj.weight.B", {4, 4}, {2, 4}},
+            {"mixer.conv1d.bias.x", {4}, {2}},
+            {"mixer.D", {4}, {2}},
+            {"mixer.norm.weight", {4}, {2}},
+            {"mlp.shared_experts.linear_fc2.weight", {4, 4}, {4, 2}}};
+        for (const auto& [name, shape, part] : parts) {
+            const Placement placement =
+                placed(checkpoint_with({"decoder.layers.0." + name}, shape), {Mesh::parse("tp=2")});
+            QVERIFY2(placement.tensors[0][0].box.shape == part && placement.uncovered.empty(), name.c_str());
+        }
+        const Checkpoint model = checkpoint_with({"decoder.layers.1.mlp.router.weight", "mtp.layers.0.eh_proj.weight"});
+        QCOMPARE(holders_of(model, "mtp.layers.0.eh_proj.weight", {Mesh::parse("tp=2,pp=2")}),
+                 (Names{"2 [0:2, 0:4]", "3 [2:4, 0:4]"}));
     }
 
     void the_users_rules_count_before_the_built_in_ones() {

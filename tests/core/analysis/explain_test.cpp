@@ -238,6 +238,21 @@ private slots:
                         "swapped: ", "among 3", "'b'");
     }
 
+    void swapped_with_a_cast() {
+        const auto rounded = [](const Matrix& matrix, const char* name) { return matrix.array(name, DType::bfloat16); };
+        const std::vector<Array> wide{weights_.array("k"), others_.array("v")};
+        const std::vector<Array> swapped{rounded(others_, "k"), rounded(weights_, "v")};
+        const Names expected{"swapped: Swapped with 'v', after a cast from float32 to bfloat16",
+                             "swapped: Swapped with 'k', after a cast from float32 to bfloat16"};
+        QCOMPARE(explanations(wide, swapped), expected);
+        QCOMPARE(explanations(swapped, wide), expected);
+        QCOMPARE(explanations(wide, {rounded(others_, "k"), rounded(nearly(weights_), "v")}), (Names{"none", "none"}));
+        for (const std::string& found : explanations({weights_.array("k"), weights_.array("v")},
+                                                     {rounded(weights_, "k"), rounded(weights_, "v")})) {
+            VERIFY_MENTIONS(found, "cast: ");
+        }
+    }
+
     void non_finite() {
         Matrix right = after_step(0.01F);
         right.at(50, 7) = NAN;
