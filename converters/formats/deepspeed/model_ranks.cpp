@@ -6,6 +6,7 @@
 
 #include "converters/formats/deepspeed/model_states.h"
 #include "converters/formats/deepspeed/packing.h"
+#include "converters/formats/replicas.h"
 #include "core/checkpoint/value_walk.h"
 
 namespace shardwright::deepspeed {
@@ -61,7 +62,7 @@ ModelRanks read_model_ranks(const RankFile& first, RankSet& files) {
     const ValueRef shapes = optional_member(first.root(), "frozen_param_shapes");
     const std::vector<Parameter> frozen = shapes ? parameters_in(shapes) : std::vector<Parameter>();
     const std::vector<Tensor> first_fragments = fragments_in(first, frozen);
-    if (files.count() == 0) return {first_fragments, {}};
+    if (files.count() == 0) return {first_fragments};
 
     const std::set<std::string> buffers = buffer_names_in(first);
     const std::map<std::string, std::string> first_fingerprints = fingerprints_in(first, buffers);
@@ -83,7 +84,14 @@ ModelRanks read_model_ranks(const RankFile& first, RankSet& files) {
         for (const auto& [name, fingerprint] : own) differing.insert(name);
     });
 
-    ModelRanks ranks{{}, {differing.begin(), differing.end()}};
+    ModelRanks ranks;
+    for (const std::string& name : differing) {
+        if (buffers.contains(name) || is_step_number(name)) {
+            ranks.differing.push_back(name);
+        } else {
+            ranks.own_keys.insert(name);
+        }
+    }
     for (std::size_t i = 0; i < frozen.size(); ++i) {
         const Tensor& model = first_fragments[i];
         std::vector<Tensor> fragments;
@@ -95,6 +103,27 @@ ModelRanks read_model_ranks(const RankFile& first, RankSet& files) {
         ranks.frozen.push_back(join_fragments(frozen[i], fragments));
     }
     return ranks;
+}
+
+void add_each_ranks_values(Checkpoint& checkpoint, RankSet& files, const std::set<std::string>& keys) {
+    if (keys.empty()) return;
+    std::vector<Checkpoint> by_rank(static_cast<std::size_t>(files.count()));
+    files.read([&](RankFile file) {
+        Checkpoint& own = by_rank[static_cast<std::size_t>(file.rank())];
+        add_values(own, file, 3, [&](const std::string& key) { return keys.contains(key); });
+    });
+    for (int rank = 0; Checkpoint & own : by_rank) {
+        const auto take = [&](auto& entries, auto& into) {
+            for (auto& entry : entries) {
+                name_by_rank(entry, rank);
+                entry.position = next_entry(checkpoint, {}).position;
+                into.push_back(std::move(entry));
+            }
+        };
+        take(own.tensors, checkpoint.tensors);
+        take(own.items, checkpoint.items);
+        ++rank;
+    }
 }
 
 }  // namespace shardwright::deepspeed

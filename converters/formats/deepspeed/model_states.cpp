@@ -115,9 +115,11 @@ void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vec
     }
 }
 
-void add_values(Checkpoint& checkpoint, RankFile& file, int stage) {
+void add_values(Checkpoint& checkpoint, RankFile& file, int stage,
+                const std::function<bool(const std::string& key)>& is_wanted) {
     for (torch::SavedEntry& saved : torch::saved_entries(file.root(), {})) {
         const std::string key = saved.path.front().text;
+        if (is_wanted && !is_wanted(key)) continue;
         if (describes_model(key) || (key == "optimizer" && saved.value.is(ValueKind::none))) continue;
         saved.path.front() = {key};
         // At the top level, the caller's tensors would pass for the model's, and its "optimizer" for ZeRO's.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,8 +14,9 @@ namespace shardwright::deepspeed {
 /// from all ranks, which take the place of what the state dict has for them. `stage` is 0 without ZeRO.
 void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vector<Tensor>& merged);
 
-/// Adds all else: counters, the config, the scheduler and the caller's own state.
-void add_values(Checkpoint& checkpoint, RankFile& file, int stage);
+/// Adds all else: counters, the config, the scheduler and the caller's own state. With `is_wanted`, only some keys.
+void add_values(Checkpoint& checkpoint, RankFile& file, int stage,
+                const std::function<bool(const std::string& key)>& is_wanted = {});
 
 [[nodiscard]] std::set<std::string> buffer_names_in(const RankFile& file);
 

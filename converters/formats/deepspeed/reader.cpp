@@ -103,15 +103,17 @@ Checkpoint open_zero(const Store& folder, const TagFolder& tag) {
     OptimStates optim = in_context(label, [&] {
         return OptimStates(std::move(first), std::move(optim_files), member(model.root(), "param_shapes"));
     });
+    const ModelRanks others = in_context(label, [&] { return read_model_ranks(model, model_files); });
     in_context(label, [&] {
-        const ModelRanks others = read_model_ranks(model, model_files);
         std::vector<Tensor> merged = optim.master_weights();
         merged.insert(merged.end(), others.frozen.begin(), others.frozen.end());
         add_model(checkpoint, model, stage, merged);
         report_differing_copies(checkpoint, others.differing);
     });
     in_context(checkpoint.label, [&] { optim.add_optimizer(checkpoint); });
-    in_context(label, [&] { add_values(checkpoint, model, stage); });
+    const auto is_shared = [&](const std::string& key) { return !others.own_keys.contains(key); };
+    in_context(label, [&] { add_values(checkpoint, model, stage, is_shared); });
+    add_each_ranks_values(checkpoint, model_files, others.own_keys);
 
     check_index(checkpoint);
     model_files.report_to(checkpoint, "extra_state.*");

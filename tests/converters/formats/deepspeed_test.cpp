@@ -313,10 +313,11 @@ private slots:
         given.replace(model_file(2), "module.scale", {5});
         given.drop(model_file(0), "frozen_param_shapes");
         const Checkpoint checkpoint = given.open();
-        QCOMPARE(omitted_from(checkpoint),
-                 (Names{"frozen.weight", "frozen.bias", "epoch on other ranks", "scale on other ranks"}));
+        QCOMPARE(omitted_from(checkpoint), (Names{"frozen.weight", "frozen.bias", "scale on other ranks"}));
         QCOMPARE(checkpoint.find_tensor("frozen.weight"), nullptr);
-        QCOMPARE(value_in(checkpoint, "epoch"), "7");
+        QCOMPARE(value_in(checkpoint, "epoch.rank_0"), "7");
+        QCOMPARE(value_in(checkpoint, "epoch.rank_1"), "8");
+        QCOMPARE(value_in(checkpoint, "epoch.rank_2"), "7");
     }
 
     void another_layout_is_refused_but_its_files_open_alone_data() {
