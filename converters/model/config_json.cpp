@@ -115,8 +115,10 @@ bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes) {
     return edit_file(checkpoint, file_name, [&](Ordered& config) {
         const bool is_nested = config.contains("text_config") && config["text_config"].is_object();
         for (const auto& change : changes.items()) {
-            if (is_nested) set_in_own_spelling(config["text_config"], change.key(), change.value());
-            if (!is_nested || config.contains(change.key())) set_in_own_spelling(config, change.key(), change.value());
+            const bool is_of_the_whole = change.key() == "tie_word_embeddings" || change.key().ends_with("dtype");
+            const bool is_inside = is_nested && (!is_of_the_whole || config["text_config"].contains(change.key()));
+            if (is_inside) set_in_own_spelling(config["text_config"], change.key(), change.value());
+            if (!is_inside || config.contains(change.key())) set_in_own_spelling(config, change.key(), change.value());
         }
     });
 }

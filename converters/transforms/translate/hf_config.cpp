@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "converters/model/config_json.h"
-#include "converters/model/hf_family.h"
 #include "converters/model/settings_table.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/hf_names.h"
@@ -142,6 +141,12 @@ void write_trainers_settings(Model& hf, const Family* family, std::optional<bool
              type, join(lost, ", "), trainer.label()));
 }
 
+/// transformers casts to the type that the config states. Only a wider one loses nothing.
+bool casts_on_loading(const Json& stated, DType stored) {
+    const std::optional<DType> type = stated.is_string() ? dtype_named(stated.get<std::string>()) : std::nullopt;
+    return type && *type != stored && kind_of(stored) == NumberKind::floating && width_of(*type) <= width_of(stored);
+}
+
 }  // namespace
 
 void require_same_model(const Model& model) {
@@ -163,44 +168,33 @@ void carry_settings_to_hf(Model& hf, const Family* family, std::optional<bool> i
     if (hf.config.trainer() && (makes_config || hf.config.given())) {
         write_trainers_settings(hf, family_to_write(hf, family), is_tied, reorders_rotary_rows);
     }
-    reconcile_config(hf.checkpoint, is_tied);
     hf.checkpoint.settings = {};
     // The trainer's own files travel along, and no longer speak for the model.
     hf.config = ModelConfig::of_file(hf.checkpoint, *hf.families);
     hf.family = hf.families->find(hf.config.model_type());
+    reconcile_config(hf, is_tied);
 }
 
-void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied) {
-    const Settings config = Settings::of_hf(hf);
+void reconcile_config(Model& hf, std::optional<bool> is_tied) {
+    const ModelConfig config = ModelConfig::of_file(hf.checkpoint, *hf.families);
     if (!config) return;
-    const auto correct = [&](const char* field, const std::string& value) {
-        config_json::edit(hf, field, value);
-        hf.notices.push_back(
-            note("config-follows", "{} in config.json becomes {}, as the weights have it.", field, value));
-    };
-    const Tensor* embedding = hf.find_tensor(embedding_name_of(hf));
-    if (embedding != nullptr &&
-        (embedding->shape.size() != 2 || volume(embedding->shape) == 0 || embedding->shape[1] == 1)) {
-        embedding = nullptr;  // It is empty or packed.
-    }
-    if (embedding != nullptr && language_settings(config).size({"vocab_size"}) != embedding->shape[0]) {
-        // A nested config leaves out a size that is its family's default.
-        config_json::edit_file(hf, "config.json", [&](nlohmann::ordered_json& json) {
-            if (config.section({"text_config"})) json["text_config"]["vocab_size"] = embedding->shape[0];
-        });
-        correct("vocab_size", std::to_string(embedding->shape[0]));
-    }
-    // transformers casts to this type as it loads. Only a narrower one loses anything.
-    for (const char* field : {"dtype", "torch_dtype"}) {
-        const auto stated = dtype_named(config.text({field}));
-        if (embedding == nullptr || !stated || *stated == embedding->dtype ||
-            kind_of(embedding->dtype) != NumberKind::floating || width_of(*stated) > width_of(embedding->dtype)) {
-            continue;
+    Json changes = Json::object();
+    const Tensor* embedding = hf.checkpoint.find_tensor(embedding_name_of(hf));
+    // One that is empty or packed tells nothing.
+    if (embedding != nullptr && embedding->shape.size() == 2 && volume(embedding->shape) > 0 &&
+        embedding->shape[1] > 1) {
+        if (config.value("vocab_size") != embedding->shape[0]) changes["vocab_size"] = embedding->shape[0];
+        for (const char* key : {"dtype", "torch_dtype"}) {
+            if (casts_on_loading(config.value(key), embedding->dtype)) changes[key] = name_of(embedding->dtype);
         }
-        correct(field, json_string(name_of(embedding->dtype)));
     }
-    if (is_tied && *is_tied != is_tied_by(config).value_or(false)) {
-        correct("tie_word_embeddings", *is_tied ? "true" : "false");
+    if (is_tied && *is_tied != is_set(config.value("tie_word_embeddings"))) changes["tie_word_embeddings"] = *is_tied;
+    if (changes.empty()) return;
+    config_json::set_settings(hf.checkpoint, changes);
+    hf.config = hf.config.with(changes);
+    for (const auto& change : changes.items()) {
+        hf.checkpoint.notices.push_back(note("config-follows", "{} in config.json becomes {}, as the weights have it.",
+                                             change.key(), dump_json(change.value())));
     }
 }
 

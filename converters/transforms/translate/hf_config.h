@@ -17,6 +17,6 @@ void carry_settings_to_hf(Model& hf, const Family* family, std::optional<bool> i
                           bool makes_config = true);
 
 /// Makes the vocabulary size, the dtype and the tying in the config.json of `hf`, if it has one, those of its tensors.
-void reconcile_config(Checkpoint& hf, std::optional<bool> is_tied);
+void reconcile_config(Model& hf, std::optional<bool> is_tied);
 
 }  // namespace shardwright::recipes

@@ -192,7 +192,7 @@ void export_to_hf(Model& model) {
     }
     make_plain_json(hf);
     model = Model::of(std::move(hf), model.families);
-    if (has_plain_vocabulary(model)) reconcile_config(hf, std::nullopt);
+    if (has_plain_vocabulary(model)) reconcile_config(model, std::nullopt);
     drop_stale_quantization(hf);
     model = Model::of(std::move(hf), model.families);
     check_weights(model);

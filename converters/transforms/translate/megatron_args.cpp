@@ -1,5 +1,7 @@
 #include "converters/transforms/translate/megatron_args.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -31,10 +33,21 @@ struct MegatronForm {
         for (const Tensor& tensor : checkpoint.tensors) {
             const std::string& name = tensor.name;
             has_keyed_layers = has_keyed_layers || name.find("decoder.layers.0.") != std::string::npos;
-            if (name.find("mtp.layers.") == std::string::npos || role_of(tensor) != Role::model) continue;
-            if (name.ends_with(".eh_proj.weight")) mtp_layers += tensor.shape.size() == 3 ? tensor.shape[0] : 1;
-            has_mtp_experts = has_mtp_experts || name.ends_with("router.weight");
+            if (name.find("mtp.layers.") != std::string::npos && role_of(tensor) == Role::model) add_mtp(tensor);
         }
+    }
+
+    void add_mtp(const Tensor& tensor) {
+        static const RE2 part(
+            R"(mtp\.layers\.0\.\w+\.layers\.(\d{1,3})\.(?:mlp\.(router)|(mlp)\.linear|(mixer)|self_attention))");
+        if (tensor.name.ends_with(".eh_proj.weight")) mtp_layers += tensor.shape.size() == 3 ? tensor.shape[0] : 1;
+        std::size_t index = 0;
+        std::string router;
+        std::string mlp;
+        std::string mixer;
+        if (!RE2::PartialMatch(tensor.name, part, &index, &router, &mlp, &mixer)) return;
+        mtp_pattern.resize(std::max(mtp_pattern.size(), index + 1), '*');
+        mtp_pattern[index] = !router.empty() ? 'E' : !mlp.empty() ? '-' : !mixer.empty() ? 'M' : '*';
     }
 
     bool is_hybrid = false;
@@ -44,7 +57,8 @@ struct MegatronForm {
     /// Each layer has names of its own, and is no index of a stack.
     bool has_keyed_layers = false;
     std::int64_t mtp_layers = 0;
-    bool has_mtp_experts = false;
+    /// HybridModel's layers in each of them, with * for any kind of attention.
+    std::string mtp_pattern;
 };
 
 ValueBuilder::Id add_argument(ValueBuilder& builder, const Arguments& value) {
@@ -86,8 +100,8 @@ Arguments layer_arguments(const TrainerSettings& settings, const MegatronForm& f
 
     auto& pattern = arguments["hybrid_layer_pattern"].get_ref<std::string&>();
     const std::size_t attention = pattern.find_first_of("*+D");
-    const std::string depth{'/', attention != std::string::npos ? pattern[attention] : '*',
-                            form.has_mtp_experts ? 'E' : '-'};
+    std::string depth = "/" + form.mtp_pattern;
+    if (attention != std::string::npos) std::ranges::replace(depth, '*', pattern[attention]);
     for (std::int64_t layer = 0; layer < std::min<std::int64_t>(form.mtp_layers, 64); ++layer) pattern += depth;
     arguments["linear_attention_freq"] = nullptr;
     if (arguments["experimental_attention_variant"] == "gdn") arguments["experimental_attention_variant"] = nullptr;
@@ -242,11 +256,16 @@ private:
 void make_args(Model& model, const ModelConfig& config, bool is_tied) {
     Checkpoint& megatron = model.checkpoint;
     const SettingsTable table(config.language_family());
-    const MegatronForm form(megatron);
+    MegatronForm form(megatron);
+    // Nemotron-H has one such layer, and runs it several times.
+    const Json depth = config.value("num_nextn_predict_layers");
+    const bool repeats_mtp = form.is_hybrid && form.mtp_layers == 1 && depth.is_number_integer() && depth > 1;
+    if (repeats_mtp) form.mtp_layers = depth.get<std::int64_t>();
     Json shown{{"share_embeddings_and_output_weights", is_tied}};
     if (form.mtp_layers > 0) shown["mtp_num_layers"] = form.mtp_layers;
     const TrainerSettings wanted = table.to_megatron(config).with(shown);
     Arguments arguments = arguments_for(form.is_hybrid ? wanted.as_hybrid_model() : wanted, form);
+    if (repeats_mtp) arguments["mtp_use_repeated_layer"] = true;
     if (table.builder().empty()) {
         report_job_flags(model, arguments, form);
     } else {
@@ -266,27 +285,27 @@ void make_args(Model& model, const ModelConfig& config, bool is_tied) {
     report_uncarried(megatron, "Megatron", lost.texts, config.label());
 }
 
-/// torchtitan builds a model from its own table of flavours.
-void tell_torchtitans_settings(Checkpoint& checkpoint, const ModelConfig& config) {
+/// For a trainer that builds a model from a table of its own, and takes only the weights from a checkpoint.
+void tell_the_jobs_settings(Checkpoint& checkpoint, const ModelConfig& config, std::string_view trainer) {
     const SettingsTable table(config.language_family());
     LostSettings lost(config, table);
-    const Json scaling = config.value("rope_scaling");
-    if (config.value("rope_scaling.rope_type") == "linear") lost.add("rope_scaling");
-    report_uncarried(checkpoint, "torchtitan", lost.texts, config.label());
+    if (trainer == "torchtitan" && config.value("rope_scaling.rope_type") == "linear") lost.add("rope_scaling");
+    report_uncarried(checkpoint, trainer, lost.texts, config.label());
     const TrainerSettings fields = table.to_megatron(config);
+    const Json scaling = config.value("rope_scaling");
     std::vector<std::string> settings{"a RoPE base of " + dump_json(fields.value("rotary_base")),
                                       scaling.is_null() ? "no RoPE scaling" : "the RoPE scaling " + dump_json(scaling),
                                       "a norm epsilon of " + dump_json(fields.value("layernorm_epsilon"))};
-    if (is_set(fields.value("window_size")))
-        settings.push_back("a window of " + dump_json(config.value("sliding_window")));
-    if (is_set(fields.value("num_moe_experts"))) {
-        for (const char* key :
-             {"num_experts_per_tok", "norm_topk_prob", "routed_scaling_factor", "n_group", "topk_group"}) {
-            if (!config.value(key).is_null()) settings.push_back(setting_text(key, config.value(key)));
+    for (const char* field :
+         {"window_size", "softmax_scale", "activation_func_clamp_value", "moe_router_topk", "moe_router_pre_softmax",
+          "moe_router_topk_scaling_factor", "moe_router_num_groups", "moe_router_group_topk"}) {
+        const std::string key = table.key_of(field);
+        if (!key.empty() && fields.has_effect(field) && !fields.value(field).is_null()) {
+            settings.push_back(setting_text(key, config.value(key)));
         }
     }
     checkpoint.notices.push_back(note("job-flags",
-                                      "torchtitan takes no settings from a checkpoint. The job's model must have {}.",
+                                      "{} takes no settings from a checkpoint. The job's model must have {}.", trainer,
                                       join(settings, ", ")));
 }
 
@@ -299,8 +318,11 @@ void carry_settings_to_trainer(Model& model, std::string_view naming, bool is_ti
         update_form(model);
     } else if (config && naming == "megatron") {
         make_args(model, config, is_tied);
-    } else if (config && naming == "torchtitan") {
-        tell_torchtitans_settings(model.checkpoint, config);
+    } else if (config && (naming == "torchtitan" || naming == "maxtext" || naming == "tunix")) {
+        tell_the_jobs_settings(model.checkpoint, config,
+                               naming == "maxtext" ? "MaxText"
+                               : naming == "tunix" ? "Tunix"
+                                                   : naming);
     }
 }
 

@@ -116,7 +116,7 @@ public:
     void from_hf(const std::string& naming, const Recipe* own) {
         const Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::hf);
         const std::optional<bool> is_tied = tie(is_head_tied(model_));
-        edit_config([&] { reconcile_config(checkpoint_, is_tied); });
+        reconcile_config(model_, is_tied);
         const std::optional<Model> like = example_of(naming);
         const Mapping mapping = Mapping::for_writing(recipe, model_, like ? &*like : nullptr);
         require_fitting_shapes(checkpoint_, mapping, model_.config.label());

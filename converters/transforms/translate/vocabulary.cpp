@@ -1,13 +1,15 @@
 #include "converters/transforms/translate/vocabulary.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 #include <unordered_map>
 
 #include "converters/formats/megatron/settings.h"
 #include "converters/model/config_json.h"
-#include "converters/model/hf_family.h"
 #include "converters/model/layout/bound_state.h"
+#include "converters/model/model.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -49,19 +51,23 @@ std::optional<std::int64_t> stated_size(const Settings& trainer, std::int64_t ro
     return size == rows || round_up(size, multiple) == rows ? std::optional(size) : std::nullopt;
 }
 
+/// The size that the checkpoint's config.json states.
+std::optional<TokenCount> configured_size(const Checkpoint& checkpoint) {
+    const ModelConfig config = ModelConfig::of_file(checkpoint, *Families::with());
+    const Json size = config.is_stated("vocab_size") ? config.value("vocab_size") : Json();
+    if (!size.is_number_integer() || size.get<std::int64_t>() < 1) return std::nullopt;
+    return TokenCount{size.get<std::int64_t>(), config.label()};
+}
+
 std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, std::int64_t rows) {
     std::optional<TokenCount> most = count_tokens(checkpoint);
-    const auto consider = [&](std::optional<std::int64_t> size, const Settings& settings) {
-        if (size && (!most || *size > most->size)) most = {*size, settings.label()};
-    };
     const Settings trainer = Settings::of_trainer(checkpoint);
-    const Settings config = Settings::of_hf(checkpoint);
+    std::optional<TokenCount> configured = configured_size(checkpoint);
     const auto stated = stated_size(trainer, rows);
     // Rows beyond a size that both give are padding, whatever tokens a tokenizer has for them.
-    if (stated && stated == config.size({"vocab_size"})) return TokenCount{*stated, config.label()};
-    consider(stated, trainer);
-    consider(config.size({"vocab_size"}), config);
-    return most;
+    if (configured && stated == configured->size) return configured;
+    if (stated && (!most || *stated > most->size)) most = {*stated, trainer.label()};
+    return configured && (!most || configured->size > most->size) ? configured : most;
 }
 
 void refuse_flat_state(const Checkpoint& checkpoint) {
@@ -142,8 +148,7 @@ void check_given_tokenizer(Checkpoint& checkpoint, const Checkpoint& base) {
     }
     if (rows == 0) return;
     rows = stated_size(Settings::of_trainer(checkpoint), rows).value_or(rows);
-    const auto own_rows = language_settings(Settings::of_hf(base)).size({"vocab_size"});
-    if (own_rows && *own_rows <= rows) return;
+    if (const auto own_rows = configured_size(base); own_rows && own_rows->size <= rows) return;
     if (const auto tokens = count_tokens(base); tokens && tokens->size > rows) {
         checkpoint.notices.push_back(
             outgrown(*tokens, rows)
@@ -185,7 +190,7 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
                                           "The vocabulary{} is padded to {} rows for tp={}, from {}.",
                                           known ? fmt::format(" of {} tokens", known->size) : "", wanted, tp, rows));
     }
-    if (given && Settings::of_hf(checkpoint)) config_json::edit(checkpoint, "vocab_size", std::to_string(*given));
+    if (given && configured_size(checkpoint)) config_json::set_settings(checkpoint, {{"vocab_size", *given}});
     std::vector<megatron::Setting> changes{{"padded_vocab_size", wanted, true}};
     if (divisor) changes.push_back({"make_vocab_size_divisible_by", *divisor, true});
     if (given && stated_size(trainer, rows) != given) changes.push_back({"vocab_size", *given, true});
@@ -205,8 +210,9 @@ Checkpoint trim_vocabulary(Checkpoint checkpoint, std::int64_t size) {
     refuse_flat_state(checkpoint);
     resize_tensors(checkpoint, rows, size);
     checkpoint.notices.push_back(note("vocabulary-cut", "The vocabulary is cut from {} rows to {}.", rows, size));
-    reconcile_config(checkpoint, std::nullopt);
-    return checkpoint;
+    Model model = Model::of(std::move(checkpoint));
+    reconcile_config(model, std::nullopt);
+    return std::move(model.checkpoint);
 }
 
 }  // namespace shardwright::recipes

@@ -182,6 +182,27 @@ private slots:
         }
     }
 
+    void a_window_in_some_layers_is_carried() {
+        const Checkpoint mixed = configured_with(
+            R"({"use_sliding_window": true, "sliding_window": 4, "max_window_layers": 1, "layer_types": null})",
+            "hf-qwen2");
+        Checkpoint native = recipes::translate(mixed, {.names = "megatron"});
+        QCOMPARE(uncarried_in(native), "(none)");
+        VERIFY_MENTIONS(text_of_code(native, "job-flags", Severity::note),
+                        "--window-size 3,0 --window-attn-skip-freq '[0,1");
+        native.side_files.clear();
+        const Checkpoint back = recipes::translate(native, {.names = "hf"});
+        const auto config = nlohmann::json::parse(side_file(back, "config.json")->read_all(1 << 20));
+        QVERIFY(config["use_sliding_window"] == true && config["sliding_window"] == 4);
+        QVERIFY(config["layer_types"][0] == "full_attention" && config["layer_types"][1] == "sliding_attention");
+    }
+
+    void a_hybrid_model_has_no_place_for_llama_3s_scaling() {
+        const Checkpoint scaled = configured_with(R"({"rope_scaling": {"rope_type": "llama3", "factor": 8.0}})");
+        QCOMPARE(uncarried_in(recipes::translate(scaled, {.recipe = "megatron-llama"})), "(none)");
+        VERIFY_MENTIONS(uncarried_in(recipes::translate(scaled, {.recipe = "megatron-llama-hybrid"})), "llama3");
+    }
+
     void the_command_prints_the_flags_unasked() {
         const TemporaryFolder folder;
         const Outcome done = run_cli({"convert", megatron_case("hf-mixtral"), folder / "out", "--to", "megatron-dist"});
