@@ -170,13 +170,17 @@ def defaults_of(config: Any) -> Json:
     defaults: Json = {}
     for prefix, section in reversed(list(sections_of(type(config)()))):
         own = {key: value for key, value in stated_defaults(type(section)).items() if value is not None}
+        own |= {key: value for key, value in vars(section).items() if key == "tie_word_embeddings"}
         rope = vars(section).get("rope_parameters") or {}
         own |= {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+        if not prefix and rope.get("rope_type", "default") != "default":
+            own["rope_scaling"] = {key: value for key, value in rope.items() if key not in own}
         place = defaults
         for key in prefix.split(".")[:-1]:
             place = place.setdefault(key, {})
         place |= {key: value for key, value in own.items() if not IDLE.search(key)}
-    return dict(json.loads(json.dumps(dict(sorted(defaults.items(), key=lambda item: isinstance(item[1], dict))))))
+    text = json.dumps(dict(sorted(defaults.items(), key=lambda item: isinstance(item[1], dict))))
+    return dict(json.loads(text, parse_constant=lambda word: {"__float__": word}))
 
 
 def saved_tensors(model: Any) -> Json:

@@ -15,6 +15,7 @@ std::unique_ptr<Command> make_validate();
 std::unique_ptr<Command> make_layouts();
 std::unique_ptr<Command> make_steps();
 std::unique_ptr<Command> make_resume();
+std::unique_ptr<Command> make_families();
 std::unique_ptr<Command> make_devices();
 
 std::span<const CommandRow> commands() {
@@ -29,6 +30,7 @@ std::span<const CommandRow> commands() {
         {"layouts", "List the layouts that divide a model, with the bytes on each rank", make_layouts},
         {"steps", "List a run's steps with size, time and state", make_steps},
         {"resume", "Print the step that a run should go on from", make_resume},
+        {"families", "List the families of models that are known, or print one's file", make_families},
         {"devices", "List what --device can be, or say why there is no GPU", make_devices},
     });
     return table;

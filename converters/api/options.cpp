@@ -66,16 +66,6 @@ Option recipe_option(const std::string& name, std::string& recipe) {
     return row;
 }
 
-Option family_option(const std::string& name, std::vector<std::filesystem::path>& files) {
-    const auto given = [&files, name] {
-        Arguments arguments;
-        for (const std::filesystem::path& file : files) arguments.push_back({name, file.string(), true});
-        return arguments;
-    };
-    const auto add = [&files](const std::string& file) { files.emplace_back(file); };
-    return {name, "FILE", "Describes a family of models that is not built in", add, given, true};
-}
-
 Option allow_option(const std::string& name, std::vector<std::string>& codes) {
     Option row = option(name, "CODE", codes, "Accept this harm, which a refusal names; several with commas");
     row.take = [&codes](const std::string& text) {
@@ -101,6 +91,16 @@ Option tolerance_option(const char* name, std::optional<Tolerance>& tolerance, d
 }
 
 }  // namespace
+
+Option family_option(const std::string& name, std::vector<std::filesystem::path>& files) {
+    const auto given = [&files, name] {
+        Arguments arguments;
+        for (const std::filesystem::path& file : files) arguments.push_back({name, file.string(), true});
+        return arguments;
+    };
+    const auto add = [&files](const std::string& file) { files.emplace_back(file); };
+    return {name, "FILE", "Describes a family of models that is not built in", add, given, true};
+}
 
 void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path) {
     const bool is_begun = !adapters.empty() && adapters.back().path.empty();

@@ -30,6 +30,9 @@ struct ValidateRequest;
 [[nodiscard]] Options options_of(LaunchOptions& launch);
 [[nodiscard]] Options options_of(EngineOptions& engine);
 
+/// Each use adds the file of a family.
+[[nodiscard]] Option family_option(const std::string& name, std::vector<std::filesystem::path>& files);
+
 /// Names the next adapter. What was said before the first belongs to that.
 void add_adapter(std::vector<AdapterRequest>& adapters, const std::string& path);
 

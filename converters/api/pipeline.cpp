@@ -175,7 +175,7 @@ void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& opt
 
 void Pipeline::cast() {
     if (const auto dtype = std::exchange(dtype_, std::nullopt)) {
-        model_.checkpoint = cast_model(std::move(model_.checkpoint), *dtype);
+        model_.checkpoint = cast_model(std::move(model_.checkpoint), *dtype, *model_.families);
     }
 }
 

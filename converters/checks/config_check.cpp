@@ -4,6 +4,7 @@
 #include <set>
 
 #include "converters/checks/expected_shapes.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/hf_weights.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_names.h"
@@ -18,8 +19,6 @@
 
 namespace shardwright::checks {
 namespace {
-
-using recipes::Settings;
 
 /// The number with which `text` starts, if a dot follows it.
 std::optional<std::int64_t> leading_number(std::string_view text) {
@@ -121,8 +120,7 @@ private:
 };
 
 /// What some release of transformers would load otherwise than it is meant, though an export mends it.
-std::vector<Finding> pitfalls_of(const Checkpoint& stored, const Checkpoint& hf, const Settings& config,
-                                 const recipes::HfFamily& family) {
+std::vector<Finding> pitfalls_of(const Checkpoint& stored, const Model& hf, const FamilyTensors& tensors) {
     std::vector<Finding> findings;
     for (const Tensor& tensor : stored.tensors) {
         const auto keys = split(tensor.name, '.');
@@ -132,11 +130,13 @@ std::vector<Finding> pitfalls_of(const Checkpoint& stored, const Checkpoint& hf,
         }
         findings.push_back(finding_about(tensor, "its name has a wrapper's key, so transformers does not find it"));
     }
-    const Tensor* embedding = hf.find_tensor(recipes::embedding_name_of(hf));
-    const Tensor* head = hf.find_tensor(family.head);
-    if (recipes::is_tied_by(config) != true || !family.copies.empty() || !stored.damage.empty() ||
-        embedding == nullptr || head == nullptr || head->shape != embedding->shape || head->shape.size() != 2 ||
-        volume(head->shape) == 0) {
+    const Tensor* embedding = hf.checkpoint.find_tensor(tensors.embedding());
+    const Tensor* head = hf.checkpoint.find_tensor(tensors.head());
+    // T5, whose stacks have copies too, keeps a head that differs whatever its config says.
+    const bool has_copies =
+        std::ranges::count_if(tensors.rows(), [](const TensorRow& row) { return row.tied.has_value(); }) > 1;
+    if (is_head_tied(hf) != true || has_copies || !stored.damage.empty() || embedding == nullptr || head == nullptr ||
+        head->shape != embedding->shape || head->shape.size() != 2 || volume(head->shape) == 0) {
         return findings;
     }
     // Two that were trained apart differ everywhere.
@@ -148,25 +148,22 @@ std::vector<Finding> pitfalls_of(const Checkpoint& stored, const Checkpoint& hf,
         return findings;  // The checks of the bytes report that.
     }
     findings.push_back(
-        finding_about(*head, fmt::format("{} ties it to the embedding, but the two differ", config.label())));
+        finding_about(*head, fmt::format("{} ties it to the embedding, but the two differ", hf.config.label())));
     return findings;
 }
 
 /// Nothing if the family's weights are not known, or none of them is there, as when they have a trainer's names.
-std::optional<Check> compare_as_family(const Checkpoint& stored, const Settings& config) {
-    const recipes::HfFamily* family = recipes::HfFamily::of(config);
-    if (family == nullptr) return std::nullopt;
-    Checkpoint hf = stored;
+std::optional<Check> compare_as_family(const Model& stored) {
+    const std::optional<FamilyTensors> tensors = tensors_of(stored);
+    if (!tensors) return std::nullopt;
+    const ModelConfig& config = stored.config;
+    Model hf = stored;
     recipes::Lineage unwrapped;
     recipes::Lineage saved;
     recipes::unwrap(hf, nullptr, unwrapped);
-    recipes::take_saved_form(hf, nullptr, saved);
-    const std::optional<recipes::WeightReport> report = recipes::compare_with_family(hf, config);
-    const auto is_in_a_layer = [&](const Tensor& tensor) {
-        return tensor.name.starts_with(family->root + family->layers);
-    };
-    // A trainer may have the same names for the last norm and the head.
-    if (!report || (report->present <= 2 && std::ranges::none_of(hf.tensors, is_in_a_layer))) return std::nullopt;
+    recipes::take_saved_form(hf, nullptr, saved, Spelling::saved);
+    const std::optional<recipes::WeightReport> report = recipes::compare_with_family(hf);
+    if (!report || !report->has_its_names) return std::nullopt;
 
     std::map<std::string, std::string> stored_names;
     for (const auto& [name, targets] : unwrapped) stored_names[targets.front()] = name;
@@ -174,10 +171,10 @@ std::optional<Check> compare_as_family(const Checkpoint& stored, const Settings&
     for (const auto& [kind, own_name, detail] : report->faults) {
         using Kind = recipes::WeightFault::Kind;
         const std::string name = stored_names.contains(own_name) ? stored_names[own_name] : own_name;
-        const Tensor* tensor = hf.find_tensor(own_name);
+        const Tensor* tensor = hf.checkpoint.find_tensor(own_name);
         if (kind == Kind::missing) {
             // What a lost file held need not be known by name.
-            if (!stored.damage.empty()) continue;
+            if (!stored.checkpoint.damage.empty()) continue;
             findings.push_back({fmt::format("it is missing from the model that {} describes", config.label()), name});
         } else if (tensor != nullptr && volume(tensor->shape) > 0) {  // Empty ones are another check's finding.
             findings.push_back(finding_about(
@@ -187,28 +184,31 @@ std::optional<Check> compare_as_family(const Checkpoint& stored, const Settings&
         }
     }
     const CheckStatus severity = findings.empty() ? CheckStatus::warn : CheckStatus::fail;
-    if (findings.empty()) findings = pitfalls_of(stored, hf, config, *family);
+    if (findings.empty()) findings = pitfalls_of(stored.checkpoint, hf, *tensors);
     std::string if_any = fmt::format("Not as in {}: {}", config.label(), extent_of(findings));
     return verdict("config", std::move(findings), severity,
                    fmt::format("It has the {} that {} calls for", counted(report->present, "weight"), config.label()),
                    std::move(if_any));
 }
 
-Check compare(const Checkpoint& checkpoint) {
-    const Settings args = Settings::of_trainer(checkpoint);
-    const Settings config = Settings::of_hf(checkpoint);
-    if (!args && !config) return skipped("config", "There is no config.json, and no arguments were saved");
+Check compare(const Model& model) {
+    const Checkpoint& checkpoint = model.checkpoint;
+    model.config.require_readable();
+    if (!model.config) return skipped("config", "There is no config.json, and no arguments were saved");
     const std::vector<std::string_view> weights = weight_names(checkpoint);
     if (std::ranges::any_of(weights, is_of_adapter)) {
         return skipped("config", "An adapter has only some of the weights");
     }
+    // A fault in a family's file is no finding about the checkpoint.
+    if (model.family != nullptr) std::ignore = FamilyTensors(*model.family);
     std::optional<ExpectedShapes> expected;
     try {
-        expected = shapes_expected_by_trainer(args, weights);
-        if (auto check = expected ? std::nullopt : compare_as_family(checkpoint, config)) return std::move(*check);
-        if (!expected) expected = shapes_expected_by_hf(config, weights);
+        expected = shapes_expected_by_trainer(checkpoint, weights);
+        if (auto check = expected ? std::nullopt : compare_as_family(model)) return std::move(*check);
+        if (!expected) expected = shapes_expected_by_hf(model.config.given(), weights);
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+        if (error.has("formula")) return {"config", CheckStatus::fail, "No model has these settings", {{error.what()}}};
         return skipped("config", error.what());  // Some models have a list where most have a number.
     }
     const char* unknown = "No rule relates the names of these weights to the model's settings";
@@ -224,10 +224,10 @@ Check compare(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Check check_config(Checkpoint checkpoint) {
+Check check_config(Checkpoint checkpoint, const std::shared_ptr<const Families>& families) {
     try {
         recipes::recover_args(checkpoint);
-        return compare(checkpoint);
+        return compare(Model::of(checkpoint, families));
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::unsupported) return skipped("config", error.what());
         if (error.kind() != ErrorKind::damaged) throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "converters/model/family.h"
 #include "core/analysis/check.h"
 #include "core/checkpoint/checkpoint.h"
 
@@ -7,6 +8,7 @@ namespace shardwright::checks {
 
 /// Holds the names and shapes of a language model's weights, and the number of its layers and experts, against its
 /// config.json or its trainer's saved arguments. `checkpoint` must be whole and have the names in its files.
-[[nodiscard]] Check check_config(Checkpoint checkpoint);
+[[nodiscard]] Check check_config(Checkpoint checkpoint,
+                                 const std::shared_ptr<const Families>& families = Families::with());
 
 }  // namespace shardwright::checks

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "converters/model/settings.h"
+#include "converters/model/model_config.h"
 
 /// What a model's settings say about its weights.
 namespace shardwright::checks {
@@ -32,11 +32,11 @@ struct ExpectedShapes {
 
 /// Each gives nothing unless there are settings, and `weights` have the names that go with them. They throw if a
 /// setting is of an unusual kind.
-[[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_trainer(const recipes::Settings& args,
+[[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_trainer(const Checkpoint& checkpoint,
                                                                        std::span<const std::string_view> weights);
 /// This one guesses, for a family whose weights are not known. A shape that differs may be by design there, as a gate
 /// inside the query projection is.
-[[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_hf(const recipes::Settings& whole,
+[[nodiscard]] std::optional<ExpectedShapes> shapes_expected_by_hf(const ModelConfig& config,
                                                                   std::span<const std::string_view> weights);
 
 }  // namespace shardwright::checks

@@ -1,12 +1,14 @@
 #include "converters/checks/model_facts.h"
 
+#include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
 #include <algorithm>
 #include <set>
 
 #include "converters/model/layout/bound_state.h"
-#include "converters/model/settings.h"
+#include "converters/model/model_config.h"
+#include "converters/model/trainer_settings.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
 
@@ -43,9 +45,12 @@ Padding omitted_chunks(const Tensor& tensor) {
 }
 
 /// 0 if it is not known. A tokenizer takes long to read, and only a shard of padding needs the exact number.
-std::int64_t true_rows_in(const Checkpoint& checkpoint, std::int64_t rows, bool is_sharded) {
+std::int64_t true_rows_in(const Checkpoint& checkpoint, const ModelConfig& given, std::int64_t rows, bool is_sharded) {
+    if (!is_sharded) {
+        const Json size = given.is_stated("vocab_size") ? given.value("vocab_size") : Json();
+        return size.is_number_integer() ? std::min(rows, size.get<std::int64_t>()) : 0;
+    }
     try {
-        if (!is_sharded) return std::min(rows, recipes::Settings::of_hf(checkpoint).size({"vocab_size"}).value_or(0));
         Checkpoint copy = checkpoint;  // The notices that it gets are meant for a conversion.
         const auto known = recipes::true_vocabulary(copy, rows, std::nullopt);
         return known ? known->size : 0;
@@ -55,36 +60,31 @@ std::int64_t true_rows_in(const Checkpoint& checkpoint, std::int64_t rows, bool 
     }
 }
 
-std::map<std::string, std::int64_t> true_rows_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
+std::map<std::string, std::int64_t> true_rows_of(const Checkpoint& checkpoint, const ModelConfig& given,
+                                                 std::span<const Tensor> tensors) {
     std::map<std::string, std::int64_t> found;
     std::map<std::pair<std::int64_t, bool>, std::int64_t> asked;
     for (const Tensor& tensor : tensors) {
         if (tensor.shape.empty() || !recipes::is_vocabulary_tensor(tensor.name)) continue;
         const bool is_sharded = tensor.source->shards().size() > 1;
         const auto [known, is_new] = asked.try_emplace({tensor.shape[0], is_sharded});
-        if (is_new) known->second = true_rows_in(checkpoint, tensor.shape[0], is_sharded);
+        if (is_new) known->second = true_rows_in(checkpoint, given, tensor.shape[0], is_sharded);
         if (known->second > 0) found[tensor.name] = known->second;
     }
     return found;
 }
 
-NormForm norm_form_of(const Checkpoint& checkpoint) {
-    static const RE2 zero_centred(R"(.*gemma.*|qwen3_next|qwen3_5.*|nemotron)");
-    static const RE2 plain(R"(llama|mistral|mixtral|qwen[23](_moe)?|phi3|olmo[23]|granite|smollm3|deepseek_v[23]|)"
-                           R"(glm4(_moe)?|gpt_oss|gpt2|bert|t5|whisper)");
-    try {
-        const recipes::Settings trainer = recipes::Settings::of_trainer(checkpoint);
-        const std::optional<bool> centred = trainer.flag({"layernorm_zero_centered_gamma"});
-        if (centred.value_or(false) || trainer.flag({"apply_layernorm_1p"}).value_or(false)) {
-            return NormForm::zero_centred;
-        }
-        const std::string type = recipes::Settings::of_hf(checkpoint).text({"model_type"});
-        if (RE2::FullMatch(type, zero_centred)) return NormForm::zero_centred;
-        return centred.has_value() || RE2::FullMatch(type, plain) ? NormForm::plain : NormForm::unknown;
-    } catch (const Error& error) {
-        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
-        return NormForm::unknown;
+NormForm norm_form_of(const ModelConfig& config) {
+    // Of the model types that have no family's file.
+    static const RE2 zero_centred(R"(.*gemma.*|nemotron)");
+    const char* field = "layernorm_zero_centered_gamma";
+    const bool is_stated = config.trainer() && config.trainer().states(field);
+    const Json offset = config.given().value("norm_offset");
+    if ((is_stated && config.trainer().value(field) == true) || offset == 1 ||
+        (offset.is_null() && RE2::FullMatch(config.model_type(), zero_centred))) {
+        return NormForm::zero_centred;
     }
+    return is_stated || offset == 0 ? NormForm::plain : NormForm::unknown;
 }
 
 }  // namespace
@@ -96,7 +96,9 @@ ModelFacts model_facts_of(const Checkpoint& checkpoint) {
 ModelFacts model_facts_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
     const auto is_manifest = [](const SharedSource& file) { return file->name().ends_with("manifest.ocdbt"); };
     const bool is_ocdbt = std::ranges::any_of(checkpoint.files, is_manifest);
-    return {true_rows_of(checkpoint, tensors), norm_form_of(checkpoint), is_ocdbt ? omitted_chunks : bucket_padding};
+    const ModelConfig config = ModelConfig::of(checkpoint, *Families::with());
+    return {true_rows_of(checkpoint, config.given(), tensors), norm_form_of(config),
+            is_ocdbt ? omitted_chunks : bucket_padding};
 }
 
 }  // namespace shardwright::checks

@@ -12,7 +12,7 @@ namespace shardwright {
 namespace {
 
 /// A config may claim any number of layers and experts. Kimi K2 takes 100,000 steps.
-constexpr std::int64_t most_listing_steps = 1 << 20;
+constexpr std::int64_t most_listing_steps = 1 << 19;
 
 /// A class's name is its family's and an ending, which tells its task.
 struct ClassName {
@@ -41,9 +41,7 @@ std::string architecture_of(const Family* family) {
 class TensorLister {
 public:
     TensorLister(const Model& model, FamilyTensors tensors)
-        : label_(model.config.label()),
-          tensors_(std::make_shared<const FamilyTensors>(std::move(tensors))),
-          scope_(model) {}
+        : tensors_(std::make_shared<const FamilyTensors>(std::move(tensors))), scope_(model) {}
 
     std::vector<ExpectedTensor> list() && {
         add(tensors_->tree(), "");
@@ -58,7 +56,8 @@ private:
     /// `name` ends with the node's key.
     void add(const TensorNode& node, const std::string& name) {
         if (++steps_ > most_listing_steps) {
-            throw Error(ErrorKind::unsupported, "{} calls for more tensors than any model has", label_);
+            throw Error(ErrorKind::unsupported,
+                        refusal("too-many-tensors", "it calls for more tensors than any model has."));
         }
         if (const std::size_t open = name.find('{'); open != std::string::npos) {
             const std::size_t close = name.find('}', open);
@@ -77,7 +76,6 @@ private:
         expected_.push_back({name, scope_.shape_of(*row, indices_), {tensors_, row}, indices_});
     }
 
-    std::string label_;
     std::shared_ptr<const FamilyTensors> tensors_;
     FormulaScope scope_;
     Indices indices_;
@@ -87,23 +85,16 @@ private:
 
 }  // namespace
 
-FormulaScope::FormulaScope(const Model& model) : config_(&model.config) {
-    const std::string name = class_of(model.config);
+FormulaScope::FormulaScope(const Model& model) : config_(model.config) {
+    const std::string name = class_of(config_);
     assume("task", ClassName(name.empty() ? architecture_of(model.family) : name).task);
-    const Json& labels = setting("id2label");
-    const Json& count = setting("num_labels");
+    const Json labels = config_.value("id2label");
+    const Json count = config_.value("num_labels");
     assume("labels", !count.is_null() ? count : Json(labels.is_object() ? labels.size() : 2));
-    if (const Json& layers = setting("per_layer_config"); layers.is_object()) {
-        for (const auto& layer : layers.items()) {
-            if (const auto number = parse_integer(layer.key())) layer_settings_[*number] = &layer.value();
-        }
-    }
-    if (model.family == nullptr) return;
-    for (const auto& size : model.family->section("sizes").items()) {
-        in_context(fmt::format("{}: sizes: '{}'", model.family->label(), size.key()), [&] {
-            if (!size.value().is_string()) throw Error(ErrorKind::usage, "it must be a formula in quotes");
-            sizes_.emplace(size.key(), Formula(size.value().get<std::string>()));
-        });
+    const Json layers = config_.value("per_layer_config");
+    for (const auto& layer : layers.items()) {
+        const std::optional<std::int64_t> number = parse_integer(layer.key());
+        if (number) layer_settings_[*number] = std::make_shared<const Json>(layer.value());
     }
 }
 
@@ -122,36 +113,27 @@ Dims FormulaScope::shape_of(const TensorRow& row, const Indices& indices) {
 }
 
 void FormulaScope::assume(const std::string& name, Json value) {
-    settings_[name] = std::make_shared<const Json>(std::move(value));
+    assumed_[name] = std::make_shared<const Json>(std::move(value));
+    known_.clear();
 }
 
 Json FormulaScope::value(std::string_view name, const Indices& indices) {
-    for (const auto& [index, number] : indices) {
-        if (index == name) return number;
-    }
-    const auto size = sizes_.find(name);
-    if (size != sizes_.end() && std::ranges::count(open_sizes_, name) == 0) {
-        open_sizes_.push_back(size->first);
-        try {
-            Json computed = size->second.value(at(indices));
-            open_sizes_.pop_back();
-            return computed;
-        } catch (const Error&) {
-            open_sizes_.pop_back();
-            throw;
-        }
-    }
-    const auto layer = indices.find("layer");
-    const auto own = layer == indices.end() ? layer_settings_.end() : layer_settings_.find(layer->second);
-    return own != layer_settings_.end() && own->second->contains(name) ? own->second->at(name) : setting(name);
+    if (const auto known = known_.find(name); known != known_.end()) return *known->second;
+    bool varies = !layer_settings_.empty();
+    Json found = config_.lookup([&](std::string_view inner) {
+        varies = varies || inner == "layer" || indices.contains(std::string(inner));
+        return own_value(inner, indices);
+    })(name);
+    if (!varies) known_.emplace(name, std::make_shared<const Json>(found));
+    return found;
 }
 
-const Json& FormulaScope::setting(std::string_view name) {
-    auto found = settings_.find(name);
-    if (found == settings_.end()) {
-        found = settings_.emplace(name, std::make_shared<const Json>(config_->value(name))).first;
-    }
-    return *found->second;
+Json FormulaScope::own_value(std::string_view name, const Indices& indices) const {
+    if (const auto index = indices.find(std::string(name)); index != indices.end()) return index->second;
+    if (const auto assumed = assumed_.find(name); assumed != assumed_.end()) return *assumed->second;
+    const auto layer = indices.find("layer");
+    const auto own = layer == indices.end() ? layer_settings_.end() : layer_settings_.find(layer->second);
+    return own != layer_settings_.end() && own->second->contains(name) ? own->second->at(name) : Json();
 }
 
 Formula::Lookup lookup_at(const Model& model, Indices indices) {

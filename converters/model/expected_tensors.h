@@ -8,7 +8,7 @@ namespace shardwright {
 
 /// Gives values to the names in a family's formulas: to the indices, also inside `sizes`; to `task`, which is how the
 /// name of the model's class ends ("CausalLM", "SequenceClassification", "Model"); to `labels`; and to the settings, as
-/// `per_layer_config` has them for the layer. The model must outlive it. It is for one thread.
+/// `per_layer_config` has them for the layer. It is for one thread.
 class FormulaScope {
 public:
     explicit FormulaScope(const Model& model);
@@ -23,17 +23,16 @@ public:
 
 private:
     [[nodiscard]] Json value(std::string_view name, const Indices& indices);
-    [[nodiscard]] const Json& setting(std::string_view name);
+    [[nodiscard]] Json own_value(std::string_view name, const Indices& indices) const;
 
-    const ModelConfig* config_;
-    std::map<std::string, Formula, std::less<>> sizes_;
-    std::map<std::string, std::shared_ptr<const Json>, std::less<>> settings_;
-    std::map<std::int64_t, const Json*> layer_settings_;
-    /// The sizes that are being computed. In its own formula, a size's name is that of a setting.
-    std::vector<std::string_view> open_sizes_;
+    ModelConfig config_;
+    std::map<std::string, std::shared_ptr<const Json>, std::less<>> assumed_;
+    /// The values that depend on no index.
+    std::map<std::string, std::shared_ptr<const Json>, std::less<>> known_;
+    std::map<std::int64_t, std::shared_ptr<const Json>> layer_settings_;
 };
 
-/// A lookup that has a scope of its own. The model must outlive it.
+/// A lookup that has a scope of its own.
 [[nodiscard]] Formula::Lookup lookup_at(const Model& model, Indices indices);
 
 /// The first of the config's `architectures`, or "".

@@ -111,6 +111,17 @@ Section bias_beside(const Section& entry, const TensorRow& weight, const TensorN
     return bias;
 }
 
+void check_sizes_and_defaults(const Family& family) {
+    for (const char* name : {"sizes", "defaults"}) {
+        const Section& section = family.section(name);
+        if (!section.is_null() && !section.is_object()) refuse_member(name, section, "an object");
+    }
+    for (const auto& size : family.section("sizes").items()) {
+        if (!size.value().is_string()) refuse_member(size.key(), size.value(), "a formula in quotes");
+        in_context(fmt::format("sizes: '{}'", size.key()), [&] { return formula_in(size.key(), size.value()); });
+    }
+}
+
 }  // namespace
 
 class FamilyTensors::Reader {
@@ -196,6 +207,7 @@ FamilyTensors::FamilyTensors(const Family& family) {
     if (section.is_null()) return;
     in_context(family.label(), [&] {
         if (!section.is_object()) refuse_member("tensors", section, "an object");
+        check_sizes_and_defaults(family);
         parsed->tree = in_context("tensors", [&] { return Reader(*parsed).group("", section, {""}); });
     });
     const std::string first_layer = layers();

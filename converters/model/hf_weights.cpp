@@ -123,7 +123,7 @@ public:
           is_quantized_(has_quantized_weights(hf.config)) {
         // A config that names no class goes with any head.
         const bool is_headless = !tensors_.root().empty() && !has_name_starting(weights_, tensors_.root());
-        if (shardwright::class_of(config_).empty() && (is_headless || weights_.contains(tensors_.classifier()))) {
+        if (class_of(config_).empty() && (is_headless || weights_.contains(tensors_.classifier()))) {
             scope_.assume("task", "Model");
         }
     }
@@ -370,25 +370,13 @@ std::vector<WeightFault> evident_faults(const Model& hf) {
             if (!has_name_starting(weights, start)) faults.push_back({Fault::missing, start + "*"});
         }
         const auto is_of_body = [](const auto& weight) { return weight.first.starts_with("model."); };
-        if (shardwright::class_of(hf.config).ends_with("ForCausalLM") && is_head_tied(hf) == false &&
+        if (class_of(hf.config).ends_with("ForCausalLM") && is_head_tied(hf) == false &&
             std::ranges::all_of(weights, is_of_body)) {
             faults.push_back({Fault::missing, "lm_head.weight"});
         }
     }
     add_unselected(faults, hf.checkpoint, weights, DraftModules(hf.config));
     return faults;
-}
-
-std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& /*config*/) {
-    return compare_with_family(Model::of(hf));
-}
-
-std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base, const Settings& /*config*/) {
-    return compare_with_base(Model::of(hf), Model::of(base));
-}
-
-std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& /*config*/) {
-    return evident_faults(Model::of(hf));
 }
 
 }  // namespace shardwright::recipes

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "converters/model/hf_family.h"
 #include "converters/model/model.h"
 
 namespace shardwright::recipes {
@@ -37,10 +36,5 @@ struct WeightReport {
 /// What can be told of any family: weights without elements, absent layers, halves of modules or output layer, and
 /// weights of the model that a selection has left out.
 [[nodiscard]] std::vector<WeightFault> evident_faults(const Model& hf);
-
-[[nodiscard]] std::optional<WeightReport> compare_with_family(const Checkpoint& hf, const Settings& config);
-[[nodiscard]] std::vector<WeightFault> compare_with_base(const Checkpoint& hf, const Checkpoint& base,
-                                                         const Settings& config);
-[[nodiscard]] std::vector<WeightFault> evident_faults(const Checkpoint& hf, const Settings& config);
 
 }  // namespace shardwright::recipes

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "converters/model/config_json.h"
+#include "converters/model/family_tensors.h"
 #include "converters/transforms/quantize/dequantize.h"
 #include "converters/transforms/quantize/quantization_config.h"
 #include "core/base/error.h"
@@ -22,21 +23,21 @@ struct Float32Names {
     bool is_for_float16_alone = false;
 };
 
-/// What transformers holds in float32 in a model of 16 bits, by its `_keep_in_fp32_modules_strict`, and in one of
-/// float16 also by its `_keep_in_fp32_modules`.
+/// For the model types that have no family's file: what transformers holds in float32 in a model of 16 bits, by its
+/// `_keep_in_fp32_modules_strict`, and in one of float16 also by its `_keep_in_fp32_modules`.
 constexpr auto float32_names = std::to_array<Float32Names>({
     // A router's balancing bias moves in steps that 16 bits cannot hold, under any framework's name for it.
     {".*", "e_score_correction_bias|expert_bias"},
-    {"axk[12]|deepseek_(v2|v3|v32|ocr2)|dots1|ernie4_5(_vl)?_moe|exaone_moe|glm4v?_moe(_lite|_text)?|glm_moe_dsa|hy_v3|"
-     "kimi_(k2|linear)|mimo_v2_flash|minicpm5_moe|mistral_large4|nemotron_h|solar_open",
+    {"axk[12]|deepseek_ocr2|ernie4_5(_vl)?_moe|exaone_moe|glm4v_moe(_text)?|hy_v3|kimi_linear|mimo_v2_flash|"
+     "minicpm5_moe|mistral_large4|solar_open",
      R"(gate\.weight)"},
     {"kimi_linear", "dt_bias"},
     {"deepseek_v4", "attn_hc|ffn_hc|hc_head|sinks|position_bias|norm"},
     {"voxtral", "embed_positions"},
     {"kyutai_speech_to_text", "codec_model"},
-    {"u?mt5|t5|pop2piano|udop", R"((^|\.)wo\.)", true},
-    {"afmoe|gpt_oss", "norm", true},
-    {"axk2|deepseek_v32|glm_moe_dsa|mistral_large4", R"(indexer\.weights_proj)", true},
+    {"u?mt5|pop2piano|udop", R"((^|\.)wo\.)", true},
+    {"afmoe", "norm", true},
+    {"axk2|mistral_large4", R"(indexer\.weights_proj)", true},
     {"deepseek_v4", R"(compressor\.(indexer\.)?(kv_proj|gate_proj|scorer\.weights_proj))", true},
     {"blip-2", "query_tokens|qformer", true},
     {"instructblip(video)?", "query_tokens", true},
@@ -44,17 +45,32 @@ constexpr auto float32_names = std::to_array<Float32Names>({
     {"rwkv", "time_decay|time_first", true},
 });
 
+/// A row is known by its module and its last key, which wrappers and transformers' renamings leave as they are.
+void add_float32_rows(std::vector<std::string>& patterns, const Family& family, DType dtype) {
+    const FamilyTensors tensors(family);
+    for (const TensorRow& row : tensors.rows()) {
+        if (row.float32 == TensorRow::Float32::never) continue;
+        if (row.float32 == TensorRow::Float32::beside_float16 && dtype != DType::float16) continue;
+        const std::vector<std::string_view> keys = split(row.name, '.');
+        const bool has_module = keys.size() > 1 && !keys[keys.size() - 2].ends_with('}');
+        const std::string end =
+            fmt::format("{}{}", has_module ? fmt::format("{}.", keys[keys.size() - 2]) : "", keys.back());
+        patterns.push_back(fmt::format(R"((^|\.){}$)", RE2::QuoteMeta(end)));
+    }
+}
+
 /// Finds the names of the tensors that a cast to less than float32 must not round.
-std::string pattern_of_unrounded(const Checkpoint& checkpoint, DType dtype) {
+std::string pattern_of_unrounded(const Checkpoint& checkpoint, DType dtype, const Families& families) {
     const Value config = config_json::read(checkpoint);
     std::vector<std::string> patterns{R"((weight_scale|[._]amax|_extra_state)[^.]*$)"};
     if (quantization_config(checkpoint)) patterns.emplace_back("scale[^.]*$");
-    for (const Float32Names& family : float32_names) {
-        if (family.is_for_float16_alone && dtype != DType::float16) continue;
-        const auto is_of_family = [&](ValueRef part) {
-            return RE2::FullMatch(config_json::text_of(part.find("model_type")), family.model_types);
-        };
-        if (is_of_family(config) || is_of_family(config.find("text_config"))) patterns.emplace_back(family.names);
+    for (const ValueRef part : {ValueRef(config), config.find("text_config")}) {
+        const std::string type(config_json::text_of(part.find("model_type")));
+        if (const Family* family = families.find(type)) add_float32_rows(patterns, *family, dtype);
+        for (const Float32Names& kept : float32_names) {
+            if (kept.is_for_float16_alone && dtype != DType::float16) continue;
+            if (RE2::FullMatch(type, kept.model_types)) patterns.emplace_back(kept.names);
+        }
     }
     return join(patterns, "|");
 }
@@ -84,7 +100,7 @@ void report_packed_weights(Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
+Checkpoint cast_model(Checkpoint checkpoint, DType dtype, const Families& families) {
     require_cast_target(dtype);
     if (width_of(dtype) == 1) {
         refuse_requantizing(checkpoint, dtype);
@@ -92,7 +108,7 @@ Checkpoint cast_model(Checkpoint checkpoint, DType dtype) {
         checkpoint = dequantize(std::move(checkpoint), dtype);
     }
     report_packed_weights(checkpoint);
-    const RE2 unrounded(pattern_of_unrounded(checkpoint, dtype));
+    const RE2 unrounded(pattern_of_unrounded(checkpoint, dtype, families));
     checkpoint = cast(std::move(checkpoint), dtype, [&](const Tensor& tensor) {
         return width_of(dtype) < std::max(width_of(tensor.dtype), width_of(DType::float32)) &&
                RE2::PartialMatch(tensor.name, unrounded);

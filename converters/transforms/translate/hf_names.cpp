@@ -360,16 +360,4 @@ std::string embedding_name_of(const Checkpoint& hf) {
     return embedding_name_of(Model::of(hf));
 }
 
-void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
-    Model model = Model::of(std::move(hf));
-    unwrap(model, base, lineage);
-    hf = std::move(model.checkpoint);
-}
-
-void take_saved_form(Checkpoint& hf, const Checkpoint* base, Lineage& lineage) {
-    Model model = Model::of(std::move(hf));
-    take_saved_form(model, base, lineage, Spelling::saved);
-    hf = std::move(model.checkpoint);
-}
-
 }  // namespace shardwright::recipes

@@ -44,7 +44,5 @@ bool state_untied(Checkpoint& hf);
 [[nodiscard]] std::string embedding_name_of(const Model& hf);
 
 [[nodiscard]] std::string embedding_name_of(const Checkpoint& hf);
-void unwrap(Checkpoint& hf, const Checkpoint* base, Lineage& lineage);
-void take_saved_form(Checkpoint& hf, const Checkpoint* base, Lineage& lineage);
 
 }  // namespace shardwright::recipes

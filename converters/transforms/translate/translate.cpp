@@ -5,7 +5,6 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
-#include "converters/model/hf_family.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/detection.h"
 #include "converters/transforms/translate/directions.h"
@@ -120,8 +119,7 @@ public:
         const std::optional<Model> like = example_of(naming);
         const Mapping mapping = Mapping::for_writing(recipe, model_, like ? &*like : nullptr);
         require_fitting_shapes(checkpoint_, mapping, model_.config.label());
-        const auto report =
-            is_excerpt(checkpoint_) ? std::nullopt : compare_with_family(checkpoint_, Settings::of_hf(checkpoint_));
+        const auto report = is_excerpt(checkpoint_) ? std::nullopt : compare_with_family(model_);
         if (recipe.stores_tied_head && is_tied.value_or(false)) {
             apply([&](Lineage& step) { repeat_embedding(step); });
         }
