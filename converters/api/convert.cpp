@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "converters/api/options.h"
+#include "converters/formats/megatron/megatron.h"
 #include "converters/model/layout/saved_layout.h"
 #include "converters/shardwright.h"
 #include "converters/transforms/translate/megatron_args.h"
@@ -47,7 +48,11 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
                             request.target.string(), suffix)
                         .with({"to", source.format, "Write the source's format under that name all the same"}));
     }
-    return writable_format(source.format);
+    // Megatron finds such a DCP only in a step's folder, under a tracker.
+    const Renaming& renaming = request.source.renaming;
+    const bool keeps_names =
+        !request.source.translation().changes_names() && renaming.rules.empty() && renaming.strip_prefixes.empty();
+    return writable_format(keeps_names && megatron::is_fsdp_step(source) ? "megatron-fsdp" : source.format);
 }
 
 ConversionOptions write_options_of(const ConvertRequest& request) {

@@ -28,6 +28,8 @@ std::span<const Format> formats() {
          megatron::detect_zarr, megatron::open_zarr, nullptr},
         {"megatron-legacy", "Megatron mp_rank", true, {},
          megatron::detect_legacy, megatron::open_legacy, megatron::make_legacy_writer, megatron::adapt_legacy},
+        {"megatron-fsdp", "Megatron-FSDP", true, {},
+         nullptr, megatron::open_fsdp, megatron::make_fsdp_writer, megatron::adapt_fsdp},
         {"dcp", "PyTorch DCP", true, {},
          dcp::detect, dcp::open, dcp::make_writer},
         {"safetensors", "safetensors", false, safetensors::file_suffixes,

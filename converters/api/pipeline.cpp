@@ -14,6 +14,7 @@
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::api {
 namespace {
@@ -82,9 +83,6 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     }
 
     provenance.hand_over(model_.checkpoint);
-    if (conventions.wrap_names != nullptr && changes_names) {
-        model_.checkpoint = conventions.wrap_names(std::move(model_.checkpoint));
-    }
     if (options.layout && !conventions.updates_its_layout)
         recipes::update_layout(model_.checkpoint, options.layout->mesh);
     if (conventions.holds_only_weights) recipes::export_to_hf(model_);
@@ -93,11 +91,13 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
 
 void Pipeline::imply_names(const Format& format) {
     const std::string_view implied = recipes::conventions_of(format.name).names;
-    // A format that only wraps Megatron's names takes any others as they are.
+    // A format that only wraps Megatron's names takes those of an unknown model as they are.
     const bool wraps =
-        recipes::conventions_of(format.name).wrap_names != nullptr && model_.checkpoint.format != format.name;
-    if (wraps && !input_.translation().changes_names() && recipes::naming_of(model_) == "megatron") {
-        input_.names = "megatron";
+        recipes::conventions_of(format.name).wraps_megatrons_names && model_.checkpoint.format != format.name;
+    if (wraps && !input_.translation().changes_names() && std::ranges::count(input_.allow, "not-nemo-names") == 0) {
+        const bool has_config = !input_.hf_assets.empty() || side_file(model_.checkpoint, "config.json");
+        const std::string naming = recipes::naming_of(model_.checkpoint, *model_.families);
+        if (naming == "megatron" || (!naming.empty() && has_config)) input_.names = "megatron";
     }
     if (implied.empty()) return;
     if (!input_.names.empty() && lower_case(trim(input_.names)) != implied) {

@@ -1,5 +1,7 @@
 #include "converters/containers/yaml.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
 #include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
@@ -120,7 +122,115 @@ private:
     std::int64_t bytes_left_ = max_expanded_bytes;
 };
 
+/// Writes documents anew, so an alias is never changed together with its anchor.
+class YamlWriter {
+public:
+    YamlWriter() { out_.SetNullFormat(YAML::LowerNull); }
+
+    void add(const Json& value) {
+        if (value.is_structured() && value.empty()) out_ << YAML::Flow;
+        if (value.is_object()) {
+            out_ << YAML::BeginMap;
+            add_members(value);
+            out_ << YAML::EndMap;
+        } else if (value.is_array()) {
+            out_ << YAML::BeginSeq;
+            for (const Json& element : value) add(element);
+            out_ << YAML::EndSeq;
+        } else if (value.is_null()) {
+            out_ << YAML::Null;
+        } else if (value.is_string()) {
+            add_text(value.get<std::string>());
+        } else {
+            static const RE2 bare_exponent(R"(^(-?\d+)e)");  // PyYAML takes 1e-06 for text.
+            std::string literal = value.dump();
+            RE2::Replace(&literal, bare_exponent, R"(\1.0e)");
+            out_ << literal;
+        }
+    }
+
+    void add(const YAML::Node& node, const Json& patch = Json::object()) {
+        if (!patch.is_object() || (!node.IsMap() && !patch.empty())) {
+            add(patch);
+            return;
+        }
+        const std::string& tag = node.Tag();
+        if (tag.size() > 1) out_ << YAML::VerbatimTag(tag);
+        if (node.IsScalar()) {
+            out_ << (tag == "!" ? YAML::DoubleQuoted : YAML::Auto) << node.Scalar();
+        } else if (node.IsSequence()) {
+            out_ << (node.size() == 0 ? YAML::Flow : YAML::Block) << YAML::BeginSeq;
+            for (const YAML::Node& element : node) add(element);
+            out_ << YAML::EndSeq;
+        } else if (node.IsMap()) {
+            add_mapping(node, patch);
+        } else {
+            out_ << YAML::Null;
+        }
+    }
+
+    [[nodiscard]] std::string text() const { return std::string(out_.c_str(), out_.size()) + "\n"; }
+
+private:
+    void add_text(const std::string& text) {
+        static const RE2 word(R"([A-Za-z_][\w./]*)");
+        static const RE2 keyword("(?i)true|false|yes|no|on|off|null|nan|inf(inity)?");
+        const bool is_plain = RE2::FullMatch(text, word) && !RE2::FullMatch(text, keyword);
+        out_ << (is_plain ? YAML::Auto : YAML::DoubleQuoted) << text;
+    }
+
+    void add_members(const Json& object) {
+        for (const auto& [key, member] : object.items()) {
+            add_text(key);
+            add(member);
+        }
+    }
+
+    void add_mapping(const YAML::Node& map, const Json& patch) {
+        Json added = patch;
+        out_ << (map.size() + patch.size() == 0 ? YAML::Flow : YAML::Block) << YAML::BeginMap;
+        for (const auto& member : map) {
+            add(member.first);
+            add(member.second, patch.value(member.first.Scalar(), Json::object()));
+            added.erase(member.first.Scalar());
+        }
+        add_members(added);
+        out_ << YAML::EndMap;
+    }
+
+    YAML::Emitter out_;
+};
+
+/// Whether `patch` would leave `value` as it is.
+bool has_already(ValueRef value, const Json& patch) {
+    if (patch.is_object()) {
+        return std::ranges::all_of(patch.get_ref<const Json::object_t&>(), [&](const auto& member) {
+            return has_already(value.find(member.first), member.second);
+        });
+    }
+    if (value.is(ValueKind::boolean)) return patch == value.as_boolean();
+    if (value.is(ValueKind::integer)) return patch == value.as_integer();
+    if (value.is(ValueKind::text)) return patch == std::string(value.as_string());
+    return value.is(ValueKind::none) && patch.is_null();
+}
+
 }  // namespace
+
+std::string yaml_text(const Json& document) {
+    YamlWriter writer;
+    writer.add(document);
+    return writer.text();
+}
+
+std::string patched_yaml(const ByteSource& file, const Json& patch) {
+    // Reading it first applies the limits on size, depth and aliases.
+    const bool is_unchanged = has_already(read_yaml(file), patch);
+    std::string text = file.read_all(max_file_bytes);
+    if (is_unchanged) return text;
+    YamlWriter writer;
+    writer.add(YAML::Load(decoded_text(text)), patch);
+    return writer.text();
+}
 
 Value read_yaml(const ByteSource& file) {
     return in_context(file.label(), [&] {

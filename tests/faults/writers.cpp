@@ -16,6 +16,7 @@ std::vector<WriterCase> list_writers() {
         {"dcp", "step_2", convert + "dcp --layout fsdp=2"},
         {"megatron-dist", "step_2", convert + "megatron-dist --layout tp=2"},
         {"megatron-legacy", "step_2", convert + "megatron-legacy --layout tp=2"},
+        {"megatron-fsdp", "step_2", convert + "megatron-fsdp --layout fsdp=2"},
         {"nemo", "m--step=2-last", convert + "nemo --allow not-nemo-names"},
         {"torch", "step=2.ckpt", convert + "torch"},
         {"safetensors", "step_2", convert + "safetensors --max-file-size 8K --verify"},

@@ -9,22 +9,23 @@ It is a program of its own, since megatron_cpu changes torch for the whole proce
 
 import functools
 import json
+import shlex
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "fixtures/make"))
 
+import cpu_ranks  # noqa: E402
 import megatron_cpu as cpu  # noqa: E402
+import megatron_jobs  # noqa: E402
 from megatron_cases import weights  # noqa: E402
 
 TOKENS = torch.arange(16)[None] * 7 % 97
-RESTORED = {*cpu.ARCHITECTURE, "rotary_base", "moe_router_pre_softmax"} - {"qk_layernorm"}
 
 
-def start(flags, inherited=None):
+def start(flags):
     def model(*arguments, plain=cpu.GPTModel, **options):
         args = cpu.get_args()
         return plain(
@@ -36,7 +37,7 @@ def start(flags, inherited=None):
         )
 
     cpu.GPTModel = functools.wraps(cpu.GPTModel, updated=())(model)
-    return cpu.start(flags, inherited)
+    return cpu.start(flags)
 
 
 def saved(run, flags):
@@ -48,22 +49,15 @@ def saved(run, flags):
 
 
 def loaded(run, told):
-    args = vars(cpu.read_common(Path(run))["args"])
-    described = {name: args[name] for name in RESTORED if name in args}
-    flags = f"--load {run} --finetune --ckpt-format torch_dist --dist-ckpt-strictness raise_all {told}"
-    model = start(flags, described)
-    cpu.checkpointing.load_checkpoint(model, None, None)
-    return model
+    flags = f"--load {run} --use-checkpoint-args --finetune --vocab-size 100 {told}"
+    return megatron_jobs.compute(shlex.split(flags), TOKENS[0].tolist())[None]
 
 
 def compute(run, flags, told):
-    rotary_pos_embedding = sys.modules["megatron.core.models.common.embeddings.rotary_pos_embedding"]
-    # The rotary embedding names a CUDA device itself.
-    rotary_pos_embedding.torch = SimpleNamespace(**vars(torch) | {"device": lambda *_: torch.device("cpu")})
-    torch.cuda.is_current_stream_capturing = lambda: False
-    model = saved(run, flags) if flags else loaded(run, told)
-    with torch.no_grad():
-        return model[0].eval()(TOKENS, torch.arange(16)[None], None)[..., : cpu.get_args().vocab_size]
+    if not flags:
+        return loaded(run, told)[..., :100]
+    logits = cpu_ranks.logits_of(cpu.training.unwrap_model(saved(run, flags)), TOKENS[0].tolist())
+    return logits[None, :, : cpu.get_args().vocab_size]
 
 
 if __name__ == "__main__":

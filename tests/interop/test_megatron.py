@@ -161,5 +161,6 @@ def test_megatron_resumes_from_rank_folders_that_kept_their_layout(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["megatron-dist", "megatron-legacy"])
 def test_megatron_loads_a_hugging_face_model_as_its_twin(target, tmp_path):
-    convert(CORPUS / "megatron-hf-llama/ckpt", tmp_path / "out", "--to", target, "--layout", "pp=2")
-    assert loaded(tmp_path / "out", "--pp 2") == tensors_of("megatron-llama-tp2pp2")
+    twin = CORPUS / "megatron-llama-tp2pp2/ckpt"
+    convert(CORPUS / "megatron-hf-llama/ckpt", tmp_path / "out", "--to", target, "--like", twin)
+    assert loaded(tmp_path / "out", "--tp 2 --pp 2") == tensors_of("megatron-llama-tp2pp2")

@@ -84,6 +84,8 @@ def keys_in_table(described):
 def test_each_field_of_a_familys_config_is_classed(model_type):
     described = family(model_type)
     config = transformers.AutoConfig.for_model(model_type).get_text_config()
-    harmless = CLASSES["harmless_in_config"] + [glob for globs in described["settings"]["harmless"].values() for glob in globs]
+    harmless = CLASSES["harmless_in_config"] + [
+        glob for globs in described["settings"]["harmless"].values() for glob in globs
+    ]
     unread = {field.name for field in dataclasses.fields(config)} - keys_in_table(described)
     assert sorted(name for name in unread if not any(fnmatch.fnmatchcase(name, glob) for glob in harmless)) == []

@@ -13,6 +13,13 @@ namespace shardwright::megatron {
 /// What the tracker holds to make Megatron load that folder.
 [[nodiscard]] std::string tracker_text(const std::string& step_folder);
 
+/// Gives a checkpoint of any format its `args` as settings, and the keys of torch_dist. Throws if it has none of
+/// Megatron's names. `target` is the format that it goes to.
+void take_megatrons_names(Checkpoint& checkpoint, std::string_view target);
+
+/// Makes the `args` and run_config.yaml of a checkpoint that goes into a general container tell its new layout.
+void follow_layout(Checkpoint& checkpoint, const Mesh& mesh);
+
 /// Leaves out what only mp_rank files can hold, and gives the objects the form and the names of torch_dist.
 void keep_to_torch_dist(Checkpoint& checkpoint);
 
@@ -21,5 +28,8 @@ void keep_to_torch_dist(Checkpoint& checkpoint);
 
 /// How many layers the decoder has.
 [[nodiscard]] std::int64_t layers_of(const Checkpoint& checkpoint);
+
+/// 0 if there is no embedding.
+[[nodiscard]] std::int64_t embedding_rows(const Checkpoint& checkpoint);
 
 }  // namespace shardwright::megatron

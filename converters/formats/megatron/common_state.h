@@ -13,6 +13,8 @@ inline constexpr const char* common_name = "common.pt";
 /// Written last, so it marks a finished save.
 inline constexpr const char* config_name = "metadata.json";
 inline constexpr const char* train_state_name = "train_state.pt";
+/// A copy of the last train_state.pt at a run's root. Newer releases and Megatron-Bridge prefer it to the tracker.
+inline constexpr const char* latest_state_name = "latest_train_state.pt";
 inline constexpr const char* run_config_name = "run_config.yaml";
 inline constexpr const char* tracker_name = "latest_checkpointed_iteration.txt";
 

@@ -20,9 +20,7 @@ constexpr std::string_view config_text =
 class DistWriter final : public Writer {
 public:
     DistWriter(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint, const Placement& placement)
-        : sharded_(plan_, folder + "/"),
-          common_(fmt::format("{}/{}", folder, common_name), 0),
-          train_state_(train_state_file(folder, checkpoint)) {
+        : sharded_(plan_, folder + "/"), common_(fmt::format("{}/{}", folder, common_name), 0) {
         plan_.needs_checksums = true;
         plan_.tensors.resize(checkpoint.tensors.size());
         for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
@@ -38,9 +36,8 @@ public:
         }
         sharded_.seal();
         common_.plan(checkpoint, plan_);
-        if (train_state_) train_state_->plan(checkpoint, plan_);
-        add_text(fmt::format("{}/{}", folder, config_name), std::string(config_text));
-        if (is_tracked) add_text(tracker_name, tracker_text(folder));
+        step_ = std::make_unique<StepFiles>(folder, is_tracked, checkpoint, plan_);
+        step_->add_text(fmt::format("{}/{}", folder, config_name), std::string(config_text), plan_);
         omit_metadata(checkpoint, plan_.omissions);
     }
 
@@ -49,22 +46,15 @@ public:
     /// In Megatron's own order, which ends with the marks of a finished save.
     void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
         common_.write(files, receipts, progress);
-        if (train_state_) train_state_->write(files, receipts, progress);
         sharded_.write(files, receipts, progress);
-        for (const auto& [file, text] : texts_) files[file].write(0, text);
+        step_->write(files, receipts, progress);
     }
 
 private:
-    void add_text(std::string name, std::string text) {
-        plan_.files.push_back({std::move(name), std::ssize(text)});
-        texts_.emplace(plan_.files.size() - 1, std::move(text));
-    }
-
     Plan plan_;
     dcp::Container sharded_;
     StateFile common_;
-    std::unique_ptr<StateFile> train_state_;
-    std::map<std::size_t, std::string> texts_;  ///< By file.
+    std::unique_ptr<StepFiles> step_;
 };
 
 }  // namespace

@@ -81,7 +81,7 @@ void adopt_manifest(Checkpoint& checkpoint, const Store& folder) {
         if (error.kind() == ErrorKind::io) throw;
         Diagnostic notice =
             error.kind() == ErrorKind::unsupported
-                ? warning("manifest-unknown", "{}, so it is not checked.", error.what())
+                ? harm("manifest-unknown", "{}, so the files cannot be held against it.", error.what())
                 : harm("manifest-unreadable", "{}, so the files cannot be held against it.", error.what());
         checkpoint.notices.push_back(std::move(notice).in_file(manifest->label()));
     }

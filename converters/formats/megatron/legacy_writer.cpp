@@ -54,8 +54,7 @@ public:
           layout_(layout_for(checkpoint, without_replicas(mesh))),
           outline_(outline_of(checkpoint, usual_rules())),
           spec_(LayerSpec::of(checkpoint.settings)),
-          folder_(step_folder_of(checkpoint)),
-          tracker_(tracker_text(folder_)) {
+          folder_(step_folder_of(checkpoint)) {
         require_known_tensors();
         const std::vector<int> parts = layout_.mesh.layers_per_part(outline_.layer_count);
         for (std::size_t part = 0; part < parts.size(); ++part) {
@@ -70,8 +69,7 @@ public:
         for (const RankState& rank : writing_ranks(facts)) {
             plan_rank(rank.rank + rank.pp * (layout_.mesh.ranks() / facts.pp), folder_of(rank, facts));
         }
-        if (auto train_state = train_state_file(folder_, checkpoint)) add_file(std::move(train_state));
-        plan_.files.push_back({tracker_name, std::ssize(tracker_)});
+        step_ = std::make_unique<StepFiles>(folder_, true, checkpoint, plan_);
         omit_metadata(checkpoint, plan_.omissions);
     }
 
@@ -79,7 +77,7 @@ public:
 
     void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
         for (const auto& file : files_) file->write(files, receipts, progress);
-        files[files_.size()].write(0, tracker_);
+        step_->write(files, receipts, progress);
     }
 
 private:
@@ -211,11 +209,11 @@ private:
     ModelOutline outline_;
     LayerSpec spec_;
     std::string folder_;
-    std::string tracker_;
     Value none_ = ValueBuilder().finish(ValueBuilder::none());
     std::vector<LocalLayer> layers_;
     std::vector<Value> values_;  ///< Of the checkpoint's items.
     std::vector<std::unique_ptr<StateFile>> files_;
+    std::unique_ptr<StepFiles> step_;
     Plan plan_;
 };
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include <algorithm>
+
 #include "converters/formats/megatron/common_state.h"
 
 namespace shardwright::megatron {
@@ -11,6 +13,17 @@ LayerSpec LayerSpec::of(ValueRef args) {
     const ValueRef implementation = args.plain().find("transformer_impl");
     const bool is_fused = implementation.is(ValueKind::text) && implementation.as_string() != "local";
     return {is_fused, is_fused && flag_in(args, "moe_grouped_gemm").value_or(false)};
+}
+
+bool is_for_transformer_engine(const Checkpoint& checkpoint) {
+    if (checkpoint.settings.plain().find("transformer_impl")) return LayerSpec::of(checkpoint.settings).has_fused_norms;
+    const auto has = [&](std::string_view end) {
+        return std::ranges::any_of(checkpoint.tensors,
+                                   [&](const Tensor& tensor) { return tensor.name.ends_with(end); });
+    };
+    // The keys differ only for the norm before the experts, and for those inside latent attention.
+    return (!has(".router.weight") || has(".pre_mlp_layernorm.weight")) &&
+           (!has(".kv_layernorm.weight") || has(".indexer.k_norm.weight"));
 }
 
 std::string local_key(std::string key, std::optional<std::int64_t> expert, const LayerSpec& spec) {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/checkpoint/value.h"
+#include "core/checkpoint/checkpoint.h"
 
 /// The names in one rank's state dict. parameter_names.h goes the other way.
 namespace shardwright::megatron {
@@ -16,6 +16,10 @@ struct LayerSpec {
 
     [[nodiscard]] static LayerSpec of(ValueRef args);
 };
+
+/// Whether the model's layers are Transformer Engine's. They are Megatron's default, so they count unless the settings
+/// or a key of torch_dist say otherwise.
+[[nodiscard]] bool is_for_transformer_engine(const Checkpoint& checkpoint);
 
 /// `key` is what follows the layer in a name of torch_dist. `expert` counts from the rank's first.
 [[nodiscard]] std::string local_key(std::string key, std::optional<std::int64_t> expert, const LayerSpec& spec);

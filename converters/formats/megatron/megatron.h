@@ -2,9 +2,9 @@
 
 #include "core/checkpoint/format.h"
 
-/// The three ways in which Megatron-LM lays out one iteration. All give the same logical tensors, under the names of
-/// torch_dist, and the common state (`args`, `iteration`) as values. What is written is a root for Megatron's `--load`:
-/// a tracker, and the iteration that it names. That root opens too.
+/// The ways in which Megatron-LM lays out one iteration. The first three give the same logical tensors, under the names
+/// of torch_dist, and the common state (`args`, `iteration`) as values. What is written is a root for Megatron's
+/// `--load`: a tracker, and the iteration that it names. That root opens too.
 namespace shardwright::megatron {
 
 /// DCP with Megatron's conventions.
@@ -23,5 +23,11 @@ namespace shardwright::megatron {
 [[nodiscard]] Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options);
 /// Of the placement it uses only the mesh, since every rank's file must hold all that the rank does.
 [[nodiscard]] std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options);
+
+/// A plain DCP of the wrapped model's state dict, as Megatron-FSDP saves it. It is read as any DCP is.
+[[nodiscard]] bool is_fsdp_step(const Checkpoint& checkpoint);
+[[nodiscard]] Checkpoint open_fsdp(const Location& location);
+[[nodiscard]] Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options);
+[[nodiscard]] std::unique_ptr<Writer> make_fsdp_writer(const Checkpoint& checkpoint, const WriteOptions& options);
 
 }  // namespace shardwright::megatron

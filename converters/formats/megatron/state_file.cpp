@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/torch/nesting.h"
 #include "core/storage/crc32.h"
@@ -78,24 +79,40 @@ bool is_train_state(const Entry& entry) {
     return entry.name.starts_with("train_state.");
 }
 
-std::unique_ptr<StateFile> train_state_file(const std::string& folder, const Checkpoint& checkpoint) {
-    if (std::ranges::none_of(checkpoint.tensors, is_train_state) &&
-        std::ranges::none_of(checkpoint.items, is_train_state)) {
-        return nullptr;
+StepFiles::StepFiles(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint, Plan& plan) {
+    if (std::ranges::any_of(checkpoint.tensors, is_train_state) ||
+        std::ranges::any_of(checkpoint.items, is_train_state)) {
+        add_train_state(fmt::format("{}/{}", folder, train_state_name), checkpoint, plan);
+        // Megatron-Bridge would take it to name an iteration.
+        if (is_tracked && folder != "release") add_train_state(latest_state_name, checkpoint, plan);
     }
-    auto file = std::make_unique<StateFile>(fmt::format("{}/{}", folder, train_state_name), 0);
+    if (is_tracked) add_text(tracker_name, tracker_text(folder), plan);
+}
+
+void StepFiles::add_train_state(std::string name, const Checkpoint& checkpoint, Plan& plan) {
+    StateFile& file = states_.emplace_back(std::move(name), 0);
     const auto keys_of = [](const Entry& entry) {
         if (entry.path.size() < 2) return KeyPath{{entry.name.substr(entry.name.find('.') + 1)}};
         return KeyPath(entry.path.begin() + 1, entry.path.end());
     };
     for (std::size_t i = 0; i < checkpoint.tensors.size(); ++i) {
         const Tensor& tensor = checkpoint.tensors[i];
-        if (is_train_state(tensor)) file->add_tensor(keys_of(tensor), i, tensor.shape, {Box::whole(tensor.shape)});
+        if (is_train_state(tensor)) file.add_tensor(keys_of(tensor), i, tensor.shape, {Box::whole(tensor.shape)});
     }
     for (const Item& item : checkpoint.items) {
-        if (is_train_state(item)) file->add_value(keys_of(item), item.load());
+        if (is_train_state(item)) file.add_value(keys_of(item), item.load());
     }
-    return file;
+    file.plan(checkpoint, plan);
+}
+
+void StepFiles::add_text(std::string name, std::string text, Plan& plan) {
+    plan.files.push_back({std::move(name), std::ssize(text)});
+    texts_.emplace_front(plan.files.size() - 1, std::move(text));
+}
+
+void StepFiles::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
+    for (const StateFile& state : states_) state.write(files, receipts, progress);
+    for (const auto& [file, text] : texts_) files[file].write(0, text);
 }
 
 }  // namespace shardwright::megatron

@@ -50,7 +50,22 @@ private:
 /// Whether `entry` is of train_state.pt, in which newer releases count steps and samples.
 [[nodiscard]] bool is_train_state(const Entry& entry);
 
-/// That file in `folder`, with the checkpoint's entries for it. Null if there are none.
-[[nodiscard]] std::unique_ptr<StateFile> train_state_file(const std::string& folder, const Checkpoint& checkpoint);
+/// What every format of Megatron's has beside its tensors: train_state.pt, and the trackers that name the step.
+class StepFiles {
+public:
+    /// Adds the files to `plan`.
+    StepFiles(const std::string& folder, bool is_tracked, const Checkpoint& checkpoint, Plan& plan);
+
+    /// Adds one more, which is written before the trackers are.
+    void add_text(std::string name, std::string text, Plan& plan);
+
+    void write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const;
+
+private:
+    void add_train_state(std::string name, const Checkpoint& checkpoint, Plan& plan);
+
+    std::deque<StateFile> states_;
+    std::deque<std::pair<std::size_t, std::string>> texts_;  ///< With their numbers among the plan's files.
+};
 
 }  // namespace shardwright::megatron

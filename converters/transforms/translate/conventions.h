@@ -15,8 +15,8 @@ struct Conventions {
     bool is_trainers = false;
     /// Whether its writer corrects the layout in the trainer's settings by itself.
     bool updates_its_layout = false;
-    /// If not null, it puts freshly translated names into the trainer's wrapper.
-    Checkpoint (*wrap_names)(Checkpoint) = nullptr;
+    /// Its writer puts a prefix before Megatron's names, and takes others as they are.
+    bool wraps_megatrons_names = false;
 };
 
 [[nodiscard]] Conventions conventions_of(std::string_view format);

@@ -380,7 +380,7 @@ void update_layout(Checkpoint& checkpoint, const Mesh& mesh) {
         !std::ranges::all_of(mesh.axes(), is_megatrons) || naming_of(checkpoint) != "megatron") {
         return;
     }
-    megatron::update_args(checkpoint, megatron::settings_for(mesh, megatron::layers_of(checkpoint)));
+    megatron::follow_layout(checkpoint, mesh);
 }
 
 }  // namespace shardwright::recipes

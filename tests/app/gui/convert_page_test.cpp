@@ -70,7 +70,12 @@ private slots:
         // of the random state are entries too.
         const QJsonObject by_window = fingerprint_of(target);
         const fs::path expected = format == "hf" ? corpus_folder() / "megatron-hf-llama/ckpt" : source;
-        QVERIFY(std::ranges::includes(contents_in(by_window), contents_in(fingerprint_of(expected))));
+        fs::path stacked = target;
+        if (format == "megatron-fsdp") {
+            stacked = folder / "stacked";
+            VERIFY_STATUS(run_cli({"convert", target, stacked, "--to", "megatron-dist"}), 0);
+        }
+        QVERIFY(std::ranges::includes(contents_in(fingerprint_of(stacked)), contents_in(fingerprint_of(expected))));
         fs::remove_all(target);
         VERIFY_STATUS(user.run_command(), 0);
         QCOMPARE(fingerprint_of(target), by_window);

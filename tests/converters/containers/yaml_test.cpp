@@ -1,5 +1,7 @@
 #include "converters/containers/yaml.h"
 
+#include <nlohmann/json.hpp>
+
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -34,6 +36,27 @@ class YamlTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void a_patch_changes_its_path_and_nothing_else() {
+        const auto file = memory_source(
+            "a: {size: 2, layout: [[x, y]], text: '2', empty: ''}\n"
+            "b: &shared {size: 2, pair: !!python/tuple [1, 2], none: ~, list: []}\n"
+            "c: *shared\n",
+            "a.yaml", "a.yaml");
+        const Json patch{{"a", {{"size", 4}, {"layout", nullptr}, {"new", {{"x", true}}}}}, {"c", {{"size", 1}}}};
+        const std::string text = patched_yaml(*file, patch);
+        QCOMPARE(describe(read_yaml(*memory_source(text, "b.yaml", "b.yaml")), 1000),
+                 "{'a': {'size': 4, 'layout': None, 'text': '2', 'empty': '', 'new': {'x': True}}, "
+                 "'b': {'size': 2, 'pair': [1, 2], 'none': None, 'list': []}, "
+                 "'c': {'size': 1, 'pair': [1, 2], 'none': None, 'list': []}}");
+        QVERIFY(text.find("python/tuple") != std::string::npos);
+        QCOMPARE(patched_yaml(*file, {{"a", {{"size", 2}}}, {"b", {{"none", nullptr}}}}), file->read_all(1000));
+    }
+
+    void scalars_are_spelled_as_pyyaml_reads_them() {
+        const Json document{{"a", 1e-6}, {"b", 32.0}, {"c", "1e5"}, {"d", "no"}, {"e", "*-|M"}, {"f", "torch.float32"}};
+        QCOMPARE(yaml_text(document), "a: 1.0e-06\nb: 32.0\nc: \"1e5\"\nd: \"no\"\ne: \"*-|M\"\nf: torch.float32\n");
+    }
+
     /// Each outcome is what `yaml.safe_load` gives.
     void it_reads_as_pyyaml_does_data() {
         add_columns();

@@ -188,10 +188,6 @@ private slots:
         QCOMPARE(tracked_by("release\n"), "release");
         QCOMPARE(tracked_by("ten"), "run");
     }
-
-    void restated_yaml_keeps_its_line_ends() {
-        QCOMPARE(megatron::update_yaml("a: 1\r\nb: 2\r\n", {{"a", std::int64_t{4}}}), "a: 4\r\nb: 2\r\n");
-    }
 };
 
 SHARDWRIGHT_SUITE(ClaimsTest)

@@ -255,7 +255,7 @@ private slots:
         QVERIFY(contents_of(result) == contents_of(step));
         QCOMPARE(layout_text(result.mesh), "pp=2");
         const std::string graph = read_file(folder / "out/context/io.json");
-        VERIFY_MENTIONS(graph.substr(graph.find("tensor_model_parallel_size"), 60), "\"value\": 1}");
+        VERIFY_MENTIONS(graph.substr(graph.find("tensor_model_parallel_size"), 60), "\"value\":1}");
 
         converted(open_checkpoint(corpus_folder() / "nemo-lora/adapter"), "nemo", folder / "adapter");
         QVERIFY(fs::exists(folder / "adapter/weights/adapter_metadata.json"));
@@ -270,12 +270,6 @@ private slots:
         QCOMPARE(argument(result, "num_attention_heads"), "4");
         QCOMPARE(argument(result, "swiglu"), "True");
         QCOMPARE(argument(result, "untie_embeddings_and_output_weights"), "True");
-    }
-
-    void yaml_is_restated_field_by_field() {
-        const std::vector<megatron::Setting> changes{{"size", std::int64_t{4}}, {"layout", {}}};
-        QCOMPARE(megatron::update_yaml("a:\n  size: 2\n  layout:\n  - - x\n    - y\n  other_size: 2 # kept\n", changes),
-                 "a:\n  size: 4\n  layout: null\n  other_size: 2 # kept\n");
     }
 };
 

@@ -1,0 +1,172 @@
+"""A few lines of torch for each module of Transformer Engine, and each kernel of FLA and Mamba, that Megatron needs.
+
+Layer specs, names, the splitting of fused weights, RoPE, routing and sharding stay Megatron's own.
+"""
+
+import importlib
+import sys
+
+import torch
+import torch.nn.functional as F
+from megatron.core import tensor_parallel
+from megatron.core.extensions import transformer_engine_spec_provider  # noqa: F401  (so that it gets the stand-ins)
+from megatron.core.models.backends import LocalSpecProvider
+from megatron.core.models.hybrid import hybrid_layer_specs
+from megatron.core.ssm import mamba_mixer
+from megatron.core.ssm.gated_delta_net import common as delta_net
+from megatron.core.ssm.gated_delta_net import gdn
+from megatron.core.transformer.dot_product_attention import DotProductAttention
+from megatron.core.transformer.utils import make_sharded_tensors_for_checkpoint
+
+
+class WithExtraState:
+    """Megatron asks a checkpoint for this state, in each module that has it in Transformer Engine."""
+
+    def get_extra_state(self):
+        return None
+
+    def set_extra_state(self, _): ...
+
+
+class Norm(WithExtraState, torch.nn.Module):
+    def __init__(self, config, hidden_size, eps=1e-5, **_):
+        super().__init__()
+        self.eps, self.offset = eps, float(config.layernorm_zero_centered_gamma)
+        self.weight = torch.nn.Parameter(torch.ones(hidden_size))
+        self.bias = torch.nn.Parameter(torch.zeros(hidden_size)) if config.normalization == "LayerNorm" else None
+
+    def forward(self, x):
+        if self.bias is not None:
+            return F.layer_norm(x, x.shape[-1:], self.weight + self.offset, self.bias, self.eps)
+        return F.rms_norm(x, x.shape[-1:], self.weight + self.offset, self.eps)
+
+
+class NormLinear(tensor_parallel.ColumnParallelLinear):
+    def __init__(self, input_size, output_size, eps=None, **options):
+        super().__init__(input_size, output_size, **options)
+        self.eps = eps or self.config.layernorm_epsilon
+        self.layer_norm_weight = torch.nn.Parameter(torch.ones(input_size))
+
+    def forward(self, x):
+        gain = self.layer_norm_weight + float(self.config.layernorm_zero_centered_gamma)
+        return super().forward(F.rms_norm(x, x.shape[-1:], gain, self.eps))
+
+
+class Linear(WithExtraState, torch.nn.Linear):
+    def __init__(self, input_size, output_size, bias=False, **_):
+        super().__init__(input_size, output_size, bias)
+
+    def forward(self, x):
+        return super().forward(x), None
+
+
+class Attention(DotProductAttention):
+    """Megatron's own, but for latent attention, whose values are narrower than its keys."""
+
+    def __init__(self, *args, k_channels=None, v_channels=None, **options):
+        super().__init__(*args, **options)
+
+    def sharded_state_dict(self, prefix="", sharded_offsets=(), metadata=None):
+        state = {"softmax_offset": self.softmax_offset, "_extra_state": None}
+        is_saved = self.config.softmax_type == "learnable"
+        return make_sharded_tensors_for_checkpoint(
+            state if is_saved else {}, prefix, {"softmax_offset": 0}, sharded_offsets
+        )
+
+    def _load_from_state_dict(self, state, prefix, *rest):
+        state.pop(f"{prefix}_extra_state", None)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def forward(self, q, k, v, *args, **options):
+        if not self.config.multi_latent_attention:
+            return super().forward(q, k, v, *args, **options)
+        q, k, v = (x.permute(1, 2, 0, 3) for x in (q, k, v))
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=self.softmax_scale)
+            .permute(2, 0, 1, 3)
+            .flatten(2)
+        )
+
+
+def causal_convolution(x, weight, bias, **_):
+    convolved = F.conv1d(x.mT, weight[:, None], bias, padding=weight.shape[-1] - 1, groups=len(weight))
+    return F.silu(convolved[..., : x.shape[1]]).mT, None
+
+
+class GatedNorm(torch.nn.Module):
+    def __init__(self, size, eps, group_size, **_):
+        super().__init__()
+        self.weight, self.eps, self.group = torch.nn.Parameter(torch.ones(size)), eps, group_size
+
+    def forward(self, x, z):
+        return (
+            F.rms_norm((x * F.silu(z)).unflatten(-1, (-1, self.group)), (self.group,), eps=self.eps).flatten(-2)
+            * self.weight
+        )
+
+    def sharded_state_dict(self, prefix="", sharded_offsets=(), metadata=None):
+        return make_sharded_tensors_for_checkpoint(
+            self.state_dict(keep_vars=True), prefix, {"weight": 0}, sharded_offsets
+        )
+
+
+def scan(x, dt, A, B, C, chunk, D, dt_bias, **_):
+    dt, state, steps = F.softplus(dt + dt_bias), 0, []
+    B, C = (m.repeat_interleave(x.shape[2] // m.shape[2], 2) for m in (B, C))
+    for t in range(x.shape[1]):
+        state = (
+            state * (dt[:, t] * A).exp()[..., None, None] + (dt[:, t, :, None] * x[:, t])[..., None] * B[:, t, :, None]
+        )
+        steps.append((state * C[:, t, :, None]).sum(-1) + D[:, None] * x[:, t])
+    return torch.stack(steps, 1)
+
+
+class Backend(LocalSpecProvider):
+    def __init__(self, **_):
+        super().__init__()
+
+    def layer_norm(self, *_, **__):
+        return Norm
+
+    def column_parallel_layer_norm_linear(self):
+        return NormLinear
+
+    def fuse_layernorm_and_linear(self):
+        return True
+
+    def linear(self):
+        return Linear
+
+    def core_attention(self):
+        return Attention
+
+
+def replace_everywhere(**stand_ins):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("megatron."):
+            vars(module).update({key: value for key, value in stand_ins.items() if key in vars(module)})
+
+
+def pretend_gpu_libraries():
+    replace_everywhere(
+        TESpecProvider=Backend,
+        TENorm=Norm,
+        LayerNormImpl=Norm,
+        TELinear=Linear,
+        TELayerNormColumnParallelLinear=NormLinear,
+        TEColumnParallelLinear=tensor_parallel.ColumnParallelLinear,
+        TERowParallelLinear=tensor_parallel.RowParallelLinear,
+        TEDotProductAttention=Attention,
+        QuantizedTensor=(),
+        is_inference_column_parallel_linear=lambda _: False,
+    )
+    tensor_parallel.get_cuda_rng_tracker().add("model-parallel-rng", 1)  # Megatron-Bridge seeds it only on a GPU.
+    delta_net.HAVE_FLA = True  # Megatron's own torch kernels are used instead.
+    delta_net.l2norm = lambda x: x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+    gdn.causal_conv1d = causal_convolution
+    mamba_mixer.HAVE_MAMBA_SSM = True
+    mamba_mixer.ExtendedRMSNorm, mamba_mixer.mamba_chunk_scan_combined = GatedNorm, scan
+    # This spec is made when its module is imported.
+    stack = importlib.reload(hybrid_layer_specs).hybrid_stack_spec
+    stack.submodules.final_norm = Norm
+    replace_everywhere(default_hybrid_stack_spec=stack)
