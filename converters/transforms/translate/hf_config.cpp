@@ -65,14 +65,16 @@ void report_assumptions(Checkpoint& hf, const TrainerSettings& trainer) {
             .with({"hf-assets", "FOLDER", "Take the config.json of the model that it was trained from"}));
 }
 
-void require_enough_for_config(const TrainerSettings& trainer, const SettingsTable& table) {
-    std::string absent = table.needs_config() ? "word of the vision tower" : "";
-    for (const char* field : {"ffn_hidden_size", "num_attention_heads", "hidden_size", "num_layers"}) {
-        if (trainer.has_effect(field) && trainer.value(field).is_null()) absent = field;
-    }
-    if (absent.empty()) return;
-    throw Error(ErrorKind::usage, refusal("setting-absent", "there is no {} in {}.", absent, trainer.label())
+[[noreturn]] void refuse_absent(std::string_view what, const TrainerSettings& trainer) {
+    throw Error(ErrorKind::usage, refusal("setting-absent", "there is no {} in {}.", what, trainer.label())
                                       .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
+}
+
+void require_enough_for_config(const TrainerSettings& trainer, const SettingsTable& table) {
+    if (table.needs_config()) refuse_absent("full description of the vision tower", trainer);
+    for (const char* field : {"num_layers", "hidden_size", "num_attention_heads", "ffn_hidden_size"}) {
+        if (trainer.has_effect(field) && trainer.value(field).is_null()) refuse_absent(field, trainer);
+    }
 }
 
 /// RoPE is in the spelling of transformers 4, which 5 reads too.
@@ -153,6 +155,13 @@ void require_same_model(const Model& model) {
     const ModelConfig& config = model.config;
     config.require_readable();
     if (!config.trainer()) return;
+    const auto is_beside_a_tower = [](const Tensor& tensor) {
+        return tensor.name.starts_with("language_model.decoder.");
+    };
+    if (!config.given() && Settings::of_trainer(model.checkpoint).field({"vision_config"}) &&
+        std::ranges::any_of(model.checkpoint.tensors, is_beside_a_tower)) {
+        refuse_absent("full description of the vision tower", config.trainer());
+    }
     std::vector<std::string> fields = reconciled(config, SettingsTable(family_to_write(model, nullptr))).lost_fields;
     std::erase_if(fields, [](const std::string& field) { return !find_megatron_field(field)->is("decide_meaning"); });
     if (fields.empty()) return;

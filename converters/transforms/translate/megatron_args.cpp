@@ -121,30 +121,34 @@ void add_activation(Arguments& arguments, const TrainerSettings& settings) {
     }
 }
 
+void add_field(Arguments& arguments, const MegatronField& field, const Json& value) {
+    if (value.is_null() || field.is("only_in_nemo")) return;
+    if (field.name == "share_embeddings_and_output_weights") {
+        arguments["untie_embeddings_and_output_weights"] = value != true;
+    } else if (field.name == "seq_len_interpolation_factor" && value.is_number()) {
+        arguments[field.argument] =
+            std::llround(std::clamp(value.get<double>(), 0.0, 1e18));  // Its flag takes no fraction.
+    } else {
+        arguments[field.argument] = value;
+    }
+    // Older releases read the one name, and newer ones the other.
+    if (field.name.starts_with("layernorm_")) arguments[field.name] = value;
+}
+
 /// Megatron's `args` for the model that `settings` describe.
 Arguments arguments_for(const TrainerSettings& settings, const MegatronForm& form) {
-    const Json stated = settings.model_fields();
-    const Arguments layers = layer_arguments(settings, form);
-    Arguments arguments;
-    for (const MegatronField& field : megatron_fields()) {
-        const std::string& name = field.name;
-        if (name == "activation_func") add_activation(arguments, settings);
-        if (name == "activation_func" || name == "gated_linear_unit" || field.is("only_in_nemo")) continue;
-        if (!stated.contains(name) && !layers.contains(name)) continue;
-        Json value = layers.contains(name) ? Json(layers[name]) : settings.shortest(name);
-        if (name == "softmax_scale") value = stated[name];
-        if (name == "seq_len_interpolation_factor" && value.is_number()) {
-            value = std::llround(std::clamp(value.get<double>(), 0.0, 1e18));
-        }
-        if (value.is_null() || (name == "moe_layer_freq" && !settings.has_effect(name))) continue;
-        if (name == "share_embeddings_and_output_weights") {
-            arguments["untie_embeddings_and_output_weights"] = value != true;
-            continue;
-        }
-        arguments[field.argument] = value;
-        // Older releases read the one name, and newer ones the other.
-        if (name.starts_with("layernorm_")) arguments[name] = value;
+    Json values = settings.model_fields();
+    for (const auto& field : values.items()) {
+        // Megatron-Bridge's Gemma has a scale of its own by default.
+        if (field.key() != "softmax_scale") field.value() = settings.shortest(field.key());
     }
+    values.update(Json(layer_arguments(settings, form)));
+    if (!settings.has_effect("moe_layer_freq")) values.erase("moe_layer_freq");
+    values.erase("activation_func");
+    values.erase("gated_linear_unit");
+    Arguments arguments;
+    for (const MegatronField& field : megatron_fields()) add_field(arguments, field, values.value(field.name, Json()));
+    add_activation(arguments, settings);
     arguments["group_query_attention"] = !is_set(settings.value("multi_latent_attention"));
     arguments["add_position_embedding"] = true;  // Megatron's default, which a job's must equal. It has no effect here.
     return arguments;
@@ -185,7 +189,9 @@ void report_job_flags(Model& model, const Arguments& arguments, const MegatronFo
         if (field.is("without_flag")) {
             if (!is_usual) flagless.push_back(setting_text(field.name, *value));
         } else if (!is_usual || (value->is_number() && field.has_effect.text() != "True")) {
-            flags.push_back(flag_for(field.argument, *value));
+            // Two fields may share an argument.
+            std::string flag = flag_for(field.argument, *value);
+            if (std::ranges::count(flags, flag) == 0) flags.push_back(std::move(flag));
         }
     }
     Diagnostics& notices = model.checkpoint.notices;
