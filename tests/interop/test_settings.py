@@ -1,4 +1,4 @@
-"""Every setting of the pinned Megatron, and of each family's config class, is classed, and the facts about them hold."""
+"""Every setting of the pinned Megatron, and of each family's config class, is classed."""
 
 import ast
 import dataclasses
