@@ -267,7 +267,7 @@ void drop_tied_copies(NamedSide& side, const NamedSide& other, NameMatching& mat
     try {
         Respelled saved = in_saved_names(side, side_file(other.model.checkpoint, "config.json"));
         lineage = std::move(saved.lineage);
-        embedding.push_back(recipes::embedding_name_of(saved.model.checkpoint));
+        embedding.push_back(recipes::embedding_name_of(saved.model));
     } catch (const Error& error) {
         rethrow_unless_refusal(error);
         return;

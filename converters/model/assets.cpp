@@ -5,9 +5,9 @@
 
 #include "converters/containers/python_json.h"
 #include "converters/model/config_json.h"
+#include "converters/model/model_config.h"
 #include "converters/model/model_files.h"
 #include "converters/model/own_config.h"
-#include "converters/model/settings.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/model/special_tokens.h"
 #include "converters/model/tokenizer.h"
@@ -47,7 +47,7 @@ void take_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
     if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
         const SharedSource file = open_file(path);
         set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
-        if (Settings::of_hf(checkpoint)) return;
+        if (ModelConfig::of_file(checkpoint, *Families::with())) return;
         throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
     }
     const auto folder = folder_store(path);

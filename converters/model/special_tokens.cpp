@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "converters/model/config_json.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/tokenizer.h"
 #include "core/base/error.h"
 #include "core/checkpoint/side_files.h"
@@ -73,14 +74,11 @@ Diagnostics follow_special_tokens(Checkpoint& model, const Checkpoint& former, s
 }
 
 Diagnostics follow_end_token(Checkpoint& model) {
-    const Value config = config_json::read(model);
-    const ValueRef classes = config.find("architectures");
-    const std::string_view name =
-        classes.is(ValueKind::list) && classes.size() > 0 ? config_json::text_of(classes[0]) : "ForCausalLM";
+    const ModelConfig config = ModelConfig::of_file(model, *Families::with());
+    const std::string name = class_of(config);
     const bool generates =
-        name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel") || name.ends_with("Generation");
-    const bool states_one =
-        is_given(config_json::setting(config, "eos_token_id")) || side_file(model, "generation_config.json");
+        name.empty() || name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel") || name.ends_with("Generation");
+    const bool states_one = !config.value("eos_token_id").is_null() || side_file(model, "generation_config.json");
     const std::optional<std::int64_t> id =
         generates && states_one ? readable_token_id(model, "eos_token") : std::nullopt;
     if (!id || !set_token_id(model, "eos_token_id", *id)) return {};

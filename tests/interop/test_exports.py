@@ -22,6 +22,19 @@ def described(model_type):
     return json.loads(shardwright("families", model_type, "--json").stdout)
 
 
+def runnable_config(model_type):
+    """The tiny config, with sizes that the forward pass can take."""
+    if model_type in ("qwen2_vl", "qwen2_5_vl"):
+        return tiny_config(
+            model_type, rope_parameters=dict(rope_type="default", rope_theta=1e4, mrope_section=[2, 1, 1])
+        )
+    return (
+        tiny_config(model_type, v_head_dim=12, kv_lora_rank=18)
+        if model_type == "deepseek_v2"
+        else tiny_config(model_type)
+    )
+
+
 def model_of(config, kind=None):
     """A model in which no two parameters are alike, so that any mix-up shows in the logits."""
     kind = kind or getattr(transformers, described(config.model_type)["architecture"])
@@ -34,9 +47,9 @@ def model_of(config, kind=None):
 
 @torch.no_grad()
 def logits_of(model):
-    if model.main_input_name == "pixel_values":
-        size = model.config.image_size
-        return model(torch.linspace(-1, 1, 3 * size * size).reshape(1, 3, size, size)).logits
+    if model.main_input_name == "input_features":
+        shape = 2, model.config.num_mel_bins, 2 * model.config.max_source_positions
+        return model(torch.linspace(-1, 1, shape[2]).expand(shape), decoder_input_ids=TOKENS).logits
     more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
     return model(input_ids=TOKENS, use_cache=False, **more).logits
 
@@ -73,7 +86,7 @@ def assert_loads_like_the_run(model, folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_run_is_exported_as_save_pretrained_does_and_comes_back(family, tmp_path):
-    model = model_of(tiny_config(family))
+    model = model_of(runnable_config(family))
     names = described(family).get("names", {})
     assert {key: value for key, value in names.items() if key != "released_fused"} == draft_names(model)
     assert_is_exported(model, tmp_path, tmp_path / "saved/config.json")
@@ -149,7 +162,7 @@ def test_the_layers_that_are_left_compute_what_they_did(family, is_listed, tmp_p
     options = "--to", "hf", "--exclude", "*.layers.[146].*"
     shardwright("convert", tmp_path / "saved", tmp_path / "out", *options, status=2)
     assert not convert(tmp_path / "saved", tmp_path / "out", *options, *renames)["warnings"]
-    for number, layer in enumerate(model.get_decoder().layers):
+    for number, layer in enumerate(next(part for name, part in model.named_modules() if name.endswith("model.layers"))):
         if number not in kept:
             layer.forward = lambda hidden_states, *_, **__: hidden_states
     torch.testing.assert_close(logits_of(loaded(type(model), tmp_path / "out")), logits_of(model))

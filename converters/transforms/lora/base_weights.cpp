@@ -1,13 +1,15 @@
 #include "converters/transforms/lora/base_weights.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 
-#include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -59,16 +61,17 @@ bool calls_it_lm_head(const Model& base, const Tensor& embedding) {
 
 BaseWeights::BaseWeights(const Model& model, SavedNames names, const Renaming& renaming, bool is_whole_model)
     : tensors_(model.checkpoint.tensors),
-      config_(config_json::read(model.checkpoint)),
+      config_(model.config),
+      model_type_(config_.model_type()),
       names_(std::move(names)),
       body_(names_.saved_name("model")),
       uses_head_(has_output_layer(class_of(model.config))) {
     const Checkpoint& base = model.checkpoint;
     embedding_ = only_module(embedding_names);
     head_ = only_module(head_names);
-    const ValueRef is_tied = config_json::setting(config_, "tie_word_embeddings");
-    if (embedding_ && !head_ && (config_ || is_whole_model) &&
-        (!is_tied.is(ValueKind::boolean) || is_tied.as_boolean())) {
+    const bool may_be_tied =
+        side_file(base, "config.json") && !base.settings && config_.value("tie_word_embeddings") != false;
+    if (embedding_ && !head_ && (is_whole_model || may_be_tied)) {
         is_head_named_ = calls_it_lm_head(model, tensors_[*embedding_]);
         add_tied_head(tensors_[*embedding_]);
     }
@@ -119,14 +122,13 @@ void BaseWeights::add_name(const std::string& name, std::size_t index) {
 }
 
 std::string BaseWeights::bare_name(std::string_view name) const {
-    const std::string_view model_type = config_json::text_of(config_.find("model_type"));
     std::vector<std::string_view> keys = split(name, '.');
     std::erase_if(keys, [](std::string_view key) { return has(inner_wrappers, key); });
     // Flax NNX keeps each array in a variable's `value`.
     if (name.ends_with(".weight.value") || name.ends_with(".bias.value")) keys.pop_back();
     const auto is_wrapper = [&](std::string_view key) {
         return has(outer_wrappers, key) || has(bodies, key) || key == body_ ||
-               (!key.empty() && model_type.ends_with(key));
+               (!key.empty() && model_type_.ends_with(key));
     };
     const auto saved_and_bare = [&](const std::string& whole) {
         const std::string saved = names_.saved_name(whole);

@@ -25,8 +25,7 @@ public:
     [[nodiscard]] std::size_t index_of(const Tensor& tensor) const {
         return static_cast<std::size_t>(&tensor - tensors_.data());
     }
-    /// Its config.json, if it has one.
-    [[nodiscard]] ValueRef config() const { return config_; }
+    [[nodiscard]] const ModelConfig& config() const { return config_; }
     /// Null unless there is exactly one.
     [[nodiscard]] const Tensor* embedding() const { return embedding_ ? &tensors_[*embedding_] : nullptr; }
     [[nodiscard]] const Tensor* head() const { return head_ ? &tensors_[*head_] : nullptr; }
@@ -53,7 +52,8 @@ private:
     [[nodiscard]] Diagnostic absence_of(const std::string& name) const;
 
     std::vector<Tensor> tensors_;
-    Value config_;
+    ModelConfig config_;
+    std::string model_type_;
     SavedNames names_;
     /// What the files call the model's body.
     std::string body_;

@@ -1,8 +1,10 @@
 #include "converters/transforms/lora/configs.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
-#include "converters/model/config_json.h"
+#include "converters/model/model_config.h"
 #include "converters/model/own_config.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/model/special_tokens.h"
@@ -72,9 +74,8 @@ void take_adapters_files(Merge& merge, std::span<const Adapter> adapters) {
         recipes::take_side_files(merge.result, files);
         merge.plan.notices.push_back(
             note("adapter-tokenizer", "Taken from {}: {}.", giver->label, quote_some(names, 8)));
-        const Value config = config_json::read(merge.result);
-        const ValueRef size = config_json::setting(config, "vocab_size");
-        const auto rows = size.is(ValueKind::integer) ? std::optional(size.as_integer()) : std::nullopt;
+        const Json size = ModelConfig::of_file(merge.result, *Families::with()).value("vocab_size");
+        const auto rows = size.is_number_integer() ? std::optional(size.get<std::int64_t>()) : std::nullopt;
         append(merge.plan.notices, recipes::follow_special_tokens(merge.result, former, rows));
     }
 }

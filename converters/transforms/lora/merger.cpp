@@ -1,5 +1,7 @@
 #include "converters/transforms/lora/merger.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <set>
 
@@ -15,6 +17,7 @@
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
 #include "core/checkpoint/cut_like.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::lora {
 namespace {
@@ -57,9 +60,9 @@ Tensor with_rows(const Tensor& tensor, const Replacement& replacement) {
 }
 
 /// What the model computes in, if that has 16 bits.
-DType dequantized_type(ValueRef config) {
+DType dequantized_type(const ModelConfig& config) {
     for (const char* key : {"dtype", "torch_dtype"}) {
-        if (config_json::text_of(config_json::setting(config, key)) == "float16") return DType::float16;
+        if (config.value(key) == "float16") return DType::float16;
     }
     return DType::bfloat16;
 }
@@ -336,7 +339,7 @@ private:
         }
         const std::string change =
             fmt::format("'{}' changes from {} to {}", old.name, format_shape(old.shape), format_shape(shape));
-        if (weights_.config() || merge_.result.settings) {
+        if (weights_.config() || side_file(merge_.result, "config.json")) {
             notices.push_back(
                 harm("merge-changes-shape", "{}, but the model's config would still describe the old shape.", change)
                     .about({old.name}));

@@ -187,7 +187,7 @@ private:
         if (ends_with_keys(module, "c_proj") || ends_with_keys(module, "q_attn")) {
             const Tensor* beside = base_.find(module.substr(0, module.rfind('.') + 1) + "c_attn.weight");
             if (beside != nullptr && beside->shape.size() == 2) return beside->shape[0] < beside->shape[1];
-            if (config_json::text_of(base_.config().find("model_type")) == "gpt2") return true;
+            if (base_.config().model_type() == "gpt2") return true;
         }
         if (!config_.is_set("fan_in_fan_out")) return false;
         if (may_be_conv1d(module)) return true;
@@ -210,7 +210,7 @@ private:
             has_linear = true;
         }
         const std::string last = module.substr(module.rfind('.') + 1);
-        return !has_linear && (!base_.config().find("model_type") || last.starts_with("c_") || last == "q_attn");
+        return !has_linear && (base_.config().model_type().empty() || last.starts_with("c_") || last == "q_attn");
     }
 
     static LowRank convolution_product(const Layer& layer, double scale) {

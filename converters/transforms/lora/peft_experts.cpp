@@ -96,9 +96,9 @@ const Parameter& choose(const std::vector<Parameter>& targets, std::size_t depth
 }
 
 /// Whether an expert's update is the transpose of B·A.
-bool is_transposed(const Parameter& parameter, const Factors& factors, const PeftConfig& config, ValueRef model) {
+bool is_transposed(const Parameter& parameter, const Factors& factors, const PeftConfig& config,
+                   std::string_view type) {
     if (parameter.shape[1] != parameter.shape[2]) return factors.a->shape[1] == parameter.shape[1];
-    const std::string_view type = config_json::text_of(model.find("model_type"));
     // The files of Qwen3-VL have had the experts both ways round.
     if (parameter.whole != nullptr &&
         ((type.empty() && config.has_new_experts()) || type.starts_with("qwen3_vl_moe"))) {
@@ -120,7 +120,7 @@ bool add_expert_updates(const std::string& module, std::size_t depth, const Fact
     const std::int64_t experts = parameter.shape[0];
     const std::int64_t rank = factors.a->shape[0] / experts;
     const double scale = config.scale_of(module + "." + parameter.name, rank, edits);
-    const bool transposes = is_transposed(parameter, factors, config, base.config());
+    const bool transposes = is_transposed(parameter, factors, config, base.config().model_type());
 
     // An expert has consecutive rows of A, but every `experts`-th column of B.
     const Tensor a = unflattened(*factors.a, 0, {experts, rank});

@@ -1,8 +1,9 @@
 #include "converters/transforms/lora/ties.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
-#include "converters/model/config_json.h"
 #include "converters/transforms/lora/probes.h"
 
 namespace shardwright::lora {
@@ -27,8 +28,7 @@ bool is_tied_in_base(const BaseWeights& base, std::span<const Edits> adapters) {
         return std::ranges::any_of(edits.updates, is_on_either) ||
                std::ranges::any_of(edits.replacements, is_on_either);
     });
-    const ValueRef is_tied = config_json::setting(base.config(), "tie_word_embeddings");
-    return matters && is_tied.is(ValueKind::boolean) && is_tied.as_boolean() &&
+    return matters && base.config().value("tie_word_embeddings") == true &&
            have_same_elements(*base.embedding(), *base.head());
 }
 

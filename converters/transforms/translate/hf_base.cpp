@@ -136,7 +136,7 @@ std::vector<WeightFault> weights_beyond_base(const Model& hf, const Model& base)
 
 Checkpoint open_base(const std::filesystem::path& path) {
     Checkpoint base = hf_assets_at(path);
-    if (Settings::of_hf(base)) base.tensors = weights_beside(path);
+    if (ModelConfig::of_file(base, *Families::with())) base.tensors = weights_beside(path);
     return base;
 }
 

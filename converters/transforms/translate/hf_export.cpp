@@ -184,7 +184,7 @@ void export_to_hf(Model& model) {
     keep_hf_assets(hf);
     // NeMo's context has stayed behind.
     std::erase_if(hf.notices, [](const Diagnostic& notice) { return notice.code == Code("stale-context"); });
-    if (!Settings::of_hf(hf)) {
+    if (!ModelConfig::of_file(hf, *model.families)) {
         throw Error(ErrorKind::usage,
                     refusal("no-config", "{} has no config.json, and no settings to make one from.", hf.label)
                         .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})

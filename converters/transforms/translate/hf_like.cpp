@@ -1,5 +1,7 @@
 #include "converters/transforms/translate/hf_like.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -12,6 +14,17 @@
 namespace shardwright::recipes {
 namespace {
 
+/// By its name, or else as the only matrix with a row for each token. Null if neither tells.
+const Tensor* token_embedding_of(const Model& model) {
+    if (const Tensor* named = model.checkpoint.find_tensor(embedding_name_of(model))) return named;
+    const Json tokens = model.config.value("vocab_size");
+    const auto is_of_tokens = [&](const Tensor& tensor) {
+        return tensor.shape.size() == 2 && tokens == tensor.shape[0];
+    };
+    const std::vector<Tensor>& tensors = model.checkpoint.tensors;
+    return std::ranges::count_if(tensors, is_of_tokens) == 1 ? &*std::ranges::find_if(tensors, is_of_tokens) : nullptr;
+}
+
 /// Makes the weights of a run of those of a model in the saved form.
 class RunFiller {
 public:
@@ -20,7 +33,7 @@ public:
         : tensors_(tensors_of(saved)),
           names_(tensors_ ? SavedNames::of(saved) : SavedNames::between(run, saved.checkpoint)),
           is_tied_(is_head_tied(saved).value_or(true)),
-          embedding_(saved.checkpoint.find_tensor(embedding_name_of(saved))) {
+          embedding_(token_embedding_of(saved)) {
         for (const Tensor& tensor : saved.checkpoint.tensors) by_name_.emplace(tensor.name, &tensor);
     }
 
@@ -28,7 +41,7 @@ public:
         if (auto made = names_.shaped_like(form, [this](const std::string& name) { return find(name); }, used)) {
             return made;
         }
-        const Tensor* original = original_of(names_.saved_name(form.name));
+        const Tensor* original = original_of(names_.saved_name(form.name), form.shape);
         if (original == nullptr) return std::nullopt;
         used.push_back(original->name);
         return *original;
@@ -45,11 +58,14 @@ private:
     }
 
     /// The tensor that `name` is tied to, or null.
-    [[nodiscard]] const Tensor* original_of(const std::string& name) const {
+    [[nodiscard]] const Tensor* original_of(const std::string& name, const Dims& shape) const {
         if (constexpr std::string_view end = "decoder.bias"; name.ends_with(end)) {
             return find(name.substr(0, name.size() - end.size()) + "bias");
         }
-        if (!tensors_) return is_tied_ && name.ends_with("lm_head.weight") ? embedding_ : nullptr;
+        if (!tensors_) {
+            const bool is_of_tokens = embedding_ != nullptr && shape == embedding_->shape;
+            return is_tied_ && (is_of_tokens || name.ends_with("lm_head.weight")) ? embedding_ : nullptr;
+        }
         const auto match = tensors_->match(name);
         if (!match || !match->row->tied) return nullptr;
         return is_tied_ || match->row->part != TensorRow::Part::head ? embedding_ : nullptr;

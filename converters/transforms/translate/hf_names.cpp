@@ -330,8 +330,7 @@ void settle_stated_tying(Model& hf, Lineage& lineage) {
 
 bool state_untied(Checkpoint& hf) {
     // To T5 and its kin the setting also means a scale, and they keep a head that differs by themselves.
-    const Value config = config_json::read(hf);
-    if (config.find("d_kv") || config_json::text_of(config.find("model_type")) == "t5") return false;
+    if (!ModelConfig::of_file(hf, *Families::with()).value("d_kv").is_null()) return false;
     return config_json::edit(hf, "tie_word_embeddings", "false");
 }
 
@@ -354,10 +353,6 @@ std::string embedding_name_of(const Model& hf) {
         }
     }
     return found.size() == 1 ? found.front() : "";
-}
-
-std::string embedding_name_of(const Checkpoint& hf) {
-    return embedding_name_of(Model::of(hf));
 }
 
 }  // namespace shardwright::recipes

@@ -43,6 +43,4 @@ bool state_untied(Checkpoint& hf);
 /// The name of the only embedding of tokens, whether `hf` has it or not. "" if it cannot be told.
 [[nodiscard]] std::string embedding_name_of(const Model& hf);
 
-[[nodiscard]] std::string embedding_name_of(const Checkpoint& hf);
-
 }  // namespace shardwright::recipes
