@@ -15,6 +15,7 @@
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/select.h"
 #include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::checks {
@@ -191,6 +192,30 @@ std::optional<Check> compare_as_family(const Model& stored) {
                    std::move(if_any));
 }
 
+/// The weights of the language model that an export of a trainer's save would lack. A trainer may never have had the
+/// towers. Empty if the rules do not fit it, since it may then be a sound model of another kind.
+std::vector<Finding> lacking_by_rules(Model model) {
+    if (model.family == nullptr || !model.checkpoint.damage.empty()) return {};
+    if (const std::string naming = recipes::naming_of(model); naming.empty() || naming == "hf") return {};
+    const std::string label = model.config.label();
+    std::vector<Finding> findings;
+    try {
+        model.checkpoint = select(std::move(model.checkpoint), {.weights_only = true});
+        recipes::translate(model, {.names = "hf", .tolerates_loose_state = true});
+        const std::optional<FamilyTensors> tensors = tensors_of(model);
+        const std::optional<recipes::WeightReport> report = recipes::compare_with_family(model);
+        if (!tensors || !report || find_code(model.checkpoint.notices, "setting-not-carried") != nullptr) return {};
+        for (const recipes::WeightFault& fault : report->faults) {
+            if (fault.kind != recipes::WeightFault::Kind::missing || !fault.name.starts_with(tensors->root())) continue;
+            findings.push_back(
+                {fmt::format("{} calls for it, but none of the trainer's tensors holds it", label), fault.name});
+        }
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+    }
+    return findings;
+}
+
 Check compare(const Model& model) {
     const Checkpoint& checkpoint = model.checkpoint;
     model.config.require_readable();
@@ -224,10 +249,17 @@ Check compare(const Model& model) {
 
 }  // namespace
 
-Check check_config(Checkpoint checkpoint, const std::shared_ptr<const Families>& families) {
+Check check_config(Checkpoint checkpoint, const std::shared_ptr<const Families>& families, bool follows_rules) {
     try {
         recipes::recover_args(checkpoint);
-        return compare(Model::of(checkpoint, families));
+        const Model model = Model::of(checkpoint, families);
+        Check check = compare(model);
+        const bool may_lack = follows_rules && check.status != CheckStatus::fail &&
+                              std::ranges::none_of(weight_names(checkpoint), is_of_adapter);
+        std::vector<Finding> lacking = may_lack ? lacking_by_rules(model) : std::vector<Finding>();
+        if (lacking.empty()) return check;
+        std::string message = fmt::format("Not as in {}: {}", model.config.label(), extent_of(lacking));
+        return {"config", CheckStatus::fail, std::move(message), std::move(lacking)};
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::unsupported) return skipped("config", error.what());
         if (error.kind() != ErrorKind::damaged) throw;

@@ -6,6 +6,7 @@
 #include "converters/model/expected_tensors.h"
 #include "converters/model/hf_weights.h"
 #include "converters/shardwright.h"
+#include "converters/transforms/translate/translate.h"
 #include "core/base/text.h"
 #include "core/checkpoint/side_files.h"
 #include "tests/support/checkpoints.h"
@@ -102,6 +103,15 @@ private slots:
                 QCOMPARE(weight_faults_of(rest), Names{"missing " + tensor.name});
                 QCOMPARE(weight_faults_of(with_further(rest, tensor.name, {3})), Names{"shape " + tensor.name});
             }
+        }
+    }
+
+    void any_one_weight_of_a_trainers_save_is_missed() {
+        const Checkpoint whole = recipes::translate(saved_model("mixtral"), {.names = "megatron"});
+        QCOMPARE(checks::check_config(whole, Families::with(), true).status, CheckStatus::pass);
+        for (const Tensor& tensor : whole.tensors) {
+            const Check check = checks::check_config(lacking_tensors(whole, tensor.name), Families::with(), true);
+            QVERIFY2(check.status == CheckStatus::fail, tensor.name.c_str());
         }
     }
 
