@@ -7,6 +7,7 @@ dcp-b     dcp with every element moved slightly, as by one more training step
 rows      the same weights from 4 ranks, all split by rows
 orbax     the same weights as Orbax saves them by default: OCDBT and zstd
 float32   half of the weights in float32, which makes as many bytes
+moe       a DeepSeek-V3 of 2 GB, in 5 layers of 256 small experts
 wide      the index of a 512-rank save of 600 tensors (307,200 shards) over sparse files
 """
 
@@ -40,6 +41,24 @@ def write_model(hf: Path, layers: int) -> None:
     )
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(hf, max_shard_size="100GB")
+
+
+def write_moe(target: Path) -> None:
+    from transformers import AutoModelForCausalLM, DeepseekV3Config
+
+    config = DeepseekV3Config(
+        hidden_size=1024,
+        intermediate_size=2048,
+        moe_intermediate_size=256,
+        num_hidden_layers=6,
+        first_k_dense_replace=1,
+        num_attention_heads=8,
+        num_key_value_heads=8,
+        vocab_size=4096,
+        num_nextn_predict_layers=0,
+    )
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(target, max_shard_size="100GB")
 
 
 def write_lora(hf: Path, target: Path) -> None:
@@ -124,6 +143,8 @@ def make(folder: Path, name: str, layers: int) -> Path:
             target = Path(staging) / name
             if name == "hf":
                 write_model(target, layers)
+            elif name == "moe":
+                write_moe(target)
             elif name == "wide":
                 write_wide(target)
             else:
@@ -135,7 +156,7 @@ def make(folder: Path, name: str, layers: int) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("inputs", nargs="+", choices=["hf", "wide", *FROM_MODEL])
+    parser.add_argument("inputs", nargs="+", choices=["hf", "moe", "wide", *FROM_MODEL])
     parser.add_argument("--layers", type=int, default=22)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

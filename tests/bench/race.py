@@ -20,12 +20,12 @@ from measure import duration, evict, print_heading, print_row, remove, require_d
 HERE = Path(__file__).resolve().parent
 MEMORY_MIB = 256
 # The other inputs serve one job each, and are removed after it to spare the tmpfs.
-KEPT_INPUTS = ("hf", "lora", "dcp", "dcp-b", "wide")
+KEPT_INPUTS = ("hf", "lora", "dcp", "dcp-b", "wide", "moe")
 
 
 class Job(NamedTuple):
     ours: str
-    peer: str
+    peer: str  # empty where no usual library does the job
     floor: str
     inputs: str
     target: float | None = None  # our time over the floor's, at most
@@ -39,6 +39,7 @@ def copy(source: str) -> str:
 
 READ = "cat dcp/*.distcp"
 EXPORT = "convert dcp out --to safetensors"
+TO_EXPERT_PARALLEL = "--to megatron-dist --layout tp=2,ep=32"
 JOBS = {
     "ls": Job("ls dcp", "ls dcp", "cat dcp/.metadata", "dcp", 15),
     "ls-wide": Job("ls wide", "ls wide", "md5sum wide/.metadata", "wide", 8),
@@ -46,6 +47,8 @@ JOBS = {
     "reshard": Job("convert dcp out --to dcp --layout tp=2", "reshard dcp out", copy("dcp"), "dcp", 1.1),
     "diff": Job("diff dcp dcp-b", "diff dcp dcp-b", f"{READ} dcp-b/*.distcp", "dcp dcp-b", 2.0, exit_status=1),
     "merge": Job("merge hf lora out", "merge hf lora out", copy("hf"), "hf lora", 1.5),
+    "moe-import": Job(f"convert moe out {TO_EXPERT_PARALLEL}", "", copy("moe"), "moe", 1.0),
+    "moe-export": Job("convert moe-megatron out --to hf", "", copy("moe-megatron"), "moe moe-megatron", 1.0),
     "orbax": Job("convert orbax out --to safetensors", "orbax orbax out", copy("hf"), "hf orbax"),
     "megatron": Job("convert megatron out --to hf", "megatron megatron/release out", copy("megatron"), "hf megatron"),
     "cast": Job("convert float32 out --dtype bfloat16", "cast float32 out", copy("float32"), "float32"),
@@ -77,6 +80,8 @@ class Race:
     def make(self, name: str) -> None:
         if name == "megatron":  # Megatron itself saves only from GPUs.
             seconds_of(f"{self.shardwright} convert hf megatron --to megatron-dist --layout tp=4", self.folder)
+        elif name == "moe-megatron":
+            seconds_of(f"{self.shardwright} convert moe {name} {TO_EXPERT_PARALLEL}", self.folder)
         else:
             seconds_of(f"{self.script('make_inputs.py')} . {name} --layers {self.layers}", self.folder)
 
@@ -124,7 +129,9 @@ class Race:
         holds = peak_mib <= MEMORY_MIB and (job.target is None or seconds <= job.target * floor)
         cells = [name, duration(seconds), duration(floor), f"{seconds / floor:.2f}"]
         cells += [(f"{job.target:g}" if job.target else "") + ("" if holds else " MISSED"), f"{peak_mib:.0f} MiB"]
-        if self.with_peer:
+        if self.with_peer and not job.peer:
+            cells += ["", ""]
+        elif self.with_peer:
             peer = run_of(f"{self.script('peer.py')} {job.peer}", fresh())
             cells += [duration(peer.seconds), f"{peer.peak_mib:,.0f} MiB"]
         print_row(*cells)
