@@ -3,6 +3,7 @@
 #include "converters/transforms/translate/directions.h"
 #include "core/base/checked.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 #include "core/checkpoint/tensor_composer.h"
 
 namespace shardwright::recipes {
@@ -45,6 +46,11 @@ Tensors tensors_of(const TensorGroup& group, const RecipePass& pass) {
         return counters;
     }
     return pass.mapping.put_together(rule, grid, pass.quantity_of(group.match));
+}
+
+void nest(Tensor& tensor) {
+    tensor.path.clear();
+    for (const std::string_view key : split(tensor.name, '.')) tensor.path.push_back({std::string(key)});
 }
 
 /// Whether two matrices are alike in their first and last rows. Training would have changed those too.
@@ -92,6 +98,7 @@ void RecipePass::from_hf(Checkpoint& checkpoint) const {
                                   [&] { return tensors_of(group, *this); });
         for (std::size_t part = 0; part < made.size(); ++part) {
             made[part].rename(mapping.native_name(group.match, part));
+            if (mapping.recipe().is_nested) nest(made[part]);
             for (const auto& [place, member] : group.members) lineage[member->name].push_back(made[part].name);
             translated.push_back(std::move(made[part]));
         }

@@ -111,11 +111,24 @@ Mapping Mapping::for_reading(Recipe recipe, const Model& model) {
 
 Mapping Mapping::for_writing(Recipe recipe, const Model& model, const Model* like) {
     Mapping mapping(std::move(recipe), model);
-    if (mapping.recipe_.forms.empty()) like = nullptr;
+    if (mapping.recipe_.has_fixed_form) like = nullptr;
+    mapping.take_default_forms(like);
     mapping.take_forms(like != nullptr ? *like : model);
     mapping.stacks_layers_ =
         (like == nullptr || !has_keyed_layers(mapping.recipe_, like->checkpoint)) && mapping.are_layers_alike();
     return mapping;
+}
+
+void Mapping::take_default_forms(const Model* like) {
+    const auto lookup = [&](std::string_view name) {
+        constexpr std::string_view of_like = "like.";
+        if (name == "like") return Json(like != nullptr);
+        if (!name.starts_with(of_like)) return value(name, nullptr, {});
+        return like != nullptr ? like->config.value(name.substr(of_like.size())) : Json();
+    };
+    for (const Form& form : recipe_.forms) {
+        if (form.by_default && form.by_default->holds(lookup)) forms_.insert(form.name);
+    }
 }
 
 void Mapping::take_forms(const Model& example) {
@@ -224,7 +237,13 @@ std::optional<RuleMatch> Mapping::match_any_form(const std::string& name) const 
 
 std::optional<RuleMatch> Mapping::match(Side side, const std::string& name) const {
     const auto accept = [&](RuleMatch& found) { return side == Side::hf ? is_written(found) : renumber(found); };
-    return in_entry(name, [&] { return recipes::match(recipe_, side, name, accept); });
+    std::optional<RuleMatch> found = in_entry(name, [&] { return recipes::match(recipe_, side, name, accept); });
+    const std::int64_t period = found ? found->rule->group->period : 0;
+    if (!found || period == 0) return found;
+    if (side == Side::native) return found->indices["place"] < period ? found : std::nullopt;
+    const std::int64_t layer = found->indices.extract("layer").mapped();
+    found->indices.insert({{"block", layer / period}, {"place", layer % period}});
+    return found;
 }
 
 std::string Mapping::native_name(const RuleMatch& match, std::size_t part) const {
@@ -238,6 +257,9 @@ std::string Mapping::native_name(const RuleMatch& match, std::size_t part) const
 std::string Mapping::hf_name(const RuleMatch& match, const PartGrid& grid, std::size_t cell, std::size_t part) {
     Indices indices = grid.indices_of(cell, match.rule->stacked);
     indices.insert(match.indices.begin(), match.indices.end());
+    if (const std::int64_t period = match.rule->group->period; period > 0) {
+        indices["layer"] = checked_multiply(indices["block"], period) + indices["place"];
+    }
     return match.prefix + match.rule->hf[part].filled(indices) + match.suffix;
 }
 

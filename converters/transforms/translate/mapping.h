@@ -57,6 +57,7 @@ private:
 
     Mapping(Recipe recipe, const Model& model);
 
+    void take_default_forms(const Model* like);
     void take_forms(const Model& example);
     [[nodiscard]] bool are_layers_alike() const;
     /// `group` may be null.

@@ -42,6 +42,10 @@ void Rule::settle() {
     if (!copy_of.empty()) return;
 
     stacked = indices;
+    if (group->period > 0) {
+        if (std::erase(stacked, "layer") == 0) throw Error(ErrorKind::usage, R"("period" needs a {{layer}} in "hf")");
+        stacked.insert(stacked.begin(), {"block", "place"});
+    }
     for (const std::string& own : native.front().index_names()) {
         if (std::erase(stacked, own) == 1) continue;
         if (group->numbers.contains(own) && std::ranges::count(indices, own) == 0) continue;

@@ -22,6 +22,8 @@ struct RuleGroup {
     NamedFormulas numbers = {};
     /// The axis of the trainer's tensors that the first stacked index runs along.
     std::size_t stack_axis = 0;
+    /// If not 0, the trainer stacks blocks of this many layers: its names have the {place} of a layer in its block.
+    std::int64_t period = 0;
 };
 
 /// How some of a trainer's tensors are made of some of Hugging Face's.
@@ -44,7 +46,7 @@ struct Rule {
     std::shared_ptr<const RuleGroup> group = std::make_shared<const RuleGroup>();
 
     [[nodiscard]] bool stacks_layers() const { return std::ranges::count(stacked, "layer") > 0; }
-    [[nodiscard]] std::size_t stack_axis() const { return has_keyed_twin ? group->stack_axis : 0; }
+    [[nodiscard]] std::size_t stack_axis() const { return has_keyed_twin || group->period > 0 ? group->stack_axis : 0; }
     /// Sets `stacked`. Throws if the names' indices or their number do not suit each other and the operations.
     void settle();
 };
@@ -60,6 +62,8 @@ struct Form {
     std::string setting = {};
     /// Where this holds, the trainer has no choice.
     std::optional<Formula> condition = std::nullopt;
+    /// It is written where this holds. `like` is whether a checkpoint gives the form, and `like.X` a setting of that.
+    std::optional<Formula> by_default = std::nullopt;
 };
 
 using Forms = std::set<std::string, std::less<>>;
@@ -79,12 +83,16 @@ struct Recipe {
     std::vector<std::string> dropped = {};
     /// The first that takes a name counts.
     std::shared_ptr<const std::vector<Rule>> rules = {};
-    /// The forms that a checkpoint may show. A recipe file has none, and is always in those that were chosen.
+    /// The forms that a checkpoint may show.
     std::vector<Form> forms = {};
     /// Those that its name asks for.
     Forms chosen = {};
     /// Where it does not apply, each with the reason.
     NamedFormulas refusals = {};
+    /// It is a recipe file, whose own rules know no forms. So it is always in those that were chosen.
+    bool has_fixed_form = false;
+    /// The trainer restores a tree with a level for each key of a name.
+    bool is_nested = false;
 
     /// The section `naming` of `family`. Nothing if there is none.
     [[nodiscard]] static std::optional<Recipe> of(const Family& family, const std::string& naming);

@@ -111,7 +111,9 @@ Recipe extended_by(const Json& json, const Families& families) {
     }
     for (const Form& form : std::exchange(base->forms, {})) {
         const auto is_chosen = [&](std::string_view other) { return Json(base->chosen.contains(other)); };
-        if (form.condition && form.condition->holds(is_chosen)) base->chosen.insert(form.name);
+        for (const std::optional<Formula>& reason : {form.condition, form.by_default}) {
+            if (reason && reason->holds(is_chosen)) base->chosen.insert(form.name);
+        }
     }
     return *base;
 }
@@ -122,6 +124,7 @@ Recipe recipe_from(const Json& json, const Families& families) {
     require_first_version(json);
     Recipe recipe = extended_by(json, families);
     recipe.name = fields::text_in(json, "name");
+    recipe.has_fixed_form = true;
     recipe.naming = fields::text_in(json, "naming", recipe.naming);
     if (json.contains("model_type")) {
         const std::vector<std::string> types = fields::texts_in(json, "model_type");

@@ -141,14 +141,15 @@ private:
     }
 
     void add_group(const std::string& key, const Section& json, const RulePlace& outer) {
-        require_keys(json, {"hf", "if", "stacked", "stack_axis", "numbers", "sizes", "like", "copies", "rules"});
+        require_keys(json,
+                     {"hf", "if", "stacked", "stack_axis", "period", "numbers", "sizes", "like", "copies", "rules"});
         RuleGroup group = *outer.group;
         if (auto condition = formula_in(json, "if")) group.conditions.push_back(std::move(*condition));
         add_formulas(group.sizes, json, "sizes");
         add_formulas(group.numbers, json, "numbers");
-        if (const auto axis = formula_in(json, "stack_axis")) {
-            group.stack_axis = static_cast<std::size_t>(axis->size([](std::string_view) { return Json(); }));
-        }
+        const auto nothing = [](std::string_view) { return Json(); };
+        if (const auto axis = formula_in(json, "stack_axis")) group.stack_axis = axis->size(nothing);
+        if (const auto period = formula_in(json, "period")) group.period = period->size(nothing);
         RulePlace place{outer.native + key, std::nullopt, outer.hf + fields::text_in(json, "hf"),
                         std::make_shared<const RuleGroup>(std::move(group))};
         if (outer.stacked) place.stacked = *outer.stacked + key;
@@ -217,15 +218,19 @@ private:
 };
 
 Form form_from(const std::string& name, const Section& json) {
-    require_keys(json, {"suffix", "signs", "setting", "if"});
-    return {name, fields::text_in(json, "suffix", name), fields::texts_in(json, "signs"),
-            fields::text_in(json, "setting"), formula_in(json, "if")};
+    require_keys(json, {"suffix", "signs", "setting", "if", "default"});
+    return {name,
+            fields::text_in(json, "suffix", name),
+            fields::texts_in(json, "signs"),
+            fields::text_in(json, "setting"),
+            formula_in(json, "if"),
+            formula_in(json, "default")};
 }
 
 Recipe recipe_in(const Family& family, const std::string& naming) {
     const Section& section = family.section(naming);
-    require_keys(section, {"drop", "stores_tied_head", "forms", "refuse", "sizes", "prefix", "suffix", "hf_root",
-                           "rules", "towers"});
+    require_keys(section, {"drop", "stores_tied_head", "nested", "forms", "refuse", "sizes", "prefix", "suffix",
+                           "hf_root", "rules", "towers"});
     std::string name = naming + "-" + family.model_type();
     std::ranges::replace(name, '_', '-');
     Recipe recipe{name,
@@ -236,6 +241,7 @@ Recipe recipe_in(const Family& family, const std::string& naming) {
                   fields::texts_in(section, "drop"),
                   std::make_shared<const std::vector<Rule>>(SectionReader(family, naming).rules())};
     for (const auto& [form, json] : object_in(section, "forms").items()) recipe.forms.push_back(form_from(form, json));
+    recipe.is_nested = fields::flag_in(section, "nested");
     add_formulas(recipe.refusals, section, "refuse");
     return recipe;
 }

@@ -129,7 +129,7 @@ private slots:
     }
 
     void vast_rotary_rows_are_refused() {
-        const std::string config = R"({"model_type": "llama", "num_attention_heads": 2})";
+        const std::string config = R"({"model_type": "llama", "num_attention_heads": 2, "head_dim": 549755813888})";
         Checkpoint model;
         for (const char part : {'q', 'k', 'v'}) {
             model.tensors.push_back(

@@ -166,6 +166,37 @@ private slots:
         QVERIFY(open_checkpoint(folder / "out").find_tensor("decoder.layers.pre_mlp_layernorm.weight") != nullptr);
     }
 
+    void latent_attention_gets_the_names_that_megatron_can_build() {
+        const auto dense = std::make_shared<const Checkpoint>(twin("gemma3_text", "megatron"));
+        const Checkpoint hf = twin("deepseek_v3", "hf");
+        const std::string fused = "decoder.layers.0.self_attention.linear_kv_up_proj.layer_norm_weight";
+        QVERIFY(weights_in(recipes::translate(hf, {.names = "megatron"})).contains(fused));
+        QVERIFY(weights_in(recipes::translate(hf, {.names = "megatron", .like = dense})).contains(fused));
+        QVERIFY(!weights_in(recipes::translate(hf, {.recipe = "megatron-deepseek-v3-local"})).contains(fused));
+    }
+
+    void gives_the_tower_that_megatron_bridge_saved() {
+        const fs::path hf = twin_path("qwen3_vl", "hf");
+        const auto saved = weights_in(twin("qwen3_vl", "megatron"));
+        QVERIFY(weights_in(recipes::translate(open_checkpoint(hf), {.names = "megatron"})) == saved);
+        QVERIFY(weights_in(recipes::translate(twin("qwen3_vl", "megatron"), {.names = "hf", .hf_assets = hf})) ==
+                weights_in(open_checkpoint(hf)));
+    }
+
+    void a_tower_that_the_trainer_lacks_is_a_harm_or_filled_in() {
+        const TemporaryFolder folder;
+        const fs::path hf = twin_path("qwen3_vl", "hf");
+        VERIFY_STATUS(run_cli({"convert", hf, folder / "whole", "--to", "megatron-dist"}), 0);
+        VERIFY_STATUS(run_cli({"convert", folder / "whole", folder / "text", "--to", "dcp", "--exclude",
+                               "vision_model.*", "--strip-prefix", "language_model."}),
+                      0);
+        const Outcome lacking = run_cli({"convert", folder / "text", folder / "out", "--to", "hf"});
+        VERIFY_STATUS(lacking, 2);
+        VERIFY_MENTIONS(lacking.err, "model.visual.", "--fill-from");
+        VERIFY_STATUS(run_cli({"convert", folder / "text", folder / "out", "--to", "hf", "--fill-from", hf}), 0);
+        QVERIFY(weights_in(open_checkpoint(folder / "out")) == weights_in(open_checkpoint(hf)));
+    }
+
     void fills_in_only_what_a_trainer_never_had() {
         const TemporaryFolder folder;
         const Checkpoint published = deepseek_with_mtp();
