@@ -34,7 +34,7 @@ stub_when(
 stub("torch.utils.tensorboard", "torch.utils.tensorboard.writer")
 without_init("megatron.bridge", AutoBridge=".models.conversion.auto_bridge")
 without_init("megatron.bridge.models", GPTModelProvider=".gpt_provider", T5ModelProvider=".t5_provider")
-for family in ("llama", "qwen", "gemma", "qwen_vl"):
+for family in ("llama", "qwen", "gemma", "qwen_vl", "qwen_vl.modelling_qwen3_vl"):
     without_init(f"megatron.bridge.models.{family}")
 
 from megatron.bridge import AutoBridge  # noqa: E402

@@ -51,7 +51,7 @@ def pretend_cuda() -> None:
     torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
     torch.cuda.get_device_capability = lambda *a: (8, 0)
     torch.cuda.get_device_properties = lambda *a: argparse.Namespace(major=8, minor=0)
-    torch.cuda.Stream = torch.cuda.current_stream = MagicMock()
+    torch.cuda.Stream = torch.cuda.current_stream = torch.cuda.nvtx = MagicMock()
     torch.cuda.stream = lambda _: contextlib.nullcontext()
     torch.cuda.FloatTensor = torch.FloatTensor
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *a, **k: self

@@ -46,9 +46,13 @@ class NormLinear(tensor_parallel.ColumnParallelLinear):
         super().__init__(input_size, output_size, **options)
         self.eps = eps or self.config.layernorm_epsilon
         self.layer_norm_weight = torch.nn.Parameter(torch.ones(input_size))
+        has_bias = self.config.normalization == "LayerNorm"
+        self.layer_norm_bias = torch.nn.Parameter(torch.zeros(input_size)) if has_bias else None
 
     def forward(self, x):
         gain = self.layer_norm_weight + float(self.config.layernorm_zero_centered_gamma)
+        if self.layer_norm_bias is not None:
+            return super().forward(F.layer_norm(x, x.shape[-1:], gain, self.layer_norm_bias, self.eps))
         return super().forward(F.rms_norm(x, x.shape[-1:], gain, self.eps))
 
 
@@ -78,6 +82,11 @@ class Attention(DotProductAttention):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, q, k, v, *args, **options):
+        if packed := options.get("packed_seq_params"):  # A vision tower, in which each picture sees all of itself.
+            pictures = zip(
+                *(x.transpose(0, 1).split(packed.cu_seqlens_q.diff().tolist(), 1) for x in (q, k, v)), strict=True
+            )
+            return torch.cat([F.scaled_dot_product_attention(*one) for one in pictures], 1).transpose(0, 1).flatten(1)
         if not self.config.multi_latent_attention:
             return super().forward(q, k, v, *args, **options)
         q, k, v = (x.permute(1, 2, 0, 3) for x in (q, k, v))

@@ -43,12 +43,14 @@ stub("nemo.lightning.one_logger_callback", "nemo.collections.llm.modelopt", "nem
 
 import fiddle  # noqa: E402
 from megatron.core import parallel_state, tensor_parallel  # noqa: E402
+from megatron.core.models.gpt import gpt_layer_specs  # noqa: E402
 from nemo.collections.common.tokenizers import AutoTokenizer  # noqa: E402
 from nemo.collections.llm.gpt.model import llama  # noqa: E402
 from nemo.lightning import io  # noqa: E402
 from nemo.lightning.io.artifact import DirOrStringArtifact  # noqa: E402
 
 sys.modules["nemo.lightning.io.pl"]._fix_tensors_device = lambda state: state
+sys.modules["megatron.core.transformer.moe.moe_utils"].te_general_gemm = None
 # NeMo does this itself with transformers 4.
 io.track_io(AutoTokenizer, artifacts=[DirOrStringArtifact("pretrained_model_name", required=False)])
 
@@ -78,6 +80,19 @@ def save(step, tokenizer, settings, tokens):
     return cpu_ranks.logits_of([core_of(model)], tokens)
 
 
+def pretend_transformer_engines_keys():
+    """With Transformer Engine, the norm before the experts keeps its name in a checkpoint."""
+    local_spec = gpt_layer_specs.get_gpt_layer_local_spec
+
+    def spec(**options):
+        made = local_spec(**options)
+        if options["num_experts"]:
+            del made.submodules.sharded_state_dict_keys_map["pre_mlp_layernorm."]
+        return made
+
+    gpt_layer_specs.get_gpt_layer_local_spec = spec
+
+
 def build_for_cpu():
     build = fiddle.build
 
@@ -85,6 +100,9 @@ def build_for_cpu():
         model = described.model if "model" in described.__arguments__ else described
         for name, value in ON_CPU.items():
             setattr(model.config, name, value)
+        if getattr(model.config.__arguments__.get("transformer_layer_spec"), "use_transformer_engine", False):
+            model.config.transformer_layer_spec.use_transformer_engine = False
+            pretend_transformer_engines_keys()
         return build(described)
 
     fiddle.build = with_other_kernels

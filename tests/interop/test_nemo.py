@@ -75,6 +75,12 @@ def test_nemo_builds_the_config_of_layers_that_need_transformer_engine(family, n
     assert nemo("describe", 1, tmp_path / "step", "w3")[0] == name
 
 
+def test_nemo_opens_experts_under_transformer_engines_names(nemo, tmp_path):
+    model = save_model("glm4_moe", tmp_path / "hf")
+    convert(model, tmp_path / "step", "--to", "nemo", "--recipe", "megatron-glm4-moe-te")
+    assert distance(nemo("compute", 1, tmp_path / "step", TOKENS), hf_logits(model)) < 1e-4
+
+
 def test_nemo_loads_a_step_that_went_through_megatron(nemo, saved, tmp_path):
     step, logits = saved
     convert(step, tmp_path / "run", "--to", "megatron-dist", "--weights-only")

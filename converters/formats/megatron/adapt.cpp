@@ -472,7 +472,10 @@ Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options) {
                         checkpoint.label)
                     .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
         }
-        if (!options.layout && !options.like) options.layout = layout_for(checkpoint, Mesh());
+        // The vocabulary is padded for the source's tp.
+        if (!options.layout && !options.like) {
+            options.layout = layout_for(checkpoint, Mesh::parse(fmt::format("tp={}", saved_tp(checkpoint))));
+        }
         const LayerSpec spec = choose_layer_spec(checkpoint, options, changes);
         report_unused_state(checkpoint);
         take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh.size_of("tp") : 1);

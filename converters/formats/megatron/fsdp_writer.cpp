@@ -52,7 +52,10 @@ std::unique_ptr<Writer> make_fsdp_writer(const Checkpoint& checkpoint, const Wri
 }
 
 Checkpoint open_fsdp(const Location& location) {
-    return dcp::open({tracked_in(location.folder), ""});
+    const auto step = tracked_in(location.folder);
+    Checkpoint checkpoint = dcp::read_entries(*step, [](ValueRef) {});
+    adopt_iteration(checkpoint, *step);
+    return checkpoint;
 }
 
 }  // namespace shardwright::megatron

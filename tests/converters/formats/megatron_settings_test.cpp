@@ -111,6 +111,9 @@ private slots:
         write(step, "megatron-dist", folder / "ten");
         QCOMPARE(bytes_of(open_checkpoint(folder / "ten/latest_train_state.pt").tensors.at(0)), "7");
 
+        write(step, "megatron-fsdp", folder / "fsdp", {.verify = true});
+        QVERIFY(fs::exists(folder / "fsdp/latest_train_state.pt"));
+
         step = select(step, {.exclude = {"iteration"}});
         step.label = "import/iter_0000000";
         write(step, "megatron-dist", folder / "zero");
