@@ -132,9 +132,10 @@ bool holds_only_weights(const Checkpoint& checkpoint) {
 /// A trainer's save holds its arguments and counters beside the model, and an export has no place for them.
 void ignore_bookkeeping(Checkpoint& side, const Checkpoint& other, Side which, DiffSides& sides) {
     if (!holds_only_weights(other) || holds_only_weights(side) || !side.damage.empty()) return;
-    if (const std::vector<std::string> state = training_state_in(side); !state.empty()) {
-        sides.hint = warning("state-on-one-side", "Only the {} has training state, such as {}.", name_of(which),
-                             quote_some(state, 1))
+    const auto state = std::ranges::find(side.tensors, Role::optimizer, [](const Tensor& one) { return role_of(one); });
+    if (state != side.tensors.end()) {
+        sides.hint = warning("state-on-one-side", "Only the {} has an optimizer's state, such as '{}'.", name_of(which),
+                             state->name)
                          .with({"weights-only", "", "Compare the models alone"});
         return;
     }

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "converters/model/expected_tensors.h"
+#include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/matching.h"
 #include "converters/transforms/translate/translate.h"
@@ -153,13 +155,31 @@ RespelledPair unwrapped(const NamedSide& left, const NamedSide& right) {
     return pair;
 }
 
+/// For a family that no file describes, `other` shows what `save_pretrained` makes of it, if it is such a folder.
+void follow_example(Respelled& saved, const Checkpoint& other) {
+    const auto apply = [&](const std::function<void(recipes::Lineage&)>& work) {
+        recipes::Lineage step;
+        work(step);
+        recipes::continue_lineage(saved.lineage, step);
+    };
+    Model& model = saved.model;
+    if (!model.config || tensors_of(model)) return;
+    if (recipes::is_hf_folder(other) && !recipes::is_hf_folder(model.checkpoint)) {
+        apply([&](recipes::Lineage& step) { recipes::unwrap(model, &other, step); });
+        apply([&](recipes::Lineage& step) { recipes::take_saved_form(model, &other, step, Spelling::saved); });
+    }
+    // A config leaves the tying out where its class ties by default.
+    if (!is_head_tied(model)) apply([&](recipes::Lineage& step) { recipes::settle_tying(model, true, step); });
+}
+
 /// The weights that `side` has under the names of `save_pretrained`, going by `config` if that is not null.
-Respelled in_saved_names(const NamedSide& side, const SharedSource& config) {
+Respelled in_saved_names(const NamedSide& side, const Checkpoint& other, const SharedSource& config) {
     Checkpoint checkpoint = side.model.checkpoint;
     if (config) set_side_file(checkpoint, config);
     Respelled saved{Model::of(std::move(checkpoint), side.model.families)};
     for (const Tensor& tensor : saved.model.checkpoint.tensors) saved.lineage[tensor.name] = {tensor.name};
     recipes::translate(saved.model, {.names = "hf", .tolerates_loose_state = true}, &saved.lineage);
+    follow_example(saved, other);
     // What an export would warn of says nothing about whether the two are equal.
     Diagnostics& notices = saved.model.checkpoint.notices;
     for (Diagnostic& notice : notices) {
@@ -214,7 +234,7 @@ Respelled translated(const NamedSide& side, const Checkpoint& other, std::string
     std::string cause;
     for (const SharedSource& config : configs) {
         try {
-            Respelled saved = in_saved_names(side, config);
+            Respelled saved = in_saved_names(side, other, config);
             account_for(saved, side, config != nullptr);
             return saved;
         } catch (const Error& error) {
@@ -261,28 +281,30 @@ void drop_tied_copies(NamedSide& side, const NamedSide& other, NameMatching& mat
     Checkpoint& checkpoint = side.model.checkpoint;
     const WeightSizes others = weight_sizes(other.model.checkpoint);
     if (!has_unpaired(weight_sizes(checkpoint), others)) return;
-    // A translation leads a tensor to the embedding only if it has the same bits.
     recipes::Lineage lineage;
-    std::vector<std::string> embedding;
+    std::string embedding;
     try {
-        Respelled saved = in_saved_names(side, side_file(other.model.checkpoint, "config.json"));
+        const Checkpoint& lacking = other.model.checkpoint;
+        Respelled saved = in_saved_names(side, lacking, side_file(lacking, "config.json"));
         lineage = std::move(saved.lineage);
-        embedding.push_back(recipes::embedding_name_of(saved.model));
+        embedding = recipes::embedding_name_of(saved.model);
     } catch (const Error& error) {
         rethrow_unless_refusal(error);
         return;
     }
-    const Tensor* paired = nullptr;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        const std::vector<std::string>& targets = lineage[tensor.name];
-        if (others.contains(tensor.name) && targets == embedding) paired = &tensor;
+    // Two tensors become one only if they have the same bits, or are the parts of a weight that is named otherwise.
+    std::map<std::vector<std::string>, std::string> originals;
+    for (const auto& [name, targets] : lineage) {
+        if (!others.contains(name) || targets.size() != 1) continue;
+        if (targets[0] == embedding || name.ends_with(targets[0])) originals.emplace(targets, name);
     }
     std::vector<std::string> copies;
-    for (const Tensor& tensor : checkpoint.tensors) {
-        if (paired == nullptr || others.contains(tensor.name) || lineage[tensor.name] != embedding) continue;
-        copies.push_back(tensor.name);
+    for (const auto& [name, targets] : lineage) {
+        const auto original = others.contains(name) ? originals.end() : originals.find(targets);
+        if (original == originals.end()) continue;
+        copies.push_back(name);
         matching.steps.push_back(fmt::format("{}: '{}' is tied to '{}' and equal to it, so it counts once.", side.label,
-                                             tensor.name, paired->name));
+                                             name, original->second));
     }
     std::erase_if(checkpoint.tensors,
                   [&](const Tensor& tensor) { return std::ranges::count(copies, tensor.name) > 0; });

@@ -113,6 +113,26 @@ private slots:
         VERIFY_MENTIONS(exchanged.out, "Swapped");
     }
 
+    void a_folder_shows_how_its_unknown_family_is_saved() {
+        Array fused = one_.array("net.model.layers.0.mlp.experts.down_proj");
+        fused.bytes += other_.array().bytes;
+        fused.shape = {2, 4, 4};
+        const std::string in_memory =
+            save({fused, one_.array("net.model.embed_tokens.weight"), one_.array("net.lm_head.weight")});
+        const fs::path saved = folder_ / "unknown/";
+        write(checkpoint_of({tensor_of(one_.array("model.layers.0.mlp.experts.0.down_proj.weight")),
+                             tensor_of(other_.array("model.layers.0.mlp.experts.1.down_proj.weight")),
+                             tensor_of(one_.array("model.embed_tokens.weight"))}),
+              "safetensors", saved);
+        write_file(saved / "config.json", R"({"model_type": "undescribed"})");
+        VERIFY_STATUS(run_cli({"diff", in_memory, saved}), 0);
+    }
+
+    void a_save_of_bridge_equals_its_source() {
+        const fs::path family = corpus_folder() / "../families/nemotron_h";
+        VERIFY_STATUS(run_cli({"diff", family / "megatron", family / "hf"}), 0);
+    }
+
     void a_head_counts_once_only_if_it_is_the_embedding_and_may_be_absent() {
         const Json tied{{"model_type", "llama"}, {"tie_word_embeddings", true}};
         const Json untied{{"model_type", "llama"}, {"tie_word_embeddings", false}};

@@ -32,8 +32,11 @@ private slots:
     void every_tensor_of_every_family_has_a_rule() {
         int families = 0;
         for (const Family* family : Families::with()->all()) {
-            const Json config{
-                {"model_type", family->model_type()}, {"num_hidden_layers", 4}, {"moe_intermediate_size", 64}};
+            const Json config{{"model_type", family->model_type()},
+                              {"num_hidden_layers", 4},
+                              {"moe_intermediate_size", 64},
+                              {"n_routed_experts", 2},
+                              {"n_shared_experts", 1}};
             Checkpoint checkpoint = with_config({}, config.dump());
             for (const ExpectedTensor& tensor : expected_tensors(Model::of(checkpoint))) {
                 if (tensor.indices.contains("expert") && tensor.indices.at("expert") > 1) continue;
