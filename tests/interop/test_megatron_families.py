@@ -1,6 +1,5 @@
 """Megatron computes from our import of each family what transformers does, and transformers from our export."""
 
-import json
 import shlex
 
 import pytest
@@ -77,12 +76,7 @@ def test_a_prediction_layer_is_loaded_and_comes_back(form, megatron, tmp_path):
 
 def test_a_wrong_mapping_fails(megatron, tmp_path):
     right = shardwright("families", "llama").stdout
-    family = json.loads(right)
-    rules = json.dumps(family["megatron"])
-    family["megatron"] = json.loads(
-        rules.replace("gate_proj", "@").replace("up_proj", "gate_proj").replace("@", "up_proj")
-    )
-    (tmp_path / "llama.json").write_text(json.dumps(family))
+    (tmp_path / "llama.json").write_text(right.replace("mlp.{gate,up}_proj", "mlp.{up,gate}_proj"))
     model = save_model("llama", tmp_path / "hf")
     flags = imported(model, tmp_path / "run", "--family", tmp_path / "llama.json")
     assert distance(megatron("compute", 1, flags, TOKENS), hf_logits(model)) > 0.1
