@@ -5,6 +5,7 @@
 
 #include "converters/api/adapters.h"
 #include "converters/model/tokenizer.h"
+#include "converters/trainers/paths.h"
 #include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/hf_export.h"
@@ -40,6 +41,7 @@ Pipeline::Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> d
       dtype_(dtype),
       engine_(engine) {
     if (input_.hf_assets.empty()) input_.hf_assets = input_.fill_from;
+    input_.hf_assets = runs::snapshot_at(input_.hf_assets);
 }
 
 Model Pipeline::for_reading() && {

@@ -5,26 +5,32 @@
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/trainers/naming.h"
 #include "core/base/text.h"
-#include "core/checkpoint/missing_files.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright::runs {
 namespace {
 
 void require_undamaged(const Checkpoint& checkpoint) {
-    if (!checkpoint.damage.empty()) {
-        const std::string missing = describe_missing_files(checkpoint);
-        const std::string& first = checkpoint.damage.front().message;
-        throw Error(ErrorKind::damaged, "{}{}", first, first.ends_with(missing) ? "" : " " + missing);
+    if (!checkpoint.damage.empty()) throw Error(ErrorKind::damaged, "{}", checkpoint.damage.front().message);
+    for (const Code code : {Code("never-written"), Code("two-saves")}) {
+        const Diagnostic* found = find_code(checkpoint.notices, code);
+        if (found != nullptr && found->severity == Severity::harm) throw Error(ErrorKind::damaged, "{}", found->text);
     }
     const Check integrity = checks::check_integrity(checkpoint, nullptr);
     if (integrity.status == CheckStatus::fail)
         throw Error(ErrorKind::damaged, "{}", integrity.findings.front().message);
 }
 
-/// One rank's part of a tensor cannot be read on its own.
 void add_readable(const Part& part, std::vector<Checkpoint>& to) {
-    std::ranges::copy_if(part.checkpoints, std::back_inserter(to),
-                         [](const Checkpoint& one) { return one.damage.empty(); });
+    const bool is_state = part.kind == StepPart::Kind::state || part.kind == StepPart::Kind::optimizer;
+    for (const Checkpoint& checkpoint : part.checkpoints) {
+        if (!checkpoint.damage.empty()) continue;  // One rank's part of a tensor cannot be read on its own.
+        // A table of counts or of metrics is not held to what weights must be.
+        for (Tensor& tensor : to.emplace_back(checkpoint).tensors) {
+            if (!is_state || role_of(tensor) != Role::model) continue;
+            tensor.role = part.kind == StepPart::Kind::optimizer ? Role::optimizer : Role::bookkeeping;
+        }
+    }
 }
 
 /// What `look` gives, or the state that its Error shows.
@@ -68,10 +74,8 @@ Condition read_parts(std::span<const Checkpoint> parts, const Reading& reading) 
     return condition_by([&]() -> Condition {
         const Coverage coverage = read_step(parts, reading);
         for (const Checkpoint& part : parts) {
-            for (const Code code : {Code("never-written"), Code("manifest-unknown")}) {
-                const Diagnostic* found = find_code(part.notices, code);
-                if (found == nullptr) continue;
-                throw Error(found->severity == Severity::harm ? ErrorKind::damaged : ErrorKind::unsupported, *found);
+            if (const Diagnostic* found = find_code(part.notices, "manifest-unknown")) {
+                throw Error(ErrorKind::unsupported, *found);
             }
         }
         return {.coverage = coverage};

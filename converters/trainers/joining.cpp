@@ -9,7 +9,7 @@
 #include "converters/model/side_file_kinds.h"
 #include "converters/trainers/needs.h"
 #include "core/base/text.h"
-#include "core/base/units.h"
+#include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
 
@@ -23,6 +23,11 @@ void move_to(std::vector<T>& to, std::vector<T>& from) {
 
 SharedSource called(const SharedSource& file, std::string name) {
     return range_source(ByteRange::all_of(file), std::move(name), file->label());
+}
+
+void add_missing_ranks(Damage& damage, const Checkpoint& checkpoint) {
+    if (const std::string missing = describe_missing_files(checkpoint); !missing.empty())
+        damage.message += " " + missing;
 }
 
 void forget(Checkpoint& step, const std::string& path) {
@@ -176,12 +181,21 @@ void add_entries(Checkpoint& step, Part part, const Folder& folder) {
             step.side_files.push_back(called(file, part.path + file->name()));
         place_in(own.omissions, folder, part.path);
         take_omissions(step, own.omissions);
+        // A rank that had nothing to save leaves an empty file.
+        const Folder inner = folder / part.path;
+        for (const std::string& name : inner.files()) {
+            if (!name.ends_with(".distcp") || folder.store()->stat(part.path + name).value_or(Store::Stat()).size > 0)
+                continue;
+            forget(step, part.path + name);
+        }
     }
     step.parts.push_back(std::move(described));
 }
 
 void add_files(Checkpoint& step, const Part& part, const Folder& folder) {
-    for (Damage& damage : part.damage()) {
+    std::vector<Damage> found = part.damage();
+    if (!found.empty() && !part.checkpoints.empty()) add_missing_ranks(found.front(), part.checkpoints.front());
+    for (Damage& damage : found) {
         damage.names = {only_training};
         if (damage.kind == DamageKind::index) damage.kind = DamageKind::file;
         step.damage.push_back(std::move(damage));
@@ -263,7 +277,8 @@ std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder
     return take_missing(checkpoint, std::move(found.side_files));
 }
 
-void fold_holes(Checkpoint& checkpoint) {
+void sum_up_damage(Checkpoint& checkpoint) {
+    if (!checkpoint.damage.empty()) add_missing_ranks(checkpoint.damage.front(), checkpoint);
     constexpr std::int64_t most_told_singly = 4;
     const auto count = std::ranges::count(checkpoint.damage, DamageKind::coverage, &Damage::kind);
     if (count <= most_told_singly) return;

@@ -26,7 +26,7 @@ void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& pre
 /// Returns them.
 std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder& folder);
 
-/// A lost rank leaves a hole in every tensor. This makes one damage of them.
-void fold_holes(Checkpoint& checkpoint);
+/// Says which ranks are lost, and makes one damage of the holes that they leave in every tensor.
+void sum_up_damage(Checkpoint& checkpoint);
 
 }  // namespace shardwright::runs

@@ -20,6 +20,7 @@ std::pair<Folder, Folder> neighbours_of(const Step& step) {
     const std::string pattern = without_numbers(step.name);
     const auto nearest = [&](auto first, auto last) {
         for (int passed = 0; first != last && passed < most_passed; ++first, ++passed) {
+            // A folder that is closed to us is no evidence.
             if (without_numbers(*first) == pattern && step.around.holds(*first + "/.")) return step.around / *first;
         }
         return Folder();
@@ -34,16 +35,11 @@ using Series = std::map<std::string, std::vector<std::string>>;
 
 Series series_in(const Folder& step, const Trainer& trainer) {
     static const RE2 numbers(R"(_?\d+)");
-    static const RE2 saved(R"(.*\.(distcp|safetensors|pt|pth|bin|ckpt|msgpack|h5)|_METADATA)");
     Series series;
     for (const std::string prefix : {"", "actor/", "critic/", "train/"}) {
         if (!prefix.empty() && !step.has_folder(last_name(prefix))) continue;
         for (const std::string& entry : (step / prefix).entries()) {
-            const bool is_state = is_state_name(entry, trainer);
-            if (!is_state && !RE2::FullMatch(entry, compiled(trainer.also_read))) continue;
-            // A folder of samples or results is no part of the save.
-            if (!is_state && entry.ends_with('/') && entry != "critic/" && !(step / (prefix + entry)).has_like(saved))
-                continue;
+            if (!is_state_name(entry, trainer) && !RE2::FullMatch(entry, compiled(trainer.also_read))) continue;
             std::string key = prefix + entry;
             RE2::GlobalReplace(&key, numbers, "");
             series[key].push_back(prefix + entry);
@@ -91,12 +87,7 @@ public:
         if (!before) return;
         Series now = series_in(folder_, trainer_);
         for (const auto& [key, names] : series_in(before, trainer_)) {
-            const std::string holder = key.substr(0, key.find('/') + 1);
-            // A reader counts the ranks that a name states, and a folder that is lost stands for all in it.
-            if ((key.find("world_size") != std::string::npos && !now[key].empty()) ||
-                (holder != key && !holder.empty() && !folder_.has_folder(last_name(holder)))) {
-                continue;
-            }
+            if (is_told_otherwise(key, now)) continue;
             for (const std::string& name : lost_of(names, now[key], ranks)) {
                 // If the next step lacks it too, the trainer was set up anew.
                 if (after && lost_of(series_in(after, trainer_)[key], now[key], ranks).empty()) break;
@@ -120,6 +111,19 @@ public:
     [[nodiscard]] std::vector<Damage> damage() && { return std::move(damage_); }
 
 private:
+    [[nodiscard]] bool is_told_otherwise(const std::string& key, const Series& now) const {
+        const auto is_there = [&](const std::string& start) {
+            return std::ranges::any_of(
+                now, [&](const auto& one) { return one.first.starts_with(start) && !one.second.empty(); });
+        };
+        const std::string holder = key.substr(0, key.find('/') + 1);
+        if (!holder.empty() && holder != key && !folder_.has_folder(last_name(holder))) return true;
+        // A reader counts the ranks that a name states.
+        if (key.find("world_size") != std::string::npos) return is_there(key);
+        // People gather an optimizer's shards into a file beside them.
+        return key.starts_with("opt") && !is_there(key) && is_there("opt");
+    }
+
     void add(const std::string& path, const std::string& evidence) {
         const std::string label = folder_.label(path);
         if (std::ranges::count(damage_, std::vector{label}, &Damage::files) > 0) return;

@@ -61,11 +61,7 @@ public:
             return std::nullopt;
         }
         Checkpoint& checkpoint = opened_.checkpoint;
-        if (is_step()) {
-            for (Damage& damage : unmet_needs(step_, folder_, trainer_, totals_of(checkpoint).ranks)) {
-                checkpoint.damage.push_back(std::move(damage));
-            }
-        }
+        if (is_step()) hold_to_needs();
         if (!step_.members.empty()) checkpoint.label = step_.label();
         if (checkpoint.parts.size() == 1 && checkpoint.parts.front().path.empty()) checkpoint.parts.clear();
         opened_.folder = folder_;
@@ -79,6 +75,23 @@ private:
                                     !folder_.has_file("latest") && folder_.file_like("rng_state*").empty();
         return step_.trainer != nullptr || (evident_ != nullptr && !has_only_a_log) || is_step_name(step_.name) ||
                std::ranges::any_of(folder_.entries(), is_state);
+    }
+
+    void hold_to_needs() {
+        static const RE2 optimizer(R"(optimizer.*|global_step\d+/)");
+        // Models are often published from a step by deleting its optimizer, and nothing else.
+        const bool is_published = trainer_.name == "transformers" && step_.trainer == nullptr &&
+                                  !is_step_name(step_.name) && !folder_.has_like(optimizer);
+        Checkpoint& checkpoint = opened_.checkpoint;
+        for (Damage& damage : unmet_needs(step_, folder_, trainer_, totals_of(checkpoint).ranks)) {
+            if (!is_published || damage.names.empty()) {
+                checkpoint.damage.push_back(std::move(damage));
+            } else if (find_code(checkpoint.notices, "no-step") == nullptr) {
+                checkpoint.notices.push_back(
+                    warning("no-step", "Training cannot go on from this model. {}", damage.message)
+                        .about(damage.names));
+            }
+        }
     }
 
     /// The weights lie in the step's own folder, and keep their names and their format. All else can only be copied.
@@ -278,7 +291,7 @@ std::optional<OpenedStep> open_step(const Step& step, std::span<const Format> fo
     const Folder folder = step.folder();
     std::optional<OpenedStep> opened =
         folder ? StepOpener(step, folder, formats).open(std::nullopt) : open_file_step(step, formats);
-    if (opened) fold_holes(opened->checkpoint);
+    if (opened) sum_up_damage(opened->checkpoint);
     return opened;
 }
 
@@ -308,7 +321,8 @@ std::vector<Part> open_beside(const OpenedStep& step, std::span<const Format> fo
 void ignore_other_parts(Checkpoint& checkpoint) {
     std::erase_if(checkpoint.damage,
                   [](const Damage& damage) { return damage.names == std::vector<std::string>{only_training}; });
-    std::erase_if(checkpoint.notices, [](const Diagnostic& notice) { return notice.code == "several-models"; });
+    std::erase_if(checkpoint.notices,
+                  [](const Diagnostic& notice) { return notice.code == "several-models" || notice.code == "no-step"; });
 }
 
 }  // namespace shardwright::runs

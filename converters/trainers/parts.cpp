@@ -11,7 +11,6 @@
 #include "converters/trainers/hosts.h"
 #include "converters/trainers/naming.h"
 #include "core/base/text.h"
-#include "core/checkpoint/missing_files.h"
 #include "core/checkpoint/role.h"
 
 namespace shardwright::runs {
@@ -69,11 +68,8 @@ std::vector<Damage> Part::damage() const {
     for (const Checkpoint& checkpoint : checkpoints) {
         // One rank's part of a tensor has holes on its own, which is no damage to the step.
         const bool may_have_holes = !checkpoint.is_folder && kind != Kind::weights;
-        const std::size_t first = found.size();
         std::ranges::copy_if(checkpoint.damage, std::back_inserter(found),
                              [&](const Damage& one) { return !may_have_holes || one.kind != DamageKind::coverage; });
-        const std::string missing = found.size() > first ? describe_missing_files(checkpoint) : "";
-        if (!missing.empty()) found[first].message += " " + missing;
     }
     if (failure && (failure->kind() == ErrorKind::damaged || failure->kind() == ErrorKind::not_found)) {
         found.push_back(Damage::of(*failure, {}, DamageKind::file));
@@ -261,6 +257,12 @@ void PartFinder::keep(Part part) {
         part.kind = Kind::copy;
     } else if (is_state(part.path) || (!part.failure && !any(holds_weights) && !any(is_lost))) {
         part.kind = entry.starts_with("opt") || any(holds_moments) ? Kind::optimizer : Kind::state;
+    }
+    // Without a whole metadata.json, Megatron's save may pass for a plain DCP.
+    if (const std::string index = part.path + "metadata.json"; entry == "dist_ckpt/" && !part.failure) {
+        if (!step_.holds(index) || !step_.text_of(index).ends_with('}')) {
+            part.failure = Error(ErrorKind::damaged, "{} is missing or cut short.", step_.store()->label(index));
+        }
     }
     for (const Checkpoint& checkpoint : part.checkpoints) {
         for (const SharedSource& file : checkpoint.files) taken_.insert(file->label());

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "converters/formats/hub_cache.h"
 #include "converters/trainers/hosts.h"
 #include "converters/trainers/naming.h"
 #include "converters/trainers/needs.h"
@@ -170,6 +171,12 @@ Folder folder_at(const fs::path& path) {
     }
 }
 
+fs::path snapshot_at(const fs::path& path) {
+    const Folder folder = path.empty() ? Folder() : folder_at(path);
+    const std::optional<std::string> snapshot = folder ? hub_snapshot_in(*folder.store()) : std::nullopt;
+    return snapshot ? path / *snapshot : path;
+}
+
 Resolved resolve(const fs::path& path, std::optional<std::int64_t> number, std::span<const Format> formats) {
     const fs::path local = local_path(path);
     if (local != path && !is_there(local)) {
@@ -180,6 +187,13 @@ Resolved resolve(const fs::path& path, std::optional<std::int64_t> number, std::
     if (number) return step_as_asked(local, *number);
     const Folder folder(location.folder);
     if (!location.file.empty()) return {{folder, location.file}};
+
+    if (const std::optional<std::string> snapshot = hub_snapshot_in(*location.folder)) {
+        Resolved resolved = resolve(local / *snapshot, std::nullopt, formats);
+        resolved.notices.push_back(note("snapshot-chosen", "Using {}, the snapshot of {}.", folder.label(*snapshot),
+                                        hub_name_of(real_path(local).string())));
+        return resolved;
+    }
 
     Resolved itself{step_of(folder)};
     std::optional<Run> run = run_in(folder);

@@ -24,6 +24,9 @@ namespace shardwright::runs {
 /// Absent if `path` is no folder. Throws if it is one that cannot be listed.
 [[nodiscard]] Folder folder_at(const std::filesystem::path& path);
 
+/// The snapshot that a folder of the hub's cache stands for; any other path as it is.
+[[nodiscard]] std::filesystem::path snapshot_at(const std::filesystem::path& path);
+
 /// The step that a path stands for.
 struct Resolved {
     Step step;

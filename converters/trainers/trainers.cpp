@@ -66,6 +66,10 @@ bool is_lightning_step(const Step& step, const Folder& folder) {
     return folder.has_file("meta.pt") || (step.name.ends_with(".ckpt") && is_templated(step.name));
 }
 
+/// Not just any folder, since people put exports and results into their older steps.
+constexpr const char* other_models =
+    R"((pytorch_)?model_\d+\.(safetensors|bin)|(model|ema|unet|vae|transformer|text_encoder|controlnet|actor|critic|)"
+    R"(policy|value|generator|discriminator|student|teacher)(_ema|_model|_\d+)?/)";
 constexpr const char* any_optimizer = R"(.*optimizer.*|latest|global_step\d+/|pytorch_model/)";
 constexpr const char* fsdp_model = R"(pytorch_model_fsdp.*)";
 
@@ -95,9 +99,9 @@ std::span<const Trainer> trainers() {
         {"megatron", find_megatron_steps, nullptr, megatron_sign, "", R"(run_config\.yaml)"},
         {"megatron-bridge", nullptr, is_bridge_step, megatron_sign, "", R"(run_config\.yaml)", bridge_needs},
         {"transformers", find_transformers_steps, is_transformers_step, transformers_sign,
-         "", R"(config\.json|pytorch_model_fsdp.*)", transformers_needs},
+         "", "", transformers_needs},
         {"accelerate", nullptr, is_accelerate_step, accelerate_sign,
-         "", R"((pytorch_)?model_\d+\.(safetensors|bin)|[^.]*/)", accelerate_needs},
+         "", other_models, accelerate_needs},
         {"torchtitan", find_torchtitan_steps, is_torchtitan_step, torchtitan_sign, "", R"(\w+_\d+\.pt)"},
         {"composer", find_composer_steps, nullptr, plain_sign},
         {"olmo-core", nullptr, is_olmo_step, olmo_sign, R"(train/|\.metadata\.json|data_paths\.txt)", R"(rank\d+\.pt)"},
@@ -108,7 +112,7 @@ std::span<const Trainer> trainers() {
         {"nemo", find_nemo_steps, nullptr, templated_sign},
         {"lightning", find_lightning_steps, is_lightning_step, templated_sign, R"(meta\.pt)", "", lightning_needs},
         {"deepspeed", find_deepspeed_steps, nullptr, plain_sign},
-        {"numbered", find_numbered_steps, nullptr, numbered_sign, R"((rng|extra)(_states?)?(/|[_\d]*\.pth?))", "[^.]*/"},
+        {"numbered", find_numbered_steps, nullptr, numbered_sign, R"((rng|extra)(_states?)?(/|[_\d]*\.pth?))", other_models},
     });
     // clang-format on
     return table;

@@ -42,11 +42,16 @@ bool Checkpoint::is_in_other_part(std::string_view path) const {
 void Checkpoint::require_sound() const {
     if (damage.empty()) return;
     Diagnostic first = damage.front().diagnostic();
-    if (const std::string missing = describe_missing_files(*this); !missing.empty()) first.text += " " + missing;
+    if (const std::string missing = describe_missing_files(*this); !first.text.ends_with(missing)) {
+        first.text += " " + missing;
+    }
     if (damage.size() > 1) {
         first.text += fmt::format(" There {} {}; `shardwright ls` names them.", damage.size() == 2 ? "is" : "are",
                                   counted(damage.size() - 1, "more fault"));
     }
+    const auto spares_weights = [](const Damage& one) { return one.names == std::vector<std::string>{"optimizer.*"}; };
+    if (std::ranges::all_of(damage, spares_weights))
+        first.remedies.push_back({"weights-only", "", "Take the weights alone"});
     throw Error(ErrorKind::damaged, std::move(first));
 }
 

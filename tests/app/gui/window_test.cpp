@@ -73,9 +73,8 @@ private slots:
     void the_step_that_resumes_is_the_one_that_the_command_line_takes() {
         const TemporaryFolder folder;
         const fs::path run = folder.copy(tiny_run(), "run");
-        fs::remove(run / "step-300/__2_0.distcp");
         User user;
-        user.open(run);
+        user.open(run);  // Step 300 holds a NaN, which no index shows.
         QCOMPARE(user.outline("checkpoints"),
                  (QStringList{"run | ", "  step 100 | finished", "  step 200 | resumes here", "  step 300 | damaged",
                               "  step 400 | unfinished"}));

@@ -29,7 +29,10 @@ Names verdicts_on(const fs::path& run, const fs::path& step, bool is_quick = fal
     Progress progress;
     const EngineOptions engine{.threads = 1};
     return {
-        verdict_of([&] { return api::run_list({{step}}, progress).listing.checkpoint.damage.empty(); }),
+        verdict_of([&] {
+            const Checkpoint listed = api::run_list({{step}}, progress).listing.checkpoint;
+            return listed.damage.empty() && find_code(listed.notices, "never-written") == nullptr;
+        }),
         verdict_of(
             [&] { return api::validate({.input = {step}, .quick = is_quick, .engine = engine}, progress).is_ok; }),
         verdict_of([&] {
@@ -38,7 +41,9 @@ Names verdicts_on(const fs::path& run, const fs::path& step, bool is_quick = fal
             });
         }),
         verdict_of([&] {
-            const runs::Resumption chosen = api::run_resume({{.run = run}, !is_quick, engine}, progress);
+            const fs::path base = corpus_folder() / "dcp-single/ckpt";  // In case the step is an adapter.
+            const runs::Resumption chosen =
+                api::run_resume({{.run = run, .restore = base}, !is_quick, engine}, progress);
             return chosen.path == step && find_code(chosen.warnings, "step-unchecked") == nullptr;
         }),
     };
@@ -73,6 +78,7 @@ private slots:
         for (const std::string& file : needed) {
             const std::string content = read_file(run / file);
             for (const bool is_deleted : {true, false}) {
+                if (is_deleted && file.ends_with("/config.json")) continue;  // Trainer reads it only if it is there.
                 write_file(run / file, content.substr(0, content.size() / 2));
                 if (is_deleted) fs::remove(run / file);
                 const std::string verdicts = text_of(verdicts_on(run, step, true));

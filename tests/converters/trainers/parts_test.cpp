@@ -181,6 +181,37 @@ private slots:
         for (const char* name : {"checkpoint-2", "checkpoint-3"}) QVERIFY(open_checkpoint(run / name).damage.empty());
     }
 
+    void what_people_add_to_an_older_step_is_not_missed_in_the_newer() {
+        const RunFolder folder;
+        const fs::path run = folder.add_run("trainer-fsdp");
+        folder.add("run/checkpoint-5/optimizer.pt", "torch-state-dict/model.pt");
+        folder.add("run/checkpoint-5/merged", "safetensors-llama-sharded/ckpt");
+        write_file(run / "checkpoint-5/config.json", "{}");
+        QCOMPARE(resume({.run = run}).step, 10);
+    }
+
+    void a_model_that_was_published_without_its_optimizer_is_sound() {
+        const RunFolder folder;
+        const fs::path step = folder.add_run("trainer-deepspeed") / "checkpoint-10";
+        fs::remove_all(step / "global_step10");
+        VERIFY_REFUSED(open_checkpoint(step).require_sound(), "global_step10", "--weights-only");
+        fs::rename(step, folder / "my-model");
+        QVERIFY(validated(folder / "my-model").is_ok);
+        QVERIFY(find_code(open_checkpoint(folder / "my-model").notices, "no-step") != nullptr);
+    }
+
+    void a_folder_of_the_hubs_cache_stands_for_its_snapshot() {
+        const RunFolder cache;
+        cache.add_dcp("models--org--tiny/snapshots/0a");
+        const fs::path snapshot = cache.add("models--org--tiny/snapshots/1b", "safetensors-llama-sharded/ckpt");
+        write_file(cache / "models--org--tiny/refs/main", "1b");
+        const Checkpoint model = open_checkpoint(cache / "models--org--tiny");
+        QCOMPARE(model.label, snapshot.string());
+        VERIFY_MENTIONS(text_of(texts_of(model.notices)), "org/tiny");
+        const api::InputRequest input{.path = snapshot.parent_path() / "0a", .hf_assets = cache / "models--org--tiny"};
+        QVERIFY(side_file(api::open_input(input), "config.json"));
+    }
+
     void one_save_in_two_hosts_folders_opens_as_one_data() {
         QTest::addColumn<std::string>("path");
         for (const char* path : {"verl-ppo/run", "verl-ppo/run/global_step_10/actor", "torchtitan-dcp/run/step-5",
