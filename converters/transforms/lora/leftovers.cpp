@@ -111,7 +111,9 @@ void account_for_files(Merge& merge, const Checkpoint& adapter) {
         for (const std::string& name : omission.names) {
             if (std::ranges::count(merge.result.files, folder + name, &ByteSource::label) > 0) continue;
             const bool has_weights = omission.reason == other_weights || side_file_kind(name) == SideFileKind::weights;
-            if (omission.kind == Omission::Kind::lost && has_weights) unused.push_back(name);
+            // DeepSpeed's folder in a Trainer's step has the adapter once more.
+            const bool is_trainers = is_training_file(name.substr(0, name.find('/') + 1));
+            if (omission.kind == Omission::Kind::lost && has_weights && !is_trainers) unused.push_back(name);
             omit(merge.result.omissions, "beside the adapter, but no part of it", folder + name,
                  Omission::Kind::redundant);
         }

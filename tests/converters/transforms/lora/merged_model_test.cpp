@@ -152,11 +152,17 @@ private slots:
         const lora::Merge merge = merge_of(base, {adapter});
         QCOMPARE(harms_in(merge.result), Names{});
         QCOMPARE(settings_in(merge, "generation_config.json")["eos_token_id"].toArray(), (QJsonArray{2, 3}));
-        QCOMPARE(settings_in(merge)["rope_scaling"].toObject(), (QJsonObject{{"type", "linear"}, {"factor", 4}}));
+        QCOMPARE(settings_in(merge)["rope_scaling"].toObject(), (QJsonObject{{"rope_type", "linear"}, {"factor", 4}}));
         QVERIFY(!settings_in(merge).contains("use_cache"));
 
         give_file(adapter.checkpoint, "config.json",
                   R"({"model_type": "toy", "rope_parameters": {"rope_type": "linear", "factor": 4}})");
+        const lora::Merge respelled = merge_of(base, {adapter});
+        QCOMPARE(harms_in(respelled.result), Names{});
+        QCOMPARE(settings_in(respelled)["rope_scaling"], settings_in(merge)["rope_scaling"]);
+
+        give_file(base, "config.json", R"({"model_type": "toy", "num_hidden_layers": 2})");
+        give_file(adapter.checkpoint, "config.json", R"({"model_type": "toy", "num_hidden_layers": 3})");
         QCOMPARE(harms_in(merge_of(base, {adapter}).result), Names{"setting-not-carried"});
     }
 
