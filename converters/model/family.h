@@ -10,7 +10,7 @@
 
 namespace shardwright {
 
-/// All that is known of the models of one `model_type`: a file in families/, or a user's. docs/models.md gives its
+/// All that is known of the models of one `model_type`: a file in families/, or a user's. docs/family-files.md gives its
 /// form. Each section is read by the code that it concerns.
 class Family {
 public:

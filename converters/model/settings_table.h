@@ -20,7 +20,7 @@ struct Reconciliation {
 };
 
 /// The `settings` of a family's file: one table between the keys of config.json and Megatron's fields, which is walked
-/// both ways. docs/models.md gives its form. A setting is carried only if it is the same after the way there and back,
+/// both ways. docs/family-files.md gives its form. A setting is carried only if it is the same after the way there and back,
 /// so a table need not list what it cannot express.
 class SettingsTable {
 public:

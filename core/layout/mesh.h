@@ -36,7 +36,7 @@ public:
     /// Just these axes, the slowest first, as in JAX.
     explicit Mesh(std::vector<MeshAxis> axes);
 
-    /// Reads "fsdp=2,tp=4", "tp=2,dp=2,pp=2,order=tp-pp-dp" or "data=2,model=4". docs/layouts.md has the terms.
+    /// Reads "fsdp=2,tp=4", "tp=2,dp=2,pp=2,order=tp-pp-dp" or "data=2,model=4". docs/models.md has the terms.
     [[nodiscard]] static Mesh parse(std::string_view text);
     /// Text that `parse` reads back.
     [[nodiscard]] std::string text() const;

@@ -69,7 +69,7 @@ struct Form {
 using Forms = std::set<std::string, std::less<>>;
 
 /// How a trainer's tensors for one family of models correspond to Hugging Face's. It runs both ways. It is a section of
-/// a family's file, or a user's recipe file. docs/models.md gives the JSON forms.
+/// a family's file, or a user's recipe file. docs/family-files.md and docs/models.md give the JSON forms.
 struct Recipe {
     std::string name;
     /// Whose names these are: "megatron", "torchtitan".
