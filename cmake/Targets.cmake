@@ -40,12 +40,12 @@ function(shardwright_embed pattern)
   endforeach()
 endfunction()
 
-# Makes `#include "<folder>/all.inc"` expand to a pair of literals for each JSON file in `folder`: its name and its text.
+# Makes `#include "<folder>/all.inc"` expand to a pair of literals for each JSON file in `folder`: its stem and its text.
 function(shardwright_embed_folder folder)
   file(GLOB embedded CONFIGURE_DEPENDS ${folder}/*.json)
   set(pairs "")
   foreach(source IN LISTS embedded)
-    cmake_path(GET source FILENAME name)
+    cmake_path(GET source STEM name)
     file(READ ${source} text)
     string(APPEND pairs "{\"${name}\", R\"embedded(${text})embedded\"},\n")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})

@@ -46,14 +46,11 @@ const Family* built_in_family(std::string_view model_type) {
     static std::map<std::string, Family, std::less<>> parsed;
     const std::scoped_lock lock(mutex);
     if (const auto found = parsed.find(model_type); found != parsed.end()) return &found->second;
+    const auto files = built_in_family_files();
+    const auto file = std::ranges::find(files, model_type, [](const auto& named) { return named.first; });
+    if (file == files.end()) return nullptr;
     const std::string label = fmt::format("the family {}", model_type);
-    OrderedJson file;
-    for (const auto& [name, text] : built_in_family_files()) {
-        if (name.substr(0, name.find('.')) == model_type) file.update(parse_family_file(text, label));
-    }
-    if (file.is_null()) return nullptr;
-    file["model_type"] = model_type;
-    Family family(with_inherited(std::move(file), label, built_in_family), label);
+    Family family(with_inherited(parse_family_file(file->second, label), label, built_in_family), label);
     return &parsed.emplace(model_type, std::move(family)).first->second;
 }
 
@@ -99,7 +96,7 @@ std::vector<const Family*> Families::all() const {
         if (std::ranges::count(families, family) == 0) families.push_back(family);
     };
     for (const auto& family : own_) add_once(family->model_type());
-    for (const auto& [name, text] : built_in_family_files()) add_once(name.substr(0, name.find('.')));
+    for (const auto& [name, text] : built_in_family_files()) add_once(name);
     return families;
 }
 

@@ -48,7 +48,7 @@ private:
     std::vector<std::unique_ptr<const Family>> own_;
 };
 
-/// The names and texts of the files in families/.
+/// The model types and texts of the files in families/.
 [[nodiscard]] std::span<const std::pair<std::string_view, std::string_view>> built_in_family_files();
 
 }  // namespace shardwright
