@@ -13,7 +13,7 @@ namespace {
 const RE2& rank_number() {
     static const RE2 pattern(R"((?i)(rank[-_.]?|(?:^|[^a-z])(?:tp|pp|ep|mp|model_part)[-_]?|consolidated[._-]|)"
                              R"(^layer_\d+-model_|(?:^|[^a-z])(?:shard|(?:tensor|model|pipeline|expert)[-_]?parallel))"
-                             R"([-_.]?|(?:^|(?:model|weights|checkpoint|ckpt)[-_.])(?:part|gpu)[-_.]?))"
+                             R"([-_.]?|(?:^|(?:model|weights|checkpoint|ckpt)[-_.])(?:part|gpu|r)[-_.]?))"
                              R"((\d+(?:_\d{3})*))");
     return pattern;
 }

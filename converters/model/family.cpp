@@ -8,6 +8,7 @@
 
 #include "core/base/error.h"
 #include "core/base/json_builder.h"
+#include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/storage/store.h"
 
@@ -39,6 +40,16 @@ OrderedJson with_inherited(OrderedJson file, const std::string& label,
     OrderedJson whole = base->whole();
     whole.merge_patch(file);
     return whole;
+}
+
+/// A mistyped section would leave the inherited one in force. A trainer's may have any name, and has rules.
+void require_known_sections(const OrderedJson& whole, const std::string& label) {
+    const std::vector<std::string> known{"version", "model_type", "description", "extends", "architecture", "defaults",
+                                         "sizes",   "tensors",    "stages",      "names",   "per_layer",    "settings"};
+    for (const auto& [name, section] : whole.items()) {
+        if (section.contains("rules") || section.is_null() || std::ranges::count(known, name) > 0) continue;
+        throw Error(ErrorKind::usage, "{}: a family has no section '{}'.{}", label, name, suggestion(name, known));
+    }
 }
 
 const Family* built_in_family(std::string_view model_type) {
@@ -81,6 +92,7 @@ void Families::add(const std::filesystem::path& file) {
         throw Error(ErrorKind::unsupported, "{} has the version {}, and only 1 is known", label,
                     dump_json(whole["version"]));
     }
+    require_known_sections(whole, label);
     own_.insert(own_.begin(), std::make_unique<const Family>(std::move(whole), label));
 }
 

@@ -10,8 +10,8 @@
 
 namespace shardwright {
 
-/// All that is known of the models of one `model_type`: a file in families/, or a user's. docs/family-files.md gives its
-/// form. Each section is read by the code that it concerns.
+/// All that is known of the models of one `model_type`: a file in families/, or a user's. docs/family-files.md gives
+/// its form. Each section is read by the code that it concerns.
 class Family {
 public:
     /// `whole` has all that the family inherits.

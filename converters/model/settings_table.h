@@ -20,8 +20,8 @@ struct Reconciliation {
 };
 
 /// The `settings` of a family's file: one table between the keys of config.json and Megatron's fields, which is walked
-/// both ways. docs/family-files.md gives its form. A setting is carried only if it is the same after the way there and back,
-/// so a table need not list what it cannot express.
+/// both ways. docs/family-files.md gives its form. A setting is carried only if it is the same after the way there and
+/// back, so a table need not list what it cannot express.
 class SettingsTable {
 public:
     /// A family that is null or has no table gets one of the common sizes alone. Throws if the table is malformed.

@@ -110,11 +110,11 @@ private slots:
 
     void one_ranks_file_is_not_the_model_data() {
         QTest::addColumn<std::string>("pattern");
-        for (const char* pattern :
-             {"consolidated.0{}.pth", "model-00006-TP-00{}.safetensors", "rank{}.h5",
-              "w_pp-rank-0-of-1_tp-rank-{}-of-2.safetensors", "model{}-mp2.safetensors",
-              "tp_rank_0{}/model.safetensors", "model_shard{}.pt", "model.0{}.pth", "model-part-{}.safetensors",
-              "pytorch_model_0{}.pt", "gpu{}.pt", "shard_{}/model.safetensors", "tensor_parallel_{}.pt"}) {
+        for (const char* pattern : {"consolidated.0{}.pth", "model-00006-TP-00{}.safetensors", "rank{}.h5",
+                                    "w_pp-rank-0-of-1_tp-rank-{}-of-2.safetensors", "model{}-mp2.safetensors",
+                                    "tp_rank_0{}/model.safetensors", "model_shard{}.pt", "model.0{}.pth",
+                                    "model-part-{}.safetensors", "pytorch_model_0{}.pt", "gpu{}.pt", "model_r{}.pt",
+                                    "shard_{}/model.safetensors", "tensor_parallel_{}.pt"}) {
             QTest::newRow(pattern) << std::string(pattern);
         }
     }

@@ -183,6 +183,8 @@ private slots:
 
         write_file(folder / "wrong.json", R"({"model_type": "mixtral", "tensors": {"w": {"shap": []}}})");
         VERIFY_STATUS(run_cli({"validate", saved_folder("mixtral"), "--family", folder / "wrong.json"}), 2);
+        write_file(folder / "typo.json", R"({"model_type": "mixtral", "extends": "mixtral", "tensor": {}})");
+        VERIFY_MENTIONS(run_cli({"families", "--family", folder / "typo.json"}).err, "typo.json", "'tensors'");
         VERIFY_MENTIONS(run_cli({"families", "--json"}).out, R"("model_type": "qwen3_moe")", R"("hf")");
         VERIFY_MENTIONS(run_cli({"families", "mixtrl"}).err, "mixtral");
     }
