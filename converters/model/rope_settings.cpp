@@ -105,6 +105,8 @@ void set_in_own_spelling(nlohmann::ordered_json& settings, const std::string& ke
         for (const char* kept : keys_beside_scaling) {
             if (rope->contains(kept)) changed[kept] = (*rope)[kept];
         }
+        // The code that some models bring reads only this name.
+        if (rope->contains("type")) changed["type"] = Ordered(changed["rope_type"]);
         *rope = std::move(changed);
         return;
     }

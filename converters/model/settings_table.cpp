@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "converters/model/rope_settings.h"
 #include "core/base/error.h"
@@ -38,7 +39,7 @@ Json value_by_layer(const Formula& formula, const LookupAtLayer& lookup_at, cons
     if (!is_by_layer) return first;
     // One layer beyond the limit is enough for TrainerSettings to refuse.
     const std::int64_t count =
-        layers.is_number_integer() ? std::min<std::int64_t>(layers.get<std::int64_t>(), 1025) : 0;
+        layers.is_number_integer() ? std::min<std::int64_t>(layers.get<std::int64_t>(), most_stated_layers + 1) : 0;
     Json list = Json::array();
     for (; layer < count; ++layer) list.push_back(formula.value(lookup));
     return list;
@@ -59,6 +60,17 @@ Json value_in_trainer(const Formula& formula, const TrainerSettings& trainer) {
         };
     };
     return in_context(trainer.label(), [&] { return value_by_layer(formula, lookup_at, trainer.value("num_layers")); });
+}
+
+/// So that the error names the key, and not the field that it would become.
+void check_number(const ModelConfig& config, const std::string& key) {
+    const Json value = config.value(key);
+    const double number = value.is_number() ? value.get<double>() : 0;
+    if (!std::isfinite(number)) throw Error(ErrorKind::damaged, "{}: {} cannot be {}", config.label(), key, number);
+    if (key == "num_hidden_layers" && number > most_stated_layers) {
+        throw Error(ErrorKind::unsupported, "{}: {} is {}, and the limit is {}", config.label(), key, number,
+                    most_stated_layers);
+    }
 }
 
 TableJson table_of_common_sizes() {
@@ -228,6 +240,7 @@ Json SettingsTable::scaling_to_hf(const TrainerSettings& trainer) const {
 }
 
 TrainerSettings SettingsTable::to_megatron(const ModelConfig& config) const {
+    for (const auto& pair : part("same").items()) check_number(config, pair.key());
     Json fields = Json::object();
     for (const Row& row : to_megatron_) {
         Json value = value_in_config(row.formula, config);

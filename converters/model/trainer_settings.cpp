@@ -11,8 +11,8 @@
 namespace shardwright {
 namespace {
 
-/// Each layer makes work, whether or not the tensors have it.
-constexpr std::int64_t most_stated_layers = 1024;
+/// Each head makes work, whether or not the tensors have it.
+constexpr std::int64_t most_stated_heads = 16'384;
 
 /// A field that has 0 or 1 for each layer, or a period in their place.
 struct LayerFrequency {
@@ -150,7 +150,10 @@ void complete_experts(Json& fields) {
 Json checked_field(const MegatronField& field, const Json& value, const std::string& label) {
     const bool is_size = !field.size_key.empty();
     if (value.is_null() || (is_size && value.is_number() && value.get<double>() < 1)) return field.usual;
-    const bool is_number = value.is_number() && std::isfinite(value.get<double>());
+    const bool is_number = value.is_number();
+    if (is_number && !std::isfinite(value.get<double>())) {
+        throw Error(ErrorKind::damaged, "{}: {} cannot be {}", label, field.name, value.get<double>());
+    }
     if (is_size ? !is_number : field.usual.is_number() && !is_number && !value.is_array()) {
         throw Error(ErrorKind::damaged, "{}: {} must be a number, not {}", label, field.name, dump_json(value));
     }
@@ -299,9 +302,11 @@ TrainerSettings::TrainerSettings(Json stated, std::string label)
     }
     complete_pattern(values_);
     const std::int64_t layers = count_or_zero(values_["num_layers"]);
-    if (layers > most_stated_layers) {
-        throw Error(ErrorKind::unsupported, "{}: num_layers is {}, and the limit is {}", label_, layers,
-                    most_stated_layers);
+    for (const auto& [name, most] :
+         {std::pair("num_layers", most_stated_layers), {"num_attention_heads", most_stated_heads}}) {
+        if (const std::int64_t count = count_or_zero(values_[name]); count > most) {
+            throw Error(ErrorKind::unsupported, "{}: {} is {}, and the limit is {}", label_, name, count, most);
+        }
     }
     complete_layers(values_, layers);
     complete_attention(values_);

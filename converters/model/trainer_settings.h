@@ -7,6 +7,9 @@
 
 namespace shardwright {
 
+/// Each layer makes work, whether or not the tensors have it.
+inline constexpr std::int64_t most_stated_layers = 1024;
+
 /// What Megatron, Megatron-Bridge or NeMo says of a model, under the names of `megatron_fields`, whichever file said
 /// it.
 class TrainerSettings {

@@ -109,7 +109,8 @@ private slots:
 
     void vast_counts_in_the_settings_are_refused() {
         for (const char* name : {"num_layers", "num_attention_heads"}) {
-            VERIFY_REFUSED(named(with_arg(opened_case("moe-ep2"), name, INT32_MAX), "hf"), name, "limit is 16384");
+            const char* limit = std::string_view(name) == "num_layers" ? "limit is 1024" : "limit is 16384";
+            VERIFY_REFUSED(named(with_arg(opened_case("moe-ep2"), name, INT32_MAX), "hf"), name, limit);
         }
         const Checkpoint deep =
             with_config_edit("hf-llama", R"("num_hidden_layers": )", R"("num_hidden_layers": 99999)");
