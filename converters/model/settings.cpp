@@ -24,13 +24,6 @@ Settings Settings::of_trainer(const Checkpoint& checkpoint) {
     return {};
 }
 
-Settings Settings::of_hf(const Checkpoint& checkpoint) {
-    const SharedSource file = side_file(checkpoint, "config.json");
-    if (!file) return {};
-    Settings config(read_python_json(*file), file->label());
-    return config.mentions("model_type") ? config : Settings();
-}
-
 std::vector<std::string> Settings::names() const {
     std::vector<std::string> found;
     for (std::size_t i = 0; *this && i < fields().size(); ++i) {
@@ -75,12 +68,6 @@ std::optional<std::int64_t> Settings::size(Names names) const {
         return static_cast<std::int64_t>(*value);
     }
     throw Error(ErrorKind::damaged, "{}: {} cannot be {}", label_, *names.begin(), *value);
-}
-
-std::int64_t Settings::required_size(Names names) const {
-    if (const auto value = size(names)) return *value;
-    throw Error(ErrorKind::usage, refusal("setting-absent", "there is no {} in {}.", *names.begin(), label_)
-                                      .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
 }
 
 std::optional<double> Settings::number(Names names) const {

@@ -7,7 +7,7 @@
 
 namespace shardwright::recipes {
 
-/// A model's description as one tool spells it. A field may have several names, of which the first that is set counts;
+/// A trainer's settings as its file spells them. A field may have several names, of which the first that is set counts;
 /// one that is None counts as not set. A field of the wrong kind is an error that names the file.
 class Settings {
 public:
@@ -18,9 +18,6 @@ public:
 
     /// Megatron's `args`, or the model's part of NeMo's or Megatron-Bridge's YAML. Empty if there are none.
     [[nodiscard]] static Settings of_trainer(const Checkpoint& checkpoint);
-    /// The config.json among the side files. Empty if there is none with a `model_type`.
-    [[nodiscard]] static Settings of_hf(const Checkpoint& checkpoint);
-
     explicit operator bool() const { return fields_.plain().is(ValueKind::dict); }
     [[nodiscard]] const std::string& label() const { return label_; }
     [[nodiscard]] ValueRef fields() const { return fields_.plain(); }
@@ -36,7 +33,6 @@ public:
     [[nodiscard]] Settings model_section(std::string_view name) const;
     /// A whole number from 1. Anything less counts as not set, as tools write 0 or -1 for that.
     [[nodiscard]] std::optional<std::int64_t> size(Names names) const;
-    [[nodiscard]] std::int64_t required_size(Names names) const;
     [[nodiscard]] std::optional<double> number(Names names) const;
     [[nodiscard]] std::optional<bool> flag(Names names) const;
     /// Empty if it is not set.

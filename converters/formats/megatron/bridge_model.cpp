@@ -74,7 +74,7 @@ constexpr auto tower_providers = std::to_array<TowerProvider>({
 /// Nothing if config.json is not there, or Megatron-Bridge has no such class.
 std::optional<Json> with_tower(Json fields, const Checkpoint& checkpoint) {
     const ModelConfig config = ModelConfig::of(checkpoint, *Families::with());
-    const std::string type = recipes::Settings::of_hf(checkpoint).text({"model_type"});
+    const std::string type = config.given().model_type();
     const auto* row = std::ranges::find(tower_providers, type, &TowerProvider::model_type);
     Json vision = config.value("vision_config");
     if (row == tower_providers.end() || !vision.is_object() || fields.contains("hybrid_layer_pattern")) return {};

@@ -8,6 +8,7 @@
 #include "converters/formats/megatron/layout_settings.h"
 #include "converters/formats/nemo/context.h"
 #include "converters/formats/nemo/fiddle.h"
+#include "converters/model/model_config.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/model/tokenizer.h"
 #include "core/base/text.h"
@@ -69,7 +70,7 @@ std::string in_models(std::string_view module, std::string_view name) {
 }
 
 const NemoClass& class_for(const Checkpoint& checkpoint, const TrainerSettings& settings) {
-    const std::string type = recipes::Settings::of_hf(checkpoint).text({"model_type"});
+    const std::string type = ModelConfig::of_file(checkpoint, *Families::with()).model_type();
     const Formula::Lookup lookup = [&](std::string_view name) {
         return name == "model_type" ? Json(type) : settings.value(name);
     };

@@ -1,5 +1,6 @@
 #include "converters/transforms/quantize/cast_model.h"
 
+#include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/family_tensors.h"
+#include "converters/model/model_config.h"
 #include "converters/transforms/quantize/dequantize.h"
 #include "converters/transforms/quantize/quantization_config.h"
 #include "core/base/error.h"
@@ -61,11 +63,13 @@ void add_float32_rows(std::vector<std::string>& patterns, const Family& family, 
 
 /// Finds the names of the tensors that a cast to less than float32 must not round.
 std::string pattern_of_unrounded(const Checkpoint& checkpoint, DType dtype, const Families& families) {
-    const Value config = config_json::read(checkpoint);
+    const ModelConfig config = ModelConfig::of_file(checkpoint, families);
     std::vector<std::string> patterns{R"((weight_scale|[._]amax|_extra_state)[^.]*$)"};
     if (quantization_config(checkpoint)) patterns.emplace_back("scale[^.]*$");
-    for (const ValueRef part : {ValueRef(config), config.find("text_config")}) {
-        const std::string type(config_json::text_of(part.find("model_type")));
+    for (const char* key : {"model_type", "text_config.model_type"}) {
+        const Json stated = config.value(key);
+        if (!stated.is_string()) continue;
+        const auto& type = stated.get_ref<const std::string&>();
         if (const Family* family = families.find(type)) add_float32_rows(patterns, *family, dtype);
         for (const Float32Names& kept : float32_names) {
             if (kept.is_for_float16_alone && dtype != DType::float16) continue;

@@ -100,7 +100,7 @@ public:
         apply([&](Lineage& step) { unwrap(model_, base_, step); });
         apply([&](Lineage& step) { take_saved_form(model_, base_, step, spelling()); });
         if (!checkpoint_.damage.empty()) return;
-        if (Settings::of_hf(checkpoint_)) {
+        if (ModelConfig::of_file(checkpoint_, *model_.families)) {
             apply([&](Lineage& step) { settle_stated_tying(model_, step); });
         } else if (options_.tolerates_loose_state) {
             // For looking, a copy is the embedding. For writing, only a config can say that it is not needed.
@@ -270,7 +270,7 @@ void follow_detection(Translator& translator, Model& model, const std::string& w
                     suggestion(wanted, known));
     }
     std::string present = naming_of(model);
-    if (present.empty() && Settings::of_hf(checkpoint)) present = "hf";
+    if (present.empty() && ModelConfig::of_file(checkpoint, *model.families)) present = "hf";
     if (present.empty() && wanted == "megatron" && checkpoint.format == "nemo") return;
     if (present.empty()) {
         std::vector<std::string> names(checkpoint.tensors.size());

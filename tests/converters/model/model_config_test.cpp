@@ -74,10 +74,10 @@ private slots:
         stale.erase("hidden_act");
         set_side_file(checkpoint, memory_source(stale.dump(), "config.json", "stale.json"));
         const ModelConfig config = Model::of(checkpoint).config;
-        QCOMPARE(config.value("routed_scaling_factor"), 1.5);
-        QCOMPARE(config.value("rope_theta"), 50000);
-        QCOMPARE(config.value("rope_scaling.mscale_all_dim"), 1);
-        QCOMPARE(config.given().value("routed_scaling_factor"), 9);
+        QVERIFY(config.value("routed_scaling_factor") == 1.5);
+        QVERIFY(config.value("rope_theta") == 50000);
+        QVERIFY(config.value("rope_scaling.mscale_all_dim") == 1);
+        QVERIFY(config.given().value("routed_scaling_factor") == 9);
         VERIFY_MENTIONS(config.origin("routed_scaling_factor"), "moe_router_topk_scaling_factor in", "iter_0000010");
         QCOMPARE(config.origin("kv_lora_rank"), "kv_lora_rank in stale.json");
         VERIFY_MENTIONS(config.origin("hidden_act"), "defaults");
@@ -93,7 +93,7 @@ private slots:
                                         {"head_dim", 4},
                                         {"num_experts", 5},
                                         {"megatron.num_attention_heads", 6}}) {
-            QCOMPARE(model.config.value(key), size);
+            QVERIFY(model.config.value(key) == size);
         }
     }
 
@@ -102,9 +102,9 @@ private slots:
             config_in(R"({"model_type": "a_wrapper", "hidden_size": 1, "tie_word_embeddings": true,
             "text_config": {"model_type": "mistral", "hidden_size": 64, "tie_word_embeddings": false,
                             "sliding_window": null, "rope_parameters": {"rope_theta": 5, "rope_type": "default"}}})");
-        QCOMPARE(config.value("head_size"), 2);
-        QCOMPARE(config.value("tie_word_embeddings"), true);
-        QCOMPARE(config.value("rope_theta"), 5);
+        QVERIFY(config.value("head_size") == 2);
+        QVERIFY(config.value("tie_word_embeddings") == true);
+        QVERIFY(config.value("rope_theta") == 5);
         QVERIFY(config.value("sliding_window").is_null() && config.is_stated("sliding_window"));
         QVERIFY(config.value("num_key_value_heads") == 8 && !config.is_stated("num_key_value_heads"));
     }
@@ -132,8 +132,8 @@ private slots:
         };
         const auto families = with(R"("sizes": {"hidden_size": "2 * hidden_size", "a": "b", "b": "a or 7"})");
         const ModelConfig config = ModelConfig::of(*families->find("mine"), "test");
-        QCOMPARE(config.value("hidden_size"), 8192);
-        QCOMPARE(config.value("a"), 7);
+        QVERIFY(config.value("hidden_size") == 8192);
+        QVERIFY(config.value("a") == 7);
         const auto table_with = [&](const std::string& settings) {
             std::ignore = SettingsTable(with(R"("settings": )" + settings)->find("mine"));
         };
@@ -193,17 +193,17 @@ private slots:
             Json config{{"model_type", "qwen3_next"}, {"mlp_only_layers", Json::array()}};
             std::string pattern = "GE";
             config["layer_types"].push_back("linear_attention");
-            for (unsigned layer = 1, layers = 1 + (random() % 9); layer < layers; ++layer) {
+            for (std::size_t layer = 1, layers = 1 + (random() % 9); layer < layers; ++layer) {
                 pattern += {"G*"[random() % 2], "E-"[random() % 2]};
-                config["layer_types"].push_back(pattern[2UL * layer] == 'G' ? "linear_attention" : "full_attention");
+                config["layer_types"].push_back(pattern[2 * layer] == 'G' ? "linear_attention" : "full_attention");
                 if (pattern.back() == '-') config["mlp_only_layers"].push_back(layer);
             }
             config["num_hidden_layers"] = pattern.size() / 2;
             const TrainerSettings hybrid = table.to_megatron(config_in(config.dump())).as_hybrid_model();
-            QCOMPARE(hybrid.value("hybrid_layer_pattern"), pattern);
+            QVERIFY(hybrid.value("hybrid_layer_pattern") == pattern);
             const Json back = table.reconcile(hybrid, {}).changes;
             for (const char* key : {"layer_types", "mlp_only_layers", "num_hidden_layers"})
-                QCOMPARE(back[key], config[key]);
+                QCOMPARE(dump_json(back[key]), dump_json(config[key]));
         }
     }
 

@@ -7,6 +7,7 @@
 #include "converters/transforms/translate/translate.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/tensor_composer.h"
+#include "tests/converters/transforms/translate/written_config.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -114,7 +115,7 @@ private slots:
                                                       : R"({"rope_parameters": null, "rope_theta": 10000.0})")
                                    .side_files;
             const Checkpoint hf = recipes::translate(given, {.names = "hf"});
-            const Settings config = Settings::of_hf(hf);
+            const Settings config = written_config(hf);
             const Settings rope = config.section({is_new ? "rope_parameters" : "rope_scaling"});
             QCOMPARE(config.number({"rms_norm_eps"}), 0.25);
             QCOMPARE((is_new ? rope : config).number({"rope_theta"}), 500);
@@ -125,8 +126,8 @@ private slots:
         const Checkpoint routed =
             recipes::translate(trained_with(R"({"moe_router_topk": 3, "window_size": [4, 0]})", "moe-ep2"),
                                {.names = "hf", .hf_assets = megatron_case("hf-mixtral")});
-        QCOMPARE(Settings::of_hf(routed).size({"num_experts_per_tok"}), 3);
-        QCOMPARE(Settings::of_hf(routed).size({"sliding_window"}), 5);
+        QCOMPARE(written_config(routed).size({"num_experts_per_tok"}), 3);
+        QCOMPARE(written_config(routed).size({"sliding_window"}), 5);
     }
 
     void bridges_nested_settings_are_read() {
@@ -143,7 +144,7 @@ private slots:
             return recipes::translate(checkpoint, {.names = "hf"});
         };
         QVERIFY(is_quiet(bridged("activation_func: silu")));
-        QCOMPARE(Settings::of_hf(bridged("activation_func: silu")).number({"rope_theta"}), 777);
+        QCOMPARE(written_config(bridged("activation_func: silu")).number({"rope_theta"}), 777);
         VERIFY_MENTIONS(uncarried_in(bridged("activation_func: relu")), "relu");
         VERIFY_MENTIONS(uncarried_in(bridged("unheard_of: true")), "unheard_of=True");
         VERIFY_REFUSED(bridged("rotary_interleaved: true"), "rotary_interleaved=True");

@@ -10,6 +10,7 @@
 #include "core/checkpoint/select.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/tensor_composer.h"
+#include "tests/converters/transforms/translate/written_config.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -225,7 +226,7 @@ private slots:
         for (const Checkpoint& model : {apart, of_unknown_family(apart)}) {
             const Checkpoint result = exported(model);
             QVERIFY(weights_of(result) == weights_of(apart));
-            QCOMPARE(recipes::Settings::of_hf(result).flag({"tie_word_embeddings"}), false);
+            QCOMPARE(written_config(result).flag({"tie_word_embeddings"}), false);
         }
         QCOMPARE(checks::check_config(apart).status, CheckStatus::warn);
     }
@@ -247,7 +248,7 @@ private slots:
 
         const Checkpoint grown = with_rows(with_rows(model, "lm_head.weight", 140), "model.embed_tokens.weight", 140);
         QCOMPARE(alarms_of(exported(grown, folder / "base")), "");
-        QCOMPARE(recipes::Settings::of_hf(exported(grown, folder / "base")).size({"vocab_size"}), 140);
+        QCOMPARE(written_config(exported(grown, folder / "base")).size({"vocab_size"}), 140);
     }
 
     void an_unknown_family_needs_a_base_or_a_folder_of_its_own() {
@@ -404,12 +405,12 @@ private slots:
             with_rows(with_rows(twin("llama"), "lm_head.weight", 140), "model.embed_tokens.weight", 140);
         for (const Checkpoint& model : {grown, of_unknown_family(grown)}) {
             QCOMPARE(alarms_of(exported(model)), "");
-            QCOMPARE(recipes::Settings::of_hf(exported(model)).size({"vocab_size"}), 140);
+            QCOMPARE(written_config(exported(model)).size({"vocab_size"}), 140);
         }
         Checkpoint gemma = checkpoint_of({broadcast_tensor("model.language_model.embed_tokens.weight", {140, 4})});
         set_side_file(gemma,
                       memory_source(R"({"model_type": "gemma3", "text_config": {}})", "config.json", "config.json"));
-        QCOMPARE(recipes::Settings::of_hf(exported(gemma)).section({"text_config"}).size({"vocab_size"}), 140);
+        QCOMPARE(written_config(exported(gemma)).section({"text_config"}).size({"vocab_size"}), 140);
     }
 
     void a_given_tokenizer_must_not_outgrow_the_model_unless_it_does_its_own() {
@@ -429,9 +430,8 @@ private slots:
         const Checkpoint longer = with_setting(twin("llama"), "rope_scaling", R"({"type": "linear", "factor": 2})");
         const Checkpoint result = exported(longer, twin_folder("llama"));
         VERIFY_MENTIONS(alarms_of(result), "warning own-config-kept", "rope_scaling");
-        QVERIFY(recipes::Settings::of_hf(result).field({"rope_scaling"}));
-        QVERIFY(
-            !recipes::Settings::of_hf(exported(longer, twin_folder("llama") / "config.json")).field({"rope_scaling"}));
+        QVERIFY(written_config(result).field({"rope_scaling"}));
+        QVERIFY(!written_config(exported(longer, twin_folder("llama") / "config.json")).field({"rope_scaling"}));
     }
 
     void the_config_becomes_json_that_python_reads() {

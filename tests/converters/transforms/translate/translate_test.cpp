@@ -12,6 +12,7 @@
 #include "core/checkpoint/select.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/tensor_composer.h"
+#include "tests/converters/transforms/translate/written_config.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -109,7 +110,7 @@ private slots:
     void rotary_rows_of_weights_and_moments_become_neighbours_for_torchtitan() {
         const Checkpoint hf = open_checkpoint(tiny_llama());
         const Checkpoint titan = translate(hf, {.recipe = "torchtitan-llama-0.2"});
-        const std::int64_t heads = recipes::Settings::of_hf(hf).required_size({"num_attention_heads"});
+        const std::int64_t heads = written_config(hf).size({"num_attention_heads"}).value_or(0);
         for (const auto& [before, after] :
              {std::pair("model.model.layers.1.self_attn.q_proj.weight", "layers.1.attention.wq.weight"),
               std::pair("optim.state.model.layers.1.self_attn.q_proj.weight.exp_avg",
@@ -194,7 +195,7 @@ private slots:
         Checkpoint native = with_file(saved("moe-ep2"), "tokenizer_config.json", R"({"eos_token": "<end>"})");
         native = with_file(native, "tokenizer.json",
                            R"({"added_tokens": [{"id": 7, "content": "<x>"}, {"id": 9, "content": "<end>"}]})");
-        const auto config = recipes::Settings::of_hf(as_hf(native));
+        const auto config = written_config(as_hf(native));
         QCOMPARE(config.size({"eos_token_id"}), 9);
         QVERIFY(config.mentions("bos_token_id") && !config.field({"bos_token_id"}));
     }
