@@ -18,7 +18,7 @@ class FormulaTest : public QObject {
     }
 
 private slots:
-    /// The values are Python's.
+    /// The values are Python's, but for that of an indexed number.
     void means_what_python_means_data() {
         QTest::addColumn<QString>("value");
         for (const auto& [text, value] : std::initializer_list<std::pair<const char*, const char*>>{
@@ -41,6 +41,7 @@ private slots:
                  {"'a' if zero else 'b' if heads >= 5 else None", "\"b\""},
                  {"rope.base != 10000", "false"},
                  {"absent == None", "true"},
+                 {"heads[3]", "5"},
                  {"1e-5 < 1", "true"}}) {
             QTest::newRow(text) << value;
         }
@@ -52,7 +53,7 @@ private slots:
 
     void refuses_what_is_no_size() {
         for (const char* text : {"", "1 +", "(1", "1 2", "'open", "len(1, 2)", "1 if 2", "$", "absent", "absent * 2",
-                                 "kinds[2]", "heads[0]", "1 // zero", "-1", "1 / 2", "kinds", "10 ** 30"}) {
+                                 "kinds[2]", "absent[0]", "1 // zero", "-1", "1 / 2", "kinds", "10 ** 30"}) {
             QVERIFY2(refusal_of([&] { std::ignore = Formula(text).size(setting); }) == "formula", text);
         }
         QCOMPARE(refusal_of([] { std::ignore = Formula(std::string(100'000, '(')); }), "formula");
