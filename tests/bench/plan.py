@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.distributed.checkpoint import metadata as index
@@ -70,13 +71,13 @@ def parts_along_axes(name: str, shape: list[int]) -> list[int]:
     return parts + ([1, 2] if "fc2" in name or "linear_proj" in name else [4 if "fc1" in name else 2, 1])
 
 
-def write_megatron(folder: Path, tensors: list[dict]) -> None:
+def write_megatron(folder: Path, tensors: list[dict[str, Any]]) -> None:
     entries, places, ends = {}, {}, [0] * (STAGES * EXPERT_RANKS)
     for number, tensor in enumerate(tensors):
         name, shape = tensor["name"], tensor["shape"]
         parts = parts_along_axes(name, shape)
         box = torch.Size(length // count for length, count in zip(shape, parts, strict=True))
-        chunks = []
+        chunks: list[index.ChunkStorageMetadata] = []
         for cell in product(*map(range, parts)):
             origin = torch.Size(i * length for i, length in zip(cell, box, strict=True))
             rank = number * STAGES // len(tensors) * EXPERT_RANKS + len(chunks) * EXPERT_RANKS // math.prod(parts)

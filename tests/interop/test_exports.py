@@ -8,9 +8,9 @@ import torch
 import torch.distributed.checkpoint as dcp
 import transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, TOWER, taken, tiny_config
 
 from support import ROOT, convert, listing, shardwright
+from tiny_models import FAMILIES, TOWER, taken, tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -10,11 +10,11 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
-from tiny_models import FAMILIES, tiny_config
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import CORPUS, convert, shardwright
 from test_exports import model_of, undescribed
+from tiny_models import FAMILIES, tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
