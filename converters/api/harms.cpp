@@ -30,7 +30,6 @@ std::string harm_named(std::string_view typed) {
         "one-rank-only",
         "optimizer-form-unknown",
         "pattern-unmatched",
-        "patterns-overlap",
         "quantization-lost",
         "ranks-not-joined",
         "replicas-differ",

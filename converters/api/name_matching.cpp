@@ -167,6 +167,8 @@ void follow_example(Respelled& saved, const Checkpoint& other) {
     if (recipes::is_hf_folder(other) && !recipes::is_hf_folder(model.checkpoint)) {
         apply([&](recipes::Lineage& step) { recipes::unwrap(model, &other, step); });
         apply([&](recipes::Lineage& step) { recipes::take_saved_form(model, &other, step, Spelling::saved); });
+        apply(
+            [&](recipes::Lineage& step) { recipes::drop_tied_copies(model, Model::of(other, model.families), step); });
     }
     // A config leaves the tying out where its class ties by default.
     if (!is_head_tied(model)) apply([&](recipes::Lineage& step) { recipes::settle_tying(model, true, step); });

@@ -1,5 +1,8 @@
 #include "converters/checks/config_check.h"
 
+#include <nlohmann/json.hpp>
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 
@@ -7,6 +10,7 @@
 #include "converters/model/expected_tensors.h"
 #include "converters/model/hf_weights.h"
 #include "converters/transforms/translate/directions.h"
+#include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "core/analysis/checks/file_finder.h"
@@ -216,6 +220,24 @@ std::vector<Finding> lacking_by_rules(Model model) {
     return findings;
 }
 
+/// Whether a folder's class reads text, though no tensor can be an embedding of tokens by its shape or its name.
+bool lacks_embedding(const Model& model) {
+    static const RE2 of_tokens(
+        R"(embed_tokens|embed_in|wte|word_emb|tok\w*_emb|lm_head|(^|\.)(shared|emb\w*)\.weight)");
+    const Json task = lookup_at(model, {})("task");
+    const Json tokens = model.config.value("vocab_size");
+    const bool reads_text = task == "CausalLM" || task == "ConditionalGeneration" || task == "MaskedLM" ||
+                            (model.family != nullptr && task == "SequenceClassification");
+    if (!reads_text || !tokens.is_number_integer() || !model.checkpoint.damage.empty() ||
+        !model.config.value("auto_map").is_null() || !recipes::is_hf_folder(model.checkpoint)) {
+        return false;
+    }
+    return std::ranges::none_of(model.checkpoint.tensors, [&](const Tensor& tensor) {
+        return std::ranges::count(tensor.shape, tokens.get<std::int64_t>()) > 0 ||
+               RE2::PartialMatch(tensor.name, of_tokens);
+    });
+}
+
 Check compare(const Model& model) {
     const Checkpoint& checkpoint = model.checkpoint;
     model.config.require_readable();
@@ -230,21 +252,32 @@ Check compare(const Model& model) {
     try {
         expected = shapes_expected_by_trainer(checkpoint, weights);
         if (auto check = expected ? std::nullopt : compare_as_family(model)) return std::move(*check);
+        if (!expected && lacks_embedding(model)) {
+            return {
+                "config",
+                CheckStatus::fail,
+                "The embedding of tokens is missing",
+                {{fmt::format("{} calls for an embedding of tokens, but no tensor can be one", model.config.label())}}};
+        }
         if (!expected) expected = shapes_expected_by_hf(model.config.given(), weights);
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         if (error.has("formula")) return {"config", CheckStatus::fail, "No model has these settings", {{error.what()}}};
         return skipped("config", error.what());  // Some models have a list where most have a number.
     }
-    const char* unknown = "No rule relates the names of these weights to the model's settings";
+    const char* unknown =
+        "No rule relates the names of these weights to the model's settings, so whether all are there is not checked";
     if (!expected) return skipped("config", unknown);
     Comparer comparer(checkpoint, weights, *expected);
     if (comparer.compared == 0 && comparer.findings.empty()) return skipped("config", unknown);
     std::string if_any = fmt::format("Not as in {}: {}{}", expected->label, extent_of(comparer.findings),
                                      expected->is_certain ? "" : ", which may be by design in this kind of model");
-    return verdict("config", std::move(comparer.findings), expected->is_certain ? CheckStatus::fail : CheckStatus::warn,
-                   fmt::format("It agrees in {} with {}", counted(comparer.compared, "size"), expected->label),
-                   std::move(if_any));
+    return verdict(
+        "config", std::move(comparer.findings), expected->is_certain ? CheckStatus::fail : CheckStatus::warn,
+        fmt::format(
+            "It agrees in {} with {}{}", counted(comparer.compared, "size"), expected->label,
+            expected->is_certain ? "" : ". No family describes it, so whether all weights are there is not checked"),
+        std::move(if_any));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "converters/model/expected_tensors.h"
 #include "converters/model/settings_table.h"
 #include "core/base/error.h"
 
@@ -26,6 +27,7 @@ public:
             }
         }
         beyond.erase("auto_map");
+        beyond.erase("is_causal");
         for (const std::string& key : beyond) {
             if (has_tables || is_comparable(key)) compare(key, left_.value(key), right_.value(key));
         }
@@ -34,6 +36,8 @@ public:
             const char* length = "max_position_embeddings";
             compare(length, left_.value(length), right_.value(length));
         }
+        compare_masks();
+        compare_towers();
         return std::move(found_);
     }
 
@@ -61,6 +65,45 @@ private:
                 compare(field, left.shortest(field), right.shortest(field));
             }
         }
+    }
+
+    /// Whether a token sees those that follow it.
+    void compare_masks() {
+        const auto causality = [](const ModelConfig& config) {
+            const Json stated = config.value("is_causal");
+            const bool is_decoder =
+                SettingsTable(config.language_family()).is_whole() || class_of(config).ends_with("ForCausalLM");
+            return stated.is_null() && is_decoder ? Json(true) : stated;
+        };
+        compare_if_known("is_causal", causality(left_), causality(right_));
+        // Only BERT and its kin heed it.
+        if (!left_.value("type_vocab_size").is_null()) {
+            compare_if_known("is_decoder", left_.value("is_decoder"), right_.value("is_decoder"));
+        }
+    }
+
+    /// The settings of towers, and of how their output reaches the language model.
+    void compare_towers() {
+        for (const char* key :
+             {"vision_feature_layer", "vision_feature_select_strategy", "vision_aspect_ratio", "projector_hidden_act",
+              "mm_tokens_per_image", "spatial_merge_size", "scale_factor", "downsample_factor", "downsample_ratio"}) {
+            compare_if_known(key, left_.value(key), right_.value(key));
+        }
+        for (const char* tower : {"vision_config", "audio_config"}) {
+            const Json settings = left_.value(tower);
+            if (!settings.is_object()) continue;
+            for (const auto& setting : settings.items()) {
+                const std::string name = fmt::format("{}.{}", tower, setting.key());
+                // A tower's defaults depend on its own type, so only what both files state can be compared.
+                if (!steers_the_computation(setting.key()) || !left_.is_stated(name) || !right_.is_stated(name))
+                    continue;
+                if (!setting.value().is_object()) compare_if_known(name, setting.value(), right_.value(name));
+            }
+        }
+    }
+
+    void compare_if_known(const std::string& name, const Json& left, const Json& right) {
+        if (!left.is_null() && !right.is_null()) compare(name, left, right);
     }
 
     /// Without a table only the name tells whether a key is the model's, and only a value what it says.

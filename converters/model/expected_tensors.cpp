@@ -22,7 +22,7 @@ struct ClassName {
              "ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM", "ForPreTraining", "ForMultipleChoice",
              "ForNextSentencePrediction", "EncoderModel", "Model"});
         const auto* ending = std::ranges::find_if(endings, [&](std::string_view end) { return name.ends_with(end); });
-        if (ending == endings.end()) return;
+        if (ending == endings.end() || name.ends_with("DoubleHeadsModel")) return;
         task = *ending == "LMHeadModel" ? "CausalLM" : ending->substr(ending->starts_with("For") ? 3 : 0);
         family = lower_case(name.substr(0, name.size() - ending->size()));
         if (family.ends_with("text")) family.resize(family.size() - 4);

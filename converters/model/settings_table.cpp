@@ -307,7 +307,9 @@ std::vector<std::string> SettingsTable::uncarried(const ModelConfig& config) con
     const Json scaling = config.value("rope_scaling");
     if (is_set(scaling) && !say_the_same(scaling, scaling_to_hf(to_megatron(config))))
         keys.emplace_back("rope_scaling");
+    if (config.value("is_causal") == false) keys.emplace_back("is_causal");
     for (const std::string& key : config.keys()) {
+        if (key == "is_causal") continue;
         if (!reads(key) && sounds_like_the_models(key) && !is_harmless(key) && is_set(config.value(key))) {
             keys.push_back(key);
         }

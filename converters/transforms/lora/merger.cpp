@@ -13,6 +13,7 @@
 #include "converters/transforms/lora/ties.h"
 #include "converters/transforms/lora/training_faults.h"
 #include "converters/transforms/quantize/dequantize.h"
+#include "converters/transforms/translate/hf_head.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
@@ -333,7 +334,7 @@ private:
             return;
         }
         Diagnostics& notices = merge_.plan.notices;
-        if (is_label_head(old.name) && set_labels(merge_.result, shape[0], adapters_)) {
+        if (recipes::is_label_head(old.name) && set_labels(merge_.result, shape[0], adapters_)) {
             add_once(notices, {note("label-count", "config.json goes from {} to {} labels.", old.shape[0], shape[0])});
             return;
         }

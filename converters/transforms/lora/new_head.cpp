@@ -9,6 +9,7 @@
 #include "converters/model/expected_tensors.h"
 #include "converters/transforms/lora/peft_config.h"
 #include "converters/transforms/translate/hf_export.h"
+#include "converters/transforms/translate/hf_head.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "core/checkpoint/cast.h"
 
@@ -42,7 +43,7 @@ std::string task_of(const Adapter& adapter, std::span<const Tensor> head, const 
     const PeftConfig config(adapter);
     const std::string_view stated = config_json::text_of(config["task_type"]);
     if (has_name_with(head, "qa_outputs.")) return "QuestionAnswering";
-    if (std::ranges::none_of(head, is_label_head, &Tensor::name)) return "";
+    if (std::ranges::none_of(head, recipes::is_label_head, &Tensor::name)) return "";
     if (stated == "TOKEN_CLS") return "TokenClassification";
     // Reward models are often trained with no task type, or with their base's.
     if (has_name_with(head, "score.") && (stated == "SEQ_CLS" || !has_name_with(head, ".bias"))) {
@@ -55,22 +56,11 @@ std::string task_of(const Adapter& adapter, std::span<const Tensor> head, const 
     return stated == "SEQ_CLS" && has_dense_layer ? "SequenceClassification" : "";
 }
 
-/// "" if the base's class does not tell the family's name.
-std::string class_for(const ModelConfig& config, const std::string& task) {
-    static const RE2 ending("(For[A-Z]\\w*|(LMHead)?Model)$");
-    std::string name = class_of(config);
-    if (!RE2::Replace(&name, ending, "")) return "";
-    if (config.model_type().ends_with("_text") && !name.ends_with("Text")) name += "Text";
-    return name + "For" + task;
-}
-
 void replace_head(Checkpoint& base, const std::string& prefix, std::vector<Tensor> head, DType dtype) {
-    static const RE2 old_head(
-        R"(((language_model\.)?lm_head|embed_out|cls|vocab_(transform|layer_norm|projector))\..*)");
     std::size_t position = std::ranges::max(base.tensors, {}, &Tensor::position).position;
     std::erase_if(base.tensors, [&](const Tensor& tensor) {
         const std::string name = recipes::without_wrappers(tensor.name);
-        if (!name.starts_with(prefix) || !RE2::FullMatch(name.substr(prefix.size()), old_head)) return false;
+        if (!name.starts_with(prefix) || !recipes::is_token_head(name.substr(prefix.size()))) return false;
         omit(base.omissions, "the classifier's head takes its place", tensor.name, Omission::Kind::redundant);
         return true;
     });
@@ -91,16 +81,8 @@ void check_new_class(Model& model) {
 
 }  // namespace
 
-bool is_label_head(std::string_view name) {
-    static const RE2 head(R"((.*\.)?(score|classifier|(classifier|classification_head)\.out_proj)\.(weight|bias))");
-    return RE2::FullMatch(name, head);
-}
-
 bool set_labels(Checkpoint& model, std::int64_t count, std::span<const Adapter> adapters) {
-    const Value old = config_json::read(model);
-    if (!old.find("model_type") || old.find("num_classes")) return false;
-    std::vector<std::string> labels(static_cast<std::size_t>(count));
-    for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = fmt::format("LABEL_{}", i);
+    std::vector<std::string> labels = recipes::numbered_labels(count);
     for (const Adapter& adapter : adapters) {
         const Value own = config_json::read(adapter.checkpoint);
         const ValueRef names = own.find("id2label");
@@ -110,17 +92,7 @@ bool set_labels(Checkpoint& model, std::int64_t count, std::span<const Adapter> 
             }
         }
     }
-    config_json::edit_file(model, "config.json", [&](nlohmann::ordered_json& config) {
-        config["id2label"] = config["label2id"] = nlohmann::ordered_json::object();
-        for (std::size_t i = 0; i < labels.size(); ++i) {
-            config["id2label"][std::to_string(i)] = labels[i];
-            config["label2id"][labels[i]] = i;
-        }
-        for (const char* key : {"num_labels", "_num_labels"}) {
-            if (config.contains(key)) config[key] = count;
-        }
-    });
-    return true;
+    return recipes::state_labels(model, labels);
 }
 
 void fit_new_head(Model& base, std::span<const Adapter> adapters) {
@@ -131,11 +103,11 @@ void fit_new_head(Model& base, std::span<const Adapter> adapters) {
     std::vector<Tensor> head = head_in(*giver, saved.checkpoint);
     const Tensor* embedding = saved.checkpoint.find_tensor(recipes::embedding_name_of(saved));
     const std::string task = task_of(*giver, head, saved.checkpoint);
-    const std::string model_class = class_for(base.config, task);
+    const std::string model_class = recipes::class_for(base.config, task);
     if (embedding == nullptr || task.empty() || model_class.empty()) return;
 
     const auto is_last_layer = [](const Tensor& tensor) {
-        return tensor.shape.size() == 2 && is_label_head(tensor.name);
+        return tensor.shape.size() == 2 && recipes::is_label_head(tensor.name);
     };
     if (const auto last = std::ranges::find_if(head, is_last_layer); last != head.end()) {
         const Json width = base.config.value("hidden_size");
@@ -143,8 +115,7 @@ void fit_new_head(Model& base, std::span<const Adapter> adapters) {
             width == last->shape[1] || (!embedding->shape.empty() && embedding->shape.back() == last->shape[1]);
         if (!fits || !set_labels(base.checkpoint, last->shape[0], adapters)) return;
     }
-    config_json::edit_file(base.checkpoint, "config.json",
-                           [&](nlohmann::ordered_json& config) { config["architectures"] = {model_class}; });
+    recipes::state_class(base.checkpoint, model_class);
     const DType dtype = width_of(embedding->dtype) > 1 ? embedding->dtype : head.front().dtype;
     replace_head(base.checkpoint, recipes::prefix_of_model(base), std::move(head), dtype);
     base.checkpoint.notices.push_back(

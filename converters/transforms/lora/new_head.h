@@ -6,9 +6,6 @@
 /// The heads of classifiers and reward models, which an adapter adds to its base or gives another size.
 namespace shardwright::lora {
 
-/// Whether transformers gives this tensor a row for each label.
-[[nodiscard]] bool is_label_head(std::string_view name);
-
 /// Makes config.json describe `count` labels, by the names that an adapter's own config.json has for them, if any.
 /// False if there is no config.json that counts labels as transformers does.
 bool set_labels(Checkpoint& model, std::int64_t count, std::span<const Adapter> adapters);

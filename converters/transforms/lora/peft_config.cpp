@@ -129,10 +129,10 @@ double PeftConfig::alpha_for(const std::string& module, Edits& edits) const {
         first, alphas_.end(), [&](const Pattern& pattern) { return pattern.value != first->value && takes(pattern); });
     // PEFT sorts the patterns as it saves. Any other order is the user's own.
     if (other != alphas_.end() && std::ranges::is_sorted(alphas_, {}, &Pattern::text)) {
-        edits.notices.push_back(harm(
+        edits.notices.push_back(warning(
             "patterns-overlap",
-            "The patterns '{}' ({}) and '{}' ({}) in alpha_pattern overlap. The first counts, but PEFT sorts them as "
-            "it saves, so training may have used the other. Keep only the one that came first in training.",
+            "The patterns '{}' ({}) and '{}' ({}) in alpha_pattern overlap. The first counts, as when PEFT loads it; "
+            "but PEFT sorts them as it saves, so training may have used the other.",
             first->text, first->value, other->text, other->value));
     }
     return first->value;

@@ -14,6 +14,7 @@
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_export.h"
+#include "converters/transforms/translate/hf_head.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/hf_selection.h"
 #include "core/base/error.h"
@@ -70,34 +71,6 @@ void spell_as_base(Model& hf, const Checkpoint& base, Lineage& lineage) {
     std::ranges::move(respelled, std::back_inserter(tensors));
 }
 
-/// A state dict has a tied weight under each of its names, and the files under one.
-void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
-    const auto saved = tensor_names_in(base.checkpoint);
-    const Json tokens = base.config.value("vocab_size");
-    std::vector<Tensor> embeddings;
-    for (const Tensor& tensor : base.checkpoint.tensors) {
-        const bool is_of_tokens = !tensor.shape.empty() && tokens == tensor.shape[0];
-        const Tensor* trained = is_of_tokens ? hf.checkpoint.find_tensor(tensor.name) : nullptr;
-        if (trained != nullptr) embeddings.push_back(*trained);
-    }
-    if (hf.config.value("tie_word_embeddings") == false) return;
-    std::erase_if(hf.checkpoint.tensors, [&](const Tensor& tensor) {
-        if (saved.contains(tensor.name)) return false;
-        const auto original = std::ranges::find_if(
-            embeddings, [&](const Tensor& embedding) { return have_same_bits(embedding, tensor); });
-        if (original != embeddings.end()) lineage[tensor.name] = {original->name};
-        return original != embeddings.end();
-    });
-    // The base was tied, if only by its class's default.
-    const auto is_head = [](const std::string& name) { return name.ends_with("lm_head.weight"); };
-    if (std::ranges::none_of(saved, is_head) && std::ranges::any_of(hf.checkpoint.tensors, is_head, &Tensor::name) &&
-        state_untied(hf.checkpoint)) {
-        hf.checkpoint.notices.push_back(warning(
-            "tied-differ", "{} ties the output layer to the embedding, but here the two differ. Both are kept, untied.",
-            base.checkpoint.label));
-    }
-}
-
 /// Goes by the tensors that have a row for each of the base's tokens, if they all agree.
 void follow_grown_vocabulary(Model& hf, const Model& base) {
     const Json tokens = base.config.value("vocab_size");
@@ -140,7 +113,40 @@ Checkpoint open_base(const std::filesystem::path& path) {
     return base;
 }
 
+void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
+    if (hf.config.value("tie_word_embeddings") == false) return;
+    const auto saved = tensor_names_in(base.checkpoint);
+    const Json tokens = base.config.value("vocab_size");
+    std::vector<Tensor> embeddings;
+    for (const Tensor& tensor : base.checkpoint.tensors) {
+        const bool is_of_tokens = !tensor.shape.empty() && tokens == tensor.shape[0];
+        const Tensor* trained = is_of_tokens ? hf.checkpoint.find_tensor(tensor.name) : nullptr;
+        if (trained != nullptr) embeddings.push_back(*trained);
+    }
+    Lineage copies;
+    for (const Tensor& tensor : hf.checkpoint.tensors) {
+        if (saved.contains(tensor.name)) continue;
+        const auto original = std::ranges::find_if(
+            embeddings, [&](const Tensor& embedding) { return have_same_bits(embedding, tensor); });
+        if (original != embeddings.end()) copies[tensor.name] = {original->name};
+    }
+    // The base was tied, if only by its class's default. Once untied, the model needs every copy.
+    const auto is_own_head = [&](const std::string& name) {
+        return name.ends_with("lm_head.weight") && !copies.contains(name);
+    };
+    if (std::ranges::none_of(saved, is_own_head) &&
+        std::ranges::any_of(hf.checkpoint.tensors, is_own_head, &Tensor::name) && state_untied(hf.checkpoint)) {
+        hf.checkpoint.notices.push_back(warning(
+            "tied-differ", "{} ties the output layer to the embedding, but here the two differ. Both are kept, untied.",
+            base.checkpoint.label));
+        return;
+    }
+    std::erase_if(hf.checkpoint.tensors, [&](const Tensor& tensor) { return copies.contains(tensor.name); });
+    lineage.merge(copies);
+}
+
 void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling) {
+    const bool has_new_head = spelling == Spelling::kept && !has_own_config(hf.checkpoint) && follow_trained_head(hf);
     if (base.tensors.empty()) return;
     if (tensors_of(hf)) {
         if (spelling == Spelling::kept) spell_as_base(hf, base, lineage);
@@ -152,6 +158,9 @@ void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling 
         std::erase_if(original.checkpoint.tensors,
                       [&](const Tensor& tensor) { return layer_in(tensor.name) >= layers; });
     }
+    std::erase_if(original.checkpoint.tensors, [&](const Tensor& tensor) {
+        return has_new_head && (is_token_head(tensor.name) || is_label_head(tensor.name));
+    });
     drop_tied_copies(hf, original, lineage);
     follow_grown_vocabulary(hf, original);
     hf = Model::of(std::move(hf.checkpoint), hf.families);

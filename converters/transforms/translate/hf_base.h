@@ -14,9 +14,14 @@ inline constexpr Code held_to_base = "held-to-base";
 /// The assets at `path` as side files, and the index of the weights if they lie whole beside a config.json.
 [[nodiscard]] Checkpoint open_base(const std::filesystem::path& path);
 
-/// With `Spelling::kept`, gives a model of a known family the form that the files of `base` have. One of an unknown
-/// family is held to the weights of `base`: it stores tied ones once as that does, its config.json follows a vocabulary
-/// that has grown since, and what differs is a harm if it is exported.
+/// A state dict has a tied weight under each of its names. Leaves out the copies that the files of `base` do without,
+/// unless the output layer was trained apart: then config.json unties it.
+void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage);
+
+/// With `Spelling::kept`, lets the base's config.json follow a new head, and gives a model of a known family the form
+/// that the files of `base` have. One of an unknown family is held to the weights of `base`: it stores tied ones once
+/// as that does, its config.json follows a vocabulary that has grown since, and what differs is a harm if it is
+/// exported.
 void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling);
 
 /// Whether `hf` was opened from files that `save_pretrained` may have written, and has the names that they have.

@@ -27,11 +27,15 @@ constexpr auto codes_of_exports = std::to_array<Code>({"weights-missing", "weigh
 /// transformers would look for codes and scales, and make them up.
 void drop_stale_quantization(Checkpoint& hf) {
     if (!has_stale_quantization_config(hf)) return;
-    Diagnostic removal =
-        note("quantization-config-removed", "config.json loses its quantization_config, since no weight is quantised.");
-    if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) removal.severity = Severity::warning;
+    if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) {
+        hf.notices.push_back(warning("quantization-config-kept",
+                                     "config.json keeps its quantization_config, although no weight has scales. "
+                                     "Remove it if the model is not meant to be quantised as it loads."));
+        return;
+    }
     remove_quantization_config(hf);
-    hf.notices.push_back(std::move(removal));
+    hf.notices.push_back(note("quantization-config-removed",
+                              "config.json loses its quantization_config, since no weight is quantised."));
 }
 
 /// The tensors that PEFT has put in or beside the layers of a model. Some models' own code has such layers too.

@@ -8,6 +8,7 @@
 
 #include "converters/model/expected_tensors.h"
 #include "converters/transforms/translate/hf_names.h"
+#include "converters/transforms/translate/hf_selection.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 
@@ -121,6 +122,25 @@ bool has_all_names_of(const Checkpoint& checkpoint, std::span<const Tensor> tens
     return std::ranges::all_of(tensors, [&](const Tensor& tensor) { return names.contains(tensor.name); });
 }
 
+/// Layers that have weights left over on both sides hold them in forms that nothing here relates.
+std::optional<Diagnostic> harm_of_unplaced(const Checkpoint& saved, const Checkpoint& run, const RunWeights& weights) {
+    const auto is_in_layer = [](const std::string& name) { return layer_in(name).has_value(); };
+    std::vector<std::string> unplaced;
+    for (const Tensor& tensor : saved.tensors) {
+        const bool is_weight = is_of_a_module(tensor) && (tensor.name.ends_with(".weight") || tensor.shape.size() == 3);
+        if (is_weight && is_in_layer(tensor.name) && !weights.lineage.contains(tensor.name))
+            unplaced.push_back(tensor.name);
+    }
+    if (unplaced.empty() || std::ranges::none_of(weights.lacking, is_in_layer) ||
+        std::ranges::none_of(weights.made, is_in_layer, &Tensor::name)) {
+        return std::nullopt;
+    }
+    return harm("weights-missing", "{} has {}, and nothing tells how to make that of {}. Its job would not find it.",
+                run.label, quote_some(weights.lacking), quote_some(unplaced))
+        .with({"rename", "RULE", "Mend the names, if only they differ"})
+        .with({"family", "FILE", "Describe the family"});
+}
+
 void report_run_names(Checkpoint& checkpoint, const Checkpoint& run, std::span<const std::string> lacking) {
     checkpoint.notices.push_back(note("names-like", "The weights get the names that they have in {}.", run.label));
     if (has_quantized_tensor(checkpoint.tensors) && !has_quantized_tensor(run.tensors)) {
@@ -153,9 +173,14 @@ void take_names_like(Model& model, const Checkpoint& run, Lineage& lineage) {
     Lineage of_run;
     unwrap(theirs, &saved.checkpoint, of_run);
     std::optional<RunWeights> weights = weights_for_run(saved, theirs, wrapped);
-    if (!weights || has_all_names_of(model.checkpoint, weights->made)) return;
+    if (!weights) return;
 
     Checkpoint& checkpoint = model.checkpoint;
+    if (auto unplaced = harm_of_unplaced(saved.checkpoint, run, *weights)) {
+        checkpoint.notices.push_back(std::move(*unplaced));
+        weights->lacking.clear();
+    }
+    if (has_all_names_of(checkpoint, weights->made)) return;
     if (std::ranges::any_of(checkpoint.tensors,
                             [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; })) {
         checkpoint.notices.push_back(

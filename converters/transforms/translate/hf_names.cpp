@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "converters/model/config_json.h"
@@ -118,11 +119,29 @@ std::string below_root(const std::string& name, const FamilyTensors& tensors) {
     return name.starts_with(tensors.root()) ? name.substr(tensors.root().size()) : name;
 }
 
-std::optional<std::string> prefix_by_family(const PrefixFinder& finder, const FamilyTensors& tensors,
-                                            const SavedNames& saved, bool is_stated) {
-    if (auto prefix = finder.before({tensors.layers(), tensors.embedding()}, saved, is_stated)) return prefix;
+/// What the class has in place of the root, as Llama has "transformer." for answering questions. "" if nothing.
+std::string other_root_of(const Model& hf, const FamilyTensors& tensors) {
+    for (const TensorNode& group : tensors.tree().members) {
+        if (group.key != tensors.root()) continue;
+        for (const auto& [key, condition] : group.other_keys) {
+            if (!key.empty() && condition.holds(lookup_at(hf, {}))) return key;
+        }
+    }
+    return "";
+}
+
+std::optional<std::string> prefix_by_family(const PrefixFinder& finder, const Model& hf, const FamilyTensors& tensors) {
+    const SavedNames saved = SavedNames::of(hf);
+    const bool is_stated = !hf.config.model_type().empty();
+    const bool is_headless = is_stated && lookup_at(hf, {})("task") == "Model";
     const Names headless{below_root(tensors.layers(), tensors), below_root(tensors.embedding(), tensors)};
-    if (auto prefix = finder.before(headless, saved, false); prefix && is_stated) return prefix;
+    // The dict that holds such a model may be called as the root is.
+    if (is_headless && finder.is_nested() && finder.has(finder.certain() + headless[0])) return finder.certain();
+    if (auto prefix = finder.before({tensors.layers(), tensors.embedding()}, saved, is_stated)) return prefix;
+    if (const std::string root = is_stated ? other_root_of(hf, tensors) : ""; !root.empty()) {
+        if (auto prefix = finder.before({root + headless[0], root + headless[1]}, saved, true)) return prefix;
+    }
+    if (auto prefix = finder.before(headless, saved, is_headless); prefix && is_stated) return prefix;
     return finder.before({tensors.head(), tensors.root() + "norm.weight"}, saved, false);
 }
 
@@ -202,6 +221,27 @@ void restore_embedding(Checkpoint& hf, const FamilyTensors& tensors, Lineage& li
     kept->rename(tensors.embedding());
 }
 
+/// The setting that ties the head also ties an encoder's and a decoder's embedding to the one that they share.
+void repeat_shared_embedding(Checkpoint& hf) {
+    constexpr auto keys = std::to_array<std::pair<std::string_view, std::string_view>>(
+        {{"shared.weight", "embed_tokens.weight"}, {"word_embeddings.weight", "word_embeddings.weight"}});
+    std::vector<Tensor> copies;
+    for (const Tensor& shared : hf.tensors) {
+        const auto* key =
+            std::ranges::find_if(keys, [&](const auto& names) { return shared.name.ends_with(names.first); });
+        if (key == keys.end() || role_of(shared) != Role::model) continue;
+        const std::string root = shared.name.substr(0, shared.name.size() - key->first.size());
+        for (const char* stack : {"encoder.", "decoder.", "text_encoder.", "text_decoder."}) {
+            const std::string start = root + stack;
+            const std::string name = start + std::string(key->second);
+            const auto is_in_stack = [&](const Tensor& tensor) { return tensor.name.starts_with(start); };
+            if (hf.find_tensor(name) != nullptr || std::ranges::none_of(hf.tensors, is_in_stack)) continue;
+            copies.emplace_back(shared).rename(name);
+        }
+    }
+    std::ranges::move(copies, std::back_inserter(hf.tensors));
+}
+
 }  // namespace
 
 bool is_of_a_module(const Tensor& tensor) {
@@ -220,7 +260,7 @@ std::string prefix_of_model(const Model& hf, const Checkpoint* base) {
     const PrefixFinder finder(hf.checkpoint);
     const bool is_stated = !hf.config.model_type().empty();
     if (const auto tensors = is_stated ? tensors_of(hf) : FamilyTensors(*hf.families->find("llama"))) {
-        return prefix_by_family(finder, *tensors, SavedNames::of(hf), is_stated).value_or(finder.certain());
+        return prefix_by_family(finder, hf, *tensors).value_or(finder.certain());
     }
     if (auto prefix = base != nullptr ? finder.before(*base) : std::nullopt) return std::move(*prefix);
     return prefix_of_unknown_model(hf, finder);
@@ -330,8 +370,10 @@ void settle_stated_tying(Model& hf, Lineage& lineage) {
 
 bool state_untied(Checkpoint& hf) {
     // To T5 and its kin the setting also means a scale, and they keep a head that differs by themselves.
-    if (!ModelConfig::of_file(hf, *Families::with()).value("d_kv").is_null()) return false;
-    return config_json::edit(hf, "tie_word_embeddings", "false");
+    const ModelConfig config = ModelConfig::of_file(hf, *Families::with());
+    if (!config.value("d_kv").is_null() || !config_json::edit(hf, "tie_word_embeddings", "false")) return false;
+    if (config.value("is_encoder_decoder") == true) repeat_shared_embedding(hf);
+    return true;
 }
 
 std::string embedding_name_of(const Model& hf) {

@@ -37,7 +37,8 @@ std::optional<bool> settle_tying(Model& hf, std::optional<bool> is_said_to_be_ti
 /// The same for what config.json says, which is corrected.
 void settle_stated_tying(Model& hf, Lineage& lineage);
 
-/// Makes config.json say that the output layer has weights of its own. Returns whether that changed it.
+/// Makes config.json say that the output layer has weights of its own, and repeats an embedding that an encoder and
+/// a decoder then no longer share. Returns whether that changed it.
 bool state_untied(Checkpoint& hf);
 
 /// The name of the only embedding of tokens, whether `hf` has it or not. "" if it cannot be told.

@@ -92,6 +92,11 @@ bool keeps_numbers(const FormerLayers& former) {
     return std::ranges::is_sorted(former) && former.back() + 1 == std::ssize(former);
 }
 
+/// Whether the setting tells how many of the first layers are dense.
+bool counts_first_layers(std::string_view key) {
+    return key == "first_k_dense_replace" || key == "num_dense_layers";
+}
+
 /// Edits the settings of one object of a config.json.
 class LayerSettings {
 public:
@@ -117,7 +122,7 @@ public:
                 if (std::ssize(letters) == count_) value = picked(letters);
             } else if (value.is_object() && key == "per_layer_config") {
                 value = with_new_keys(value);
-            } else if (key == "first_k_dense_replace" && value.is_number_integer() && !keeps_numbers(former_)) {
+            } else if (counts_first_layers(key) && value.is_number_integer() && !keeps_numbers(former_)) {
                 value = std::ranges::count_if(former_, [&](std::int64_t layer) { return value > layer; });
             }
         }
@@ -200,17 +205,22 @@ std::vector<std::string> restore_layer_settings(Model& model, const std::map<std
 
 /// For an unknown family, the settings that may give a layer its kind by its number.
 std::vector<std::string> rules_over_layers(Model& model, const FormerLayers& former) {
-    static const RE2 of_a_period(R"(\w*(interval|pattern|period|freq|_step|every\w*|window_layers|dense_layers))");
+    static const RE2 of_a_period(R"(\w*(interval|pattern|period|freq|_step|every\w*|window_layers))");
+    static const RE2 of_other_things("vision|visual|audio|mtp|nextn|norm|size|_dim|_rank");
     std::vector<std::string> found;
     edit_language_settings(model, [&](const nlohmann::ordered_json& config, bool) {
         const bool is_listed = config.contains("layer_types") && config["layer_types"].is_array();
         for (const auto& member : config.items()) {
+            const std::string& key = member.key();
             if (!member.value().is_number_integer() || member.value() < 1) continue;
+            if (counts_first_layers(key) || std::ranges::count(layer_count_keys, key) > 0) continue;
             const bool is_of_attention =
-                member.key().find("window") != std::string::npos || member.key().find("attention") != std::string::npos;
-            const bool is_rule = RE2::FullMatch(member.key(), of_a_period) && member.value() > 1 &&
-                                 !(is_listed && is_of_attention) && !keeps_numbers(former);
-            if (is_rule || member.key() == "num_kv_shared_layers") found.push_back(member.key());
+                key.find("window") != std::string::npos || key.find("attention") != std::string::npos;
+            const bool is_of_layers =
+                key.find("layer") != std::string::npos && !RE2::PartialMatch(key, of_other_things);
+            const bool is_rule = RE2::FullMatch(key, of_a_period) ? member.value() > 1 : is_of_layers;
+            const bool breaks = is_rule && !(is_listed && is_of_attention) && !keeps_numbers(former);
+            if (breaks || key == "num_kv_shared_layers") found.push_back(key);
         }
     });
     return found;

@@ -182,7 +182,7 @@ private slots:
         QVERIFY(result_of(merged(usual_base(), {told})) == naive_matrix_merge(usual_base().tensors[0], told));
     }
 
-    void overlapping_patterns_are_a_harm_where_their_order_is_lost() {
+    void overlapping_patterns_are_a_warning_where_their_order_is_lost() {
         const auto with = [](const char* patterns) {
             return merged(usual_base(),
                           {adapter_of(peft_pair(), fmt::format(R"({{"r": 2, "lora_alpha": 1, {}}})", patterns))});
@@ -191,7 +191,7 @@ private slots:
         QCOMPARE(sorted.plan.weights.at(0).contributions.at(0).scale, 2);
         QCOMPARE(sorted.result.notices.size(), 1U);
         QCOMPARE(sorted.result.notices[0].code.name(), "patterns-overlap");
-        QCOMPARE(sorted.result.notices[0].severity, Severity::harm);
+        QCOMPARE(sorted.result.notices[0].severity, Severity::warning);
         VERIFY_MENTIONS(sorted.result.notices[0].text, "'0.q_proj'", "'q_proj'");
 
         const lora::Merge ordered = with(R"("alpha_pattern": {"q_proj": 40, "0.q_proj": 4})");

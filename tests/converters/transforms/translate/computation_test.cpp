@@ -258,12 +258,13 @@ private slots:
                         "weight_shards: 1");
 
         const fs::path step = folder.copy(corpus_folder() / "nemo-lora/base", "step");
-        write_file(step / "context/io.json", R"j(["Attr(name='pipeline_dtype')", {"type": "leaf", "value": null}])j");
+        write_file(step / "context/io.json", R"j({"objects": {"config_1": {"paths": ["<root>.model.config"], "items": [
+            ["Attr(name='pipeline_dtype')", {"type": "leaf", "value": null}]]}}})j");
         const Checkpoint nemo = open_checkpoint(step);
         write(nemo, "nemo", folder / "staged", {.layout = Layout{Mesh::parse("pp=2")}});
-        VERIFY_MENTIONS(
-            read_file(folder / "staged/context/io.json"),
-            fmt::format(R"("pyref", "module": "torch", "name": "{}")", name_of(nemo.tensors.front().dtype)));
+        const Json graph = parse_json(read_file(folder / "staged/context/io.json"), "io.json");
+        const Json dtype{{"type", "pyref"}, {"module", "torch"}, {"name", name_of(nemo.tensors.front().dtype)}};
+        QCOMPARE(dump_json(graph["objects"]["config_1"]["items"][0][1]), dump_json(dtype));
     }
 };
 

@@ -289,6 +289,124 @@ private slots:
         VERIFY_MENTIONS(alarms_of(exported(biased, folder / "base")), "harm weights-unused", "o_proj.bias");
     }
 
+    void an_untied_encoder_and_decoder_keep_their_embeddings() {
+        const TemporaryFolder folder;
+        const auto matrix = [](const char* name, char fill) {
+            return tensor_of(Array{name, DType::float32, {6, 2}, std::string(48, fill)});
+        };
+        Checkpoint base =
+            checkpoint_of({matrix("model.shared.weight", 1), broadcast_tensor("model.encoder.norm.weight", {2}),
+                           broadcast_tensor("model.decoder.norm.weight", {2})});
+        const char* config =
+            R"({"model_type": "novel", "is_encoder_decoder": true, "vocab_size": 6, "tie_word_embeddings": true})";
+        set_side_file(base, memory_source(config, "config.json", "config.json"));
+        write(base, "safetensors", folder / "base");
+        Checkpoint tied = without_assets(base);
+        for (const char* name :
+             {"model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight"}) {
+            tied.tensors.push_back(matrix(name, 1));
+        }
+        QVERIFY(weights_of(exported(tied, folder / "base")) == weights_of(base));
+        write(nested_in(tied, "model"), "dcp", folder / "run");
+        VERIFY_STATUS(run_cli({"diff", folder / "run", folder / "base"}), 0);
+
+        const Checkpoint apart = with_tensor(tied, matrix("", 2), "lm_head.weight");
+        for (const Checkpoint& trained : {apart, without(apart, "*.embed_tokens.*")}) {
+            const Checkpoint result = exported(trained, folder / "base");
+            QVERIFY(weights_of(result) == weights_of(apart));
+            QCOMPARE(written_config(result).flag({"tie_word_embeddings"}), false);
+        }
+    }
+
+    void the_bases_config_follows_a_new_head() {
+        for (const Checkpoint& base : {twin("llama"), of_unknown_family(twin("llama"))}) {
+            const TemporaryFolder folder;
+            write(base, "safetensors", folder / "base");
+            const Checkpoint body = without(without_assets(base), "lm_head.*");
+            const Checkpoint reward =
+                exported(with_tensor(body, broadcast_tensor("", {1, 32}), "score.weight"), folder / "base");
+            QCOMPARE(alarms_of(reward), "");
+            QVERIFY(Model::of(reward).config.value("architectures") == Names{"LlamaForSequenceClassification"});
+            QCOMPARE(Model::of(reward).config.value("id2label").size(), 1U);
+
+            write(reward, "safetensors", folder / "reward");
+            const Checkpoint wider =
+                exported(with_tensor(body, broadcast_tensor("", {7, 32}), "score.weight"), folder / "reward");
+            QCOMPARE(alarms_of(wider), "");
+            QCOMPARE(Model::of(wider).config.value("id2label").size(), 7U);
+
+            const Checkpoint both = with_tensor(without_assets(base), broadcast_tensor("", {1, 32}), "score.weight");
+            VERIFY_MENTIONS(alarms_of(exported(both, folder / "base")), "harm weights-unused", "score.weight");
+        }
+    }
+
+    void the_class_tells_the_root_from_a_containers_key() {
+        const Checkpoint body = renamed(without(twin("llama"), "lm_head.*"), R"(^model\.=)");
+        const Checkpoint headless = with_setting(body, "architectures", R"(["LlamaModel"])");
+        Checkpoint answering =
+            with_setting(renamed(body, "^=transformer."), "architectures", R"(["LlamaForQuestionAnswering"])");
+        answering.tensors.push_back(broadcast_tensor("qa_outputs.weight", {2, 32}));
+        answering.tensors.push_back(broadcast_tensor("qa_outputs.bias", {2}));
+        for (const Checkpoint& model : {headless, answering}) {
+            for (const Checkpoint& run : {model, renamed(model, "^=policy.module.")}) {
+                const Checkpoint result = exported(nested_in(run, "model"));
+                QCOMPARE(alarms_of(result), "");
+                QVERIFY(weights_of(result) == weights_of(model));
+            }
+        }
+    }
+
+    void a_run_whose_weights_cannot_be_made_is_a_harm() {
+        const TemporaryFolder folder;
+        write(nested_in(renamed(twin("llama"), "up_proj=widening"), "model"), "dcp", folder / "run");
+        const Outcome done =
+            run_cli({"convert", twin_folder("llama"), folder / "out", "--to", "dcp", "--like", folder / "run"});
+        VERIFY_STATUS(done, 2);
+        VERIFY_MENTIONS(done.err, "widening", "up_proj", "--allow weights-missing");
+    }
+
+    void counts_of_layers_follow_them_or_are_refused() {
+        const TemporaryFolder folder;
+        const auto without_first_layer = [&](const std::string& key) {
+            write(with_setting(of_unknown_family(twin("llama")), key.c_str(), "1"), "safetensors", folder / key);
+            return run_cli({"convert", folder / key, folder / (key + "-out"), "--to", "hf", "--exclude",
+                            "model.layers.0", "--rename", R"(layers\.3\.=layers.0.)"});
+        };
+        VERIFY_STATUS(without_first_layer("num_dense_layers"), 0);
+        QVERIFY(Model::of(open_checkpoint(folder / "num_dense_layers-out")).config.value("num_dense_layers") == 0);
+        VERIFY_MENTIONS(without_first_layer("moe_layer_start_index").err, "--allow setting-not-carried");
+    }
+
+    void the_check_of_an_unknown_family_tells_its_limits() {
+        const TemporaryFolder folder;
+        const Checkpoint model = of_unknown_family(twin("qwen2"));
+        QCOMPARE(checks::check_config(model).status, CheckStatus::pass);
+        VERIFY_MENTIONS(checks::check_config(model).message, "not checked");
+        write(without(model, "model.embed_tokens.weight"), "safetensors", folder / "lacks");
+        QCOMPARE(checks::check_config(open_checkpoint(folder / "lacks")).status, CheckStatus::fail);
+    }
+
+    void masks_and_towers_count_among_the_settings() {
+        const auto differ = [](const char* type, const char* left, const char* right) {
+            const auto config = [&](const char* settings) {
+                const std::string text = fmt::format(R"({{"model_type": "{}", "x": 0{}}})", type, settings);
+                return ModelConfig::of(parse_json(text, ""), "config.json", *Families::with());
+            };
+            return !differing_settings(config(left), config(right)).empty();
+        };
+        QVERIFY(differ("llama", "", R"(, "is_causal": false)"));
+        QVERIFY(!differ("llama", "", R"(, "is_causal": true)"));
+        QVERIFY(differ("bert", "", R"(, "is_decoder": true)"));
+        QVERIFY(!differ("bert", "", R"(, "is_decoder": false)"));
+        QVERIFY(differ("llava", "", R"(, "vision_feature_layer": -1)"));
+        QVERIFY(!differ("llava", "", R"(, "vision_feature_layer": -2)"));
+        const char* siglip =
+            R"(, "vision_config": {"model_type": "siglip_vision_model", "hidden_act": "gelu_pytorch_tanh"})";
+        QVERIFY(differ("llava", siglip,
+                       R"(, "vision_config": {"model_type": "siglip_vision_model", "hidden_act": "relu"})"));
+        QVERIFY(!differ("llava", siglip, R"(, "vision_config": {"model_type": "siglip_vision_model"})"));
+    }
+
     void what_lies_beside_the_model_stays_behind() {
         Checkpoint state = nested_in(twin("llama"), "model");
         for (const Tensor& tensor : nested_in(twin("llama"), "ema").tensors) state.tensors.push_back(tensor);
