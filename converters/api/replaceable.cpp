@@ -142,7 +142,22 @@ public:
     std::vector<std::string> others;
 
 private:
+    [[nodiscard]] bool has(const char* name) const { return is_there(folder_ / name); }
+    [[nodiscard]] bool is_trainers_step() const { return has("trainer_state.json") || has("random_states_0.pkl"); }
+
+    /// Files that could be anybody's, but for what lies beside them: those of verl and of OLMo-core.
+    [[nodiscard]] bool is_steps_own(const std::string& name) const {
+        static const RE2 position(R"(data(_\d+)?\.pt)");
+        if (RE2::FullMatch(name, position)) return has("fsdp_config.json") || has("actor/fsdp_config.json");
+        return name == ".metadata.json" && has("model_and_optim");
+    }
+
     void add_file(const std::string& name) {
+        if (is_steps_own(name)) return;
+        if (name == "pytorch_model_fsdp.bin" && is_trainers_step()) {
+            part_ = name;
+            return;
+        }
         const bool is_orbax_aggregate = name == "checkpoint" && !is_there(folder_ / "checkpoint.index");
         if (const std::string checkpoint = is_orbax_aggregate ? "orbax" : checkpoint_of_file(folder_ / name);
             !checkpoint.empty()) {
@@ -153,8 +168,9 @@ private:
     }
 
     void add_folder(const std::string& name) {
-        static const RE2 part(R"(weights|hf_weights|hf_adapter|model_weights|model|optim|optimizer(_\d+)?|tokenizer)"
-                              R"(|pytorch_model_fsdp(_\d+)?|actor|huggingface|additional_chat_templates)");
+        static const RE2 part(
+            R"(weights|hf_weights|hf_adapter|model_weights|model|optim|optimizer(_\d+)?|tokenizer)"
+            R"(|pytorch_model_fsdp(_\d+)?|model_and_optim|actor|huggingface|additional_chat_templates)");
         if (is_carried_whole(name)) return;
         const fs::path path = folder_ / name;
         if (const std::string checkpoint = checkpoint_of_data_folder(path); !checkpoint.empty()) {
@@ -168,9 +184,14 @@ private:
         }
     }
 
-    /// NeMo's context, and the records of `hf download`.
+    /// NeMo's context, OLMo-core's state, and the records of `hf download`.
     [[nodiscard]] bool is_carried_whole(const std::string& name) const {
         if (name == ".cache") return contents_of(folder_ / name) == std::vector<std::string>{"huggingface"};
+        if (name == "train" && has(".metadata.json") && has("model_and_optim")) {
+            static const RE2 of_rank(R"(rank\d+\.pt)");
+            return std::ranges::all_of(contents_of(folder_ / name),
+                                       [](const std::string& file) { return RE2::FullMatch(file, of_rank); });
+        }
         return name == "context" && (is_there(folder_ / name / "io.json") || is_there(folder_ / name / "model.yaml"));
     }
 
@@ -185,8 +206,15 @@ private:
         }
     }
 
+    /// Weights in a folder are another checkpoint than those beside it. Other parts belong to whichever there is.
+    [[nodiscard]] bool stands_apart(const std::string& name, const Inventory& inner) const {
+        static const RE2 with_weights(R"(.*weights|hf_adapter|model|model_and_optim|actor|iter_\d+|release)");
+        if (inner.checkpoints.size() > 1) return true;
+        if (has_step_metadata(folder_)) return !inner.checkpoints.empty() && !inner.checkpoints.contains("orbax");
+        return RE2::FullMatch(name, with_weights) || (name.starts_with("pytorch_model_fsdp") && !is_trainers_step());
+    }
+
     void add_part(const std::string& name) {
-        static const RE2 with_weights(R"(.*weights|hf_adapter|model|iter_\d+|release)");
         const Inventory inner(folder_ / name, "");
         for (const std::string& other : inner.others) others.push_back(fmt::format("{}/{}", name, other));
         // A folder such as model/ that holds no tensors is the user's own, whatever its files are called.
@@ -196,8 +224,7 @@ private:
                 if (is_model_side_file(file)) others.push_back(fmt::format("{}/{}", name, file));
             }
         }
-        // Weights in a folder are another checkpoint than those beside it. Other parts belong to whichever there is.
-        if (inner.checkpoints.size() > 1 || (RE2::FullMatch(name, with_weights) && !has_step_metadata(folder_))) {
+        if (stands_apart(name, inner)) {
             for (const auto& [checkpoint, entry] : inner.checkpoints) {
                 checkpoints.emplace(fmt::format("{}/{}", name, checkpoint), fmt::format("{}/{}", name, entry));
             }

@@ -174,6 +174,8 @@ const Format& as_tree(const Format& format) {
 
 /// Whether the part was still to be brought.
 bool copy_part(Checkpoint& result, const StepPart& part) {
+    // Such a file was a side file from the start. If it is missed now, a selection has dropped it.
+    if (part.files.empty() && !part.path.ends_with('/')) return false;
     for (auto omission = result.omissions.begin(); omission != result.omissions.end(); ++omission) {
         if (omission->kind != Omission::Kind::lost || std::erase(omission->names, part.path) == 0) continue;
         if (omission->names.empty()) result.omissions.erase(omission);
@@ -181,6 +183,13 @@ bool copy_part(Checkpoint& result, const StepPart& part) {
         return true;
     }
     return false;
+}
+
+/// Leaves out the side file `name`, which would have the target pass for a tree that it is not.
+void drop_marker(Checkpoint& result, const std::string& name) {
+    if (std::erase_if(result.side_files, [&](const SharedSource& file) { return file->name() == name; }) == 0) return;
+    omit(result.omissions, "about folders of the source that the target does not have", name,
+         Omission::Kind::redundant);
 }
 
 /// The config and the tokenizer were brought to the top, where the pipeline looks for them.
@@ -215,11 +224,18 @@ const Format& StepTarget::arrange(Checkpoint& result, const Format& format, cons
     const std::set<const StepPart*> written = is_own_format ? parts_to_write(result) : std::set<const StepPart*>();
     const bool keeps_tree = !written.empty();
     bool has_others = written.size() > 1;
+    bool keeps_copies = keeps_tree;
     for (const StepPart& part : result.parts) {
         const bool fits = part.kind == PartKind::copy          ? keeps_tree && sources_of(result) == opened_
                           : part.kind == PartKind::other_model ? keeps_tree
                                                                : part.kind != PartKind::weights;
         if (fits && copy_part(result, part)) has_others = true;
+        if (!fits && part.kind == PartKind::copy) keeps_copies = false;
+    }
+    if (!keeps_tree) drop_marker(result, ".metadata.json");
+    if (!keeps_copies) {
+        drop_marker(result, "latest");
+        drop_marker(result, "zero_to_fp32.py");
     }
     has_others = has_others || std::ranges::any_of(result.side_files, [&](const SharedSource& file) {
                      return result.is_in_other_part(file->name());

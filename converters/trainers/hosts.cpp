@@ -15,8 +15,10 @@ namespace shardwright::runs {
 namespace {
 
 bool is_of_a_rank(const std::string& name) {
-    static const RE2 usual(R"(__\d+_\d+\.distcp|ocdbt\.process_\d+/|(model|optimizer)_\d+\.pt)");
-    return RE2::FullMatch(name, usual) || may_name_a_rank(name);
+    static const RE2 usual(R"(__\d+_\d+\.distcp|ocdbt\.process_\d+/|(model|optimizer)_\d+\.pt|)"
+                           R"(rng_state_\d+\.pth|random_states_\d+\.pkl)");
+    static const RE2 composers_step(R"(ep\d+-ba\d+/)");  // Its "ep" is the epoch, not an expert's rank.
+    return RE2::FullMatch(name, usual) || (may_name_a_rank(name) && !RE2::FullMatch(name, composers_step));
 }
 
 /// A file that several hosts have must be the same on all, unless it is each one's own record of the launch.
@@ -48,6 +50,8 @@ public:
             names->erase(std::ranges::unique(*names).begin(), names->end());
         }
     }
+
+    [[nodiscard]] std::size_t host_count() const { return hosts_.size(); }
 
     [[nodiscard]] FileLabel label(const std::string& name) const override { return holder_of(name).label(name); }
     [[nodiscard]] const Listing& list() const override { return names_; }
@@ -98,8 +102,13 @@ enum class Ranks : std::uint8_t { unknown, shared, different };
 /// Holds two folders against each other, and else the newest folders that both have.
 Ranks ranks_of(const Folder& a, const Folder& b, int depth) {
     constexpr int most_folders_tried = 3;
+    // Only torchtitan numbers these by rank. Elsewhere they are several models.
+    static const RE2 numbered(R"((model|optimizer)_\d+\.pt)");
+    static const RE2 of_torchtitan(R"(metadata\.pkl|train_state_\d+\.pt)");
+    const bool is_torchtitans = a.has_like(of_torchtitan) || b.has_like(of_torchtitan);
     std::map<std::string, std::set<std::string>> series;
     for (std::string& name : a.entries()) {
+        if (!is_torchtitans && RE2::FullMatch(name, numbered)) continue;
         if (is_of_a_rank(name)) series[without_numbers(name)].insert(std::move(name));
     }
     std::map<std::string, bool> has_shared_rank;
@@ -120,6 +129,11 @@ Ranks ranks_of(const Folder& a, const Folder& b, int depth) {
 }
 
 }  // namespace
+
+bool spans_hosts(const Folder& folder) {
+    const auto* joined = dynamic_cast<const JoinedStore*>(folder.store().get());
+    return joined != nullptr && joined->host_count() > 1;
+}
 
 Folder joined_hosts(const Folder& folder) {
     constexpr std::size_t most_hosts = 4096;

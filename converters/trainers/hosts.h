@@ -8,4 +8,7 @@ namespace shardwright::runs {
 /// be a checkpoint, a step or a whole run. Absent unless they hold the files of different ranks under like names.
 [[nodiscard]] Folder joined_hosts(const Folder& folder);
 
+/// Whether the files of `folder` lie in several hosts' folders, so that its label names only one share.
+[[nodiscard]] bool spans_hosts(const Folder& folder);
+
 }  // namespace shardwright::runs

@@ -1,5 +1,7 @@
 #include "converters/trainers/joining.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 
@@ -95,14 +97,58 @@ void put_below(Checkpoint& own, const std::string& root) {
     }
 }
 
-void collect_files(const Folder& step, const std::string& path, std::vector<SharedSource>& files) {
-    constexpr int most_depth = 12;  // Links can make a tree endless.
-    if (!path.ends_with('/')) {
-        if (step.holds(path)) files.push_back(step.store()->open(path));
-    } else if (std::ranges::count(path, '/') < most_depth) {
-        for (const std::string& entry : (step / path).entries()) collect_files(step, path + entry, files);
-    }
+/// Whether a file in a part's folder is of a kind that a trainer saves there.
+bool is_saved_kind(const std::string& name) {
+    static const RE2 saved(
+        R"(.*\.(pkl|pickle|npy|tar|metadata)|(process_\d+|rank[-_]?\d+|\w*state)[\w-]*\.json|(integrity|ckpt_contents|transformer_config)\.json)"
+        // Orbax and zarr
+        R"(|\d+(\.\d+)*|[0-9a-f]{32}|\.z(array|attrs|group)|zarr\.json|manifest\..*|process_\d+|uuid-.*|checkpoint)"
+        R"(|_(CHECKPOINT_)?METADATA|_sharding|_strings\.json|commit_success\.txt|descriptor\.pbtxt|metadata|metrics)");
+    return side_file_kind(name) <= SideFileKind::weights || RE2::FullMatch(name, saved);
 }
+
+/// Sorts what lies in a part into the files to copy and the rest, since a target is often published.
+class PartFiles {
+public:
+    PartFiles(const Folder& step, const Part& part) : step_(step) {
+        for (const Checkpoint& checkpoint : part.checkpoints) {
+            for (const SharedSource& file : checkpoint.files) own_.insert(file->label());
+            for (const SharedSource& file : checkpoint.side_files) own_.insert(file->label());
+        }
+        take(part.path);
+    }
+
+    std::vector<SharedSource> taken;
+    std::vector<std::string> left;
+
+private:
+    void take(const std::string& path) {
+        if (!path.ends_with('/')) {
+            if (step_.holds(path)) taken.push_back(step_.store()->open(path));
+            return;
+        }
+        for (const std::string& entry : (step_ / path).entries()) {
+            if (belongs(path + entry)) {
+                take(path + entry);
+            } else {
+                left.push_back(path + entry);
+            }
+        }
+    }
+
+    [[nodiscard]] bool belongs(const std::string& path) const {
+        if (!path.ends_with('/')) return own_.contains(step_.label(path)) || is_saved_kind(last_name(path));
+        const std::string folder = path.substr(0, path.size() - 1);
+        const std::string label = step_.label(folder) + "/";
+        if (const auto next = own_.lower_bound(label); next != own_.end() && next->starts_with(label)) return true;
+        // A link may lead out of the step, or round in a circle.
+        return !step_.store()->stat(folder).value_or(Store::Stat()).is_link &&
+               side_file_kind(last_name(path) + "/") != SideFileKind::by_product;
+    }
+
+    const Folder& step_;
+    std::set<std::string> own_;
+};
 
 bool is_of_tokenizer(const std::string& name) {
     const SideFileKind kind = side_file_kind(name);
@@ -207,7 +253,14 @@ void add_files(Checkpoint& step, const Part& part, const Folder& folder) {
     }
     StepPart& described = step.parts.emplace_back(StepPart{part.kind, part.path});
     if (std::ranges::count(step.side_files, folder.label(part.path), &ByteSource::label) > 0) return;
-    collect_files(folder, part.path, described.files);
+    PartFiles files(folder, part);
+    described.files = std::move(files.taken);
+    for (const std::string& path : files.left) {
+        // Where no reader tells which files are the part's own, any may hold its state. A path within the step says so.
+        const bool may_be_state = part.checkpoints.empty() && side_file_kind(last_name(path)) == SideFileKind::other;
+        omit(step.omissions, "in a part's folder, but not of a kind that a trainer saves",
+             may_be_state ? path : folder.label(path));
+    }
     const char* reason = "a part of the step that can only be copied";
     if (part.kind == StepPart::Kind::copy)
         reason = "the trainer's own save, which fits only the same weights in the same format";

@@ -8,6 +8,7 @@
 #include "converters/containers/python_json.h"
 #include "converters/trainers/naming.h"
 #include "core/base/text.h"
+#include "core/checkpoint/role.h"
 
 namespace shardwright::runs {
 namespace {
@@ -63,8 +64,11 @@ class Needs {
 public:
     Needs(const Folder& folder, const Trainer& trainer) : folder_(folder), trainer_(trainer) {}
 
-    void hold_to_own_files() {
+    /// `is_gathered` says that the optimizer's state is in one container with the weights, as after a conversion.
+    void hold_to_own_files(bool is_gathered) {
+        static const RE2 of_optimizer(R"((optimizer|scheduler)\..*)");
         for (const Need& need : trainer_.needs) {
+            if (is_gathered && RE2::FullMatch(need.usual_name, of_optimizer)) continue;
             const std::vector<std::string> entries = folder_.entries();
             const auto given = std::ranges::find_if(
                 entries, [&](const std::string& entry) { return RE2::FullMatch(entry, compiled(need.given)); });
@@ -97,8 +101,10 @@ public:
     }
 
     void read_configs() {
-        for (const char* name : {"config.json", "adapter_config.json"}) {
-            if (trainer_.needs.empty() || !folder_.has_file(name)) continue;
+        std::vector<std::string> names{"huggingface/config.json", "actor/huggingface/config.json"};
+        if (!trainer_.needs.empty()) names.insert(names.end(), {"config.json", "adapter_config.json"});
+        for (const std::string& name : names) {
+            if (!folder_.holds(name)) continue;
             try {
                 std::ignore = read_python_json(*folder_.store()->open(name));
             } catch (const Error& error) {
@@ -138,10 +144,13 @@ private:
 
 }  // namespace
 
-std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer, int ranks) {
+std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer,
+                                const Checkpoint& opened) {
+    const auto is_moment = [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; };
+    const bool is_flat = opened.parts.empty() || opened.parts.front().path.empty();
     Needs needs(folder, trainer);
-    needs.hold_to_own_files();
-    needs.hold_to_neighbours(step, ranks);
+    needs.hold_to_own_files(is_flat && std::ranges::any_of(opened.tensors, is_moment));
+    needs.hold_to_neighbours(step, totals_of(opened).ranks);
     needs.read_configs();
     return std::move(needs).damage();
 }

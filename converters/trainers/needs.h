@@ -9,8 +9,8 @@ namespace shardwright::runs {
 inline constexpr const char* only_training = "optimizer.*";
 
 /// The files that `trainer` would read again, and that `step` lacks or has cut short. What it must have is told by its
-/// other files, and by the step before it. `ranks` is how many saved its weights, or 0.
+/// other files, and by the step before it. `opened` is what it opened as.
 [[nodiscard]] std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer,
-                                              int ranks);
+                                              const Checkpoint& opened);
 
 }  // namespace shardwright::runs

@@ -37,7 +37,8 @@ bool is_named_as_the_model(const Part& part) {
 
 /// The other steps of a run that has a final model at its top.
 bool is_another_step(const std::string& entry) {
-    return is_step_name(entry) || entry.find("checkpoint") != std::string::npos;
+    static const RE2 usual(R"(.*checkpoints/|((best|last|latest|final)[-_])?checkpoint.*|.*checkpoint.*\d.*)");
+    return is_step_name(entry) || RE2::FullMatch(entry, usual);
 }
 
 class StepOpener {
@@ -52,7 +53,10 @@ public:
 
     /// `top` is what one of the folder's files opened as, if that was named.
     std::optional<OpenedStep> open(std::optional<Checkpoint> top) && {
-        if (!top) top = finder_.weights_at_top(folder_);
+        if (!top) {
+            top = finder_.weights_at_top(folder_);
+            if (top && yields_to_a_folder(*top)) top.reset();
+        }
         if (top) {
             open_flat(std::move(*top));
         } else if (const Folder hosts = joined_hosts(folder_)) {
@@ -77,13 +81,26 @@ private:
                std::ranges::any_of(folder_.entries(), is_state);
     }
 
+    /// Whether `top` is a loose file such as ema.pt, beside a folder that is called the model.
+    [[nodiscard]] bool yields_to_a_folder(const Checkpoint& top) const {
+        static const RE2 usual(R"((adapter_model|diffusion_pytorch_model|consolidated)\..*)");
+        if (top.files.size() != 1) return false;
+        const std::string& file = top.files.front()->name();
+        if (is_named_as_the_model({file}) || RE2::FullMatch(file, usual)) return false;
+        return std::ranges::any_of(folder_.folders(), [&](const std::string& name) {
+            const Part part{name + "/"};
+            return (is_named_as_the_model(part) || is_of_policy(part)) && !file.starts_with(part.path) &&
+                   folder_.holds(part.path + ".") && is_detected(location_of(part.path), formats_);
+        });
+    }
+
     void hold_to_needs() {
         static const RE2 optimizer(R"(optimizer.*|global_step\d+/)");
         // Models are often published from a step by deleting its optimizer, and nothing else.
         const bool is_published = trainer_.name == "transformers" && step_.trainer == nullptr &&
                                   !is_step_name(step_.name) && !folder_.has_like(optimizer);
         Checkpoint& checkpoint = opened_.checkpoint;
-        for (Damage& damage : unmet_needs(step_, folder_, trainer_, totals_of(checkpoint).ranks)) {
+        for (Damage& damage : unmet_needs(step_, folder_, trainer_, checkpoint)) {
             if (!is_published || damage.names.empty()) {
                 checkpoint.damage.push_back(std::move(damage));
             } else if (find_code(checkpoint.notices, "no-step") == nullptr) {
@@ -108,6 +125,7 @@ private:
                 opened_.beside.push_back(entry);
             }
         }
+        if (is_a_step && is_general && folder_.has_folder("eval")) finder_.add("eval/");
         const std::string inner = top.format == "nemo" ? weights_in(folder_) : "";
         opened_.weights = folder_.label(inner);
         Checkpoint& checkpoint = opened_.checkpoint = begin_with({"", PartKind::weights, {std::move(top)}}, folder_);
@@ -163,6 +181,8 @@ private:
         std::vector<std::string> loose;
         bool has_weights = false;
         for (const Part& part : parts) {
+            // Data sets are kept in such files too.
+            if (part.path.ends_with(".npz") && !is_named_as_the_model(part) && !is_step()) continue;
             has_weights = has_weights || part.kind == PartKind::weights || part.kind == PartKind::copy;
             if (part.kind == PartKind::weights && part.path.find('/') == std::string::npos) loose.push_back(part.path);
         }

@@ -61,6 +61,41 @@ void reject_remains(const ByteSource& file) {
     if (std::string_view("PK\3\4").starts_with(head)) throw Error(ErrorKind::damaged, "{} is cut short", file.label());
 }
 
+bool is_saved_by_torch(const std::string& name) {
+    static const RE2 pattern(R"(.*\.(pt|pth|bin|pkl|ckpt)(\.tar)?)");
+    return RE2::FullMatch(name, pattern);
+}
+
+/// The first of `formats` that takes `folder`, alone. Empty if none does.
+std::span<const Format> format_detected(const Folder& folder, std::span<const Format> formats) {
+    for (std::size_t i = 0; i < formats.size(); ++i) {
+        if (is_detected({folder.store(), ""}, formats.subspan(i, 1))) return formats.subspan(i, 1);
+    }
+    return {};
+}
+
+/// Whether the folder at `path` is a link through which that same link is reached again.
+bool loops(const Folder& step, const std::string& path) {
+    const auto is_link = [&](const std::string& folder) {
+        const std::string name = folder.substr(0, folder.size() - 1);
+        return step.holds(name) && step.store()->stat(name).value_or(Store::Stat()).is_link;
+    };
+    if (!is_link(path)) return false;
+    for (std::string tail = step.name() + "/" + path; !tail.empty(); tail.erase(0, tail.find('/') + 1)) {
+        if (is_link(path + tail)) return true;
+    }
+    return false;
+}
+
+/// Logs, data and exports for other runtimes. Results of an evaluation are too, but not a model that was saved for it.
+bool is_by_product(const Folder& step, const std::string& path) {
+    static const RE2 no_place_for_one(R"((?i)\..*|data(sets?)?|.*cache.*|tensorboard.*|context)");
+    static const RE2 model(R"(((adapter|pytorch)_)?model(-\d+-of-\d+)?\.(safetensors|bin|pt|pth)|\.metadata)");
+    const std::string name = last_name(path);
+    if (name == "eval") return !step.holds(path + ".") || !(step / path).has_like(model);
+    return RE2::FullMatch(name, no_place_for_one) || side_file_kind(name + "/") == SideFileKind::by_product;
+}
+
 }  // namespace
 
 std::vector<Damage> Part::damage() const {
@@ -142,9 +177,15 @@ std::optional<Checkpoint> PartFinder::weights_at_top(const Folder& folder) const
     const auto is_not_weights = [&](const std::string& entry) {
         return !entry.ends_with('/') && (is_state(entry) || is_second_save(entry) || entry == "training_args.bin");
     };
-    if (!is_detected({folder.without(is_not_weights).store(), ""}, formats_)) return std::nullopt;
+    const std::span<const Format> of_weights = format_detected(folder.without(is_not_weights), formats_);
+    if (of_weights.empty()) return std::nullopt;
+    // A trainer's format may be told by its state files. One that takes any loose file would open those alone.
+    const bool is_misled = std::ranges::any_of(format_detected(folder, formats_), [&](const Format& format) {
+        const bool takes_loose_files = format.name == "torch" || format.name == "safetensors" || format.name == "hdf5";
+        return takes_loose_files && is_detected({folder.store(), ""}, of_weights);
+    });
     try {
-        Checkpoint checkpoint = open_whole({folder.store(), ""}, formats_);
+        Checkpoint checkpoint = open_whole({folder.store(), ""}, is_misled ? of_weights : formats_);
         if (checkpoint.files.size() != 1 || !checkpoint.damage.empty()) return checkpoint;
         const std::string& file = checkpoint.files.front()->name();
         const bool is_loose_state = checkpoint.format == "torch" && !has_weights(checkpoint, true);
@@ -166,11 +207,11 @@ void PartFinder::add(const std::string& path) {
 void PartFinder::add_file(const std::string& path) {
     const std::string name = last_name(path);
     const SideFileKind kind = side_file_kind(name);
-    const bool may_be_saved = kind == SideFileKind::weights || kind == SideFileKind::state;
+    const bool may_be_saved = kind == SideFileKind::weights || kind == SideFileKind::state ||
+                              (name.ends_with(".tar") && is_saved_by_torch(name));
     if (taken_.contains(step_.label(path)) || (!may_be_saved && !is_state(name))) return;
-    static const RE2 saved_by_torch(R"(.*\.(pt|pth|bin|pkl|ckpt))");
     Part part{path};
-    if (is_state(path) && RE2::FullMatch(name, saved_by_torch)) {
+    if (is_state(path) && is_saved_by_torch(name)) {
         part = open_state_file(step_, path);
     } else if (may_be_saved || name.ends_with(".safetensors")) {
         record_failure(part, [&] {
@@ -185,9 +226,7 @@ void PartFinder::add_file(const std::string& path) {
 void PartFinder::add_folder(const std::string& path) {
     constexpr int most_depth = 4;
     constexpr int most_folders = 2000;
-    static const RE2 no_place_for_one(R"((?i)\..*|data(sets?)?|.*cache.*|tensorboard.*|context)");
-    const std::string name = last_name(path);
-    if (RE2::FullMatch(name, no_place_for_one) || side_file_kind(name + "/") == SideFileKind::by_product) return;
+    if (is_by_product(step_, path) || loops(step_, path)) return;
     if (std::ranges::count(path, '/') > most_depth) return;
     if (++folders_listed_ > most_folders) {
         throw Error(ErrorKind::usage,
@@ -218,7 +257,6 @@ void PartFinder::add_folder(const std::string& path) {
 }
 
 void PartFinder::add_state_folder(const std::string& path, const Folder& folder) {
-    static const RE2 saved(R"(.*\.(pt|pth|bin|pkl|ckpt))");
     Part part{path};
     record_failure(part, [&] {
         if (is_detected({folder.store(), ""}, formats_)) {
@@ -229,12 +267,12 @@ void PartFinder::add_state_folder(const std::string& path, const Folder& folder)
     const std::vector<std::string> left =
         part.checkpoints.empty() ? folder.entries() : left_in(folder, part.checkpoints.front());
     for (const std::string& name : left) {
-        if (RE2::FullMatch(name, saved)) {
+        if (is_saved_by_torch(name)) {
             Part file = open_state_file(step_, path + name);
             std::ranges::move(file.checkpoints, std::back_inserter(part.checkpoints));
             if (!part.failure) part.failure = std::move(file.failure);
         }
-        if (!name.ends_with('/')) continue;
+        if (!name.ends_with('/') || loops(step_, path + name)) continue;
         record_failure(part, [&] {
             const Location inner{(folder / name).store(), ""};
             if (is_detected(inner, formats_)) part.checkpoints.push_back(open_whole(inner, formats_));

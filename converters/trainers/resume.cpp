@@ -5,6 +5,7 @@
 
 #include "converters/trainers/artifacts.h"
 #include "converters/trainers/choice.h"
+#include "converters/trainers/hosts.h"
 #include "converters/trainers/naming.h"
 #include "converters/trainers/paths.h"
 #include "converters/trainers/strays.h"
@@ -144,6 +145,10 @@ private:
         result_.weights = condition.weights.empty() ? step.label() : condition.weights;
         result_.reason = reason;
         result_.coverage = condition.coverage;
+        if (spans_hosts(step.folder())) {
+            warn("one-hosts-share", "{} is one host's share of the step. Each host must resume from its own.",
+                 step.label());
+        }
     }
 
     Condition look_into(const Step& step, Use use) {

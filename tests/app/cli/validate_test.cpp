@@ -313,6 +313,8 @@ private slots:
         QCOMPARE(Report({step, "--quick"}).places("files"), Names{" optimizer.pt -1"});
         write_file(step / "optimizer.pt", state);
         write_file(step / "probe.pt", state.substr(0, state.size() / 2));
+        QCOMPARE(Report({step, "--quick"}).places("files"), Names{" probe.pt -1"});
+        fs::remove(step / "optimizer.pt");  // It is no step now, so the file is none of its parts.
         QCOMPARE(Report({step, "--quick"}).places("companions"), Names{" probe.pt -1"});
     }
 

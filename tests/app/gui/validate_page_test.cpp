@@ -168,7 +168,10 @@ private slots:
         const TemporaryFolder folder;
         std::vector<Tensor> weights;
         weights.reserve(9);
-        for (int layer = 0; layer < 9; ++layer) weights.push_back(sample_weight(fmt::format("h.{}.w", layer), layer));
+        // Spread over the ranks, since many faults in one file are one finding.
+        for (int layer = 0; layer < 9; ++layer) {
+            weights.push_back(sample_weight(fmt::format("h.{}.w", layer), 16 * (layer % 4)));
+        }
         User user;
         user.open(saved_by_four_ranks(weights, folder / "sick"), Page::validate);
         user.click("run");

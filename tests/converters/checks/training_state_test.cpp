@@ -154,7 +154,10 @@ private slots:
             write_file(folder / "step" / name, "moments");
             write(open_checkpoint(folder / "step"), "safetensors", folder / "copy");
             QCOMPARE(read_file(folder / "copy" / name), "moments");
-            write_file(folder / "step/optimizer_states/rank0.pt", "moments");
+            write(checkpoint_with({"state.0.exp_avg"}), "torch", folder / "step/optimizer_states/rank0.pt");
+            write(open_checkpoint(folder / "step"), "safetensors", folder / "whole");
+            QVERIFY(snapshot_of(folder / "whole") == snapshot_of(folder / "step"));
+            write_file(folder / "step/optimizer_0/unknown", "moments");
             QCOMPARE(outcome_of(open_checkpoint(folder / "step"), "safetensors"), "state-lost");
         }
     }

@@ -154,6 +154,102 @@ private slots:
         }
     }
 
+    void a_state_file_does_not_hide_the_weights_beside_it() {
+        const RunFolder folder;
+        write(checkpoint_with({"fc.weight"}), "safetensors", folder / "step_5");
+        write(checkpoint_with({"state.0.exp_avg"}), "torch", folder / "step_5/optimizer.pt");
+        for (const char* format : {"orbax", "hdf5", "dcp"}) {
+            VERIFY_STATUS(run_cli({"convert", folder / "step_5", folder / format, "--to", format}), 0);
+            QVERIFY2(tensors_in(folder / format) == tensors_in(folder / "step_5"), format);
+        }
+    }
+
+    void force_spares_a_model_beside_the_checkpoint() {
+        const RunFolder folder;
+        const Checkpoint model = checkpoint_with({"fc.weight"});
+        write(model, "safetensors", folder / "source");
+        for (const auto& [format, inner] : {std::pair("orbax", "export"), std::pair("safetensors", "actor"),
+                                            std::pair("safetensors", "pytorch_model_fsdp_1")}) {
+            const fs::path target = folder / (std::string("with-") + inner);
+            write(model, format, target);
+            write(model, "dcp", target / inner);
+            VERIFY_STATUS(run_cli({"convert", folder / "source", target, "--force"}), 2);
+            QVERIFY(fs::exists(target / inner / ".metadata"));
+        }
+    }
+
+    void a_converted_step_is_sound_and_can_be_replaced() {
+        for (const char* trainer : {"olmo-core", "trainer-fsdp-full", "verl-sft"}) {
+            const RunFolder folder;
+            const fs::path run = folder.add_run(trainer);
+            Names command{"convert", run, folder / "out", "--force"};
+            if (std::string_view(trainer) == "verl-sft") command.insert(command.end(), {"--to", "dcp"});
+            for (int i = 0; i < 2; ++i) VERIFY_STATUS(run_cli(command), 0);
+        }
+        for (const char* trainer : {"olmo-core", "accelerate-fsdp", "trainer-fsdp", "trainer-deepspeed-3"}) {
+            const RunFolder folder;
+            VERIFY_STATUS(run_cli({"convert", folder.add_run(trainer), folder / "checkpoint-10", "--to", "hdf5"}), 0);
+            QVERIFY2(validated(folder / "checkpoint-10").is_ok, trainer);
+        }
+    }
+
+    void strays_in_a_part_stay_behind_and_are_named() {
+        const RunFolder folder;
+        const fs::path step = folder.add_run("trainer-deepspeed") / "checkpoint-10";
+        VERIFY_STATUS(run_cli({"convert", step, folder / "clean"}), 0);
+        for (const char* name : {".env", ".git/config", "hf_token.txt"}) write_file(step / "global_step10" / name, "x");
+        fs::create_directory_symlink("..", step / "global_step10/up");
+        fs::create_directory_symlink(".", step / "self");
+        const Outcome outcome = run_cli({"convert", step, folder / "out", "--json"});
+        VERIFY_STATUS(outcome, 0);
+        VERIFY_MENTIONS(outcome.out, "hf_token.txt");
+        QCOMPARE(paths_below(folder / "out"), paths_below(folder / "clean"));
+    }
+
+    void no_model_is_passed_over_for_its_name() {
+        const RunFolder folder;
+        write(checkpoint_with({"fc.weight"}), "dcp", folder / "step_5/model");
+        write(checkpoint_with({"fc.weight"}, {8, 4}), "torch", folder / "step_5/ema.pt");
+        write(checkpoint_with({"fc.weight"}), "safetensors", folder / "step_5/eval");
+        QCOMPARE(names_of(open_checkpoint(folder / "step_5")), (Names{"fc.weight", "ema.fc.weight", "eval.fc.weight"}));
+
+        write(checkpoint_with({"fc.weight"}), "torch", folder / "step_6/policy/model_0.pt");
+        write(checkpoint_with({"fc.weight"}), "torch", folder / "step_6/value/model_1.pt");
+        QVERIFY(find_code(open_checkpoint(folder / "step_6").notices, "several-models") != nullptr);
+
+        for (const char* name : {"ema_checkpoint.pt", "optimizer.pth.tar"}) {
+            const RunFolder run;
+            const fs::path step = run.add_run("trainer-plain") / "checkpoint-10";
+            fs::copy(folder / "step_5/ema.pt", step / name);
+            VERIFY_STATUS(run_cli({"convert", step, run / "out"}), 0);
+            QVERIFY2(fs::exists(run / "out" / name), name);
+            cut_in_half(step / name);
+            QVERIFY2(!validated(step).is_ok, name);
+        }
+    }
+
+    void a_config_next_door_that_is_cut_short_is_damage() {
+        const RunFolder folder;
+        const fs::path run = folder.add_run("verl-sft");
+        cut_in_half(run / "global_step_10/huggingface/config.json");
+        QCOMPARE(resume({.run = run}).step, 5);
+    }
+
+    void a_host_may_have_saved_only_its_generators() {
+        const RunFolder folder;
+        deal_to_hosts(folder.add_run("trainer-fsdp-full"), folder / "hosts");
+        const auto found = resume({.run = folder / "hosts"});
+        QCOMPARE(found.step, 10);
+        QVERIFY(find_code(found.warnings, "one-hosts-share") != nullptr);
+    }
+
+    void composers_epochs_are_no_ranks() {
+        const RunFolder folder;
+        write(checkpoint_with({"fc.weight"}), "dcp", folder / "run/ep0-ba5", {.layout = Layout{Mesh::parse("fsdp=2")}});
+        deal_to_hosts(folder / "run", folder / "hosts");
+        QCOMPARE(resume({.run = folder / "hosts"}).step, 5);
+    }
+
     void files_with_one_number_are_one_step() {
         const RunFolder run;
         for (const std::string number : {"100", "200"}) {
