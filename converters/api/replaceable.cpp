@@ -32,7 +32,7 @@ bool is_companion_file(const std::string& name) {
         R"(|meta\.pt)"
         // Megatron, NeMo and DeepSpeed
         R"(|metadata\.json|integrity\.json|adapter_metadata\.json|latest_checkpointed_iteration\.txt|run_config\.yaml)"
-        R"(|(latest_)?train_state\.pt|model_config\.yaml|latest|latest_universal|zero_to_fp32\.py)"
+        R"(|(latest_)?train_state\.pt|model_config\.yaml|latest|latest_universal|zero_to_(fp32|torch)\.py)"
         // Orbax
         R"(|commit_success\.txt|_strings\.json|metadata|metrics|process_\d+.*\.json)"
         // What NFS keeps of a deleted file

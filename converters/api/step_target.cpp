@@ -234,8 +234,7 @@ const Format& StepTarget::arrange(Checkpoint& result, const Format& format, cons
     }
     if (!keeps_tree) drop_marker(result, ".metadata.json");
     if (!keeps_copies) {
-        drop_marker(result, "latest");
-        drop_marker(result, "zero_to_fp32.py");
+        for (const char* name : {"latest", "zero_to_fp32.py", "zero_to_torch.py"}) drop_marker(result, name);
     }
     has_others = has_others || std::ranges::any_of(result.side_files, [&](const SharedSource& file) {
                      return result.is_in_other_part(file->name());

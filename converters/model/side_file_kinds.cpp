@@ -41,7 +41,7 @@ const auto& kind_rules() {
                            R"(([\w -]+[_ -])?(licen[cs]es?|notices?))"
                            R"(([_ -](model|code|weights|data|agreement|apache|mit|llama|gemma)[\w.-]*?)?))"
                            R"((\.(md|txt|rst|pdf))?)"),
-        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_fp32\.py|latest|meta\.pt|)"
+        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_(fp32|torch)\.py|latest|meta\.pt|)"
                           R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
         KindRule(state, R"((optimizer|optim|scheduler|rng_state|pytorch_model_fsdp)([_.-][\w.-]*)?\.(pt|pth|bin))"),
         KindRule(

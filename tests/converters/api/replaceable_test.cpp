@@ -26,7 +26,7 @@ private slots:
         };
         add("", {"model-00002-of-00003.safetensors config.json tokenizer.json README.md .gitattributes .DS_Store",
                  "model.safetensors optimizer.pt scheduler.pt rng_state_1.pth trainer_state.json training_args.bin",
-                 "model.safetensors latest global_step5/mp_rank_00_model_states.pt zero_to_fp32.py",
+                 "model.safetensors latest global_step5/mp_rank_00_model_states.pt zero_to_fp32.py zero_to_torch.py",
                  "model.safetensors .cache/huggingface/download/model.safetensors.metadata", "__0_0.distcp",
                  "latest_checkpointed_iteration.txt iter_0000100/__0_0.distcp iter_0000100/common.pt",
                  "release/mp_rank_00/model_optim_rng.pt", "weights/.metadata context/io.json context/artifacts/x.txt",

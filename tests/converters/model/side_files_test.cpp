@@ -97,7 +97,8 @@ private slots:
     void strays_stay_behind_in_every_format() {
         QFETCH(QString, format);
         const TemporaryFolder folder;
-        const Contents own{{"config.json", "{}"}, {"LICENSE", "free"}, {"zero_to_fp32.py", ""}};
+        const Contents own{
+            {"config.json", "{}"}, {"LICENSE", "free"}, {"zero_to_fp32.py", ""}, {"zero_to_torch.py", ""}};
         const Contents strays{{"hf_token.txt", ""}, {"data/train.json", ""}, {".env", ""}, {"wandb/run", ""}};
         const Checkpoint model = open_model_with(folder / "m", joined_contents(own, strays), format.toStdString());
         QCOMPARE(side_files_of(model), own);

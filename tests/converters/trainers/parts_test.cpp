@@ -59,8 +59,7 @@ private slots:
         QTest::newRow("accelerate") << std::string("accelerate-fsdp") << Names{} << Names{};
         QTest::newRow("Lightning") << std::string("lightning-sharded") << Names{} << Names{};
         QTest::newRow("gathered") << std::string("trainer-fsdp-full") << Names{} << Names{"training_args.bin"};
-        QTest::newRow("ZeRO") << std::string("trainer-deepspeed") << Names{}
-                              << Names{"training_args.bin", "zero_to_torch.py"};
+        QTest::newRow("ZeRO") << std::string("trainer-deepspeed") << Names{} << Names{"training_args.bin"};
     }
     void a_step_keeps_its_tree_in_its_own_format() {
         QFETCH(std::string, trainer);
