@@ -246,6 +246,24 @@ private:
     Lineage lineage_;
 };
 
+/// A language model that was taken out of a larger one has the names and the settings that it would have alone.
+void take_language_model_alone(Model& model, const Recipe& recipe) {
+    const std::optional<FamilyTensors> tensors = tensors_of(model);
+    if (!tensors || tensors->embedding() == embedding_name || recipe.model_type == model.config.model_type() ||
+        !model.config.value("text_config").is_object() || model.checkpoint.find_tensor(embedding_name) == nullptr) {
+        return;
+    }
+    const Json is_tied = model.config.value("tie_word_embeddings");
+    config_json::edit_file(model.checkpoint, "config.json", [&](nlohmann::ordered_json& config) {
+        nlohmann::ordered_json language = config["text_config"];
+        language.emplace("model_type", recipe.model_type);
+        if (is_tied == true) language["tie_word_embeddings"] = true;
+        if (config.contains("quantization_config")) language["quantization_config"] = config["quantization_config"];
+        config = std::move(language);
+    });
+    model = Model::of(std::move(model.checkpoint), model.families);
+}
+
 void follow_recipe(Translator& translator, Model& model, const Recipe& recipe, const std::string& wanted) {
     const Checkpoint& checkpoint = model.checkpoint;
     if (!wanted.empty() && wanted != "hf" && !recipe.naming.empty() && wanted != recipe.naming) {
@@ -258,6 +276,7 @@ void follow_recipe(Translator& translator, Model& model, const Recipe& recipe, c
         if (wanted.empty() || wanted == "hf") translator.to_hf(recipe.naming, &recipe);
         return;
     }
+    take_language_model_alone(model, recipe);
     const std::string present = naming_of(model);
     present.empty() || present == "hf" ? translator.stay_hf() : translator.to_hf(present, nullptr);
     if (wanted != "hf") translator.from_hf(recipe.naming, &recipe);

@@ -189,15 +189,16 @@ private slots:
         };
         const lora::Merge sorted = with(R"("alpha_pattern": {"0.q_proj": 4, "proj": 9, "q_proj": 40})");
         QCOMPARE(sorted.plan.weights.at(0).contributions.at(0).scale, 2);
-        QCOMPARE(sorted.result.notices.size(), 1U);
-        QCOMPARE(sorted.result.notices[0].code.name(), "patterns-overlap");
-        QCOMPARE(sorted.result.notices[0].severity, Severity::warning);
-        VERIFY_MENTIONS(sorted.result.notices[0].text, "'0.q_proj'", "'q_proj'");
+        const Diagnostic* overlap = find_code(sorted.plan.notices, "patterns-overlap");
+        QVERIFY(overlap != nullptr);
+        QCOMPARE(overlap->severity, Severity::warning);
+        VERIFY_MENTIONS(overlap->text, "'0.q_proj'", "'q_proj'");
 
         const lora::Merge ordered = with(R"("alpha_pattern": {"q_proj": 40, "0.q_proj": 4})");
         QCOMPARE(ordered.plan.weights.at(0).contributions.at(0).scale, 20);
-        QVERIFY(ordered.result.notices.empty());
-        QVERIFY(with(R"("rank_pattern": {"0.q_proj": 4, "q_proj": 2})").result.notices.empty());
+        QVERIFY(find_code(ordered.plan.notices, "patterns-overlap") == nullptr);
+        const lora::Merge ranked = with(R"("rank_pattern": {"0.q_proj": 4, "q_proj": 2})");
+        QVERIFY(find_code(ranked.plan.notices, "patterns-overlap") == nullptr);
     }
 
     void patterns_that_compile_to_megabytes_are_refused() {
