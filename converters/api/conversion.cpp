@@ -83,7 +83,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         append(result.checkpoint.notices, merge_->plan.notices);
     }
     if (format.has_shards) fit_to_layout(result, options);
-    const Format& writer = step.arrange(result.checkpoint, format, target, is_translated);
+    const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, require_replaceable);
     job_->add_notices(check_result(*job_));
     refuse_harms(plan().notices, allowed_);

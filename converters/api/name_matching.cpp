@@ -190,16 +190,21 @@ Respelled in_saved_names(const NamedSide& side, const Checkpoint& other, const S
     return saved;
 }
 
+std::unordered_set<std::string_view> redundant_names_in(const Checkpoint& checkpoint) {
+    std::unordered_set<std::string_view> names;
+    for (const Omission& omission : checkpoint.omissions) {
+        if (omission.kind == Omission::Kind::redundant) names.insert(omission.names.begin(), omission.names.end());
+    }
+    return names;
+}
+
 /// Says what became of the weights, and brings back any that the translation has left behind.
 void account_for(Respelled& saved, const NamedSide& side, bool has_borrowed) {
     const Checkpoint& source = side.model.checkpoint;
     Checkpoint& result = saved.model.checkpoint;
     std::unordered_map<std::string, Dims> shapes;
     for (const Tensor& tensor : result.tensors) shapes.emplace(tensor.name, tensor.shape);
-    std::unordered_set<std::string_view> redundant;
-    for (const Omission& omission : result.omissions) {
-        if (omission.kind == Omission::Kind::redundant) redundant.insert(omission.names.begin(), omission.names.end());
-    }
+    const std::unordered_set<std::string_view> redundant = redundant_names_in(result);
     std::string example;
     std::optional<std::int64_t> true_rows;
     for (const Tensor& tensor : source.tensors) {

@@ -28,8 +28,9 @@ bool has_quantized_weights(const Checkpoint& checkpoint) {
 std::shared_ptr<const Checkpoint> open_filler(const std::filesystem::path& path, const Checkpoint& trained) {
     Checkpoint base = open_input({path});
     base.require_sound();
-    if (has_quantized_weights(base) && !has_quantized_weights(trained))
+    if (has_quantized_weights(base) && !has_quantized_weights(trained)) {
         base = cast_model(std::move(base), DType::bfloat16);
+    }
     return std::make_shared<const Checkpoint>(std::move(base));
 }
 
@@ -85,8 +86,9 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     }
 
     provenance.hand_over(model_.checkpoint);
-    if (options.layout && !conventions.updates_its_layout)
+    if (options.layout && !conventions.updates_its_layout) {
         recipes::update_layout(model_.checkpoint, options.layout->mesh);
+    }
     if (conventions.holds_only_weights) recipes::export_to_hf(model_);
     return std::move(model_);
 }
@@ -115,8 +117,9 @@ void Pipeline::imply_names(const Format& format) {
 
 void Pipeline::describe() {
     // A merge adds the assets itself, since it may have to correct them.
-    if (!input_.hf_assets.empty() && input_.adapters.empty())
+    if (!input_.hf_assets.empty() && input_.adapters.empty()) {
         recipes::add_hf_assets(model_.checkpoint, input_.hf_assets);
+    }
     model_ = Model::of(std::move(model_.checkpoint), model_.families);
 }
 

@@ -132,8 +132,9 @@ private:
             plan_.files.push_back({own.is_folder ? folder_of_part(part) + file.name : part.path, file.size});
         }
         for (std::size_t i = 0; i < branch.tensors.size(); ++i) {
-            for (PlannedShard& shard : plan_.tensors[branch.tensors[i]] = own.tensors[i])
+            for (PlannedShard& shard : plan_.tensors[branch.tensors[i]] = own.tensors[i]) {
                 shard.file += branch.first_file;
+            }
         }
         plan_.needs_checksums = plan_.needs_checksums || own.needs_checksums;
         append(plan_.notices, own.notices);
@@ -204,6 +205,12 @@ void put_side_files_back(Checkpoint& result) {
     }
 }
 
+void drop_markers(Checkpoint& result, bool keeps_tree, bool keeps_copies) {
+    if (!keeps_tree) drop_marker(result, ".metadata.json");
+    if (keeps_copies) return;
+    for (const char* name : {"latest", "zero_to_fp32.py", "zero_to_torch.py"}) drop_marker(result, name);
+}
+
 }  // namespace
 
 StepTarget::StepTarget(const Checkpoint& source) {
@@ -216,10 +223,10 @@ StepTarget::Sources StepTarget::sources_of(const Checkpoint& checkpoint) {
     return sources;
 }
 
-const Format& StepTarget::arrange(Checkpoint& result, const Format& format, const std::filesystem::path& target,
+const Format* StepTarget::arrange(Checkpoint& result, const Format& format, const std::filesystem::path& target,
                                   bool is_translated) const {
     // A trainer's format has no place for another trainer's files.
-    if (result.parts.empty() || format.adapt != nullptr || is_translated) return format;
+    if (result.parts.empty() || format.adapt != nullptr || is_translated) return &format;
     const bool is_own_format = format.name == result.format && !has_suffix(target.string(), format.file_suffixes);
     const std::set<const StepPart*> written = is_own_format ? parts_to_write(result) : std::set<const StepPart*>();
     const bool keeps_tree = !written.empty();
@@ -232,16 +239,13 @@ const Format& StepTarget::arrange(Checkpoint& result, const Format& format, cons
         if (fits && copy_part(result, part)) has_others = true;
         if (!fits && part.kind == PartKind::copy) keeps_copies = false;
     }
-    if (!keeps_tree) drop_marker(result, ".metadata.json");
-    if (!keeps_copies) {
-        for (const char* name : {"latest", "zero_to_fp32.py", "zero_to_torch.py"}) drop_marker(result, name);
-    }
+    drop_markers(result, keeps_tree, keeps_copies);
     has_others = has_others || std::ranges::any_of(result.side_files, [&](const SharedSource& file) {
                      return result.is_in_other_part(file->name());
                  });
-    if (!keeps_tree || !has_others) return format;
+    if (!keeps_tree || !has_others) return &format;
     put_side_files_back(result);
-    return written.size() == 1 && (*written.begin())->path.empty() ? format : as_tree(format);
+    return written.size() == 1 && (*written.begin())->path.empty() ? &format : &as_tree(format);
 }
 
 }  // namespace shardwright::api

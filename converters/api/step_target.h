@@ -15,7 +15,7 @@ public:
     explicit StepTarget(const Checkpoint& source);
 
     /// Adds to `result` the files that can go along. Returns what writes it: `format`, or a row that stands for it.
-    [[nodiscard]] const Format& arrange(Checkpoint& result, const Format& format, const std::filesystem::path& target,
+    [[nodiscard]] const Format* arrange(Checkpoint& result, const Format& format, const std::filesystem::path& target,
                                         bool is_translated) const;
 
 private:

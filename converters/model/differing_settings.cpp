@@ -95,8 +95,9 @@ private:
             for (const auto& setting : settings.items()) {
                 const std::string name = fmt::format("{}.{}", tower, setting.key());
                 // A tower's defaults depend on its own type, so only what both files state can be compared.
-                if (!steers_the_computation(setting.key()) || !left_.is_stated(name) || !right_.is_stated(name))
+                if (!steers_the_computation(setting.key()) || !left_.is_stated(name) || !right_.is_stated(name)) {
                     continue;
+                }
                 if (!setting.value().is_object()) compare_if_known(name, setting.value(), right_.value(name));
             }
         }

@@ -71,8 +71,21 @@ bool read_common_member(TensorNode& node, const std::string& key, const Section&
     return key == "if" || key == "optional" || key == "as";
 }
 
+TensorRow::Float32 float32_in(const std::string& key, const Section& value) {
+    if (value == true) return TensorRow::Float32::always;
+    if (value == "float16") return TensorRow::Float32::beside_float16;
+    if (value != false) refuse_member(key, value, R"(true, false or "float16")");
+    return TensorRow::Float32::never;
+}
+
+TensorRow::Part role_in(const std::string& key, const Section& value) {
+    if (value == "embedding") return TensorRow::Part::embedding;
+    if (value == "head") return TensorRow::Part::head;
+    if (value != "classifier") refuse_member(key, value, R"("embedding", "head" or "classifier")");
+    return TensorRow::Part::classifier;
+}
+
 void read_row_member(TensorRow& row, const std::string& key, const Section& value) {
-    using enum TensorRow::Part;
     if (key == "tp" || key == "ep") {
         const bool is_axis = value.is_number_unsigned() && value < row.shape.size();
         if (!is_axis && value != false) refuse_member(key, value, "an axis of its shape");
@@ -82,15 +95,9 @@ void read_row_member(TensorRow& row, const std::string& key, const Section& valu
     } else if (key == "tied") {
         row.tied = formula_in(key, value);
     } else if (key == "float32") {
-        if (!value.is_boolean() && value != "float16") refuse_member(key, value, R"(true, false or "float16")");
-        if (value != false)
-            row.float32 = value == true ? TensorRow::Float32::always : TensorRow::Float32::beside_float16;
+        row.float32 = float32_in(key, value);
     } else if (key == "role") {
-        row.part = value == "embedding"    ? embedding
-                   : value == "head"       ? head
-                   : value == "classifier" ? classifier
-                                           : other;
-        if (row.part == other) refuse_member(key, value, R"("embedding", "head" or "classifier")");
+        row.part = role_in(key, value);
     } else if (key != "shape" && key != "bias") {
         throw Error(ErrorKind::usage, "a tensor has no \"{}\"", key);
     }

@@ -117,8 +117,9 @@ private:
             expect("(");
             Node call{function, operands_until(")")};
             const std::size_t count = call.operation[0] == 'm' ? 2 : 1;
-            if (call.operands.size() != count)
+            if (call.operands.size() != count) {
                 refuse_formula("{} takes {}.", function, count == 1 ? "one value" : "two");
+            }
             return call;
         }
         if (take("None")) return {"literal"};
@@ -195,8 +196,9 @@ private:
         if (found.is_array()) return found;
         if (!found.is_string()) refuse_kind(node, found, "a list");
         Json characters = Json::array();
-        for (const char character : found.get_ref<const std::string&>())
+        for (const char character : found.get_ref<const std::string&>()) {
             characters.push_back(std::string(1, character));
+        }
         return characters;
     }
 
@@ -212,6 +214,16 @@ private:
         return static_cast<std::int64_t>(result);
     }
 
+    static double computed(const std::string& operation, double a, double b) {
+        if (operation == "+") return a + b;
+        if (operation == "-") return a - b;
+        if (operation == "*") return a * b;
+        if (operation == "**") return std::pow(a, b);
+        if (b == 0) refuse_formula("it divides by zero.");
+        if (operation == "/") return a / b;
+        return operation == "//" ? std::floor(a / b) : a - (b * std::floor(a / b));
+    }
+
     static Json arithmetic(const Node& node, const Json& first, const Json& second) {
         const std::string& operation = node.operation;
         const double a = number(node.operands[0], first);
@@ -219,14 +231,7 @@ private:
         if (operation[0] == '<') return operation == "<" ? a < b : a <= b;
         if (operation[0] == '>') return operation == ">" ? a > b : a >= b;
         if (operation[0] == 'm') return (operation == "min" ? b < a : b > a) ? second : first;
-        if (b == 0 && (operation[0] == '/' || operation == "%")) refuse_formula("it divides by zero.");
-        const double result = operation == "+"    ? a + b
-                              : operation == "-"  ? a - b
-                              : operation == "*"  ? a * b
-                              : operation == "/"  ? a / b
-                              : operation == "//" ? std::floor(a / b)
-                              : operation == "%"  ? a - (b * std::floor(a / b))
-                                                  : std::pow(a, b);
+        const double result = computed(operation, a, b);
         const bool is_real =
             first.is_number_float() || second.is_number_float() || operation == "/" || (operation == "**" && b < 0);
         return is_real ? Json(result) : whole(result);

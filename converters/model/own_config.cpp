@@ -63,8 +63,9 @@ bool follow_settings(Checkpoint& model, const Checkpoint& trained) {
     keys.emplace_back("rope_scaling");
     for (const std::string& key : keys) {
         const bool follows = key == "max_position_embeddings" || (steers_the_computation(key) && !is_of_shapes(key));
-        if (follows && has_say_in(own, key) && !say_the_same(own.value(key), base.value(key)))
+        if (follows && has_say_in(own, key) && !say_the_same(own.value(key), base.value(key))) {
             changes[key] = own.value(key);
+        }
     }
     return config_json::set_settings(model, changes);
 }

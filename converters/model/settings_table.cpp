@@ -98,8 +98,9 @@ void check_scaling_form(const std::string& kind, const TableJson& form) {
             throw Error(ErrorKind::usage, "'{}' has '{}', but only 'when' and 'same' are known", kind, part.key());
         }
         require_kind(part.key(), part.value(), TableJson::value_t::object);
-        for (const auto& row : part.value().items())
+        for (const auto& row : part.value().items()) {
             require_field(part.key() == "same" ? row.value() : TableJson(row.key()));
+        }
     }
 }
 
@@ -256,8 +257,9 @@ Json SettingsTable::to_hf(const TrainerSettings& trainer) const {
         Json value = value_in_trainer(row.formula, trainer);
         const std::string field = field_of(row.name);
         const bool is_idle = !field.empty() && !trainer.has_effect(field);
-        if (is_whole() ? !value.is_null() || !is_idle : !value.is_null() && !is_idle)
+        if (is_whole() ? !value.is_null() || !is_idle : !value.is_null() && !is_idle) {
             settings[row.name] = std::move(value);
+        }
     }
     if (is_whole()) settings["rope_scaling"] = scaling_to_hf(trainer);
     return settings;
@@ -301,12 +303,14 @@ std::vector<std::string> SettingsTable::uncarried(const ModelConfig& config) con
     std::vector<std::string> keys;
     for (const Row& demand : demands_) {
         const Json verdict = value_in_config(demand.formula, config);
-        if (verdict.is_array() ? !std::all_of(verdict.begin(), verdict.end(), is_set) : !is_set(verdict))
+        if (verdict.is_array() ? !std::all_of(verdict.begin(), verdict.end(), is_set) : !is_set(verdict)) {
             keys.push_back(demand.name);
+        }
     }
     const Json scaling = config.value("rope_scaling");
-    if (is_set(scaling) && !say_the_same(scaling, scaling_to_hf(to_megatron(config))))
+    if (is_set(scaling) && !say_the_same(scaling, scaling_to_hf(to_megatron(config)))) {
         keys.emplace_back("rope_scaling");
+    }
     if (config.value("is_causal") == false) keys.emplace_back("is_causal");
     for (const std::string& key : config.keys()) {
         if (key == "is_causal") continue;

@@ -454,8 +454,9 @@ std::vector<std::string> TrainerSettings::differences(const TrainerSettings& oth
         const auto is_rope = [](const Json& kind) { return kind == "rope" || kind == "mrope"; };
         if (field.name == "position_embedding_type" && is_rope(own) && is_rope(others)) continue;
         if (field.name == "mrope_section" && has_effect(field.name) != other.has_effect(field.name)) continue;
-        if (say_the_same(own, others) || ((own.is_null() || others.is_null()) && field.is("left_to_the_class")))
+        if (say_the_same(own, others) || ((own.is_null() || others.is_null()) && field.is("left_to_the_class"))) {
             continue;
+        }
         names.push_back(field.name);
     }
     return names;

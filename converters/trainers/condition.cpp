@@ -17,8 +17,9 @@ void require_undamaged(const Checkpoint& checkpoint) {
         if (found != nullptr && found->severity == Severity::harm) throw Error(ErrorKind::damaged, "{}", found->text);
     }
     const Check integrity = checks::check_integrity(checkpoint, nullptr);
-    if (integrity.status == CheckStatus::fail)
+    if (integrity.status == CheckStatus::fail) {
         throw Error(ErrorKind::damaged, "{}", integrity.findings.front().message);
+    }
 }
 
 void add_readable(const Part& part, std::vector<Checkpoint>& to) {

@@ -28,8 +28,9 @@ SharedSource called(const SharedSource& file, std::string name) {
 }
 
 void add_missing_ranks(Damage& damage, const Checkpoint& checkpoint) {
-    if (const std::string missing = describe_missing_files(checkpoint); !missing.empty())
+    if (const std::string missing = describe_missing_files(checkpoint); !missing.empty()) {
         damage.message += " " + missing;
+    }
 }
 
 void forget(Checkpoint& step, const std::string& path) {
@@ -42,8 +43,9 @@ void place_in(std::vector<Omission>& omissions, const Folder& step, const std::s
     if (!path.ends_with('/')) return;
     for (Omission& omission : omissions) {
         for (std::string& name : omission.names) {
-            if (!name.starts_with('/') && name.find("..") == std::string::npos && step.holds(path + name))
+            if (!name.starts_with('/') && name.find("..") == std::string::npos && step.holds(path + name)) {
                 name.insert(0, path);
+            }
         }
     }
 }
@@ -161,12 +163,27 @@ std::vector<SharedSource> take_missing(Checkpoint& checkpoint, std::vector<Share
     });
     std::erase_if(files, [&](const SharedSource& file) {
         const bool is_outdone = side_file(checkpoint, file->name()) || (has_tokenizer && is_of_tokenizer(file->name()));
-        if (is_outdone)
+        if (is_outdone) {
             omit(checkpoint.omissions, "the weights have their own", file->label(), Omission::Kind::redundant);
+        }
         return is_outdone;
     });
     std::ranges::copy(files, std::back_inserter(checkpoint.side_files));
     return files;
+}
+
+/// With no one model to stand for the step, as in a diffusers pipeline, each folder's files stay in their folder.
+void adopt_in_place(Checkpoint& step, const Folder& folder) {
+    for (const std::string& path : left_in(folder, step)) {
+        const Folder inner = path.ends_with('/') ? folder / path : Folder();
+        const std::vector<std::string> names = inner ? model_files_in(*inner.store()) : std::vector<std::string>();
+        for (const std::string& name : names) add_side_file(step, *folder.store(), path + name);
+        if (names.empty()) continue;
+        forget(step, path);
+        for (const std::string& name : files_beside(*inner.store(), names)) {
+            omit(step.omissions, "in the source's folder, but not of a kind that belongs to a model", path + name);
+        }
+    }
 }
 
 }  // namespace
@@ -223,15 +240,17 @@ void add_entries(Checkpoint& step, Part part, const Folder& folder) {
     forget(step, part.path);
     std::erase_if(step.side_files, [&](const SharedSource& file) { return file->name() == part.path; });
     if (part.path.ends_with('/')) {
-        for (const SharedSource& file : own.side_files)
+        for (const SharedSource& file : own.side_files) {
             step.side_files.push_back(called(file, part.path + file->name()));
+        }
         place_in(own.omissions, folder, part.path);
         take_omissions(step, own.omissions);
         // A rank that had nothing to save leaves an empty file.
         const Folder inner = folder / part.path;
         for (const std::string& name : inner.files()) {
-            if (!name.ends_with(".distcp") || folder.store()->stat(part.path + name).value_or(Store::Stat()).size > 0)
+            if (!name.ends_with(".distcp") || folder.store()->stat(part.path + name).value_or(Store::Stat()).size > 0) {
                 continue;
+            }
             forget(step, part.path + name);
         }
     }
@@ -262,10 +281,12 @@ void add_files(Checkpoint& step, const Part& part, const Folder& folder) {
              may_be_state ? path : folder.label(path));
     }
     const char* reason = "a part of the step that can only be copied";
-    if (part.kind == StepPart::Kind::copy)
+    if (part.kind == StepPart::Kind::copy) {
         reason = "the trainer's own save, which fits only the same weights in the same format";
-    if (part.kind == StepPart::Kind::other_model)
+    }
+    if (part.kind == StepPart::Kind::other_model) {
         reason = "another model of the step, which only a step in its own format has room for";
+    }
     omit(step.omissions, reason, part.path);
 }
 
@@ -296,18 +317,7 @@ void adopt_tree(Checkpoint& step, const Folder& folder, const std::string& weigh
     }
     step.label = folder.label();
     step.is_folder = true;
-    if (!weights.empty()) return;
-    // With no one model to stand for the step, as in a diffusers pipeline, each folder's files stay in their folder.
-    for (const std::string& path : left_in(folder, step)) {
-        const Folder inner = path.ends_with('/') ? folder / path : Folder();
-        const std::vector<std::string> names = inner ? model_files_in(*inner.store()) : std::vector<std::string>();
-        for (const std::string& name : names) add_side_file(step, *folder.store(), path + name);
-        if (names.empty()) continue;
-        forget(step, path);
-        for (const std::string& name : files_beside(*inner.store(), names)) {
-            omit(step.omissions, "in the source's folder, but not of a kind that belongs to a model", path + name);
-        }
-    }
+    if (weights.empty()) adopt_in_place(step, folder);
 }
 
 void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& prefix) {

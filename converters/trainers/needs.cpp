@@ -19,7 +19,7 @@ std::pair<Folder, Folder> neighbours_of(const Step& step) {
     const std::vector<std::string>& names = step.around.folders();
     const auto own = std::ranges::lower_bound(names, step.name, natural_less);
     const std::string pattern = without_numbers(step.name);
-    const auto nearest = [&](auto first, auto last) {
+    const auto nearest = [&](auto first, const auto& last) {
         for (int passed = 0; first != last && passed < most_passed; ++first, ++passed) {
             // A folder that is closed to us is no evidence.
             if (without_numbers(*first) == pattern && step.around.holds(*first + "/.")) return step.around / *first;

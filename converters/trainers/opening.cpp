@@ -145,6 +145,7 @@ private:
         const auto first = choose_weights(parts);
         const std::string weights = first != parts.end() ? first->path : "";
         std::vector<std::string> paths;
+        paths.reserve(parts.size());
         for (const Part& part : parts) paths.push_back(part.path);
         for (const Part& part : parts) {
             if (part.failure && (part.kind == PartKind::weights || part.path == weights)) throw Error(*part.failure);
@@ -164,8 +165,9 @@ private:
         }
         adopt_tree(checkpoint, folder_, weights, paths);
         for (Part& part : parts) {
-            if (part.kind == PartKind::weights)
+            if (part.kind == PartKind::weights) {
                 notice_other_ranks(part.checkpoints.front(), location_of(part.path), formats_);
+            }
             if (opens_with_the_weights(part)) {
                 add_entries(checkpoint, std::move(part), folder_);
             } else {
@@ -256,8 +258,9 @@ private:
         Checkpoint& checkpoint = opened_.checkpoint;
         if (!RE2::FullMatch(step_.name, part) || !step_.around || side_file(checkpoint, "config.json")) return;
         const Step whole = step_of(step_.around);
-        if (evident_trainer(whole, whole.own) == nullptr && !is_step_name(whole.name) && !is_step_name(step_.name))
+        if (evident_trainer(whole, whole.own) == nullptr && !is_step_name(whole.name) && !is_step_name(step_.name)) {
             return;
+        }
         adopt_model_files(checkpoint, step_.around);
         for (const std::string& name : step_.around.folders()) {
             if (is_assets_name(name)) adopt_model_files(checkpoint, step_.around / name);
@@ -321,8 +324,10 @@ std::vector<Part> open_beside(const OpenedStep& step, std::span<const Format> fo
     for (const Part& part : step.others) known.insert(step.folder.label(part.path));
     std::vector<Part> parts;
     for (const std::string& name : step.folder.files()) {
-        if (name.starts_with('.') || !has_suffix(name, torch::file_suffixes) || known.contains(step.folder.label(name)))
+        if (name.starts_with('.') || !has_suffix(name, torch::file_suffixes) ||
+            known.contains(step.folder.label(name))) {
             continue;
+        }
         Part part = open_state_file(step.folder, name);
         if (part.failure || !part.checkpoints.empty()) parts.push_back(std::move(part));
     }

@@ -49,7 +49,8 @@ public:
                                      consecutive(device, tile, part.box, width_of(tensor_.dtype)));
             }
         }
-        if ((done_ += std::ssize(tile.bytes)) < tensor_.byte_count()) return;
+        const std::int64_t done = done_ += std::ssize(tile.bytes);
+        if (done < tensor_.byte_count()) return;
         flaws_ = blanks_->finder.finish();
         blanks_.reset();
     }

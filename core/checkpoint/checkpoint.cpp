@@ -50,8 +50,9 @@ void Checkpoint::require_sound() const {
                                   counted(damage.size() - 1, "more fault"));
     }
     const auto spares_weights = [](const Damage& one) { return one.names == std::vector<std::string>{"optimizer.*"}; };
-    if (std::ranges::all_of(damage, spares_weights))
+    if (std::ranges::all_of(damage, spares_weights)) {
         first.remedies.push_back({"weights-only", "", "Take the weights alone"});
+    }
     throw Error(ErrorKind::damaged, std::move(first));
 }
 

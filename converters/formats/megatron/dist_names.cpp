@@ -111,6 +111,7 @@ std::optional<std::vector<Tensor>> under_dist_keys(const Checkpoint& checkpoint,
 /// Every index of an array of the shape `grid`, which has at most two axes.
 std::vector<Dims> places_in(const Dims& grid) {
     std::vector<Dims> places;
+    places.reserve(volume(grid));
     for (std::int64_t i = 0; i < volume(grid); ++i) {
         places.push_back(grid.size() == 2 ? Dims{i / grid[1], i % grid[1]} : Dims(grid.size(), i));
     }
@@ -198,8 +199,9 @@ void unstack_layers(Checkpoint& checkpoint, const LayerSpec& spec) {
 void add_extra_states(Checkpoint& checkpoint) {
     std::set<std::string> objects;
     for (const Item& item : checkpoint.items) {
-        if (item.name.find("._extra_state/") != std::string::npos)
+        if (item.name.find("._extra_state/") != std::string::npos) {
             objects.insert(item.name.substr(0, item.name.find('/')));
+        }
     }
     // Transformer Engine's norms have extra state too. A save that has any shows which of its modules do.
     const bool has_all_modules = objects.empty() && is_for_transformer_engine(checkpoint);

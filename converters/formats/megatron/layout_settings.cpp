@@ -73,8 +73,9 @@ void add_pipeline(std::vector<Setting>& settings, const Checkpoint& checkpoint, 
     const int first = differs_at_ends ? uneven.front() : 0;
     const int last = differs_at_ends ? uneven.back() : 0;
     Setting drawing{"pipeline_model_parallel_layout", {}, uneven.size() > 1 && !differs_at_ends};
-    if (drawing.is_needed)
+    if (drawing.is_needed) {
         drawing.value = drawing_of(uneven, size_in(checkpoint.settings, "mtp_num_layers").value_or(0));
+    }
     const bool counts_chunks = chunks > 1 && !drawing.is_needed && !is_hybrid;
     const std::int64_t in_a_chunk = counts_chunks ? layers_of(checkpoint) / mesh.size_of("pp") / chunks : 0;
     settings.insert(settings.end(), {optional_size("virtual_pipeline_model_parallel_size", chunks > 1 ? chunks : 0),

@@ -131,8 +131,9 @@ Json nemo_config(const Checkpoint& checkpoint, const NemoClass& chosen, const Tr
     }
     if (fields.contains("hybrid_layer_pattern")) {
         const std::string pattern = settings.value("hybrid_layer_pattern").get<std::string>();
-        if (pattern.find_first_not_of("M*-") != std::string::npos)
+        if (pattern.find_first_not_of("M*-") != std::string::npos) {
             lost.push_back(settings.text_of("hybrid_layer_pattern"));
+        }
         fields["hybrid_override_pattern"] = pattern;
         fields.erase("hybrid_layer_pattern");
     } else if (const Json spec = layer_spec(fields); !spec.is_null()) {
@@ -143,8 +144,9 @@ Json nemo_config(const Checkpoint& checkpoint, const NemoClass& chosen, const Tr
 
 /// Returns whether there is one that transformers loads.
 bool copy_tokenizer(Checkpoint& checkpoint) {
-    if (!recipes::tokenizer_file(checkpoint, "tokenizer_config.json") || !recipes::has_tokenizer(checkpoint))
+    if (!recipes::tokenizer_file(checkpoint, "tokenizer_config.json") || !recipes::has_tokenizer(checkpoint)) {
         return false;
+    }
     std::vector<SharedSource> copies;
     for (const SharedSource& file : checkpoint.side_files) {
         const std::string_view name = original_name(file->name());

@@ -132,8 +132,9 @@ private:
 
     void add_folder(const Store& folder, const std::string& path, std::size_t depth) {
         if (depth > max_depth) throw Error(ErrorKind::unsupported, "{} is nested too deeply", folder.label(""));
-        if (add_node(folder_, path, folder.has_file(version_2_name) || (!has_node(folder) && has_chunks(folder))))
+        if (add_node(folder_, path, folder.has_file(version_2_name) || (!has_node(folder) && has_chunks(folder)))) {
             return;
+        }
         for (const std::string& name : folder.list().files) {
             if (is_metadata_name(name)) {
                 collector_.checkpoint().files.push_back(folder_.open(path_in(path, name)));

@@ -84,6 +84,7 @@ public:
         Json rules = Json::array();
         // A short name may be the end of a longer one.
         std::vector<std::string> globs;
+        globs.reserve(rules_.size());
         for (const auto& [glob, rule] : rules_) globs.push_back(glob);
         std::ranges::stable_sort(globs, std::greater(), [](const std::string& glob) { return glob.size(); });
         for (const std::string& glob : globs) {

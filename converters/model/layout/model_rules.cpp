@@ -55,8 +55,9 @@ ModelRules rules_for(const Model& model) {
     count("linear attention key heads", {"linear_num_key_heads", "megatron.linear_num_key_heads"}, false);
     count("Mamba groups", {"mamba_n_groups", "n_groups", "megatron.mamba_num_groups"}, false);
     // Files number the layers for multi-token prediction after the model's own.
-    if (first_count(config, {"num_nextn_predict_layers"}))
+    if (first_count(config, {"num_nextn_predict_layers"})) {
         told.layers = first_count(config, {"layers", "num_hidden_layers"});
+    }
     return told;
 }
 

@@ -48,8 +48,9 @@ bool has_output_layer(std::string_view model_class) {
 }
 
 bool calls_it_lm_head(const Model& base, const Tensor& embedding) {
-    if (const std::optional<FamilyTensors> tensors = tensors_of(base))
+    if (const std::optional<FamilyTensors> tensors = tensors_of(base)) {
         return tensors->head().ends_with("lm_head.weight");
+    }
     const std::string model_class = class_of(base.config);
     const bool is_causal =
         model_class.empty() || model_class.ends_with("CausalLM") || model_class.ends_with("HeadModel");

@@ -85,8 +85,9 @@ std::vector<std::string> unmerged_copies(const Merge& merge) {
             continue;
         }
         for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
-            if (adapted.contains(std::string_view(name).substr(dot + 1)))
+            if (adapted.contains(std::string_view(name).substr(dot + 1))) {
                 by_prefix[name.substr(0, dot + 1)].push_back(name);
+            }
         }
     }
     for (const auto& [prefix, names] : by_prefix) {

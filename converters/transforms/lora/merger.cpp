@@ -146,8 +146,9 @@ private:
         for (const Replacement& replacement : edits.replacements) {
             edits.attempt(replacement.value.name, [&] {
                 add_replacement(adapter, replacement, *replacement.weight, differs);
-                if (const Tensor* twin = twin_of(*replacement.weight))
+                if (const Tensor* twin = twin_of(*replacement.weight)) {
                     add_replacement(adapter, replacement, *twin, differs);
+                }
             });
         }
         if (differs && adapters_[adapter].scale != 1) {

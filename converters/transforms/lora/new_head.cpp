@@ -24,8 +24,9 @@ std::vector<Tensor> head_in(const Adapter& adapter, const Checkpoint& saved) {
     for (const Tensor& tensor : adapter.checkpoint.tensors) {
         std::string module;
         std::string rest;
-        if (adapter.scale <= 0 || !RE2::FullMatch(recipes::without_wrappers(tensor.name), of_a_head, &module, &rest))
+        if (adapter.scale <= 0 || !RE2::FullMatch(recipes::without_wrappers(tensor.name), of_a_head, &module, &rest)) {
             continue;
+        }
         const std::string name = module + rest;
         if (saved.find_tensor(name) != nullptr || std::ranges::count(head, name, &Tensor::name) > 0) continue;
         static_cast<Entry&>(head.emplace_back(tensor)) = {name, {}};

@@ -81,8 +81,9 @@ void require_enough_for_config(const TrainerSettings& trainer, const SettingsTab
 void write_new_config(Checkpoint& hf, const Family& family, const Json& settings, std::optional<bool> is_tied) {
     const ModelConfig defaults = ModelConfig::of(family, "");
     Json config{{"model_type", family.model_type()}};
-    if (family.section("architecture").is_string())
+    if (family.section("architecture").is_string()) {
         config["architectures"] = Json::array({family.section("architecture")});
+    }
     for (const auto& setting : settings.items()) {
         const std::string& key = setting.key();
         if (!setting.value().is_null() || key == "sliding_window" || key.ends_with("_token_id")) {
@@ -111,8 +112,9 @@ void correct_given_config(Checkpoint& hf, const ModelConfig& config, const Json&
     if (changes.empty()) return;
     config_json::set_settings(hf, changes);
     std::vector<std::string> texts;
-    for (const auto& change : changes.items())
+    for (const auto& change : changes.items()) {
         texts.push_back(fmt::format("{}={}", change.key(), dump_json(change.value())));
+    }
     hf.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.", config.given().label(),
                                  config.trainer().label(), join(texts, ", ")));
 }

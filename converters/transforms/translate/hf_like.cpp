@@ -128,8 +128,9 @@ std::optional<Diagnostic> harm_of_unplaced(const Checkpoint& saved, const Checkp
     std::vector<std::string> unplaced;
     for (const Tensor& tensor : saved.tensors) {
         const bool is_weight = is_of_a_module(tensor) && (tensor.name.ends_with(".weight") || tensor.shape.size() == 3);
-        if (is_weight && is_in_layer(tensor.name) && !weights.lineage.contains(tensor.name))
+        if (is_weight && is_in_layer(tensor.name) && !weights.lineage.contains(tensor.name)) {
             unplaced.push_back(tensor.name);
+        }
     }
     if (unplaced.empty() || std::ranges::none_of(weights.lacking, is_in_layer) ||
         std::ranges::none_of(weights.made, is_in_layer, &Tensor::name)) {

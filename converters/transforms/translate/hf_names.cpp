@@ -174,8 +174,9 @@ Names tensors_beside(const Checkpoint& hf, const std::string& prefix) {
         const auto is_copy = [&](std::string_view start) {
             return !start.empty() && inside.contains(std::string_view(name).substr(start.size()));
         };
-        if (!is_of_a_module(*tensor) || std::ranges::any_of(prefixes_of(name), is_copy))
+        if (!is_of_a_module(*tensor) || std::ranges::any_of(prefixes_of(name), is_copy)) {
             beside.push_back(std::move(name));
+        }
     }
     return beside;
 }
@@ -280,8 +281,9 @@ void unwrap(Model& hf, const Checkpoint* base, Lineage& lineage) {
         tensor.rename(std::move(name));
     }
     Diagnostics& notices = hf.checkpoint.notices;
-    if (has_wrappers)
+    if (has_wrappers) {
         notices.push_back(note("wrappers-removed", "Wrappers' keys are removed from the weights' names."));
+    }
     if (prefix.empty()) return;
     notices.push_back(note("prefix-removed", "The prefix '{}' is removed from the weights' names.", prefix));
     if (beside.empty()) return;

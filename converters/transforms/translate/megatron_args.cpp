@@ -88,8 +88,9 @@ Arguments layer_arguments(const TrainerSettings& settings, const MegatronForm& f
         arguments[name] = settings.shortest(name);
     }
     if (settings.has_effect("dsa_indexer_skip_topk_offset")) {
-        for (const char* name : {"dsa_indexer_topk_freq", "dsa_indexer_skip_topk_offset"})
+        for (const char* name : {"dsa_indexer_topk_freq", "dsa_indexer_skip_topk_offset"}) {
             arguments[name] = settings.value(name);
+        }
     }
     // Megatron stacks the layers in a checkpoint unless this is a list.
     const bool is_listed = form.has_keyed_layers && settings.has_effect("moe_layer_freq");

@@ -37,8 +37,9 @@ void Rule::settle() {
         if (std::ranges::count(indices, index) == 1) continue;
         throw Error(ErrorKind::usage, R"({{{}}} must be in "hf" only once)", index);
     }
-    if (is_padded && (hf.size() > 1 || native.size() > 1))
+    if (is_padded && (hf.size() > 1 || native.size() > 1)) {
         throw Error(ErrorKind::usage, R"("pad" takes one "hf" name)");
+    }
     if (!copy_of.empty()) return;
 
     stacked = indices;

@@ -51,8 +51,9 @@ std::vector<NamePattern> names_in(const std::string& text) {
     std::string end;
     if (!RE2::FullMatch(text, list, &start, &choices, &end)) return {NamePattern(text)};
     std::vector<NamePattern> names;
-    for (const std::string_view choice : split(choices, ','))
+    for (const std::string_view choice : split(choices, ',')) {
         names.emplace_back(fmt::format("{}{}{}", start, choice, end));
+    }
     return names;
 }
 

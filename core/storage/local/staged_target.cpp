@@ -252,8 +252,9 @@ void StagedTarget::try_renaming() const {
 }
 
 void StagedTarget::try_permissions() const {
-    if (!restrict_to(rules_.readers, staged_.parent_path() / "tried"))
+    if (!restrict_to(rules_.readers, staged_.parent_path() / "tried")) {
         refuse_harms({{modes_not_kept(target_)}}, rules_.allow);
+    }
 }
 
 void StagedTarget::lock() {

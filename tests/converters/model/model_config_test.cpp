@@ -202,8 +202,9 @@ private slots:
             const TrainerSettings hybrid = table.to_megatron(config_in(config.dump())).as_hybrid_model();
             QVERIFY(hybrid.value("hybrid_layer_pattern") == pattern);
             const Json back = table.reconcile(hybrid, {}).changes;
-            for (const char* key : {"layer_types", "mlp_only_layers", "num_hidden_layers"})
+            for (const char* key : {"layer_types", "mlp_only_layers", "num_hidden_layers"}) {
                 QCOMPARE(dump_json(back[key]), dump_json(config[key]));
+            }
         }
     }
 

@@ -278,8 +278,9 @@ private slots:
             QCOMPARE(harms_in(select(result, {.exclude = {key}})), Names{});
         }
         Checkpoint towers = language_model();
-        for (const char* name : {"tower.q.weight", "tower.patches.weight"})
+        for (const char* name : {"tower.q.weight", "tower.patches.weight"}) {
             towers.tensors.push_back(filled_with(1, name, {4, 4}));
+        }
         QCOMPARE(harms_in(merge_of(towers, {adding(1)}).result), Names{});
         Checkpoint listed = language_model();
         listed.tensors.push_back(filled_with(1, "ema.shadow_params.1", {4, 4}));

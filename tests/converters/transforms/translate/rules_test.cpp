@@ -76,8 +76,9 @@ FactorGroups random_groups(Dice& dice, const std::vector<std::size_t>& factors) 
 std::string side_of(const FactorGroups& groups) {
     std::string text;
     for (const auto& group : groups) {
-        for (const std::size_t factor : group)
+        for (const std::size_t factor : group) {
             text += (factor == group.front() ? " (f" : " f") + std::to_string(factor);
+        }
         text += ")";
     }
     return text;
