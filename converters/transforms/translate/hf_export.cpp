@@ -195,10 +195,10 @@ void export_to_hf(Model& model) {
                         .with({"to", "safetensors", "Write the tensors alone"}));
     }
     make_plain_json(hf);
-    model = Model::of(std::move(hf), model.families);
+    model = Model::of(std::move(model.checkpoint), model.families);
     if (has_plain_vocabulary(model)) reconcile_config(model, std::nullopt);
     drop_stale_quantization(hf);
-    model = Model::of(std::move(hf), model.families);
+    model = Model::of(std::move(model.checkpoint), model.families);
     check_weights(model);
     if (!has_tokenizer(hf) && !embedding_name_of(model).empty()) {
         hf.notices.push_back(

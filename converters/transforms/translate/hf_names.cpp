@@ -380,7 +380,7 @@ bool state_untied(Checkpoint& hf) {
 
 std::string embedding_name_of(const Model& hf) {
     if (const std::optional<FamilyTensors> tensors = tensors_of(hf)) {
-        const std::string headless = below_root(tensors->embedding(), *tensors);
+        std::string headless = below_root(tensors->embedding(), *tensors);
         if (hf.checkpoint.find_tensor(headless) != nullptr) return headless;
         const SavedNames names = SavedNames::of(hf);
         for (const Tensor& tensor : hf.checkpoint.tensors) {

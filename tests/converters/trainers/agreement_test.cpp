@@ -68,7 +68,7 @@ private slots:
         const RunFolder folder;
         const fs::path run = folder.add_run(name);
         Names needed;
-        for (const QJsonValue& file : expected_of(trainers_folder() / name)["reads"].toArray()) {
+        for (const auto& file : expected_of(trainers_folder() / name)["reads"].toArray()) {
             if (!file.toString().startsWith("latest_checkpointed")) needed.push_back(file.toString().toStdString());
         }
         const fs::path step = resume({.run = run}).path;
