@@ -192,10 +192,8 @@ private slots:
         user.click("run");
         QCOMPARE(user.outline("checks").filter("__2_0.distcp is missing").size(), 1);
         QVERIFY(!user.the<RankTimeline>("timeline").isVisible());
-        const int row = row_with(user, "likewise");
-        click_cell(user, row, CheckModel::link_column);
-        QCOMPARE(user.label("detail title") + ": likewise",
-                 cell(user, row, CheckModel::message_column).data().toString());
+        click_cell(user, row_with(user, "and 2 more cannot be read"), CheckModel::link_column);
+        QCOMPARE(user.label("detail title"), "model.embed.weight");
     }
 
     void a_flipped_bit_is_found_unless_only_the_index_is_checked() {
