@@ -49,6 +49,21 @@ Names verdicts_on(const fs::path& run, const fs::path& step, bool is_quick = fal
     };
 }
 
+/// `source` itself, unless it is a run.
+fs::path latest_step_of(const fs::path& source) {
+    if (!runs::find_run(runs::folder_at(source))) return source;
+    return fs::path(runs::resolve(source, std::nullopt, formats()).step.label());
+}
+
+/// The verdicts on the index of a copy of `source`, as the only step of a run.
+Names verdicts_as_a_step(const fs::path& source) {
+    const RunFolder run;
+    const fs::path step = run / "step_7";
+    fs::create_directory(step);
+    fs::copy(source, step, fs::copy_options::recursive);
+    return verdicts_on(run.path(), step, true);
+}
+
 const Names all_sound(4, "sound");
 const Names all_broken(4, "broken");
 
@@ -97,16 +112,27 @@ private slots:
     void the_commands_agree_on_each_checkpoint_of_the_corpus() {
         QFETCH(std::string, name);
         const QJsonObject expected = expected_of(corpus_folder() / name);
-        fs::path source = corpus_folder() / name / expected["path"].toString().toStdString();
-        if (const std::optional<runs::Run> own = runs::find_run(runs::folder_at(source));
-            own && !expected.contains("error")) {
-            source = runs::resolve(source, std::nullopt, formats()).step.label();
+        const fs::path source = corpus_folder() / name / expected["path"].toString().toStdString();
+        const Names verdicts = verdicts_as_a_step(expected.contains("error") ? source : latest_step_of(source));
+        QCOMPARE(verdicts, Names(4, verdicts.front()));
+    }
+
+    void the_commands_agree_on_each_other_fixture_data() {
+        QTest::addColumn<std::string>("source");
+        const fs::path fixtures = corpus_folder().parent_path();
+        for (const char* group : {"families", "lora"}) {
+            for (const fs::directory_entry& one : fs::directory_iterator(fixtures / group)) {
+                if (!one.is_directory()) continue;
+                for (const fs::directory_entry& part : fs::directory_iterator(one)) {
+                    if (!part.is_directory()) continue;
+                    QTest::newRow(part.path().lexically_relative(fixtures).c_str()) << part.path().string();
+                }
+            }
         }
-        const RunFolder run;
-        const fs::path step = run / "step_7";
-        fs::create_directory(step);
-        fs::copy(source, step, fs::copy_options::recursive);
-        const Names verdicts = verdicts_on(run.path(), step, true);
+    }
+    void the_commands_agree_on_each_other_fixture() {
+        QFETCH(std::string, source);
+        const Names verdicts = verdicts_as_a_step(latest_step_of(source));
         QCOMPARE(verdicts, Names(4, verdicts.front()));
     }
 };
