@@ -8,6 +8,7 @@
 #include <cmath>
 #include <vector>
 
+#include "converters/model/setting_classes.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 
@@ -139,12 +140,6 @@ private:
     std::size_t at_ = 0;
 };
 
-bool is_truthy(const Json& value) {
-    if (value.is_boolean()) return value.get<bool>();
-    if (value.is_number()) return value != 0;
-    return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
-}
-
 class FormulaEvaluator {
 public:
     explicit FormulaEvaluator(const Formula::Lookup& lookup) : lookup_(lookup) {}
@@ -160,10 +155,10 @@ public:
             return list;
         }
         Json first = value(operands[0]);
-        if (operation == "not") return !is_truthy(first);
-        if (operation == "if") return value(operands[is_truthy(first) ? 1 : 2]);
+        if (operation == "not") return !is_set(first);
+        if (operation == "if") return value(operands[is_set(first) ? 1 : 2]);
         if (operation == "or" || operation == "and") {
-            return is_truthy(first) == (operation == "or") ? first : value(operands[1]);
+            return is_set(first) == (operation == "or") ? first : value(operands[1]);
         }
         if (operation == "int") return whole(std::trunc(number(operands[0], first)));
         if (operation == "len") return sequence(operands[0], first).size();
@@ -260,7 +255,7 @@ Json Formula::value(const Lookup& lookup) const {
 }
 
 bool Formula::holds(const Lookup& lookup) const {
-    return is_truthy(value(lookup));
+    return is_set(value(lookup));
 }
 
 std::int64_t Formula::size(const Lookup& lookup) const {

@@ -65,7 +65,7 @@ private:
     std::int64_t trained_length_ = 0;
 };
 
-/// The first weight whose name has that ending, or null.
+/// The first of the model's own tensors, scalars apart, whose name has that ending. Null if there is none.
 [[nodiscard]] const Tensor* find_weight_ending(const Checkpoint& checkpoint, std::string_view ending);
 
 }  // namespace shardwright

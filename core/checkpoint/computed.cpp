@@ -34,6 +34,50 @@ private:
     std::vector<Shard> shards_;
 };
 
+class FlattenedSource final : public ReshapedSource {
+public:
+    FlattenedSource(Tensor inner, const Dims& shape, std::size_t axis, Dims extents)
+        : ReshapedSource(std::move(inner), shape),
+          axis_(axis),
+          extents_(std::move(extents)),
+          strides_(c_strides(extents_)) {}
+
+    [[nodiscard]] TileProgram lower(const Box& box) const override {
+        TileProgram program{inner().dtype};
+        if (volume(box.shape) == 0) return program;
+        for (std::int64_t at = box.origin[axis_]; at < box.end(axis_);) {
+            const Box run = longest_run(at, box.end(axis_));
+            Box place = Box::whole(box.shape);
+            place.origin[axis_] = at - box.origin[axis_];
+            place.shape[axis_] = volume(run.shape);
+            at += volume(run.shape);
+            const Box part{with_axes(box.origin, run.origin), with_axes(box.shape, run.shape)};
+            program.computed_pieces.push_back({Operand::of(inner(), part), c_strides(place.shape), place});
+        }
+        return program;
+    }
+
+private:
+    /// The largest box of the joined axes that starts at the flat index `first` and ends by `end`.
+    [[nodiscard]] Box longest_run(std::int64_t first, std::int64_t end) const {
+        Box run = Box::whole(extents_);
+        for (std::size_t i = 0; i < extents_.size(); ++i) run.origin[i] = first / strides_[i] % extents_[i];
+        std::size_t axis = 0;
+        for (; first % strides_[axis] != 0 || first + strides_[axis] > end; ++axis) run.shape[axis] = 1;
+        run.shape[axis] = std::min(extents_[axis] - run.origin[axis], (end - first) / strides_[axis]);
+        return run;
+    }
+
+    [[nodiscard]] Dims with_axes(Dims outer, const Dims& joined) const {
+        outer.insert(outer.erase(outer.begin() + static_cast<std::ptrdiff_t>(axis_)), joined.begin(), joined.end());
+        return outer;
+    }
+
+    std::size_t axis_;
+    Dims extents_;
+    Dims strides_;
+};
+
 class UnflattenedSource final : public ReshapedSource {
 public:
     UnflattenedSource(Tensor inner, const Dims& shape, std::size_t axis, const Dims& extents)
@@ -195,6 +239,16 @@ Tensor constant_tensor(const std::string& name, const Dims& shape, std::span<con
     const std::vector<Shard> shards{{Box::whole(shape), bytes, unknown_rank, 0, bytes->size()}};
     auto source = std::make_shared<StoredTensor>(DType::float32, shape, shards, locate_bare_shard);
     return {{name, {}}, DType::float32, shape, std::move(source), {}};
+}
+
+Tensor flattened(const Tensor& tensor, std::size_t axis, std::size_t count) {
+    if (count == 1) return tensor;
+    Dims shape = tensor.shape;
+    const auto first = shape.begin() + static_cast<std::ptrdiff_t>(axis);
+    const Dims extents(first, first + static_cast<std::ptrdiff_t>(count));
+    *first = volume(extents);
+    shape.erase(first + 1, first + static_cast<std::ptrdiff_t>(count));
+    return {tensor, tensor.dtype, shape, std::make_shared<FlattenedSource>(tensor, shape, axis, extents), {}};
 }
 
 Tensor unflattened(const Tensor& tensor, std::size_t axis, const Dims& extents) {

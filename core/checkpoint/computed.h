@@ -12,6 +12,9 @@ namespace shardwright {
 /// A float32 tensor of numbers that are at hand.
 [[nodiscard]] Tensor constant_tensor(const std::string& name, const Dims& shape, std::span<const float> values);
 
+/// As `torch.flatten`, for `count` axes from `axis`, which the tensor must have.
+[[nodiscard]] Tensor flattened(const Tensor& tensor, std::size_t axis, std::size_t count);
+
 /// As `torch.unflatten`.
 [[nodiscard]] Tensor unflattened(const Tensor& tensor, std::size_t axis, const Dims& extents);
 

@@ -8,6 +8,7 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
+#include "converters/model/trainer_settings.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/matching.h"
 #include "core/base/error.h"
@@ -187,7 +188,7 @@ bool has_weights(const Checkpoint* base) {
 
 /// Whether the files that the model came from have its experts stacked, where transformers can load both forms.
 bool is_published_fused(const Model& hf, const Checkpoint* base, const SavedNames& names) {
-    if (has_weights(base)) return weight_ending(*base, ".experts.down_proj") != nullptr;
+    if (has_weights(base)) return find_weight_ending(*base, ".experts.down_proj") != nullptr;
     return names.is_released_fused() && hf.checkpoint.format == "safetensors";
 }
 

@@ -88,13 +88,6 @@ bool needs_no_rule(const Tensor& tensor) {
     return role == Role::bookkeeping || (role == Role::optimizer && volume(tensor.shape) <= 1);
 }
 
-const Tensor* weight_ending(const Checkpoint& checkpoint, std::string_view end) {
-    const auto found = std::ranges::find_if(checkpoint.tensors, [&](const Tensor& tensor) {
-        return tensor.name.ends_with(end) && !tensor.shape.empty() && role_of(tensor.name) == Role::model;
-    });
-    return found == checkpoint.tensors.end() ? nullptr : &*found;
-}
-
 Fit best_fit(const Checkpoint& checkpoint, std::span<const Recipe> candidates, Side side) {
     const std::map<std::string, std::size_t> kinds = kinds_of_weights(checkpoint);
     Fit best;

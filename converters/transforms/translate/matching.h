@@ -39,9 +39,6 @@ struct RuleMatch {
 /// Whether `tensor` goes through a recipe unchanged if no rule takes it, as a step counter or RNG state does.
 [[nodiscard]] bool needs_no_rule(const Tensor& tensor);
 
-/// The first of the model's own tensors, scalars apart, whose name ends in `end`. Null if there is none.
-[[nodiscard]] const Tensor* weight_ending(const Checkpoint& checkpoint, std::string_view end);
-
 /// How well a recipe suits a checkpoint's weights.
 struct Fit {
     const Recipe* recipe = nullptr;
