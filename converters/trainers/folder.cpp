@@ -12,7 +12,6 @@
 #include "core/base/units.h"
 #include "core/engine/tile_reader.h"
 #include "core/storage/local/disk_store.h"
-#include "core/tensor/element.h"
 
 namespace shardwright::runs {
 namespace {
@@ -49,14 +48,6 @@ private:
 std::string first_like(const std::vector<std::string>& names, const std::string& glob) {
     const auto found = std::ranges::find_if(names, [&](const std::string& name) { return glob_matches(glob, name); });
     return found != names.end() ? *found : "";
-}
-
-std::optional<std::int64_t> only_element(const Tensor* tensor) {
-    if (tensor == nullptr || volume(tensor->shape) != 1) return std::nullopt;
-    TileReader reader;
-    const Element element = element_at(tensor->dtype, reader.read(*tensor, Box::whole(tensor->shape)).data());
-    const auto* integer = std::get_if<std::int64_t>(&element);
-    return integer != nullptr ? std::optional(*integer) : std::nullopt;
 }
 
 }  // namespace
@@ -157,11 +148,19 @@ std::optional<std::int64_t> Folder::saved_integer(const std::string& file, const
         const torch::Archive archive = torch::read_archive(ByteRange::all_of(source));
         const ValueRef value = archive.root.plain().find(key);
         if (value.is(ValueKind::integer)) return value.as_integer();
-        return value ? only_element(torch::open_one_file(source).find_tensor(key)) : std::nullopt;
+        const auto element = value ? only_element(torch::open_one_file(source).find_tensor(key)) : std::nullopt;
+        const auto* integer = element ? std::get_if<std::int64_t>(&*element) : nullptr;
+        return integer != nullptr ? std::optional(*integer) : std::nullopt;
     } catch (const Error& error) {
         if (error.ends_the_run()) throw;
         return std::nullopt;  // It may be a step that is being written.
     }
+}
+
+std::optional<Element> only_element(const Tensor* tensor) {
+    if (tensor == nullptr || volume(tensor->shape) != 1) return std::nullopt;
+    TileReader reader;
+    return element_at(tensor->dtype, reader.read(*tensor, Box::whole(tensor->shape)).data());
 }
 
 std::string last_name(std::string path) {

@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "core/checkpoint/entry.h"
 #include "core/storage/store.h"
+#include "core/tensor/element.h"
 
 namespace re2 {
 class RE2;
@@ -60,6 +62,9 @@ public:
 private:
     std::shared_ptr<const Store> store_;
 };
+
+/// Reads it. Nothing if `tensor` is null, or has another number of elements.
+[[nodiscard]] std::optional<Element> only_element(const Tensor* tensor);
 
 /// "b" for "a/b/", and "c.pt" for "a/b/c.pt".
 [[nodiscard]] std::string last_name(std::string path);
