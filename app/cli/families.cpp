@@ -1,6 +1,10 @@
 #include "converters/api/families.h"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <set>
 
 #include "app/cli/command.h"
 #include "app/cli/terminal.h"
@@ -12,18 +16,46 @@ namespace {
 void print_families_as_json(std::span<const api::FamilySummary> families) {
     Json rows = Json::array();
     for (const api::FamilySummary& family : families) {
-        rows.push_back(
-            {{"model_type", family.model_type}, {"architecture", family.architecture}, {"namings", family.namings}});
+        Json checked = Json::object();
+        for (const api::TrainerCheck& check : family.checks) {
+            checked[check.trainer] = {
+                {"verified", check.is_verified}, {"stand_ins", check.stand_ins}, {"unverified", check.unverified}};
+        }
+        rows.push_back({{"model_type", family.model_type},
+                        {"architecture", family.architecture},
+                        {"namings", family.namings},
+                        {"checked", checked}});
     }
     print(dump_json({{"families", rows}}, 1) + "\n");
 }
 
+/// The trainer's name, with the numbers of its `footnotes`. New ones are added to those.
+std::string with_footnotes(const api::TrainerCheck& check, std::vector<std::string>& footnotes) {
+    if (!check.is_verified) return check.trainer + "[?]";
+    std::set<std::ptrdiff_t> numbers;
+    const auto cite = [&](const std::string& text) {
+        if (std::ranges::count(footnotes, text) == 0) footnotes.push_back(text);
+        numbers.insert(std::ranges::find(footnotes, text) - footnotes.begin() + 1);
+    };
+    for (const std::string& part : check.stand_ins) cite("with a stand-in for " + part);
+    for (const std::string& part : check.unverified) cite("unverified: " + part);
+    return numbers.empty() ? check.trainer : fmt::format("{}[{}]", check.trainer, fmt::join(numbers, ","));
+}
+
 void print_families(std::span<const api::FamilySummary> families) {
     Table table({{"MODEL TYPE"}, {"CLASS"}, {"NAMINGS"}});
+    std::vector<std::string> footnotes;
     for (const api::FamilySummary& family : families) {
-        table.add({family.model_type, family.architecture, join(family.namings, ", ")});
+        std::vector<std::string> namings;
+        if (std::ranges::count(family.namings, "hf") > 0) namings.emplace_back("hf");
+        for (const api::TrainerCheck& check : family.checks) namings.push_back(with_footnotes(check, footnotes));
+        table.add({family.model_type, family.architecture, join(namings, ", ")});
     }
     table.print();
+    print("\nEach trainer's own model has computed transformers' logits on a CPU, except as marked:\n[?] unverified\n");
+    for (std::size_t at = 0; at < footnotes.size(); ++at) {
+        print(fmt::format("[{}] {}\n", at + 1, printable(footnotes[at])));
+    }
 }
 
 class FamiliesCommand final : public Command {

@@ -6,7 +6,9 @@
 
 #include "converters/model/family_tensors.h"
 #include "converters/transforms/translate/recipe.h"
+#include "converters/transforms/translate/recipe_fields.h"
 #include "core/base/error.h"
+#include "core/base/json_fields.h"
 #include "core/base/text.h"
 
 namespace shardwright::api {
@@ -40,16 +42,34 @@ std::string laid_out(const FamilyJson& value, const std::string& start, const st
     return fmt::format("{0}{1}{2}\n{3}\n{0}{4}", indent, start, marks[0], join(lines, ",\n"), marks[1]);
 }
 
+TrainerCheck check_from(const std::string& trainer, const FamilyJson& row) {
+    if (row == false) return {trainer};
+    require_known_fields(Json(row), {"stand_ins", "unverified"});
+    return {trainer, true, recipes::fields::texts_in(row, "stand_ins"), recipes::fields::texts_in(row, "unverified")};
+}
+
+std::vector<TrainerCheck> checks_of(const Family& family) {
+    FamilyJson rows = FamilyJson::object();
+    for (const std::string& naming : recipes::namings_of(family)) rows[naming] = false;
+    if (const FamilyJson& stated = family.section("checked"); !stated.is_null()) rows.merge_patch(stated);
+    std::vector<TrainerCheck> checks;
+    in_context(fmt::format(R"({}: "checked")", family.label()), [&] {
+        if (!rows.is_object()) throw Error(ErrorKind::usage, "it must be an object");
+        for (const auto& row : rows.items()) checks.push_back(check_from(row.key(), row.value()));
+    });
+    return checks;
+}
+
 }  // namespace
 
 std::vector<FamilySummary> list_families(const Families& families) {
     std::vector<FamilySummary> summaries;
     for (const Family* family : families.all()) {
         const FamilyJson& architecture = family->section("architecture");
-        FamilySummary summary{
-            family->model_type(), architecture.is_string() ? architecture.get<std::string>() : "", {}};
+        FamilySummary summary{family->model_type(), architecture.is_string() ? architecture.get<std::string>() : ""};
         if (!FamilyTensors(*family).rows().empty()) summary.namings.emplace_back("hf");
         std::ranges::copy(recipes::namings_of(*family), std::back_inserter(summary.namings));
+        summary.checks = checks_of(*family);
         summaries.push_back(std::move(summary));
     }
     return summaries;
@@ -65,6 +85,7 @@ std::string family_file(const Families& families, const std::string& model_type)
     }
     FamilyJson whole = family->whole();
     whole.erase("extends");
+    whole.erase("checked");
     if (whole.contains("tensors")) whole["tensors"] = tensors_written_out(*family);
     return laid_out(whole, "", "") + "\n";
 }

@@ -38,14 +38,16 @@ OrderedJson with_inherited(OrderedJson file, const std::string& label,
                     dump_json(name));
     }
     OrderedJson whole = base->whole();
+    whole.erase("checked");  // What was seen of one model says nothing of another.
     whole.merge_patch(file);
     return whole;
 }
 
 /// A mistyped section would leave the inherited one in force. A trainer's may have any name, and has rules.
 void require_known_sections(const OrderedJson& whole, const std::string& label) {
-    const std::vector<std::string> known{"version", "model_type", "description", "extends", "architecture", "defaults",
-                                         "sizes",   "tensors",    "stages",      "names",   "per_layer",    "settings"};
+    const std::vector<std::string> known{"version",   "model_type", "description", "extends", "architecture",
+                                         "defaults",  "sizes",      "tensors",     "stages",  "names",
+                                         "per_layer", "settings",   "checked"};
     for (const auto& [name, section] : whole.items()) {
         if (section.contains("rules") || section.is_null() || std::ranges::count(known, name) > 0) continue;
         throw Error(ErrorKind::usage, "{}: a family has no section '{}'.{}", label, name, suggestion(name, known));

@@ -128,8 +128,7 @@ def gpt_oss():
     return config, transformers.GptOssConfig(**SIZES | experts | yarn(150000.0, 32, truncate=False))
 
 
-@pytest.fixture
-def titan():
+def llama():
     config = debug_config(flavors)
     config.layers = flavors._build_llama3_layers(
         n_layers=LAYERS,
@@ -141,19 +140,20 @@ def titan():
         attn_backend="flex",
         enable_sp=False,
     )
-    return built(config)
+    return config, CONFIG
+
+
+FAMILIES = {make.__name__: make for make in (llama, qwen3, qwen3_moe, deepseek_v3, gpt_oss)}
+
+
+@pytest.fixture
+def titan():
+    return built(llama()[0])
 
 
 def logits_of(model):
     with torch.no_grad():
         return model(TOKENS[0], torch.arange(16))[None]
-
-
-def test_transformers_computes_what_torchtitan_did(titan, tmp_path):
-    dcp.save(titan.state_dict(), checkpoint_id=tmp_path / "step-1")
-    CONFIG.save_pretrained(tmp_path / "assets")
-    convert(tmp_path / "step-1", tmp_path / "hf", "--to", "hf", "--hf-assets", tmp_path / "assets")
-    assert_same_logits(hf_logits(tmp_path / "hf"), logits_of(titan))
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -167,11 +167,11 @@ def test_torchtitan_computes_what_transformers_did(is_tied, titan, tmp_path):
     assert_same_logits(logits_of(titan), hf_logits(tmp_path / "hf"))
 
 
-@pytest.mark.parametrize("family", [qwen3, qwen3_moe, deepseek_v3, gpt_oss])
-def test_the_other_families_go_there_and_back(family, tmp_path, monkeypatch):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_goes_to_torchtitan_and_back(family, tmp_path, monkeypatch):
     monkeypatch.setattr(GroupedLinear, "_grouped_mm", grouped_product)
     monkeypatch.setattr(torch.Tensor, "bfloat16", lambda tensor: tensor)
-    titan_config, config = family()
+    titan_config, config = FAMILIES[family]()
     titan = built(titan_config)
     wanted = logits_of(titan)
     dcp.save(titan.state_dict(), checkpoint_id=tmp_path / "step-1")

@@ -16,8 +16,8 @@ MODELS = {
     "llama": ("llama", {"rope_theta": 1_000_000.0}),  # Tunix's Llama has this base, whatever its config says.
     "qwen3": ("qwen3", {"rope_theta": 1_000_000.0}),
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"rope_theta": 1_000_000.0}),
-    "gemma3": ("gemma3_text", GEMMA),
-    "gemma3_without_groups": ("gemma3_text", GEMMA | {"num_key_value_heads": 4}),
+    "gemma3_text": ("gemma3_text", GEMMA),
+    "gemma3_text-ungrouped": ("gemma3_text", GEMMA | {"num_key_value_heads": 4}),
 }
 
 
@@ -38,9 +38,9 @@ def restored(tmp_path_factory):
     return {name: (root / name, torch.tensor(logits[str(root / name)])) for name in MODELS}
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_goes_to_tunix_and_back(name, restored):
-    folder, logits = restored[name]
+@pytest.mark.parametrize("family", MODELS)
+def test_a_model_goes_to_tunix_and_back(family, restored):
+    folder, logits = restored[family]
     assert_same_logits(logits, hf_logits(folder / "hf"))
     convert(folder / "theirs", folder / "back", "--to", "hf", "--hf-assets", folder / "config.json")
     assert_same_logits(hf_logits(folder / "back"), logits)
