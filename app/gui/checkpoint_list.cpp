@@ -1,10 +1,14 @@
 #include "app/gui/checkpoint_list.h"
 
+#include <QClipboard>
 #include <QEvent>
+#include <QGuiApplication>
 #include <QHeaderView>
+#include <QMenu>
+#include <QScrollBar>
 #include <algorithm>
 
-#include "app/gui/common/job_runner.h"
+#include "app/gui/common/path_text.h"
 #include "app/gui/common/widgets.h"
 #include "core/base/units.h"
 #include "views/text.h"
@@ -12,10 +16,72 @@
 
 namespace shardwright::gui {
 
+namespace {
+
 using views::shown;
 
-CheckpointList::CheckpointList(QWidget* parent)
-    : QWidget(parent), nothing_(make_label(tr("Nothing is open"), Tone::muted)) {
+/// Beyond so many, a menu of all that is open would be no help.
+constexpr std::ptrdiff_t most_comparisons = 24;
+
+/// With the verdict, or the damage that its index shows, in place of the plain note.
+NotedPlace as_shown(const Workspace& workspace, const Workspace::Row& row) {
+    NotedPlace noted = row;
+    if (row.place.run.empty()) {
+        noted.path = row.place.path;
+        noted.note = row.document->looks_like_adapter ? CheckpointList::tr("adapter")
+                                                      : shown(format_bytes(row.document->totals.bytes));
+    }
+    const auto say = [&](const QString& word, Tone tone) {
+        noted.note = word;
+        noted.tone = tone;
+    };
+    if (row.is_outdated && row.tone == Tone::muted) say(CheckpointList::tr("changed"), Tone::warning);
+    const Verdict* worst = workspace.verdictOn(row.place);
+    if (worst != nullptr) say(worst->word, worst->tone);
+    const bool is_damaged = row.document && !row.is_outdated && !row.document->checkpoint().damage.empty();
+    if (is_damaged) say(CheckpointList::tr("damaged"), Tone::bad);
+    for (const auto& [source, verdict] : row.verdicts) {
+        const QString line = verdict.remark.isEmpty() ? verdict.word : verdict.remark;
+        noted.remark += QString("\n%1  %2").arg(verdict.time.toString("yyyy-MM-dd HH:mm"), line);
+    }
+    return noted;
+}
+
+/// Two checkpoints are often both called "ckpt".
+QString sidebar_name_of(const std::filesystem::path& opened, std::span<const Workspace::Row> rows) {
+    const QString name = short_name_of(opened);
+    const std::filesystem::path* last = &opened;
+    const bool has_namesake = std::ranges::any_of(rows, [&](const Workspace::Row& row) {
+        const std::filesystem::path& other = row.place.opened();
+        return other != *std::exchange(last, &other) && other != opened && short_name_of(other) == name;
+    });
+    if (!has_namesake) return name;
+    const QString own = shown(opened.filename().string());
+    return name == own ? shown(opened.parent_path().filename().string()) + '/' + name : name + '@' + own.left(7);
+}
+
+/// The names of NeMo's steps begin with the run's name, which leaves no room for what tells them apart.
+qsizetype shared_start_of(const QStringList& names) {
+    if (names.size() < 2) return 0;
+    qsizetype length = names.first().size();
+    for (const QString& name : names) {
+        length = std::min<qsizetype>(length, std::ranges::mismatch(name, names.first()).in1 - name.begin());
+    }
+    const qsizetype dashes = names.first().left(length).lastIndexOf("--");
+    return dashes < 0 ? 0 : dashes + 2;
+}
+
+void shorten_steps(QTreeWidgetItem& heading) {
+    QStringList names;
+    for (int i = 0; i < heading.childCount(); ++i) names << heading.child(i)->text(0);
+    const qsizetype shared = shared_start_of(names);
+    for (int i = 0; shared > 0 && i < heading.childCount(); ++i) heading.child(i)->setText(0, names[i].mid(shared));
+}
+
+}  // namespace
+
+CheckpointList::CheckpointList(Workspace& workspace, QWidget* parent)
+    : QWidget(parent), workspace_(workspace), nothing_(make_label(tr("Nothing is open"), Tone::muted)) {
     set_background(*tree_, "chrome");
     tree_->setObjectName("checkpoints");
     tree_->setAccessibleName(tr("Checkpoints"));
@@ -37,144 +103,145 @@ CheckpointList::CheckpointList(QWidget* parent)
         layout->addWidget(label);
     }
     layout->addWidget(tree_);
+    tree_->setContextMenuPolicy(Qt::CustomContextMenu);
+    connect(tree_, &QWidget::customContextMenuRequested, this, &CheckpointList::showMenu);
     connect(tree_, &QTreeWidget::currentItemChanged, this, [this](const QTreeWidgetItem* item) {
-        const auto row = std::ranges::find(rows_, item, &Row::item);
-        if (row != rows_.end()) choose(row->place);
+        // A right click asks about a step, and leaves the current one to compare it with.
+        if (QGuiApplication::mouseButtons() == Qt::RightButton) return;
+        if (const Workspace::Row* row = rowAt(item)) workspace_.choose(Place(row->place));
+    });
+    for (const auto signal : {&QTreeWidget::itemClicked, &QTreeWidget::itemActivated}) {
+        connect(tree_, signal, this, &CheckpointList::chooseRun);
+    }
+    connect(&workspace_, &Workspace::placesChanged, this, &CheckpointList::fill);
+    connect(&workspace_, &Workspace::currentChanged, this, &CheckpointList::markCurrent);
+    connect(&workspace_, &Workspace::verdictChanged, this, [this](const Place& place) {
+        if (QTreeWidgetItem* item = itemOf(place)) mark(*item, as_shown(workspace_, *rowAt(item)));
     });
 }
 
-CheckpointList::Row* CheckpointList::rowOf(const Place& place) {
-    const auto row = std::ranges::find(rows_, place, &Row::place);
-    return row == rows_.end() ? nullptr : &*row;
+const Workspace::Row* CheckpointList::rowAt(const QTreeWidgetItem* item) const {
+    const auto found = std::ranges::find(items_, item);
+    return found == items_.end() ? nullptr : &workspace_.rows()[found - items_.begin()];
 }
 
-void CheckpointList::add(const SharedDocument& document) {
-    const Place& place = document->place;
-    if (!document->steps.empty()) {
-        std::erase_if(rows_, [&](const Row& row) { return row.place.run == place.run; });
-        for (const NotedPlace& step : document->steps) rows_.push_back({step});
-        findResumption(document);
-    }
-    if (rowOf(place) == nullptr) rows_.push_back({{place, {}}});
-    Row& row = *rowOf(place);
-    row.document = current_ = document;
-    const bool is_sound = document->checkpoint().damage.empty();
-    if (place.run.empty() || !is_sound) {
-        const QString size = shown(format_bytes(document->totals.bytes));
-        row.note = !is_sound ? tr("damaged") : document->looks_like_adapter ? tr("adapter") : size;
-        row.tone = is_sound ? Tone::muted : Tone::bad;
-    }
-    fill();
-    emit placesChanged();
-    emit currentChanged();
+QTreeWidgetItem* CheckpointList::itemOf(const Place& place) const {
+    const Workspace::Row* row = workspace_.rowOf(place);
+    return row == nullptr ? nullptr : items_.at(row - workspace_.rows().data());
 }
 
-void CheckpointList::findResumption(const SharedDocument& run) {
-    auto* finder = new JobRunner(this);
-    finder->start([run](Progress& progress) { return resumption_notes(*run, progress); },
-                  [this, finder](const std::vector<NotedPlace>& notes) {
-                      finder->deleteLater();
-                      for (const NotedPlace& noted : notes) {
-                          Row* row = rowOf(noted.place);
-                          if (row != nullptr && row->tone != Tone::bad) static_cast<NotedPlace&>(*row) = noted;
-                      }
-                      fill();
-                  },
-                  [this, finder, path = run->place.run](const Error& error) {
-                      finder->deleteLater();
-                      for (Row& row : rows_) {
-                          if (row.place.run != path) continue;
-                          row.heading = {{}, tr("does not resume"), Tone::warning, shown(error.what())};
-                      }
-                      fill();
-                  });
+void CheckpointList::chooseRun(const QTreeWidgetItem* heading) {
+    if (heading->childCount() == 0) return;
+    const std::filesystem::path run = rowAt(heading->child(0))->place.run;
+    if (workspace_.current()->place.run != run) {
+        Place latest = rowAt(heading->child(0))->place;
+        for (const Workspace::Row& row : workspace_.rows()) {
+            if (row.place.run == run && (row.document || row.tone == Tone::muted)) latest = row.place;
+        }
+        workspace_.choose(latest);
+    }
+    markCurrent();
+    emit runChosen();
 }
 
-void CheckpointList::choose(const Place& place) {
-    const Row* row = rowOf(place);
-    if (row == nullptr || !row->document) {
-        emit openRequested(place);
-    } else if (std::exchange(current_, row->document) != row->document) {
-        markCurrent();
-        emit currentChanged();
+void CheckpointList::addComparisons(QMenu& menu, const Place& place) {
+    const std::vector<Workspace::Row>& rows = workspace_.rows();
+    const Workspace::Row* own = workspace_.rowOf(place);
+    QMenu* others = menu.addMenu(tr("Compare &With"));
+    others->setObjectName("compare with");
+    for (const Workspace::Row& row : rows) {
+        const bool is_near = std::abs(&row - own) <= most_comparisons / 2;
+        if (&row == own || (!row.document && (!is_near || row.tone != Tone::muted))) continue;
+        const QString name = row.place.run == place.run ? row.place.name() : row.place.title();
+        const std::pair sides = &row < own ? std::pair(row.place, place) : std::pair(place, row.place);
+        others->addAction(views::plain_menu_text(name, fontMetrics()), this,
+                          [this, sides] { workspace_.compare(sides.first, sides.second); });
     }
+    others->setEnabled(!others->isEmpty());
+}
+
+void CheckpointList::showMenu(const QPoint& at) {
+    auto* menu = new QMenu(this);
+    menu->setAttribute(Qt::WA_DeleteOnClose);
+    const QTreeWidgetItem* item = tree_->itemAt(at);
+    const Workspace::Row* row = rowAt(item);
+    if (row != nullptr) {
+        addComparisons(*menu, row->place);
+        menu->addAction(tr("&Export…"), this, [this, place = row->place] { workspace_.exportModel(place); });
+        menu->addAction(tr("Copy the &Path"), this, [path = row->place.run.empty() ? row->place.path : row->path] {
+            QGuiApplication::clipboard()->setText(from_path(path));
+        });
+        menu->addSeparator();
+    } else if (item != nullptr) {
+        row = rowAt(item->child(0));
+    }
+    if (row == nullptr) return menu->deleteLater();
+    menu->addAction(tr("&Close"), this, [this, opened = row->place.opened()] {
+        workspace_.closeIf([&](const Place& place) { return place.opened() == opened; });
+    });
+    connect(menu, &QMenu::aboutToHide, this, &CheckpointList::markCurrent);
+    menu->popup(tree_->viewport()->mapToGlobal(at));
 }
 
 void CheckpointList::closeCurrent() {
-    if (!current_) return;
-    closeIf([closed = current_->place](const Place& place) {
+    if (!workspace_.current()) return;
+    workspace_.closeIf([closed = workspace_.current()->place](const Place& place) {
         return place == closed || (!closed.run.empty() && place.run == closed.run);
     });
 }
 
 void CheckpointList::closeAllIn(const std::filesystem::path& folder) {
-    closeIf([&](const Place& place) { return (place.opened() / "").native().starts_with((folder / "").native()); });
-}
-
-void CheckpointList::closeIf(const std::function<bool(const Place&)>& is_closed) {
-    if (std::erase_if(rows_, [&](const Row& row) { return is_closed(row.place); }) == 0) return;
-    if (current_ && is_closed(current_->place)) {
-        current_ = nullptr;
-        for (const Row& row : rows_) {
-            if (row.document) current_ = row.document;
-        }
-    }
-    fill();
-    emit placesChanged();
-    emit currentChanged();
+    workspace_.closeIf(
+        [&](const Place& place) { return (place.opened() / "").native().starts_with((folder / "").native()); });
 }
 
 void CheckpointList::markCurrent() {
     const QSignalBlocker quiet(tree_);
-    if (current_) tree_->setCurrentItem(rowOf(current_->place)->item);
+    if (workspace_.current()) tree_->setCurrentItem(itemOf(workspace_.current()->place));
 }
 
-std::vector<Place> CheckpointList::places() const {
-    std::vector<Place> places(rows_.size());
-    std::ranges::transform(rows_, places.begin(), &Row::place);
-    return places;
+void CheckpointList::setResumptionFailure(const std::filesystem::path& run, const QString& reason) {
+    if (std::exchange(resumption_failures_[run], reason) != reason) fill();
 }
 
-QString CheckpointList::nameOf(const std::filesystem::path& opened) const {
-    const std::filesystem::path name = opened.filename();
-    // Two checkpoints are often both called "ckpt".
-    const bool has_namesake = std::ranges::any_of(
-        rows_, [&](const Row& row) { return row.place.opened() != opened && row.place.opened().filename() == name; });
-    return shown((has_namesake ? opened.parent_path().filename() / name : name).string());
-}
-
-QTreeWidgetItem* CheckpointList::addItem(QTreeWidgetItem* parent, const QString& name, const NotedPlace& noted) const {
-    auto* item = new QTreeWidgetItem({name, noted.note});
-    item->setForeground(1, views::color_of(noted.tone, palette()));
-    item->setTextAlignment(1, Qt::AlignRight | Qt::AlignVCenter);
-    const QString tip = views::plain_tool_tip((shown(noted.path.string()) + '\n' + noted.remark).trimmed());
-    for (const int column : {0, 1}) item->setToolTip(column, tip);
-    parent->addChild(item);
-    return item;
+void CheckpointList::mark(QTreeWidgetItem& item, const NotedPlace& noted) const {
+    item.setText(1, noted.note);
+    item.setForeground(1, views::color_of(noted.tone, palette()));
+    item.setTextAlignment(1, Qt::AlignRight | Qt::AlignVCenter);
+    const QString tip = views::plain_tool_tip((shown(noted.path.string()) + '\n' + noted.remark.trimmed()).trimmed());
+    for (const int column : {0, 1}) item.setToolTip(column, tip);
 }
 
 void CheckpointList::fill() {
     const QSignalBlocker quiet(tree_);
+    const int scrolled = tree_->verticalScrollBar()->value();
+    const QString current = tree_->currentItem() != nullptr ? tree_->currentItem()->toolTip(0) : QString();
     tree_->clear();
-    std::filesystem::path run;
-    QTreeWidgetItem* heading = nullptr;
-    for (Row& row : rows_) {
-        const bool starts_run = std::exchange(run, row.place.run) != row.place.run;
-        if (run.empty()) {
-            row.path = row.place.path;
-            row.item = addItem(tree_->invisibleRootItem(), nameOf(row.path), row);
-            continue;
+    items_.clear();
+    const std::vector<Workspace::Row>& rows = workspace_.rows();
+    QList<QTreeWidgetItem*> tops;
+    for (const Workspace::Row& row : rows) {
+        const std::filesystem::path& run = row.place.run;
+        if (run.empty() || &row == rows.data() || (&row - 1)->place.run != run) {
+            tops << new QTreeWidgetItem({sidebar_name_of(row.place.opened(), rows)});
+            const QString& failure = resumption_failures_[run];
+            mark(*tops.last(),
+                 {{}, failure.isEmpty() ? QString() : tr("does not resume"), Tone::warning, failure, run});
         }
-        if (starts_run) {
-            row.heading.path = run;
-            heading = addItem(tree_->invisibleRootItem(), nameOf(run), row.heading);
-            heading->setFlags(Qt::ItemIsEnabled);
-        }
-        row.item = addItem(heading, row.place.name(), row);
+        items_.push_back(run.empty() ? tops.last() : new QTreeWidgetItem(tops.last(), {row.place.name()}));
+        mark(*items_.back(), as_shown(workspace_, row));
     }
+    for (QTreeWidgetItem* top : std::as_const(tops)) shorten_steps(*top);
+    tree_->addTopLevelItems(tops);
     tree_->expandAll();
-    nothing_->setVisible(rows_.empty());
+    // A name has the whole width where there is no note beside it.
+    for (QTreeWidgetItem* top : std::as_const(tops)) top->setFirstColumnSpanned(top->text(1).isEmpty());
+    nothing_->setVisible(rows.empty());
     markCurrent();
+    // A step that lands does not scroll the list.
+    if (tree_->currentItem() != nullptr && tree_->currentItem()->toolTip(0) == current) {
+        tree_->verticalScrollBar()->setValue(scrolled);
+    }
 }
 
 void CheckpointList::changeEvent(QEvent* event) {

@@ -1,62 +1,50 @@
 #pragma once
 
 #include <QTreeWidget>
-#include <vector>
 
-#include "app/gui/common/document.h"
+#include "app/gui/common/workspace.h"
 
 class QLabel;
+class QMenu;
 
 namespace shardwright::gui {
 
-/// The open checkpoints and runs. One checkpoint or step is current. A step is opened when it is first chosen.
+/// The sidebar: the workspace's checkpoints and runs, each with its verdict.
 class CheckpointList : public QWidget {
     Q_OBJECT
 
 public:
-    explicit CheckpointList(QWidget* parent = nullptr);
+    explicit CheckpointList(Workspace& workspace, QWidget* parent = nullptr);
 
-    /// Makes `document` current. It takes the place of one that was opened from the same place. For a run, it then
-    /// finds in the background which step a trainer would resume from.
-    void add(const SharedDocument& document);
-    /// Makes it current, or asks for it to be opened.
-    void choose(const Place& place);
     /// Of a run it closes all steps.
     void closeCurrent();
     /// Closes what was opened from `folder`, or from inside it.
     void closeAllIn(const std::filesystem::path& folder);
     /// Moves the highlight back from a step that could not be opened.
     void markCurrent();
-
-    /// Null if nothing is open.
-    [[nodiscard]] const SharedDocument& current() const { return current_; }
-    /// All that is listed, in the order of opening.
-    [[nodiscard]] std::vector<Place> places() const;
+    /// Says on the run's own row why it does not resume. An empty `reason` takes that back.
+    void setResumptionFailure(const std::filesystem::path& run, const QString& reason);
 
 signals:
-    void currentChanged();
-    void placesChanged();
-    void openRequested(const shardwright::gui::Place& place);
+    /// One of its steps is then current, or is being opened.
+    void runChosen();
 
 protected:
     void changeEvent(QEvent* event) override;
 
 private:
-    struct Row : NotedPlace {
-        SharedDocument document = nullptr;
-        NotedPlace heading = {};  ///< Of a step: the row of its run.
-        QTreeWidgetItem* item = nullptr;
-    };
-
-    [[nodiscard]] Row* rowOf(const Place& place);
-    void closeIf(const std::function<bool(const Place&)>& is_closed);
-    void findResumption(const SharedDocument& run);
-    [[nodiscard]] QString nameOf(const std::filesystem::path& opened) const;
-    QTreeWidgetItem* addItem(QTreeWidgetItem* parent, const QString& name, const NotedPlace& noted) const;
+    /// Null for the row of a run.
+    [[nodiscard]] const Workspace::Row* rowAt(const QTreeWidgetItem* item) const;
+    [[nodiscard]] QTreeWidgetItem* itemOf(const Place& place) const;
+    void chooseRun(const QTreeWidgetItem* heading);
+    void showMenu(const QPoint& at);
+    void addComparisons(QMenu& menu, const Place& place);
+    void mark(QTreeWidgetItem& item, const NotedPlace& noted) const;
     void fill();
 
-    std::vector<Row> rows_;  ///< The steps of a run are neighbours.
-    SharedDocument current_;
+    Workspace& workspace_;
+    std::vector<QTreeWidgetItem*> items_;  ///< One for each row of the workspace.
+    std::map<std::filesystem::path, QString> resumption_failures_;
     QLabel* nothing_;
     QTreeWidget* tree_ = new QTreeWidget;
 };

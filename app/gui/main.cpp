@@ -91,14 +91,15 @@ void describe_options(QCommandLineParser& parser) {
     parser.setApplicationDescription("Inspect, compare, convert and merge sharded training checkpoints.");
     parser.addPositionalArgument("PATH", "A run, a checkpoint's folder, its index, or any one of its files",
                                  "[PATH...]");
-    parser.addOptions({{"page", "Start on this page: browse, compare, convert, merge or validate", "PAGE", "browse"},
-                       {"select", "Select this tensor, value or group", "NAME"},
-                       {"layout", "Fill in this layout on the Convert page", "LAYOUT"},
-                       {"save-as", "Fill in the layout that ranks save in, on the Validate page", "LAYOUT"},
-                       {"load-as", "Fill in the layout that they load in", "LAYOUT"},
-                       {"theme", "The colours: system, light or dark", "THEME", "system"},
-                       {"size", "The window's size, such as 1280x720", "SIZE"},
-                       {"screenshot", "Save a picture of the window, and quit; needs no display", "FILE.png"}});
+    parser.addOptions(
+        {{"page", "Start on this page: overview, browse, run, compare, convert, merge or validate", "PAGE", "overview"},
+         {"select", "Select this tensor, value or group", "NAME"},
+         {"layout", "Fill in this layout on the Convert page", "LAYOUT"},
+         {"save-as", "Fill in the layout that ranks save in, on the Validate page", "LAYOUT"},
+         {"load-as", "Fill in the layout that they load in", "LAYOUT"},
+         {"theme", "The colours: system, light or dark", "THEME", "system"},
+         {"size", "The window's size, such as 1280x720", "SIZE"},
+         {"screenshot", "Save a picture of the window, and quit; needs no display", "FILE.png"}});
     parser.addHelpOption();
     parser.addVersionOption();
 }
@@ -121,7 +122,8 @@ int main(int argc, char** argv) {
     describe_options(parser);
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
     parser.process(application);
-    const int page = choice_for(parser, "page", {"browse", "compare", "convert", "merge", "validate"});
+    const int page =
+        choice_for(parser, "page", {"overview", "browse", "run", "compare", "convert", "merge", "validate"});
     const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
     if (page < 0 || theme < 0) return exit_trouble;
     const QSize size(parser.value("size").section('x', 0, 0).toInt(), parser.value("size").section('x', 1).toInt());
@@ -141,7 +143,7 @@ int main(int argc, char** argv) {
     });
     for (const QString& path : parser.positionalArguments()) window.open(path);
     window.proposeRoundTrip(parser.value("save-as"), parser.value("load-as"));
-    window.showPage(static_cast<MainWindow::Page>(page));
+    window.showPage(static_cast<shardwright::gui::Page>(page));
     if (!size.isEmpty()) window.resize(size);
     window.show();
 

@@ -2,6 +2,7 @@
 
 #include <QDropEvent>
 #include <QFileDialog>
+#include <QInputDialog>
 #include <QMessageBox>
 #include <QMimeData>
 #include <QStatusBar>
@@ -62,17 +63,10 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     if (!restoreGeometry(preferences_.geometry)) resize(1360, 820);
 
     connect(tabs_, &QTabBar::currentChanged, this, &MainWindow::showCurrentPage);
-    connect(checkpoints_, &CheckpointList::currentChanged, this, &MainWindow::showDocument);
-    connect(checkpoints_, &CheckpointList::openRequested, this, &MainWindow::openPlace);
-    connect(checkpoints_, &CheckpointList::placesChanged, this, [this] {
-        const std::vector<Place> places = checkpoints_->places();
-        compare_->setPlaces(places);
-        convert_->setPlaces(places);
-        merge_->setPlaces(places);
-        validate_->setPlaces(places);
-    });
-    connect(validate_, &ValidatePage::findingChosen, this, &MainWindow::reveal);
-    connect(convert_, &ConvertPage::sourceChosen, checkpoints_, &CheckpointList::choose);
+    followWorkspace();
+    connect(validate_, &ValidatePage::findingChosen, this,
+            [this](const Place& place, const Finding& finding) { workspace_->browse(place, Spot::of(finding)); });
+    connect(convert_, &ConvertPage::sourceChosen, workspace_, &Workspace::choose);
     connect(jobs_, &JobsPanel::openRequested, this, [this](const QString& path) {
         open(path);
         showPage(Page::browse);
@@ -86,10 +80,48 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     checkpoints_->setFocus();
 }
 
+void MainWindow::followWorkspace() {
+    connect(workspace_, &Workspace::currentChanged, this, &MainWindow::showDocument);
+    connect(workspace_, &Workspace::openRequested, this, &MainWindow::openPlace);
+    connect(workspace_, &Workspace::placesChanged, this, [this] {
+        const std::vector<Place> places = workspace_->places();
+        compare_->setPlaces(places);
+        convert_->setPlaces(places);
+        merge_->setPlaces(places);
+        validate_->setPlaces(places);
+    });
+    connect(workspace_, &Workspace::pageRequested, this, [this](Page page, const std::function<void()>& arrive) {
+        opener_.afterOpening([this, page, arrive] {
+            showPage(page);
+            arrive();
+        });
+    });
+    connect(workspace_, &Workspace::browseWanted, this,
+            [this](const Spot& spot) { browse_->reveal({{}, spot.tensor, spot.file, spot.rank, spot.index}); });
+    connect(&lookout_, &Lookout::resumptionFound, checkpoints_, &CheckpointList::setResumptionFailure);
+    connect(checkpoints_, &CheckpointList::runChosen, this, [this] { showPage(Page::run); });
+}
+
+void MainWindow::addPages() {
+    addPage(Page::browse, tr("Browse"), browse_);
+
+    addPage(Page::compare, tr("Compare"), compare_);
+    addPage(Page::convert, tr("Convert"), convert_);
+    addPage(Page::merge, tr("Merge LoRA"), merge_);
+    addPage(Page::validate, tr("Validate"), validate_);
+    pages_->addWidget(welcome_);
+}
+
+void MainWindow::addPage(Page page, const QString& title, QWidget* widget) {
+    tabs_->setTabData(tabs_->addTab(title), static_cast<int>(page));
+    pages_->addWidget(widget);
+}
+
+Page MainWindow::currentPage() const {
+    return static_cast<Page>(tabs_->tabData(tabs_->currentIndex()).toInt());
+}
+
 QWidget* MainWindow::makeHeader() {
-    for (const QString& name : {tr("Browse"), tr("Compare"), tr("Convert"), tr("Merge LoRA"), tr("Validate")}) {
-        tabs_->addTab(name);
-    }
     tabs_->setAccessibleName(tr("Pages"));
     tabs_->setDrawBase(false);
     tabs_->setFocusPolicy(Qt::TabFocus);
@@ -115,9 +147,7 @@ QWidget* MainWindow::makeBody(QWidget* center) {
     sidebar->addWidget(jobs_);
     sidebar->setSizes({700, 300});
     sidebar->setMinimumWidth(sidebar_width);
-    for (QWidget* page : std::initializer_list<QWidget*>{browse_, compare_, convert_, merge_, validate_, welcome_}) {
-        pages_->addWidget(page);
-    }
+    addPages();
     auto* body = new QSplitter(center);
     auto* work = new QWidget;
     body->addWidget(sidebar);
@@ -156,9 +186,9 @@ void MainWindow::tryExample(int index) {
     // The pages fill in their forms from what is open.
     checkpoints_->closeAllIn(to_path(examples_folder()));
     for (const QString& path : example.paths) open(examples_folder() + '/' + path);
-    opener_.afterOpening([this, index, example] {
+    opener_.afterOpening([this, example] {
         if (!example.layout.isEmpty()) proposeLayout(example.layout);
-        showPage(static_cast<Page>(index));
+        showPage(example.page);
         if (!example.selected.isEmpty()) select(example.selected);
         startPage();
     });
@@ -169,7 +199,7 @@ Preferences MainWindow::preferences() const {
 }
 
 QString MainWindow::dialogFolder() const {
-    const SharedDocument document = checkpoints_->current();
+    const SharedDocument document = workspace_->current();
     return document ? from_path(document->home.parent_path()) : QString();
 }
 
@@ -183,6 +213,30 @@ void MainWindow::chooseFile() {
     if (!file.isEmpty()) open(file);
 }
 
+void MainWindow::askForPath() {
+    QInputDialog dialog(this);
+    dialog.setWindowTitle(tr("Open a path"));
+    dialog.setLabelText(tr("A run, a checkpoint's folder, its index, or any one of its files"));
+    dialog.setOkButtonText(tr("Open"));
+    dialog.resize(width() / 2, 0);
+    if (dialog.exec() != QDialog::Accepted) return;
+    QString path = dialog.textValue().trimmed();
+    if (path.startsWith("~/")) path.replace(0, 1, qEnvironmentVariable("HOME"));
+    if (!path.isEmpty()) open(path);
+}
+
+void MainWindow::focusFilter() {
+    const QList<QLineEdit*> fields = pages_->currentWidget()->findChildren<QLineEdit*>();
+    const auto filter = std::ranges::find_if(
+        fields, [](const QLineEdit* field) { return field->isVisible() && field->objectName().endsWith("filter"); });
+    if (filter == fields.end()) {
+        showPage(Page::browse);
+        return browse_->focusFilter();
+    }
+    (*filter)->setFocus(Qt::ShortcutFocusReason);
+    (*filter)->selectAll();
+}
+
 void MainWindow::open(const QString& path) {
     openPlace({to_path(path)});
 }
@@ -192,17 +246,19 @@ void MainWindow::openPlace(const Place& place) {
         failures_.clear();
         damaged_.reset();
     }
-    opener_.open(place);
+    const Workspace::Row* row = workspace_->rowOf(place);
+    opener_.open(place, row != nullptr ? row->path : std::filesystem::path());
 }
 
 void MainWindow::reload() {
-    const SharedDocument document = checkpoints_->current();
+    const SharedDocument document = workspace_->current();
     reloading_ = document->place.opened();
     openPlace({reloading_});
+    lookout_.lookNow();
     if (document->place.run.empty() || !document->steps.empty()) return;
     // A run opens at its latest step, but a form may have been filled in for the earlier one that was chosen.
     opener_.afterOpening([this, step = document->place] {
-        if (std::ranges::count(checkpoints_->places(), step) > 0) checkpoints_->choose(step);
+        if (workspace_->rowOf(step) != nullptr) workspace_->choose(step);
     });
 }
 
@@ -241,12 +297,13 @@ void MainWindow::showFailures() {
 }
 
 void MainWindow::showStatus() {
-    const SharedDocument& document = checkpoints_->current();
+    const SharedDocument& document = workspace_->current();
     status_->setText(document ? shown(document->summary) : QString());
 }
 
 void MainWindow::add(const SharedDocument& document) {
-    checkpoints_->add(document);
+    workspace_->add(document);
+    if (!document->steps.empty()) lookout_.findResumption(document->place.run);
     const bool is_step_of_open_run = !document->place.run.empty() && document->steps.empty();
     if (is_step_of_open_run) return;
     preferences_.add_recent(from_path(document->place.opened()));
@@ -258,16 +315,16 @@ void MainWindow::add(const SharedDocument& document) {
 }
 
 void MainWindow::showDocument() {
-    const SharedDocument document = checkpoints_->current();
+    const SharedDocument document = workspace_->current();
     failure_banner_->setLines({});
     browse_->setDocument(document);
     convert_->setDocument(document);
     if (document) merge_->follow(document);
     if (document) validate_->offerOpened(document->place);
-    if (!document) showPage(Page::browse);
+    if (!document) tabs_->setCurrentIndex(0);
     // Validate can try the machines on a synthetic state, with nothing open.
-    for (const Page page : {Page::compare, Page::convert, Page::merge}) {
-        tabs_->setTabEnabled(static_cast<int>(page), document != nullptr);
+    for (int tab = 1; tab < tabs_->count(); ++tab) {
+        tabs_->setTabEnabled(tab, document || pages_->widget(tab) == validate_);
     }
     for (QAction* action : std::as_const(document_actions_)) action->setEnabled(document != nullptr);
     if (!document) welcome_->setRecent(preferences_.recent);
@@ -279,12 +336,14 @@ void MainWindow::showDocument() {
 }
 
 void MainWindow::showCurrentPage() {
-    const bool has_work = checkpoints_->current() || tabs_->currentIndex() == static_cast<int>(Page::validate);
+    const bool has_work = workspace_->current() || currentPage() == Page::validate;
     pages_->setCurrentIndex(has_work ? tabs_->currentIndex() : pages_->indexOf(welcome_));
 }
 
 void MainWindow::showPage(Page page) {
-    tabs_->setCurrentIndex(static_cast<int>(page));
+    for (int tab = 0; tab < tabs_->count(); ++tab) {
+        if (tabs_->tabData(tab) == static_cast<int>(page)) tabs_->setCurrentIndex(tab);
+    }
 }
 
 void MainWindow::startPage() {
@@ -299,19 +358,11 @@ bool MainWindow::select(const QString& name) {
            (page == merge_ && merge_->select(name)) || is_in_tree;
 }
 
-void MainWindow::reveal(const Place& place, const Finding& finding) {
-    checkpoints_->choose(place);
-    opener_.afterOpening([this, finding] {
-        showPage(Page::browse);
-        browse_->reveal(finding);
-    });
-}
-
 bool MainWindow::isBusy() const {
     const auto is_busy = [](const QWidget* part) {
         return std::ranges::any_of(part->findChildren<JobRunner*>(), &JobRunner::isRunning);
     };
-    return opener_.isBusy() || device_finder_.isRunning() || is_busy(checkpoints_) || is_busy(pages_);
+    return opener_.isBusy() || device_finder_.isRunning() || lookout_.isBusy() || is_busy(pages_);
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {

@@ -9,6 +9,7 @@
 #include "app/gui/common/banner.h"
 #include "app/gui/compare/compare_page.h"
 #include "app/gui/convert/convert_page.h"
+#include "app/gui/lookout.h"
 #include "app/gui/merge/merge_page.h"
 #include "app/gui/opener.h"
 #include "app/gui/preferences.h"
@@ -22,8 +23,6 @@ class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    enum class Page : std::uint8_t { browse, compare, convert, merge, validate };
-
     explicit MainWindow(Preferences preferences = {});
 
     [[nodiscard]] Preferences preferences() const;
@@ -39,8 +38,7 @@ public:
     void startPage();
     /// Selects on the page on show, and in Browse. False if neither has such a name.
     bool select(const QString& name);
-    /// Goes to Browse, and there to the finding's place in the checkpoint at `place`.
-    void reveal(const Place& place, const Finding& finding);
+    [[nodiscard]] Workspace& workspace() const { return *workspace_; }
 
     /// Whether it is still opening, planning or reading what it shows. Jobs that write do not count.
     [[nodiscard]] bool isBusy() const;
@@ -56,7 +54,11 @@ protected:
 private:
     [[nodiscard]] QWidget* makeHeader();
     [[nodiscard]] QWidget* makeBody(QWidget* center);
+    void addPages();
+    void addPage(Page page, const QString& title, QWidget* widget);
+    [[nodiscard]] Page currentPage() const;
     void addStatusBar();
+    void followWorkspace();
     void followOpener();
     void addMenus();
     void fillFileMenu(QMenu& menu);
@@ -66,6 +68,8 @@ private:
     void tryExample(int index);
     void chooseFolder();
     void chooseFile();
+    void askForPath();
+    void focusFilter();
     [[nodiscard]] QString dialogFolder() const;
     void openPlace(const Place& place);
     void reload();
@@ -84,8 +88,11 @@ private:
     JobRunner device_finder_;
     QList<QAction*> document_actions_;  ///< Those that need an open checkpoint.
 
+    Workspace* workspace_ = new Workspace(this);
+    Lookout lookout_{*workspace_};
+
     QTabBar* tabs_ = new QTabBar;
-    CheckpointList* checkpoints_ = new CheckpointList;
+    CheckpointList* checkpoints_ = new CheckpointList(*workspace_);
     JobsPanel* jobs_ = new JobsPanel;
     Banner* failure_banner_ = new Banner("open failures");
     QStackedWidget* pages_ = new QStackedWidget;

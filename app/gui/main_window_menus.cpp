@@ -32,10 +32,7 @@ QString table_of_keys() {
 void MainWindow::addMenus() {
     fillFileMenu(*menuBar()->addMenu(tr("&File")));
     QMenu* edit = menuBar()->addMenu(tr("&Edit"));
-    document_actions_ << edit->addAction(tr("&Filter Names"), QKeySequence::Find, this, [this] {
-        showPage(Page::browse);
-        browse_->focusFilter();
-    });
+    document_actions_ << edit->addAction(tr("&Filter Names"), QKeySequence::Find, this, &MainWindow::focusFilter);
     edit->addAction(tr("&Copy the Command"), tr("Ctrl+Shift+C"), this, [this] {
         if (auto* copy = pages_->currentWidget()->findChild<QPushButton*>("copy command")) copy->click();
     });
@@ -46,6 +43,7 @@ void MainWindow::addMenus() {
 void MainWindow::fillFileMenu(QMenu& menu) {
     menu.addAction(tr("&Open Folder…"), QKeySequence::Open, this, &MainWindow::chooseFolder);
     menu.addAction(tr("Open &File…"), tr("Ctrl+Shift+O"), this, &MainWindow::chooseFile);
+    menu.addAction(tr("Open a &Path…"), tr("Ctrl+L"), this, &MainWindow::askForPath);
     QMenu* recent = menu.addMenu(tr("Open &Recent"));
     recent->setObjectName("recent");
     connect(recent, &QMenu::aboutToShow, this, [this, recent] { fillRecentMenu(*recent); });
@@ -53,8 +51,6 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     QAction* again = menu.addAction(tr("Re&load"), tr("F5"), this, &MainWindow::reload);
     QAction* close = menu.addAction(tr("&Close"), tr("Ctrl+W"), checkpoints_, &CheckpointList::closeCurrent);
     document_actions_ << again << close;
-    checkpoints_->addActions({again, close});
-    checkpoints_->setContextMenuPolicy(Qt::ActionsContextMenu);
     menu.addSeparator();
     menu.addActions(browse_->savingActions());
     menu.addSeparator();
@@ -106,7 +102,7 @@ void MainWindow::fillHelpMenu(QMenu& menu) {
     QMenu* trials = menu.addMenu(tr("Try an &Example"));
     for (const Example& example : examples()) {
         const auto index = static_cast<int>(trials->actions().size());
-        trials->addAction(example.page, this, [this, index] { tryExample(index); });
+        trials->addAction(example.title, this, [this, index] { tryExample(index); });
     }
     menu.addAction(tr("&Keys"), tr("F1"), this, [this] { QMessageBox::about(this, tr("Keys"), table_of_keys()); });
     menu.addAction(tr("&About"), this, [this] {

@@ -12,7 +12,8 @@ class Opener : public QObject {
     Q_OBJECT
 
 public:
-    void open(const Place& place);
+    /// `step` is the folder or file of a step that is listed already.
+    void open(const Place& place, const std::filesystem::path& step = {});
     /// Calls `next` once all that is waiting has been opened, unless any of it fails.
     void afterOpening(std::function<void()> next);
 
@@ -30,7 +31,7 @@ signals:
 private:
     void openNext();
 
-    std::deque<Place> waiting_;
+    std::deque<std::pair<Place, std::filesystem::path>> waiting_;
     std::function<void()> after_opening_;
     JobRunner runner_{this};
 };

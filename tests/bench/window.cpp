@@ -17,7 +17,7 @@
 namespace {
 
 using namespace shardwright;
-using Page = gui::MainWindow::Page;
+using gui::Page;
 namespace fs = std::filesystem;
 
 constexpr int rounds = 5;

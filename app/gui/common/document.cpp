@@ -5,7 +5,6 @@
 
 #include "app/gui/common/disposal.h"
 #include "converters/api/list.h"
-#include "converters/api/resume.h"
 #include "converters/api/steps.h"
 #include "converters/formats/hub_cache.h"
 #include "converters/trainers/paths.h"
@@ -55,6 +54,31 @@ NotedPlace noted(const ListedStep& listed, Place place) {
             shown(is_finished(listed) ? format_bytes(listed.bytes) : listed.condition.cause), listed.path};
 }
 
+std::vector<NotedPlace> noted_steps(const std::vector<ListedStep>& steps, const std::filesystem::path& run) {
+    std::vector<NotedPlace> places;
+    places.reserve(steps.size());
+    for (const ListedStep& listed : steps) places.push_back(noted(listed, place_of(listed, steps, run)));
+    return places;
+}
+
+/// A step's folder is the trainer's alone. Any other may also hold logs, whose changes say nothing.
+FileStamp files_of(const Document& document, const std::filesystem::path& step) {
+    if (!step.empty()) return FileStamp({step});
+    const Checkpoint& checkpoint = document.checkpoint();
+    std::vector<std::filesystem::path> paths;
+    if (!checkpoint.is_folder) paths.emplace_back(checkpoint.label);
+    for (const auto* files : {&checkpoint.files, &checkpoint.side_files}) {
+        for (const SharedSource& file : *files) paths.emplace_back(file->label().c_str());
+    }
+    for (const Damage& damage : checkpoint.damage) paths.insert(paths.end(), damage.files.begin(), damage.files.end());
+    std::ranges::sort(paths);
+    paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+    // The members of an archive are no files.
+    std::error_code failure;
+    if (std::filesystem::is_regular_file(document.place.path, failure)) paths.push_back(document.place.path);
+    return FileStamp(std::move(paths));
+}
+
 std::string most_cut_tensor(const Checkpoint& checkpoint) {
     const auto most = std::ranges::max_element(checkpoint.tensors, {},
                                                [](const Tensor& tensor) { return tensor.source->shards().size(); });
@@ -78,13 +102,13 @@ std::string step_mark(const Place& place) {
 void list_steps(Document& document, const std::vector<ListedStep>& steps, const ListedStep& opened) {
     const std::filesystem::path run = document.place.path;
     document.place = place_of(opened, steps, run);
-    for (const ListedStep& listed : steps) {
-        document.steps.push_back(noted(listed, place_of(listed, steps, run)));
-        if (is_finished(listed) && &listed < &opened) document.previous_step = document.steps.back().place;
-        // The sidebar tells of that.
-        std::erase_if(document.listing.checkpoint.notices,
-                      [](const Diagnostic& notice) { return notice.code == "step-unfinished"; });
+    document.steps = noted_steps(steps, run);
+    for (const ListedStep* listed = steps.data(); listed != &opened; ++listed) {
+        if (is_finished(*listed)) document.previous_step = document.steps[listed - steps.data()].place;
     }
+    // The sidebar tells of that.
+    std::erase_if(document.listing.checkpoint.notices,
+                  [](const Diagnostic& notice) { return notice.code == "step-unfinished"; });
 }
 
 /// Does nothing unless the document was opened by the path of a run.
@@ -148,14 +172,17 @@ void read_index(Document& document, Progress& progress) {
 
 }  // namespace
 
-QString Place::name() const {
-    if (step) return QObject::tr("step %1").arg(*step);
+QString short_name_of(const std::filesystem::path& path) {
     const std::string on_hub = hub_name_of(path.string());
     return shown(on_hub.empty() ? path.filename().string() : on_hub);
 }
 
+QString Place::name() const {
+    return step ? QObject::tr("step %1").arg(*step) : short_name_of(path);
+}
+
 QString Place::title() const {
-    return run.empty() ? name() : shown(run.filename().string()) + " / " + name();
+    return run.empty() ? name() : short_name_of(run) + " / " + name();
 }
 
 bool is_open(std::span<const Place> places, const std::filesystem::path& opened) {
@@ -166,10 +193,13 @@ Place plain_place(const Place& place) {
     return {plain_path(runs::local_path(place.path)), place.step, place.run};
 }
 
-SharedDocument open_document(const Place& place, Progress& progress) {
+SharedDocument open_document(const Place& place, Progress& progress, std::filesystem::path step) {
     Document document;
     document.place = plain_place(place);
     read_index(document, progress);
+    const auto own = std::ranges::find(document.steps, document.place, &NotedPlace::place);
+    if (own != document.steps.end()) step = own->path;
+    document.stamp = files_of(document, step).renewed();
     document.names = views::outline_by_name(document.listing);
     document.most_cut_tensor = most_cut_tensor(document.checkpoint());
     document.totals = totals_of(document.checkpoint());
@@ -182,29 +212,8 @@ SharedDocument open_document(const Place& place, Progress& progress) {
     return share_off_thread(std::move(document));
 }
 
-std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress) {
-    const runs::Resumption resumption =
-        api::run_resume({{.run = run.place.run, .time_limit = api::usual_reading_time}}, progress);
-    std::vector<NotedPlace> notes;
-    for (NotedPlace step : run.steps) {
-        const auto passed = std::ranges::find(resumption.passed_over, step.path, &runs::PassedOver::path);
-        if (step.path == resumption.path) {
-            step.note = QObject::tr("resumes here");
-            step.tone = Tone::good;
-            step.remark += '\n' + QObject::tr("A trainer goes on from it: %1").arg(shown(resumption.reason));
-            if (resumption.coverage) step.remark += '\n' + shown(resumption.coverage->describe());
-        } else if (passed != resumption.passed_over.end()) {
-            if (passed->is_damaged) {
-                step.note = QObject::tr("damaged");
-                step.tone = Tone::bad;
-            }
-            step.remark = QObject::tr("Passed over: %1").arg(shown(passed->reason));
-        } else {
-            continue;
-        }
-        notes.push_back(std::move(step));
-    }
-    return notes;
+std::vector<NotedPlace> steps_in(const std::filesystem::path& run, Progress& progress) {
+    return noted_steps(api::run_steps({run}, progress).steps, run);
 }
 
 }  // namespace shardwright::gui

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "app/gui/common/file_stamp.h"
 #include "app/gui/common/target_proposal.h"
 #include "converters/api/adapter_origin.h"
 #include "converters/api/input.h"
@@ -36,6 +37,8 @@ struct NotedPlace {
     views::Tone tone = views::Tone::muted;
     QString remark = {};
     std::filesystem::path path = {};  ///< Of a step: its own folder or file.
+
+    bool operator==(const NotedPlace&) const = default;
 };
 
 /// A checkpoint that is open in the window. It never changes, so pages and jobs share it freely.
@@ -48,6 +51,7 @@ struct Document {
     std::vector<NotedPlace> steps;
     /// If a run was opened: the finished step before this one.
     std::optional<Place> previous_step;
+    FileStamp stamp;  ///< Of its files, when it was opened.
     Listing listing;
     views::OutlineRow names;  ///< Points into `listing`.
     /// The first of those with the most shards, whose map shows how the checkpoint is cut.
@@ -71,11 +75,13 @@ using SharedDocument = std::shared_ptr<const Document>;
 [[nodiscard]] Place plain_place(const Place& place);
 
 /// Reads the index and the values, which may take a while: call it in a job. If the latest step of a run does not open,
-/// it opens an earlier one, with a notice.
-[[nodiscard]] SharedDocument open_document(const Place& place, Progress& progress);
+/// it opens an earlier one, with a notice. `step` is the folder or file of a step that is listed already.
+[[nodiscard]] SharedDocument open_document(const Place& place, Progress& progress, std::filesystem::path step = {});
 
-/// The steps of `run` of which `shardwright resume` has something to say: the one that it takes, and those that it
-/// passes over. Throws what that command would. It opens indexes: call it in a job.
-[[nodiscard]] std::vector<NotedPlace> resumption_notes(const Document& run, Progress& progress);
+/// The steps that the run has now, oldest first. Call it in a job.
+[[nodiscard]] std::vector<NotedPlace> steps_in(const std::filesystem::path& run, Progress& progress);
+
+/// "org/name" for a model in the Hugging Face cache, and otherwise the last part of `path`.
+[[nodiscard]] QString short_name_of(const std::filesystem::path& path);
 
 }  // namespace shardwright::gui

@@ -6,20 +6,27 @@
 namespace shardwright::gui {
 
 std::vector<Example> examples() {
-    return {{QObject::tr("Browse"),
+    return {{Page::browse,
+             QObject::tr("Browse"),
              QObject::tr("A training run of four ranks. Find the NaN in its last step."),
              {"tiny-run"},
              "model.model.layers.1.mlp.up_proj.weight"},
-            {QObject::tr("Compare"), QObject::tr("See what changed between two steps of that run."), {"tiny-run"}},
-            {QObject::tr("Convert"),
+            {Page::compare,
+             QObject::tr("Compare"),
+             QObject::tr("See what changed between two steps of that run."),
+             {"tiny-run"}},
+            {Page::convert,
+             QObject::tr("Convert"),
              QObject::tr("Reshard a Llama and its Adam state from four ranks to six."),
              {"tiny-llama"},
              {},
              "fsdp=3,tp=2"},
-            {QObject::tr("Merge LoRA"),
+            {Page::merge,
+             QObject::tr("Merge LoRA"),
              QObject::tr("Fold an adapter into its base. PEFT's own merge is there too."),
              {"tiny-lora/base", "tiny-lora/adapter", "tiny-lora/merged"}},
-            {QObject::tr("Validate"),
+            {Page::validate,
+             QObject::tr("Validate"),
              QObject::tr("Check that run's last step, and follow each finding to its place."),
              {"tiny-run"}}};
 }

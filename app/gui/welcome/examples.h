@@ -3,11 +3,14 @@
 #include <QStringList>
 #include <vector>
 
+#include "app/gui/common/workspace.h"
+
 namespace shardwright::gui {
 
 /// Bundled checkpoints with which to try a page.
 struct Example {
-    QString page;
+    Page page;
+    QString title;
     QString text;
     QStringList paths;  ///< In `examples_folder`.
     QString selected = {};

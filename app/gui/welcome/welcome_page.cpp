@@ -15,13 +15,13 @@ constexpr qsizetype most_recent_shown = 4;
 
 QPushButton* make_card(const Example& example) {
     auto* card = new QPushButton;
-    card->setObjectName("try " + example.page.toLower());
-    card->setAccessibleName(example.page);
+    card->setObjectName("try " + example.title.toLower());
+    card->setAccessibleName(example.title);
     card->setAccessibleDescription(example.text);
     card->setCursor(Qt::PointingHandCursor);
     card->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     card->setFixedHeight(6 * card->fontMetrics().height() + 30);
-    QLabel* title = make_title(example.page);
+    QLabel* title = make_title(example.title);
     set_tone(*title, Tone::accent);
     auto* layout = new QVBoxLayout(card);
     layout->setContentsMargins(14, 12, 10, 8);

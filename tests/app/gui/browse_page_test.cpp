@@ -218,7 +218,7 @@ private slots:
         user.type("slice", "0, 0:2");
         user.open(tiny_llama(), Page::convert);
         const auto reveal = [&](const Finding& finding) {
-            user.window.reveal({path}, finding);
+            user.window.workspace().browse({path}, gui::Spot::of(finding));
             user.wait();
         };
         reveal({.message = "", .tensor = "b", .index = Dims{2, 7, 9}});

@@ -60,7 +60,7 @@ private slots:
         QTest::addColumn<QString>("card");
         QTest::newRow("welcome") << "";
         for (const gui::Example& example : gui::examples()) {
-            QTest::newRow(qPrintable(example.page)) << "try " + example.page.toLower();
+            QTest::newRow(qPrintable(example.title)) << "try " + example.title.toLower();
         }
     }
 

@@ -13,7 +13,7 @@
 
 namespace shardwright::test {
 
-using Page = gui::MainWindow::Page;
+using gui::Page;
 
 /// The "base", "adapter" or "merged" model of a LoRA merge that PEFT made.
 inline fs::path peft(const char* part) {
@@ -86,7 +86,10 @@ public:
 
     void go_to(Page page) const {
         auto* tabs = window.findChild<QTabBar*>();
-        QTest::mouseClick(tabs, Qt::LeftButton, {}, tabs->tabRect(static_cast<int>(page)).center());
+        for (int tab = 0; tab < tabs->count(); ++tab) {
+            if (tabs->tabData(tab) != static_cast<int>(page)) continue;
+            QTest::mouseClick(tabs, Qt::LeftButton, {}, tabs->tabRect(tab).center());
+        }
         wait();
     }
 

@@ -101,13 +101,16 @@ private slots:
         User user;
         for (const gui::Theme theme : {gui::Theme::dark, gui::Theme::light}) {
             gui::apply_theme(theme);
-            for (int page = 0; page < user.window.findChild<QTabBar*>()->count(); ++page) {
-                user.click(qPrintable("try " + gui::examples().at(page).page.toLower()));
-                QCOMPARE(user.window.findChild<QTabBar*>()->currentIndex(), page);
+            for (const gui::Example& example : gui::examples()) {
+                user.click(qPrintable("try " + example.title.toLower()));
+                const auto* tabs = user.window.findChild<QTabBar*>();
+                QCOMPARE(tabs->tabText(tabs->currentIndex()), example.title);
                 QVERIFY(user.window.minimumSizeHint().boundedTo({1280, 720}) == user.window.minimumSizeHint());
                 const QImage picture = user.window.grab().toImage();
                 QCOMPARE(picture.pixelColor(picture.width() - 3, 80).lightness() < 128, theme == gui::Theme::dark);
-                switch (static_cast<Page>(page)) {
+                switch (example.page) {
+                    case Page::overview:
+                    case Page::run: break;
                     case Page::browse: QCOMPARE(user.label("NaN / Inf"), "1 / 0"); break;
                     case Page::compare: QVERIFY(user.rows_in("differences") > 0); break;
                     case Page::convert: QVERIFY(user.the<QAbstractButton>("convert").isEnabled()); break;
@@ -178,7 +181,7 @@ private slots:
             QVERIFY(QTextDocumentFragment::fromHtml(tip).toPlainText().endsWith(name));
         }
         int showing_it = 0;
-        for (int page = 0; page < user.window.findChild<QTabBar*>()->count(); ++page) {
+        for (int page = 0; page <= static_cast<int>(Page::validate); ++page) {
             user.go_to(static_cast<Page>(page));
             for (const QLabel* label : user.window.findChildren<QLabel*>()) {
                 if (!label->text().contains("<b>")) continue;
