@@ -81,7 +81,7 @@ public:
             for (std::size_t axis = 0; axis < box.axes(); ++axis) common->origin[axis] -= box.origin[axis];
 
             TileProgram inner = patch.source->lower(part);
-            if (!inner.only_reads()) {
+            if (!inner.steps.empty()) {
                 program.computed_pieces.push_back({{std::make_shared<const TileProgram>(std::move(inner)), part.shape},
                                                    along_composed(patch, c_strides(part.shape), 0),
                                                    std::move(*common)});
@@ -91,6 +91,11 @@ public:
                 piece.array.strides = along_composed(patch, piece.array.strides, 0);
                 piece.box = moved(patch, std::move(piece.box), Dims(part.axes(), 0), common->origin);
                 program.pieces.push_back(std::move(piece));
+            }
+            for (ComputedPiece& piece : inner.computed_pieces) {
+                piece.strides = along_composed(patch, piece.strides, 0);
+                piece.box = moved(patch, std::move(piece.box), Dims(part.axes(), 0), common->origin);
+                program.computed_pieces.push_back(std::move(piece));
             }
         }
         return program;

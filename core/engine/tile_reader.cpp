@@ -13,6 +13,15 @@ namespace {
 /// Reading a gap of this size costs less than a further system call.
 constexpr std::int64_t negligible_gap = 4 * kibibyte;
 
+/// Whether `runs` runs are better read one by one than with the gaps between them. In a large array the gaps belong to
+/// other tiles, so each band of a transposed matrix would otherwise read all of it.
+bool should_skip_gaps(std::int64_t useful_bytes, std::int64_t gap_bytes, std::int64_t runs) {
+    constexpr std::int64_t tiny_gap = 256;
+    constexpr std::int64_t negligible_waste = 64 * kibibyte;
+    const std::int64_t gap = gap_bytes / runs;
+    return gap > negligible_gap || (gap > tiny_gap && gap_bytes > std::max(useful_bytes / 8, negligible_waste));
+}
+
 void negate_integer(std::span<std::byte> number) {
     unsigned carry = 1;
     for (std::byte& byte : number) {
@@ -115,8 +124,8 @@ std::span<const std::byte> TileReader::compute(const Operand& operand, std::size
     return reader.held_;
 }
 
-/// Reads the stretch that holds the elements and picks them out of it. A stretch that is too long, or mostly gaps, is
-/// halved along its outermost axis first.
+/// Reads the stretch that holds the elements, or its runs without the gaps, and picks the elements out of that. What
+/// suits neither is halved along its outermost axis first.
 void TileReader::transfer(const Transfer& job, StridedCopy copy, std::int64_t offset, std::byte* to) {
     const std::int64_t useful = volume(copy.shape) * copy.width;
     if (is_c_order(copy.shape, copy.from_strides) && is_c_order(copy.shape, copy.to_strides)) {
@@ -125,18 +134,28 @@ void TileReader::transfer(const Transfer& job, StridedCopy copy, std::int64_t of
     }
     const std::size_t axis = outermost_axis(copy);
     const std::int64_t stretch = span_of(copy.shape, copy.from_strides) * copy.width;
-    if (stretch <= job.max_bytes && (stretch - useful) / copy.shape[axis] <= negligible_gap) {
+    const std::int64_t length = copy.shape[axis];
+    const bool skips_gaps = should_skip_gaps(useful, stretch - useful, length);
+    if (stretch <= job.max_bytes && !skips_gaps) {
         const std::span<std::byte> staged = staging_.take(stretch);
         fetch(job, offset, staged);
         device_.gather(copy, staged.data(), to);
         return;
     }
-    const std::int64_t length = copy.shape[axis];
+    const std::int64_t step = copy.from_strides[axis];
+    const std::int64_t run = useful / length;
+    if (skips_gaps && stretch - (length - 1) * step * copy.width == run) {
+        const std::span<std::byte> staged = staging_.take(useful);
+        for (std::int64_t i = 0; i < length; ++i) fetch(job, offset + i * step, staged.subspan(i * run, run));
+        copy.from_strides[axis] = run / copy.width;
+        device_.gather(copy, staged.data(), to);
+        return;
+    }
     const std::int64_t half = length / 2;
     copy.shape[axis] = half;
     transfer(job, copy, offset, to);
     copy.shape[axis] = length - half;
-    transfer(job, copy, offset + half * copy.from_strides[axis], to + half * copy.to_strides[axis] * copy.width);
+    transfer(job, copy, offset + half * step, to + half * copy.to_strides[axis] * copy.width);
 }
 
 void TileReader::fetch(const Transfer& job, std::int64_t offset, std::span<std::byte> into) {

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <map>
 
+#include "core/base/error.h"
+#include "core/checkpoint/tile_program.h"
 #include "core/engine/bands.h"
 #include "core/engine/tile_part.h"
 #include "core/storage/crc32.h"
@@ -49,6 +51,33 @@ std::int64_t fan_out(std::span<const PlannedShard> shards, const BoxIndex& index
                                  [&](std::size_t i) { return intersect(row, shards[i].box).has_value(); });
 }
 
+/// Whether the elements that `program` reads lie far apart.
+bool is_scattered(const TileProgram& program) {
+    const auto is_sparse = [](const Piece& piece) {
+        return span_of(piece.box.shape, piece.array.strides) > 16 * volume(piece.box.shape);
+    };
+    return std::ranges::any_of(program.pieces, is_sparse) ||
+           std::ranges::any_of(program.computed_pieces,
+                               [](const ComputedPiece& piece) { return is_scattered(*piece.array.program); });
+}
+
+/// Cuts `box` into strips of columns if its rows are long and stored as columns, as in a transposed embedding. A band
+/// of whole rows would take only a few bytes from each of them.
+std::vector<Box> strips_of(const Tensor& tensor, const Box& box) {
+    constexpr std::int64_t strip_bytes = 16 * kibibyte;
+    if (box.axes() < 2 || volume(box.shape) == 0) return {box};
+    const std::int64_t count = box.shape.back() * width_of(tensor.dtype) / strip_bytes;
+    if (count < 4) return {box};
+    Box sample{box.origin, Dims(box.axes(), 1)};
+    sample.shape.back() = 64;
+    const bool is_transposed = in_entry(tensor.name, [&] { return is_scattered(tensor.source->lower(sample)); });
+    if (!is_transposed) return {box};
+    std::vector<Box> strips;
+    strips.reserve(count);
+    for (std::int64_t i = 0; i < count; ++i) strips.push_back(chunk(box, box.axes() - 1, i, count));
+    return strips;
+}
+
 }  // namespace
 
 Receipts blank_receipts(const Plan& plan) {
@@ -66,7 +95,10 @@ Receipts write_tiles(const Engine& engine, const Checkpoint& checkpoint, const P
         const std::vector<PlannedShard>& shards = plan.tensors[tensor];
         if (shards.empty()) continue;
         const BoxIndex& index = targets.try_emplace(tensor, checkpoint.tensors[tensor].shape, shards).first->second;
-        jobs.push_back({.tensor = &checkpoint.tensors[tensor], .fan_out = fan_out(shards, index, box), .box = box});
+        for (const Box& strip : strips_of(checkpoint.tensors[tensor], box)) {
+            jobs.push_back(
+                {.tensor = &checkpoint.tensors[tensor], .fan_out = fan_out(shards, index, strip), .box = strip});
+        }
     }
 
     Receipts receipts = blank_receipts(plan);
