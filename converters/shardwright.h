@@ -36,7 +36,7 @@ namespace shardwright {
 
 /// What a trainer should start from, and why. With a `deep` engine, the step's numbers are read too.
 [[nodiscard]] inline runs::Resumption resume(const runs::ResumeRequest& request, const Engine* deep = nullptr) {
-    return runs::resume(request, formats(), {deep, request.time_limit, checks::model_facts_of});
+    return runs::resume(request, formats(), {deep, request.time_limit, checks::facts_by(Families::with())});
 }
 
 [[nodiscard]] inline const Format& writable_format(std::string_view name) {

@@ -129,16 +129,16 @@ lora::Adapter open_adapter(const AdapterRequest& request) {
 
 }  // namespace
 
-lora::Merge merge_adapters(Checkpoint base, const InputRequest& request, std::optional<DType> dtype,
+lora::Merge merge_adapters(Model base, const InputRequest& request, std::optional<DType> dtype,
                            const EngineOptions& engine) {
     std::vector<lora::Adapter> opened;
     opened.reserve(request.adapters.size());
     for (const AdapterRequest& adapter : request.adapters) opened.push_back(open_adapter(adapter));
     for (const lora::Adapter& adapter : opened) {
-        std::ranges::copy(adapter.checkpoint.checksums, std::back_inserter(base.checksums));
+        std::ranges::copy(adapter.checkpoint.checksums, std::back_inserter(base.checkpoint.checksums));
         // Its entries are not the result's, so no selection outdates a harm to them.
         for (const Diagnostic& notice : adapter.checkpoint.notices) {
-            if (notice.severity == Severity::harm) base.notices.push_back(Diagnostic(notice).about({}));
+            if (notice.severity == Severity::harm) base.checkpoint.notices.push_back(Diagnostic(notice).about({}));
         }
     }
     lora::Merge merge = lora::merge(std::move(base), opened, {dtype, request.renaming, request.translation(), engine});

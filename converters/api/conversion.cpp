@@ -39,9 +39,9 @@ void fit_to_layout(Model& model, ConversionOptions& options) {
 }
 
 /// A trainer loads only a whole model. For transformers, the export makes its own checks.
-Diagnostics check_for_trainer(const Checkpoint& result) {
+Diagnostics check_for_trainer(const Checkpoint& result, const std::shared_ptr<const Families>& families) {
     Diagnostics found;
-    for (const Check& check : {checks::check_config(result), checks::check_empty_weights(result)}) {
+    for (const Check& check : {checks::check_config(result, families), checks::check_empty_weights(result)}) {
         if (check.status != CheckStatus::fail || check.findings.empty()) continue;
         const Finding& first = check.findings.front();
         found.push_back(harm("model-incomplete",
@@ -52,11 +52,13 @@ Diagnostics check_for_trainer(const Checkpoint& result) {
     return found;
 }
 
-/// The checks that need the result and its plan.
-Diagnostics check_result(const WriteJob& job) {
-    Diagnostics found = checks::check_quantized_plan(job.source(), job.plan());
+/// The checks that need the result and its plan. The job has the checkpoint of `model` by now.
+Diagnostics check_result(const WriteJob& job, const Model& model) {
+    Diagnostics found = checks::check_quantized_plan(job.source(), model.config, job.plan());
     append(found, checks::check_training_state(job.source(), job.plan()));
-    if (recipes::conventions_of(job.format().name).is_trainers) append(found, check_for_trainer(job.source()));
+    if (recipes::conventions_of(job.format().name).is_trainers) {
+        append(found, check_for_trainer(job.source(), model.families));
+    }
     return found;
 }
 
@@ -75,7 +77,8 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
 
     const api::StepTarget step(source);
     const bool is_translated = changes.input.translation().changes_names();
-    api::Pipeline pipeline(std::move(source), std::move(changes.input), changes.dtype, changes.engine);
+    Model opened = api::described(std::move(source), changes.input);
+    api::Pipeline pipeline(std::move(opened), std::move(changes.input), changes.dtype, changes.engine);
     Model result = pipeline.for_target(format, options, provenance_);
     merge_ = std::move(pipeline.merge());
     if (merge_) {
@@ -85,7 +88,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     if (format.has_shards) fit_to_layout(result, options);
     const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, require_replaceable);
-    job_->add_notices(check_result(*job_));
+    job_->add_notices(check_result(*job_, result));
     refuse_harms(plan().notices, allowed_);
 }
 

@@ -9,8 +9,8 @@
 
 #include "converters/api/inspection.h"
 #include "converters/api/name_matching.h"
+#include "converters/api/pipeline.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/megatron_args.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/analysis/compare_tensors.h"
 #include "core/base/error.h"
@@ -47,8 +47,9 @@ std::vector<std::string> names_under(const InputRequest& input, const std::vecto
 
 /// Applies the input options. An entry that only the damage knows of, as one in a missing safetensors file, becomes an
 /// item that cannot be read, so that the other side does not seem to be alone in having it.
-Model side_from(Checkpoint checkpoint, const InputRequest& input) {
-    if (checkpoint.damage.empty()) return model_of(std::move(checkpoint), input);
+Model side_from(Model opened, const InputRequest& input) {
+    const Checkpoint& checkpoint = opened.checkpoint;
+    if (checkpoint.damage.empty()) return Pipeline(std::move(opened), input).for_reading();
     std::set<std::string> listed;
     for (const Tensor& tensor : checkpoint.tensors) listed.insert(tensor.name);
     for (const Item& item : checkpoint.items) listed.insert(item.name);
@@ -59,7 +60,7 @@ Model side_from(Checkpoint checkpoint, const InputRequest& input) {
         }
     }
 
-    Model model = model_of(std::move(checkpoint), input);
+    Model model = Pipeline(std::move(opened), input).for_reading();
     for (Damage& damage : model.checkpoint.damage) {
         const auto lost = lost_by_message.extract(damage.message);
         if (!lost) continue;
@@ -97,15 +98,14 @@ bool leaves_weights_out(const Checkpoint& checkpoint, const Selection& selection
 OpenedSide open_side(const DiffRequest& request, Side side) {
     const InputRequest& own = side == Side::left ? request.left : request.right;
     const InputRequest input = request_for(request, own);
-    Checkpoint opened = open_checkpoint(input.path, input.step);
-    recipes::recover_args(opened);
+    const Model opened = described(open_checkpoint(input.path, input.step), input);
     Model model = side_from(opened, input);
-    const bool has_harm = !harms_of_source(model.checkpoint.notices, opened.notices, input.allow).empty();
+    const bool has_harm = !harms_of_source(model.checkpoint.notices, opened.checkpoint.notices, input.allow).empty();
 
     // Assets that are given for both sides would hide how their own settings differ.
-    ModelConfig settings = ModelConfig::of(opened, *model.families);
+    ModelConfig settings = opened.config;
     if (!settings || !own.hf_assets.empty() || !input.adapters.empty()) settings = model.config;
-    if (request.options.tensors_only || leaves_weights_out(opened, input.selection)) settings = {};
+    if (request.options.tensors_only || leaves_weights_out(opened.checkpoint, input.selection)) settings = {};
 
     const bool is_renamed = !input.renaming.strip_prefixes.empty() || !input.renaming.rules.empty();
     const bool is_a_trainers = input.translation().changes_names() && lower_case(trim(input.names)) != "hf";

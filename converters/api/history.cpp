@@ -67,15 +67,16 @@ public:
     }
 
 private:
-    [[nodiscard]] Checkpoint open(const runs::Step& step) const {
+    [[nodiscard]] Model open(const runs::Step& step) const {
         inspection_.engine().progress().begin("Opening " + step.name);
-        Checkpoint checkpoint = apply_input_options(open_step({step}).checkpoint, request_.input);
-        if (request_.tensor.empty()) return checkpoint;
-        std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
-        return checkpoint;
+        Model model = model_of(open_step({step}).checkpoint, request_.input);
+        if (request_.tensor.empty()) return model;
+        std::erase_if(model.checkpoint.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
+        return model;
     }
 
-    void add(Checkpoint now) {
+    void add(Model model) {
+        Checkpoint& now = model.checkpoint;
         inspection_.note_damage(now);
         if (!now.damage.empty()) history_.is_complete = false;
         std::vector<TensorPair> pairs;
@@ -96,7 +97,7 @@ private:
         }
         // Padding and masks may hold what is not finite, which only a look at each shard can tell.
         const StatisticsOptions options{.facts = newcomers.empty() && suspects.empty() ? ModelFacts()
-                                                                                       : checks::model_facts_of(now)};
+                                                                                       : checks::model_facts_of(model)};
         if (!history_.first_non_finite && !suspects.empty()) {
             for (const TensorStatistics& found : statistics_of(inspection_.engine(), suspects, options)) judge(found);
         }

@@ -2,6 +2,7 @@
 
 #include "converters/api/pipeline.h"
 #include "converters/shardwright.h"
+#include "converters/transforms/translate/megatron_args.h"
 #include "core/base/error.h"
 #include "core/storage/local/staged_target.h"
 
@@ -27,8 +28,17 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
     return request;
 }
 
+Model described(Checkpoint checkpoint, const InputRequest& request) {
+    recipes::recover_args(checkpoint);
+    return Model::of(std::move(checkpoint), Families::with(request.families));
+}
+
 Model model_of(Checkpoint checkpoint, const InputRequest& request) {
-    return Pipeline(std::move(checkpoint), request).for_reading();
+    // Recovering a trainer's settings reads its values, which a mere listing can do without.
+    const bool needs_args = request.translation().changes_names() || request.vocab_size || !request.adapters.empty();
+    Model model = needs_args ? described(std::move(checkpoint), request)
+                             : Model::of(std::move(checkpoint), Families::with(request.families));
+    return Pipeline(std::move(model), request).for_reading();
 }
 
 Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request) {

@@ -48,6 +48,9 @@ struct InputRequest {
 /// The request for one of two inputs: the path and options of `side`, added to the options for `both`.
 [[nodiscard]] InputRequest combined(const InputRequest& both, const InputRequest& side);
 
+/// The model of an opened checkpoint as it is stored, by the request's families.
+[[nodiscard]] Model described(Checkpoint checkpoint, const InputRequest& request);
+
 /// Takes an opened checkpoint through the pipeline, as far as looking at it needs.
 [[nodiscard]] Model model_of(Checkpoint checkpoint, const InputRequest& request);
 /// Only the checkpoint of that.

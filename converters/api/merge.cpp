@@ -4,7 +4,6 @@
 
 #include "converters/api/adapters.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/megatron_args.h"
 #include "core/base/text.h"
 
 namespace shardwright::api {
@@ -21,8 +20,7 @@ ConvertRequest as_conversion(const MergeRequest& request) {
 
 lora::Merge merge_into(Checkpoint base, const MergeRequest& request) {
     const Changes changes = changes_of(as_conversion(request));
-    recipes::recover_args(base);
-    return merge_adapters(std::move(base), changes.input, changes.dtype, changes.engine);
+    return merge_adapters(described(std::move(base), changes.input), changes.input, changes.dtype, changes.engine);
 }
 
 Checkpoint open_base(const MergeRequest& request) {
@@ -34,7 +32,7 @@ Checkpoint open_base(const MergeRequest& request) {
 MergePreview preview_merge(const MergeRequest& request) {
     Checkpoint base = open_base(request);
     lora::Merge merge = merge_into(base, request);
-    return {std::move(base), std::move(merge.result), std::move(merge.plan)};
+    return {std::move(base), std::move(merge.model.checkpoint), std::move(merge.plan)};
 }
 
 lora::Report measure_merge(const MergeRequest& request, Progress& progress) {

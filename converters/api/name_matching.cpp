@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
 #include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
@@ -156,7 +157,7 @@ RespelledPair unwrapped(const NamedSide& left, const NamedSide& right) {
 }
 
 /// For a family that no file describes, `other` shows what `save_pretrained` makes of it, if it is such a folder.
-void follow_example(Respelled& saved, const Checkpoint& other) {
+void follow_example(Respelled& saved, const Model& other) {
     const auto apply = [&](const std::function<void(recipes::Lineage&)>& work) {
         recipes::Lineage step;
         work(step);
@@ -164,21 +165,20 @@ void follow_example(Respelled& saved, const Checkpoint& other) {
     };
     Model& model = saved.model;
     if (!model.config || tensors_of(model)) return;
-    if (recipes::is_hf_folder(other) && !recipes::is_hf_folder(model.checkpoint)) {
-        apply([&](recipes::Lineage& step) { recipes::unwrap(model, &other, step); });
-        apply([&](recipes::Lineage& step) { recipes::take_saved_form(model, &other, step, Spelling::saved); });
+    if (recipes::is_hf_folder(other.checkpoint) && !recipes::is_hf_folder(model.checkpoint)) {
+        apply([&](recipes::Lineage& step) { recipes::unwrap(model, &other.checkpoint, step); });
         apply(
-            [&](recipes::Lineage& step) { recipes::drop_tied_copies(model, Model::of(other, model.families), step); });
+            [&](recipes::Lineage& step) { recipes::take_saved_form(model, &other.checkpoint, step, Spelling::saved); });
+        apply([&](recipes::Lineage& step) { recipes::drop_tied_copies(model, other, step); });
     }
     // A config leaves the tying out where its class ties by default.
     if (!is_head_tied(model)) apply([&](recipes::Lineage& step) { recipes::settle_tying(model, true, step); });
 }
 
 /// The weights that `side` has under the names of `save_pretrained`, going by `config` if that is not null.
-Respelled in_saved_names(const NamedSide& side, const Checkpoint& other, const SharedSource& config) {
-    Checkpoint checkpoint = side.model.checkpoint;
-    if (config) set_side_file(checkpoint, config);
-    Respelled saved{Model::of(std::move(checkpoint), side.model.families)};
+Respelled in_saved_names(const NamedSide& side, const Model& other, const SharedSource& config) {
+    Respelled saved{side.model};
+    if (config) config_json::replace(saved.model, config);
     for (const Tensor& tensor : saved.model.checkpoint.tensors) saved.lineage[tensor.name] = {tensor.name};
     recipes::translate(saved.model, {.names = "hf", .tolerates_loose_state = true}, &saved.lineage);
     follow_example(saved, other);
@@ -233,10 +233,10 @@ void account_for(Respelled& saved, const NamedSide& side, bool has_borrowed) {
 }
 
 /// As it is, with `obstacle` set, if it cannot be translated. A side without a config.json borrows that of `other`.
-Respelled translated(const NamedSide& side, const Checkpoint& other, std::string& obstacle) {
+Respelled translated(const NamedSide& side, const Model& other, std::string& obstacle) {
     if (side.is_named) return {side.model};
     std::vector<SharedSource> configs{nullptr};
-    const SharedSource others = side_file(other, "config.json");
+    const SharedSource others = side_file(other.checkpoint, "config.json");
     if (others && !side_file(side.model.checkpoint, "config.json")) configs.insert(configs.begin(), others);
     std::string cause;
     for (const SharedSource& config : configs) {
@@ -249,7 +249,7 @@ Respelled translated(const NamedSide& side, const Checkpoint& other, std::string
             if (cause.empty()) cause = error.causes().empty() ? error.what() : error.causes().front().text;
         }
     }
-    const std::string naming = recipes::naming_of(side.model.checkpoint);
+    const std::string naming = recipes::naming_of(side.model.checkpoint, *side.model.families);
     if (!naming.empty() && naming != "hf") obstacle = cause;
     return {side.model};
 }
@@ -259,8 +259,8 @@ RespelledPair translated(const NamedSide& left, const NamedSide& right, std::str
     const bool is_left_first = static_cast<bool>(left.model.config) || !right.model.config;
     const NamedSide& first = is_left_first ? left : right;
     const NamedSide& second = is_left_first ? right : left;
-    Respelled of_first = translated(first, second.model.checkpoint, obstacle);
-    Respelled of_second = translated(second, of_first.model.checkpoint, obstacle);
+    Respelled of_first = translated(first, second.model, obstacle);
+    Respelled of_second = translated(second, of_first.model, obstacle);
     if (is_left_first) return {std::move(of_first), std::move(of_second)};
     return {std::move(of_second), std::move(of_first)};
 }
@@ -291,8 +291,7 @@ void drop_tied_copies(NamedSide& side, const NamedSide& other, NameMatching& mat
     recipes::Lineage lineage;
     std::string embedding;
     try {
-        const Checkpoint& lacking = other.model.checkpoint;
-        Respelled saved = in_saved_names(side, lacking, side_file(lacking, "config.json"));
+        Respelled saved = in_saved_names(side, other.model, side_file(other.model.checkpoint, "config.json"));
         lineage = std::move(saved.lineage);
         embedding = recipes::embedding_name_of(saved.model);
     } catch (const Error& error) {

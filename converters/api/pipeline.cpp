@@ -5,6 +5,7 @@
 
 #include "converters/api/adapters.h"
 #include "converters/model/tokenizer.h"
+#include "converters/shardwright.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/conventions.h"
@@ -25,31 +26,25 @@ bool has_quantized_weights(const Checkpoint& checkpoint) {
 }
 
 /// A model that is published in float8 is trained in bfloat16.
-std::shared_ptr<const Checkpoint> open_filler(const std::filesystem::path& path, const Checkpoint& trained) {
-    Checkpoint base = open_input({path});
-    base.require_sound();
-    if (has_quantized_weights(base) && !has_quantized_weights(trained)) {
-        base = cast_model(std::move(base), DType::bfloat16);
+std::shared_ptr<const Model> open_filler(const std::filesystem::path& path, const Model& trained) {
+    Model base = Model::of(open_checkpoint(path), trained.families);
+    base.checkpoint.require_sound();
+    if (has_quantized_weights(base.checkpoint) && !has_quantized_weights(trained.checkpoint)) {
+        cast_model(base, DType::bfloat16);
     }
-    return std::make_shared<const Checkpoint>(std::move(base));
+    return std::make_shared<const Model>(std::move(base));
 }
 
 }  // namespace
 
-Pipeline::Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> dtype, const EngineOptions& engine)
-    : model_{.checkpoint = std::move(opened), .families = Families::with(input.families)},
-      input_(std::move(input)),
-      dtype_(dtype),
-      engine_(engine) {
+Pipeline::Pipeline(Model opened, InputRequest input, std::optional<DType> dtype, const EngineOptions& engine)
+    : model_(std::move(opened)), input_(std::move(input)), dtype_(dtype), engine_(engine) {
     if (input_.hf_assets.empty()) input_.hf_assets = input_.fill_from;
     input_.hf_assets = runs::snapshot_at(input_.hf_assets);
 }
 
 Model Pipeline::for_reading() && {
-    if (input_.translation().changes_names() || input_.vocab_size || !input_.adapters.empty()) {
-        recipes::recover_args(model_.checkpoint);
-    }
-    describe();
+    add_assets();
     merge_adapters();
     if (merge_) {
         merge_->probe_effect();
@@ -68,8 +63,7 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     imply_names(format);
     const bool changes_names = input_.translation().changes_names();
 
-    recipes::recover_args(model_.checkpoint);
-    describe();
+    add_assets();
     merge_adapters();
     if (merge_) merge_->narrow_to(select(model_.checkpoint, input_.selection));
     // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
@@ -100,7 +94,7 @@ void Pipeline::imply_names(const Format& format) {
         recipes::conventions_of(format.name).wraps_megatrons_names && model_.checkpoint.format != format.name;
     if (wraps && !input_.translation().changes_names() && std::ranges::count(input_.allow, "not-nemo-names") == 0) {
         const bool has_config = !input_.hf_assets.empty() || side_file(model_.checkpoint, "config.json");
-        const std::string naming = recipes::naming_of(model_.checkpoint, *model_.families);
+        const std::string naming = recipes::naming_of(model_);
         if (naming == "megatron" || (!naming.empty() && has_config)) input_.names = "megatron";
     }
     if (implied.empty()) return;
@@ -115,20 +109,16 @@ void Pipeline::imply_names(const Format& format) {
     if (model_.checkpoint.format != format.name || !input_.recipe.empty()) input_.names = implied;
 }
 
-void Pipeline::describe() {
+void Pipeline::add_assets() {
     // A merge adds the assets itself, since it may have to correct them.
-    if (!input_.hf_assets.empty() && input_.adapters.empty()) {
-        recipes::add_hf_assets(model_.checkpoint, input_.hf_assets);
-    }
-    model_ = Model::of(std::move(model_.checkpoint), model_.families);
+    if (!input_.hf_assets.empty() && input_.adapters.empty()) recipes::add_hf_assets(model_, input_.hf_assets);
 }
 
 void Pipeline::merge_adapters() {
     if (input_.adapters.empty()) return;
-    merge_ = api::merge_adapters(std::move(model_.checkpoint), input_, dtype_, engine_);
+    merge_ = api::merge_adapters(std::move(model_), input_, dtype_, engine_);
     merge_->require_fit();
-    // A merge may change the head, the vocabulary and the tying.
-    model_ = Model::of(merge_->result, model_.families);
+    model_ = merge_->model;
 }
 
 void Pipeline::keep_weights_for(const Format& format) {
@@ -151,7 +141,7 @@ void Pipeline::translate(recipes::Lineage* lineage, std::shared_ptr<const Checkp
     recipes::Translation translation = input_.translation();
     translation.added_assets = std::exchange(translation.hf_assets, {});
     translation.like = std::move(like);
-    if (!input_.fill_from.empty()) translation.filler = open_filler(input_.fill_from, model_.checkpoint);
+    if (!input_.fill_from.empty()) translation.filler = open_filler(input_.fill_from, model_);
     translation.tolerates_loose_state = lineage == nullptr;
     recipes::translate(model_, translation, lineage);
     // The args that a recipe made are no weights either.
@@ -165,7 +155,7 @@ void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& opt
     const std::optional<std::int64_t>& size = input_.vocab_size;
     if (!options.layout && !size && (!is_padded_in(format.name) || is_padded_in(model_.checkpoint.format))) return;
     if (recipes::naming_of(model_) != "megatron") {
-        if (size) model_.checkpoint = recipes::trim_vocabulary(std::move(model_.checkpoint), *size);
+        if (size) recipes::trim_vocabulary(model_, *size);
         return;
     }
     const auto saved = std::ranges::find(model_.checkpoint.mesh, "tp", &SavedAxis::name);
@@ -175,13 +165,11 @@ void Pipeline::fit_vocabulary(const Format& format, const ConversionOptions& opt
     const auto divisor = options.like
                              ? recipes::Settings::of_trainer(*options.like).size({"make_vocab_size_divisible_by"})
                              : std::nullopt;
-    model_.checkpoint = recipes::pad_vocabulary(std::move(model_.checkpoint), tp, size, divisor);
+    recipes::pad_vocabulary(model_, tp, size, divisor);
 }
 
 void Pipeline::cast() {
-    if (const auto dtype = std::exchange(dtype_, std::nullopt)) {
-        model_.checkpoint = cast_model(std::move(model_.checkpoint), *dtype, *model_.families);
-    }
+    if (const auto dtype = std::exchange(dtype_, std::nullopt)) cast_model(model_, *dtype);
 }
 
 }  // namespace shardwright::api

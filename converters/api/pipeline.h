@@ -8,15 +8,15 @@
 namespace shardwright::api {
 
 /// What is done to a checkpoint between its opening and its use, in the one order that every front end has. Each stage
-/// is lazy, and does nothing unless it is needed. Opening comes before these, and `Conversion` has the gate and the
-/// writing.
+/// is lazy, and does nothing unless it is needed. Opening and describing come before these, and `Conversion` has the
+/// gate and the writing.
 class Pipeline {
 public:
     /// The request's path and step are not looked at. With a `dtype`, merged weights are rounded only to that.
-    Pipeline(Checkpoint opened, InputRequest input, std::optional<DType> dtype = std::nullopt,
+    Pipeline(Model opened, InputRequest input, std::optional<DType> dtype = std::nullopt,
              const EngineOptions& engine = {});
 
-    /// Describes, merges, selects, renames and translates: all that looking at a checkpoint needs.
+    /// Adds the assets, merges, selects, renames and translates: all that looking at a checkpoint needs.
     [[nodiscard]] Model for_reading() &&;
 
     /// The same, with the names that `format` implies; then pads or trims the vocabulary, casts, and puts the layout
@@ -28,7 +28,7 @@ public:
 
 private:
     void imply_names(const Format& format);
-    void describe();
+    void add_assets();
     void merge_adapters();
     void select_and_rename(recipes::Lineage* lineage);
     void translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like);

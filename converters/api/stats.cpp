@@ -37,9 +37,10 @@ bool StatsResult::is_sound() const {
 
 StatsResult run_stats(const StatsRequest& request, Progress& progress) {
     progress.begin("Opening");
-    Checkpoint checkpoint = open_checkpoint(request.input.path, request.input.step);
-    const Diagnostics opened = checkpoint.notices;
-    checkpoint = apply_input_options(std::move(checkpoint), request.input);
+    Checkpoint stored = open_checkpoint(request.input.path, request.input.step);
+    const Diagnostics opened = stored.notices;
+    const Model model = model_of(std::move(stored), request.input);
+    const Checkpoint& checkpoint = model.checkpoint;
     if (checkpoint.damage.empty() && totals_of(checkpoint).elements == 0 &&
         std::ranges::none_of(checkpoint.tensors, is_empty_weight)) {
         throw Error(ErrorKind::usage,
@@ -47,7 +48,7 @@ StatsResult run_stats(const StatsRequest& request, Progress& progress) {
                             checkpoint.label));
     }
     StatisticsOptions options = request.options;
-    options.facts = checks::model_facts_of(checkpoint);
+    options.facts = checks::model_facts_of(model);
     StatsResult result = measure(checkpoint, options, request.engine, progress);
     result.has_harm = !harms_of_source(checkpoint.notices, opened, request.input.allow).empty();
     return result;
@@ -58,7 +59,7 @@ StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions&
     const bool is_all = box == Box::whole(tensor.shape);
     Checkpoint part;
     part.tensors = {is_all ? tensor : sliced(tensor, box)};
-    ModelFacts facts = checks::model_facts_of(whole != nullptr ? *whole : part, {&tensor, 1});
+    ModelFacts facts = checks::model_facts_of(Model::of(whole != nullptr ? *whole : part), {&tensor, 1});
     if (const auto rows = facts.true_rows.find(tensor.name); rows != facts.true_rows.end()) {
         rows->second -= box.origin.front();
     }

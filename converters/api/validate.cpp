@@ -57,10 +57,10 @@ void require_sense(const ValidateRequest& request, const Launcher* launcher) {
 }
 
 /// The padding of a vocabulary depends on the layout, so --vocab-size takes it off both sides of --against.
-Checkpoint without_padding(Checkpoint checkpoint, const ValidateRequest& request) {
+Model without_padding(Model model, const ValidateRequest& request) {
     const std::optional<std::int64_t>& size = request.input.vocab_size;
-    if (!size || request.against.empty()) return checkpoint;
-    return recipes::trim_vocabulary(std::move(checkpoint), *size);
+    if (size && !request.against.empty()) recipes::trim_vocabulary(model, *size);
+    return model;
 }
 
 std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
@@ -69,7 +69,8 @@ std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
     return in_context("--against", [&] {
         const bool is_listing = is_regular_file(path) && !runs::is_detected(Location::of(path), formats());
         return is_listing ? checks::Reference::of_listing(*open_file(path))
-                          : checks::Reference(without_padding(open_checkpoint(path), request));
+                          : checks::Reference(
+                                without_padding(described(open_checkpoint(path), request.input), request).checkpoint);
     });
 }
 
@@ -127,7 +128,9 @@ private:
         if (!step) return;
         const Checkpoint* whole = &step->checkpoint;
         const Checkpoint stored = select(*whole, request_.input.selection);
-        const Checkpoint checkpoint = without_padding(transformed(*whole, stored), request_);
+        const Model opened = Model::of(*whole, Families::with(request_.input.families));
+        const Model model = without_padding(transformed(opened, stored), request_);
+        const Checkpoint& checkpoint = model.checkpoint;
         if (reference) excuse_unselected(*reference, *whole, request_.input);
         report_.subject = whole->label;
         report_.summary = summary_of(checkpoint);
@@ -140,12 +143,12 @@ private:
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
         check_files_and_coverage(stored);
         add(checks::check_harms(stored, harms));
-        add(checks::check_config(*whole, Families::with(request_.input.families), true));
-        if (std::optional<Check> check = checks::check_quantization(*whole)) add(std::move(*check));
+        add(checks::check_config(*whole, opened.families, true));
+        if (std::optional<Check> check = checks::check_quantization(opened)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
-        check_bytes(checkpoint, stored, reference ? &*reference : nullptr);
-        check_other_parts(*step);
+        check_bytes(model, stored, reference ? &*reference : nullptr);
+        check_other_parts(*step, opened);
     }
 
     void check_files_and_coverage(const Checkpoint& stored) {
@@ -189,13 +192,13 @@ private:
     }
 
     /// A recipe or an adapter may not fit what is left of a damaged checkpoint, and the damage is what matters then.
-    [[nodiscard]] Checkpoint transformed(const Checkpoint& whole, const Checkpoint& stored) const {
+    [[nodiscard]] Model transformed(const Model& whole, const Checkpoint& stored) const {
         try {
-            return apply_input_options(whole, request_.input);
+            return model_of(whole.checkpoint, request_.input);
         } catch (const Error& error) {
-            if (whole.damage.empty()) throw;
-            Checkpoint untransformed = stored;
-            untransformed.notices.push_back(
+            if (whole.checkpoint.damage.empty()) throw;
+            Model untransformed{stored, whole.families, whole.config, whole.family};
+            untransformed.checkpoint.notices.push_back(
                 warning("checked-as-stored", "It is checked as it is stored: {}", error.what()));
             return untransformed;
         }
@@ -228,15 +231,15 @@ private:
         for (const std::string_view name : checks::byte_check_names()) add(skipped(std::string(name), reason));
     }
 
-    void check_bytes(const Checkpoint& checkpoint, const Checkpoint& stored, const checks::Reference* reference) {
+    void check_bytes(const Model& model, const Checkpoint& stored, const checks::Reference* reference) {
         if (request_.quick) {
             skip_byte_checks("--quick reads no tensor");
 
         } else {
             const checks::ByteCheckOptions options{stored, differing_copies_in(stored),
                                                    checks::why_no_checksums(stored), reference,
-                                                   checks::model_facts_of(checkpoint)};
-            for (Check& check : checks::check_bytes(checkpoint, options, request_.engine, progress_)) {
+                                                   checks::model_facts_of(model)};
+            for (Check& check : checks::check_bytes(model.checkpoint, options, request_.engine, progress_)) {
                 const bool is_accepted =
                     check.name == "replicas" && std::ranges::count(request_.input.allow, "replicas-differ") > 0;
                 if (is_accepted && check.status == CheckStatus::fail) check.status = CheckStatus::warn;
@@ -247,10 +250,10 @@ private:
         add(checks::check_integrity(stored, request_.quick ? nullptr : &engine));
     }
 
-    void check_other_parts(const runs::OpenedStep& step) {
+    void check_other_parts(const runs::OpenedStep& step, const Model& model) {
         if (request_.input.selection.weights_only) return add(skipped("companions", "Only the weights are checked"));
         const Engine engine(request_.engine, progress_);
-        const runs::Reading reading{request_.quick ? nullptr : &engine, std::nullopt, checks::model_facts_of};
+        const runs::Reading reading{request_.quick ? nullptr : &engine, std::nullopt, checks::facts_by(model.families)};
         for (Check& check : runs::check_other_parts(step, formats(), reading)) add(std::move(check));
     }
 

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "converters/model/layout/bound_state.h"
-#include "converters/model/model_config.h"
 #include "converters/model/trainer_settings.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
@@ -52,7 +51,7 @@ std::int64_t true_rows_in(const Checkpoint& checkpoint, const ModelConfig& given
     }
     try {
         Checkpoint copy = checkpoint;  // The notices that it gets are meant for a conversion.
-        const auto known = recipes::true_vocabulary(copy, rows, std::nullopt);
+        const auto known = recipes::true_vocabulary(copy, given, rows, std::nullopt);
         return known ? known->size : 0;
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
@@ -89,16 +88,20 @@ NormForm norm_form_of(const ModelConfig& config) {
 
 }  // namespace
 
-ModelFacts model_facts_of(const Checkpoint& checkpoint) {
-    return model_facts_of(checkpoint, checkpoint.tensors);
+ModelFacts model_facts_of(const Model& model) {
+    return model_facts_of(model, model.checkpoint.tensors);
 }
 
-ModelFacts model_facts_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
+ModelFacts model_facts_of(const Model& model, std::span<const Tensor> tensors) {
     const auto is_manifest = [](const SharedSource& file) { return file->name().ends_with("manifest.ocdbt"); };
-    const bool is_ocdbt = std::ranges::any_of(checkpoint.files, is_manifest);
-    const ModelConfig config = ModelConfig::of(checkpoint, *Families::with());
-    return {true_rows_of(checkpoint, config.given(), tensors), norm_form_of(config),
+    const bool is_ocdbt = std::ranges::any_of(model.checkpoint.files, is_manifest);
+    return {true_rows_of(model.checkpoint, model.config.given(), tensors), norm_form_of(model.config),
             is_ocdbt ? omitted_chunks : bucket_padding};
+}
+
+std::function<ModelFacts(const Checkpoint&)> facts_by(std::shared_ptr<const Families> families) {
+    return
+        [families = std::move(families)](const Checkpoint& part) { return model_facts_of(Model::of(part, families)); };
 }
 
 }  // namespace shardwright::checks

@@ -1,5 +1,7 @@
 #include "converters/checks/quantization.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <set>
 
@@ -8,24 +10,13 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/checkpoint/side_files.h"
 
 namespace shardwright::checks {
 namespace {
 
-/// A config that cannot be read is the finding of another check.
-Value readable_quantization_config(const Checkpoint& checkpoint) {
-    try {
-        return quantization_config(checkpoint);
-    } catch (const Error& error) {
-        if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::unsupported) throw;
-        return {};
-    }
-}
-
 /// The weights whose scales are asked for in vain. An unknown scheme may keep integers without any, but not float8.
-std::vector<const Tensor*> weights_lacking_scales(const Checkpoint& checkpoint, ValueRef quantization) {
-    if (!quantization && !has_quantization_file(checkpoint)) return {};
+std::vector<const Tensor*> weights_lacking_scales(const Checkpoint& checkpoint, const Json& quantization) {
+    if (quantization.is_null() && !has_quantization_file(checkpoint)) return {};
     std::vector<const Tensor*> weights = unscaled_weights(checkpoint);
     if (!stores_codes(quantization)) {
         std::erase_if(weights, [](const Tensor* weight) { return !is_float8(weight->dtype); });
@@ -34,14 +25,9 @@ std::vector<const Tensor*> weights_lacking_scales(const Checkpoint& checkpoint, 
 }
 
 /// Whether weights that config.json has quantised in each forward pass now go to a trainer that does not read it.
-bool loses_online_quantization(const Checkpoint& checkpoint) {
-    // Such a target has its side files in the step's folder.
-    const SharedSource file = side_file_anywhere(checkpoint, "config.json");
-    if (!checkpoint.settings || !file || checkpoint.format.starts_with("megatron")) return false;
-    Checkpoint beside;
-    beside.side_files = {range_source(ByteRange::all_of(file), "config.json", file->label())};
-    const Value quantization = readable_quantization_config(beside);
-    return quantization && !stores_codes(quantization);
+bool loses_online_quantization(const Checkpoint& checkpoint, const Json& quantization) {
+    return checkpoint.settings && !checkpoint.format.starts_with("megatron") && !quantization.is_null() &&
+           !stores_codes(quantization);
 }
 
 std::set<std::int64_t> cuts_along(const auto& shards, std::size_t axis) {
@@ -60,7 +46,7 @@ std::set<std::int64_t> cuts_along(const auto& shards, std::size_t axis) {
 }
 
 /// Whether the scales are cut where the weight is. Throws at a new cut inside a block.
-bool check_cuts(const Checkpoint& checkpoint, const Plan& plan, const QuantizedWeight& pair, ValueRef quantization) {
+bool check_cuts(const Checkpoint& checkpoint, const Plan& plan, const QuantizedWeight& pair, const Json& quantization) {
     const auto planned = [&](const Tensor* tensor) -> const auto& {
         return plan.tensors[static_cast<std::size_t>(tensor - checkpoint.tensors.data())];
     };
@@ -94,8 +80,9 @@ bool check_cuts(const Checkpoint& checkpoint, const Plan& plan, const QuantizedW
 
 }  // namespace
 
-std::optional<Check> check_quantization(const Checkpoint& checkpoint) {
-    const Value quantization = readable_quantization_config(checkpoint);
+std::optional<Check> check_quantization(const Model& model) {
+    const Checkpoint& checkpoint = model.checkpoint;
+    const Json quantization = quantization_config(model.config);
     const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
     std::vector<Finding> findings;
     for (const Tensor* weight : weights_lacking_scales(checkpoint, quantization)) {
@@ -103,12 +90,13 @@ std::optional<Check> check_quantization(const Checkpoint& checkpoint) {
             finding_about(*weight, "its scales are missing, and the model's config says that it has some"));
     }
     if (pairs.empty() && findings.empty()) {
-        if (!quantization || checkpoint.settings || !has_stale_quantization_config(checkpoint)) return std::nullopt;
+        if (checkpoint.settings || !has_stale_quantization_config(model)) return std::nullopt;
         return Check{"quantization", CheckStatus::warn,
                      "config.json has a quantization_config, but no weight has scales"};
     }
     for (const QuantizedWeight& pair : pairs) {
-        if (!pair.is_bitsandbytes() && !(pair.is_scaled_float8() && quantization.find("weight_block_size"))) continue;
+        if (!pair.is_bitsandbytes() && !(pair.is_scaled_float8() && quantization.contains("weight_block_size")))
+            continue;
         try {
             if (pair.weight->dtype == DType::uint8 || !pair.is_bitsandbytes()) {
                 std::ignore = real_weight(pair, quantization);
@@ -124,9 +112,9 @@ std::optional<Check> check_quantization(const Checkpoint& checkpoint) {
                    std::move(if_any));
 }
 
-Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan) {
+Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const ModelConfig& config, const Plan& plan) {
     const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
-    const Value quantization = readable_quantization_config(checkpoint);
+    const Json quantization = quantization_config(config);
     Diagnostics found;
     std::vector<std::string> unlike;
     for (const QuantizedWeight& pair : pairs) {
@@ -147,7 +135,7 @@ Diagnostics check_quantized_plan(const Checkpoint& checkpoint, const Plan& plan)
                              quote_some(unscaled))
                             .about(unscaled));
     }
-    if (loses_online_quantization(checkpoint)) {
+    if (loses_online_quantization(checkpoint, quantization)) {
         found.push_back(harm("quantization-lost",
                              "The quantization_config in config.json changes what the model computes, and the "
                              "trainer's settings cannot express it."));

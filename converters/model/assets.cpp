@@ -5,7 +5,6 @@
 
 #include "converters/containers/python_json.h"
 #include "converters/model/config_json.h"
-#include "converters/model/model_config.h"
 #include "converters/model/model_files.h"
 #include "converters/model/own_config.h"
 #include "converters/model/side_file_kinds.h"
@@ -43,11 +42,11 @@ bool stays_with_assets(const Checkpoint& checkpoint, const std::string& name) {
     return name == "adapter_config.json";
 }
 
-void take_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
+void take_assets(Model& model, const std::filesystem::path& path) {
+    Checkpoint& checkpoint = model.checkpoint;
     if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
-        const SharedSource file = open_file(path);
-        set_side_file(checkpoint, range_source(ByteRange::all_of(file), "config.json", file->label()));
-        if (ModelConfig::of_file(checkpoint, *Families::with())) return;
+        config_json::replace(model, open_file(path));
+        if (model.config.readable_given()) return;
         throw Error(ErrorKind::usage, "{} has no model_type, so it is not a Hugging Face config.json", path.string());
     }
     const auto folder = folder_store(path);
@@ -57,13 +56,14 @@ void take_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
                              [](const std::string& name) { return side_file_kind(name) < SideFileKind::code; })) {
         throw Error(ErrorKind::usage, "{} holds neither a config.json nor a tokenizer", path.string());
     }
-    if (std::ranges::count(names, "config.json") > 0 && keeps_own_config(checkpoint, *folder->open("config.json"))) {
+    if (std::ranges::count(names, "config.json") > 0 && keeps_own_config(model, folder->open("config.json"))) {
         std::erase(names, "config.json");
     }
     std::vector<SharedSource> files;
     files.reserve(names.size());
     for (const std::string& name : names) files.push_back(folder->open(name));
     take_side_files(checkpoint, files);
+    model.follow_settings();
     for (const std::string& name : files_beside(*folder, names)) {
         omit(checkpoint.omissions, "beside the given assets, but not among them", folder->label(name),
              Omission::Kind::redundant);
@@ -109,17 +109,18 @@ void take_side_files(Checkpoint& checkpoint, std::span<const SharedSource> files
     }
 }
 
-Checkpoint hf_assets_at(const std::filesystem::path& path) {
-    Checkpoint assets;
-    assets.label = path.string();
+Model hf_assets_at(const std::filesystem::path& path, std::shared_ptr<const Families> families) {
+    Model assets{.checkpoint = {}, .families = std::move(families)};
+    assets.checkpoint.label = path.string();
     take_assets(assets, path);
     return assets;
 }
 
-void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
+void add_hf_assets(Model& model, const std::filesystem::path& path) {
+    Checkpoint& checkpoint = model.checkpoint;
     Checkpoint former;
     former.side_files = checkpoint.side_files;
-    take_assets(checkpoint, path);
+    take_assets(model, path);
     const SharedSource settings = side_file(checkpoint, "tokenizer_config.json");
     if (!has_tokenizer(checkpoint) && !settings) return;
     const bool is_same =
@@ -130,10 +131,10 @@ void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path) {
                             [&](auto name) { return side_file(checkpoint, name) != side_file(former, name); });
     // A tokenizer that stays may be newer than the base's configs.
     if (is_same || !has_tokenizer(former)) {
-        if (!is_same || has_new_configs) append(checkpoint.notices, follow_end_token(checkpoint));
+        if (!is_same || has_new_configs) append(checkpoint.notices, follow_end_token(model));
         return;
     }
-    append(checkpoint.notices, follow_special_tokens(checkpoint, former));
+    append(checkpoint.notices, follow_special_tokens(model, former));
 }
 
 void keep_hf_assets(Checkpoint& checkpoint) {

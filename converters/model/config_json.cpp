@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "converters/containers/python_json.h"
 #include "converters/model/rope_settings.h"
 #include "core/base/json_builder.h"
 #include "core/checkpoint/side_files.h"
@@ -71,16 +70,6 @@ void replace_dtypes(Ordered& value, std::string_view dtype) {
 
 }  // namespace
 
-Value read(const Checkpoint& checkpoint) {
-    const SharedSource file = side_file(checkpoint, file_name);
-    return file ? read_python_json(*file) : Value();
-}
-
-ValueRef setting(ValueRef config, std::string_view key) {
-    const ValueRef top = config.find(key);
-    return is_given(top) ? top : config.find("text_config").find(key);
-}
-
 std::string_view text_of(ValueRef field) {
     return field.is(ValueKind::text) ? field.as_string() : "";
 }
@@ -94,7 +83,20 @@ bool edit_file(Checkpoint& checkpoint, std::string_view name, const std::functio
     });
 }
 
-bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value) {
+void replace(Model& model, const SharedSource& file) {
+    const bool is_named_so = file->name() == file_name;
+    set_side_file(model.checkpoint,
+                  is_named_so ? file : range_source(ByteRange::all_of(file), std::string(file_name), file->label()));
+    model.follow_settings();
+}
+
+bool edit(Model& model, const std::function<void(Ordered&)>& change) {
+    if (!edit_file(model.checkpoint, file_name, change)) return false;
+    model.follow_settings();
+    return true;
+}
+
+bool edit(Model& model, std::string_view key, std::optional<std::string_view> value) {
     const std::string name(key);
     const auto edit_member = [&](Ordered& object) {
         if (!object.contains(name)) return false;
@@ -105,14 +107,14 @@ bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::strin
         }
         return true;
     };
-    return edit_file(checkpoint, file_name, [&](Ordered& config) {
+    return edit(model, [&](Ordered& config) {
         const bool is_inside = config.contains("text_config") && edit_member(config["text_config"]);
         if (!edit_member(config) && !is_inside && value) config[name] = parse_ordered(*value, key);
     });
 }
 
-bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes) {
-    return edit_file(checkpoint, file_name, [&](Ordered& config) {
+bool set_settings(Model& model, const nlohmann::json& changes) {
+    return edit(model, [&](Ordered& config) {
         const bool is_nested = config.contains("text_config") && config["text_config"].is_object();
         for (const auto& change : changes.items()) {
             const bool is_of_the_whole = change.key() == "tie_word_embeddings" || change.key().ends_with("dtype");
@@ -123,8 +125,8 @@ bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes) {
     });
 }
 
-bool set_dtype(Checkpoint& checkpoint, std::string_view dtype) {
-    return edit_file(checkpoint, file_name, [&](Ordered& config) { replace_dtypes(config, dtype); });
+bool set_dtype(Model& model, std::string_view dtype) {
+    return edit(model, [&](Ordered& config) { replace_dtypes(config, dtype); });
 }
 
 }  // namespace shardwright::config_json

@@ -6,17 +6,11 @@
 #include <optional>
 #include <string_view>
 
-#include "core/checkpoint/checkpoint.h"
+#include "converters/model/model.h"
 
-/// The config.json that travels with a Hugging Face model. Each edit returns whether it changed the file; one that it
-/// did not change keeps its bytes.
+/// The writer of a model's config.json, which keeps the `Model` true. Each edit returns whether it changed the file;
+/// one that it did not change keeps its bytes.
 namespace shardwright::config_json {
-
-/// Absent if the checkpoint has none.
-[[nodiscard]] Value read(const Checkpoint& checkpoint);
-
-/// A setting at the top, or else in the `text_config` of a model with several towers.
-[[nodiscard]] ValueRef setting(ValueRef config, std::string_view key);
 
 /// The text of a field, or "" if it is anything else.
 [[nodiscard]] std::string_view text_of(ValueRef field);
@@ -26,13 +20,20 @@ namespace shardwright::config_json {
 bool edit_file(Checkpoint& checkpoint, std::string_view name,
                const std::function<void(nlohmann::ordered_json&)>& change);
 
-/// Gives `key` the JSON `value` in both places where `setting` looks, or adds it at the top. With no value, removes it.
-bool edit(Checkpoint& checkpoint, std::string_view key, std::optional<std::string_view> value);
+/// Puts `file` in the place of config.json, whatever it is called.
+void replace(Model& model, const SharedSource& file);
+
+/// As `edit_file`, for config.json.
+bool edit(Model& model, const std::function<void(nlohmann::ordered_json&)>& change);
+
+/// Gives `key` the JSON `value` at the top and in `text_config`, where it stands, or else adds it at the top. With no
+/// value, removes it.
+bool edit(Model& model, std::string_view key, std::optional<std::string_view> value);
 
 /// Sets the language model's settings that `changes` has, where and as the file spells them.
-bool set_settings(Checkpoint& checkpoint, const nlohmann::json& changes);
+bool set_settings(Model& model, const nlohmann::json& changes);
 
 /// Replaces the floating-point type that the model states, and that each of its towers does.
-bool set_dtype(Checkpoint& checkpoint, std::string_view dtype);
+bool set_dtype(Model& model, std::string_view dtype);
 
 }  // namespace shardwright::config_json

@@ -18,6 +18,7 @@ public:
     /// The number of values that the index `name` takes, which is the size of that name with an "s".
     [[nodiscard]] std::int64_t count_of(const std::string& name, const Indices& indices);
     [[nodiscard]] Dims shape_of(const TensorRow& row, const Indices& indices);
+    [[nodiscard]] const ModelConfig& config() const { return config_; }
     /// Takes `value` for `name` from here on.
     void assume(const std::string& name, Json value);
 

@@ -8,4 +8,9 @@ Model Model::of(Checkpoint checkpoint, std::shared_ptr<const Families> families)
     return {std::move(checkpoint), std::move(families), std::move(config), family};
 }
 
+void Model::follow_settings() {
+    config = config.updated(checkpoint, *families);
+    family = families->find(config.model_type());
+}
+
 }  // namespace shardwright

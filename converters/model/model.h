@@ -4,8 +4,8 @@
 
 namespace shardwright {
 
-/// A checkpoint, and what its tensors mean. It is made once, and the stages that change the checkpoint keep the rest
-/// true.
+/// A checkpoint, and what its tensors mean. It is made once. A stage that changes config.json does so through
+/// config_json.h, which keeps the rest true.
 struct Model {
     Checkpoint checkpoint;
     /// Those that `family` was chosen from.
@@ -17,6 +17,9 @@ struct Model {
     std::optional<std::string> naming = std::nullopt;
 
     [[nodiscard]] static Model of(Checkpoint checkpoint, std::shared_ptr<const Families> families = Families::with());
+
+    /// For a stage that has replaced side files, or edited the trainer's settings.
+    void follow_settings();
 };
 
 }  // namespace shardwright

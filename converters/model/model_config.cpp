@@ -25,6 +25,7 @@ struct ModelConfig::Data {
     /// Set where a trainer's settings stand beside a config.json, or in its place.
     std::optional<ModelConfig> given = {};
     std::optional<Error> failure = {};
+    std::shared_ptr<const Json> document = {};
 };
 
 namespace {
@@ -67,7 +68,7 @@ void keeping_failure(std::optional<Error>& failure, const std::function<void()>&
         work();
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
-        if (!failure) failure = error;
+        failure = error;
     }
 }
 
@@ -80,6 +81,12 @@ Json shown_by_tensors(const Checkpoint& checkpoint) {
 }
 
 }  // namespace
+
+const Json& member_of(const Json& section, std::string_view key) {
+    static const Json absent;
+    const auto found = section.find(key);
+    return found != section.end() ? *found : absent;
+}
 
 ModelConfig::ModelConfig(Data data) : data_(std::make_shared<const Data>(std::move(data))) {}
 
@@ -124,22 +131,30 @@ ModelConfig ModelConfig::of(const Json& config, std::string label, const Familie
     return ModelConfig(std::move(data));
 }
 
-ModelConfig ModelConfig::of_file(const Checkpoint& checkpoint, const Families& families) {
-    const SharedSource file = side_file(checkpoint, "config.json");
-    return file ? of(parse_json(file->read_all(64 * mebibyte), file->label()), file->label(), families) : ModelConfig();
+ModelConfig ModelConfig::of_file(const SharedSource& file, const Families& families) {
+    if (!file) return {};
+    Data data;
+    std::optional<Error> failure;
+    keeping_failure(failure, [&] {
+        auto document = std::make_shared<const Json>(parse_json(file->read_all(64 * mebibyte), file->label()));
+        data = of(*document, file->label(), families).data();
+        data.document = std::move(document);
+    });
+    data.failure = std::move(failure);
+    return ModelConfig(std::move(data));
 }
 
 ModelConfig ModelConfig::of(const Checkpoint& checkpoint, const Families& families) {
-    ModelConfig config;
+    ModelConfig config = of_file(side_file(checkpoint, "config.json"), families);
     std::optional<Error> failure;
-    keeping_failure(failure, [&] { config = of_file(checkpoint, families); });
     keeping_failure(failure, [&] {
         TrainerSettings trainer = TrainerSettings::of(checkpoint);
         if (trainer) config = config.following(std::move(trainer), checkpoint, families);
     });
     if (!failure) return config;
     Data data = config.data();
-    data.failure = failure;
+    data.given = config;
+    if (!data.failure) data.failure = failure;
     return ModelConfig(std::move(data));
 }
 
@@ -161,6 +176,7 @@ ModelConfig ModelConfig::following(TrainerSettings trainer, const Checkpoint& ch
     data.fields = std::move(found.fields);
     data.trainer = std::move(trainer);
     data.given = *this;
+    data.failure = this->data().failure;
     return ModelConfig(std::move(data));
 }
 
@@ -233,6 +249,22 @@ const TrainerSettings& ModelConfig::trainer() const {
 
 ModelConfig ModelConfig::given() const {
     return data().given.value_or(*this);
+}
+
+ModelConfig ModelConfig::readable_given() const {
+    ModelConfig config = given();
+    config.require_readable();
+    return config;
+}
+
+const Json& ModelConfig::document() const {
+    static const Json none;
+    if (const std::optional<ModelConfig>& given = data().given) return given->document();
+    return data().document ? *data().document : none;
+}
+
+ModelConfig ModelConfig::updated(const Checkpoint& checkpoint, const Families& families) const {
+    return data().given ? of(checkpoint, families) : of_file(side_file(checkpoint, "config.json"), families);
 }
 
 ModelConfig ModelConfig::with(const Json& changes) const {

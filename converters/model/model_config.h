@@ -18,8 +18,8 @@ public:
     ModelConfig() = default;
     /// Empty if the checkpoint has no settings of any kind, or if they cannot be read.
     [[nodiscard]] static ModelConfig of(const Checkpoint& checkpoint, const Families& families);
-    /// Of its config.json alone. Throws if that cannot be read.
-    [[nodiscard]] static ModelConfig of_file(const Checkpoint& checkpoint, const Families& families);
+    /// Of a config.json alone, which may be null.
+    [[nodiscard]] static ModelConfig of_file(const SharedSource& file, const Families& families);
     /// Of the content of a config.json. Empty if it has no `model_type`.
     [[nodiscard]] static ModelConfig of(const Json& config, std::string label, const Families& families);
     /// What the family's config.json means if it states nothing.
@@ -49,8 +49,14 @@ public:
 
     /// Empty unless Megatron, Megatron-Bridge or NeMo stated the settings.
     [[nodiscard]] const TrainerSettings& trainer() const;
-    /// What config.json says by itself. Empty if there is none.
+    /// What config.json says by itself. Empty if there is none, or if it cannot be read.
     [[nodiscard]] ModelConfig given() const;
+    /// The same, but it throws if that cannot be read.
+    [[nodiscard]] ModelConfig readable_given() const;
+    /// The content of config.json as it stands, also if it has no `model_type`. Null if there is none.
+    [[nodiscard]] const Json& document() const;
+    /// What `checkpoint` states by now. A trainer's settings count only if they did before.
+    [[nodiscard]] ModelConfig updated(const Checkpoint& checkpoint, const Families& families) const;
     /// With the members of `changes` in place of its own.
     [[nodiscard]] ModelConfig with(const Json& changes) const;
 
@@ -66,6 +72,9 @@ private:
 
     std::shared_ptr<const Data> data_;
 };
+
+/// Null unless `section` is an object that has `key`.
+[[nodiscard]] const Json& member_of(const Json& section, std::string_view key);
 
 struct SettingDifference {
     /// A key of config.json, or a trainer's field that has none.

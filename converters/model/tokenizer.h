@@ -4,17 +4,17 @@
 #include <optional>
 #include <span>
 
-#include "core/checkpoint/checkpoint.h"
+#include "converters/model/model.h"
 
 /// The files that Hugging Face keeps beside a model's weights.
 namespace shardwright::recipes {
 
 /// Takes the config.json at `path`, or the model's side files in the folder at `path`, in place of the checkpoint's.
 /// The configs follow the special tokens of a new tokenizer.
-void add_hf_assets(Checkpoint& checkpoint, const std::filesystem::path& path);
+void add_hf_assets(Model& model, const std::filesystem::path& path);
 
-/// Those files as they are, in a checkpoint without tensors.
-[[nodiscard]] Checkpoint hf_assets_at(const std::filesystem::path& path);
+/// Those files as they are, as a model without tensors.
+[[nodiscard]] Model hf_assets_at(const std::filesystem::path& path, std::shared_ptr<const Families> families);
 
 /// Moves a tokenizer from where NeMo keeps it to where transformers looks, and leaves out the trainer's own files.
 void keep_hf_assets(Checkpoint& checkpoint);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 
 #include "core/analysis/expectation.h"
@@ -15,7 +16,7 @@ struct Reading {
     const Engine* engine = nullptr;                                      ///< Without one, nothing more is read.
     std::optional<std::chrono::milliseconds> time_limit = std::nullopt;  ///< For each step.
     /// What tells padding, and weights that may be zeros, from those that may not.
-    ModelFacts (*facts_of)(const Checkpoint&) = nullptr;
+    std::function<ModelFacts(const Checkpoint&)> facts_of = nullptr;
 };
 
 /// What was read of a step's tensors, in bytes.

@@ -6,6 +6,7 @@
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -110,7 +111,7 @@ private slots:
         const MeteredDevice device;
         constexpr std::int64_t cap = 200'000;
         const Checkpoint source = checkpoint_of({broadcast_tensor("o_proj.weight", {3, 2'000'000})});
-        write(cast_model(source, DType::bfloat16), "dcp", folder / "out",
+        write(cast_to(source, DType::bfloat16), "dcp", folder / "out",
               {.layout = Layout{Mesh::parse("tp=2")}, .verify = true}, {2, cap, &device});
         QVERIFY(device.peak() > 0);
         QVERIFY2(device.peak() <= cap, std::to_string(device.peak()).c_str());
@@ -149,7 +150,7 @@ private slots:
         const TemporaryFolder folder;
         const std::array<float, 3> values{1e6F, 1, -7e4F};
         const Array array{"loss_scale", DType::float32, {3}, {reinterpret_cast<const char*>(values.data()), 12}};
-        const Checkpoint narrow = cast_model(checkpoint_of({tensor_of(array)}), DType::float16);
+        const Checkpoint narrow = cast_to(checkpoint_of({tensor_of(array)}), DType::float16);
         QCOMPARE(refusal_of([&] { write(narrow, "torch", folder / "a"); }), "cast-overflow");
         QCOMPARE(names_in(folder.path()), Names{});
         const Names warnings = write(narrow, "torch", folder / "a", {.allow = {"cast-overflow"}});

@@ -70,7 +70,7 @@ std::string in_models(std::string_view module, std::string_view name) {
 }
 
 const NemoClass& class_for(const Checkpoint& checkpoint, const TrainerSettings& settings) {
-    const std::string type = ModelConfig::of_file(checkpoint, *Families::with()).model_type();
+    const std::string type = ModelConfig::of_file(side_file(checkpoint, "config.json"), *Families::with()).model_type();
     const Formula::Lookup lookup = [&](std::string_view name) {
         return name == "model_type" ? Json(type) : settings.value(name);
     };

@@ -36,12 +36,13 @@ std::int64_t tokens_of(const Checkpoint& checkpoint) {
 /// LongLoRA and LLaVA save the config that the adapter was trained with.
 void follow_configs(Merge& merge, std::span<const Checkpoint* const> givers) {
     for (const Checkpoint* giver : givers) {
-        if (!recipes::follow_settings(merge.result, *giver)) continue;
+        if (!recipes::follow_trained_settings(merge.model, config_of(*giver, merge.model))) continue;
         merge.plan.notices.push_back(
             note("adapter-config", "config.json gets the settings that {} was trained with.", giver->label));
     }
     for (const Checkpoint* giver : givers) {
-        const std::vector<std::string> names = recipes::differing_settings(merge.result, *giver);
+        const std::vector<std::string> names =
+            recipes::contradictions_of(config_of(*giver, merge.model), merge.model.config.readable_given());
         if (names.empty()) continue;
         merge.plan.notices.push_back(
             harm("setting-not-carried",
@@ -53,10 +54,15 @@ void follow_configs(Merge& merge, std::span<const Checkpoint* const> givers) {
 
 }  // namespace
 
+ModelConfig config_of(const Checkpoint& adapter, const Model& base) {
+    return ModelConfig::of_file(side_file(adapter, "config.json"), *base.families).readable_given();
+}
+
 void take_adapters_files(Merge& merge, std::span<const Adapter> adapters) {
     std::vector<const Checkpoint*> givers;
     for (const Adapter& adapter : adapters) {
-        if (adapter.scale > 0 && adapter.checkpoint.label != merge.result.label) givers.push_back(&adapter.checkpoint);
+        if (adapter.scale > 0 && adapter.checkpoint.label != merge.model.checkpoint.label)
+            givers.push_back(&adapter.checkpoint);
     }
     follow_configs(merge, givers);
     std::ranges::stable_sort(givers, {}, [](const Checkpoint* giver) { return tokens_of(*giver); });
@@ -64,19 +70,19 @@ void take_adapters_files(Merge& merge, std::span<const Adapter> adapters) {
         std::vector<SharedSource> files;
         std::vector<std::string> names;
         for (const SharedSource& file : giver->side_files) {
-            if (!replaces_the_bases(file->name(), merge.result)) continue;
+            if (!replaces_the_bases(file->name(), merge.model.checkpoint)) continue;
             files.push_back(file);
             names.push_back(file->name());
         }
         if (files.empty()) continue;
         Checkpoint former;
-        former.side_files = merge.result.side_files;
-        recipes::take_side_files(merge.result, files);
+        former.side_files = merge.model.checkpoint.side_files;
+        recipes::take_side_files(merge.model.checkpoint, files);
         merge.plan.notices.push_back(
             note("adapter-tokenizer", "Taken from {}: {}.", giver->label, quote_some(names, 8)));
-        const Json size = ModelConfig::of_file(merge.result, *Families::with()).value("vocab_size");
+        const Json size = merge.model.config.given().value("vocab_size");
         const auto rows = size.is_number_integer() ? std::optional(size.get<std::int64_t>()) : std::nullopt;
-        append(merge.plan.notices, recipes::follow_special_tokens(merge.result, former, rows));
+        append(merge.plan.notices, recipes::follow_special_tokens(merge.model, former, rows));
     }
 }
 

@@ -61,8 +61,9 @@ void require_change(const Merge& merge) {
     const char* cause = "The updates cancel each other, or are too small even for float32.";
     if (total.update > 0) cause = "The updates are so small that rounding loses all of them.";
     if (total.elements == 0) cause = "The selection leaves out every update, and the replacements equal the base.";
-    Diagnostic found = refusal("no-effect", "the merge changes no weight of {}, not even '{}'. {}", merge.result.label,
-                               merge.plan.weights.empty() ? "" : merge.plan.weights.front().name, cause);
+    Diagnostic found =
+        refusal("no-effect", "the merge changes no weight of {}, not even '{}'. {}", merge.model.checkpoint.label,
+                merge.plan.weights.empty() ? "" : merge.plan.weights.front().name, cause);
     if (total.update > 0) found.remedies.push_back({"dtype", "float32", "Keep them"});
     throw Error(ErrorKind::usage, std::move(found));
 }
@@ -71,19 +72,19 @@ void require_change(const Merge& merge) {
 
 void Merge::require_fit() const {
     if (plan.unmergeable.empty()) return;
-    result.require_sound();  // Damage would explain them.
+    model.checkpoint.require_sound();  // Damage would explain them.
     const UnmergeableTensor& first = plan.unmergeable.front();
     std::vector<std::string> others;
     for (const UnmergeableTensor& misfit : std::span(plan.unmergeable).subspan(1)) others.push_back(misfit.tensor);
-    Diagnostic cause =
-        refusal(first.code, "{}: '{}' cannot be merged into {}. {}{}", plan.adapters[first.adapter].label, first.tensor,
-                result.label, first.reason, others.empty() ? "" : fmt::format(" Nor can {}.", quote_some(others, 2)));
+    Diagnostic cause = refusal(first.code, "{}: '{}' cannot be merged into {}. {}{}",
+                               plan.adapters[first.adapter].label, first.tensor, model.checkpoint.label, first.reason,
+                               others.empty() ? "" : fmt::format(" Nor can {}.", quote_some(others, 2)));
     cause.remedies = first.remedies;
     throw Error(ErrorKind::usage, std::move(cause));
 }
 
 void Merge::narrow_to(const Checkpoint& selected) {
-    if (selected.tensors.size() == result.tensors.size()) return;
+    if (selected.tensors.size() == model.checkpoint.tensors.size()) return;
     std::set<std::string_view> names;
     for (const Tensor& tensor : selected.tensors) names.insert(tensor.name);
     std::set<std::string> left_out;
@@ -101,7 +102,7 @@ void Merge::narrow_to(const Checkpoint& selected) {
         throw Error(
             ErrorKind::usage,
             "the merge changes no weight of {}. The selection leaves out all that the adapter has a part in: {}.",
-            result.label, listed);
+            model.checkpoint.label, listed);
     }
     std::erase_if(updated, [&](const Tensor& weight) { return left_out.contains(weight.name); });
     std::erase_if(tallies, [&](const auto& entry) { return left_out.contains(entry.first); });

@@ -70,14 +70,14 @@ std::vector<std::string> unmerged_copies(const Merge& merge) {
     for (const auto& [weight, holder] : merge.holders) holders.insert(holder);
     std::set<std::string, std::less<>> adapted;
     std::set<Dims> shapes;
-    for (const Tensor& tensor : merge.result.tensors) {
+    for (const Tensor& tensor : merge.model.checkpoint.tensors) {
         if (!holders.contains(tensor.name)) continue;
         adapted.insert(inside_the_model(tensor.name));
         shapes.insert(tensor.shape);
     }
     std::vector<std::string> copies;
     std::map<std::string, std::vector<std::string>> by_prefix;
-    for (const Tensor& tensor : merge.result.tensors) {
+    for (const Tensor& tensor : merge.model.checkpoint.tensors) {
         const std::string& name = tensor.name;
         if (holders.contains(name) || role_of(tensor) == Role::optimizer || !shapes.contains(tensor.shape)) continue;
         if (RE2::PartialMatch(name, average)) {
@@ -92,7 +92,7 @@ std::vector<std::string> unmerged_copies(const Merge& merge) {
     }
     for (const auto& [prefix, names] : by_prefix) {
         if (names.size() < adapted.size() || RE2::PartialMatch(prefix, frozen)) continue;
-        if (!only_repeats(merge.result, prefix)) continue;
+        if (!only_repeats(merge.model.checkpoint, prefix)) continue;
         copies.insert(copies.end(), names.begin(), names.end());
     }
     std::ranges::sort(copies);
@@ -103,19 +103,19 @@ std::vector<std::string> unmerged_copies(const Merge& merge) {
 }  // namespace
 
 void account_for_files(Merge& merge, const Checkpoint& adapter) {
-    if (adapter.label == merge.result.label || adapter.files.empty()) return;
+    if (adapter.label == merge.model.checkpoint.label || adapter.files.empty()) return;
     const ByteSource& own = *adapter.files.front();
     const std::string folder =
         own.label().substr(0, own.label().size() - std::min(own.label().size(), own.name().size()));
     std::vector<std::string> unused;
     for (const Omission& omission : adapter.omissions) {
         for (const std::string& name : omission.names) {
-            if (std::ranges::count(merge.result.files, folder + name, &ByteSource::label) > 0) continue;
+            if (std::ranges::count(merge.model.checkpoint.files, folder + name, &ByteSource::label) > 0) continue;
             const bool has_weights = omission.reason == other_weights || side_file_kind(name) == SideFileKind::weights;
             // DeepSpeed's folder in a Trainer's step has the adapter once more.
             const bool is_trainers = is_training_file(name.substr(0, name.find('/') + 1));
             if (omission.kind == Omission::Kind::lost && has_weights && !is_trainers) unused.push_back(name);
-            omit(merge.result.omissions, "beside the adapter, but no part of it", folder + name,
+            omit(merge.model.checkpoint.omissions, "beside the adapter, but no part of it", folder + name,
                  Omission::Kind::redundant);
         }
     }
@@ -159,18 +159,21 @@ void check_copies(Merge& merge) {
     Diagnostic found = harm("copy-unmerged",
                             "{} has a second copy of the weights, which the adapter is not merged into: {}. Whatever "
                             "loads that would get the base.",
-                            merge.result.label, quote_some(copies, 2));
-    merge.result.notices.push_back(std::move(found)
-                                       .about(std::move(copies))
-                                       .with({"exclude", is_own_key ? pattern : "PATTERN", "Leave the copy out"}));
+                            merge.model.checkpoint.label, quote_some(copies, 2));
+    merge.model.checkpoint.notices.push_back(
+        std::move(found)
+            .about(std::move(copies))
+            .with({"exclude", is_own_key ? pattern : "PATTERN", "Leave the copy out"}));
 }
 
 void check_context(Merge& merge) {
     const bool has_grown = find_code(merge.plan.notices, "vocabulary-grown") != nullptr;
-    if (merge.result.format != "nemo" || (!has_grown && find_code(merge.plan.notices, "untied") == nullptr)) return;
-    merge.result.notices.push_back(
+    if (merge.model.checkpoint.format != "nemo" || (!has_grown && find_code(merge.plan.notices, "untied") == nullptr))
+        return;
+    merge.model.checkpoint.notices.push_back(
         harm("stale-context", "The merge {}, but NeMo would build the model as the context of {} describes it.",
-             has_grown ? "changes the vocabulary" : "unties the output layer from the embedding", merge.result.label)
+             has_grown ? "changes the vocabulary" : "unties the output layer from the embedding",
+             merge.model.checkpoint.label)
             .with({"to", "hf", "Write a Hugging Face model, whose configs follow"}));
 }
 

@@ -40,7 +40,7 @@ void refuse_mixed_names(const Report& plan) {
         plan.adapters[plan.unmergeable.front().adapter].label, native->label);
 }
 
-bool needs_recipe(const Merge& by_name, const Checkpoint& base, const MergeOptions& options) {
+bool needs_recipe(const Merge& by_name, Model& base, const MergeOptions& options) {
     const Report& plan = by_name.plan;
     if (plan.unmergeable.empty() || !is_pefts(plan.adapters[plan.unmergeable.front().adapter])) return false;
     const std::string naming = recipes::naming_of(base);
@@ -95,31 +95,31 @@ Merge merge_by_best_names(const Model& base, std::span<const Adapter> adapters, 
     return best;
 }
 
-Merge merge_as_hf(const Model& model, std::span<const Adapter> adapters, const MergeOptions& options) {
-    Checkpoint base = model.checkpoint;
+Merge merge_as_hf(Model model, std::span<const Adapter> adapters, const MergeOptions& options) {
+    Checkpoint& base = model.checkpoint;
     // The parts of a fused weight must agree in dtype, adapted or not. So the base is widened beforehand, and a
     // narrowed sum is widened again until the caller's cast; either way it is rounded only once.
     for (Tensor& tensor : base.tensors) {
         if (!options.dtype || kind_of(tensor.dtype) != NumberKind::floating || role_of(tensor) != Role::model) continue;
         if (width_of(tensor.dtype) <= width_of(*options.dtype)) tensor = cast(tensor, *options.dtype);
     }
-    const std::string naming = recipes::naming_of(base);
+    const std::string naming = recipes::naming_of(model);
     Merge merge;
     std::multimap<std::string, std::string> origins;
-    const auto edit = [&](const Checkpoint& translated) {
-        origins = origins_of(translated, base);
-        const Model hf = Model::of(translated, model.families);
+    const auto edit = [&](const Model& hf) {
+        origins = origins_of(hf.checkpoint, base);
         merge =
             merge_by_name(hf, SavedNames::of(hf), adapters, {.dtype = options.dtype, .engine = options.engine}, true);
-        return widened_like(merge.result, translated);
+        merge.model.checkpoint = widened_like(std::move(merge.model.checkpoint), hf.checkpoint);
+        return merge.model;
     };
-    Checkpoint result = recipes::edit_as_hf(base, edit, options.translation);
-    merge.result = std::move(result);
+    Model result = recipes::edit_as_hf(model, edit, options.translation);
+    merge.model = std::move(result);
     for (const auto& [weight, holder] : std::exchange(merge.holders, {})) {
         const auto [first, last] = origins.equal_range(holder);
         for (auto origin = first; origin != last; ++origin) merge.holders.emplace(weight, origin->second);
         // A head that is no longer tied was cut from nothing, and comes last.
-        if (first == last) merge.holders.emplace(weight, merge.result.tensors.back().name);
+        if (first == last) merge.holders.emplace(weight, merge.model.checkpoint.tensors.back().name);
     }
     merge.plan.notices.push_back(
         note("matched-by-recipe",
@@ -158,21 +158,20 @@ void hand_over_harms(Merge& merge) {
             const auto [first, last] = merge.holders.equal_range(weight);
             for (auto holder = first; holder != last; ++holder) entries.push_back(holder->second);
         }
-        merge.result.notices.push_back(Diagnostic(notice).about(std::move(entries)));
+        merge.model.checkpoint.notices.push_back(Diagnostic(notice).about(std::move(entries)));
     }
     std::erase_if(merge.plan.notices, is_harm);
 }
 
 }  // namespace
 
-Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options) {
+Merge merge(Model model, std::span<const Adapter> adapters, const MergeOptions& options) {
     if (adapters.empty()) throw Error(ErrorKind::usage, "name an adapter to merge");
-    if (options.dtype) require_merge_target(base, *options.dtype);
-    if (!options.translation.hf_assets.empty()) recipes::add_hf_assets(base, options.translation.hf_assets);
-    Model model = Model::of(std::move(base), Families::with(options.translation.families));
+    if (options.dtype) require_merge_target(model.checkpoint, *options.dtype);
+    if (!options.translation.hf_assets.empty()) recipes::add_hf_assets(model, options.translation.hf_assets);
     fit_new_head(model, adapters);
     Merge merge = merge_by_best_names(model, adapters, options);
-    if (needs_recipe(merge, model.checkpoint, options)) {
+    if (needs_recipe(merge, model, options)) {
         refuse_mixed_names(merge.plan);
         Merge translated = merge_as_hf(model, adapters, options);
         if (fit_of(translated.plan) > fit_of(merge.plan)) merge = std::move(translated);
@@ -189,17 +188,17 @@ Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptio
         for (const Diagnostic& notice : own.notices) merge.plan.notices.push_back(Diagnostic(notice).about({}));
         account_for_files(merge, own);
     }
-    std::erase_if(merge.result.side_files, [&](const SharedSource& file) {
+    std::erase_if(merge.model.checkpoint.side_files, [&](const SharedSource& file) {
         if (file->name() != "adapter_config.json") return false;
-        omit(merge.result.omissions, "transformers would take the merged model for an adapter", file->name(),
+        omit(merge.model.checkpoint.omissions, "transformers would take the merged model for an adapter", file->name(),
              Omission::Kind::redundant);
         return true;
     });
-    for (Omission& omission : merge.result.omissions) {
+    for (Omission& omission : merge.model.checkpoint.omissions) {
         if (omission.kind == Omission::Kind::lost) std::erase(omission.names, "adapter_config.json");
     }
-    std::erase_if(merge.result.omissions, [](const Omission& omission) { return omission.names.empty(); });
-    check_optimizer(merge.result, model.checkpoint);
+    std::erase_if(merge.model.checkpoint.omissions, [](const Omission& omission) { return omission.names.empty(); });
+    check_optimizer(merge.model.checkpoint, model.checkpoint);
     check_copies(merge);
     check_context(merge);
     const std::optional<Diagnostic> loss = judge_rounding(merge.plan, merge.sample);

@@ -26,16 +26,16 @@ struct MergeOptions {
 /// A base with adapters in it, as a lazy checkpoint. All replacements come first, and then the updates in order.
 struct Merge {
     /// Without the unmergeable tensors. Its notices have the harms of the merge.
-    Checkpoint result;
+    Model model;
     /// Without the figures.
     Report plan;
-    /// By the name of each updated weight. They fill as `result` is read.
+    /// By the name of each updated weight. They fill as `model` is read.
     std::map<std::string, std::shared_ptr<UpdateTally>> tallies;
     /// Those weights, which are all that needs reading to fill the tallies.
     std::vector<Tensor> updated;
     /// The weights whose replacement differs from them.
     std::set<std::string> replaced = {};
-    /// For each weight of the plan, the tensors of `result` that hold it. Ties and recipes give them other names.
+    /// For each weight of the plan, the tensors of `model` that hold it. Ties and recipes give them other names.
     std::multimap<std::string, std::string> holders = {};
     std::vector<SharedSource> adapter_files = {};
     /// The sums of a little of some updated weights, read beforehand.
@@ -46,7 +46,7 @@ struct Merge {
     /// Throws if a tensor cannot be merged.
     void require_fit() const;
 
-    /// Forgets the weights that `selected`, which is a part of `result`, does not hold. Throws if that is all of them.
+    /// Forgets the weights that `selected`, which is a part of `model`, does not hold. Throws if that is all of them.
     void narrow_to(const Checkpoint& selected);
 
     /// The plan with the figures of what has been read so far, and warnings about them.
@@ -64,6 +64,6 @@ struct Merge {
 /// Reads the adapters, and of the base's elements only enough to see that each has an effect, what rounding loses and
 /// that ties hold. Throws for an adapter that must not be merged at all. The result has the translation's `hf_assets`,
 /// corrected: they must not be added again.
-[[nodiscard]] Merge merge(Checkpoint base, std::span<const Adapter> adapters, const MergeOptions& options = {});
+[[nodiscard]] Merge merge(Model model, std::span<const Adapter> adapters, const MergeOptions& options = {});
 
 }  // namespace shardwright::lora

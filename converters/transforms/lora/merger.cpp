@@ -74,6 +74,11 @@ void add_once(Diagnostics& to, const Diagnostics& notices) {
     }
 }
 
+Model dequantized(Model model) {
+    dequantize(model, DType::float32);
+    return model;
+}
+
 class Merger {
 public:
     Merger(Model base, SavedNames names, std::span<const Adapter> adapters, const MergeOptions& options,
@@ -81,9 +86,8 @@ public:
         : adapters_(adapters),
           options_(options),
           quantized_(quantized_names(base.checkpoint)),
-          merge_{dequantize(std::move(base.checkpoint), DType::float32), {}, {}, {}},
-          weights_({merge_.result, base.families, base.config, base.family}, std::move(names), options.renaming,
-                   is_whole_model) {}
+          merge_{dequantized(std::move(base)), {}, {}, {}},
+          weights_(merge_.model, std::move(names), options.renaming, is_whole_model) {}
 
     Merge run() && {
         Report& plan = merge_.plan;
@@ -91,7 +95,7 @@ public:
             edits_.push_back(edits_of(adapter, weights_));
             if (edits_.back().unmergeable.empty()) require_finite_factors(adapter.checkpoint);
             // In a save of a model with its adapter, the other tensors are the base itself.
-            if (adapter.checkpoint.label == merge_.result.label) edits_.back().replacements.clear();
+            if (adapter.checkpoint.label == merge_.model.checkpoint.label) edits_.back().replacements.clear();
             plan.adapters.push_back(
                 {adapter.checkpoint.label, edits_.back().kind, adapter.scale, adapter.checkpoint.tensors.size()});
         }
@@ -288,7 +292,7 @@ private:
         }
         std::ranges::sort(merge_.plan.weights, natural_less, &WeightReport::name);
 
-        std::vector<Tensor>& tensors = merge_.result.tensors;
+        std::vector<Tensor>& tensors = merge_.model.checkpoint.tensors;
         if (ties_.is_head_untied() && tensors.size() < weights_.tensors().size()) tensors.push_back(*weights_.head());
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             Tensor& tensor = tensors[i];
@@ -314,9 +318,9 @@ private:
                 if (is_factor(tensor)) factors.insert(tensor.name);
             }
         }
-        merge_.plan.untouched -= std::erase_if(merge_.result.tensors, [&](const Tensor& tensor) {
+        merge_.plan.untouched -= std::erase_if(merge_.model.checkpoint.tensors, [&](const Tensor& tensor) {
             if (!factors.contains(tensor.name)) return false;
-            omit(merge_.result.omissions, "merged into its weight", tensor.name, Omission::Kind::redundant);
+            omit(merge_.model.checkpoint.omissions, "merged into its weight", tensor.name, Omission::Kind::redundant);
             return true;
         });
     }
@@ -335,13 +339,13 @@ private:
             return;
         }
         Diagnostics& notices = merge_.plan.notices;
-        if (recipes::is_label_head(old.name) && set_labels(merge_.result, shape[0], adapters_)) {
+        if (recipes::is_label_head(old.name) && set_labels(merge_.model, shape[0], adapters_)) {
             add_once(notices, {note("label-count", "config.json goes from {} to {} labels.", old.shape[0], shape[0])});
             return;
         }
         const std::string change =
             fmt::format("'{}' changes from {} to {}", old.name, format_shape(old.shape), format_shape(shape));
-        if (weights_.config() || side_file(merge_.result, "config.json")) {
+        if (weights_.config() || side_file(merge_.model.checkpoint, "config.json")) {
             notices.push_back(
                 harm("merge-changes-shape", "{}, but the model's config would still describe the old shape.", change)
                     .about({old.name}));
@@ -352,7 +356,7 @@ private:
 
     void correct_config() {
         Report& plan = merge_.plan;
-        Checkpoint& result = merge_.result;
+        Model& result = merge_.model;
         if (weights_.embedding() == nullptr) return;
 
         const std::int64_t rows = rows_of(*weights_.embedding());

@@ -7,6 +7,7 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
+#include "converters/transforms/lora/configs.h"
 #include "converters/transforms/lora/peft_config.h"
 #include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/hf_head.h"
@@ -82,14 +83,14 @@ void check_new_class(Model& model) {
 
 }  // namespace
 
-bool set_labels(Checkpoint& model, std::int64_t count, std::span<const Adapter> adapters) {
+bool set_labels(Model& model, std::int64_t count, std::span<const Adapter> adapters) {
     std::vector<std::string> labels = recipes::numbered_labels(count);
     for (const Adapter& adapter : adapters) {
-        const Value own = config_json::read(adapter.checkpoint);
-        const ValueRef names = own.find("id2label");
-        for (std::size_t i = 0; names.is(ValueKind::dict) && names.size() == labels.size() && i < labels.size(); ++i) {
-            if (const ValueRef name = names.find(std::to_string(i)); name.is(ValueKind::text)) {
-                labels[i] = name.as_string();
+        const ModelConfig own = config_of(adapter.checkpoint, model);
+        const Json& names = member_of(own.document(), "id2label");
+        for (std::size_t i = 0; names.size() == labels.size() && i < labels.size(); ++i) {
+            if (const Json& name = member_of(names, std::to_string(i)); name.is_string()) {
+                labels[i] = name.get<std::string>();
             }
         }
     }
@@ -114,14 +115,13 @@ void fit_new_head(Model& base, std::span<const Adapter> adapters) {
         const Json width = base.config.value("hidden_size");
         const bool fits =
             width == last->shape[1] || (!embedding->shape.empty() && embedding->shape.back() == last->shape[1]);
-        if (!fits || !set_labels(base.checkpoint, last->shape[0], adapters)) return;
+        if (!fits || !set_labels(base, last->shape[0], adapters)) return;
     }
-    recipes::state_class(base.checkpoint, model_class);
     const DType dtype = width_of(embedding->dtype) > 1 ? embedding->dtype : head.front().dtype;
     replace_head(base.checkpoint, recipes::prefix_of_model(base), std::move(head), dtype);
     base.checkpoint.notices.push_back(
         note("new-head", "The adapter brings a head, so the model becomes a {}.", model_class));
-    base = Model::of(std::move(base.checkpoint), base.families);
+    recipes::state_class(base, model_class);
     check_new_class(base);
 }
 

@@ -8,7 +8,6 @@
 
 #include "converters/model/config_json.h"
 #include "converters/model/family_tensors.h"
-#include "converters/model/model_config.h"
 #include "converters/transforms/quantize/dequantize.h"
 #include "converters/transforms/quantize/quantization_config.h"
 #include "core/base/error.h"
@@ -62,15 +61,15 @@ void add_float32_rows(std::vector<std::string>& patterns, const Family& family, 
 }
 
 /// Finds the names of the tensors that a cast to less than float32 must not round.
-std::string pattern_of_unrounded(const Checkpoint& checkpoint, DType dtype, const Families& families) {
-    const ModelConfig config = ModelConfig::of_file(checkpoint, families);
+std::string pattern_of_unrounded(const Model& model, DType dtype) {
+    const ModelConfig config = model.config.readable_given();
     std::vector<std::string> patterns{R"((weight_scale|[._]amax|_extra_state)[^.]*$)"};
-    if (quantization_config(checkpoint)) patterns.emplace_back("scale[^.]*$");
+    if (!quantization_config(config).is_null()) patterns.emplace_back("scale[^.]*$");
     for (const char* key : {"model_type", "text_config.model_type"}) {
         const Json stated = config.value(key);
         if (!stated.is_string()) continue;
         const auto& type = stated.get_ref<const std::string&>();
-        if (const Family* family = families.find(type)) add_float32_rows(patterns, *family, dtype);
+        if (const Family* family = model.families->find(type)) add_float32_rows(patterns, *family, dtype);
         for (const Float32Names& kept : float32_names) {
             if (kept.is_for_float16_alone && dtype != DType::float16) continue;
             if (RE2::FullMatch(type, kept.model_types)) patterns.emplace_back(kept.names);
@@ -104,24 +103,24 @@ void report_packed_weights(Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint cast_model(Checkpoint checkpoint, DType dtype, const Families& families) {
+void cast_model(Model& model, DType dtype) {
+    Checkpoint& checkpoint = model.checkpoint;
     require_cast_target(dtype);
     if (width_of(dtype) == 1) {
         refuse_requantizing(checkpoint, dtype);
     } else {
-        checkpoint = dequantize(std::move(checkpoint), dtype);
+        dequantize(model, dtype);
     }
     report_packed_weights(checkpoint);
-    const RE2 unrounded(pattern_of_unrounded(checkpoint, dtype, families));
+    const RE2 unrounded(pattern_of_unrounded(model, dtype));
     checkpoint = cast(std::move(checkpoint), dtype, [&](const Tensor& tensor) {
         return width_of(dtype) < std::max(width_of(tensor.dtype), width_of(DType::float32)) &&
                RE2::PartialMatch(tensor.name, unrounded);
     });
     // transformers cannot build a model in 8 bits.
-    if (width_of(dtype) > 1 && config_json::set_dtype(checkpoint, name_of(dtype))) {
+    if (width_of(dtype) > 1 && config_json::set_dtype(model, name_of(dtype))) {
         checkpoint.notices.push_back(note("config-dtype", "The dtype in config.json becomes {}.", name_of(dtype)));
     }
-    return checkpoint;
 }
 
 }  // namespace shardwright

@@ -1,14 +1,13 @@
 #pragma once
 
-#include "converters/model/family.h"
+#include "converters/model/model.h"
 #include "converters/transforms/quantize/pairs.h"
-#include "core/checkpoint/checkpoint.h"
 
 namespace shardwright {
 
 /// `cast`, with what is known of models. Quantised weights are dequantised or refused. A quantiser's scales, and what
 /// the model's family keeps in float32, are not rounded. The dtype in config.json is corrected, which transformers
 /// would otherwise cast back to.
-[[nodiscard]] Checkpoint cast_model(Checkpoint checkpoint, DType dtype, const Families& families = *Families::with());
+void cast_model(Model& model, DType dtype);
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #include "converters/transforms/quantize/dequantize.h"
 
+#include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@
 namespace shardwright {
 namespace {
 
-Tensor from_float8(const QuantizedWeight& pair, ValueRef quantization) {
+Tensor from_float8(const QuantizedWeight& pair, const Json& quantization) {
     const Dims block = block_of(pair, quantization);
     TensorComposer::AxisMap axes(block.size(), TensorComposer::no_axis);
     for (std::size_t axis = 0; axis < std::min(block.size(), pair.scales->shape.size()); ++axis) {
@@ -81,13 +82,13 @@ Tensor from_four_bits(const QuantizedWeight& pair) {
 }
 
 /// Throws for weights that config.json says are quantised, and whose scales were lost or are called something unknown.
-void report_unscaled(Checkpoint& checkpoint, ValueRef quantization) {
+void report_unscaled(Checkpoint& checkpoint, const Json& quantization) {
     std::vector<std::string> names;
     for (const Tensor* weight : unscaled_weights(checkpoint)) {
-        if (quantization || is_float8(weight->dtype)) names.push_back(weight->name);
+        if (!quantization.is_null() || is_float8(weight->dtype)) names.push_back(weight->name);
     }
     if (names.empty() || find_code(checkpoint.notices, "float8-unscaled") != nullptr) return;
-    if (quantization) {
+    if (!quantization.is_null()) {
         throw Error(ErrorKind::unsupported,
                     refusal("scales-unknown",
                             "{}: config.json says that the model is quantised, but no scales were found for {}. "
@@ -102,12 +103,12 @@ void report_unscaled(Checkpoint& checkpoint, ValueRef quantization) {
 }
 
 /// Some quantisers also rotate the activations, or round plain weights, in each forward pass.
-void require_nothing_left(const Checkpoint& checkpoint, ValueRef quantization) {
-    const ValueRef transforms = quantization.find("transform_config");
+void require_nothing_left(const Checkpoint& checkpoint, const Json& quantization) {
+    const Json& transforms = member_of(quantization, "transform_config");
     const auto left = std::ranges::find_if(
         checkpoint.tensors, [](const Tensor& tensor) { return tensor.name.find("weight_scale") != std::string::npos; });
-    const bool has_transforms = transforms.is(ValueKind::dict) && transforms.size() > 0;
-    if (!quantization || (!has_transforms && left == checkpoint.tensors.end())) return;
+    const bool has_transforms = transforms.is_object() && !transforms.empty();
+    if (quantization.is_null() || (!has_transforms && left == checkpoint.tensors.end())) return;
     throw Error(ErrorKind::unsupported,
                 refusal("quantized-cast", "{}: the quantisation cannot be undone whole, because of {}.",
                         checkpoint.label, has_transforms ? "its transform_config" : "the scales '" + left->name + "'"));
@@ -140,7 +141,7 @@ bool is_activation_scale(const Tensor& tensor, const std::set<std::string>& owne
 
 }  // namespace
 
-Tensor real_weight(const QuantizedWeight& pair, ValueRef quantization) {
+Tensor real_weight(const QuantizedWeight& pair, const Json& quantization) {
     if (pair.is_bitsandbytes()) return in_context("'" + pair.weight->name + "'", [&] { return from_four_bits(pair); });
     if (pair.is_scaled_float8()) return from_float8(pair, quantization);
     throw Error(
@@ -152,12 +153,13 @@ Tensor real_weight(const QuantizedWeight& pair, ValueRef quantization) {
                 pair.weight->name, name_of(pair.weight->dtype), name_of(pair.scales->dtype), pair.scales->name));
 }
 
-Checkpoint dequantize(Checkpoint checkpoint, DType dtype) {
+void dequantize(Model& model, DType dtype) {
+    Checkpoint& checkpoint = model.checkpoint;
     const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
-    if (pairs.empty() && unscaled_weights(checkpoint).empty()) return checkpoint;
-    const Value quantization = quantization_config(checkpoint);
+    if (pairs.empty() && unscaled_weights(checkpoint).empty()) return;
+    const Json quantization = quantization_config(model.config.readable_given());
     report_unscaled(checkpoint, quantization);
-    if (pairs.empty()) return checkpoint;
+    if (pairs.empty()) return;
     std::set<std::string> owners;  // Each weight, its module, and the module around that.
     for (const QuantizedWeight& pair : pairs) {
         Tensor real = cast(in_context(checkpoint.label, [&] { return real_weight(pair, quantization); }), dtype);
@@ -178,10 +180,9 @@ Checkpoint dequantize(Checkpoint checkpoint, DType dtype) {
     });
     require_nothing_left(checkpoint, quantization);
     require_plain_layers(checkpoint, owners);
-    const bool had_config = remove_quantization_config(checkpoint);
+    const bool had_config = remove_quantization_config(model);
     checkpoint.notices.push_back(note("dequantised", "Dequantised {}{}.", counted(pairs.size(), "weight"),
                                       had_config ? ", so config.json loses its quantization_config" : ""));
-    return checkpoint;
 }
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #include "converters/transforms/quantize/pairs.h"
 
+#include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "converters/model/model_config.h"
 #include "core/base/checked.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -145,12 +147,11 @@ void add_codes_with_scales(Checkpoint& checkpoint, std::unordered_map<std::strin
 }
 
 /// Where the different quantisers record it.
-ValueRef recorded_block(ValueRef quantization) {
-    if (const ValueRef block = quantization.find("weight_block_size"); block.is(ValueKind::list)) return block;
-    const ValueRef groups = quantization.find("config_groups");
-    for (std::size_t i = 0; groups.is(ValueKind::dict) && i < groups.size(); ++i) {
-        const ValueRef block = groups[i].find("weights").find("block_structure");
-        if (block.is(ValueKind::list)) return block;
+Json recorded_block(const Json& quantization) {
+    if (const Json& block = member_of(quantization, "weight_block_size"); block.is_array()) return block;
+    for (const Json& group : member_of(quantization, "config_groups")) {
+        if (const Json& block = member_of(member_of(group, "weights"), "block_structure"); block.is_array())
+            return block;
     }
     return {};
 }
@@ -228,27 +229,29 @@ std::vector<const Tensor*> unscaled_weights(const Checkpoint& checkpoint) {
     return found;
 }
 
-Dims block_of(const QuantizedWeight& pair, ValueRef quantization) {
+Dims block_of(const QuantizedWeight& pair, const Json& quantization) {
     const Dims& shape = pair.weight->shape;
     Dims counts = pair.scales->shape;
     const bool has_too_many_axes = counts.size() > shape.size() && volume(counts) != 1;
     counts.resize(shape.size(), 1);  // One scale in all, or one for each row.
 
-    const ValueRef recorded = recorded_block(quantization);
+    const Json recorded = recorded_block(quantization);
+    if (!std::all_of(recorded.begin(), recorded.end(), [](const Json& extent) { return extent.is_number_integer(); })) {
+        throw Error(ErrorKind::damaged, "the block size in config.json cannot be {}", dump_json(recorded));
+    }
     Dims block(shape.size(), 0);
     for (std::size_t axis = 0; axis < shape.size() && !has_too_many_axes; ++axis) {
         const std::size_t from_end = shape.size() - axis;
-        const bool is_recorded = recorded && from_end <= recorded.size();
-        const auto extent = [&] { return recorded[recorded.size() - from_end].as_integer(); };
+        const bool is_recorded = from_end <= recorded.size();
         block[axis] = block_extent(shape[axis], counts[axis],
-                                   is_recorded ? in_context("the block size in config.json", extent) : 0);
+                                   is_recorded ? recorded[recorded.size() - from_end].get<std::int64_t>() : 0);
     }
     if (!block.empty() && std::ranges::count(block, 0) == 0) return block;
-    throw Error(ErrorKind::unsupported,
-                "cannot tell which of the {} scales in '{}' belong to which part of '{}' ({}): {}",
-                format_shape(pair.scales->shape), pair.scales->name, pair.weight->name, format_shape(shape),
-                recorded ? fmt::format("config.json has blocks of {}, which do not fit.", describe(recorded))
-                         : "open its folder, with a config.json that has quantization_config.weight_block_size.");
+    throw Error(
+        ErrorKind::unsupported, "cannot tell which of the {} scales in '{}' belong to which part of '{}' ({}): {}",
+        format_shape(pair.scales->shape), pair.scales->name, pair.weight->name, format_shape(shape),
+        recorded.is_array() ? fmt::format("config.json has blocks of {}, which do not fit.", dump_json(recorded))
+                            : "open its folder, with a config.json that has quantization_config.weight_block_size.");
 }
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/json.h"
 #include "core/checkpoint/checkpoint.h"
 
 /// Quantised weights and their scales, which mean nothing apart.
@@ -30,6 +31,6 @@ struct QuantizedWeight {
 
 /// The extents of the blocks that share a scale, from `quantization`, the `quantization_config` of config.json. Throws
 /// if neither that nor the shapes settle them.
-[[nodiscard]] Dims block_of(const QuantizedWeight& pair, ValueRef quantization);
+[[nodiscard]] Dims block_of(const QuantizedWeight& pair, const Json& quantization);
 
 }  // namespace shardwright

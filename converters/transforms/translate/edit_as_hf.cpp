@@ -2,7 +2,6 @@
 #include <unordered_map>
 
 #include "converters/formats/megatron/settings.h"
-#include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/detection.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_config.h"
@@ -96,13 +95,14 @@ Tensor added_tensor(const Tensor& tensor, const Mapping& mapping, const Checkpoi
 }
 
 /// Gives a vocabulary of `size` tokens the padding that the job which saved `base` would.
-void pad_as_saved(Checkpoint& base, std::int64_t size) {
+void pad_as_saved(Model& model, std::int64_t size) {
+    const Checkpoint& base = model.checkpoint;
     const Tensor* embedding = vocabulary_tensor_in(base.tensors);
-    if (embedding == nullptr || naming_of(base) != "megatron") return;
+    if (embedding == nullptr || naming_of(model) != "megatron") return;
     const auto axis = std::ranges::find(base.mesh, "tp", &SavedAxis::name);
     const int tp = axis != base.mesh.end() ? axis->size : 1;
     if (!Settings::of_trainer(base).size({"make_vocab_size_divisible_by"}) && embedding->shape[0] % tp == 0) return;
-    base = pad_vocabulary(std::move(base), tp, size);
+    pad_vocabulary(model, tp, size);
 }
 
 /// Cuts the tensors of `base` as they were in `saved`, and an added output layer as the embedding is.
@@ -116,34 +116,36 @@ void keep_cuts(Checkpoint& base, std::span<const Tensor> saved) {
 }
 
 /// Makes the settings and the padding of `base` agree with an embedding that grew and an output layer that was added.
-void follow_vocabulary(Checkpoint& base, const TensorsByName& before, const TensorsByName& after, std::int64_t rows) {
+void follow_vocabulary(Model& base, const TensorsByName& before, const TensorsByName& after, std::int64_t rows) {
     const auto old = before.find("model.embed_tokens.weight");
     const auto fresh = after.find("model.embed_tokens.weight");
     const bool has_grown = old != before.end() && fresh != after.end() && old->second.shape != fresh->second.shape;
     const bool is_untied = after.contains("lm_head.weight") && !before.contains("lm_head.weight");
-    if (is_untied) megatron::edit_args(base, {{"untie_embeddings_and_output_weights", true, true}});
-    if (!has_grown) return;
-    const std::int64_t tokens = fresh->second.shape[0];
-    megatron::edit_args(base, {{"vocab_size", tokens, true}, {"padded_vocab_size", std::max(rows, tokens), true}});
-    pad_as_saved(base, tokens);
+    if (is_untied) megatron::edit_args(base.checkpoint, {{"untie_embeddings_and_output_weights", true, true}});
+    if (has_grown) {
+        const std::int64_t tokens = fresh->second.shape[0];
+        megatron::edit_args(base.checkpoint,
+                            {{"vocab_size", tokens, true}, {"padded_vocab_size", std::max(rows, tokens), true}});
+        pad_as_saved(base, tokens);
+    }
+    if (is_untied || has_grown) base.follow_settings();
 }
 
 }  // namespace
 
-Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint)>& edit, const Translation& how) {
-    const auto families = Families::with(how.families);
-    const std::string naming = naming_of(base, *families);
-    if (how.recipe.empty() && (naming.empty() || naming == "hf")) return edit(std::move(base));
-    if (!how.hf_assets.empty()) add_hf_assets(base, how.hf_assets);
+Model edit_as_hf(Model model, const std::function<Model(Model)>& edit, const Translation& how) {
+    const std::string naming = naming_of(model);
+    if (how.recipe.empty() && (naming.empty() || naming == "hf")) return edit(std::move(model));
 
-    const Model model = Model::of(base, families);
+    Checkpoint& base = model.checkpoint;
     if (how.recipe.empty()) require_same_model(model);
     const Mapping mapping = Mapping::for_reading(
-        how.recipe.empty() ? detect_recipe(model, naming, Side::native) : Recipe::load(how.recipe, *families), model);
+        how.recipe.empty() ? detect_recipe(model, naming, Side::native) : Recipe::load(how.recipe, *model.families),
+        model);
 
     Checkpoint weights = base;
     std::erase_if(weights.tensors, [](const Tensor& tensor) { return role_of(tensor.name) != Role::model; });
-    Checkpoint hf = weights;
+    Model hf{weights, model.families, model.config, model.family};
     // A size beyond the base's rows can only be that of the edited vocabulary.
     Translation of_base = how;
     const Tensor* embedding = vocabulary_tensor_in(base.tensors);
@@ -151,12 +153,12 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     Lineage lineage;
     const RecipePass pass{mapping, of_base, lineage};
     in_context(base.label, [&] {
-        pass.to_hf(hf);
-        require_fitting_shapes(hf, mapping, model.config.label());
+        pass.to_hf(hf.checkpoint);
+        require_fitting_shapes(hf.checkpoint, mapping, model.config.label());
     });
-    hf.notices.clear();
-    const TensorsByName before = by_name(hf);
-    const Checkpoint edited = edit(std::move(hf));
+    hf.checkpoint.notices.clear();
+    const TensorsByName before = by_name(hf.checkpoint);
+    const Checkpoint edited = edit(std::move(hf)).checkpoint;
     const TensorsByName after = by_name(edited);
 
     const std::vector<Tensor> saved = base.tensors;
@@ -166,9 +168,10 @@ Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint
     }
     base.side_files = edited.side_files;
     base.notices.insert(base.notices.end(), edited.notices.begin(), edited.notices.end());
-    follow_vocabulary(base, before, after, padded_rows);
+    model.follow_settings();
+    follow_vocabulary(model, before, after, padded_rows);
     keep_cuts(base, saved);
-    return base;
+    return model;
 }
 
 }  // namespace shardwright::recipes

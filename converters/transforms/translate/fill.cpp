@@ -97,7 +97,7 @@ void fill_from(Model& hf, const Model& base) {
         // The trainer's settings have said that there are none.
         for (const char* count : {"num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers"}) {
             if (!parts.is_for_prediction(part) || !base.config.is_stated(count)) continue;
-            config_json::edit(checkpoint, count, dump_json(base.config.value(count)));
+            config_json::edit(hf, count, dump_json(base.config.value(count)));
         }
     }
     if (taken.empty()) return;

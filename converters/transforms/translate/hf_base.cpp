@@ -87,7 +87,7 @@ void follow_grown_vocabulary(Model& hf, const Model& base) {
         sizes = {trained->shape[0]};
     }
     if (sizes.size() != 1 || *sizes.begin() == 0 || tokens == *sizes.begin()) return;
-    config_json::edit(hf.checkpoint, "vocab_size", std::to_string(*sizes.begin()));
+    config_json::edit(hf, "vocab_size", std::to_string(*sizes.begin()));
 }
 
 /// The weights in the layers of `hf` that the same settings did not give `base`.
@@ -107,9 +107,9 @@ std::vector<WeightFault> weights_beyond_base(const Model& hf, const Model& base)
 
 }  // namespace
 
-Checkpoint open_base(const std::filesystem::path& path) {
-    Checkpoint base = hf_assets_at(path);
-    if (ModelConfig::of_file(base, *Families::with())) base.tensors = weights_beside(path);
+Model open_base(const std::filesystem::path& path, std::shared_ptr<const Families> families) {
+    Model base = hf_assets_at(path, std::move(families));
+    if (base.config.readable_given()) base.checkpoint.tensors = weights_beside(path);
     return base;
 }
 
@@ -117,9 +117,10 @@ void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
     if (hf.config.value("tie_word_embeddings") == false) return;
     const auto saved = tensor_names_in(base.checkpoint);
     const Json tokens = base.config.value("vocab_size");
+    const std::string of_tokens = embedding_name_of(base);
     std::vector<Tensor> embeddings;
     for (const Tensor& tensor : base.checkpoint.tensors) {
-        const bool is_of_tokens = !tensor.shape.empty() && tokens == tensor.shape[0];
+        const bool is_of_tokens = tensor.name == of_tokens || (!tensor.shape.empty() && tokens == tensor.shape[0]);
         const Tensor* trained = is_of_tokens ? hf.checkpoint.find_tensor(tensor.name) : nullptr;
         if (trained != nullptr) embeddings.push_back(*trained);
     }
@@ -135,7 +136,7 @@ void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
         return name.ends_with("lm_head.weight") && !copies.contains(name);
     };
     if (std::ranges::none_of(saved, is_own_head) &&
-        std::ranges::any_of(hf.checkpoint.tensors, is_own_head, &Tensor::name) && state_untied(hf.checkpoint)) {
+        std::ranges::any_of(hf.checkpoint.tensors, is_own_head, &Tensor::name) && state_untied(hf)) {
         hf.checkpoint.notices.push_back(warning(
             "tied-differ", "{} ties the output layer to the embedding, but here the two differ. Both are kept, untied.",
             base.checkpoint.label));
@@ -145,15 +146,15 @@ void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage) {
     lineage.merge(copies);
 }
 
-void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling) {
+void hold_to_base(Model& hf, const Model& base, Lineage& lineage, Spelling spelling) {
     const bool has_new_head = spelling == Spelling::kept && !has_own_config(hf.checkpoint) && follow_trained_head(hf);
-    if (base.tensors.empty()) return;
+    if (base.checkpoint.tensors.empty()) return;
     if (tensors_of(hf)) {
-        if (spelling == Spelling::kept) spell_as_base(hf, base, lineage);
+        if (spelling == Spelling::kept) spell_as_base(hf, base.checkpoint, lineage);
         return;
     }
     if (is_hf_folder(hf.checkpoint) && has_own_config(hf.checkpoint)) return;
-    Model original = Model::of(base, hf.families);
+    Model original = base;
     if (const std::int64_t layers = layer_count_of(hf); layers > 0 && layers < layer_count_of(original)) {
         std::erase_if(original.checkpoint.tensors,
                       [&](const Tensor& tensor) { return layer_in(tensor.name) >= layers; });
@@ -163,13 +164,13 @@ void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling 
     });
     drop_tied_copies(hf, original, lineage);
     follow_grown_vocabulary(hf, original);
-    hf = Model::of(std::move(hf.checkpoint), hf.families);
     std::vector<WeightFault> faults = compare_with_base(hf, original);
     // Weights that are missing may be those very ones under other names.
     if (faults.empty()) faults = weights_beyond_base(hf, original);
     Diagnostics& notices = hf.checkpoint.notices;
-    notices.push_back(note(held_to_base, "The names and shapes are compared with those in {}.", base.label));
-    for (Diagnostic& harmful : harms_of(faults, base.label)) notices.push_back(if_exported(std::move(harmful)));
+    notices.push_back(note(held_to_base, "The names and shapes are compared with those in {}.", base.checkpoint.label));
+    for (Diagnostic& harmful : harms_of(faults, base.checkpoint.label))
+        notices.push_back(if_exported(std::move(harmful)));
 }
 
 bool is_hf_folder(const Checkpoint& hf) {

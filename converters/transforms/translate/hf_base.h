@@ -12,7 +12,7 @@ namespace shardwright::recipes {
 inline constexpr Code held_to_base = "held-to-base";
 
 /// The assets at `path` as side files, and the index of the weights if they lie whole beside a config.json.
-[[nodiscard]] Checkpoint open_base(const std::filesystem::path& path);
+[[nodiscard]] Model open_base(const std::filesystem::path& path, std::shared_ptr<const Families> families);
 
 /// A state dict has a tied weight under each of its names. Leaves out the copies that the files of `base` do without,
 /// unless the output layer was trained apart: then config.json unties it.
@@ -22,7 +22,7 @@ void drop_tied_copies(Model& hf, const Model& base, Lineage& lineage);
 /// that the files of `base` have. One of an unknown family is held to the weights of `base`: it stores tied ones once
 /// as that does, its config.json follows a vocabulary that has grown since, and what differs is a harm if it is
 /// exported.
-void hold_to_base(Model& hf, const Checkpoint& base, Lineage& lineage, Spelling spelling);
+void hold_to_base(Model& hf, const Model& base, Lineage& lineage, Spelling spelling);
 
 /// Whether `hf` was opened from files that `save_pretrained` may have written, and has the names that they have.
 [[nodiscard]] bool is_hf_folder(const Checkpoint& hf);

@@ -1,6 +1,7 @@
 #include "converters/transforms/translate/hf_config.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "converters/model/config_json.h"
 #include "converters/model/settings_table.h"
@@ -78,7 +79,7 @@ void require_enough_for_config(const TrainerSettings& trainer, const SettingsTab
 }
 
 /// RoPE is in the spelling of transformers 4, which 5 reads too.
-void write_new_config(Checkpoint& hf, const Family& family, const Json& settings, std::optional<bool> is_tied) {
+SharedSource new_config(const Checkpoint& hf, const Family& family, const Json& settings, std::optional<bool> is_tied) {
     const ModelConfig defaults = ModelConfig::of(family, "");
     Json config{{"model_type", family.model_type()}};
     if (family.section("architecture").is_string()) {
@@ -105,29 +106,30 @@ void write_new_config(Checkpoint& hf, const Family& family, const Json& settings
         const std::optional<std::int64_t> id = special_token_id(hf, role);
         config[role + "_id"] = id ? Json(*id) : Json();
     }
-    set_side_file(hf, memory_source(dump_json(config, 2) + "\n", "config.json", "the derived config.json"));
+    return memory_source(dump_json(config, 2) + "\n", "config.json", "the derived config.json");
 }
 
-void correct_given_config(Checkpoint& hf, const ModelConfig& config, const Json& changes) {
+void correct_given_config(Model& hf, const ModelConfig& config, const Json& changes) {
     if (changes.empty()) return;
     config_json::set_settings(hf, changes);
     std::vector<std::string> texts;
     for (const auto& change : changes.items()) {
         texts.push_back(fmt::format("{}={}", change.key(), dump_json(change.value())));
     }
-    hf.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.", config.given().label(),
-                                 config.trainer().label(), join(texts, ", ")));
+    hf.checkpoint.notices.push_back(warning("config-corrected", "{} contradicts {}, so the target has {}.",
+                                            config.given().label(), config.trainer().label(), join(texts, ", ")));
 }
 
 void write_trainers_settings(Model& hf, const Family* family, std::optional<bool> is_tied, bool reorders_rotary_rows) {
-    const TrainerSettings& trainer = hf.config.trainer();
-    const ModelConfig given = hf.config.given();
+    const ModelConfig trained = std::exchange(hf.config, hf.config.given());
+    const TrainerSettings& trainer = trained.trainer();
+    const ModelConfig given = trained.given();
     const SettingsTable table(family);
     if (!given) require_enough_for_config(trainer, table);
-    Reconciliation found = reconciled(hf.config, table);
-    if (given && table.is_whole()) correct_given_config(hf.checkpoint, hf.config, found.changes);
+    Reconciliation found = reconciled(trained, table);
+    if (given && table.is_whole()) correct_given_config(hf, trained, found.changes);
     if (!given && family != nullptr) {
-        write_new_config(hf.checkpoint, *family, found.changes, is_tied);
+        config_json::replace(hf, new_config(hf.checkpoint, *family, found.changes, is_tied));
         report_assumptions(hf.checkpoint, trainer);
     }
 
@@ -181,13 +183,13 @@ void carry_settings_to_hf(Model& hf, const Family* family, std::optional<bool> i
     }
     hf.checkpoint.settings = {};
     // The trainer's own files travel along, and no longer speak for the model.
-    hf.config = ModelConfig::of_file(hf.checkpoint, *hf.families);
+    hf.config = hf.config.given();
     hf.family = hf.families->find(hf.config.model_type());
     reconcile_config(hf, is_tied);
 }
 
 void reconcile_config(Model& hf, std::optional<bool> is_tied) {
-    const ModelConfig config = ModelConfig::of_file(hf.checkpoint, *hf.families);
+    const ModelConfig config = hf.config.readable_given();
     if (!config) return;
     Json changes = Json::object();
     const Tensor* embedding = hf.checkpoint.find_tensor(embedding_name_of(hf));
@@ -201,8 +203,7 @@ void reconcile_config(Model& hf, std::optional<bool> is_tied) {
     }
     if (is_tied && *is_tied != is_set(config.value("tie_word_embeddings"))) changes["tie_word_embeddings"] = *is_tied;
     if (changes.empty()) return;
-    config_json::set_settings(hf.checkpoint, changes);
-    hf.config = hf.config.with(changes);
+    config_json::set_settings(hf, changes);
     for (const auto& change : changes.items()) {
         hf.checkpoint.notices.push_back(note("config-follows", "{} in config.json becomes {}, as the weights have it.",
                                              change.key(), dump_json(change.value())));

@@ -25,15 +25,16 @@ namespace {
 constexpr auto codes_of_exports = std::to_array<Code>({"weights-missing", "weight-shape", "weights-unused"});
 
 /// transformers would look for codes and scales, and make them up.
-void drop_stale_quantization(Checkpoint& hf) {
-    if (!has_stale_quantization_config(hf)) return;
+void drop_stale_quantization(Model& model) {
+    if (!has_stale_quantization_config(model)) return;
+    Checkpoint& hf = model.checkpoint;
     if (has_own_config(hf) && find_code(hf.notices, "dequantised") == nullptr) {
         hf.notices.push_back(warning("quantization-config-kept",
                                      "config.json keeps its quantization_config, although no weight has scales. "
                                      "Remove it if the model is not meant to be quantised as it loads."));
         return;
     }
-    remove_quantization_config(hf);
+    remove_quantization_config(model);
     hf.notices.push_back(note("quantization-config-removed",
                               "config.json loses its quantization_config, since no weight is quantised."));
 }
@@ -186,19 +187,18 @@ void export_to_hf(Model& model) {
     Checkpoint& hf = model.checkpoint;
     drop_what_is_beside_the_model(hf);
     keep_hf_assets(hf);
+    model.follow_settings();
     // NeMo's context has stayed behind.
     std::erase_if(hf.notices, [](const Diagnostic& notice) { return notice.code == Code("stale-context"); });
-    if (!ModelConfig::of_file(hf, *model.families)) {
+    if (!model.config.readable_given()) {
         throw Error(ErrorKind::usage,
                     refusal("no-config", "{} has no config.json, and no settings to make one from.", hf.label)
                         .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})
                         .with({"to", "safetensors", "Write the tensors alone"}));
     }
     make_plain_json(hf);
-    model = Model::of(std::move(model.checkpoint), model.families);
     if (has_plain_vocabulary(model)) reconcile_config(model, std::nullopt);
-    drop_stale_quantization(hf);
-    model = Model::of(std::move(model.checkpoint), model.families);
+    drop_stale_quantization(model);
     check_weights(model);
     if (!has_tokenizer(hf) && !embedding_name_of(model).empty()) {
         hf.notices.push_back(

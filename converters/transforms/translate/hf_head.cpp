@@ -46,13 +46,13 @@ std::string task_shown_by(const Model& hf, const Tensor& last) {
 /// Returns whether config.json had another number of them.
 bool follow_labels(Model& hf, const Tensor& last) {
     if (!is_label_head(last.name) || lookup_at(hf, {})("labels") == last.shape[0]) return false;
-    if (!state_labels(hf.checkpoint, numbered_labels(last.shape[0]))) return false;
+    if (!state_labels(hf, numbered_labels(last.shape[0]))) return false;
     hf.checkpoint.notices.push_back(note("label-count", "config.json gets {} numbered labels.", last.shape[0]));
     return true;
 }
 
 void take_class(Model& hf, const std::string& name) {
-    state_class(hf.checkpoint, name);
+    state_class(hf, name);
     hf.checkpoint.notices.push_back(note("new-head", "The model has a new head, so it becomes a {}.", name));
 }
 
@@ -106,10 +106,9 @@ std::vector<std::string> numbered_labels(std::int64_t count) {
     return labels;
 }
 
-bool state_labels(Checkpoint& model, std::span<const std::string> labels) {
-    const Value old = config_json::read(model);
-    if (!old.find("model_type") || old.find("num_classes")) return false;
-    config_json::edit_file(model, "config.json", [&](nlohmann::ordered_json& config) {
+bool state_labels(Model& model, std::span<const std::string> labels) {
+    if (!model.config.readable_given() || model.config.is_stated("num_classes")) return false;
+    config_json::edit(model, [&](nlohmann::ordered_json& config) {
         config["id2label"] = nlohmann::ordered_json::object();
         config["label2id"] = nlohmann::ordered_json::object();
         for (std::size_t i = 0; i < labels.size(); ++i) {
@@ -123,16 +122,13 @@ bool state_labels(Checkpoint& model, std::span<const std::string> labels) {
     return true;
 }
 
-void state_class(Checkpoint& model, const std::string& name) {
-    config_json::edit_file(model, "config.json",
-                           [&](nlohmann::ordered_json& config) { config["architectures"] = {name}; });
+void state_class(Model& model, const std::string& name) {
+    config_json::edit(model, [&](nlohmann::ordered_json& config) { config["architectures"] = {name}; });
 }
 
 bool follow_trained_head(Model& hf) {
     // A model's own code may have any head.
-    if (!hf.config.value("auto_map").is_null() || !edit_for_head(hf)) return false;
-    hf.config = ModelConfig::of_file(hf.checkpoint, *hf.families);
-    return true;
+    return hf.config.value("auto_map").is_null() && edit_for_head(hf);
 }
 
 }  // namespace shardwright::recipes

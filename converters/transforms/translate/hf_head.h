@@ -18,9 +18,9 @@ namespace shardwright::recipes {
 [[nodiscard]] std::vector<std::string> numbered_labels(std::int64_t count);
 
 /// False if there is no config.json that counts labels as transformers does.
-bool state_labels(Checkpoint& model, std::span<const std::string> labels);
+bool state_labels(Model& model, std::span<const std::string> labels);
 
-void state_class(Checkpoint& model, const std::string& name);
+void state_class(Model& model, const std::string& name);
 
 /// Gives a config.json that came from the base the class and the labels of the head that `hf` has. Returns whether
 /// that changed it. A new head that does not tell its class is a harm if it is exported.

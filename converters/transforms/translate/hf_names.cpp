@@ -362,20 +362,15 @@ std::optional<bool> settle_tying(Model& model, std::optional<bool> is_said_to_be
 
 void settle_stated_tying(Model& hf, Lineage& lineage) {
     const std::optional<bool> is_tied = is_head_tied(hf);
-    if (!is_tied || settle_tying(hf, is_tied, lineage) == is_tied) return;
-    if (state_untied(hf.checkpoint)) {
-        hf = Model::of(std::move(hf.checkpoint), hf.families);
-    } else {
-        std::erase_if(hf.checkpoint.notices,
-                      [](const Diagnostic& notice) { return notice.code == Code("tied-differ"); });
-    }
+    if (!is_tied || settle_tying(hf, is_tied, lineage) == is_tied || state_untied(hf)) return;
+    std::erase_if(hf.checkpoint.notices, [](const Diagnostic& notice) { return notice.code == Code("tied-differ"); });
 }
 
-bool state_untied(Checkpoint& hf) {
+bool state_untied(Model& hf) {
     // To T5 and its kin the setting also means a scale, and they keep a head that differs by themselves.
-    const ModelConfig config = ModelConfig::of_file(hf, *Families::with());
+    const ModelConfig config = hf.config.readable_given();
     if (!config.value("d_kv").is_null() || !config_json::edit(hf, "tie_word_embeddings", "false")) return false;
-    if (config.value("is_encoder_decoder") == true) repeat_shared_embedding(hf);
+    if (config.value("is_encoder_decoder") == true) repeat_shared_embedding(hf.checkpoint);
     return true;
 }
 

@@ -39,7 +39,7 @@ void settle_stated_tying(Model& hf, Lineage& lineage);
 
 /// Makes config.json say that the output layer has weights of its own, and repeats an embedding that an encoder and
 /// a decoder then no longer share. Returns whether that changed it.
-bool state_untied(Checkpoint& hf);
+bool state_untied(Model& hf);
 
 /// The name of the only embedding of tokens, whether `hf` has it or not. "" if it cannot be told.
 [[nodiscard]] std::string embedding_name_of(const Model& hf);

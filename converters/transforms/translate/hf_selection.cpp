@@ -159,12 +159,11 @@ private:
 
 /// `change` gets the object with the language model's settings, and then the top if that is another.
 void edit_language_settings(Model& model, const std::function<void(nlohmann::ordered_json&, bool is_main)>& change) {
-    config_json::edit_file(model.checkpoint, "config.json", [&](nlohmann::ordered_json& config) {
+    config_json::edit(model, [&](nlohmann::ordered_json& config) {
         const bool is_nested = config.contains("text_config") && config["text_config"].is_object();
         if (is_nested) change(config["text_config"], true);
         change(config, !is_nested);
     });
-    model = Model::of(std::move(model.checkpoint), model.families);
 }
 
 /// What the family's `per_layer` section gives each of `layers`, by setting.

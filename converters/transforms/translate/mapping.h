@@ -26,6 +26,7 @@ public:
     [[nodiscard]] static Mapping for_writing(Recipe recipe, const Model& model, const Model* like = nullptr);
 
     [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+    [[nodiscard]] const ModelConfig& config() const { return scope_.config(); }
     [[nodiscard]] const Forms& forms() const { return forms_; }
 
     [[nodiscard]] std::optional<RuleMatch> match(Side side, const std::string& name) const;

@@ -35,7 +35,8 @@ void require_state_like_parameters(std::span<const TensorGroup> groups) {
 /// Takes the padding off vocabulary tensors, and says once what it did.
 class Trimmer {
 public:
-    Trimmer(Checkpoint& checkpoint, std::optional<std::int64_t> given) : checkpoint_(checkpoint), given_(given) {}
+    Trimmer(Checkpoint& checkpoint, const ModelConfig& config, std::optional<std::int64_t> given)
+        : checkpoint_(checkpoint), config_(config), given_(given) {}
 
     Tensor trimmed(const Tensor& tensor) {
         if (tensor.shape.empty()) return tensor;
@@ -47,7 +48,7 @@ public:
 
 private:
     std::int64_t decide(std::int64_t rows) {
-        const std::optional<TokenCount> size = true_vocabulary(checkpoint_, rows, given_);
+        const std::optional<TokenCount> size = true_vocabulary(checkpoint_, config_, rows, given_);
         if (!size) {
             checkpoint_.notices.push_back(
                 note("vocabulary-unknown", "The true vocabulary size is not known, so all {} rows are kept.", rows)
@@ -61,6 +62,7 @@ private:
     }
 
     Checkpoint& checkpoint_;
+    const ModelConfig& config_;
     std::optional<std::int64_t> given_;
     std::map<std::int64_t, std::int64_t> sizes_;  ///< By padded size.
 };
@@ -142,7 +144,7 @@ void RecipePass::to_hf(Checkpoint& checkpoint) const {
     require_state_like_parameters(groups);
     require_few_pieces(groups, mapping);
 
-    Trimmer trimmer(checkpoint, options.vocab_size);
+    Trimmer trimmer(checkpoint, mapping.config(), options.vocab_size);
     Tensors translated;
     for (const TensorGroup& group : groups) {
         if (group.match.rule == nullptr) {

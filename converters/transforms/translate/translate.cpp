@@ -76,7 +76,7 @@ bool is_renamed_by(const Model& model, const Model& example, const std::string& 
 /// The legs of one translation.
 class Translator {
 public:
-    Translator(Model& model, const Translation& options, const Checkpoint* base)
+    Translator(Model& model, const Translation& options, const Model* base)
         : model_(model),
           checkpoint_(model.checkpoint),
           options_(options),
@@ -97,10 +97,11 @@ public:
 
     void stay_hf() {
         model_.naming = "hf";
-        apply([&](Lineage& step) { unwrap(model_, base_, step); });
-        apply([&](Lineage& step) { take_saved_form(model_, base_, step, spelling()); });
+        const Checkpoint* base = base_ != nullptr ? &base_->checkpoint : nullptr;
+        apply([&](Lineage& step) { unwrap(model_, base, step); });
+        apply([&](Lineage& step) { take_saved_form(model_, base, step, spelling()); });
         if (!checkpoint_.damage.empty()) return;
-        if (ModelConfig::of_file(checkpoint_, *model_.families)) {
+        if (model_.config.readable_given()) {
             apply([&](Lineage& step) { settle_stated_tying(model_, step); });
         } else if (options_.tolerates_loose_state) {
             // For looking, a copy is the embedding. For writing, only a config can say that it is not needed.
@@ -135,11 +136,10 @@ public:
     /// For a model that has Hugging Face's names by now.
     void fill() {
         if (options_.filler) {
-            const Model filler = in_saved_names(*options_.filler);
-            edit_config([&] { fill_from(model_, filler); });
-        } else if (base_ != nullptr && !base_->tensors.empty() && !options_.tolerates_loose_state &&
+            fill_from(model_, in_saved_names(*options_.filler));
+        } else if (base_ != nullptr && !base_->checkpoint.tensors.empty() && !options_.tolerates_loose_state &&
                    !is_excerpt(checkpoint_)) {
-            report_unfilled_layers(model_, Model::of(*base_, model_.families));
+            report_unfilled_layers(model_, *base_);
         }
     }
 
@@ -172,22 +172,10 @@ private:
         return Model::of(*options_.like, model_.families);
     }
 
-    [[nodiscard]] Model in_saved_names(Checkpoint checkpoint) const {
-        Model model = Model::of(std::move(checkpoint), model_.families);
+    [[nodiscard]] static Model in_saved_names(Model model) {
         const Translation nothing;
         Translator(model, nothing, nullptr).stay_hf();
         return model;
-    }
-
-    /// Lets the model follow what `work` does to its config.json.
-    void edit_config(const std::function<void()>& work) {
-        const SharedSource before = side_file(checkpoint_, "config.json");
-        work();
-        Checkpoint described;
-        described.side_files = {side_file(checkpoint_, "config.json")};
-        if (described.side_files.front() == before) return;
-        model_.config = ModelConfig::of(described, *model_.families);
-        model_.family = model_.families->find(model_.config.model_type());
     }
 
     void write_config(const Recipe& recipe, bool is_named) {
@@ -198,10 +186,8 @@ private:
         if (is_given || !is_named || (family != nullptr && family->section("architecture") == recipe.architecture)) {
             return;
         }
-        edit_config([&] {
-            config_json::edit(checkpoint_, "model_type", json_string(recipe.model_type));
-            config_json::edit(checkpoint_, "architectures", fmt::format("[{}]", json_string(recipe.architecture)));
-        });
+        config_json::edit(model_, "model_type", json_string(recipe.model_type));
+        config_json::edit(model_, "architectures", fmt::format("[{}]", json_string(recipe.architecture)));
     }
 
     /// A family's default says nothing about what a trainer did.
@@ -242,7 +228,7 @@ private:
     Model& model_;
     Checkpoint& checkpoint_;
     const Translation& options_;
-    const Checkpoint* base_;
+    const Model* base_;
     Lineage lineage_;
 };
 
@@ -254,14 +240,13 @@ void take_language_model_alone(Model& model, const Recipe& recipe) {
         return;
     }
     const Json is_tied = model.config.value("tie_word_embeddings");
-    config_json::edit_file(model.checkpoint, "config.json", [&](nlohmann::ordered_json& config) {
+    config_json::edit(model, [&](nlohmann::ordered_json& config) {
         nlohmann::ordered_json language = config["text_config"];
         language.emplace("model_type", recipe.model_type);
         if (is_tied == true) language["tie_word_embeddings"] = true;
         if (config.contains("quantization_config")) language["quantization_config"] = config["quantization_config"];
         config = std::move(language);
     });
-    model = Model::of(std::move(model.checkpoint), model.families);
 }
 
 void follow_recipe(Translator& translator, Model& model, const Recipe& recipe, const std::string& wanted) {
@@ -289,7 +274,7 @@ void follow_detection(Translator& translator, Model& model, const std::string& w
                     suggestion(wanted, known));
     }
     std::string present = naming_of(model);
-    if (present.empty() && ModelConfig::of_file(checkpoint, *model.families)) present = "hf";
+    if (present.empty() && model.config.readable_given()) present = "hf";
     if (present.empty() && wanted == "megatron" && checkpoint.format == "nemo") return;
     if (present.empty()) {
         std::vector<std::string> names(checkpoint.tensors.size());
@@ -324,8 +309,8 @@ void continue_lineage(Lineage& lineage, const Lineage& step) {
 }
 
 Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage) {
-    if (!translation.hf_assets.empty()) add_hf_assets(checkpoint, translation.hf_assets);
     Model model = Model::of(std::move(checkpoint), Families::with(translation.families));
+    if (!translation.hf_assets.empty()) add_hf_assets(model, translation.hf_assets);
     translate(model, translation, lineage);
     return std::move(model.checkpoint);
 }
@@ -334,7 +319,7 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
     Checkpoint& checkpoint = model.checkpoint;
     const std::filesystem::path& assets =
         translation.hf_assets.empty() ? translation.added_assets : translation.hf_assets;
-    const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets));
+    const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets, model.families));
     if (base && !translation.vocab_size) check_given_tokenizer(checkpoint, *base);
     const std::string wanted = lower_case(trim(translation.names));
     if (translation.filler && wanted != "hf") {

@@ -30,7 +30,7 @@ struct Translation {
     /// A checkpoint whose form the trainer's names take, such as that of Megatron's HybridModel.
     std::shared_ptr<const Checkpoint> like = {};
     /// A Hugging Face model that supplies the parts which the trainer never had, such as a vision tower.
-    std::shared_ptr<const Checkpoint> filler = {};
+    std::shared_ptr<const Model> filler = {};
 
     [[nodiscard]] bool changes_names() const { return !names.empty() || !recipe.empty(); }
 };
@@ -60,9 +60,8 @@ void translate(Model& model, const Translation& translation, Lineage* lineage = 
 /// The same for a checkpoint that is not described yet. It adds the translation's `hf_assets` first.
 [[nodiscard]] Checkpoint translate(Checkpoint checkpoint, const Translation& translation, Lineage* lineage = nullptr);
 
-/// Lets `edit` see `base` under Hugging Face's names, and lays the tensors that it changed back over the base's. All
-/// others, and the rows of padding, keep their bytes. `how.names` is ignored.
-[[nodiscard]] Checkpoint edit_as_hf(Checkpoint base, const std::function<Checkpoint(Checkpoint)>& edit,
-                                    const Translation& how = {});
+/// Lets `edit` see `model` under Hugging Face's names, and lays the tensors that it changed back over its own. All
+/// others, and the rows of padding, keep their bytes. Of `how`, only the recipe and the vocabulary's size count.
+[[nodiscard]] Model edit_as_hf(Model model, const std::function<Model(Model)>& edit, const Translation& how = {});
 
 }  // namespace shardwright::recipes

@@ -9,7 +9,6 @@
 #include "converters/formats/megatron/settings.h"
 #include "converters/model/config_json.h"
 #include "converters/model/layout/bound_state.h"
-#include "converters/model/model.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -51,18 +50,18 @@ std::optional<std::int64_t> stated_size(const Settings& trainer, std::int64_t ro
     return size == rows || round_up(size, multiple) == rows ? std::optional(size) : std::nullopt;
 }
 
-/// The size that the checkpoint's config.json states.
-std::optional<TokenCount> configured_size(const Checkpoint& checkpoint) {
-    const ModelConfig config = ModelConfig::of_file(checkpoint, *Families::with());
+/// The size that config.json states.
+std::optional<TokenCount> configured_size(const ModelConfig& settings) {
+    const ModelConfig config = settings.readable_given();
     const Json size = config.is_stated("vocab_size") ? config.value("vocab_size") : Json();
     if (!size.is_number_integer() || size.get<std::int64_t>() < 1) return std::nullopt;
     return TokenCount{size.get<std::int64_t>(), config.label()};
 }
 
-std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, std::int64_t rows) {
+std::optional<TokenCount> claimed_size(const Checkpoint& checkpoint, const ModelConfig& config, std::int64_t rows) {
     std::optional<TokenCount> most = count_tokens(checkpoint);
     const Settings trainer = Settings::of_trainer(checkpoint);
-    std::optional<TokenCount> configured = configured_size(checkpoint);
+    std::optional<TokenCount> configured = configured_size(config);
     const auto stated = stated_size(trainer, rows);
     // Rows beyond a size that both give are padding, whatever tokens a tokenizer has for them.
     if (configured && stated == configured->size) return configured;
@@ -115,13 +114,13 @@ bool is_vocabulary_tensor(const std::string& name) {
     return false;
 }
 
-std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, std::int64_t rows,
+std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, const ModelConfig& config, std::int64_t rows,
                                           std::optional<std::int64_t> given) {
     if (given && (*given < 1 || *given > rows)) {
         throw Error(ErrorKind::usage, "--vocab-size is {}, but the vocabulary tensors of {} have {} rows", *given,
                     checkpoint.label, rows);
     }
-    std::optional<TokenCount> claimed = claimed_size(checkpoint, rows);
+    std::optional<TokenCount> claimed = claimed_size(checkpoint, config, rows);
     if (given) {
         if (const auto tokens = count_tokens(checkpoint);
             tokens && claimed && *given < std::min({tokens->size, claimed->size, rows})) {
@@ -141,25 +140,25 @@ std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, std::int64_t r
     return TokenCount{rows, "the embedding"};
 }
 
-void check_given_tokenizer(Checkpoint& checkpoint, const Checkpoint& base) {
+void check_given_tokenizer(Checkpoint& checkpoint, const Model& base) {
     std::int64_t rows = 0;
     for (const Tensor& tensor : checkpoint.tensors) {
         if (tensor.shape.size() == 2 && is_vocabulary_tensor(tensor.name)) rows = std::max(rows, tensor.shape[0]);
     }
     if (rows == 0) return;
     rows = stated_size(Settings::of_trainer(checkpoint), rows).value_or(rows);
-    if (const auto own_rows = configured_size(base); own_rows && own_rows->size <= rows) return;
-    if (const auto tokens = count_tokens(base); tokens && tokens->size > rows) {
+    if (const auto own_rows = configured_size(base.config); own_rows && own_rows->size <= rows) return;
+    if (const auto tokens = count_tokens(base.checkpoint); tokens && tokens->size > rows) {
         checkpoint.notices.push_back(
             outgrown(*tokens, rows)
                 .with({"hf-assets", "FOLDER", "Take the tokenizer that the model was trained with"}));
     }
 }
 
-Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int64_t> given,
-                          std::optional<std::int64_t> divisor) {
+void pad_vocabulary(Model& model, int tp, std::optional<std::int64_t> given, std::optional<std::int64_t> divisor) {
+    Checkpoint& checkpoint = model.checkpoint;
     const std::int64_t rows = vocabulary_rows(checkpoint);
-    if (rows == 0) return checkpoint;
+    if (rows == 0) return;
     const Settings trainer = Settings::of_trainer(checkpoint);
     const auto own_divisor = trainer.size({"make_vocab_size_divisible_by"});
     if (!divisor) divisor = own_divisor;
@@ -167,14 +166,14 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
     const bool keeps_tp = trainer.size({"tensor_model_parallel_size"}) == tp;
     const bool has_stated_rows = trainer.size({"padded_vocab_size"}).value_or(rows) == rows;
     if (!given && has_stated_rows && (!is_padded || (keeps_tp && divisor == own_divisor)) && rows % tp == 0) {
-        return checkpoint;
+        return;
     }
 
     if (divisor > max_divisor) {
         throw Error(ErrorKind::unsupported, "{}: make_vocab_size_divisible_by is {}, and the limit is {}",
                     checkpoint.label, divisor.value_or(0), max_divisor);
     }
-    const std::optional<TokenCount> known = true_vocabulary(checkpoint, rows, given);
+    const std::optional<TokenCount> known = true_vocabulary(checkpoint, model.config, rows, given);
     const std::int64_t multiple = divisor.value_or(megatrons_divisor) * tp;
     const std::int64_t wanted = round_up(known ? known->size : rows, multiple);
     if (!known) {
@@ -190,29 +189,28 @@ Checkpoint pad_vocabulary(Checkpoint checkpoint, int tp, std::optional<std::int6
                                           "The vocabulary{} is padded to {} rows for tp={}, from {}.",
                                           known ? fmt::format(" of {} tokens", known->size) : "", wanted, tp, rows));
     }
-    if (given && configured_size(checkpoint)) config_json::set_settings(checkpoint, {{"vocab_size", *given}});
+    if (given && configured_size(model.config)) config_json::set_settings(model, {{"vocab_size", *given}});
     std::vector<megatron::Setting> changes{{"padded_vocab_size", wanted, true}};
     if (divisor) changes.push_back({"make_vocab_size_divisible_by", *divisor, true});
     if (given && stated_size(trainer, rows) != given) changes.push_back({"vocab_size", *given, true});
     megatron::edit_args(checkpoint, changes);
-    return checkpoint;
+    model.follow_settings();
 }
 
-Checkpoint trim_vocabulary(Checkpoint checkpoint, std::int64_t size) {
+void trim_vocabulary(Model& model, std::int64_t size) {
+    Checkpoint& checkpoint = model.checkpoint;
     const std::int64_t rows = vocabulary_rows(checkpoint);
-    if (rows == size) return checkpoint;
+    if (rows == size) return;
     if (rows == 0) {
         checkpoint.notices.push_back(
             warning("no-embedding", "The vocabulary's size has no effect: no tensor is named like an embedding."));
-        return checkpoint;
+        return;
     }
-    std::ignore = true_vocabulary(checkpoint, rows, size);
+    std::ignore = true_vocabulary(checkpoint, model.config, rows, size);
     refuse_flat_state(checkpoint);
     resize_tensors(checkpoint, rows, size);
     checkpoint.notices.push_back(note("vocabulary-cut", "The vocabulary is cut from {} rows to {}.", rows, size));
-    Model model = Model::of(std::move(checkpoint));
     reconcile_config(model, std::nullopt);
-    return std::move(model.checkpoint);
 }
 
 }  // namespace shardwright::recipes

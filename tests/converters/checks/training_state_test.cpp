@@ -4,6 +4,7 @@
 #include "tests/support/files.h"
 #include "tests/support/floats.h"
 #include "tests/support/places.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -79,7 +80,7 @@ private slots:
         for (const char* optimizer : {"optimizer", "rmsprop"}) {
             const Checkpoint source = Saved(optimizer).in("dcp");
             Names changed;
-            for (const Tensor& tensor : cast_model(source, DType::bfloat16).tensors) {
+            for (const Tensor& tensor : cast_to(source, DType::bfloat16).tensors) {
                 if (tensor.dtype != DType::float32) changed.push_back(tensor.name);
             }
             QCOMPARE(changed, Names{"model.fc.weight"});
@@ -127,7 +128,7 @@ private slots:
         const TemporaryFolder folder;
         write(saved, file.ends_with(".pt") ? "torch" : "safetensors", folder / file);
         Names changed;
-        for (const Tensor& tensor : cast_model(open_checkpoint(folder / file), DType::float16).tensors) {
+        for (const Tensor& tensor : cast_to(open_checkpoint(folder / file), DType::float16).tensors) {
             if (tensor.dtype == DType::float16) changed.push_back(tensor.name);
         }
         std::ranges::sort(changed);

@@ -4,12 +4,12 @@
 #include "converters/formats/megatron/settings.h"
 #include "converters/transforms/translate/recipe.h"
 #include "converters/transforms/translate/translate.h"
-#include "converters/transforms/translate/vocabulary.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 /// Files that parse, but whose counts, shapes and names would take time or memory without end if they were believed.
@@ -116,7 +116,7 @@ private slots:
             with_config_edit("hf-llama", R"("num_hidden_layers": )", R"("num_hidden_layers": 99999)");
         VERIFY_REFUSED(named(deep, "megatron"), "config.json", "num_hidden_layers", "limit");
         const Checkpoint coarse = with_arg(opened_case("vocab131-tp1"), "make_vocab_size_divisible_by", INT32_MAX);
-        VERIFY_REFUSED(recipes::pad_vocabulary(coarse, 2), "make_vocab_size_divisible_by", "limit");
+        VERIFY_REFUSED(padded_for(coarse, 2), "make_vocab_size_divisible_by", "limit");
     }
 
     void a_setting_that_is_not_finite_is_refused() {
@@ -141,7 +141,7 @@ private slots:
 
     void a_scalar_is_no_vocabulary() {
         const Checkpoint model = with_shape(opened_case("vocab131-tp1"), "output_layer.weight", {});
-        VERIFY_REFUSED(recipes::edit_as_hf(model, std::identity()), "output_layer.weight", "scalar");
+        VERIFY_REFUSED(recipes::edit_as_hf(Model::of(model), std::identity()), "output_layer.weight", "scalar");
         const TemporaryFolder folder;
         VERIFY_REFUSED(write(model, "megatron-legacy", folder / "out"), "output_layer.weight");
     }

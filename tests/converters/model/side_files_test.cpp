@@ -7,6 +7,7 @@
 #include "converters/model/tokenizer.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -189,7 +190,7 @@ private slots:
                                     {"merges.txt", "old"},
                                     {"additional_chat_templates/tools.jinja", "old"},
                                     {"README.md", "ours"}});
-        recipes::add_hf_assets(model, folder.path());
+        model = after_stage(model, [&](Model& described) { recipes::add_hf_assets(described, folder.path()); });
         QCOMPARE(side_files_of(model), joined_contents(wanted, {{"README.md", "ours"}}));
     }
 
@@ -229,7 +230,7 @@ private slots:
     void an_edit_of_the_config_keeps_the_rest() {
         const auto edited = [](const char* text, std::optional<std::string_view> value) {
             Checkpoint checkpoint = holding({{"config.json", text}});
-            config_json::edit(checkpoint, "k", value);
+            set_in_config(checkpoint, "k", value);
             return side_files_of(checkpoint)["config.json"];
         };
         QCOMPARE(edited(R"({"z": NaN, "k": [1], "a": {"k": "NaN"}, "b": [-Infinity, 100000000000000000000]})", "3"),
@@ -242,10 +243,10 @@ private slots:
     }
 
     void each_tower_gets_the_dtype() {
-        Checkpoint model =
-            holding({{"config.json", R"({"dtype":"float32","v":{"torch_dtype":"float16"},"q":{"dtype":"int8"}})"}});
+        Model model = Model::of(
+            holding({{"config.json", R"({"dtype":"float32","v":{"torch_dtype":"float16"},"q":{"dtype":"int8"}})"}}));
         QVERIFY(config_json::set_dtype(model, "bfloat16"));
-        QCOMPARE(side_files_of(model)["config.json"],
+        QCOMPARE(side_files_of(model.checkpoint)["config.json"],
                  R"({"dtype":"bfloat16","v":{"torch_dtype":"bfloat16"},"q":{"dtype":"int8"}})");
     }
 };

@@ -22,7 +22,7 @@ Check byte_check(std::string_view name, const Checkpoint& checkpoint, const chec
     const checks::ByteCheckOptions options{.stored = checkpoint,
 
                                            .against = against,
-                                           .facts = checks::model_facts_of(checkpoint)};
+                                           .facts = checks::model_facts_of(Model::of(checkpoint))};
     const std::vector<Check> all = checks::check_bytes(checkpoint, options, {2, 64 * kibibyte}, progress);
     return all.at(std::ranges::find(all, name, &Check::name) - all.begin());
 }

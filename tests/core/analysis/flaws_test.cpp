@@ -20,7 +20,7 @@ constexpr const char* llama = R"({"model_type": "llama", "vocab_size": 64})";
 Names verdicts(std::vector<Tensor> tensors, const std::string& config = "{}") {
     Checkpoint checkpoint = checkpoint_of(std::move(tensors));
     checkpoint.side_files = {memory_source(config, "config.json", "config.json")};
-    const ModelFacts facts = checks::model_facts_of(checkpoint);
+    const ModelFacts facts = checks::model_facts_of(Model::of(checkpoint));
     const EngineOptions small_tiles{2, 64 * kibibyte};
     Progress progress;
     std::set<std::string> lines;

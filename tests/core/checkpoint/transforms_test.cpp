@@ -3,6 +3,7 @@
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -118,7 +119,7 @@ private slots:
     void a_cast_changes_real_floats_only() {
         using namespace std::string_literals;
         const std::string one = "\0\0\x80\x3f"s;
-        const Checkpoint cast = cast_model(
+        const Checkpoint cast = cast_to(
             checkpoint_of({tensor_of({"real", DType::float32, {1}, one}), tensor_of({"count", DType::int32, {1}, one}),
                            tensor_of({"phase", DType::complex64, {1}, one + one})}),
             DType::float16);
@@ -133,17 +134,16 @@ private slots:
     void a_cast_corrects_the_config() {
         const TemporaryFolder folder;
         const fs::path source = corpus_folder() / "safetensors-llama-sharded/ckpt";
-        write(cast_model(open_checkpoint(source), DType::float32), "safetensors", folder / "out");
+        write(cast_to(open_checkpoint(source), DType::float32), "safetensors", folder / "out");
         std::string config = read_file(source / "config.json");
         QCOMPARE(read_file(folder / "out/config.json"), config.replace(config.find("bfloat16"), 8, "float32"));
     }
 
     void a_cast_does_not_part_quantised_weights_from_their_scales() {
         const Checkpoint whole = open_checkpoint(corpus_folder() / "safetensors-fp8-blocks/ckpt");
-        VERIFY_REFUSED(cast_model(select(whole, {.include = {"*.weight"}}), DType::bfloat16), "quantised",
+        VERIFY_REFUSED(cast_to(select(whole, {.include = {"*.weight"}}), DType::bfloat16), "quantised",
                        "_proj.weight'");
-        QCOMPARE(cast_model(select(whole, {.include = {"*norm*"}}), DType::float16).tensors.at(0).dtype,
-                 DType::float16);
+        QCOMPARE(cast_to(select(whole, {.include = {"*norm*"}}), DType::float16).tensors.at(0).dtype, DType::float16);
     }
 
     void only_layers_that_are_alike_are_folded() {

@@ -48,7 +48,7 @@ Checkpoint usual_base() {
 
 lora::Merge merged(const Checkpoint& base, const std::vector<lora::Adapter>& adapters,
                    const lora::MergeOptions& options = {}) {
-    lora::Merge merge = lora::merge(base, adapters, options);
+    lora::Merge merge = lora::merge(Model::of(base), adapters, options);
     merge.require_fit();
     return merge;
 }
@@ -67,7 +67,7 @@ std::vector<float> naive_matrix_merge(const Tensor& weight, const lora::Adapter&
 }
 
 std::vector<float> result_of(const lora::Merge& merge, std::size_t index = 0) {
-    return floats_of(merge.result.tensors.at(index)).values;
+    return floats_of(merge.model.checkpoint.tensors.at(index)).values;
 }
 
 /// Gives the element at `index` of `tensor` another value.
@@ -290,7 +290,7 @@ private slots:
     void what_the_config_promises_must_be_there() {
         const auto harm_of = [](const std::string& setting) {
             const lora::Merge merge = merged(usual_base(), {adapter_of(peft_pair(), config_with(setting))});
-            const Diagnostic* found = find_code(merge.result.notices, "adapter-incomplete");
+            const Diagnostic* found = find_code(merge.model.checkpoint.notices, "adapter-incomplete");
             return found != nullptr && found->severity == Severity::harm ? found->text : "";
         };
         VERIFY_MENTIONS(harm_of(R"("lora_bias": true)"), "lora_bias");
@@ -425,7 +425,7 @@ private slots:
         const Checkpoint save =
             random_model({{"w1.kernel", {6, 4}}, {"w1.kernel_lora_a", {6, 2}}, {"w1.kernel_lora_b", {2, 4}}});
         const lora::Merge merge = merged(save, {{save, 1, 4}});
-        QCOMPARE(names_of(merge.result), Names{"w1.kernel"});
+        QCOMPARE(names_of(merge.model.checkpoint), Names{"w1.kernel"});
         const Floats a = floats_of(save.tensors[1]);
         const Floats b = floats_of(save.tensors[2]);
         QVERIFY(result_of(merge) == naive_merge(save.tensors[0], [&](const Dims& at, std::int64_t k) {

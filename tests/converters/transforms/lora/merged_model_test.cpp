@@ -42,7 +42,7 @@ lora::Adapter adding(float update, const std::string& module = "model.q", std::i
 
 lora::Merge merge_of(const Checkpoint& base, const std::vector<lora::Adapter>& adapters,
                      std::optional<DType> dtype = std::nullopt) {
-    lora::Merge merge = lora::merge(base, adapters, {dtype});
+    lora::Merge merge = lora::merge(Model::of(base), adapters, {dtype});
     merge.require_fit();
     return merge;
 }
@@ -56,7 +56,7 @@ Names harms_in(const Checkpoint& checkpoint) {
 }
 
 QJsonObject settings_in(const lora::Merge& merge, std::string_view name = "config.json") {
-    return QJsonDocument::fromJson(side_file(merge.result, name)->read_all(10'000).c_str()).object();
+    return QJsonDocument::fromJson(side_file(merge.model.checkpoint, name)->read_all(10'000).c_str()).object();
 }
 
 void give_tokenizer(Checkpoint& checkpoint, const std::string& settings) {
@@ -80,18 +80,19 @@ private slots:
         give_tokenizer(adapter.checkpoint,
                        R"({"eos_token": "<end>", "bos_token": "<s>", "pad_token": "</s>", "chat_template": "tuned"})");
         const lora::Merge merge = merge_of(base, {adapter});
-        QCOMPARE(harms_in(merge.result), Names{});
-        QVERIFY(!side_file(merge.result, "chat_template.jinja") && !side_file(merge.result, "tokenizer.model"));
+        QCOMPARE(harms_in(merge.model.checkpoint), Names{});
+        QVERIFY(!side_file(merge.model.checkpoint, "chat_template.jinja") &&
+                !side_file(merge.model.checkpoint, "tokenizer.model"));
         QCOMPARE(settings_in(merge)["eos_token_id"].toInt(), 3);
         QCOMPARE(settings_in(merge)["pad_token_id"].toInt(), 2);
         QCOMPARE(settings_in(merge, "generation_config.json"),
                  (QJsonObject{{"eos_token_id", QJsonArray{3, 2}}, {"pad_token_id", 2}}));
 
         give_tokenizer(adapter.checkpoint, R"({"eos_token": "</s>", "bos_token": "<s>"})");
-        QCOMPARE(side_file(merge_of(base, {adapter}).result, "config.json"), side_file(base, "config.json"));
+        QCOMPARE(side_file(merge_of(base, {adapter}).model.checkpoint, "config.json"), side_file(base, "config.json"));
         for (const char* settings : {R"({"pad_token": "<pad>"})", R"({"eos_token": "<nowhere>"})"}) {
             give_tokenizer(adapter.checkpoint, settings);
-            QCOMPARE(harms_in(merge_of(base, {adapter}).result), Names{"special-token-unknown"});
+            QCOMPARE(harms_in(merge_of(base, {adapter}).model.checkpoint), Names{"special-token-unknown"});
         }
     }
 
@@ -109,8 +110,9 @@ private slots:
         }
         for (const char* path : {"adapter", "adapter/adapter_model.safetensors"}) {
             const auto merged = [&] {
-                return api::merge_adapters(language_model(), {.path = {}, .adapters = {{folder / path}}}, {}, {})
-                    .result;
+                return api::merge_adapters(Model::of(language_model()), {.path = {}, .adapters = {{folder / path}}}, {},
+                                           {})
+                    .model.checkpoint;
             };
             QCOMPARE(floats_of(merged().tensors.at(2)).values, std::vector(4, 5.0F));
             QCOMPARE(harms_in(merged()), Names{});
@@ -137,7 +139,7 @@ private slots:
             write_file(folder / "adapter" / name, read_file(folder / "saved.pt"));
             write_file(folder / "adapter/reference/adapter_config.json", "{}");
             const api::InputRequest request{.path = {}, .adapters = {{folder / "adapter"}}};
-            QCOMPARE(harms_in(api::merge_adapters(language_model(), request, {}, {}).result),
+            QCOMPARE(harms_in(api::merge_adapters(Model::of(language_model()), request, {}, {}).model.checkpoint),
                      unused ? Names{"adapter-weights-unused"} : Names{});
         }
     }
@@ -150,7 +152,7 @@ private slots:
         give_file(adapter.checkpoint, "config.json",
                   R"({"model_type": "toy", "use_cache": false, "rope_scaling": {"type": "linear", "factor": 4}})");
         const lora::Merge merge = merge_of(base, {adapter});
-        QCOMPARE(harms_in(merge.result), Names{});
+        QCOMPARE(harms_in(merge.model.checkpoint), Names{});
         QCOMPARE(settings_in(merge, "generation_config.json")["eos_token_id"].toArray(), (QJsonArray{2, 3}));
         QCOMPARE(settings_in(merge)["rope_scaling"].toObject(), (QJsonObject{{"rope_type", "linear"}, {"factor", 4}}));
         QVERIFY(!settings_in(merge).contains("use_cache"));
@@ -158,12 +160,12 @@ private slots:
         give_file(adapter.checkpoint, "config.json",
                   R"({"model_type": "toy", "rope_parameters": {"rope_type": "linear", "factor": 4}})");
         const lora::Merge respelled = merge_of(base, {adapter});
-        QCOMPARE(harms_in(respelled.result), Names{});
+        QCOMPARE(harms_in(respelled.model.checkpoint), Names{});
         QCOMPARE(settings_in(respelled)["rope_scaling"], settings_in(merge)["rope_scaling"]);
 
         give_file(base, "config.json", R"({"model_type": "toy", "num_hidden_layers": 2})");
         give_file(adapter.checkpoint, "config.json", R"({"model_type": "toy", "num_hidden_layers": 3})");
-        QCOMPARE(harms_in(merge_of(base, {adapter}).result), Names{"setting-not-carried"});
+        QCOMPARE(harms_in(merge_of(base, {adapter}).model.checkpoint), Names{"setting-not-carried"});
     }
 
     void master_weights_are_a_harm_and_moments_are_not_data() {
@@ -182,7 +184,7 @@ private slots:
         QFETCH(bool, is_stale);
         Checkpoint base = language_model();
         base.tensors.push_back(filled_with(1, name.toStdString(), {4, 4}));
-        const Checkpoint result = merge_of(base, {adding(1)}).result;
+        const Checkpoint result = merge_of(base, {adding(1)}).model.checkpoint;
         QCOMPARE(harms_in(result), is_stale ? Names{"stale-master-weights"} : Names{});
         QCOMPARE(harms_in(select(result, {.weights_only = true})), Names{});
     }
@@ -193,7 +195,7 @@ private slots:
             write(language_model(), "safetensors", folder / "step/");
             write(checkpoint_of({filled_with(1, "state.0." + key, {4, 4})}), "torch", folder / "optimizer.pt");
             fs::rename(folder / "optimizer.pt", folder / "step/optimizer.pt");
-            const Checkpoint result = merge_of(open_checkpoint(folder / "step"), {adding(1)}).result;
+            const Checkpoint result = merge_of(open_checkpoint(folder / "step"), {adding(1)}).model.checkpoint;
             QCOMPARE(harms_in(result), key == "exp_avg" ? Names{} : Names{"stale-master-weights"});
             QCOMPARE(harms_in(select(result, {.weights_only = true})), Names{});
         }
@@ -202,10 +204,11 @@ private slots:
     void losing_half_of_an_update_needs_a_named_dtype() {
         // Above 1, bfloat16 has steps of 8/1024. So it loses 3/5 of 5/1024, and 2/6 of 6/1024.
         Checkpoint base = cast(language_model(), DType::bfloat16);
-        QCOMPARE(harms_in(merge_of(base, {adding(5.0F / 1024)}).result), Names{"update-lost"});
-        QCOMPARE(harms_in(merge_of(base, {adding(6.0F / 1024)}).result), Names{});
-        QCOMPARE(harms_in(merge_of(base, {adding(5.0F / 1024)}, DType::bfloat16).result), Names{});
-        QCOMPARE(harms_in(merge_of(base, {adding(1, "lm_head", 8), adding(5.0F / 1024)}).result), Names{"update-lost"});
+        QCOMPARE(harms_in(merge_of(base, {adding(5.0F / 1024)}).model.checkpoint), Names{"update-lost"});
+        QCOMPARE(harms_in(merge_of(base, {adding(6.0F / 1024)}).model.checkpoint), Names{});
+        QCOMPARE(harms_in(merge_of(base, {adding(5.0F / 1024)}, DType::bfloat16).model.checkpoint), Names{});
+        QCOMPARE(harms_in(merge_of(base, {adding(1, "lm_head", 8), adding(5.0F / 1024)}).model.checkpoint),
+                 Names{"update-lost"});
     }
 
     void a_loss_that_the_sample_leaves_in_doubt_is_refused_before_the_commit() {
@@ -226,15 +229,15 @@ private slots:
         lora::Adapter adapter = adding(1);
         adapter.checkpoint.tensors.push_back(filled_with(7, "base_model.model.score.weight", {1, 4}));
         const lora::Merge reward = merge_of(language_model(), {adapter});
-        QCOMPARE(names_of(reward.result).back(), "score.weight");
-        QCOMPARE(floats_of(reward.result.tensors.back()).values, std::vector(4, 7.0F));
+        QCOMPARE(names_of(reward.model.checkpoint).back(), "score.weight");
+        QCOMPARE(floats_of(reward.model.checkpoint.tensors.back()).values, std::vector(4, 7.0F));
         QCOMPARE(settings_in(reward)["architectures"].toArray(), QJsonArray{"ToyForSequenceClassification"});
         QCOMPARE(settings_in(reward)["id2label"].toObject(), (QJsonObject{{"0", "LABEL_0"}}));
 
         adapter.checkpoint.tensors.back() = filled_with(7, "base_model.model.score.weight", {2, 4});
         give_file(adapter.checkpoint, "config.json", R"({"id2label": {"0": "no", "1": "yes"}})");
-        const lora::Merge sorter = merge_of(reward.result, {adapter});
-        QCOMPARE(harms_in(sorter.result), Names{});
+        const lora::Merge sorter = merge_of(reward.model.checkpoint, {adapter});
+        QCOMPARE(harms_in(sorter.model.checkpoint), Names{});
         QCOMPARE(settings_in(sorter)["label2id"].toObject(), (QJsonObject{{"no", 0}, {"yes", 1}}));
     }
 
@@ -245,24 +248,24 @@ private slots:
             return base;
         };
         const lora::Merge head = merge_of(tied("ToyForCausalLM"), {adding(2, "lm_head", 8)});
-        QCOMPARE(floats_of(head.result.tensors.front()).values, std::vector(32, 1.0F));
-        QCOMPARE(floats_of(*head.result.find_tensor("lm_head.weight")).values, std::vector(32, 3.0F));
+        QCOMPARE(floats_of(head.model.checkpoint.tensors.front()).values, std::vector(32, 1.0F));
+        QCOMPARE(floats_of(*head.model.checkpoint.find_tensor("lm_head.weight")).values, std::vector(32, 3.0F));
         QCOMPARE(settings_in(head)["tie_word_embeddings"], false);
 
         lora::Adapter adapter = adding(1);
         adapter.checkpoint.tensors = {filled_with(1, "model.embed_tokens.lora_embedding_A", {1, 8}),
                                       filled_with(2, "model.embed_tokens.lora_embedding_B", {4, 1})};
         const lora::Merge shared = merge_of(tied("ToyForCausalLM"), {adapter});
-        QCOMPARE(floats_of(shared.result.tensors.front()).values, std::vector(32, 3.0F));
-        QVERIFY(shared.result.find_tensor("lm_head.weight") == nullptr);
+        QCOMPARE(floats_of(shared.model.checkpoint.tensors.front()).values, std::vector(32, 3.0F));
+        QVERIFY(shared.model.checkpoint.find_tensor("lm_head.weight") == nullptr);
         QVERIFY(find_code(shared.plan.notices, "tied-head-follows") != nullptr);
-        const Checkpoint headless = merge_of(tied("ToyModel"), {adapter}).result;
+        const Checkpoint headless = merge_of(tied("ToyModel"), {adapter}).model.checkpoint;
         QVERIFY(harms_in(headless).empty() && headless.find_tensor("lm_head.weight") == nullptr);
-        QCOMPARE(harms_in(merge_of(tied("ToyForMaskedLM"), {adapter}).result), Names{"tied-update-spreads"});
+        QCOMPARE(harms_in(merge_of(tied("ToyForMaskedLM"), {adapter}).model.checkpoint), Names{"tied-update-spreads"});
 
         Checkpoint nemo = tied("ToyForCausalLM");
         nemo.format = "nemo";
-        QCOMPARE(harms_in(merge_of(nemo, {adding(2, "lm_head", 8)}).result), Names{"stale-context"});
+        QCOMPARE(harms_in(merge_of(nemo, {adding(2, "lm_head", 8)}).model.checkpoint), Names{"stale-context"});
     }
 
     void a_second_copy_of_the_weights_is_a_harm() {
@@ -273,7 +276,7 @@ private slots:
             for (const Tensor& tensor : language_model().tensors) {
                 base.tensors.push_back(filled_with(1, key + "." + tensor.name, tensor.shape));
             }
-            const Checkpoint result = merge_of(base, {adding(1)}).result;
+            const Checkpoint result = merge_of(base, {adding(1)}).model.checkpoint;
             QCOMPARE(harms_in(result), stale ? Names{"copy-unmerged"} : Names{});
             QCOMPARE(harms_in(select(result, {.exclude = {key}})), Names{});
         }
@@ -281,10 +284,10 @@ private slots:
         for (const char* name : {"tower.q.weight", "tower.patches.weight"}) {
             towers.tensors.push_back(filled_with(1, name, {4, 4}));
         }
-        QCOMPARE(harms_in(merge_of(towers, {adding(1)}).result), Names{});
+        QCOMPARE(harms_in(merge_of(towers, {adding(1)}).model.checkpoint), Names{});
         Checkpoint listed = language_model();
         listed.tensors.push_back(filled_with(1, "ema.shadow_params.1", {4, 4}));
-        QCOMPARE(harms_in(merge_of(listed, {adding(1)}).result), Names{"copy-unmerged"});
+        QCOMPARE(harms_in(merge_of(listed, {adding(1)}).model.checkpoint), Names{"copy-unmerged"});
     }
 
     void the_renames_at_load_are_followed_data() {
@@ -308,7 +311,7 @@ private slots:
         Checkpoint base =
             checkpoint_of({filled_with(1, saved, {4, 4}), filled_with(1, "audio.encoder.q.weight", {4, 4})});
         give_file(base, "config.json", R"({"model_type": ")" + type + R"("})");
-        const Checkpoint result = merge_of(base, {adding(2, module)}).result;
+        const Checkpoint result = merge_of(base, {adding(2, module)}).model.checkpoint;
         QCOMPARE(floats_of(*result.find_tensor(saved)).values, std::vector(16, 3.0F));
         QCOMPARE(floats_of(result.tensors.back()).values, std::vector(16, 1.0F));
     }
@@ -317,7 +320,7 @@ private slots:
         for (const char* name : {"model.q.weight", "lm_head.weight", "model.embed_tokens.weight"}) {
             lora::Adapter adapter = adding(1, "model.q", name == std::string("model.q.weight") ? 9 : 4);
             adapter.checkpoint.tensors.push_back(filled_with(3, name, {9, 4}));
-            QCOMPARE(harms_in(merge_of(language_model(), {adapter}).result), Names{"merge-changes-shape"});
+            QCOMPARE(harms_in(merge_of(language_model(), {adapter}).model.checkpoint), Names{"merge-changes-shape"});
         }
     }
 };

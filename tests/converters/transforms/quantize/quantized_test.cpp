@@ -6,6 +6,7 @@
 #include "tests/support/floats.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -29,8 +30,12 @@ Checkpoint ones_with(const Dims& shape, const Floats& scales, DType dtype = DTyp
     return checkpoint;
 }
 
+bool is_quantized(const Checkpoint& checkpoint) {
+    return !quantization_config(Model::of(checkpoint).config).is_null();
+}
+
 std::vector<float> dequantized(const Checkpoint& checkpoint) {
-    return floats_of(cast_model(checkpoint, DType::float32).tensors.at(0)).values;
+    return floats_of(cast_to(checkpoint, DType::float32).tensors.at(0)).values;
 }
 
 struct Stored {
@@ -97,16 +102,16 @@ private slots:
             });
             QVERIFY2(floats_of(tensor).values == wanted, tensor.name.c_str());
         }
-        QVERIFY(config_json::read(real).find("rms_norm_eps"));
-        QVERIFY(!config_json::read(real).find("quantization_config"));
+        QVERIFY(config_of(real).contains("rms_norm_eps"));
+        QVERIFY(!config_of(real).contains("quantization_config"));
     }
 
     void a_pair_outlasts_renaming() {
         const Checkpoint whole = open_checkpoint(float8_model());
         const Checkpoint renamed =
-            cast_model(rename(whole, {{}, {"weight_scale_inv=factor", "model=net"}}), DType::bfloat16);
+            cast_to(rename(whole, {{}, {"weight_scale_inv=factor", "model=net"}}), DType::bfloat16);
         QCOMPARE(bytes_of(*renamed.find_tensor("net.layers.0.mlp.up_proj.weight")),
-                 bytes_of(*cast_model(whole, DType::bfloat16).find_tensor("model.layers.0.mlp.up_proj.weight")));
+                 bytes_of(*cast_to(whole, DType::bfloat16).find_tensor("model.layers.0.mlp.up_proj.weight")));
     }
 
     void scales_may_be_for_all_or_for_each_row() {
@@ -127,8 +132,7 @@ private slots:
 
     void what_cannot_be_dequantised_is_not_cast() {
         VERIFY_REFUSED(dequantized(ones_with({2, 2}, {{}, {3}}, DType::int8)), "'o_proj.weight'", "int8");
-        VERIFY_REFUSED(cast_model(open_checkpoint(float8_model()), DType::float8_e5m2), "quantised",
-                       "--dtype bfloat16");
+        VERIFY_REFUSED(cast_to(open_checkpoint(float8_model()), DType::float8_e5m2), "quantised", "--dtype bfloat16");
         const Checkpoint lone = checkpoint_of({tensor_of({"w", DType::float8_e4m3fn, {1}, "8"})});
         QVERIFY(dequantized(lone) == std::vector<float>{1});
         VERIFY_REFUSED(dequantized(with_config(lone, R"({"quantization_config": {}})")), "'w'", "no scales");
@@ -138,7 +142,7 @@ private slots:
         const TemporaryFolder folder;
         for (const auto& [scheme, parts] : schemes()) {
             const Checkpoint model = model_with(parts);
-            QVERIFY2(refusal_of([&] { std::ignore = cast_model(model, DType::float16); }) == "quantized-cast",
+            QVERIFY2(refusal_of([&] { std::ignore = cast_to(model, DType::float16); }) == "quantized-cast",
                      scheme.c_str());
             for (const Stored& part : parts) {
                 const auto convert = [&] {
@@ -147,8 +151,7 @@ private slots:
                 QVERIFY2(refusal_of(convert) == "quantized-parted", (scheme + " " + part.key).c_str());
             }
             QCOMPARE(quantized_weights(model).size(), 1U);
-            QCOMPARE(cast_model(select(model, {.exclude = {"fc"}}), DType::float16).tensors.at(0).dtype,
-                     DType::float16);
+            QCOMPARE(cast_to(select(model, {.exclude = {"fc"}}), DType::float16).tensors.at(0).dtype, DType::float16);
         }
     }
 
@@ -156,7 +159,7 @@ private slots:
         const Checkpoint model = model_with({{"relative_position_index", DType::int64, {4, 4}},
                                              {"bias", DType::uint8, {1, 4, 4}},
                                              {"logit_scale", DType::float32, {4}}});
-        const Checkpoint result = cast_model(model, DType::float16);
+        const Checkpoint result = cast_to(model, DType::float16);
         QCOMPARE(result.find_tensor("fc.logit_scale")->dtype, DType::float16);
         QVERIFY(result.notices.empty());
     }
@@ -164,7 +167,7 @@ private slots:
     void float8_without_scales_is_a_harm_both_ways() {
         const TemporaryFolder folder;
         const auto convert = [&](const Checkpoint& model, DType dtype) {
-            return refusal_of([&] { write(cast_model(model, dtype), "dcp", folder / "out"); });
+            return refusal_of([&] { write(cast_to(model, dtype), "dcp", folder / "out"); });
         };
         QCOMPARE(convert(model_with({}), DType::float8_e4m3fn), "float8-unscaled");
         QCOMPARE(convert(model_with({{"weight", DType::float8_e5m2, {4, 4}}}), DType::bfloat16), "float8-unscaled");
@@ -175,7 +178,7 @@ private slots:
         const TemporaryFolder folder;
         const auto convert = [&](const Checkpoint& model, DType dtype) {
             return refusal_of(
-                [&] { write(cast_model(model, dtype), "dcp", folder / "out", {.allow = {"float8-unscaled"}}); });
+                [&] { write(cast_to(model, dtype), "dcp", folder / "out", {.allow = {"float8-unscaled"}}); });
         };
         QCOMPARE(convert(ones_with({2, 2}, {{}, {1e5F}}), DType::float16), "cast-overflow");
         QCOMPARE(convert(checkpoint_of({tensor_of(Floats{{1}, {500}}.named("w"))}), DType::float8_e4m3fn),
@@ -189,13 +192,13 @@ private slots:
                                   {"k_scale", DType::float32, {}}};
         Checkpoint model = model_with(parts, "{}");
         set_side_file(model, memory_source("{}", "hf_quant_config.json", "hf_quant_config.json"));
-        const Checkpoint undone = cast_model(model, DType::float16);
+        const Checkpoint undone = cast_to(model, DType::float16);
         QCOMPARE(names_of(undone), (Names{"norm.weight", "fc.q.weight"}));
-        QVERIFY(!quantization_config(undone));
+        QVERIFY(!is_quantized(undone));
         QCOMPARE(undone.side_files.size(), 1U);
 
         const auto refusal = [&](const std::string& quantization) {
-            return refusal_of([&] { std::ignore = cast_model(model_with(parts, quantization), DType::float16); });
+            return refusal_of([&] { std::ignore = cast_to(model_with(parts, quantization), DType::float16); });
         };
         QCOMPARE(refusal(R"({"transform_config": {"config_groups": {}}})"), "quantized-cast");
         for (const char* key : {"q.pre_quant_scale", "q.input_quantizer._pre_quant_scale", "q.weight_offset"}) {
@@ -204,24 +207,24 @@ private slots:
             parts.pop_back();
         }
         const Checkpoint older = with_config(model, R"({"compression_config": {"config_groups": {}}})");
-        QVERIFY(!config_json::read(cast_model(older, DType::float16)).find("compression_config"));
+        QVERIFY(!config_of(cast_to(older, DType::float16)).contains("compression_config"));
         parts.insert(parts.end(), {{"up.weight", DType::float32, {4, 4}}, {"up.weight_scale", DType::float32, {1}}});
         QCOMPARE(refusal("{}"), "quantized-cast");
     }
 
     void a_config_that_quantises_plain_weights_stays() {
         const auto is_stale = [](const std::string& text) {
-            return has_stale_quantization_config(model_with({}, text));
+            return has_stale_quantization_config(Model::of(model_with({}, text)));
         };
         QVERIFY(is_stale(R"({"quant_method": "fp8"})"));
         QVERIFY(!is_stale(R"({"quant_method": "bitnet", "quantization_mode": "online"})"));
         QVERIFY(!is_stale(R"({"quant_method": "a new one"})"));
 
         const Checkpoint frozen =
-            cast_model(model_with({{"weight", DType::float32, {4, 4}}, {"input_scale", DType::float32, {1}}},
-                                  R"({"quant_method": "compressed-tensors", "quantization_status": "frozen"})"),
-                       DType::bfloat16);
-        QVERIFY(quantization_config(frozen));
+            cast_to(model_with({{"weight", DType::float32, {4, 4}}, {"input_scale", DType::float32, {1}}},
+                               R"({"quant_method": "compressed-tensors", "quantization_status": "frozen"})"),
+                    DType::bfloat16);
+        QVERIFY(is_quantized(frozen));
         QCOMPARE(frozen.find_tensor("fc.weight")->dtype, DType::bfloat16);
         QCOMPARE(frozen.find_tensor("fc.input_scale")->dtype, DType::float32);
     }
@@ -232,12 +235,12 @@ private slots:
         const auto exports_config = [&](Names words) {
             words.insert(words.begin(), {"convert", "--to", "hf", "--force"});
             words.push_back(folder / "out");
-            return run_cli(words).status == 0 && quantization_config(open_checkpoint(folder / "out"));
+            return run_cli(words).status == 0 && is_quantized(open_checkpoint(folder / "out"));
         };
         for (const char* text : {R"({"quant_method": "modelopt", "kv_cache_scheme": {"num_bits": 8}})",
                                  R"({"bits": 4})", R"({"quant_method": "torchao"})"}) {
             Checkpoint model = open_checkpoint(plain);
-            config_json::edit(model, "quantization_config", text);
+            set_in_config(model, "quantization_config", text);
             fs::remove_all(folder / "own");
             write(model, "safetensors", folder / "own");
             QVERIFY2(exports_config({folder / "own"}), text);
@@ -246,24 +249,24 @@ private slots:
         VERIFY_STATUS(run_cli({"convert", folder / "bare.safetensors", folder / "given", "--to", "hf", "--hf-assets",
                                folder / "own"}),
                       0);
-        QVERIFY(!quantization_config(open_checkpoint(folder / "given")));
+        QVERIFY(!is_quantized(open_checkpoint(folder / "given")));
     }
 
     void t5_keeps_its_output_projections_out_of_float16_alone() {
         const Checkpoint t5 = with_config(checkpoint_with({"DenseReluDense.wo.weight", "DenseReluDense.wi.weight"}),
                                           R"({"model_type": "t5"})");
-        QCOMPARE(cast_model(t5, DType::float16).tensors.at(0).dtype, DType::float32);
-        QCOMPARE(cast_model(t5, DType::float16).tensors.at(1).dtype, DType::float16);
-        QCOMPARE(cast_model(t5, DType::bfloat16).tensors.at(0).dtype, DType::bfloat16);
+        QCOMPARE(cast_to(t5, DType::float16).tensors.at(0).dtype, DType::float32);
+        QCOMPARE(cast_to(t5, DType::float16).tensors.at(1).dtype, DType::float16);
+        QCOMPARE(cast_to(t5, DType::bfloat16).tensors.at(0).dtype, DType::bfloat16);
     }
 
     void megatron_cannot_quantise_in_each_forward_pass() {
         const TemporaryFolder folder;
         Checkpoint model = open_checkpoint(corpus_folder() / "megatron-hf-llama/ckpt");
-        config_json::edit(model, "quantization_config", R"({"quant_method": "bitnet", "quantization_mode": "online"})");
+        set_in_config(model, "quantization_config", R"({"quant_method": "bitnet", "quantization_mode": "online"})");
         QCOMPARE(refusal_of([&] { write(model, "megatron-dist", folder / "out"); }), "quantization-lost");
         write(model, "hf", folder / "out");
-        QVERIFY(quantization_config(open_checkpoint(folder / "out")));
+        QVERIFY(is_quantized(open_checkpoint(folder / "out")));
     }
 
     void what_a_family_keeps_in_float32_is_not_rounded() {
@@ -272,7 +275,7 @@ private slots:
                 checkpoint_with({"mlp.gate.weight", "mlp.gate.e_score_correction_bias", "mlp.gate_proj.weight"});
             Names found;
             for (const Tensor& tensor :
-                 cast_model(with_config(model, fmt::format(R"({{"model_type": "{}"}})", family)), DType::bfloat16)
+                 cast_to(with_config(model, fmt::format(R"({{"model_type": "{}"}})", family)), DType::bfloat16)
                      .tensors) {
                 found.emplace_back(name_of(tensor.dtype));
             }
@@ -285,7 +288,7 @@ private slots:
     void missing_scales_fail_validation_and_stop_a_copy() {
         const TemporaryFolder folder;
         const auto status = [](const Checkpoint& model) {
-            return checks::check_quantization(model).value_or(Check()).status;
+            return checks::check_quantization(Model::of(model)).value_or(Check()).status;
         };
         const Checkpoint lone = model_with({{"weight", DType::float8_e4m3fn, {4, 4}}}, R"({"quant_method": "fp8"})");
         QCOMPARE(status(lone), CheckStatus::fail);
@@ -300,7 +303,7 @@ private slots:
                  CheckStatus::fail);
         QCOMPARE(status(open_checkpoint(float8_model())), CheckStatus::pass);
         QCOMPARE(status(model_with(schemes().at("gptq"), R"({"quant_method": "gptq"})")), CheckStatus::pass);
-        QVERIFY(!checks::check_quantization(model_with({})));
+        QVERIFY(!checks::check_quantization(Model::of(model_with({}))));
 
         QCOMPARE(refusal_of([&] { write(lone, "safetensors", folder / "out"); }), "scales-missing");
         write(lone, "safetensors", folder / "out", {.allow = {"scales-missing"}});

@@ -15,6 +15,7 @@
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -46,7 +47,7 @@ std::string alarms_of(const Checkpoint& checkpoint) {
 }
 
 Checkpoint with_setting(Checkpoint checkpoint, const char* key, const char* json) {
-    config_json::edit(checkpoint, key, json);
+    set_in_config(checkpoint, key, json);
     return checkpoint;
 }
 

@@ -9,6 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -57,7 +58,7 @@ Checkpoint deepseek_with_mtp() {
     add_copy(hf, "model.embed_tokens.weight", added + "embed_tokens.weight");
     add_copy(hf, "lm_head.weight", added + "shared_head.head.weight");
     hf.tensors.push_back(broadcast_tensor(added + "eh_proj.weight", {16, 32}));
-    config_json::edit(hf, "num_nextn_predict_layers", "1");
+    set_in_config(hf, "num_nextn_predict_layers", "1");
     return hf;
 }
 
@@ -213,7 +214,7 @@ private slots:
         VERIFY_STATUS(exported("filled", {"--fill-from", folder / "base"}), 0);
         const Checkpoint filled = open_checkpoint(folder / "filled");
         QVERIFY(weights_in(filled) == weights_in(published));
-        QCOMPARE(config_json::read(filled).find("num_nextn_predict_layers").as_integer(), 1);
+        QCOMPARE(config_of(filled).value("num_nextn_predict_layers", 0), 1);
 
         const Outcome lacking = exported("lacking", {"--fill-from", folder / "base", "--exclude", "*final_layernorm*"});
         VERIFY_STATUS(lacking, 2);
@@ -343,9 +344,9 @@ private slots:
         native.tensors.push_back(broadcast_tensor("value_head.weight", {1, 32}));
         const Checkpoint hf = recipes::translate(native, {.recipe = folder / "r.json"});
         QVERIFY(hf.find_tensor("score.weight") != nullptr);
-        const Value config = config_json::read(hf);
-        QCOMPARE(config_json::text_of(config.find("model_type")), "my_llama");
-        QCOMPARE(config_json::text_of(config.find("architectures")[0]), "MyLlamaForCausalLM");
+        const Json config = config_of(hf);
+        QVERIFY(config["model_type"] == "my_llama");
+        QVERIFY(config["architectures"][0] == "MyLlamaForCausalLM");
     }
 
     void a_slip_in_a_familys_rules_names_its_place_data() {

@@ -7,7 +7,6 @@
 #include "converters/model/settings.h"
 #include "converters/shardwright.h"
 #include "converters/transforms/translate/recipe.h"
-#include "converters/transforms/translate/vocabulary.h"
 #include "core/base/text.h"
 #include "core/checkpoint/select.h"
 #include "core/checkpoint/side_files.h"
@@ -17,12 +16,12 @@
 #include "tests/support/files.h"
 #include "tests/support/places.h"
 #include "tests/support/program.h"
+#include "tests/support/stages.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
 namespace {
 
-using recipes::pad_vocabulary;
 using recipes::translate;
 
 constexpr const char* embedding = "embedding.word_embeddings.weight";
@@ -89,8 +88,7 @@ private slots:
         const Checkpoint twin = saved(hf.toStdString());
         QVERIFY(contents_of(as_hf(native)) == contents_of(twin));
         const std::int64_t tokens = twin.find_tensor("model.embed_tokens.weight")->shape[0];
-        QVERIFY(contents_of(translate(twin, {.names = "megatron"})) ==
-                contents_of(recipes::trim_vocabulary(native, tokens)));
+        QVERIFY(contents_of(translate(twin, {.names = "megatron"})) == contents_of(trimmed_to(native, tokens)));
     }
 
     void moments_are_cut_as_their_parameter_is() {
@@ -103,8 +101,7 @@ private slots:
         QVERIFY(bytes_of(*hf.find_tensor("optimizer.state.exp_avg.model.layers.1.self_attn.k_proj.weight")) ==
                 whole.part({{1, 8, 0}, {1, 4, 16}}) + whole.part({{1, 24, 0}, {1, 4, 16}}));
         QCOMPARE(hf.find_tensor("optimizer.state.param.model.embed_tokens.weight")->shape, Dims({120, 16}));
-        QVERIFY(contents_of(translate(hf, {.names = "megatron"})) ==
-                contents_of(recipes::trim_vocabulary(native, 120)));
+        QVERIFY(contents_of(translate(hf, {.names = "megatron"})) == contents_of(trimmed_to(native, 120)));
     }
 
     void rotary_rows_of_weights_and_moments_become_neighbours_for_torchtitan() {
@@ -202,16 +199,16 @@ private slots:
 
     void pads_as_a_job_of_that_size_does() {
         const Checkpoint one = saved("vocab131-tp1");
-        const Checkpoint grown = pad_vocabulary(one, 2);
+        const Checkpoint grown = padded_for(one, 2);
         QCOMPARE(grown.find_tensor(embedding)->shape, saved("vocab131-tp2").find_tensor(embedding)->shape);
         QCOMPARE(grown.settings.attribute("padded_vocab_size").as_integer(), 160);
         QVERIFY(bytes_of(*grown.find_tensor(embedding)) ==
                 bytes_of(*one.find_tensor(embedding)) + std::string(16UL * 16 * 2, '\0'));
-        QCOMPARE(pad_vocabulary(saved("vocab131-tp2"), 1).find_tensor("output_layer.weight")->shape[0], 144);
+        QCOMPARE(padded_for(saved("vocab131-tp2"), 1).find_tensor("output_layer.weight")->shape[0], 144);
         const Checkpoint silent = with_arg(saved("vocab131-tp2"), "vocab_size", {});
-        QCOMPARE(pad_vocabulary(silent, 1).find_tensor(embedding)->shape[0], 160);
-        QCOMPARE(pad_vocabulary(silent, 1, 131).find_tensor(embedding)->shape[0], 144);
-        const Checkpoint trained = pad_vocabulary(saved("optim-fully-reshardable"), 8);
+        QCOMPARE(padded_for(silent, 1).find_tensor(embedding)->shape[0], 160);
+        QCOMPARE(padded_for(silent, 1, 131).find_tensor(embedding)->shape[0], 144);
+        const Checkpoint trained = padded_for(saved("optim-fully-reshardable"), 8);
         QCOMPARE(trained.find_tensor(std::string("optimizer.state.exp_avg.") + embedding)->shape[0], 256);
     }
 
@@ -286,15 +283,16 @@ private slots:
 
     void an_edit_under_hf_names_changes_only_its_rows() {
         const Checkpoint base = saved("tied-tp2pp2");
-        const Checkpoint edited = recipes::edit_as_hf(base, [](Checkpoint hf) {
-            for (Tensor& tensor : hf.tensors) {
-                if (tensor.name != "model.embed_tokens.weight" && tensor.name != "model.layers.0.mlp.up_proj.weight") {
-                    continue;
-                }
-                tensor = resized(resized(tensor, 0, 0), 0, tensor.shape[0]);
-            }
-            return hf;
-        });
+        const Checkpoint edited = recipes::edit_as_hf(Model::of(base), [](Model hf) {
+                                      for (Tensor& tensor : hf.checkpoint.tensors) {
+                                          if (tensor.name != "model.embed_tokens.weight" &&
+                                              tensor.name != "model.layers.0.mlp.up_proj.weight") {
+                                              continue;
+                                          }
+                                          tensor = resized(resized(tensor, 0, 0), 0, tensor.shape[0]);
+                                      }
+                                      return hf;
+                                  }).checkpoint;
         constexpr std::size_t row = 16UL * 2;
         for (const Tensor& tensor : base.tensors) {
             std::string wanted = bytes_of(tensor);
