@@ -175,9 +175,10 @@ def test_a_new_head_gives_the_classifier_that_was_trained(base, kind, task, tmp_
     ("model_type", "tokens", "settings"),
     [
         ("llama", 48, {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama", 48, {"target_modules": ["embed_tokens"]}),
         ("llama", 48, {"target_modules": ["embed_tokens", "lm_head"]}),
         ("llama", 53, {"target_modules": ["lm_head"]}),
-        ("gemma2", 48, {"target_modules": ["embed_tokens", "lm_head"]}),
+        ("gemma2", 48, {"target_modules": ["embed_tokens"]}),
         ("gpt2", 48, {"target_modules": ["c_proj", "lm_head"]}),
     ],
 )
@@ -224,6 +225,9 @@ def test_an_adapter_merges_into_a_megatron_base(megatron, twin, settings, tmp_pa
     adapted.save_pretrained(tmp_path / "adapter")
     merge(tmp_path, "--dtype", "float32", "--weights-only")
     convert(tmp_path / "merged", tmp_path / "hf", "--to", "hf")
+    head = adapted.get_output_embeddings()
+    head = getattr(head, "original_module", head)
+    head.weight = torch.nn.Parameter(head.weight.clone())  # Else PEFT's merge of the embedding reaches a tied head.
     assert_same_weights(load(tmp_path / "hf"), adapted.merge_and_unload())
 
 

@@ -383,13 +383,6 @@ private:
                      "The embedding and the head share one update. It is added once, as in training; "
                      "PEFT's own merge adds it twice."));
         }
-        if (ties_.head == Ties::Head::follows) {
-            plan.notices.push_back(warning(
-                "tied-head-follows",
-                "The update of '{}' also changes the output layer that is tied to it, as in PEFT's merge, though "
-                "in training it did not. For the logits of training, save the base untied, and merge into that.",
-                weights_.embedding()->name));
-        }
         if (ties_.head == Ties::Head::stuck) {
             plan.notices.push_back(
                 harm("tied-update-spreads",

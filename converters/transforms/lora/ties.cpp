@@ -62,8 +62,7 @@ Ties::Head fate_of_head(const BaseWeights& base, std::span<const Edits> adapters
                             });
     if (!is_adapted && !base.uses_head()) return as_it_was;
     if (!is_adapted && !base.is_head_named()) return stuck;
-    if (is_replaced) return replaced_apart;
-    return is_adapted ? updated_apart : follows;
+    return is_replaced ? replaced_apart : updated_apart;
 }
 
 }  // namespace

@@ -10,8 +10,7 @@ struct Ties {
     enum class Head : std::uint8_t {
         as_it_was,
         replaced_apart,  ///< An adapter has a copy of its own of one of them.
-        updated_apart,   ///< They start alike, whatever replaces them, and the head has an update of its own.
-        follows,         ///< Only the embedding has an update, which reaches the head as in PEFT's merge.
+        updated_apart,   ///< They start alike, whatever replaces them, and an update reached only one.
         stuck,           ///< They were trained apart, but the head's name cannot be told.
     };
 

@@ -99,9 +99,15 @@ private slots:
         const fs::path given = folder;
         const TemporaryFolder scratch;
         VERIFY_STATUS(merge(given, scratch / "out", {"--to", "safetensors", "--verify", "--memory", "60K"}), 0);
-        const Checkpoint ours = open_checkpoint(scratch / "out");
+        Checkpoint ours = open_checkpoint(scratch / "out");
         const Checkpoint base = open_checkpoint(given / "base");
         const Checkpoint reference = open_checkpoint(given / "merged");
+        if (given.filename() == "lora-embedding-tied") {
+            // PEFT's merge lets the update reach the head, which in training was the base's embedding.
+            QVERIFY(bytes_of(tensor_in(ours, "lm_head.weight")) ==
+                    bytes_of(tensor_in(base, "model.embed_tokens.weight")));
+            std::erase_if(ours.tensors, [](const Tensor& tensor) { return tensor.name == "lm_head.weight"; });
+        }
         QCOMPARE(ours.tensors.size(), reference.tensors.size());
         for (const Tensor& wanted : reference.tensors) {
             const Tensor& found = tensor_in(ours, wanted.name);
@@ -224,10 +230,9 @@ private slots:
         VERIFY_STATUS(run_cli({"merge", folder / "twice.safetensors", tied / "adapter", folder / "tied/", "--hf-assets",
                                tied / "base"}),
                       0);
-        const Checkpoint merged = open_checkpoint(folder / "tied");
-        QVERIFY(bytes_of(tensor_in(merged, "lm_head.weight")) ==
-                bytes_of(tensor_in(merged, "model.embed_tokens.weight")));
-        QCOMPARE(json_in(folder / "tied/config.json")["tie_word_embeddings"], true);
+        QVERIFY(bytes_of(tensor_in(open_checkpoint(folder / "tied"), "lm_head.weight")) ==
+                bytes_of(twice.tensors.back()));
+        QCOMPARE(json_in(folder / "tied/config.json")["tie_word_embeddings"], false);
     }
 
     void a_replaced_tensor_keeps_the_layout() {

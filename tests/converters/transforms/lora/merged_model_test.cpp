@@ -241,7 +241,7 @@ private slots:
         QCOMPARE(settings_in(sorter)["label2id"].toObject(), (QJsonObject{{"no", 0}, {"yes", 1}}));
     }
 
-    void an_update_of_a_tied_head_unties_it_and_one_of_the_embedding_warns() {
+    void an_update_of_one_tied_weight_unties_them() {
         const auto tied = [](const std::string& model_class) {
             Checkpoint base = select(language_model(), {.exclude = {"lm_head"}});
             give_file(base, "config.json", R"({"model_type": "toy", "architectures": [")" + model_class + R"("]})");
@@ -255,17 +255,16 @@ private slots:
         lora::Adapter adapter = adding(1);
         adapter.checkpoint.tensors = {filled_with(1, "model.embed_tokens.lora_embedding_A", {1, 8}),
                                       filled_with(2, "model.embed_tokens.lora_embedding_B", {4, 1})};
-        const lora::Merge shared = merge_of(tied("ToyForCausalLM"), {adapter});
-        QCOMPARE(floats_of(shared.model.checkpoint.tensors.front()).values, std::vector(32, 3.0F));
-        QVERIFY(shared.model.checkpoint.find_tensor("lm_head.weight") == nullptr);
-        QVERIFY(find_code(shared.plan.notices, "tied-head-follows") != nullptr);
+        const Checkpoint untied = merge_of(tied("ToyForCausalLM"), {adapter}).model.checkpoint;
+        QCOMPARE(floats_of(untied.tensors.front()).values, std::vector(32, 3.0F));
+        QCOMPARE(floats_of(*untied.find_tensor("lm_head.weight")).values, std::vector(32, 1.0F));
         const Checkpoint headless = merge_of(tied("ToyModel"), {adapter}).model.checkpoint;
         QVERIFY(harms_in(headless).empty() && headless.find_tensor("lm_head.weight") == nullptr);
         QCOMPARE(harms_in(merge_of(tied("ToyForMaskedLM"), {adapter}).model.checkpoint), Names{"tied-update-spreads"});
 
         Checkpoint nemo = tied("ToyForCausalLM");
         nemo.format = "nemo";
-        QCOMPARE(harms_in(merge_of(nemo, {adding(2, "lm_head", 8)}).model.checkpoint), Names{"stale-context"});
+        QCOMPARE(harms_in(merge_of(nemo, {adapter}).model.checkpoint), Names{"stale-context"});
     }
 
     void a_second_copy_of_the_weights_is_a_harm() {
