@@ -24,6 +24,16 @@ std::vector<std::string> files_in(FileLabels arguments) {
     return files;
 }
 
+std::vector<std::string> subjects_of(const Wording& wording) {
+    std::vector<std::string> subjects = files_in(wording.files);
+    const auto take = [&]<typename Argument>(Argument argument) {
+        if constexpr (std::is_same_v<Argument, fmt::string_view>)
+            subjects.emplace_back(argument.begin(), argument.end());
+    };
+    for (int i = 0; const auto argument = wording.arguments.get(i); ++i) fmt::visit_format_arg(take, argument);
+    return subjects;
+}
+
 }  // namespace
 
 std::string_view name_of(Severity severity) {
@@ -103,18 +113,23 @@ Code Code::received(std::string_view name) {
 Error::Error(const Wording& wording, ErrorKind kind)
     : std::runtime_error(fmt::vformat(wording.format, wording.arguments)),
       kind_(kind),
-      place_(std::make_shared<const Place>(Place{files_in(wording.files)})) {}
+      place_(std::make_shared<const Place>(Place{files_in(wording.files)})),
+      subjects_(std::make_shared<const std::vector<std::string>>(subjects_of(wording))) {}
 
 Error::Error(ErrorKind kind, Diagnostics causes)
     : std::runtime_error(message_of(causes)),
       kind_(kind),
       causes_(std::make_shared<const Diagnostics>(std::move(causes))) {
     Place place;
+    std::vector<std::string> subjects;
     for (const Diagnostic& cause : *causes_) {
+        subjects.push_back(cause.file);
+        subjects.insert(subjects.end(), cause.entries.begin(), cause.entries.end());
         if (!cause.file.empty()) place.files.push_back(cause.file);
         if (place.entry.empty() && !cause.entries.empty()) place.entry = cause.entries.front();
     }
     place_ = std::make_shared<const Place>(std::move(place));
+    subjects_ = std::make_shared<const std::vector<std::string>>(std::move(subjects));
 }
 
 Error::Error(ErrorKind kind, Diagnostic cause) : Error(kind, Diagnostics{std::move(cause)}) {}
@@ -124,11 +139,18 @@ const Error::Place& Error::place() const {
 }
 
 Error Error::within(std::string_view context) const {
-    if (kind_ == ErrorKind::cancelled || std::string_view(what()).find(context) != std::string_view::npos) return *this;
-    if (!causes_) return Error(kind_, "{}: {}", context, what()).at(place());
-    Diagnostics causes = *causes_;
-    causes.front().text.insert(0, fmt::format("{}: ", context));
-    return Error(kind_, std::move(causes)).at(place());
+    const auto tells_it = [&](const std::string& subject) {
+        return subject == context || subject.starts_with(fmt::format("{}/", context)) ||
+               context == fmt::format("'{}'", subject);
+    };
+    if (kind_ == ErrorKind::cancelled || context.empty() || std::ranges::any_of(*subjects_, tells_it)) return *this;
+    Diagnostics causes(this->causes().begin(), this->causes().end());
+    if (causes_) causes.front().text.insert(0, fmt::format("{}: ", context));
+    Error wider = causes_ ? Error(kind_, std::move(causes)) : Error(kind_, "{}: {}", context, what());
+    std::vector<std::string> subjects = *subjects_;
+    subjects.emplace_back(context);
+    wider.subjects_ = std::make_shared<const std::vector<std::string>>(std::move(subjects));
+    return wider.at(place());
 }
 
 Error Error::within_entry(const std::string& name) const {

@@ -50,7 +50,8 @@ public:
     /// Whether no input is to blame, so that work which passes over an unreadable tensor must stop all the same.
     [[nodiscard]] bool ends_the_run() const { return kind_ == ErrorKind::cancelled || kind_ == ErrorKind::device; }
 
-    /// The same error with "`context`: " in front, unless the message has that context already.
+    /// The same error with "`context`: " in front, unless it was worded with that context, with that name in quotes,
+    /// or with a file in that folder.
     [[nodiscard]] Error within(std::string_view context) const;
     [[nodiscard]] Error within(const std::same_as<FileLabel> auto& file) const {
         return within(std::string_view(file)).at({.files = {file}});
@@ -68,6 +69,8 @@ private:
     /// Shared, since copying an exception must not throw.
     std::shared_ptr<const Diagnostics> causes_;
     std::shared_ptr<const Place> place_;
+    /// The arguments and contexts that the message was made of.
+    std::shared_ptr<const std::vector<std::string>> subjects_;
 };
 
 /// The cause of an Error that no `--allow` overrides.

@@ -7,7 +7,6 @@
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/checkpoint/missing_files.h"
 
 namespace shardwright {
 
@@ -42,9 +41,6 @@ bool Checkpoint::is_in_other_part(std::string_view path) const {
 void Checkpoint::require_sound() const {
     if (damage.empty()) return;
     Diagnostic first = damage.front().diagnostic();
-    if (const std::string missing = describe_missing_files(*this); !first.text.ends_with(missing)) {
-        first.text += " " + missing;
-    }
     if (damage.size() > 1) {
         first.text += fmt::format(" There {} {}; `shardwright ls` names them.", damage.size() == 2 ? "is" : "are",
                                   counted(damage.size() - 1, "more fault"));
