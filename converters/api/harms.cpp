@@ -17,6 +17,7 @@ std::string harm_named(std::string_view typed) {
         "cast-overflow",
         "copy-unmerged",
         "float8-unscaled",
+        "like-names-differ",
         "manifest-unknown",
         "manifest-unreadable",
         "merge-changes-shape",

@@ -185,10 +185,10 @@ void take_names_like(Model& model, const Checkpoint& run, Lineage& lineage) {
     if (std::ranges::any_of(checkpoint.tensors,
                             [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; })) {
         checkpoint.notices.push_back(
-            warning("like-names-differ",
-                    "{} has other names for the weights. They stay as they are, since the "
-                    "optimizer's state refers to them.",
-                    run.label)
+            harm("like-names-differ",
+                 "{} has other names for the weights, so its job cannot load the target. They cannot change, since the "
+                 "optimizer's state refers to them.",
+                 run.label)
                 .with({"weights-only", "", "Leave the training state out, and take those names"}));
         return;
     }

@@ -438,6 +438,19 @@ private slots:
         }
     }
 
+    void an_optimizer_that_holds_the_weights_to_other_names_than_the_runs_is_a_harm() {
+        const TemporaryFolder folder;
+        const Checkpoint model = twin("qwen2");
+        write(with_tensor(model, *model.find_tensor("model.norm.weight"), "optimizer.state.model.norm.weight.exp_avg"),
+              "dcp", folder / "saved");
+        write(renamed(model, "^=app._orig_mod."), "dcp", folder / "run");
+        Names command{"convert", folder / "saved", folder / "out", "--to", "dcp", "--like", folder / "run"};
+        VERIFY_MENTIONS(run_cli(command).err, "--allow like-names-differ");
+        QVERIFY(!fs::exists(folder / "out"));
+        command.emplace_back("--weights-only");
+        VERIFY_STATUS(run_cli(command), 0);
+    }
+
     void the_config_follows_the_layers_that_are_left() {
         Dice dice(18);
         const Names kinds{"full_attention", "sliding_attention", "chunked_attention", "window_attention"};
