@@ -28,6 +28,7 @@ public:
         }
         beyond.erase("auto_map");
         beyond.erase("is_causal");
+        beyond.erase("is_decoder");
         for (const std::string& key : beyond) {
             if (has_tables || is_comparable(key)) compare(key, left_.value(key), right_.value(key));
         }
@@ -95,7 +96,8 @@ private:
             for (const auto& setting : settings.items()) {
                 const std::string name = fmt::format("{}.{}", tower, setting.key());
                 // A tower's defaults depend on its own type, so only what both files state can be compared.
-                if (!steers_the_computation(setting.key()) || !left_.is_stated(name) || !right_.is_stated(name)) {
+                if (!steers_the_computation(setting.key(), nullptr) || !left_.is_stated(name) ||
+                    !right_.is_stated(name)) {
                     continue;
                 }
                 if (!setting.value().is_object()) compare_if_known(name, setting.value(), right_.value(name));
@@ -109,7 +111,7 @@ private:
 
     /// Without a table only the name tells whether a key is the model's, and only a value what it says.
     [[nodiscard]] bool is_comparable(const std::string& key) const {
-        if (!steers_the_computation(key) || left_table_.is_harmless(key)) return false;
+        if (!steers_the_computation(key, left_.language_family()) || left_table_.is_harmless(key)) return false;
         if (key == "rope_scaling") return left_.given() && right_.given();
         if (key.find("window") != std::string::npos && left_.value("use_sliding_window") == false &&
             right_.value("use_sliding_window") == false) {
@@ -118,8 +120,8 @@ private:
         const auto tells = [&](const ModelConfig& config) {
             const Json value = config.value(key);
             if (!value.is_null()) return !value.is_object();
-            const bool switches_off = key.find("softcap") != std::string::npos || key == "sliding_window";
-            return switches_off && std::ranges::count(config.keys(), key) > 0;
+            const bool is_described = config.given() && config.language_family() != nullptr;
+            return is_off_if_null(key) && (is_described || config.is_stated(key));
         };
         return tells(left_) && tells(right_);
     }

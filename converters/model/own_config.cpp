@@ -55,7 +55,8 @@ bool follow_trained_settings(Model& model, const ModelConfig& trained) {
     std::vector<std::string> keys = trained.keys();
     keys.emplace_back("rope_scaling");
     for (const std::string& key : keys) {
-        const bool follows = key == "max_position_embeddings" || (steers_the_computation(key) && !is_of_shapes(key));
+        const bool follows = key == "max_position_embeddings" ||
+                             (steers_the_computation(key, trained.language_family()) && !is_of_shapes(key));
         if (follows && has_say_in(trained, key) && !say_the_same(trained.value(key), base.value(key))) {
             changes[key] = trained.value(key);
         }

@@ -72,9 +72,14 @@ bool sounds_like_the_models(const std::string& name) {
                                [](std::string_view word) { return is_listed("model_words", std::string(word)); });
 }
 
-bool steers_the_computation(const std::string& key) {
-    const bool is_models = sounds_like_the_models(key) || is_listed("further_model_keys", key);
-    return is_models && !is_harmless_in_config(key) && key != "tie_word_embeddings" && key != "max_position_embeddings";
+bool steers_the_computation(const std::string& key, const Family* family) {
+    if (is_harmless_in_config(key) || key == "tie_word_embeddings" || key == "max_position_embeddings") return false;
+    return sounds_like_the_models(key) || is_listed("further_model_keys", key) || is_off_if_null(key) ||
+           is_listed("derived_if_null", key) || (family != nullptr && family->section("defaults").contains(key));
+}
+
+bool is_off_if_null(const std::string& key) {
+    return is_listed("off_if_null", key);
 }
 
 bool is_set(const Json& value) {

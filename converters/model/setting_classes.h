@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 
+#include "converters/model/family.h"
 #include "converters/model/formula.h"
 
 /// Which settings change what a model computes. The facts are in setting_classes.json.
@@ -16,6 +17,10 @@
 /// The lists that let a setting pass: `harmless` concerns training, speed, precision or the layout; `dormant` has an
 /// effect only beside a field that is refused; `read` is what `args` have in place of fields; `taken_from_config` is
 /// what Megatron-Bridge copies from the config.json of a model with a vision tower, whose export needs that file.
+///
+/// A key of a described family's config.json is harmless, or else is the model's: it has a default in the family's
+/// file, or is null by default and in `off_if_null` or `derived_if_null`. The model's keys travel unchanged between
+/// transformers' own forms, and `diff` compares them. A trainer gets them by the family's table, or else is refused.
 namespace shardwright {
 
 /// A field of Megatron's TransformerConfig, or of the classes round it, that describes the model.
@@ -52,8 +57,11 @@ struct MegatronField {
 [[nodiscard]] bool is_harmless_in_config(const std::string& key);
 /// Megatron's args and a config.json hold much beside the model's settings. Those are told by the words in their names.
 [[nodiscard]] bool sounds_like_the_models(const std::string& name);
-/// Whether a key of any config.json tells, by its name, how a model computes from given tensors.
-[[nodiscard]] bool steers_the_computation(const std::string& key);
+/// Whether a key of a config.json tells how a model computes from given tensors. Beyond what `family` describes, which
+/// may be null, only its name tells.
+[[nodiscard]] bool steers_the_computation(const std::string& key, const Family* family);
+/// Whether null switches off what the key sets, rather than leaving it to other keys.
+[[nodiscard]] bool is_off_if_null(const std::string& key);
 
 /// Whether Python takes it for true.
 [[nodiscard]] bool is_set(const Json& value);

@@ -8,10 +8,12 @@ import json
 import re
 
 import pytest
+import torch
 import transformers
+from safetensors.torch import save_file
 
 import megatron_cpu  # noqa: F401  (so that Megatron imports without a GPU)
-from support import ROOT
+from support import ROOT, shardwright
 
 MODEL = ROOT / "converters/model"
 CLASSES = json.loads((MODEL / "setting_classes.json").read_text())
@@ -28,14 +30,12 @@ def patched(base, patch):
 
 
 def family(model_type):
-    own = {}
-    for path in MODEL.glob(f"families/{model_type}.*json"):
-        own |= json.loads(path.read_text())
+    own = json.loads((MODEL / f"families/{model_type}.json").read_text())
     return patched(family(own["extends"]), own) if "extends" in own else own
 
 
-TYPES = sorted({path.name.split(".")[0] for path in MODEL.glob("families/*.json")})
-WITH_TABLES = [name for name in TYPES if family(name).get("settings") and name in transformers.CONFIG_MAPPING]
+TYPES = sorted(path.stem for path in MODEL.glob("families/*.json") if path.stem in transformers.CONFIG_MAPPING)
+WITH_TABLES = [name for name in TYPES if family(name).get("settings")]
 
 
 def megatrons_fields():
@@ -89,3 +89,42 @@ def test_each_field_of_a_familys_config_is_classed(model_type):
     ]
     unread = {field.name for field in dataclasses.fields(config)} - keys_in_table(described)
     assert sorted(name for name in unread if not any(fnmatch.fnmatchcase(name, glob) for glob in harmless)) == []
+
+
+def is_listed(name, *lists):
+    return any(fnmatch.fnmatchcase(name, glob) for listed in lists for glob in CLASSES[listed])
+
+
+def another(value):
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, list):
+        return value * 2
+    return value + "_other" if isinstance(value, str) else 2 * (value or 1)
+
+
+@pytest.mark.parametrize("model_type", [name for name in TYPES if name not in WITH_TABLES])
+def test_without_a_table_each_field_is_harmless_or_compared(model_type, tmp_path):
+    config = transformers.AutoConfig.for_model(model_type)
+    text = getattr(config, "text_config", config)
+    fields = {field.name: vars(text).get(field.name) for field in dataclasses.fields(text)}
+    harmless = {name for name in fields if is_listed(name, "harmless_in_config")}
+    own = {name for name in fields if is_listed(name, "off_if_null", "derived_if_null")}
+    own |= fields.keys() & family(model_type)["defaults"].keys()
+    assert sorted(fields.keys() - harmless - own - {"rope_parameters"}) == []
+
+    # The tensors tell the tying, the context's length computes nothing, and only BERT's kin heed the last.
+    compared = own - harmless - {"tie_word_embeddings", "max_position_embeddings", "is_decoder"}
+    changed = compared | {name for name in harmless if isinstance(fields[name], float)}
+    compared -= {name for name in compared if fields[name] is None and is_listed(name, "derived_if_null")}
+    if fields.get("use_sliding_window") is False:
+        changed -= {"use_sliding_window"}
+        compared -= {name for name in compared if "window" in name}
+    for side, change in (("left", lambda value: value), ("right", another)):
+        settings = {name: change(fields[name]) for name in changed} | {"model_type": text.model_type}
+        (tmp_path / side).mkdir()
+        save_file({"w": torch.ones(2)}, tmp_path / side / "model.safetensors")
+        whole = settings if text is config else {"model_type": model_type, "text_config": settings}
+        (tmp_path / side / "config.json").write_text(json.dumps(whole))
+    report = json.loads(shardwright("diff", tmp_path / "left", tmp_path / "right", "--json", status=1).stdout)
+    assert {setting["name"] for setting in report["settings"]} == compared
