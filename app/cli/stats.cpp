@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "app/cli/command.h"
 #include "app/cli/figures.h"
 #include "app/cli/progress_bar.h"
@@ -12,15 +14,16 @@ public:
     void declare(const Syntax& syntax) override {
         syntax.argument("PATH", request_.input.path, path_help);
         syntax.options(
-            {api::flag("over-steps", over_steps_, "In a run folder, each tensor's norm and change at every step"),
-             api::flag("all", all_, "Show every odd shard, step and warning")});
+            {api::flag("over-steps", over_steps_, "In a run folder: where it departs, and each tensor at every step"),
+             api::flag("reread", reread_, "With --over-steps, read again the steps whose figures are in the cache"),
+             api::flag("all", all_, "Show every outlier, odd shard, step and warning")});
         syntax.options(api::options_of(request_));
         syntax.examples(R"(  shardwright stats ckpt
   shardwright stats ckpt --include '*.q_proj.*' --by shard
   shardwright stats run --over-steps --weights-only
 
 Exit status: 1 for NaN, infinite, zero-filled, subnormal or empty weights, an odd shard or a wrong checksum;
-2 if something cannot be read, or there is nothing to measure.)");
+2 if something cannot be read, or there is nothing to measure. Outliers and departures alone leave it 0.)");
     }
 
     int run(const CommonOptions& common) override {
@@ -49,16 +52,20 @@ private:
         const api::History history = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);
-            return api::run_history({request_.input, {}, common.engine}, progress);
+            return api::run_history({request_.input, {}, common.engine, reread_}, progress);
         }();
         common.json ? print_json(history) : print_text(history, all_);
         print_messages(history.warnings, history.notices, all_);
         if (!history.is_complete) return exit_trouble;
-        return history.warnings.empty() && !history.first_non_finite ? exit_fine : exit_finding;
+        const bool has_flaw = history.first_non_finite || std::ranges::any_of(history.steps, [](const auto& step) {
+                                  return step.figures && !step.figures->flaws.empty();
+                              });
+        return history.warnings.empty() && !has_flaw ? exit_fine : exit_finding;
     }
 
     api::StatsRequest request_;
     bool over_steps_ = false;
+    bool reread_ = false;
     bool all_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "app/cli/figures.h"
 #include "app/cli/json_values.h"
@@ -20,9 +21,10 @@ using api::HistoryStep;
 using api::TensorHistory;
 
 constexpr std::size_t max_columns = 5;
+constexpr std::size_t max_departures = 5;
 
 std::string number_json(const HistoryStep& step) {
-    return step.number ? std::to_string(*step.number) : "null";
+    return json_or_null(step.number);
 }
 
 std::string json_of_step(const HistoryStep& step) {
@@ -47,6 +49,40 @@ std::string title_of(const HistoryStep& step) {
     return step.number ? fmt::format("step {}", *step.number) : step.path.filename().string();
 }
 
+std::string json_of_departure(const History& history, const Departure& departure) {
+    constexpr auto kinds = std::to_array<std::string_view>({"grows", "shrinks", "non-finite", "blank"});
+    const RunRow& row = (*history.rows)[departure.row];
+    const HistoryStep& step = history.steps[departure.step];
+    const int rank = rank_to_blame(*step.figures, departure.row);
+    return fmt::format(
+        R"({{"name": {}, "step": {}, "layer": {}, "expert": {}, "kind": "{}", "ratio": {}, "rank": {}, "path": {}}})",
+        json_string(row.tensor), number_json(step), json_or_null(row.layer), json_or_null(row.expert),
+        kinds.at(static_cast<std::size_t>(departure.kind)),
+        departure.kind < Departure::Kind::non_finite ? json_of(departure.ratio) : "null",
+        rank == unknown_rank ? "null" : std::to_string(rank), json_string(step.path.string()));
+}
+
+void print_departures(const History& history, bool all) {
+    const RunCourse& course = history.course;
+    if (!course.first_departure) return;
+    const std::string sound = course.last_sound ? "The last sound one is " + title_of(history.steps[*course.last_sound])
+                                                : "No step before it is sound";
+    print(styled(Style::bold, printable(fmt::format("The run departs at {}. {}.",
+                                                    title_of(history.steps[*course.first_departure]), sound))) +
+          "\n");
+    const std::size_t shown = all ? course.departures.size() : std::min(course.departures.size(), max_departures);
+    for (const Departure& departure : std::span(course.departures).first(shown)) {
+        const HistoryStep& step = history.steps[departure.step];
+        const int rank = rank_to_blame(*step.figures, departure.row);
+        print(printable(fmt::format("  From {}, {} {}{}", title_of(step), (*history.rows)[departure.row].name,
+                                    describe(departure), rank == unknown_rank ? "" : fmt::format(" (rank {})", rank))) +
+              "\n");
+    }
+    if (shown < course.departures.size()) {
+        print(fmt::format("  And {} more; --all shows every one.\n", course.departures.size() - shown));
+    }
+}
+
 const HistoryPoint* point_at(const TensorHistory& tensor, std::size_t step) {
     const auto point = std::ranges::find(tensor.points, step, &HistoryPoint::step);
     return point != tensor.points.end() ? &*point : nullptr;
@@ -66,7 +102,8 @@ std::vector<std::string> row_of(const TensorHistory& tensor, std::size_t begin, 
 
 void print_verdict(const History& history) {
     if (!history.first_non_finite) {
-        print(fmt::format("Found no NaN and no infinity in {}{}.\n",
+        print(fmt::format("Found {}no NaN and no infinity in {}{}.\n",
+                          history.course.first_departure ? "" : "no departure, ",
                           history.is_complete ? "" : "what could be read of ", counted(history.steps.size(), "step")));
         return;
     }
@@ -85,6 +122,10 @@ void print_json(const History& history) {
                     [&](const TensorHistory& tensor) { return json_of_tensor(history, tensor); });
     print(fmt::format(" \"first_non_finite\": {},\n",
                       history.first_non_finite ? json_of_step(history.steps[*history.first_non_finite]) : "null"));
+    print_json_list("departures", history.course.departures,
+                    [&](const Departure& departure) { return json_of_departure(history, departure); });
+    const std::optional<std::size_t>& sound = history.course.last_sound;
+    print(fmt::format(" \"last_sound_step\": {},\n", sound ? number_json(history.steps[*sound]) : "null"));
     print_json_end(history.warnings, history.notices);
 }
 
@@ -101,6 +142,7 @@ void print_text(const History& history, bool all) {
     }
     Table table(std::move(columns));
     for (const TensorHistory& tensor : history.tensors) table.add(row_of(tensor, begin, end));
+    print_departures(history, all);
     print_verdict(history);
     print("\n");
     table.print();

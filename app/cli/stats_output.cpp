@@ -16,6 +16,7 @@ namespace shardwright::cli {
 namespace {
 
 constexpr std::size_t max_odd_shards = 4;
+constexpr std::size_t max_outliers = 5;
 /// After a longer table the first line is out of sight, so it is said again.
 constexpr std::size_t rows_on_a_screen = 40;
 
@@ -156,6 +157,39 @@ void add_tensor(Table& table, const TensorStatistics& tensor, bool by_shard, boo
     }
 }
 
+std::vector<Anomaly> outliers_in(const api::StatsResult& result) {
+    std::vector<Anomaly> outliers;
+    std::ranges::copy_if(result.figures->anomalies, std::back_inserter(outliers),
+                         [](const Anomaly& anomaly) { return anomaly.kind == Anomaly::Kind::outlier; });
+    return outliers;
+}
+
+std::string json_of_outlier(const CheckpointFigures& figures, const Anomaly& outlier) {
+    const auto& cell = figures.map->cells[outlier.cell];
+    return fmt::format(
+        R"({{"name": {}, "layer": {}, "expert": {}, "ratio": {}, "rms": {}, "module": {}, "shard": {}}})",
+        json_string(figures.map->tensor_of(outlier.cell).name), json_or_null(cell.layer), json_or_null(cell.expert),
+        json_of(outlier.ratio), json_of(figures.cells[outlier.cell].rms()),
+        json_string(figures.map->module_of(outlier.cell).name),
+        outlier.shard ? "{" + cli::json_fields_of(*outlier.shard) + "}" : "null");
+}
+
+/// A line for each of the worst.
+std::string text_of_outliers(const api::StatsResult& result, bool all) {
+    const std::vector<Anomaly> outliers = outliers_in(result);
+    const std::size_t shown = all ? outliers.size() : std::min(outliers.size(), max_outliers);
+    std::string text;
+    for (const Anomaly& outlier : std::span(outliers).first(shown)) {
+        const bool has_rank = outlier.shard && outlier.shard->rank != unknown_rank;
+        text += styled(Style::bold, printable(fmt::format("Outlier: {}: {}{}.", outlier.title, outlier.detail,
+                                                          has_rank ? " (" + place_of(*outlier.shard) + ")" : "")));
+        text += '\n';
+    }
+    if (shown < outliers.size())
+        text += fmt::format("And {}; --all shows every one.\n", counted(outliers.size() - shown, "more outlier"));
+    return text;
+}
+
 /// "NaN in 'a'. Odd shards in 'b', 'c'."
 std::string verdict_of(const api::StatsResult& result) {
     struct Kind {
@@ -194,6 +228,8 @@ void print_json(const api::StatsResult& result, bool by_shard) {
     print("{\n");
     print_json_list("tensors", result.tensors,
                     [&](const TensorStatistics& tensor) { return json_of_tensor(tensor, by_shard); });
+    print_json_list("outliers", outliers_in(result),
+                    [&](const Anomaly& outlier) { return json_of_outlier(*result.figures, outlier); });
     print_json_end(result.warnings, result.notices);
 }
 
@@ -208,10 +244,11 @@ void print_text(const api::StatsResult& result, bool by_shard, bool all) {
                  {"ZEROS", true},
                  {"HISTOGRAM"}});
     for (const TensorStatistics& tensor : result.tensors) add_tensor(table, tensor, by_shard, all);
-    const std::string verdict = styled(result.is_sound() ? Style::good : Style::bold, verdict_of(result));
-    print(fmt::format("{}\n{}\n\n", verdict, printable(result.summary)));
+    const std::string verdict = styled(result.is_sound() ? Style::good : Style::bold, verdict_of(result)) + "\n" +
+                                text_of_outliers(result, all);
+    print(fmt::format("{}{}\n\n", verdict, printable(result.summary)));
     table.print();
-    if (result.tensors.size() > rows_on_a_screen) print(fmt::format("\n{}\n", verdict));
+    if (result.tensors.size() > rows_on_a_screen) print(fmt::format("\n{}", verdict));
 }
 
 }  // namespace shardwright::cli

@@ -4,8 +4,12 @@
 
 namespace shardwright::cli {
 
+[[nodiscard]] inline std::string json_or_null(const std::optional<std::int64_t>& number) {
+    return number ? std::to_string(*number) : "null";
+}
+
 void print_json(const api::StatsResult& result, bool by_shard);
-/// Without `all`, only the first few odd shards of a tensor are named.
+/// Without `all`, only the first few outliers, and odd shards of a tensor, are named.
 void print_text(const api::StatsResult& result, bool by_shard, bool all);
 
 void print_json(const api::History& history);

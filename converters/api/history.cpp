@@ -1,43 +1,38 @@
 /// `stats --over-steps`.
 
 #include <algorithm>
-#include <cmath>
 #include <map>
+#include <set>
 #include <unordered_map>
 
-#include "converters/api/inspection.h"
+#include "converters/api/run_follower.h"
+#include "converters/api/scanner.h"
 #include "converters/api/stats.h"
 #include "converters/checks/model_facts.h"
 #include "converters/shardwright.h"
-#include "core/analysis/compare_tensors.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 
 namespace shardwright::api {
 namespace {
 
 /// The finished steps, with one copy of each number.
-std::vector<const runs::Step*> steps_of(const runs::Run& run, Diagnostics& notices) {
-    std::vector<const runs::Step*> steps;
-    for (const runs::Step& step : run.steps) {
-        if (step.role == runs::StepKind::averaged) continue;
-        if (const std::string sign = runs::why_unfinished(step); !sign.empty()) {
+std::vector<const runs::Step*> finished_steps(const runs::Run& run, Diagnostics& notices) {
+    const auto is_finished = [&](const runs::Step& step) {
+        const std::string sign = runs::why_unfinished(step);
+        if (!sign.empty()) {
             notices.push_back(
                 warning("step-unfinished", "{} is left out, since it is unfinished: {}.", step.name, sign));
-            continue;
         }
-        const runs::Step* before = steps.empty() ? nullptr : steps.back();
-        const bool is_anew = before != nullptr && step.epoch && before->epoch && step.epoch != before->epoch;
-        if (step.number && before != nullptr && before->number == step.number && !is_anew) steps.pop_back();
-        steps.push_back(&step);
-    }
-    return steps;
+        return sign.empty();
+    };
+    return steps_to_follow(run, is_finished);
 }
 
 /// Reads each step beside the one before it.
 class HistoryBuilder {
 public:
-    HistoryBuilder(const HistoryRequest& request, Progress& progress)
-        : request_(request), inspection_(request.engine, progress) {}
+    HistoryBuilder(const HistoryRequest& request, Progress& progress) : request_(request), progress_(progress) {}
 
     History write(std::span<const runs::Step* const> steps, Diagnostics notices) && {
         history_.notices = std::move(notices);
@@ -45,12 +40,14 @@ public:
         std::optional<Error> first_failure;
         for (step_ = 0; step_ < history_.steps.size(); ++step_) {
             try {
-                add(open(*steps[step_]));
+                add(*steps[step_]);
             } catch (const Error& error) {
                 if (error.ends_the_run()) throw;
                 if (!first_failure) first_failure = error;
-                note_unreadable({}, error.what());
+                history_.is_complete = false;
+                warn(error.what());
                 before_ = {};
+                cache_before_.reset();
             }
         }
         if (points_.empty() && first_failure) throw Error(*first_failure);
@@ -62,102 +59,116 @@ public:
         for (auto& [name, points] : points_) history_.tensors.push_back({name, std::move(points)});
         std::ranges::sort(history_.tensors, natural_less, &TensorHistory::name);
         std::ranges::sort(history_.non_finite_tensors, natural_less);
-        history_.warnings = inspection_.warnings();
+        std::vector<RunStep> read;
+        for (const HistoryStep& step : history_.steps) read.push_back({step.number, step.figures});
+        history_.rows = rows_.rows();
+        history_.course = course_of(*history_.rows, read);
+        if (recalled_ > 0) {
+            history_.notices.push_back(
+                note("figures-recalled", "The figures of {} are from the cache.", counted(recalled_, "step"))
+                    .with({"reread", "", "Read them again"}));
+        }
         return std::move(history_);
     }
 
 private:
-    [[nodiscard]] Model open(const runs::Step& step) const {
-        inspection_.engine().progress().begin("Opening " + step.name);
-        Model model = model_of(open_step({step}).checkpoint, request_.input);
-        if (request_.tensor.empty()) return model;
-        std::erase_if(model.checkpoint.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
-        return model;
-    }
-
-    void add(Model model) {
+    void add(const runs::Step& step) {
+        progress_.begin("Opening " + step.name);
+        Checkpoint stored = open_step({step}).checkpoint;
+        Identity identity = identity_of(stored);
+        InputRequest how = request_.input;
+        Model model = model_of(std::move(stored), how);
         Checkpoint& now = model.checkpoint;
-        inspection_.note_damage(now);
+        if (!request_.tensor.empty()) {
+            std::erase_if(now.tensors, [&](const Tensor& tensor) { return tensor.name != request_.tensor; });
+            how.selection.include.push_back(request_.tensor);
+        }
+        Scanner scanner(now, std::move(identity), how);
+        StepChanges changes;
+        const SharedFigures figures = read(model, scanner, changes);
+        history_.steps[step_].figures = rows_.take(*figures);
+        for (const std::string& text : figures->warnings) warn(text);
         if (!now.damage.empty()) history_.is_complete = false;
-        std::vector<TensorPair> pairs;
-        std::vector<Tensor> newcomers;
-        for (const Tensor& tensor : now.tensors) {
-            const auto earlier = before_.find(tensor.name);
-            if (earlier != before_.end() && earlier->second.shape == tensor.shape &&
-                earlier->second.dtype == tensor.dtype) {
-                pairs.push_back({&earlier->second, &tensor});
-            } else {
-                newcomers.push_back(tensor);
+
+        std::unordered_map<std::string, Tensor> readable;
+        for (std::size_t i = 0; i < now.tensors.size(); ++i) {
+            const std::string& name = figures->map->tensors[i].name;
+            const auto change = earlier_of(now.tensors[i]) != nullptr ? changes.find(name) : changes.end();
+            if (add_point(name, *figures->tensors[i], change != changes.end() ? &change->second : nullptr)) {
+                readable[name] = std::move(now.tensors[i]);
             }
         }
-        compare_tensors(inspection_.engine(), pairs, std::nullopt, {});
-        std::vector<Tensor> suspects;
-        for (const TensorPair& pair : pairs) {
-            if (add(pair) > 0) suspects.push_back(*pair.right);
-        }
-        // Padding and masks may hold what is not finite, which only a look at each shard can tell.
-        const StatisticsOptions options{.facts = newcomers.empty() && suspects.empty() ? ModelFacts()
-                                                                                       : checks::model_facts_of(model)};
-        if (!history_.first_non_finite && !suspects.empty()) {
-            for (const TensorStatistics& found : statistics_of(inspection_.engine(), suspects, options)) judge(found);
-        }
-        for (const TensorStatistics& found : statistics_of(inspection_.engine(), newcomers, options)) {
-            judge(found);
-            add(found.name, found.unreadable,
-                {.norm = found.statistics.norm, .non_finite = found.statistics.non_finite()});
-        }
-        inspection_.note_wrong_checksums(now);
-
-        before_.clear();
-        for (Tensor& tensor : now.tensors) {
-            const auto points = points_.find(tensor.name);
-            if (points != points_.end() && points->second.back().step == step_) {
-                before_[points->first] = std::move(tensor);
-            }
-        }
+        before_ = std::move(readable);
+        cache_before_ = scanner.cache();
     }
 
-    void judge(const TensorStatistics& found) {
-        if (std::ranges::none_of(found.flaws, &Flaw::is_of_non_finite) ||
-            history_.first_non_finite.value_or(step_) != step_) {
-            return;
+    [[nodiscard]] const Tensor* earlier_of(const Tensor& tensor) const {
+        const auto earlier = before_.find(tensor.name);
+        const bool is_alike =
+            earlier != before_.end() && earlier->second.shape == tensor.shape && earlier->second.dtype == tensor.dtype;
+        return is_alike ? &earlier->second : nullptr;
+    }
+
+    /// Reads the tensors of which the cache lacks the figures or the change.
+    SharedFigures read(const Model& model, Scanner& scanner, StepChanges& changes) {
+        const Checkpoint& now = model.checkpoint;
+        if (!request_.afresh) scanner.recall();
+        if (!request_.afresh && cache_before_) changes = scanner.cache().find_changes(*cache_before_);
+        Scanner::Pass pass;
+        for (std::size_t i = 0; i < now.tensors.size(); ++i) {
+            const Tensor* earlier = earlier_of(now.tensors[i]);
+            if (scanner.knows(i) && (earlier == nullptr || changes.contains(now.tensors[i].name))) continue;
+            pass.tensors.push_back(i);
+            pass.earlier.push_back(earlier);
         }
-        history_.first_non_finite = step_;
-        history_.non_finite_tensors.push_back(found.name);
+        const bool is_known = pass.tensors.empty();
+        if (!is_known) pass.options.facts = checks::model_facts_of(model);
+        if (is_known && !now.tensors.empty()) ++recalled_;
+        pass.on_measured = [&](std::size_t tensor, const Measured& found) {
+            if (earlier_of(now.tensors[tensor]) == nullptr || !found.figures.unreadable.empty()) return;
+            changes[now.tensors[tensor].name] = {found.change, found.relative_change};
+        };
+        SharedFigures figures = scanner.read(pass, request_.engine, progress_);
+        if (!is_known && cache_before_) scanner.cache().keep_changes(*cache_before_, changes);
+        return figures;
     }
 
-    /// Returns how many of its numbers are not finite.
-    std::int64_t add(const TensorPair& pair) {
-        const Difference& found = pair.difference;
-        const std::int64_t non_finite = found.right.count() + found.both_non_finite;
-        add(pair.comparison.name, pair.comparison.unreadable,
-            {.norm = static_cast<double>(std::sqrt(found.right_squares)),
-             .change = static_cast<double>(std::sqrt(found.gap_squares + found.non_finite_gap)),
-             .relative_change = pair.comparison.relative_l2,
-             .non_finite = non_finite});
-        return non_finite;
-    }
-
-    void add(const std::string& name, const std::string& unreadable, HistoryPoint point) {
-        if (!unreadable.empty()) {
-            note_unreadable(name, unreadable);
-            return;
+    /// False if the tensor cannot be read.
+    bool add_point(const std::string& name, const TensorFigures& found, const StepChange* change) {
+        if (std::ranges::any_of(found.flaws, &Flaw::is_of_non_finite) &&
+            history_.first_non_finite.value_or(step_) == step_) {
+            history_.first_non_finite = step_;
+            history_.non_finite_tensors.push_back(name);
         }
-        point.step = step_;
-        points_[name].push_back(point);
+        if (!found.unreadable.empty()) {
+            history_.is_complete = false;
+            return false;
+        }
+        Figures total;
+        for (const PieceFigures& piece : found.pieces) total.merge(piece.figures);
+        HistoryPoint& point = points_[name].emplace_back(
+            HistoryPoint{.step = step_, .norm = found.norm, .non_finite = total.non_finite()});
+        if (change != nullptr) {
+            point.change = change->absolute;
+            point.relative_change = change->relative;
+        }
+        return true;
     }
 
-    void note_unreadable(const std::string& name, const std::string& why) {
-        history_.is_complete = false;
-        inspection_.note_unreadable(name, why);
+    void warn(const std::string& text) {
+        if (warned_.insert(text).second) history_.warnings.push_back(text);
     }
 
     const HistoryRequest& request_;
-    Inspection inspection_;
+    Progress& progress_;
     History history_;
+    RunRows rows_;
     std::size_t step_ = 0;
+    std::size_t recalled_ = 0;
     std::unordered_map<std::string, Tensor> before_;  ///< Those that could be read.
+    std::optional<FigureCache> cache_before_;
     std::map<std::string, std::vector<HistoryPoint>> points_;
+    std::set<std::string> warned_;
 };
 
 }  // namespace
@@ -167,7 +178,7 @@ History run_history(const HistoryRequest& request, Progress& progress) {
     progress.begin("Listing");
     const std::optional<runs::Run> run = runs::open_run(request.input.path, formats());
     Diagnostics notices = run ? run->warnings : Diagnostics();
-    const std::vector<const runs::Step*> steps = run ? steps_of(*run, notices) : std::vector<const runs::Step*>();
+    const std::vector<const runs::Step*> steps = run ? finished_steps(*run, notices) : std::vector<const runs::Step*>();
     if (steps.empty()) {
         throw Error(ErrorKind::not_found, "{} is not a run with finished steps. Name the folder that holds the steps.",
                     request.input.path.string());

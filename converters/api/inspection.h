@@ -33,6 +33,7 @@ public:
 
     /// Each once.
     [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+    [[nodiscard]] bool has_warned(const std::string& message) const { return known_warnings_.contains(message); }
 
 private:
     [[nodiscard]] EngineOptions tolerant(EngineOptions options);

@@ -5,6 +5,7 @@
 
 #include "converters/api/inspection.h"
 #include "converters/api/options.h"
+#include "converters/api/scanner.h"
 #include "converters/api/validate_findings.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/format_facts.h"
@@ -127,6 +128,7 @@ private:
         const std::optional<runs::OpenedStep> step = open();
         if (!step) return;
         const Checkpoint* whole = &step->checkpoint;
+        Identity identity = identity_of(*whole);
         const Checkpoint stored = select(*whole, request_.input.selection);
         const Model opened = Model::of(*whole, Families::with(request_.input.families));
         const Model model = without_padding(transformed(opened, stored), request_);
@@ -149,6 +151,20 @@ private:
         add(checks::check_numbering(*whole));
         check_bytes(model, stored, reference ? &*reference : nullptr);
         check_other_parts(*step, opened);
+        leave_verdict(*whole, std::move(identity));
+    }
+
+    /// For the window's list of steps. It is only ever written here.
+    void leave_verdict(const Checkpoint& whole, Identity identity) const {
+        if (!takes_all_weights(request_.input) || !request_.against.empty() || request_.strict) return;
+        const auto failed = std::ranges::find(report_.checks, CheckStatus::fail, &Check::status);
+        if (failed != report_.checks.end()) {
+            keep_verdict(whole, std::move(identity),
+                         {Verdict::By::validate, CheckStatus::fail, "failed", failed->message});
+        } else if (!request_.quick && !request_.input.selection.weights_only) {
+            keep_verdict(whole, std::move(identity),
+                         {Verdict::By::validate, CheckStatus::pass, "passed", "Every check passed"});
+        }
     }
 
     void check_files_and_coverage(const Checkpoint& stored) {

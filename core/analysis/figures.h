@@ -52,6 +52,8 @@ struct TensorFigures {
     std::vector<Flaw> flaws = {};
     /// Why some of it cannot be read, or empty.
     std::string unreadable = {};
+    /// Of all its finite numbers, rounded only once.
+    double norm = 0;
 };
 
 /// Something to look at, and the way to it.

@@ -5,7 +5,9 @@
 #include <mutex>
 
 #include "core/analysis/odd_shards.h"
+#include "core/analysis/piece_tally.h"
 #include "core/analysis/scan.h"
+#include "core/base/checked.h"
 #include "core/base/units.h"
 #include "core/engine/device.h"
 #include "core/engine/reductions.h"
@@ -33,25 +35,36 @@ Statistics statistics_from(Summary summary) {
 
 class StatisticsTally final : public Tally {
 public:
-    StatisticsTally(const Device& device, const Tensor& tensor, const StatisticsOptions& options,
-                    TensorStatistics& result)
+    StatisticsTally(const Device& device, const FiguresJob& job, const StatisticsOptions& options,
+                    std::function<void(Measured)> take)
         : device_(device),
-          tensor_(tensor),
+          tensor_(*job.tensor),
+          earlier_(job.earlier),
           options_(options),
-          result_(result),
-          map_(tensor),
-          expected_(expectation_of(tensor, options.facts)),
-          blanks_(tensor, expected_),
+          take_(std::move(take)),
+          map_(tensor_),
+          expected_(expectation_of(tensor_, options.facts)),
+          blanks_(tensor_, expected_),
+          pieces_(device, *job.place),
           summaries_(map_.shards().size()) {}
 
     void take(const Tile& tile) override {
+        if (options_.on_tile) options_.on_tile(tile);
         for (const ShardLookup::Part& part : map_.parts_of(tile.box)) {
-            const Elements elements{tensor_.dtype, consecutive(device_, tile, part.box, width_of(tensor_.dtype))};
-            const Summary summary = device_.reductions().summarize(elements, volume(part.box.shape));
-            blanks_.take(part.shard, part.box, elements.data);
+            const std::byte* data = consecutive(device_, tile, part.box, width_of(tensor_.dtype));
+            blanks_.take(part.shard, part.box, data);
+            const Summary summary = pieces_.take(tile, part.shard, part.box, data);
             const std::scoped_lock lock(mutex_);
             summaries_[part.shard].merge(summary);
         }
+        if (earlier_ == nullptr) return;
+        const std::int64_t count = volume(tile.box.shape);
+        const Elements before{tensor_.dtype, tile.second_reader.read(*earlier_, tile.box).data()};
+        std::byte* marks = tile.scratch.take(round_up(count, 64) / 8).data();
+        const Difference found =
+            device_.reductions().compare(before, {tensor_.dtype, tile.bytes.data()}, count, {}, marks);
+        const std::scoped_lock lock(mutex_);
+        difference_.merge(found);
     }
 
     void finish(const std::string& unreadable) override {
@@ -75,9 +88,20 @@ public:
         }
         std::ranges::sort(shards, {},
                           [](const ShardStatistics& shard) -> const Dims& { return shard.shard.box.origin; });
-        result_ = {tensor_.name,      tensor_.dtype, tensor_.shape,   statistics_from(std::move(total)),
-                   std::move(shards), unreadable,    std::move(flaws)};
-        if (options_.on_result) options_.on_result(result_);
+        TensorFigures figures{pieces_.finish(expected_.padding), flaws, unreadable};
+        for (const ShardStatistics& shard : shards) {
+            if (shard.oddity.empty()) continue;
+            figures.flaws.push_back({"odd-shard", CheckStatus::warn, shard.oddity, shard.shard});
+        }
+        const Wide gap_squares = difference_.gap_squares + difference_.non_finite_gap;
+        Measured result{{tensor_.name, tensor_.dtype, tensor_.shape, statistics_from(std::move(total)),
+                         std::move(shards), unreadable, std::move(flaws)},
+                        std::move(figures),
+                        static_cast<double>(std::sqrt(gap_squares)),
+                        gap_squares == 0 ? 0 : static_cast<double>(std::sqrt(gap_squares / difference_.left_squares))};
+        result.figures.norm = result.statistics.statistics.norm;
+        if (options_.on_result) options_.on_result(result.statistics);
+        take_(std::move(result));
     }
 
 private:
@@ -107,13 +131,16 @@ private:
 
     const Device& device_;
     const Tensor& tensor_;
+    const Tensor* earlier_;
     const StatisticsOptions& options_;
-    TensorStatistics& result_;
+    std::function<void(Measured)> take_;
     ShardLookup map_;
     Expectation expected_;
     BlankFinder blanks_;
+    PieceTally pieces_;
     std::mutex mutex_;
     std::vector<Summary> summaries_;
+    Difference difference_;
 };
 
 }  // namespace
@@ -122,20 +149,35 @@ bool TensorStatistics::has_odd_shard() const {
     return std::ranges::any_of(shards, [](const ShardStatistics& shard) { return !shard.oddity.empty(); });
 }
 
-std::vector<TensorStatistics> statistics_of(const Engine& engine, std::span<const Tensor> tensors,
-                                            const StatisticsOptions& options) {
-    std::vector<TensorJob> jobs;
-    jobs.reserve(tensors.size());
-    for (const Tensor& tensor : tensors) jobs.push_back({&tensor});
-    std::vector<TensorStatistics> results(tensors.size());
-    scan(engine, "Measuring", jobs, [&](std::size_t job) {
-        return std::make_unique<StatisticsTally>(engine.device(), tensors[job], options, results[job]);
+void measure_figures(const Engine& engine, std::span<const FiguresJob> jobs, const StatisticsOptions& options,
+                     const std::function<void(std::size_t, Measured)>& take) {
+    std::vector<TensorJob> streams;
+    streams.reserve(jobs.size());
+    for (const FiguresJob& job : jobs) streams.push_back({.tensor = job.tensor, .twin = job.earlier});
+    scan(engine, "Measuring", streams, [&](std::size_t job) {
+        return std::make_unique<StatisticsTally>(engine.device(), jobs[job], options,
+                                                 [&take, job](Measured result) { take(job, std::move(result)); });
     });
+}
+
+void excuse_fresh_weights(std::span<const Tensor> tensors, std::span<TensorStatistics> results) {
     std::vector<std::vector<Flaw>> flaws;
     flaws.reserve(results.size());
     for (TensorStatistics& result : results) flaws.push_back(std::move(result.flaws));
     excuse_fresh_weights(tensors, flaws);
     for (std::size_t i = 0; i < results.size(); ++i) results[i].flaws = std::move(flaws[i]);
+}
+
+std::vector<TensorStatistics> statistics_of(const Engine& engine, std::span<const Tensor> tensors,
+                                            const StatisticsOptions& options) {
+    const ModelMap map = ModelMap::of(tensors);
+    std::vector<FiguresJob> jobs;
+    jobs.reserve(tensors.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) jobs.push_back({&tensors[i], &map.tensors[i]});
+    std::vector<TensorStatistics> results(tensors.size());
+    measure_figures(engine, jobs, options,
+                    [&](std::size_t job, Measured result) { results[job] = std::move(result.statistics); });
+    excuse_fresh_weights(tensors, results);
     return results;
 }
 

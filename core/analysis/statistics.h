@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/analysis/flaws.h"
+#include "core/analysis/figures.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/engine/engine.h"
 
@@ -66,10 +66,35 @@ struct StatisticsOptions {
     /// Gets each result as it is finished, on one thread at a time. A flaw that `may_be_fresh` may yet be withdrawn.
     std::function<void(const TensorStatistics&)> on_result = {};
     ModelFacts facts = {};
+    /// Sees each tile first, from several threads, so that another use of the numbers needs no pass of its own.
+    std::function<void(const Tile&)> on_tile = {};
 };
 
 /// One result for each of `tensors`, from one pass. For a part of a tensor, pass a `sliced` one.
 [[nodiscard]] std::vector<TensorStatistics> statistics_of(const Engine& engine, std::span<const Tensor> tensors,
                                                           const StatisticsOptions& options = {});
+
+/// A tensor to measure by layer and expert too.
+struct FiguresJob {
+    const Tensor* tensor;
+    const MappedTensor* place;
+    /// If set, the same tensor at an earlier time, with the same shape and dtype. It is read in the same pass.
+    const Tensor* earlier = nullptr;
+};
+
+struct Measured {
+    TensorStatistics statistics;  ///< Its flaws are those before fresh weights are excused.
+    TensorFigures figures;
+    /// ‖now − earlier‖, and that over ‖earlier‖.
+    double change = 0;
+    double relative_change = 0;
+};
+
+/// One pass. `take` gets each job's result as it is finished, on one thread at a time.
+void measure_figures(const Engine& engine, std::span<const FiguresJob> jobs, const StatisticsOptions& options,
+                     const std::function<void(std::size_t job, Measured result)>& take);
+
+/// Withdraws the flaws that the other tensors explain. `results` has one for each of `tensors`.
+void excuse_fresh_weights(std::span<const Tensor> tensors, std::span<TensorStatistics> results);
 
 }  // namespace shardwright

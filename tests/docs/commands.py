@@ -102,6 +102,7 @@ class Sandbox:
             (stand_ins / script.stem).symlink_to(script)
         self.environment = {name: value for name, value in os.environ.items() if not name.endswith("DISPLAY")} | {
             "PATH": os.pathsep.join([str(programs), str(stand_ins), os.environ["PATH"]]),
+            "XDG_CACHE_HOME": str(scratch / "cache"),
             "XDG_CONFIG_HOME": str(scratch / "config"),
             "LC_ALL": "C.UTF-8",
         }

@@ -1,3 +1,13 @@
+import os
+import tempfile
+from pathlib import Path
+
+# The program keeps figures in the user's cache. Hugging Face's models stay where they were.
+SCRATCH_CACHE = tempfile.TemporaryDirectory()
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
+os.environ["XDG_CACHE_HOME"] = SCRATCH_CACHE.name
+
+
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked full")
 

@@ -1,5 +1,6 @@
 #include "tests/support/suite.h"
 
+#include <QTemporaryDir>
 #include <map>
 
 #include "core/base/error.h"
@@ -19,6 +20,8 @@ bool register_suite(const char* file, std::unique_ptr<QObject> (*make)()) {
 }
 
 int run_suite(QStringList arguments) {
+    const QTemporaryDir cache;
+    qputenv("XDG_CACHE_HOME", cache.path().toLocal8Bit());
     const QString name = arguments.size() > 1 ? arguments.takeAt(1) : QString();
     for (const auto& [file, make] : suites_by_file()) {
         if (file.endsWith("tests/" + name + "_test.cpp")) return QTest::qExec(make().get(), arguments);

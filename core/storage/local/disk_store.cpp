@@ -13,6 +13,7 @@
 #include "core/base/stray_files.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/storage/identity.h"
 #include "core/storage/local/file_version.h"
 #include "core/storage/local/leftovers.h"
 
@@ -240,7 +241,45 @@ private:
     std::shared_ptr<VersionLog> version_log_;
 };
 
+std::string version_now(const std::string& address) {
+    try {
+        const std::optional<FileVersion> version = FileVersion::at(address);
+        return version ? version->text() : "";
+    } catch (const Error&) {
+        return "";  // A label need not be a path, and a file that cannot be asked differs from what it was.
+    }
+}
+
 }  // namespace
+
+Identity Identity::of(std::span<const SharedSource> sources) {
+    Identity identity;
+    for (const SharedSource& source : sources) {
+        const auto* on_disk = dynamic_cast<const FileSource*>(source.get());
+        std::error_code no_path;
+        identity.files.push_back({fs::absolute(source->label().c_str(), no_path),
+                                  on_disk != nullptr ? on_disk->seen_version().version.text() : ""});
+        if (on_disk != nullptr) identity.files.back().address = on_disk->seen_version().path;
+    }
+    std::ranges::sort(identity.files, std::greater(),
+                      [](const File& file) { return std::tie(file.address, file.version); });
+    const auto twins = std::ranges::unique(identity.files, {}, &File::address);
+    identity.files.erase(twins.begin(), twins.end());
+    std::ranges::reverse(identity.files);
+    // A source may stand for a file without being one, as when a step gives it another name.
+    for (File& file : identity.files) {
+        if (file.version.empty()) file.version = version_now(file.address);
+    }
+    return identity;
+}
+
+bool Identity::is_lasting() const {
+    return std::ranges::any_of(files, [](const File& file) { return !file.version.empty(); });
+}
+
+bool Identity::is_current() const {
+    return std::ranges::all_of(files, [](const File& file) { return version_now(file.address) == file.version; });
+}
 
 std::shared_ptr<const Store> folder_store(const fs::path& folder) {
     const auto version_log = std::make_shared<VersionLog>();

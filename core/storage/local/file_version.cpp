@@ -41,6 +41,10 @@ FileVersion FileVersion::of(const Descriptor& descriptor, const std::string& lab
     return FileVersion(status);
 }
 
+std::string FileVersion::text() const {
+    return fmt::format("{:x} {:x} {:x} {:x} {:x}", size_, inode_, born_, modified_, status_changed_);
+}
+
 bool FileVersion::is_same_as(const FileVersion& other) const {
     if (is_file_ != other.is_file_) return false;
     if (is_file_ && (size_ != other.size_ || modified_ != other.modified_)) return false;

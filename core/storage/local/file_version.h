@@ -23,6 +23,9 @@ public:
     /// recall from tape, and therefore also if it is rewritten in place and given back its size and its time.
     [[nodiscard]] bool is_same_as(const FileVersion& other) const;
 
+    /// Differs if anything does that the system tells of the entry, even only its mode.
+    [[nodiscard]] std::string text() const;
+
 private:
     explicit FileVersion(const struct statx& status);
 

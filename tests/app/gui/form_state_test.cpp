@@ -174,10 +174,12 @@ private slots:
         }
         fs::create_directory_symlink(folder / "cache/models--org--tiny/snapshots", folder / "link");
         fs::create_directory(folder / "work");
-        const auto restore = qScopeGuard([before = fs::current_path(), home = qgetenv("HOME")] {
-            fs::current_path(before);
-            qputenv("HOME", home);
-        });
+        const auto restore =
+            qScopeGuard([before = fs::current_path(), home = qgetenv("HOME"), cache = qgetenv("XDG_CACHE_HOME")] {
+                qputenv("XDG_CACHE_HOME", cache);
+                fs::current_path(before);
+                qputenv("HOME", home);
+            });
         for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME"}) qunsetenv(name);
         qputenv("HOME", (folder / "home").c_str());
         fs::current_path(folder / current.toStdString());
