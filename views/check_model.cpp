@@ -124,6 +124,25 @@ int CheckModel::columnCount(const QModelIndex& parent) const {
     return parent.isValid() ? 0 : column_count;
 }
 
+void CheckModel::sort(int column, Qt::SortOrder direction) {
+    if (column < 0 || column == link_column) return;
+    const auto key = [column](const Row& row) -> std::pair<double, std::string_view> {
+        static constexpr std::array by_gravity{CheckStatus::fail, CheckStatus::warn, CheckStatus::pass};
+        const Check& check = *row.check;
+        if (column == status_column) {
+            return {static_cast<double>(std::ranges::find(by_gravity, check.status) - by_gravity.begin()), {}};
+        }
+        if (column == time_column) return {check.seconds, {}};
+        return {0.0, column == name_column ? check.name : check.message};
+    };
+    beginResetModel();
+    // The rows of one check have one key, so they stay together.
+    std::ranges::stable_sort(rows_, [&](const Row& a, const Row& b) {
+        return direction == Qt::AscendingOrder ? key(a) < key(b) : key(b) < key(a);
+    });
+    endResetModel();
+}
+
 QString CheckModel::cellText(int row, int column) const {
     const auto& [kind, check, number] = rows_[row];
     if (column == link_column) return linkAt(row) != nullptr ? tr("Show in Browse") : QString();
@@ -177,8 +196,12 @@ QVariant CheckModel::data(const QModelIndex& index, int role) const {
 }
 
 QVariant CheckModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    if (orientation != Qt::Horizontal || role != Qt::DisplayRole) return {};
-    return QStringList{tr("Status"), tr("Check"), tr("Result"), tr("Place"), tr("Time")}.value(section);
+    if (orientation != Qt::Horizontal) return {};
+    if (role == Qt::TextAlignmentRole && section == time_column)
+        return static_cast<int>(Qt::AlignRight | Qt::AlignVCenter);
+    if (role == Qt::ToolTipRole && section == status_column) return tr("Sort by status");
+    if (role != Qt::DisplayRole) return {};
+    return QStringList{QString(), tr("Check"), tr("Result"), QString(), tr("Time")}.value(section);
 }
 
 }  // namespace shardwright::views

@@ -37,6 +37,8 @@ public:
     [[nodiscard]] int columnCount(const QModelIndex& parent) const override;
     [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override;
     [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+    /// Sorts the checks, and each keeps its findings below it. By status, the worst come first.
+    void sort(int column, Qt::SortOrder direction) override;
 
 private:
     struct Row {

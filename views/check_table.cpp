@@ -51,7 +51,8 @@ protected:
 CheckTable::CheckTable(CheckModel& checks, QWidget* parent) : QTreeView(parent), checks_(checks) {
     setAccessibleName(tr("Checks"));
     setModel(&checks);
-    setHeaderHidden(true);
+    header()->setSortIndicator(-1, Qt::AscendingOrder);
+    setSortingEnabled(true);
     setRootIsDecorated(false);
     setWordWrap(true);
     setMouseTracking(true);
@@ -71,6 +72,13 @@ CheckTable::CheckTable(CheckModel& checks, QWidget* parent) : QTreeView(parent),
     connect(&checks, &CheckModel::rowsInserted, this, &CheckTable::fitNames);
     connect(this, &QTreeView::clicked, this, [this](const QModelIndex& index) {
         if (isLink(index)) follow(index.row());
+    });
+    connect(this, &QTreeView::doubleClicked, this, [this](const QModelIndex& index) {
+        if (!isLink(index)) follow(index.row());  // A link was followed at the first click.
+    });
+    // Checks arrive in their own order.
+    connect(&checks, &CheckModel::rowsInserted, this, [this](const QModelIndex&, int first) {
+        if (checks_.startsCheck(first)) header()->setSortIndicator(-1, Qt::AscendingOrder);
     });
 }
 

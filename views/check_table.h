@@ -6,7 +6,8 @@
 
 namespace shardwright::views {
 
-/// Shows a CheckModel with its messages wrapped and a line above each check. A click or Enter follows a row's link.
+/// Shows a CheckModel with its messages wrapped and a line above each check. A click on a row's link, a
+/// double-click on the row or Enter follows it.
 class CheckTable : public QTreeView {
     Q_OBJECT
 

@@ -4,6 +4,7 @@
 #include <QPainterPath>
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "core/base/checked.h"
 #include "core/base/units.h"
@@ -44,7 +45,7 @@ public:
         return block.rect.top() + std::exchange(block.attached, block.attached + height);
     }
 
-    void paint(QPainter& painter, bool has_ranks) const {
+    void paint(QPainter& painter, const RankFlowChart::Stored& stored) const {
         for (const auto& [number, block] : blocks_) {
             const QColor color = rank_color(number);
             painter.setPen(Qt::NoPen);
@@ -52,8 +53,13 @@ public:
             painter.drawRoundedRect(block.rect, 3, 3);
             if (block.rect.height() < painter.fontMetrics().height()) continue;
             painter.setPen(ink_on(color));
-            const QString size = shown(format_bytes(block.bytes));
-            painter.drawText(block.rect, Qt::AlignCenter, has_ranks ? label_of(number) + " · " + size : size);
+            const auto at = [&](int rank) {
+                return stored.bytes.begin() + std::min<std::ptrdiff_t>(rank, std::ssize(stored.bytes));
+            };
+            const int first = number * ranks_per_block_;
+            const QString size =
+                shown(format_bytes(std::accumulate(at(first), at(first + ranks_per_block_), std::int64_t{0})));
+            painter.drawText(block.rect, Qt::AlignCenter, stored.has_ranks ? label_of(number) + " · " + size : size);
         }
     }
 
@@ -92,10 +98,10 @@ RankFlowChart::RankFlowChart(QWidget* parent) : QWidget(parent) {
     setAccessibleName(tr("Bytes from rank to rank"));
 }
 
-void RankFlowChart::setFlows(std::vector<RankFlow> flows, bool source_has_ranks, bool target_has_ranks) {
+void RankFlowChart::setFlows(std::vector<RankFlow> flows, Stored source, Stored target) {
     flows_ = std::move(flows);
-    source_has_ranks_ = source_has_ranks;
-    target_has_ranks_ = target_has_ranks;
+    source_ = std::move(source);
+    target_ = std::move(target);
     update();
 }
 
@@ -124,8 +130,8 @@ void RankFlowChart::paintEvent(QPaintEvent* /*event*/) {
                                 {width() - block_width, target.attach(blocks.second, thickness)}, thickness),
                          with_alpha(rank_color(blocks.first), is_dark(palette()) ? 160 : 105));
     }
-    source.paint(painter, source_has_ranks_);
-    target.paint(painter, target_has_ranks_);
+    source.paint(painter, source_);
+    target.paint(painter, target_);
 }
 
 }  // namespace shardwright::views

@@ -15,19 +15,26 @@ class RankFlowChart : public QWidget {
 public:
     explicit RankFlowChart(QWidget* parent = nullptr);
 
-    /// A side without ranks is drawn as one block of whole tensors.
-    void setFlows(std::vector<RankFlow> flows, bool source_has_ranks, bool target_has_ranks);
+    /// What the blocks of one side say. It is more than flows from there if tensors are cast or left out.
+    struct Stored {
+        std::vector<std::int64_t> bytes = {};  ///< By rank.
+        bool has_ranks = true;                 ///< If not, it is one block of whole tensors.
+    };
+
+    void setFlows(std::vector<RankFlow> flows, Stored source, Stored target);
+    [[nodiscard]] const Stored& source() const { return source_; }
+    [[nodiscard]] const Stored& target() const { return target_; }
 
     [[nodiscard]] QSize sizeHint() const override { return {480, 300}; }
-    [[nodiscard]] QSize minimumSizeHint() const override { return {280, 120}; }
+    [[nodiscard]] QSize minimumSizeHint() const override { return {280, 100}; }
 
 protected:
     void paintEvent(QPaintEvent* event) override;
 
 private:
     std::vector<RankFlow> flows_;
-    bool source_has_ranks_ = true;
-    bool target_has_ranks_ = true;
+    Stored source_;
+    Stored target_;
 };
 
 }  // namespace shardwright::views

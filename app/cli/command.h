@@ -6,6 +6,10 @@
 #include "app/cli/syntax.h"
 #include "core/engine/engine.h"
 
+namespace shardwright::launch {
+class JournalWriter;
+}
+
 namespace shardwright::cli {
 
 /// The exit statuses, which are those of diff(1).
@@ -20,6 +24,8 @@ struct CommonOptions {
     bool verbose = false;
     EngineOptions engine = {};
     std::string device = "auto";  ///< As it was typed.
+    /// Set before a command runs. A command that the window starts as a job tells it what happens.
+    launch::JournalWriter* journal = nullptr;
 };
 
 class Command {

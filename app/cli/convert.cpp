@@ -8,6 +8,7 @@
 #include "app/cli/interruption.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
+#include "app/launch/journal_writer.h"
 #include "app/launch/mpi_launcher.h"
 
 namespace shardwright::cli {
@@ -17,7 +18,7 @@ constexpr const char* target_help = "Appears whole or not at all";
 
 int convert(api::ConvertRequest request, const CommonOptions& common, bool lists_weights) {
     request.engine = common.engine;
-    Progress progress;
+    Progress& progress = common.journal->progress();
     std::optional<Interruption> interruption;  // It lasts, so that the status still tells of a target that is in place.
     const api::ConvertReport report = [&] {
         const ProgressBar bar(progress, common.quiet);
@@ -26,6 +27,7 @@ int convert(api::ConvertRequest request, const CommonOptions& common, bool lists
         interruption.emplace(progress);
         return api::run_conversion(request, prepared, progress, &launch::mpi_launcher);
     }();
+    common.journal->add(report);
     if (report.is_written) std::signal(SIGPIPE, SIG_IGN);
     try {
         print_report(report, common, lists_weights);

@@ -4,6 +4,7 @@
 #include "app/cli/interruption.h"
 #include "app/cli/progress_bar.h"
 #include "app/cli/terminal.h"
+#include "app/launch/journal_writer.h"
 #include "app/launch/mpi_launcher.h"
 #include "core/base/error.h"
 #include "core/storage/local/staged_target.h"
@@ -61,6 +62,7 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
         if (!junit_.empty()) junit.emplace(junit_);
 
         const api::ValidateReport report = validate(common, junit);
+        common.journal->add(report);
         print_diagnostics(report.notices);
         if (junit) junit->write(api::report_as_junit(report));
         if (common.json) {
@@ -74,11 +76,12 @@ Exit status: 0 if no check fails, 1 if one does, as any does for damage; 2 if th
 private:
     /// If the checks cannot be made, the JUnit report says why, since CI may show nothing else.
     [[nodiscard]] api::ValidateReport validate(const CommonOptions& common, std::optional<ReportFile>& junit) const {
-        Progress progress;
+        Progress& progress = common.journal->progress();
         const Interruption interruption(progress);
         const ProgressBar bar(progress, common.quiet);
+        const auto tell = [&](const auto& news) { common.journal->add(news); };
         try {
-            return api::validate(request_, progress, &launch::mpi_launcher);
+            return api::validate(request_, progress, &launch::mpi_launcher, tell, tell);
         } catch (const Error& error) {
             api::ValidateReport report;
             report.subject = request_.input.path.string();

@@ -1,8 +1,10 @@
 #include <QApplication>
 #include <QCommandLineParser>
+#include <QFile>
 #include <QPointer>
 #include <QRegularExpression>
 #include <QScopeGuard>
+#include <QTemporaryDir>
 #include <atomic>
 #include <clocale>
 #include <csignal>
@@ -34,7 +36,7 @@ int complain(const QString& message) {
     return exit_trouble;
 }
 
-/// Ends the event loop on Ctrl-C or a hang-up instead of the process, so that running conversions clean up.
+/// Ends the event loop on Ctrl-C or a hang-up instead of the process, so that what it is saving cleans up.
 void quit_on_signals(QApplication& application) {
     for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
         // One that is ignored, as under nohup, stays so.
@@ -131,6 +133,8 @@ int main(int argc, char** argv) {
 
     // A picture is the same for every user, and leaves no trace.
     const bool is_for_picture = parser.isSet("screenshot");
+    std::optional<QTemporaryDir> journal;
+    if (is_for_picture) qputenv("XDG_STATE_HOME", QFile::encodeName(journal.emplace().path()));
     const Preferences preferences = is_for_picture ? Preferences() : Preferences::load();
     apply_theme(parser.isSet("theme") ? static_cast<Theme>(theme) : preferences.theme);
     quit_on_signals(application);

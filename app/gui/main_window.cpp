@@ -8,6 +8,7 @@
 #include <QStatusBar>
 #include <algorithm>
 
+#include "app/gui/common/limits.h"
 #include "app/gui/common/path_text.h"
 #include "app/gui/focus_ring.h"
 #include "app/gui/welcome/examples.h"
@@ -41,6 +42,7 @@ QString device_text(const api::DevicesResult& devices) {
 }  // namespace
 
 MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(preferences)) {
+    Limits::instance().restore(preferences_.limits);
     // Parents come first, since each change of parent applies the style sheet to all below again.
     auto* center = new QWidget(this);
     auto* layout = new QVBoxLayout(center);
@@ -171,6 +173,7 @@ void MainWindow::addStatusBar() {
     device->setObjectName("automatic device");
     status_->setMinimumWidth(1);
     statusBar()->addWidget(status_, 1);
+    statusBar()->addPermanentWidget(jobs_->makeButtons());
     statusBar()->addPermanentWidget(device);
     statusBar()->setSizeGripEnabled(false);
     device_finder_.start([](Progress&) { return api::list_devices(); },
@@ -195,7 +198,7 @@ void MainWindow::tryExample(int index) {
 }
 
 Preferences MainWindow::preferences() const {
-    return {saveGeometry(), preferences_.theme, preferences_.recent};
+    return {saveGeometry(), preferences_.theme, preferences_.recent, Limits::saved()};
 }
 
 QString MainWindow::dialogFolder() const {
@@ -379,11 +382,11 @@ void MainWindow::dropEvent(QDropEvent* event) {
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {
-    if (!jobs_->hasRunningJobs()) return;
+    if (!jobs_->hasJobsThatEndWithTheWindow()) return;
     QMessageBox question(QMessageBox::Question, tr("Shardwright"), tr("A job is still running. Cancel it and quit?"),
                          QMessageBox::NoButton, this);
     question.setIconPixmap(windowIcon().pixmap(48));
-    question.setInformativeText(tr("A target that is being written stays as it was before."));
+    question.setInformativeText(tr("Conversions, merges and validations go on without the window."));
     const QPushButton* quit = question.addButton(tr("Cancel It and &Quit"), QMessageBox::DestructiveRole);
     question.setDefaultButton(question.addButton(tr("&Keep Running"), QMessageBox::RejectRole));
     question.exec();

@@ -99,9 +99,9 @@ private:
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage;
     ComparePage* compare_ = new ComparePage(*jobs_);
-    ConvertPage* convert_ = new ConvertPage(*jobs_);
+    ConvertPage* convert_ = new ConvertPage(*workspace_, *jobs_);
     MergePage* merge_ = new MergePage(*jobs_);
-    ValidatePage* validate_ = new ValidatePage(*jobs_);
+    ValidatePage* validate_ = new ValidatePage(*workspace_, *jobs_);
     QLabel* status_ = make_label();
 };
 

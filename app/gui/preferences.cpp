@@ -17,7 +17,8 @@ QSettings settings_file() {
 Preferences Preferences::load() {
     const QSettings file = settings_file();
     const int theme = std::clamp(file.value("theme").toInt(), 0, static_cast<int>(Theme::dark));
-    return {file.value("geometry").toByteArray(), static_cast<Theme>(theme), file.value("recent").toStringList()};
+    return {file.value("geometry").toByteArray(), static_cast<Theme>(theme), file.value("recent").toStringList(),
+            file.value("limits").toStringList()};
 }
 
 void Preferences::save() const {
@@ -25,6 +26,7 @@ void Preferences::save() const {
     file.setValue("geometry", geometry);
     file.setValue("theme", static_cast<int>(theme));
     file.setValue("recent", recent);
+    file.setValue("limits", limits);
 }
 
 void Preferences::add_recent(const QString& path) {

@@ -12,6 +12,7 @@ struct Preferences {
     QByteArray geometry = {};
     Theme theme = Theme::system;
     QStringList recent = {};  ///< Paths, the latest first.
+    QStringList limits = {};  ///< As `Limits` saves them.
 
     /// These two use the user's settings file, so they belong before and after the event loop.
     [[nodiscard]] static Preferences load();

@@ -5,6 +5,6 @@
 
 namespace shardwright::launch {
 
-const api::Launcher mpi_launcher{require_valid, require_valid, write_shares, run_round_trips};
+const api::Launcher mpi_launcher{require_valid, require_valid, write_shares, run_round_trips, require_fit};
 
 }  // namespace shardwright::launch

@@ -58,15 +58,20 @@ public:
         common_.engine = {.threads = engine.threads, .memory = engine.memory};
     }
 
-    api::RoundTripReport run(const api::CheckListener& on_check) && {
-        // Whatever would stop the suite should do so before it has run for an hour.
+    /// For each trip, why it is skipped, or "". Throws where it is the request that is wrong.
+    [[nodiscard]] std::vector<std::string> find_obstacles() const {
         std::vector<std::string> obstacles;
         obstacles.reserve(suite_.trips.size());
         for (const api::RoundTrip& trip : suite_.trips) {
             const TripOrder order = order_for(trip);
             obstacles.push_back(obstacle_to(order, model_for(order), request_));
         }
+        return obstacles;
+    }
 
+    api::RoundTripReport run(const api::CheckListener& on_check) && {
+        // Whatever would stop the suite should do so before it has run for an hour.
+        const std::vector<std::string> obstacles = find_obstacles();
         if (std::ranges::none_of(obstacles, &std::string::empty)) {
             throw Error(ErrorKind::usage, "no round trip can be run: {}", obstacles.front());
         }
@@ -167,6 +172,11 @@ private:
 };
 
 }  // namespace
+
+void require_fit(const api::InputRequest& source, const api::RoundTripRequest& request) {
+    Progress unused;
+    std::ignore = Runner(source, request, {}, unused, {}).find_obstacles();
+}
 
 api::RoundTripReport run_round_trips(const api::InputRequest& source, const api::RoundTripRequest& request,
                                      const EngineOptions& engine, Progress& progress,

@@ -23,6 +23,9 @@ struct Launcher {
     RoundTripReport (*run_round_trips)(const InputRequest& source, const RoundTripRequest& request,
                                        const EngineOptions& engine, Progress& progress, const CheckListener& on_check,
                                        const RankListener& on_event);
+
+    /// Throws what the index of `source` tells against the round trips, such as a layout that does not divide it.
+    void (*check_fit)(const InputRequest& source, const RoundTripRequest& request) = nullptr;
 };
 
 /// Throws if it is null.

@@ -103,7 +103,7 @@ public:
             const std::string& size = request_.round_trips.synthetic;
             report_.subject = size.empty() ? "The suite's synthetic state" : "A synthetic state of " + size;
         } else {
-            check_checkpoint();
+            check_checkpoint(launcher);
         }
         if (request_.round_trips.is_wanted()) run_ranks(*launcher, on_event);
         report_.is_ok = std::ranges::count(report_.checks, CheckStatus::fail, &Check::status) == 0;
@@ -121,7 +121,7 @@ private:
         last_check_ = Clock::now();
     }
 
-    void check_checkpoint() {
+    void check_checkpoint(const Launcher* launcher) {
         progress_.begin("Opening");
         report_.subject = request_.input.path.string();
         std::optional<checks::Reference> reference = reference_for(request_);
@@ -149,6 +149,10 @@ private:
         if (std::optional<Check> check = checks::check_quantization(opened)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
+        // Before the bytes, which may take hours.
+        if (request_.round_trips.is_wanted() && launcher->check_fit != nullptr && !is_damaged()) {
+            launcher->check_fit(request_.input, request_.round_trips);
+        }
         check_bytes(model, stored, reference ? &*reference : nullptr);
         check_other_parts(*step, opened);
         leave_verdict(*whole, std::move(identity));

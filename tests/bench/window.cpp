@@ -305,6 +305,7 @@ int main(int argc, char** argv) try {
     const QTemporaryDir folder((fs::canonical(argv[2]) / "window-bench").c_str());
     if (!folder.isValid()) throw Error(ErrorKind::io, "cannot make a folder in {}", argv[2]);
     static const fs::path scratch = gui::to_path(folder.path());
+    qputenv("XDG_STATE_HOME", (scratch / "state").c_str());
     qputenv("QT_QPA_PLATFORM", "offscreen");
     qputenv("QT_LOGGING_RULES", "default.warning=false");
     const QApplication application(argc, argv);

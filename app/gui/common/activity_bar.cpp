@@ -1,5 +1,6 @@
 #include "app/gui/common/activity_bar.h"
 
+#include "app/gui/common/job_follower.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -10,19 +11,18 @@ constexpr std::chrono::milliseconds tick(100);
 
 }  // namespace
 
-ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget* parent)
+ActivityBar::ActivityBar(Qt::Orientation orientation, QWidget* parent)
     : QWidget(parent), separator_(orientation == Qt::Vertical ? u'\n' : u' ') {
     bar_->setTextVisible(false);
     bar_->setAccessibleName(tr("Progress"));
     status_->setMinimumWidth(1);
     status_->setWordWrap(orientation == Qt::Vertical);
-    QPushButton* cancel = make_cross_button(tr("Cancel"));
-    cancel->setObjectName("cancel");
+    cancel_->setObjectName("cancel");
     auto* layout = new QGridLayout(this);
     layout->setContentsMargins({});
     layout->setVerticalSpacing(0);
     layout->addWidget(bar_, 0, 0);
-    layout->addWidget(cancel, 0, 1);
+    layout->addWidget(cancel_, 0, 1);
     layout->setColumnStretch(0, 1);
     if (orientation == Qt::Vertical) {
         layout->addWidget(status_, 1, 0, 1, 2);
@@ -32,14 +32,25 @@ ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget
         layout->setColumnStretch(2, 3);
     }
     hide();
+}
 
-    connect(cancel, &QPushButton::clicked, &runner, &JobRunner::cancel);
+ActivityBar::ActivityBar(JobRunner& runner, Qt::Orientation orientation, QWidget* parent)
+    : ActivityBar(orientation, parent) {
+    connect(cancel_, &QPushButton::clicked, &runner, &JobRunner::cancel);
     connect(&ticker_, &QTimer::timeout, &runner, [this, &runner] { showProgress(runner.snapshot()); });
     connect(&runner, &JobRunner::runningChanged, this, [this, &runner] {
         runner.isRunning() ? ticker_.start(tick) : ticker_.stop();
         showProgress(runner.snapshot());
         setVisible(runner.isRunning());
     });
+}
+
+void ActivityBar::follow(JobFollower& job) {
+    connect(cancel_, &QPushButton::clicked, &job, &JobFollower::cancel);
+    connect(&job, &JobFollower::advanced, this, &ActivityBar::showProgress);
+    connect(&job, &JobFollower::ended, this, &QWidget::hide);
+    showProgress({});
+    show();
 }
 
 void ActivityBar::showProgress(const Progress::Snapshot& now) {

@@ -1,21 +1,43 @@
 #pragma once
 
 #include <QLineEdit>
+#include <QPushButton>
 #include <string>
+
+#include "app/gui/common/job_runner.h"
+
+namespace shardwright::launch {
+struct JobOrder;
+}
 
 namespace shardwright::gui {
 
-/// The command line that does what a page does, ready to copy.
+/// The command line that does what a page does, ready to copy. Until it has the focus, its longest words lose their
+/// middle so that the options at its end can be seen.
 class CommandBar : public QWidget {
     Q_OBJECT
 
 public:
     explicit CommandBar(QWidget* parent = nullptr);
 
+    /// Adds a button that copies the command as a script for Slurm.
+    void offerScript() { copy_script_->show(); }
     void setCommand(const std::string& command);
+    /// Sets the command, and what gives its script. That is called in the background.
+    void setJob(const std::string& command, std::function<launch::JobOrder()> make_order);
+
+protected:
+    bool eventFilter(QObject* watched, QEvent* event) override;
 
 private:
+    void showCommand();
+    void copyScript();
+
+    QString whole_;
+    std::function<launch::JobOrder()> make_order_;
+    JobRunner scripter_{this};
     QLineEdit* command_ = new QLineEdit;
+    QPushButton* copy_script_ = new QPushButton(tr("Copy as sbatch"));
 };
 
 }  // namespace shardwright::gui

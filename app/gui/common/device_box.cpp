@@ -3,8 +3,10 @@
 #include <QStandardItemModel>
 
 #include "app/gui/common/fields.h"
+#include "app/gui/common/limits.h"
 #include "converters/api/devices.h"
 #include "converters/api/input.h"
+#include "converters/api/options.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -13,16 +15,26 @@ using views::plain_tool_tip;
 using views::shown;
 
 EngineOptions NamedDevice::engine() const {
-    return {.device = &api::device_named(name)};
+    EngineOptions options{.device = &api::device_named(name)};
+    for (const api::Argument& limit : Limits::arguments()) api::set(api::options_of(options), limit);
+    return options;
+}
+
+api::Arguments NamedDevice::arguments() const {
+    api::Arguments all = Limits::arguments();
+    if (name != NamedDevice().name) all.insert(all.begin(), {"device", name});
+    return all;
 }
 
 std::string NamedDevice::argument() const {
-    return name == NamedDevice().name ? "" : " --device " + shell_quote(name);
+    return api::shell_words(arguments());
 }
 
 DeviceBox::DeviceBox(QWidget* parent) : QComboBox(parent) {
     setSizeAdjustPolicy(AdjustToMinimumContentsLengthWithIcon);
     addItem(tr("Auto"), shown(NamedDevice().name));
+    // What `device` stands for has changed, so the form must look at it again.
+    connect(&Limits::instance(), &Limits::changed, this, [this] { emit currentIndexChanged(currentIndex()); });
 }
 
 NamedDevice DeviceBox::device() const {

@@ -3,17 +3,20 @@
 #include <QComboBox>
 
 #include "app/gui/common/job_runner.h"
+#include "converters/api/option.h"
 #include "core/engine/engine.h"
 
 namespace shardwright::gui {
 
-/// The value of `--device`. It stays a name until a job needs it, since starting a GPU takes long.
+/// The value of `--device`. It stays a name until a job needs it, since starting a GPU takes long. Both the engine
+/// and the arguments come with the window's `Limits`.
 struct NamedDevice {
     std::string name = "auto";
 
     /// Call it in a job. Throws if the device cannot be used.
     [[nodiscard]] EngineOptions engine() const;
-    /// " --device cuda:1", or nothing for "auto".
+    [[nodiscard]] api::Arguments arguments() const;
+    /// " --device cuda:1 --threads 4", or nothing for "auto" without limits.
     [[nodiscard]] std::string argument() const;
 };
 

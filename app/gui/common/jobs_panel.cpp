@@ -1,62 +1,93 @@
 #include "app/gui/common/jobs_panel.h"
 
+#include <QDateTime>
+#include <QElapsedTimer>
 #include <QScrollArea>
 #include <algorithm>
 
+#include "app/gui/common/jobs_dialog.h"
+#include "app/gui/common/limits.h"
 #include "app/gui/common/path_text.h"
+#include "app/launch/process.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
+namespace {
 
-using views::shown;
+constexpr std::chrono::milliseconds job_moment(400);
+constexpr std::chrono::minutes long_job(2);
+constexpr std::size_t most_job_lines = 5;
+/// Of the jobs that have ended and were never dismissed, a new window shows this many of the last days.
+constexpr int most_past_rows = 3;
+constexpr double past_row_seconds = 3 * 24 * 3600;
 
-WritingJob::WritingJob(const QString& title, const std::filesystem::path& target, Work work, QWidget* parent)
-    : QWidget(parent) {
-    const std::filesystem::path name = (target / "").parent_path().filename();
-    dismiss_->setObjectName("dismiss job");
-    dismiss_->hide();
-    open_->setObjectName("open result");
-    open_->hide();
-    news_->addWidget(new ActivityBar(runner_, Qt::Vertical));
-    auto* layout = new QGridLayout(this);
-    layout->setContentsMargins({});
-    layout->setVerticalSpacing(5);
-    layout->setColumnStretch(0, 1);
-    layout->addWidget(make_paragraph(title.arg(shown(name.string()))), 0, 0);
-    layout->addWidget(dismiss_, 0, 1, Qt::AlignTop);
-    layout->addWidget(open_, 1, 0, Qt::AlignLeft);
-    layout->addLayout(news_, 2, 0, 1, 2);
-
-    connect(dismiss_, &QPushButton::clicked, this, &WritingJob::dismissed);
-    connect(open_, &QPushButton::clicked, this, [this, path = from_path(target)] { emit openRequested(path); });
-    runner_.start(
-        std::move(work),
-        [this](const Outcome& outcome) {
-            Lines all = outcome.news;
-            all.insert(all.end(), outcome.notes.begin(), outcome.notes.end());
-            end(outcome.news, {all}, true);
-        },
-        [this](const Error& error) {
-            const Lines cancelled{{tr("Cancelled. The target is as it was before."), Tone::muted}};
-            if (error.kind() == ErrorKind::cancelled) return end(cancelled, {cancelled}, false);
-            const Lines refusal = refusal_lines(error);
-            end(refusal, {{}, refusal}, false);
-        });
-}
-
-void WritingJob::end(const Lines& news, const Statement& statement, bool has_succeeded) {
-    // They are shown here too, since the page may have moved on.
-    for (const MessageCard::Line& line : news) {
-        QLabel* label = make_paragraph(line.text, line.tone);
-        QStringList remedies;
-        for (const Remedy& remedy : line.remedies) remedies << spelled_out(remedy);
-        if (!remedies.isEmpty()) label->setToolTip(views::plain_tool_tip(remedies.join('\n')));
-        news_->addWidget(label);
+std::vector<launch::JobRecord> jobs_to_show(double now) {
+    std::vector<launch::JobRecord> jobs;
+    int past = 0;
+    for (launch::JobRecord& job : launch::list_jobs()) {
+        if (job.began > now && job.host == launch::host_name()) continue;  // This window's own.
+        const launch::JobStatus status = launch::status_of(job);
+        const bool is_news = status.time > now - past_row_seconds && !launch::is_dismissed(job);
+        if (status.state == launch::JobState::running || (is_news && ++past <= most_past_rows)) {
+            jobs.push_back(std::move(job));
+        }
     }
-    dismiss_->show();
-    open_->setVisible(has_succeeded);
-    emit ended(statement, has_succeeded);
+    return jobs;
 }
+
+/// Shows a job's progress, and then its outcome.
+class JobRow : public QWidget {
+public:
+    explicit JobRow(const QString& title) {
+        dismiss->setObjectName("dismiss job");
+        dismiss->hide();
+        open->setObjectName("open result");
+        open->setProperty("role", "narrow");
+        open->hide();
+        details->setObjectName("job details");
+        details->setProperty("role", "link");
+        news_->addWidget(activity);
+        auto* buttons = new QHBoxLayout;
+        buttons->addWidget(open);
+        buttons->addWidget(details);
+        buttons->addStretch();
+        auto* layout = new QGridLayout(this);
+        layout->setContentsMargins({});
+        layout->setVerticalSpacing(4);
+        layout->setColumnStretch(0, 1);
+        QLabel* heading = make_paragraph(title);
+        QFont bold = heading->font();
+        bold.setWeight(QFont::DemiBold);
+        heading->setFont(bold);
+        layout->addWidget(heading, 0, 0);
+        layout->addWidget(dismiss, 0, 1, Qt::AlignTop);
+        layout->addLayout(news_, 1, 0, 1, 2);
+        layout->addLayout(buttons, 2, 0, 1, 2);
+    }
+
+    /// It is shown here too, since the page may have moved on.
+    void showResult(const JobResult& result) {
+        for (const MessageCard::Line& line : abridged(result.outcome.news, most_job_lines)) {
+            QLabel* label = make_paragraph(line.text, line.tone);
+            QStringList remedies;
+            for (const Remedy& remedy : line.remedies) remedies << spelled_out(remedy);
+            if (!remedies.isEmpty()) label->setToolTip(views::plain_tool_tip(remedies.join('\n')));
+            news_->addWidget(label);
+        }
+        dismiss->show();
+        open->setVisible(result.report.written.has_value());
+    }
+
+    ActivityBar* const activity = new ActivityBar(Qt::Vertical);
+    QPushButton* const dismiss = make_cross_button(JobsPanel::tr("Dismiss"));
+    QPushButton* const open = new QPushButton(JobsPanel::tr("Open the result"));
+    QPushButton* const details = new QPushButton(JobsPanel::tr("Details"));
+
+private:
+    QVBoxLayout* news_ = new QVBoxLayout;
+};
+
+}  // namespace
 
 JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
     setObjectName("jobs");
@@ -75,24 +106,93 @@ JobsPanel::JobsPanel(QWidget* parent) : QWidget(parent) {
     layout->setContentsMargins({});
     layout->addWidget(scroller);
     hide();
+    const double now = static_cast<double>(QDateTime::currentMSecsSinceEpoch()) / 1000;
+    finder_.start([now](Progress&) { return jobs_to_show(now); },
+                  [this](const std::vector<launch::JobRecord>& jobs) {
+                      for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) {
+                          addRow(views::shown(job->order.title), [found = *job] { return found; });
+                      }
+                  },
+                  [](const Error&) {});
 }
 
-const WritingJob* JobsPanel::start(const QString& title, const std::filesystem::path& target, WritingJob::Work work) {
-    auto* job = new WritingJob(title, target, std::move(work));
-    connect(job, &WritingJob::openRequested, this, &JobsPanel::openRequested);
-    connect(job, &WritingJob::dismissed, this, [this, job] {
-        job->hide();
-        job->deleteLater();
+JobFollower& JobsPanel::start(const QString& title, OrderMaker make_order, QWidget* page) {
+    const auto launch_it = [make_order = std::move(make_order), title = title.toStdString()] {
+        launch::JobOrder order = make_order();
+        order.title = title;
+        return launch::start_job(order);
+    };
+    return addRow(title, launch_it, page);
+}
+
+JobFollower& JobsPanel::addRow(const QString& title, JobFollower::Source source, QWidget* page) {
+    auto* job = new JobFollower(std::move(source), page != nullptr ? page : this);
+    auto* row = new JobRow(title);
+    followers_.push_back(job);
+    rows_->insertWidget(1, row);
+    row->activity->follow(*job);
+    row->setVisible(page == nullptr);
+    showIfNeeded();
+    QTimer::singleShot(job_moment, job, [this, job, row] {
+        if (!job->isRunning()) return;
+        row->show();
         showIfNeeded();
     });
-    rows_->insertWidget(1, job);
-    show();
-    job->show();
-    return job;
+
+    const auto dismiss = [this, job, row] {
+        if (const std::optional<launch::JobRecord>& record = job->record()) {
+            chores_.post([dismissed = *record] { launch::dismiss_job(dismissed); });
+        }
+        std::erase(followers_, job);
+        row->hide();
+        row->deleteLater();
+        job->deleteLater();
+        showIfNeeded();
+    };
+    QElapsedTimer since_start;
+    since_start.start();
+    connect(job, &JobFollower::ended, row, [=, has_page = page != nullptr](const SharedResult& result) {
+        if (has_page && std::chrono::milliseconds(since_start.elapsed()) < long_job) return dismiss();
+        row->showResult(*result);
+        row->details->setVisible(job->record().has_value());
+    });
+    connect(row->dismiss, &QPushButton::clicked, job, dismiss);
+    connect(row->details, &QPushButton::clicked, job,
+            [this, job] { showList(job->record().value_or(launch::JobRecord()).folder); });
+    connect(row->open, &QPushButton::clicked, job, [this, job] {
+        const launch::JobOrder order = job->record().value_or(launch::JobRecord()).order;
+        emit openRequested(from_path(std::filesystem::path(order.working_folder) / order.target));
+    });
+    return *job;
+}
+
+QWidget* JobsPanel::makeButtons() {
+    auto* all = new QPushButton(tr("Jobs…"));
+    all->setObjectName("all jobs");
+    all->setProperty("role", "link");
+    all->setShortcut(Qt::CTRL | Qt::Key_J);
+    all->setToolTip(tr("Running and past jobs, of this window and of others (Ctrl+J)"));
+    connect(all, &QPushButton::clicked, this, [this] { showList({}); });
+    auto* both = new QWidget;
+    auto* row = new QHBoxLayout(both);
+    row->setContentsMargins(8, 0, 8, 0);
+    row->setSpacing(16);
+    row->addWidget(all);
+    row->addWidget(new LimitsButton);
+    return both;
+}
+
+void JobsPanel::showList(const std::filesystem::path& chosen) {
+    if (list_ == nullptr) {
+        list_ = new JobsDialog(window());
+        connect(list_, &JobsDialog::repetitionWanted, this, [this](const launch::JobOrder& order) {
+            start(QString::fromStdString(order.title), [order] { return order; });
+        });
+    }
+    list_->showJob(chosen);
 }
 
 void JobsPanel::follow(JobRunner& runner, const QString& title) {
-    constexpr std::chrono::milliseconds moment(400);
     followed_.push_back(&runner);
     auto* row = new QWidget;
     auto* layout = new QVBoxLayout(row);
@@ -109,7 +209,7 @@ void JobsPanel::follow(JobRunner& runner, const QString& title) {
     };
     connect(delay, &QTimer::timeout, row, refresh);
     connect(&runner, &JobRunner::runningChanged, row,
-            [&runner, delay, moment, refresh] { runner.isRunning() ? delay->start(moment) : refresh(); });
+            [&runner, delay, refresh] { runner.isRunning() ? delay->start(job_moment) : refresh(); });
 }
 
 void JobsPanel::showIfNeeded() {
@@ -120,8 +220,12 @@ void JobsPanel::showIfNeeded() {
 }
 
 bool JobsPanel::hasRunningJobs() const {
-    return std::ranges::any_of(followed_, &JobRunner::isRunning) ||
-           std::ranges::any_of(findChildren<WritingJob*>(), &WritingJob::isRunning);
+    return finder_.isRunning() || hasJobsThatEndWithTheWindow() ||
+           std::ranges::any_of(followers_, &JobFollower::isRunning);
+}
+
+bool JobsPanel::hasJobsThatEndWithTheWindow() const {
+    return std::ranges::any_of(followed_, &JobRunner::isRunning);
 }
 
 }  // namespace shardwright::gui

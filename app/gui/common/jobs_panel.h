@@ -1,61 +1,49 @@
 #pragma once
 
-#include <filesystem>
-
 #include "app/gui/common/activity_bar.h"
-#include "app/gui/common/report_lines.h"
+#include "app/gui/common/job_follower.h"
 
 namespace shardwright::gui {
 
-/// One job that writes a checkpoint in the background, and the row that shows it: progress, then its outcome.
-class WritingJob : public QWidget {
-    Q_OBJECT
+class JobsDialog;
 
-public:
-    /// It must own its inputs.
-    using Work = std::function<Outcome(Progress&)>;
-
-    /// `title` has a place, %1, for the target's name.
-    WritingJob(const QString& title, const std::filesystem::path& target, Work work, QWidget* parent = nullptr);
-
-    [[nodiscard]] bool isRunning() const { return runner_.isRunning(); }
-
-signals:
-    void ended(const shardwright::gui::Statement& statement, bool has_succeeded);
-    void openRequested(const QString& path);
-    void dismissed();
-
-private:
-    void end(const Lines& news, const Statement& statement, bool has_succeeded);
-
-    JobRunner runner_{this};
-    QVBoxLayout* news_ = new QVBoxLayout;
-    QPushButton* dismiss_ = make_cross_button(tr("Dismiss"));
-    QPushButton* open_ = new QPushButton(tr("Open the result"));
-};
-
-/// The long jobs: those that write, until they are dismissed, and those that it follows, while they run. It hides
-/// itself while there is none.
+/// The long jobs. Those of the journal stay until they are dismissed, whichever window started them; those that run in
+/// this process are listed while they run. It hides itself while there is none.
 class JobsPanel : public QWidget {
     Q_OBJECT
 
 public:
+    /// Looks in the journal for jobs that still run, or have lately ended.
     explicit JobsPanel(QWidget* parent = nullptr);
 
-    /// The panel owns the job.
-    const WritingJob* start(const QString& title, const std::filesystem::path& target, WritingJob::Work work);
+    /// Starts a job that outlives the window. The follower lasts until its row is dismissed.
+    ///
+    /// If a `page` shows the job too, the window counts as busy meanwhile, and the job has a row only if it takes more
+    /// than a moment, and keeps that only if it takes minutes.
+    JobFollower& start(const QString& title, OrderMaker make_order, QWidget* page = nullptr);
     /// Lists each job of `runner` that takes more than a moment. `runner` must last as long as the window.
     void follow(JobRunner& runner, const QString& title);
+
     [[nodiscard]] bool hasRunningJobs() const;
+    [[nodiscard]] bool hasJobsThatEndWithTheWindow() const;
+
+    /// For the status bar: the buttons that open the list of all jobs, and their limits.
+    [[nodiscard]] QWidget* makeButtons();
 
 signals:
     void openRequested(const QString& path);
 
 private:
+    JobFollower& addRow(const QString& title, JobFollower::Source source, QWidget* page = nullptr);
+    void showList(const std::filesystem::path& chosen);
     void showIfNeeded();
 
     std::vector<const JobRunner*> followed_;
+    std::vector<const JobFollower*> followers_;
+    JobRunner finder_;
+    WorkQueue chores_;
     QVBoxLayout* rows_ = new QVBoxLayout;
+    JobsDialog* list_ = nullptr;
 };
 
 }  // namespace shardwright::gui

@@ -15,6 +15,11 @@ namespace {
 
 using views::shown;
 
+constexpr const char* export_choice = "hf";
+/// For resuming from a source whose own format has no shards, or cannot be written.
+constexpr const char* sharded_choice = "dcp";
+constexpr int widest_chip = 220;
+
 /// "tp2-pp4" for "tp=2, pp=4".
 std::string as_file_name(std::string layout) {
     std::erase_if(layout, [](char letter) { return letter == '=' || letter == ' '; });
@@ -30,7 +35,9 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
     rows_->setHorizontalSpacing(12);
     rows_->setVerticalSpacing(7);
     fillChoices();
-    for (const auto& [name, field] : inputs) rows_->addRow(label_for(*field, name), field);
+    for (const auto& [name, field] : inputs) {
+        name.isEmpty() ? rows_->addRow(field) : rows_->addRow(label_for(*field, name), field);
+    }
     addRows();
 
     for (QComboBox* choice : {format_, names_, dtype_, content_}) {
@@ -51,14 +58,14 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
         allowed_->clear();
         refresh();
     });
-    on_change({device_, ranks_, launcher_, verify_, force_}, [this] { refresh(); });
+    on_change({device_, ranks_, launcher_, host_file_, timeout_, verify_, force_}, [this] { refresh(); });
     on_change({more_}, [this] { showRows(); });
     refresh();
 }
 
 QList<QWidget*> OutputForm::resultFields() const {
-    return {format_, layout_,     like_,    rules_,   max_file_size_, names_,        recipe_,  assets_,
-            dtype_,  vocabulary_, content_, include_, exclude_,       strip_prefix_, renaming_};
+    return {format_,     layout_,  like_,    rules_,   max_file_size_, names_,    recipe_, assets_,   dtype_,
+            vocabulary_, content_, include_, exclude_, strip_prefix_,  renaming_, family_, fill_from_};
 }
 
 void OutputForm::nameOptions() {
@@ -72,6 +79,8 @@ void OutputForm::nameOptions() {
                                         {"names", names_},
                                         {"recipe", recipe_},
                                         {"hf-assets", assets_},
+                                        {"family", family_},
+                                        {"fill-from", fill_from_},
                                         {"dtype", dtype_},
                                         {"vocab-size", vocabulary_},
                                         {"weights-only", content_},
@@ -82,6 +91,8 @@ void OutputForm::nameOptions() {
                                         {"device", device_},
                                         {"ranks", ranks_},
                                         {"launcher", launcher_},
+                                        {"hostfile", host_file_},
+                                        {"timeout", timeout_},
                                         {"verify", verify_},
                                         {"force", force_}});
 }
@@ -110,6 +121,9 @@ void OutputForm::fillChoices() {
     ranks_->setRange(0, std::numeric_limits<int>::max());
     ranks_->setPlaceholderText(tr("None: this process writes"));
     launcher_->setPlaceholderText(tr("mpirun here, or such as srun -N4"));
+    timeout_->setRange(0, std::numeric_limits<int>::max());
+    timeout_->setPlaceholderText(tr("%1 seconds").arg(api::LaunchOptions().timeout_seconds));
+    (new QVBoxLayout(chips_))->setContentsMargins({});
     verify_->setObjectName("verify");
     verify_->setChecked(true);
     force_->setObjectName("force");
@@ -140,16 +154,20 @@ void OutputForm::addRows() {
                                 {tr("Rules"), rules_, true},
                                 {tr("Recipe"), recipe_, true},
                                 {tr("Model files"), assets_, true},
+                                {tr("Family"), family_, true},
+                                {tr("Fill from"), fill_from_, true},
                                 {tr("Only"), include_, true},
                                 {tr("Leave out"), exclude_, true},
                                 {tr("Strip prefix"), strip_prefix_, true},
                                 {tr("Rename"), renaming_, true},
                                 {tr("Ranks"), ranks_, true},
-                                {tr("Launcher"), launcher_, true}};
+                                {tr("Launcher"), launcher_, true},
+                                {tr("Host file"), host_file_, true},
+                                {tr("Timeout"), timeout_, true}};
     for (const Row& row : rows) {
         if (!row.is_rare) rows_->addRow(label_for(*row.field, row.name), row.field);
     }
-    for (QWidget* flag : std::initializer_list<QWidget*>{verify_, force_, more_}) rows_->addRow(flag);
+    for (QWidget* flag : std::initializer_list<QWidget*>{verify_, force_, more_, chips_}) rows_->addRow(flag);
     for (const Row& row : rows) {
         if (row.is_rare) rows_->addRow(label_for(*row.field, row.name), rare_fields_.emplace_back(row.field));
     }
@@ -165,7 +183,7 @@ void OutputForm::setSource(SharedDocument source) {
     source_ = std::move(source);
     const std::filesystem::path now = source_ ? source_->place.opened() : "";
     if (now != before) {
-        Draft draft{{}, typed_target_, destination_};
+        Draft draft{{}, typed_target_, destination_, goal_};
         for (const QWidget* field : resultFields()) draft.values << value_of(*field);
         if (is_open(places_, before)) set_aside_[before] = draft;
         // What was filled in while there was no source is meant for this one.
@@ -181,10 +199,29 @@ void OutputForm::setSource(SharedDocument source) {
 
 void OutputForm::takeUp(const Draft& draft) {
     const QSignalBlocker quiet(this);
+    goal_ = Goal::custom;
     typed_target_ = draft.typed_target;
     destination_ = draft.destination;
     const QList<QWidget*> fields = resultFields();
     for (qsizetype i = 0; i < fields.size(); ++i) set_value(*fields[i], draft.values.value(i));
+    goal_ = draft.goal;
+}
+
+void OutputForm::chooseGoal(Goal goal) {
+    {
+        const QSignalBlocker quiet(this);
+        goal_ = Goal::custom;
+        if (goal == Goal::export_model) {
+            set_value(*format_, export_choice);
+            set_value(*names_, {});
+        } else if (goal == Goal::resume) {
+            const int own = source_ ? format_->findData(shown(source_->checkpoint().format)) : -1;
+            format_->setCurrentIndex(own >= 0 && formats_[own].has_shards ? own : format_->findData(sharded_choice));
+            for (QWidget* field : QList<QWidget*>{like_, content_}) set_value(*field, {});
+        }
+        goal_ = goal;
+    }
+    refresh();
 }
 
 void OutputForm::setOtherInputs(std::string mark) {
@@ -221,24 +258,58 @@ std::filesystem::path OutputForm::suggestedTarget() const {
     return (destination_.empty() ? source_->proposal.folder : destination_) / name;
 }
 
+QList<QWidget*> OutputForm::foldedFields() const {
+    const QList<QWidget*> for_either{names_, vocabulary_, content_, device_};
+    switch (goal_) {
+        case Goal::export_model: return rare_fields_ + for_either + QList<QWidget*>{format_};
+        case Goal::resume: return rare_fields_ + for_either + QList<QWidget*>{layout_, like_, dtype_};
+        case Goal::custom: break;
+    }
+    return rare_fields_;
+}
+
 void OutputForm::showRows() {
     const bool has_shards = format().has_shards;
     std::map<QWidget*, bool> applies{{layout_, has_shards},
                                      {like_, has_shards},
                                      {rules_, has_shards},
                                      {max_file_size_, !has_shards},
-                                     {launcher_, ranks_->value() > 0},
                                      {allowed_, !allowed_->codes().empty()}};
-    QList<QWidget*> folded = rare_fields_;
-    folded.removeIf([&](QWidget* field) { return !applies.try_emplace(field, true).first->second; });
-    for (QWidget* field : std::as_const(rare_fields_)) applies[field] &= more_->isChecked();
+    for (QWidget* field : QList<QWidget*>{launcher_, host_file_, timeout_}) applies[field] = ranks_->value() > 0;
+    for (QWidget* field : resultFields() + foldedFields() + QList<QWidget*>{device_}) applies.try_emplace(field, true);
+    QList<QWidget*> set;
+    for (QWidget* field : foldedFields()) {
+        const bool is_of_goal = field == format_ || (field == layout_ && goal_ == Goal::resume);
+        if (applies[field] && !is_of_goal && count_filled_in({field}) > 0) set << field;
+        applies[field] &= more_->isChecked();
+    }
     for (const auto& [field, is_shown] : applies) rows_->setRowVisible(field, is_shown);
-    const std::size_t set = count_filled_in(folded);
-    const QString more = set == 0 ? tr("▸ More options") : tr("▸ More options (%1 set)").arg(set);
+    const QString more = set.isEmpty() ? tr("▸ More options") : tr("▸ More options (%1 set)").arg(set.size());
     more_->setText(more_->isChecked() ? tr("▾ Fewer options") : more);
+    showChips(more_->isChecked() ? QList<QWidget*>() : set);
+}
+
+void OutputForm::showChips(const QList<QWidget*>& fields) {
+    qDeleteAll(chips_->findChildren<QPushButton*>());
+    for (QWidget* field : fields) {
+        const auto* choices = qobject_cast<QComboBox*>(field);
+        const QString text = QString("%1: %2").arg(field->accessibleName(),
+                                                   choices != nullptr ? choices->currentText() : value_of(*field));
+        auto* chip = new QPushButton;
+        chip->setText(fontMetrics().elidedText(text, Qt::ElideMiddle, widest_chip).replace("&", "&&") + "  ✕");
+        chip->setObjectName("set option");
+        chip->setProperty("role", "chip");
+        chip->setToolTip(tr("Clear this option"));
+        set_tone(*chip, Tone::accent);
+        static_cast<QBoxLayout*>(chips_->layout())->addWidget(chip, 0, Qt::AlignLeft);
+        // Queued, since clearing it deletes the chip.
+        connect(chip, &QPushButton::clicked, field, [field] { set_value(*field, {}); }, Qt::QueuedConnection);
+    }
+    rows_->setRowVisible(chips_, !fields.isEmpty());
 }
 
 void OutputForm::refresh() {
+    if (goal_ == Goal::export_model ? choice_of(format_) != export_choice : !format().has_shards) goal_ = Goal::custom;
     showRows();
     const bool is_typed = !typed_target_.trimmed().isEmpty();
     const QString target = is_typed ? typed_target_ : source_ ? from_path(suggestedTarget()) : QString();
@@ -274,13 +345,18 @@ api::ConvertRequest OutputForm::request() const {
     request.source.names = choice_of(names_);
     request.source.recipe = recipe_->path().string();
     request.source.hf_assets = assets_->path();
+    if (!family_->path().empty()) request.source.families = {family_->path()};
+    request.source.fill_from = fill_from_->path();
     request.source.selection.weights_only = !choice_of(content_).empty();
     request.source.selection.include = words_of(include_);
     request.source.selection.exclude = words_of(exclude_);
     request.source.renaming = {words_of(strip_prefix_), rules_of(renaming_)};
     request.source.allow = allowed_->codes();
     request.ranks = ranks_->value();
-    if (request.ranks > 0) request.launch.launcher = text_of(launcher_);
+    if (request.ranks > 0) {
+        request.launch = {text_of(launcher_), host_file_->path()};
+        if (timeout_->value() > 0) request.launch.timeout_seconds = timeout_->value();
+    }
     request.verify = verify_->isChecked();
     request.force = force_->isChecked();
     return request;

@@ -15,6 +15,9 @@
 
 namespace shardwright::gui {
 
+/// What a conversion is for. It fills in some fields, and folds away those that it has little need of.
+enum class Goal : std::uint8_t { export_model, resume, custom };
+
 /// The fields that say what to write, for a conversion or a merge. It shows those that apply to the chosen format, and
 /// suggests a target until the user types one.
 ///
@@ -27,7 +30,7 @@ public:
     /// A merge starts with fewer fields on show.
     enum class Purpose : std::uint8_t { convert, merge };
 
-    /// `inputs` are the page's own rows, which go on top.
+    /// `inputs` are the page's own rows, which go on top. One without a name is as wide as the form.
     OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWidget*>>& inputs, QWidget* parent = nullptr);
 
     /// Forgets what was filled in for any other.
@@ -39,6 +42,11 @@ public:
     bool exchangeReplacing(bool may_replace);
     /// As `OptionFields::action_for`.
     [[nodiscard]] std::function<void()> actionFor(const Remedy& remedy);
+    void chooseGoal(Goal goal);
+    /// It falls back to `custom` when a format is chosen that does not serve it.
+    [[nodiscard]] Goal goal() const { return goal_; }
+    [[nodiscard]] const Format& format() const;
+    void setInputVisible(QWidget& input, bool is_visible) { rows_->setRowVisible(&input, is_visible); }
     void proposeLayout(const QString& layout) { layout_->setText(layout); }
     /// There must be a source.
     [[nodiscard]] api::ConvertRequest request() const;
@@ -53,6 +61,7 @@ private:
         QStringList values;                      ///< Of the `resultFields`.
         QString typed_target = {};               ///< Empty while the suggestion stands.
         std::filesystem::path destination = {};  ///< Empty unless a folder was chosen for the suggestion.
+        Goal goal = Goal::custom;
     };
 
     /// Those that decide what the target holds.
@@ -60,15 +69,17 @@ private:
     void nameOptions();
     void takeUp(const Draft& draft);
     void withdrawConsent();
+    [[nodiscard]] QList<QWidget*> foldedFields() const;
     void showRows();
+    void showChips(const QList<QWidget*>& fields);
     void fillChoices();
     void addRows();
     void refresh();
     void chooseDestination();
-    [[nodiscard]] const Format& format() const;
     [[nodiscard]] std::filesystem::path suggestedTarget() const;
 
     Purpose purpose_;
+    Goal goal_ = Goal::custom;
     SharedDocument source_;
     std::vector<Format> formats_ = api::target_formats();
     std::vector<Place> places_;
@@ -89,6 +100,8 @@ private:
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in, by model family"));
     PathField* assets_ =
         new PathField(tr("Model files"), PathField::Kind::folder, tr("A folder with config and tokenizer"));
+    PathField* family_ = new PathField(tr("Family"), PathField::Kind::json_file, tr("Built in, by model type"));
+    PathField* fill_from_ = new PathField(tr("Fill from"), PathField::Kind::folder, tr("A base, for missing parts"));
     QComboBox* dtype_ = new QComboBox;
     OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
     QComboBox* content_ = new QComboBox;
@@ -99,11 +112,14 @@ private:
     DeviceBox* device_ = new DeviceBox;
     OptionalSpinBox* ranks_ = new OptionalSpinBox;
     QLineEdit* launcher_ = new QLineEdit;
+    PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
+    OptionalSpinBox* timeout_ = new OptionalSpinBox;
     QLineEdit* target_ = new QLineEdit;
     QCheckBox* verify_ = new QCheckBox(tr("Read the result back and check it"));
     QCheckBox* force_ = new QCheckBox(tr("Replace the target if it exists"));
     AllowedHarms* allowed_ = new AllowedHarms;
     QPushButton* more_ = make_toggle({}, "link");
+    QWidget* chips_ = new QWidget;  ///< One for each option that is set and folded away.
 };
 
 }  // namespace shardwright::gui

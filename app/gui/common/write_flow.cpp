@@ -2,6 +2,8 @@
 
 #include <QEvent>
 
+#include "views/text.h"
+
 namespace shardwright::gui {
 
 WriteFlow::WriteFlow(QWidget& page, JobsPanel& jobs, OutputForm& form, QPushButton& button, MessageCard& refusals)
@@ -44,21 +46,27 @@ void WriteFlow::settle(const Statement& statement) {
     emit told(statement);
 }
 
-void WriteFlow::write(const QString& title, const QString& meanwhile, WritingJob::Work work) {
+void WriteFlow::write(const QString& title, OrderMaker make_order) {
     button_.clearFocus();  // Or being disabled would pass it on, as Tab does.
     button_.setEnabled(false);
-    emit told({{{meanwhile}}});
-    const WritingJob* job = jobs_.start(title, form_.request().target, std::move(work));
+    emit told(
+        {{{tr("Writing in the background, which goes on if this window closes. The target appears when it is "
+              "complete.")}}});
+    const std::filesystem::path name = (form_.request().target / "").parent_path().filename();
+    const JobFollower& job = jobs_.start(title.arg(views::shown(name.string())), std::move(make_order));
     const bool may_replace = form_.exchangeReplacing(false);
-    connect(job, &WritingJob::ended, this,
-            [this, may_replace, revision = revision_](const Statement& statement, bool has_succeeded) {
-                if (revision != revision_) return;
-                // The target is as it was, so the consent has not been used.
-                if (!has_succeeded) form_.exchangeReplacing(may_replace);
-                button_.setEnabled(!has_succeeded);
-                emit told(statement);
-                if (has_succeeded) emit written();
-            });
+    connect(&job, &JobFollower::ended, this, [this, may_replace, revision = revision_](const SharedResult& result) {
+        if (revision != revision_) return;
+        const launch::JobState state = result->status.state;
+        const bool is_refused = state == launch::JobState::refused || state == launch::JobState::died;
+        // The target is as it was, so the consent has not been used.
+        if (!result->has_succeeded()) form_.exchangeReplacing(may_replace);
+        button_.setEnabled(!result->has_succeeded());
+        Lines lines = result->outcome.news;
+        lines.insert(lines.end(), result->outcome.notes.begin(), result->outcome.notes.end());
+        emit told(is_refused ? Statement{{}, lines} : Statement{lines});
+        if (result->report.written) emit written(*result->report.written);
+    });
 }
 
 }  // namespace shardwright::gui

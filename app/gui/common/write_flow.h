@@ -22,10 +22,11 @@ public:
     /// shown.
     template <typename Work, typename Present>
     void plan(Work work, Present present) {
-        api::ConvertRequest request = form_.request();
-        request.dry_run = true;
         planner_.start(
-            [work = std::move(work), request](Progress& progress) {
+            [work = std::move(work), asked = form_.request()](Progress& progress) {
+                api::ConvertRequest request = asked;
+                request.dry_run = true;
+                request.engine = NamedDevice{"cpu"}.engine();  // For its limits.
                 try {
                     return std::pair(work(request, progress), Lines());
                 } catch (const Error& error) {
@@ -44,8 +45,8 @@ public:
             });
     }
 
-    /// Hands `work` to the jobs. `title` is as for a WritingJob, and `meanwhile` is shown until it ends.
-    void write(const QString& title, const QString& meanwhile, WritingJob::Work work);
+    /// Starts the job. `title` has a place, %1, for the target's name.
+    void write(const QString& title, OrderMaker make_order);
 
 signals:
     void planWanted();
@@ -53,7 +54,7 @@ signals:
     /// Of a plan, or of a job while the form still describes it.
     void told(const shardwright::gui::Statement& statement);
     /// While the form still describes the job.
-    void written();
+    void written(const shardwright::api::ConvertReport& report);
 
 protected:
     bool eventFilter(QObject* watched, QEvent* event) override;

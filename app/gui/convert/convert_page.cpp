@@ -2,28 +2,32 @@
 
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
-#include "app/launch/mpi_launcher.h"
+#include "core/storage/local/disk_store.h"
 
 namespace shardwright::gui {
 
-ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent)
+ConvertPage::ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
     : QWidget(parent), flow_(new WriteFlow(*this, jobs, *form_, *convert_, *summary_)) {
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
     summary_->setRemedyActions([this](const Remedy& remedy) { return form_->actionFor(remedy); });
     make_main_action(*convert_, "convert");
+    command_->offerScript();
 
     auto* plan_side = new QWidget;
     auto* column = new QVBoxLayout(plan_side);
-    column->setContentsMargins(20, 14, 20, 4);
+    column->setContentsMargins(16, 14, 16, 4);
     column->setSpacing(12);
     column->addWidget(summary_);
     column->addWidget(picture_, 1);
     // The drawings shrink a good way before the side scrolls.
     picture_->setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Ignored);
-    picture_->setMinimumHeight(400);
+    picture_->setMinimumHeight(380);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
+    layout->setSpacing(0);
+    layout->addWidget(makeGoalRow());
+    layout->addWidget(make_rule());
     layout->addWidget(make_splitter(Qt::Horizontal, {above_action(form_, convert_), scrolling(plan_side)}, {820, 1180}),
                       1);
     layout->addWidget(command_);
@@ -38,6 +42,51 @@ ConvertPage::ConvertPage(JobsPanel& jobs, QWidget* parent)
     connect(flow_, &WriteFlow::planFailed, picture_, &PlanPanel::clear);
     connect(flow_, &WriteFlow::told, this, &ConvertPage::tell);
     connect(convert_, &QPushButton::clicked, this, &ConvertPage::convert);
+    connect(form_, &OutputForm::changed, this, &ConvertPage::showGoal);
+    connect(picker_, &LayoutPicker::gpusChanged, flow_, &WriteFlow::replan);
+    connect(picker_, &LayoutPicker::layoutChosen, this, [this](const QString& chosen) {
+        // The list may have been on its way while another goal or source was chosen.
+        if (form_->goal() == Goal::resume) form_->proposeLayout(chosen);
+    });
+    connect(&workspace, &Workspace::exportWanted, this, [this] { chooseGoal(Goal::export_model); });
+    connect(&workspace, &Workspace::resumptionWanted, this, [this] { chooseGoal(Goal::resume); });
+    showGoal();
+}
+
+QWidget* ConvertPage::makeGoalRow() {
+    auto* goals = new QWidget;
+    auto* row = new QHBoxLayout(goals);
+    row->setContentsMargins(16, 10, 16, 10);
+    row->setSpacing(4);
+    for (const auto& [goal, name, title] : {std::tuple(Goal::export_model, "goal export", tr("Export to Hugging Face")),
+                                            std::tuple(Goal::resume, "goal resume", tr("Resume on N GPUs")),
+                                            std::tuple(Goal::custom, "goal custom", tr("Custom"))}) {
+        QPushButton* button = make_toggle(title, "segment");
+        button->setObjectName(name);
+        goals_->addButton(button, static_cast<int>(goal));
+        row->addWidget(button);
+    }
+    row->addSpacing(10);
+    row->addWidget(goal_meaning_, 1);
+    connect(goals_, &QButtonGroup::idToggled, this, [this](int goal, bool is_on) {
+        if (is_on && static_cast<Goal>(goal) != form_->goal()) chooseGoal(static_cast<Goal>(goal));
+    });
+    return goals;
+}
+
+void ConvertPage::chooseGoal(Goal goal) {
+    form_->chooseGoal(goal);
+    picture_->showTab(goal == Goal::export_model ? PlanPanel::Tab::names : PlanPanel::Tab::ranks);
+}
+
+void ConvertPage::showGoal() {
+    const auto goal = static_cast<int>(form_->goal());
+    goals_->button(goal)->setChecked(true);
+    goal_meaning_->setText(QStringList{tr("The weights, config and tokenizer, as transformers loads them."),
+                                       tr("The whole training state, cut for another number of GPUs."),
+                                       tr("Any format, layout, names and data type.")}
+                               .at(goal));
+    form_->setInputVisible(*picker_, form_->goal() == Goal::resume);
 }
 
 void ConvertPage::setPlaces(const std::vector<Place>& places) {
@@ -54,8 +103,12 @@ void ConvertPage::setDocument(SharedDocument document) {
     form_->setSource(document_);
 }
 
+OrderMaker ConvertPage::orderMaker() const {
+    return order_maker(form_->request(), form_->device(), document_->totals);
+}
+
 void ConvertPage::showCommand() {
-    command_->setCommand(api::command_line(form_->request()) + form_->device().argument());
+    command_->setJob(api::command_line(form_->request()) + form_->device().argument(), orderMaker());
 }
 
 void ConvertPage::tell(const Statement& statement) {
@@ -69,9 +122,11 @@ void ConvertPage::plan() {
     if (!document_) return;
     showCommand();
     if (summary_->text().isEmpty()) summary_->setLines({{tr("Planning…"), Tone::muted}});
+    if (form_->goal() == Goal::resume && !picker_->settle(document_, form_->request(), form_->format())) return;
     flow_->plan(
-        [document = document_](const api::ConvertRequest& request, Progress&) {
-            return share_off_thread(PlanPreview::of(api::prepare_conversion(request, document->checkpoint())));
+        [document = document_, target = form_->request().target](const api::ConvertRequest& request, Progress&) {
+            const Checkpoint& source = document->checkpoint();
+            return share_off_thread(PlanPreview::of(api::prepare_conversion(request, source), source, target));
         },
         [this](const std::shared_ptr<const PlanPreview>& preview) {
             picture_->showPlan(preview);
@@ -80,15 +135,11 @@ void ConvertPage::plan() {
 }
 
 void ConvertPage::convert() {
-    flow_->write(tr("Convert to %1"), tr("Converting in the background. The target appears when it is complete."),
-                 [asked = form_->request(), device = form_->device(), source = document_](Progress& progress) {
-                     // Planned again, since the disk may have changed while the plan was on show.
-                     progress.begin("Planning");
-                     api::ConvertRequest request = asked;
-                     request.engine = device.engine();
-                     const auto prepared = api::prepare_conversion(request, source->checkpoint());
-                     return outcome_lines(api::run_conversion(request, prepared, progress, &launch::mpi_launcher));
-                 });
+    flow_->write(tr("Convert to %1"), [make_order = orderMaker(), source = document_] {
+        // The job opens the source anew, and must not find another than the one whose plan was on show.
+        require_unchanged(source->checkpoint().files, WhichFiles::all);
+        return make_order();
+    });
 }
 
 }  // namespace shardwright::gui

@@ -2,18 +2,20 @@
 
 #include "app/gui/common/command_bar.h"
 #include "app/gui/common/place_box.h"
+#include "app/gui/common/workspace.h"
 #include "app/gui/common/write_flow.h"
+#include "app/gui/convert/layout_picker.h"
 #include "app/gui/convert/plan_panel.h"
 
 namespace shardwright::gui {
 
-/// Plans a conversion while the form is filled in, and hands it to the jobs when Convert is pressed.
+/// Asks for the goal, plans a conversion while the form is filled in, and hands it to the jobs when Convert is pressed.
 class ConvertPage : public QWidget {
     Q_OBJECT
 
 public:
-    /// `jobs` must outlive the page.
-    explicit ConvertPage(JobsPanel& jobs, QWidget* parent = nullptr);
+    /// `workspace` and `jobs` must outlive the page.
+    ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent = nullptr);
 
     void setPlaces(const std::vector<Place>& places);
     /// Null empties the page.
@@ -26,6 +28,10 @@ signals:
     void sourceChosen(const shardwright::gui::Place& place);
 
 private:
+    [[nodiscard]] QWidget* makeGoalRow();
+    void chooseGoal(Goal goal);
+    void showGoal();
+    [[nodiscard]] OrderMaker orderMaker() const;
     void showCommand();
     void tell(const Statement& statement);
     void plan();
@@ -33,8 +39,11 @@ private:
 
     SharedDocument document_;
 
+    QButtonGroup* goals_ = new QButtonGroup(this);
+    QLabel* goal_meaning_ = make_paragraph({}, Tone::muted);
+    LayoutPicker* picker_ = new LayoutPicker;
     PlaceBox* source_ = new PlaceBox(tr("Source"));
-    OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert, {{tr("Source"), source_}});
+    OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert, {{tr("Source"), source_}, {{}, picker_}});
     MessageCard* summary_ = new MessageCard;
     QPushButton* convert_ = make_primary_button(tr("Convert"));
     PlanPanel* picture_ = new PlanPanel;

@@ -56,6 +56,7 @@ MergePage::MergePage(JobsPanel& jobs, QWidget* parent)
     set_background(*this, "page");
     summary_->setObjectName("plan summary");
     make_main_action(*merge_, "merge");
+    command_->offerScript();
     previewer_.setPause(typing_pause);
     for (MessageCard* card : {summary_, verdict_}) {
         card->setRemedyActions([this](const Remedy& remedy) {
@@ -83,7 +84,9 @@ MergePage::MergePage(JobsPanel& jobs, QWidget* parent)
     connect(adapters_, &AdapterList::changed, this, &MergePage::followAdapters);
     connect(flow_, &WriteFlow::planWanted, this, &MergePage::refresh);
     connect(flow_, &WriteFlow::told, this, &MergePage::tell);
-    connect(flow_, &WriteFlow::written, this, [this] { showReport(*written_report_); });
+    connect(flow_, &WriteFlow::written, this, [this](const api::ConvertReport& report) {
+        if (report.merge) showReport(*report.merge);
+    });
     connect(measure_, &QPushButton::clicked, this, &MergePage::measure);
     connect(merge_, &QPushButton::clicked, this, &MergePage::merge);
 }
@@ -186,7 +189,8 @@ MergeRequest MergePage::request() const {
 }
 
 void MergePage::showCommand() {
-    command_->setCommand(api::command_line(request()) + form_->device().argument());
+    command_->setJob(api::command_line(request()) + form_->device().argument(),
+                     order_maker(request(), form_->device(), base_->totals));
 }
 
 void MergePage::tell(const Statement& statement) {
@@ -287,16 +291,7 @@ void MergePage::showReport(const lora::Report& report) {
 }
 
 void MergePage::merge() {
-    written_report_ = std::make_shared<lora::Report>();
-    flow_->write(tr("Merge into %1"), tr("Merging in the background. The target appears when it is complete."),
-                 [request = request(), device = form_->device(), report = written_report_](Progress& progress) {
-                     const api::MergeReport merged =
-                         api::run_merge(on_device(request, device), progress, &launch::mpi_launcher);
-                     *report = merged.merge;
-                     Outcome outcome = outcome_lines(merged.output);
-                     outcome.news.insert(outcome.news.begin() + 1, {shown(api::outcome_of(merged.merge))});
-                     return outcome;
-                 });
+    flow_->write(tr("Merge into %1"), order_maker(request(), form_->device(), base_->totals));
 }
 
 }  // namespace shardwright::gui

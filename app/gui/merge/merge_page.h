@@ -52,8 +52,7 @@ private:
     bool has_misfits_ = false;  ///< The table then tells why there is no plan.
     /// These two stand with the verdict, which never scrolls out of sight.
     Lines refusal_;
-    Lines harms_;                                   ///< What is replaced, and what was allowed.
-    std::shared_ptr<lora::Report> written_report_;  ///< The last job fills it in.
+    Lines harms_;  ///< What is replaced, and what was allowed.
     JobRunner opener_{this};
     JobRunner previewer_{this};
     JobRunner measurer_{this};

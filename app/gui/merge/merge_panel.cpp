@@ -65,7 +65,13 @@ MergePanel::MergePanel(QWidget* parent)
     maps_->layout()->setContentsMargins(0, 6, 0, 0);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->addWidget(make_splitter(Qt::Vertical, {table_, figures_, maps_}, {1700, 1150, 2350}));
+    QWidget* scroller = scrolling(make_splitter(Qt::Vertical, {table_, figures_, maps_}, {1700, 1150, 2350}));
+    scroller->setFocusPolicy(Qt::NoFocus);
+    layout->addWidget(scroller);
+    table_->setMinimumHeight(5 * (fontMetrics().height() + 9));
+    table_->header()->setSortIndicator(MergeTableModel::name_column, Qt::AscendingOrder);
+    table_->setSortingEnabled(true);
+    connect(table_->header(), &QHeaderView::sortIndicatorChanged, this, [this] { select(chosen_); });
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, &MergePanel::showCurrent);
     showPreview(nullptr);
 }

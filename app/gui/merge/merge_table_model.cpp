@@ -2,7 +2,9 @@
 
 #include <QGuiApplication>
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "views/numbers.h"
 #include "views/share_bar_delegate.h"
@@ -33,7 +35,32 @@ void MergeTableModel::setReport(lora::Report report) {
         const double update = weight.figures ? weight.figures->update : 0;
         if (std::isfinite(update)) largest_update_ = std::max(largest_update_, update);
     }
+    arrange();
     endResetModel();
+}
+
+void MergeTableModel::sort(int column, Qt::SortOrder direction) {
+    beginResetModel();
+    sort_column_ = column;
+    direction_ = direction;
+    arrange();
+    endResetModel();
+}
+
+void MergeTableModel::arrange() {
+    std::vector<double> keys;
+    for (const lora::WeightReport& weight : report_.weights) {
+        const lora::Figures figures = weight.figures.value_or(lora::Figures());
+        // The report has them in the order of their names.
+        const std::array<double, column_count> cells{static_cast<double>(keys.size()),
+                                                     static_cast<double>(weight.contributions.back().rank),
+                                                     figures.update, figures.lost};
+        const double key = cells.at(std::max(sort_column_, 0));
+        keys.push_back((std::isnan(key) ? HUGE_VAL : key) * (direction_ == Qt::AscendingOrder ? 1 : -1));
+    }
+    order_.resize(keys.size());
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::stable_sort(order_, {}, [&](std::size_t weight) { return keys[weight]; });
 }
 
 const lora::UnmergeableTensor* MergeTableModel::misfitAt(int row) const {
@@ -41,14 +68,12 @@ const lora::UnmergeableTensor* MergeTableModel::misfitAt(int row) const {
 }
 
 const lora::WeightReport* MergeTableModel::weightAt(int row) const {
-    return row < std::ssize(report_.unmergeable) ? nullptr : &report_.weights[row - report_.unmergeable.size()];
+    return row < std::ssize(report_.unmergeable) ? nullptr : &report_.weights[order_[row - report_.unmergeable.size()]];
 }
 
 int MergeTableModel::rowOf(std::string_view weight) const {
-    const auto found = std::ranges::find(report_.weights, weight, &lora::WeightReport::name);
-    return found == report_.weights.end()
-               ? -1
-               : static_cast<int>(found - report_.weights.begin() + std::ssize(report_.unmergeable));
+    const auto found = std::ranges::find_if(order_, [&](std::size_t i) { return report_.weights[i].name == weight; });
+    return found == order_.end() ? -1 : static_cast<int>(found - order_.begin() + std::ssize(report_.unmergeable));
 }
 
 int MergeTableModel::rowCount(const QModelIndex& parent) const {

@@ -28,11 +28,17 @@ public:
     [[nodiscard]] int columnCount(const QModelIndex& parent) const override;
     [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override;
     [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+    /// What does not fit stays on top. A later report is sorted likewise.
+    void sort(int column, Qt::SortOrder direction) override;
 
 private:
+    void arrange();
     [[nodiscard]] QString cellText(int row, int column) const;
 
     lora::Report report_;
+    std::vector<std::size_t> order_;  ///< Of the weights.
+    int sort_column_ = name_column;
+    Qt::SortOrder direction_ = Qt::AscendingOrder;
     double largest_update_ = 0;
 };
 

@@ -15,7 +15,9 @@ namespace shardwright::gui {
 using views::shown;
 
 ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QWidget(parent) {
-    QWidget* options = makeOptions();
+    QWidget* options = scrolling(makeOptions());
+    options->setFocusPolicy(Qt::NoFocus);
+    options->setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Maximum);
     QPushButton* more = make_options_toggle(options);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -26,7 +28,7 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
     int widest = 0;
     QList<QLabel*> first_labels;
     for (QLabel* label : findChildren<QLabel*>()) {
-        if (!QList<QWidget*>{subject_, save_as_, against_}.contains(label->buddy())) continue;
+        if (!QList<QWidget*>{subject_, save_as_, include_}.contains(label->buddy())) continue;
         first_labels << label;
         widest = std::max(widest, label->sizeHint().width());
     }
@@ -42,13 +44,23 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
                                         {"fully-parallel", fully_parallel_},
                                         {"suite", suite_},
                                         {"against", against_},
+                                        {"include", include_},
+                                        {"exclude", exclude_},
+                                        {"weights-only", weights_only_},
+                                        {"strip-prefix", strip_prefix_},
+                                        {"rename", renaming_},
+                                        {"names", names_},
+                                        {"vocab-size", vocabulary_},
+                                        {"recipe", recipe_},
+                                        {"family", family_},
+                                        {"hf-assets", assets_},
                                         {"rules", rules_},
                                         {"scratch", scratch_},
                                         {"rank-memory", rank_memory_},
                                         {"device", device_},
                                         {"timeout", timeout_}});
-    const QList<QWidget*> hidden{against_, format_, rules_,   suite_,      synthetic_,
-                                 scratch_, device_, timeout_, rank_memory_};
+    const QList<QWidget*> hidden = inputFields() + QList<QWidget*>{against_, format_, rules_,   suite_,      synthetic_,
+                                                                   scratch_, device_, timeout_, rank_memory_};
     on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, async_, fully_parallel_, launch_,
                                        host_file_, launcher_},
               [this] { refresh(); });
@@ -98,10 +110,40 @@ QWidget* ValidateForm::makeOptions() {
     rank_memory_->setPlaceholderText(tr("From the free memory"));
     timeout_->setRange(0, std::numeric_limits<int>::max());
     timeout_->setPlaceholderText(tr("%1 seconds").arg(api::LaunchOptions().timeout_seconds));
-    return make_field_grid(
-        {{{tr("Against"), against_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
-         {{tr("Suite"), suite_}, {tr("Rules"), rules_}, {tr("Timeout"), timeout_}},
-         {{tr("Synthetic"), synthetic_}, {tr("Device"), device_}, {tr("Rank memory"), rank_memory_}}});
+    include_->setPlaceholderText(tr("Such as *.mlp.*"));
+    exclude_->setPlaceholderText(tr("Such as *.inv_freq"));
+    weights_only_->setObjectName("weights only");
+    strip_prefix_->setPlaceholderText(tr("Such as model."));
+    set_up_renaming(*renaming_);
+    add_naming_choices(*names_, tr("As stored"));
+    set_up_vocabulary(*vocabulary_);
+    vocabulary_->setPlaceholderText(tr("Its own"));
+    return make_field_grid({{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, weights_only_}},
+                            {{tr("Names"), names_}, {tr("Strip prefix"), strip_prefix_}, {tr("Rename"), renaming_}},
+                            {{tr("Against"), against_}, {tr("Model files"), assets_}, {tr("Vocabulary"), vocabulary_}},
+                            {{tr("Recipe"), recipe_}, {tr("Family"), family_}, {tr("Device"), device_}},
+                            {{tr("Synthetic"), synthetic_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
+                            {{tr("Suite"), suite_}, {tr("Rules"), rules_}, {tr("Timeout"), timeout_}},
+                            {{tr("Rank memory"), rank_memory_}}});
+}
+
+QList<QWidget*> ValidateForm::inputFields() const {
+    return {include_, exclude_,    weights_only_, strip_prefix_, renaming_,
+            names_,   vocabulary_, recipe_,       family_,       assets_};
+}
+
+api::InputRequest ValidateForm::input(const Place& subject) const {
+    api::InputRequest request = subject.input();
+    request.selection.include = words_of(include_);
+    request.selection.exclude = words_of(exclude_);
+    request.selection.weights_only = weights_only_->isChecked();
+    request.renaming = {words_of(strip_prefix_), rules_of(renaming_)};
+    request.names = choice_of(names_);
+    request.vocab_size = number_in(vocabulary_);
+    request.recipe = recipe_->path().string();
+    if (!family_->path().empty()) request.families = {family_->path()};
+    request.hf_assets = assets_->path();
+    return request;
 }
 
 void ValidateForm::setPlaces(const std::vector<Place>& places) {
@@ -144,14 +186,16 @@ void ValidateForm::followSubject() {
     const std::optional<Place> chosen = subject_->place();
     const std::filesystem::path before = std::exchange(last_subject_, chosen ? chosen->opened() : "");
     if (!before.empty() && before != last_subject_) {
-        for (PathField* field : {against_, rules_}) field->setPath({});
+        for (QWidget* field : inputFields() + QList<QWidget*>{against_, rules_}) set_value(*field, {});
     }
     refresh();
 }
 
 void ValidateForm::refresh() {
     const bool has_checkpoint = text_of(synthetic_).empty();
-    for (QWidget* field : QList<QWidget*>{subject_, quick_, against_}) field->setEnabled(has_checkpoint);
+    for (QWidget* field : inputFields() + QList<QWidget*>{subject_, quick_, against_}) {
+        field->setEnabled(has_checkpoint);
+    }
     host_file_->setVisible(launch() == Launch::host_file);
     device_->setRemote(launch() != Launch::here);
     launcher_->setVisible(launch() == Launch::launcher);
@@ -169,7 +213,6 @@ api::RoundTripRequest ValidateForm::roundTrips() const {
     trips.suite = suite_->path().string();
     trips.synthetic = text_of(synthetic_);
     if (!trips.is_wanted()) return {};
-    trips.device = device().name;
     trips.rank_memory = text_of(rank_memory_);
     trips.rules = rules_->path();
     trips.scratch = scratch_->path();
@@ -187,7 +230,7 @@ api::RoundTripRequest ValidateForm::roundTrips() const {
 std::optional<api::ValidateRequest> ValidateForm::request() const {
     api::ValidateRequest request;
     if (const std::optional<Place> subject = place()) {
-        request.input = subject->input();
+        request.input = input(*subject);
         request.quick = quick_->isChecked();
         request.against = against_->path();
     } else if (text_of(synthetic_).empty()) {

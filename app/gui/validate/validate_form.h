@@ -11,9 +11,9 @@
 
 namespace shardwright::gui {
 
-/// What to validate and how thoroughly, and the round trip that ranks are to make with it. What it is held
-/// against, and the rules, are cleared for another checkpoint or run. A synthetic state gives way to one that is
-/// offered.
+/// What to validate and how thoroughly, and the round trip that ranks are to make with it. The selection,
+/// the names, what it is held against and the rules are cleared for another checkpoint or run. A synthetic state gives
+/// way to one that is offered.
 class ValidateForm : public QWidget {
     Q_OBJECT
 
@@ -48,6 +48,9 @@ private:
     [[nodiscard]] QWidget* makeOptions();
     [[nodiscard]] Launch launch() const { return static_cast<Launch>(launch_->currentIndex()); }
     [[nodiscard]] api::RoundTripRequest roundTrips() const;
+    /// Those that say which entries are checked, and under what names.
+    [[nodiscard]] QList<QWidget*> inputFields() const;
+    [[nodiscard]] api::InputRequest input(const Place& subject) const;
     void listPlaces();
     void followSubject();
     void refresh();
@@ -67,6 +70,16 @@ private:
     PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
     QLineEdit* launcher_ = new QLineEdit;
     PathField* against_ = new PathField(tr("Against"), PathField::Kind::any, tr("A checkpoint, or a listing"));
+    QLineEdit* include_ = new QLineEdit;
+    QLineEdit* exclude_ = new QLineEdit;
+    QCheckBox* weights_only_ = new QCheckBox(tr("Weights only"));
+    QLineEdit* strip_prefix_ = new QLineEdit;
+    QLineEdit* renaming_ = new QLineEdit;
+    QComboBox* names_ = new QComboBox;
+    OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
+    PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in"));
+    PathField* family_ = new PathField(tr("Family"), PathField::Kind::json_file, tr("Built in"));
+    PathField* assets_ = new PathField(tr("Model files"), PathField::Kind::folder, tr("Config and tokenizer"));
     QComboBox* format_ = new QComboBox;
     PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
     PathField* suite_ = new PathField(tr("Suite"), PathField::Kind::json_file, tr("A file, or builtin"));

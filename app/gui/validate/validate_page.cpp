@@ -1,10 +1,7 @@
 #include "app/gui/validate/validate_page.h"
 
 #include <QFileDialog>
-#include <mutex>
 
-#include "app/gui/common/activity_bar.h"
-#include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
 #include "app/launch/mpi_launcher.h"
@@ -14,12 +11,10 @@
 namespace shardwright::gui {
 namespace {
 
-using api::RankEvent;
 using api::ValidateReport;
 using api::ValidateRequest;
 using views::shown;
 
-constexpr std::chrono::milliseconds arrival_tick(100);
 constexpr std::size_t most_remarks = 2;
 
 struct ReportKind {
@@ -41,6 +36,20 @@ void write_report(const ValidateReport& report, const QString& path) {
     write_whole_file(to_path(path), text);
 }
 
+QString time_text(const QDateTime& time) {
+    return QLocale::c().toString(time, "d MMM, HH:mm");
+}
+
+/// The faults of a damaged checkpoint are for the checks to tell.
+void require_possible(const ValidateRequest& request) {
+    launch::require_valid(request.round_trips);
+    try {
+        launch::require_fit(request.input, request.round_trips);
+    } catch (const Error& error) {
+        if (error.kind() == ErrorKind::usage) throw;
+    }
+}
+
 /// "7 passed · 1 failed · 2 skipped · 8 ranks on cpu over mpi · 3.1 s"
 QString circumstances_of(const ValidateReport& report) {
     QStringList parts;
@@ -60,37 +69,9 @@ QString circumstances_of(const ValidateReport& report) {
 
 }  // namespace
 
-/// Holds what the job has told until the page next looks.
-class ValidatePage::Inbox {
-public:
-    struct News {
-        std::vector<std::shared_ptr<const Check>> checks;
-        std::vector<RankEvent> events;
-    };
-
-    void put(const Check& check) {
-        auto copy = share_off_thread(check);
-        const std::scoped_lock lock(mutex_);
-        news_.checks.push_back(std::move(copy));
-    }
-
-    void put(const RankEvent& event) {
-        const std::scoped_lock lock(mutex_);
-        news_.events.push_back(event);
-    }
-
-    [[nodiscard]] News take() {
-        const std::scoped_lock lock(mutex_);
-        return std::exchange(news_, {});
-    }
-
-private:
-    std::mutex mutex_;
-    News news_;
-};
-
-ValidatePage::ValidatePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
-    jobs.follow(validator_, tr("Validate"));
+ValidatePage::ValidatePage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
+    : QWidget(parent), workspace_(workspace), jobs_(jobs) {
+    command_->offerScript();
     set_background(*this, "page");
     make_main_action(*run_, "run");
     export_->setObjectName("export report");
@@ -107,7 +88,7 @@ ValidatePage::ValidatePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     status->setSpacing(12);
     status->addWidget(verdict_);
     status->addWidget(circumstances_, 1);
-    status->addWidget(new ActivityBar(validator_, Qt::Horizontal), 100);
+    status->addWidget(activity_, 100);
     status->addStrut(run_->sizeHint().height());
     auto* results = new QVBoxLayout(results_);
     results->setContentsMargins({});
@@ -130,7 +111,13 @@ ValidatePage::ValidatePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     connect(form_, &ValidateForm::changed, this, &ValidatePage::checkForm);
     connect(run_, &QPushButton::clicked, this, &ValidatePage::run);
     connect(export_, &QPushButton::clicked, this, &ValidatePage::exportReport);
-    connect(&ticker_, &QTimer::timeout, this, &ValidatePage::showArrivals);
+    connect(&workspace_, &Workspace::filesChanged, this, [this](const Place& place) {
+        // A verdict that the workspace keeps was reached after the change.
+        const bool still_holds =
+            has_given_verdict_ && workspace_.verdictOn(place, Verdict::Source::validate) != nullptr;
+        if (!report_ || place != validated_place_ || still_holds) return;
+        markOld({tr("The files have changed since the results below, of %1.").arg(time_text(ended_)), Tone::warning});
+    });
     connect(table_, &views::CheckTable::findingChosen, this, [this](const Finding& finding) {
         if (validated_place_) emit findingChosen(*validated_place_, finding);
     });
@@ -151,13 +138,15 @@ void ValidatePage::checkForm() {
         return complain(error);
     }
     const bool has_ranks = request && request->round_trips.is_wanted();
-    // The options of a round trip name the device already.
-    if (request) command_now_ = api::command_line(*request) + (has_ranks ? "" : form_->device().argument());
+    if (request) {
+        command_now_ = api::command_line(*request) + form_->device().argument();
+        order_now_ = orderMaker(*request);
+    }
     if (request && has_ranks) {
-        // The last complaint stays until then, or it would blink at each key. A suite or rules may have to be read.
+        // The last complaint stays until then, or it would blink at each key. The index may have to be read.
         form_checker_.start(
-            [trips = request->round_trips](Progress&) {
-                launch::require_valid(trips);
+            [asked = *request](Progress&) {
+                require_possible(asked);
                 return Lines();
             },
             [this](const Lines& none) {
@@ -173,9 +162,13 @@ void ValidatePage::checkForm() {
 
 void ValidatePage::outdate(const std::filesystem::path& opened) {
     if (!report_ || !validated_place_ || validated_place_->opened() != opened) return;
+    markOld(outdated_results_line(opened));
+}
+
+void ValidatePage::markOld(const MessageCard::Line& why) {
     verdict_->setText(tr("Out of date"));
     set_tone(*verdict_, Tone::muted);
-    remarks_ = {outdated_results_line(opened)};
+    remarks_ = {why};
     refresh();
 }
 
@@ -184,8 +177,8 @@ void ValidatePage::refresh() {
     lines.insert(lines.end(), remarks_.begin(), remarks_.end());
     if (!validated_.empty() && command_now_ != validated_) lines.push_back(stale_results_line(validated_));
     summary_->setLines(lines);
-    command_->setCommand(command_now_);
-    run_->setEnabled(!command_now_.empty() && complaints_.empty() && !validator_.isRunning());
+    command_->setJob(command_now_, order_now_);
+    run_->setEnabled(!command_now_.empty() && complaints_.empty() && !is_running_);
     export_->setEnabled(report_ != nullptr);
     invitation_->setText(
         command_now_.empty() && complaints_.empty()
@@ -194,6 +187,14 @@ void ValidatePage::refresh() {
                  "ranks also save it in one and load it in the other. The checkpoint is never changed."));
     invitation_->setVisible(validated_.empty());
     results_->setVisible(!validated_.empty());
+}
+
+OrderMaker ValidatePage::orderMaker(const ValidateRequest& request) const {
+    const std::optional<Place> place = form_->place();
+    const Workspace::Row* row = place ? workspace_.rowOf(*place) : nullptr;
+    // The steps of a run are alike in size, and this one may never have been opened.
+    const SharedDocument like = row == nullptr ? nullptr : row->document ? row->document : workspace_.current();
+    return order_maker(request, form_->device(), like ? like->totals : Totals());
 }
 
 void ValidatePage::run() {
@@ -209,58 +210,80 @@ void ValidatePage::run() {
     verdict_->setText(tr("Checking…"));
     set_tone(*verdict_, Tone::plain);
     circumstances_->clear();
-    inbox_ = std::make_shared<Inbox>();
-    ticker_.start(arrival_tick);
-    validator_.start(
-        [asked = *request, device = form_->device(), inbox = inbox_](Progress& progress) {
-            ValidateRequest placed = asked;
-            // Ranks may have a GPU where this machine has none.
-            if (!asked.round_trips.is_wanted()) placed.engine = device.engine();
-            const auto tell = [&](const auto& news) { inbox->put(news); };
-            return share_off_thread(api::validate(placed, progress, &launch::mpi_launcher, tell, tell));
-        },
-        [this](const auto& report) { finish(report); }, [this](const Error& error) { fail(error); });
+    is_running_ = true;
+    has_given_verdict_ = false;
+    checks_shown_ = 0;
+
+    // The job's thread renews it before anything is read, and has ended when it is next looked at.
+    const auto stamp =
+        std::make_shared<FileStamp>(validated_place_ ? workspace_.filesOf(*validated_place_) : FileStamp());
+    const auto make_order = [stamp, make = order_now_] {
+        *stamp = stamp->renewed();
+        return make();
+    };
+    JobFollower& job =
+        jobs_.start(tr("Validate %1").arg(validated_place_ ? validated_place_->title() : tr("a synthetic state")),
+                    make_order, this);
+    const Selection& selection = request->input.selection;
+    const bool is_whole =
+        !request->quick && selection.include.empty() && selection.exclude.empty() && !selection.weights_only;
+    activity_->follow(job);
+    connect(&job, &JobFollower::checked, this, &ValidatePage::addCheck);
+    connect(&job, &JobFollower::ranksHeard, this, [this](const auto& events) { ranks_->follow(events); });
+    connect(&job, &JobFollower::ended, this, [this, is_whole, stamp](const SharedResult& result) {
+        finish(result);
+        giveVerdict(result, is_whole, *stamp);
+    });
     const bool had_focus = run_->hasFocus();
     refresh();
     if (had_focus) table_->setFocus();
 }
 
-void ValidatePage::showArrivals() {
-    const Inbox::News news = inbox_->take();
-    for (const std::shared_ptr<const Check>& check : news.checks) checks_->add(check);
-    if (!news.checks.empty()) table_->showWhatMatters();
-    ranks_->follow(news.events);
+void ValidatePage::addCheck(const std::shared_ptr<const Check>& check) {
+    ++checks_shown_;
+    checks_->add(check);
+    table_->showWhatMatters();
 }
 
-void ValidatePage::stop() {
-    ticker_.stop();
-    showArrivals();
+void ValidatePage::finish(const SharedResult& result) {
+    is_running_ = false;
+    ended_ = QDateTime::currentDateTime();
     ranks_->stop();
+    if (const auto& report = result->report.validated) {
+        showReport({result, &*report});
+    } else {
+        verdict_->setText(tr("Not finished"));
+        set_tone(*verdict_, Tone::warning);
+        remarks_ = result->outcome.news;
+        if (checks_shown_ == 0 && result->status.state == launch::JobState::refused) validated_.clear();
+    }
+    refresh();
 }
 
-void ValidatePage::finish(const std::shared_ptr<const ValidateReport>& report) {
-    stop();
+void ValidatePage::showReport(const std::shared_ptr<const ValidateReport>& report) {
     report_ = report;
+    // Those that the job could not tell of at the time, as in a full home.
+    while (checks_shown_ < report->checks.size()) addCheck({report, &report->checks[checks_shown_]});
     add_notices(remarks_, report->notices);
     remarks_ = abridged(std::move(remarks_), most_remarks);
     const bool has_warnings = std::ranges::count(report->checks, CheckStatus::warn, &Check::status) > 0;
     verdict_->setText(!report->is_ok ? tr("Failed") : has_warnings ? tr("Passed, with warnings") : tr("Passed"));
     set_tone(*verdict_, !report->is_ok ? Tone::bad : has_warnings ? Tone::warning : Tone::good);
-    circumstances_->setText(circumstances_of(*report));
-    refresh();
+    circumstances_->setText(circumstances_of(*report) + " · " + time_text(ended_));
 }
 
-void ValidatePage::fail(const Error& error) {
-    stop();
-    verdict_->setText(tr("Not finished"));
-    set_tone(*verdict_, Tone::warning);
-    if (error.kind() == ErrorKind::cancelled) {
-        remarks_ = {{tr("Cancelled, so not everything was checked."), Tone::warning}};
-    } else {
-        remarks_ = refusal_lines(error);
-        if (checks_->rowCount({}) == 0) validated_.clear();
-    }
-    refresh();
+void ValidatePage::giveVerdict(const SharedResult& result, bool is_whole, const FileStamp& stamp) {
+    // A fault in a part is one of the whole, but a part that is sound says nothing of the rest.
+    has_given_verdict_ = report_ && validated_place_ && (is_whole || result->has_faults);
+    if (!has_given_verdict_ || !validated_place_) return;
+    const bool has_failed = result->has_faults;
+    workspace_.setVerdict(*validated_place_, {.source = Verdict::Source::validate,
+                                              .word = has_failed ? tr("failed") : tr("passed"),
+                                              .tone = has_failed ? Tone::bad : Tone::good,
+                                              .remark = has_failed ? tr("Validate found faults in it.")
+                                                                   : tr("Validate found no fault in it."),
+                                              .stamp = stamp,
+                                              .findings = {result, &result->faults}});
 }
 
 void ValidatePage::exportReport() {

@@ -1,4 +1,5 @@
 #include <QCompleter>
+#include <QHeaderView>
 #include <QJsonDocument>
 
 #include "tests/app/gui/user.h"
@@ -228,6 +229,135 @@ private slots:
         user.wait_for_jobs();
         VERIFY_MENTIONS(user.message("plan summary"), "has changed since it was opened");
         QCOMPARE(names_in(folder.path()), (Names{"earlier", "last"}));
+    }
+
+    void exporting_shows_the_names_files_and_config_that_are_then_written() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"));
+        gui::Workspace& workspace = user.window.workspace();
+        workspace.exportModel(workspace.current()->place);
+        user.wait();
+        QVERIFY(user.the<QPushButton>("goal export").isChecked() && user.the<QTreeView>("planned names").isVisible());
+        QVERIFY(!user.the<QComboBox>("format").isVisible() && !user.the<QPushButton>("plan replaces").isVisible());
+        const QStringList names = user.outline("planned names");
+        VERIFY_MENTIONS(names.first().toStdString(), "left out");
+        QStringList files;
+        for (const QString& row : user.outline("planned files")) files << row.section(" | ", 0, 0);
+        const QStringList settings = user.outline("planned config");
+        user.type("plan filter", "qkv *.1.*.k_proj.*");
+        QCOMPARE(
+            user.outline("planned names"),
+            QStringList{"decoder.layers.self_attention.linear_qkv.weight | model.layers.1.self_attn.k_proj.weight"});
+        QCOMPARE(names_in(folder.path()), Names{"run"});
+
+        user.click("convert");
+        user.wait_for_jobs();
+        const fs::path target = folder / "run-step10-hf";
+        for (const QString& name : fingerprint_of(target).keys()) QCOMPARE(names.filter(" | " + name).size(), 1);
+        files.sort();
+        QCOMPARE(files, QDir(target).entryList(QDir::Files));
+        const QJsonObject config = QJsonDocument::fromJson(read_file(target / "config.json").c_str()).object();
+        QVERIFY(settings.contains(QString("hidden_size | %1 | ").arg(config["hidden_size"].toInt())));
+        QVERIFY(settings.contains("model_type | \"llama\" | "));
+    }
+
+    void resuming_lists_the_layouts_that_divide_the_model() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"), Page::convert);
+        user.click("goal resume");
+        VERIFY_MENTIONS(user.command(), "--to megatron-dist --layout tp=2,pp=2 ");
+        user.type<QSpinBox>("gpus", "8");
+        VERIFY_MENTIONS(user.command(), "--layout tp=2,pp=2,dp=2 ");
+        user.type<QSpinBox>("gpus", "4");
+        QStringList expected;
+        for (const auto& layout :
+             run_cli({"layouts", folder / "run", "--gpus", "4", "--json"}).json()["layouts"].toArray()) {
+            expected << layout.toObject()["layout"].toString();
+        }
+        QCOMPARE(user.outline("layouts").replaceInStrings(QRegularExpression(" \\|.*"), ""), expected);
+        user.the<QTreeView>("layouts").header()->setSortIndicator(1, Qt::DescendingOrder);
+        VERIFY_MENTIONS(user.outline("layouts").first().toStdString(), "dp=4 | ");
+        user.click_row("layouts", "pp=4");
+        QVERIFY(user.outline("planned config").mid(0, 12).contains("args.pipeline_model_parallel_size | 4 | 2"));
+        user.click("convert");
+        user.wait_for_jobs();
+        QCOMPARE(fingerprint_of(folder / "run-step10-pp4"),
+                 fingerprint_of(corpus_folder() / "megatron-llama-tp1pp4/ckpt"));
+
+        user.open(folder.copy(peft("base"), "hub"), Page::convert);
+        QVERIFY(user.the<QPushButton>("goal custom").isChecked());
+        user.click("goal resume");
+        VERIFY_MENTIONS(user.command(), "--to dcp --layout fsdp=8 ");
+        user.choose("format", "safetensors");
+        QVERIFY(user.the<QPushButton>("goal custom").isChecked());
+    }
+
+    void an_option_that_a_goal_folds_away_is_a_chip_that_clears_it() {
+        User user;
+        user.open(tiny_llama(), Page::convert);
+        user.choose("data type", "float16");
+        user.click("goal resume");
+        QVERIFY(!user.the<QComboBox>("data type").isVisible() && user.command_has("--dtype"));
+        VERIFY_MENTIONS(user.the<QPushButton>("set option").text().toStdString(), "Data type: float16");
+        user.click("set option");
+        QVERIFY(!user.command_has("--dtype"));
+    }
+
+    void now_has_the_sizes_before_the_cast() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(saved_by_four_ranks({floats("w.weight", {8, 10}, [](int) { return 1.0F; })}, folder / "model"),
+                  Page::convert);
+        user.type("layout", "fsdp=2");
+        user.choose("data type", "bfloat16");
+        const auto& chart = user.the<views::RankFlowChart>("planned flows");
+        QCOMPARE(chart.source().bytes, std::vector<std::int64_t>(4, 2L * 10 * 4));
+        QCOMPARE(chart.target().bytes, std::vector<std::int64_t>(2, 4L * 10 * 2));
+    }
+
+    void many_ranks_are_drawn_as_their_mesh() {
+        User user;
+        user.open(peft("base"), Page::convert);
+        user.choose("format", "dcp");
+        user.type("layout", "pp=2,fsdp=16");
+        const auto& mesh = user.the<views::RankMesh>("planned ranks");
+        QVERIFY(mesh.isVisible() && !user.the<QWidget>("planned flows").isVisible());
+        QVERIFY(mesh.rectOf(16).left() == mesh.rectOf(0).left() && mesh.rectOf(16).top() > mesh.rectOf(15).top());
+    }
+
+    void the_plan_lists_the_files_that_it_replaces() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(peft("base"), Page::convert);
+        const fs::path taken = folder.copy(tiny_llama(), "taken");
+        user.type("target", taken.c_str());
+        QVERIFY(user.rows_in("planned files") > 0 && !user.the<QPushButton>("plan replaces").isVisible());
+        user.click("--force");
+        user.click("plan replaces");
+        QVERIFY(user.the<QTreeView>("replaced files").isVisible());
+        QCOMPARE(user.rows_in("replaced files"), std::ssize(snapshot_of(taken)));
+        user.click("force");
+        QVERIFY(!user.the<QTreeView>("replaced files").isVisible());
+    }
+
+    void the_pages_fit_a_small_window_with_all_their_options() {
+        User user;
+        user.open(peft("base"));
+        user.open(peft("adapter"));
+        for (const Page page : {Page::convert, Page::merge, Page::validate}) {
+            user.go_to(page);
+            user.click("more options");
+            if (page == Page::validate) {
+                user.click("run");
+                user.choose("launch", "Host file");
+                user.the<QWidget>("timeline").parentWidget()->parentWidget()->parentWidget()->show();
+            }
+            const QSize least = user.the<QWidget>("copy sbatch").parentWidget()->parentWidget()->minimumSizeHint();
+            QVERIFY2(least.width() <= 770 && least.height() <= 440,
+                     qPrintable(QString("%1x%2").arg(least.width()).arg(least.height())));
+        }
     }
 
     void a_conversion_runs_in_the_background_and_can_be_cancelled() {

@@ -53,6 +53,23 @@ private slots:
         QVERIFY(snapshot_of(target) == by_window);
     }
 
+    void the_weights_sort_by_their_figures_and_keep_their_maps() {
+        User user;
+        user.open(peft("base"));
+        user.open(peft("adapter"), Page::merge);
+        const QString chosen = user.label("pictured name");
+        auto& table = user.the<QTreeView>("weights");
+        table.sortByColumn(2, Qt::DescendingOrder);
+        std::vector<double> updates;
+        for (const QString& row : user.outline("weights")) {
+            updates.push_back(row.section(" | ", 2, 2).remove(QRegularExpression("[^0-9.]")).toDouble());
+        }
+        QVERIFY(std::ranges::is_sorted(updates, std::greater()) && updates.front() > updates.back());
+        QCOMPARE(table.currentIndex().data(), chosen);
+        user.click_row("weights", user.outline("weights").last().section(" | ", 0, 0));
+        QCOMPARE(user.label("pictured name"), user.outline("weights").last().section(" | ", 0, 0));
+    }
+
     void scales_add_up_and_a_negative_one_takes_the_adapter_out() {
         const TemporaryFolder folder;
         User user;

@@ -5,6 +5,7 @@
 #include <QGuiApplication>
 
 #include "app/gui/main_window.h"
+#include "tests/app/gui/scratch_journal.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -179,6 +180,7 @@ public:
         return run_program("sh", {"-c", R"(PATH="$0"; )" + command() + " " + more, built_program("")});
     }
 
+    ScratchJournal journal;
     gui::MainWindow window;
 
 private:

@@ -3,6 +3,7 @@
 #include <QXmlStreamReader>
 #include <cmath>
 
+#include "app/launch/mpi_launcher.h"
 #include "tests/app/gui/user.h"
 
 namespace shardwright::test {
@@ -210,6 +211,92 @@ private slots:
         user.click("run");
         QCOMPARE(user.label("validate verdict"), "Failed");
         VERIFY_MENTIONS(user.outline("checks").join('\n').toStdString(), "Checksums", "rank 2", "__2_0.distcp");
+    }
+
+    void two_damaged_files_are_both_in_sight() {
+        const TemporaryFolder folder;
+        std::vector<Tensor> weights;
+        weights.reserve(200);
+        for (int layer = 0; layer < 200; ++layer) weights.push_back(sample_weight(fmt::format("h.{}.w", layer)));
+        const fs::path path = saved_by_four_ranks(weights, folder / "torn");
+        fs::resize_file(path / "__0_0.distcp", 1000);
+        fs::remove(path / "__3_0.distcp");
+        User user;
+        user.open(path, Page::validate);
+        user.click("run");
+        const QStringList rows = user.outline("checks");
+        QVERIFY2(rows.filter("more finding").isEmpty() && rows.size() < 30, qPrintable(rows.join('\n')));
+        VERIFY_MENTIONS(rows.filter("Show in Browse").join('\n').toStdString(), "__0_0.distcp", "__3_0.distcp");
+    }
+
+    void the_checks_sort_and_a_double_click_leads_to_the_tensor() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(saved_by_four_ranks({sample_weight("a"), sample_weight("bad", 20)}, folder / "sick"), Page::validate);
+        user.click("run");
+        auto& table = user.the<QTreeView>("checks");
+        QVERIFY(!statuses_on_page(user).startsWith('f'));
+        table.sortByColumn(CheckModel::status_column, Qt::AscendingOrder);
+        QVERIFY(statuses_on_page(user).startsWith('f') && statuses_on_page(user).endsWith('s'));
+        const int row = row_with(user, "bad");
+        QVERIFY(row <= 1);
+        click_cell(user, row, CheckModel::message_column);
+        QTest::mouseDClick(table.viewport(), Qt::LeftButton, {},
+                           table.visualRect(cell(user, row, CheckModel::message_column)).center());
+        user.wait();
+        QVERIFY(user.the<QLabel>("detail title").isVisible());
+        QCOMPARE(user.label("detail title"), "bad");
+    }
+
+    void a_verdict_is_shared_unless_only_a_part_passed_and_expires_with_the_files() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(saved_by_four_ranks({sample_weight("a"), sample_weight("bad", 20)}, folder / "sick"), Page::validate);
+        const gui::Workspace& workspace = user.window.workspace();
+        const gui::Place place = workspace.current()->place;
+        const auto verdict = [&] { return workspace.verdictOn(place, gui::Verdict::Source::validate); };
+        user.click("more options");
+        user.type("leave out", "bad");
+        user.click("run");
+        QVERIFY(user.label("validate verdict") == "Passed" && verdict() == nullptr);
+        user.type("leave out", "");
+        user.click("run");
+        QVERIFY(verdict() != nullptr && verdict()->tone == gui::Tone::bad);
+        QCOMPARE(verdict()->findings->at(0).tensor, "bad");
+        flip_bit_within(folder / "sick/__2_0.distcp", bytes_of(sample_weight("a")).substr(1024, 64));
+        User::wait_until([&] { return user.label("validate verdict") == "Out of date"; });
+        QVERIFY(verdict() == nullptr);
+    }
+
+    void a_megatron_save_is_held_against_its_export() {
+        User user;
+        user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt", Page::validate);
+        user.click("more options");
+        user.type("against", (corpus_folder() / "megatron-hf-llama/ckpt").c_str());
+        user.click("run");
+        QCOMPARE(user.label("validate verdict"), "Failed");
+        user.choose("names", "hf");
+        user.click("weights only");
+        user.click("run");
+        QVERIFY2(user.label("validate verdict").startsWith("Passed"), qPrintable(user.outline("checks").join('\n')));
+        VERIFY_MENTIONS(user.command(), "--weights-only --names hf");
+        user.open(tiny_llama(), Page::validate);
+        QVERIFY(!user.command_has("--"));
+    }
+
+    void a_layout_that_does_not_divide_is_refused_before_a_tensor_is_read() {
+        User user;
+        user.open(peft("base"), Page::validate);
+        user.type("save as", "tp=2");
+        user.type("load as", "tp=3");
+        QVERIFY(!user.the<QPushButton>("run").isEnabled());
+        VERIFY_MENTIONS(user.message("validate summary"), "tp=3");
+
+        api::ValidateRequest request{{peft("base")}};
+        request.round_trips.trip = {"tp=2", "tp=3"};
+        Progress progress;
+        VERIFY_REFUSED(api::validate(request, progress, &launch::mpi_launcher), "tp=3");
+        QCOMPARE(progress.snapshot().stage, "Opening");
     }
 
     void it_is_held_against_another_checkpoint() {

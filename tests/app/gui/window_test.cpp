@@ -124,18 +124,20 @@ private slots:
     }
 
     void a_job_tells_its_time_left_and_closing_asks_before_cancelling_it() {
-        const TemporaryFolder folder;
         int questions = 0;
         std::atomic<bool> has_stopped = false;
         {
             User user;
-            user.the<gui::JobsPanel>("jobs").start("Wait for %1", folder / "target", [&](Progress& progress) {
+            auto* runner = new gui::JobRunner(&user.window);
+            user.the<gui::JobsPanel>("jobs").follow(*runner, "Waiting");
+            const auto wait = [&](Progress& progress) {
                 const auto stopping = qScopeGuard([&] { has_stopped = true; });
                 progress.begin("Writing", 4000);
                 progress.advance(1000);
                 for (;; QThread::msleep(1)) progress.throw_if_cancelled();
-                return gui::Outcome();
-            });
+                return 0;
+            };
+            runner->start(wait, [](int) {}, [](const Error&) {});
             User::wait_until([&] {
                 return std::ranges::any_of(user.the<QWidget>("jobs").findChildren<QLabel*>(), [](const QLabel* label) {
                     return label->text().contains("1.00 kB of 4.00 kB") && label->text().endsWith(" left");
