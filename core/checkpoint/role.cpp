@@ -194,6 +194,8 @@ Role role_of(std::string_view name) {
         // An optimizer may have any name, but its state dict always has this key.
         if (keys[i + 1] == "state" && may_name_an_optimizer(keys[i])) return Role::optimizer;
     }
+    // MaxText's step counter and its RNG streams, one of which is called "params".
+    if (name == "items.step" || (has(keys, "nnx_aux") && has(keys, "rngs"))) return Role::bookkeeping;
     if (is_parameter || has(keys, "params")) return Role::model;  // Flax keeps its params in its train_state.
     if (has(keys, "rng_state") || has(bookkeeping_roots, keys[0])) return Role::bookkeeping;
     const bool is_progress = tracks_progress(keys[0]) && !has(ambiguous_roots, keys[0]);

@@ -3,6 +3,7 @@
 import json
 
 import test_bridge
+import test_maxtext
 import test_megatron_families
 import test_nemo
 import test_torchtitan
@@ -11,6 +12,7 @@ from support import shardwright
 
 # Each takes a `family`: a model type, and perhaps a variant after a dash.
 JUDGES = {
+    "maxtext": [test_maxtext.test_a_model_goes_to_maxtext_and_back],
     "megatron": [
         test_megatron_families.test_a_family_goes_to_megatron_and_back,
         test_bridge.test_bridge_opens_our_import_by_itself,

@@ -1,46 +1,57 @@
-"""transformers and Tunix compute the same logits from the two sides of a conversion."""
+"""Tunix computes from our import what transformers does, and transformers from our export of its steps and LoRAs."""
+
+import os
 
 import pytest
-import torch
-import transformers
 
-from support import convert
-from test_library import printed_by
-from test_recipes import assert_same_logits, hf_logits
-
-SIZES = {"vocab_size": 100, "hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "head_dim": 8}
-SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2}
-EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "norm_topk_prob": True}
-GEMMA = {"sliding_window": 4, "query_pre_attn_scalar": 8}
-MODELS = {
-    "llama": ("llama", {"rope_theta": 1_000_000.0}),  # Tunix's Llama has this base, whatever its config says.
-    "qwen3": ("qwen3", {"rope_theta": 1_000_000.0}),
-    "qwen3_moe": ("qwen3_moe", EXPERTS | {"rope_theta": 1_000_000.0}),
-    "gemma3_text": ("gemma3_text", GEMMA),
-    "gemma3_text-ungrouped": ("gemma3_text", GEMMA | {"num_key_value_heads": 4}),
-}
+from jax_models import family_with, hf_logits, prompt_of, save_model
+from small_models import distance
+from support import convert, shardwright
+from trainer_process import trainer_process
 
 
 @pytest.fixture(scope="module")
-def restored(tmp_path_factory):
-    """Each model's folder, and the logits that Tunix computes from our import of it."""
-    root = tmp_path_factory.mktemp("tunix")
-    for name, (model_type, settings) in MODELS.items():
-        torch.manual_seed(3)
-        config = transformers.AutoConfig.for_model(model_type, **SIZES | settings)
-        model = transformers.AutoModelForCausalLM.from_config(config)
-        for key, tensor in model.state_dict().items():
-            tensor.normal_(0.7 if "norm" in key else 0, 0.2)
-        model.save_pretrained(root / name / "hf")
-        config.save_pretrained(root / name)
-        convert(root / name / "hf", root / name / "ours/1", "--to", "tunix", "--names", "tunix")
-    logits = printed_by("tunix_models.py", *(root / name for name in MODELS))
-    return {name: (root / name, torch.tensor(logits[str(root / name)])) for name in MODELS}
+def tunix():
+    """Imports `folder`/hf, and gives the logits of Tunix's model at tp=2 once it has restored that."""
+    with trainer_process("tunix_jobs.py", os.environ.get("SHARDWRIGHT_SITE_JAX")) as call:
+
+        def compute(family, folder, *options, lora=None):
+            target = [folder / "ours/1", "--to", "tunix", "--names", "tunix", "--layout", "tp=2"]
+            assert convert(folder / "hf", *target, *options)["warnings"] == []
+            return call("compute", 2, folder, *prompt_of(family), lora)
+
+        yield compute
 
 
-@pytest.mark.parametrize("family", MODELS)
-def test_a_model_goes_to_tunix_and_back(family, restored):
-    folder, logits = restored[family]
-    assert_same_logits(logits, hf_logits(folder / "hf"))
-    convert(folder / "theirs", folder / "back", "--to", "hf", "--hf-assets", folder / "config.json")
-    assert_same_logits(hf_logits(folder / "back"), logits)
+@pytest.mark.parametrize("family", ["llama", "llama-tied", "qwen3", "qwen3_moe", "gemma3_text-ungrouped", "gemma3"])
+def test_a_model_goes_to_tunix_and_back(family, tunix, tmp_path):
+    prompt = prompt_of(family)
+    wanted = hf_logits(save_model(family, tmp_path / "hf"), *prompt)
+    assert distance(tunix(family, tmp_path), wanted) < 1e-4
+    for number, saved in enumerate([tmp_path / "run", tmp_path / "run/1/model_params"]):
+        report = convert(saved, tmp_path / f"back-{number}", "--to", "hf", "--hf-assets", tmp_path / "hf/config.json")
+        assert report["warnings"] == []
+        assert distance(hf_logits(tmp_path / f"back-{number}", *prompt), wanted) < 1e-4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [(family, "alone") for family in ("llama", "qwen3-tied", "gemma3_text-ungrouped", "gemma3")]
+    + [("qwen3", "with the base")],
+)
+def test_a_lora_becomes_a_hugging_face_folder(family, lora, tunix, tmp_path):
+    prompt = prompt_of(family)
+    base = save_model(family, tmp_path / "hf")
+    wanted = tunix(family, tmp_path, lora=lora)
+    assert distance(hf_logits(base, *prompt), wanted) > 0.1
+    step = tmp_path / "run/1"
+    options = ["--alpha", 3, "--to", "hf", "--hf-assets", base / "config.json"]
+    shardwright("merge", base if lora == "alone" else step, step, tmp_path / "merged", *options)
+    assert distance(hf_logits(tmp_path / "merged", *prompt), wanted) < 1e-4
+
+
+def test_a_wrong_mapping_fails(tunix, tmp_path):
+    wanted = hf_logits(save_model("qwen3", tmp_path / "hf"))
+    wrong = family_with("qwen3", "(heads d) h -> h heads d", "(d heads) h -> h heads d", tmp_path)
+    assert distance(tunix("qwen3", tmp_path, *wrong), wanted) > 0.01

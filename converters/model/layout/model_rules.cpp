@@ -13,8 +13,8 @@ constexpr std::string_view megatron_rules =
 constexpr std::string_view llama_rules =
 #include "converters/model/layout/llama.json.inc"
     ;
-constexpr std::string_view tunix_rules =
-#include "converters/model/layout/tunix.json.inc"
+constexpr std::string_view jax_rules =
+#include "converters/model/layout/jax.json.inc"
     ;
 
 /// The first of `names` that is a whole number from 1. The shapes are checked too, so settings may be lacking.
@@ -35,7 +35,7 @@ std::optional<std::int64_t> first_count(const ModelConfig& config, std::initiali
 const Rules& usual_rules() {
     static const Rules rules = [] {
         Rules all;
-        for (const std::string_view json : {megatron_rules, llama_rules, tunix_rules}) {
+        for (const std::string_view json : {megatron_rules, llama_rules, jax_rules}) {
             all.append(Rules::parse(json, "the built-in rules"));
         }
         return all;

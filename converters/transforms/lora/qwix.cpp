@@ -108,31 +108,50 @@ Tensor heads_joined(const Tensor& factor) {
     return std::move(joined).finish(factor);
 }
 
-/// Tunix loads its models from Hugging Face files, and exports by adding the update to those. False if the base is not
-/// such a model.
-bool add_as_exported(const std::string& owner, const Factors& factors, double scale, BaseWeights& base, Edits& edits) {
-    static const RE2 layer_key(R"(.*?\b(layers\.\d+)\.(attn|mlp)\.(\w+)\.(?:w|kernel))");
+/// The weights of a Hugging Face `base` that Tunix holds as `owner`. Empty if it has not all of them.
+std::vector<const Tensor*> weights_loaded_as(const std::string& owner, BaseWeights& base) {
+    static const RE2 layer_key(R"(.*?\b(layers|blocks)\.(\d+)\.(attn|mlp)\.(\w+)\.(?:w|kernel))");
+    static const std::map<std::string, std::vector<std::string>> roots{
+        {"layers", {"model", "language_model.model", "model.language_model"}},
+        {"blocks", {"vision_tower.encoder", "vision_tower.vision_model.encoder"}}};
     static const std::map<std::string, std::vector<std::string>> other_names{
         {"q_einsum", {"q_proj"}},
         {"kv_einsum", {"k_proj", "v_proj"}},
         {"qkv_einsum", {"q_proj", "k_proj", "v_proj"}},
-        {"attn_vec_einsum", {"o_proj"}}};
+        {"attn_vec_einsum", {"o_proj"}},
+        {"query_proj", {"q_proj"}},
+        {"key_proj", {"k_proj"}},
+        {"value_proj", {"v_proj"}}};
+    std::string list;
     std::string layer;
     std::string block;
     std::string module;
-    if (!RE2::FullMatch(owner, layer_key, &layer, &block, &module)) return false;
-    const std::vector<std::string> names = other_names.contains(module) ? other_names.at(module) : std::vector{module};
+    if (!RE2::FullMatch(owner, layer_key, &list, &layer, &block, &module)) return {};
+    for (const std::string& root : roots.at(list)) {
+        std::vector<const Tensor*> weights;
+        for (const std::string& name : other_names.contains(module) ? other_names.at(module) : std::vector{module}) {
+            weights.push_back(base.find(
+                fmt::format("{}.layers.{}.{}.{}.weight", root, layer, block == "attn" ? "self_attn" : block, name)));
+        }
+        if (std::ranges::count(weights, nullptr) == 0) return weights;
+    }
+    return {};
+}
+
+/// Tunix loads its models from Hugging Face files, and exports by adding the update to those. False if the base is not
+/// such a model.
+bool add_as_exported(const std::string& owner, const Factors& factors, double scale, BaseWeights& base, Edits& edits) {
+    const std::vector<const Tensor*> weights = weights_loaded_as(owner, base);
+    if (weights.empty()) return false;
 
     TensorComposer::AxisMap rank_last(factors.b->shape.size());
     std::iota(rank_last.begin(), rank_last.end(), 1);
     rank_last.back() = 0;
     const Tensor all_b = permuted(*factors.b, rank_last);
     const Tensor a = heads_joined(*factors.a);
-    for (std::int64_t i = 0; i < std::ssize(names); ++i) {
-        const Tensor* weight =
-            base.find(fmt::format("model.{}.{}.{}.weight", layer, block == "attn" ? "self_attn" : block, names[i]));
-        if (weight == nullptr) return false;
-        const bool is_fused = names.size() > 1 && all_b.shape[0] == std::ssize(names);
+    for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
+        const Tensor* weight = weights[i];
+        const bool is_fused = weights.size() > 1 && all_b.shape[0] == std::ssize(weights);
         const Tensor b =
             heads_joined(is_fused ? sliced(all_b, chunk(Box::whole(all_b.shape), 0, i, all_b.shape[0]), 1) : all_b);
         if (a.shape.size() != 2 || b.shape != Dims{b.shape[0], a.shape[1]} ||

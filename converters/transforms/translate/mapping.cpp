@@ -114,8 +114,9 @@ Mapping Mapping::for_writing(Recipe recipe, const Model& model, const Model* lik
     if (mapping.recipe_.has_fixed_form) like = nullptr;
     mapping.take_default_forms(like);
     mapping.take_forms(like != nullptr ? *like : model);
-    mapping.stacks_layers_ =
-        (like == nullptr || !has_keyed_layers(mapping.recipe_, like->checkpoint)) && mapping.are_layers_alike();
+    mapping.stacks_layers_ = !mapping.forms_.contains("unscanned") &&
+                             (like == nullptr || !has_keyed_layers(mapping.recipe_, like->checkpoint)) &&
+                             mapping.are_layers_alike();
     return mapping;
 }
 

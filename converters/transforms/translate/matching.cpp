@@ -76,6 +76,14 @@ std::optional<RuleMatch> match(const Recipe& recipe, Side side, const std::strin
         if (auto found = match_at(recipe, side, keys, start, is_state, accept)) return found;
         if (!is_state && !is_usual_root(keys[start])) break;
     }
+    if (side != Side::native || is_state) return std::nullopt;
+    for (const auto& [prefix, suffix] : recipe.other_affixes) {
+        if (!name.starts_with(prefix) || !std::string_view(name).substr(prefix.size()).ends_with(suffix)) continue;
+        const std::string usual = recipe.affixes.prefix +
+                                  name.substr(prefix.size(), name.size() - prefix.size() - suffix.size()) +
+                                  recipe.affixes.suffix;
+        if (auto found = match_at(recipe, side, split(usual, '.'), 0, false, accept)) return found;
+    }
     return std::nullopt;
 }
 

@@ -311,6 +311,7 @@ void tell_the_jobs_settings(Checkpoint& checkpoint, const ModelConfig& config, s
             settings.push_back(setting_text(key, config.value(key)));
         }
     }
+    settings.push_back(setting_text("vocab_size", config.value("vocab_size")));
     checkpoint.notices.push_back(note("job-flags",
                                       "{} takes no settings from a checkpoint. The job's model must have {}.", trainer,
                                       join(settings, ", ")));

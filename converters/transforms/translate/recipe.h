@@ -68,6 +68,12 @@ struct Form {
 
 using Forms = std::set<std::string, std::less<>>;
 
+/// What stands around the name of a weight.
+struct Affixes {
+    std::string prefix = {};
+    std::string suffix = {};
+};
+
 /// How a trainer's tensors for one family of models correspond to Hugging Face's. It runs both ways. It is a section of
 /// a family's file, or a user's recipe file. docs/family-files.md and docs/models.md give the JSON forms.
 struct Recipe {
@@ -93,6 +99,10 @@ struct Recipe {
     bool has_fixed_form = false;
     /// The trainer restores a tree with a level for each key of a name.
     bool is_nested = false;
+    /// Those that the trainer's names have in `rules`.
+    Affixes affixes = {};
+    /// Those that are read in their place, as where another of the trainer's loops saves the same model.
+    std::vector<Affixes> other_affixes = {};
 
     /// The section `naming` of `family`. Nothing if there is none.
     [[nodiscard]] static std::optional<Recipe> of(const Family& family, const std::string& naming);

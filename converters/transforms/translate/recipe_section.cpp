@@ -228,9 +228,13 @@ Form form_from(const std::string& name, const Section& json) {
             formula_in(json, "default")};
 }
 
+Affixes affixes_in(const Section& json) {
+    return {fields::text_in(json, "prefix"), fields::text_in(json, "suffix")};
+}
+
 Recipe recipe_in(const Family& family, const std::string& naming) {
     const Section& section = family.section(naming);
-    require_keys(section, {"drop", "stores_tied_head", "nested", "forms", "refuse", "sizes", "prefix", "suffix",
+    require_keys(section, {"drop", "stores_tied_head", "nested", "forms", "refuse", "sizes", "prefix", "suffix", "also",
                            "hf_root", "rules", "towers"});
     std::string name = naming + "-" + family.model_type();
     std::ranges::replace(name, '_', '-');
@@ -243,6 +247,11 @@ Recipe recipe_in(const Family& family, const std::string& naming) {
                   std::make_shared<const std::vector<Rule>>(SectionReader(family, naming).rules())};
     for (const auto& [form, json] : object_in(section, "forms").items()) recipe.forms.push_back(form_from(form, json));
     recipe.is_nested = fields::flag_in(section, "nested");
+    recipe.affixes = affixes_in(section);
+    for (const Section& other : fields::each_of(section, "also")) {
+        require_keys(other, {"prefix", "suffix"});
+        recipe.other_affixes.push_back(affixes_in(other));
+    }
     add_formulas(recipe.refusals, section, "refuse");
     return recipe;
 }

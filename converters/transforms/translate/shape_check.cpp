@@ -78,7 +78,8 @@ void require_fitting_shapes(const Checkpoint& hf, const Mapping& mapping, const 
             throw Error(ErrorKind::usage, "there is '{}', but the number of {}s is {} in {}", tensor.name, index,
                         counts.at(index), label);
         }
-        attention.check(tensor);
+        // A tower numbers its layers by an index of its own, and has other heads.
+        if (found->indices.contains("layer")) attention.check(tensor);
         require_gated(tensor, weights, ".gate_proj.weight", ".down_proj.weight");
         require_gated(tensor, weights, ".w1.weight", ".w2.weight");
     }

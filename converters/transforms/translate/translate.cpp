@@ -117,6 +117,8 @@ public:
         const Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::hf);
         const std::optional<bool> is_tied = tie(is_head_tied(model_));
         reconcile_config(model_, is_tied);
+        // Megatron's padding depends on the layout, and is settled with that.
+        if (options_.vocab_size && recipe.naming != "megatron") trim_vocabulary(model_, *options_.vocab_size);
         const std::optional<Model> like = example_of(naming);
         const Mapping mapping = Mapping::for_writing(recipe, model_, like ? &*like : nullptr);
         require_fitting_shapes(checkpoint_, mapping, model_.config.label());
@@ -320,7 +322,9 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
     const std::filesystem::path& assets =
         translation.hf_assets.empty() ? translation.added_assets : translation.hf_assets;
     const auto base = assets.empty() ? std::nullopt : std::optional(open_base(assets, model.families));
-    if (base && !translation.vocab_size) check_given_tokenizer(checkpoint, *base);
+    // The names of a JAX trainer show the embedding only once they are translated.
+    const bool shows_vocabulary = std::ranges::any_of(checkpoint.tensors, is_vocabulary_tensor, &Tensor::name);
+    if (base && !translation.vocab_size && shows_vocabulary) check_given_tokenizer(checkpoint, *base);
     const std::string wanted = lower_case(trim(translation.names));
     if (translation.filler && wanted != "hf") {
         throw Error(ErrorKind::usage, refusal("fill-needs-hf", "only a model with Hugging Face's names can be filled.")
@@ -340,6 +344,7 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
             translator.take_form_of_like();
         }
     });
+    if (base && !translation.vocab_size && !shows_vocabulary) check_given_tokenizer(checkpoint, *base);
     if (wanted == "hf") in_context(checkpoint.label, [&] { translator.fill(); });
     if (base && wanted == "hf") translator.follow_base();
     // Damage is recorded under the names in the files, which no longer tell what it affects.

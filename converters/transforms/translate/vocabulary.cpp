@@ -97,6 +97,13 @@ void resize_tensors(Checkpoint& checkpoint, std::int64_t from, std::int64_t to) 
     }
 }
 
+/// The tokenizer's tokens, without a last one that the model never looks up, as Gemma 3 does not that of a picture.
+std::optional<TokenCount> tokens_with_rows(const Checkpoint& checkpoint, const ModelConfig& config) {
+    std::optional<TokenCount> tokens = count_tokens(checkpoint);
+    if (tokens && config.value("token_without_row") == tokens->size - 1) --tokens->size;
+    return tokens;
+}
+
 Diagnostic outgrown(const TokenCount& tokens, std::int64_t rows) {
     return harm("tokenizer-outgrows-model", "{} has {} tokens, and the model would have trained rows for only {}.",
                 tokens.label, tokens.size, rows);
@@ -122,12 +129,12 @@ std::optional<TokenCount> true_vocabulary(Checkpoint& checkpoint, const ModelCon
     }
     std::optional<TokenCount> claimed = claimed_size(checkpoint, config, rows);
     if (given) {
-        if (const auto tokens = count_tokens(checkpoint);
-            tokens && claimed && *given < std::min({tokens->size, claimed->size, rows})) {
+        const auto tokens = tokens_with_rows(checkpoint, config);
+        if (tokens && claimed && *given < std::min({tokens->size, claimed->size, rows})) {
             const std::string size = std::to_string(std::min(tokens->size, rows));
             checkpoint.notices.push_back(
                 outgrown(*tokens, *given).with({"vocab-size", size, "Keep the tokenizer's rows"}));
-        } else if (claimed && *given < std::min(claimed->size, rows)) {
+        } else if (claimed && *given < std::min(claimed->size, rows) && config.value("token_without_row") != *given) {
             checkpoint.notices.push_back(warning("vocabulary-too-small", "{} rows are kept, of the {} tokens in {}.",
                                                  *given, claimed->size, claimed->label));
         }
@@ -148,7 +155,7 @@ void check_given_tokenizer(Checkpoint& checkpoint, const Model& base) {
     if (rows == 0) return;
     rows = stated_size(Settings::of_trainer(checkpoint), rows).value_or(rows);
     if (const auto own_rows = configured_size(base.config); own_rows && own_rows->size <= rows) return;
-    if (const auto tokens = count_tokens(base.checkpoint); tokens && tokens->size > rows) {
+    if (const auto tokens = tokens_with_rows(base.checkpoint, base.config); tokens && tokens->size > rows) {
         checkpoint.notices.push_back(
             outgrown(*tokens, rows)
                 .with({"hf-assets", "FOLDER", "Take the tokenizer that the model was trained with"}));
@@ -200,7 +207,8 @@ void pad_vocabulary(Model& model, int tp, std::optional<std::int64_t> given, std
 void trim_vocabulary(Model& model, std::int64_t size) {
     Checkpoint& checkpoint = model.checkpoint;
     const std::int64_t rows = vocabulary_rows(checkpoint);
-    if (rows == size) return;
+    // A trainer's names may not show the embedding, but then a translation to them has cut it.
+    if (rows == size || (rows == 0 && model.config.value("vocab_size") == size)) return;
     if (rows == 0) {
         checkpoint.notices.push_back(
             warning("no-embedding", "The vocabulary's size has no effect: no tensor is named like an embedding."));
