@@ -8,8 +8,8 @@ PyTorch, Hugging Face, Megatron, NeMo, DeepSpeed and Orbax.")
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "qt6-qpa-plugins, fonts-dejavu-core, openmpi-bin")
   # For linking the library.
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libdeflate-dev, libfmt-dev, libhdf5-dev, libisal-dev, libopenmpi-dev, libre2-dev, libssl-dev, \
-libyaml-cpp-dev, libzstd-dev, nlohmann-json3-dev, pkg-config, zlib1g-dev")
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libblosc-dev, libdeflate-dev, libfmt-dev, libhdf5-dev, libisal-dev, libopenmpi-dev, \
+libre2-dev, libssl-dev, libyaml-cpp-dev, libzstd-dev, nlohmann-json3-dev, pkg-config, zlib1g-dev")
 else()
   set(CPACK_PACKAGE_FILE_NAME shardwright-cli-${CPACK_PACKAGE_VERSION}-linux-${CPACK_SHARDWRIGHT_PROCESSOR})
   set(CPACK_INSTALL_CMAKE_PROJECTS

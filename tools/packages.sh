@@ -3,8 +3,8 @@
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config
-  libcli11-dev libdeflate-dev libfmt-dev libhdf5-dev libisal-dev libre2-dev libssl-dev libyaml-cpp-dev libzstd-dev
-  nlohmann-json3-dev zlib1g-dev
+  libblosc-dev libcli11-dev libdeflate-dev libfmt-dev libhdf5-dev libisal-dev libre2-dev libssl-dev libyaml-cpp-dev
+  libzstd-dev nlohmann-json3-dev zlib1g-dev
   libopenmpi-dev openmpi-bin
   qt6-base-dev qt6-qpa-plugins fonts-dejavu-core
 )

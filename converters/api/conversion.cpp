@@ -76,6 +76,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     }
 
     const api::StepTarget step(source);
+    ReplaceGuard guard = guard_for(source);
     const bool is_translated = changes.input.translation().changes_names();
     Model opened = api::described(std::move(source), changes.input);
     api::Pipeline pipeline(std::move(opened), std::move(changes.input), changes.dtype, changes.engine);
@@ -87,7 +88,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     }
     if (format.has_shards) fit_to_layout(result, options);
     const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
-    job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, require_replaceable);
+    job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
     job_->add_notices(check_result(*job_, result));
     refuse_harms(plan().notices, allowed_);
 }

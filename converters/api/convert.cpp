@@ -32,8 +32,13 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
     }
     // `convert model.pt model.safetensors` must not put one format under the name of another.
     const std::string suffix = request.target.extension().string();
+    // Lightning calls a sharded step's folder so too.
+    const bool is_named_as_the_source =
+        suffix == ".ckpt" && source.is_folder && runs::named(source.label).extension() == suffix;
     for (const Format& other : formats()) {
-        if (other.name == source.format || std::ranges::count(other.file_suffixes, suffix) == 0) continue;
+        if (is_named_as_the_source || other.name == source.format ||
+            std::ranges::count(other.file_suffixes, suffix) == 0)
+            continue;
         if (other.make_writer == nullptr) {
             throw Error(ErrorKind::usage, "{} is named like {}, which cannot be written. Give it another name.",
                         request.target.string(), other.name);

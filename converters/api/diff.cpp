@@ -95,10 +95,12 @@ bool leaves_weights_out(const Checkpoint& checkpoint, const Selection& selection
     return count_weights(select(std::move(selected), selection)) < count_weights(checkpoint);
 }
 
-OpenedSide open_side(const DiffRequest& request, Side side) {
+/// A model is held against a step's model alone, unless `has_optimizers` says that both sides have one.
+OpenedSide open_side(const DiffRequest& request, Side side, runs::OpenedStep step, bool has_optimizers) {
     const InputRequest& own = side == Side::left ? request.left : request.right;
     const InputRequest input = request_for(request, own);
-    const Model opened = described(open_checkpoint(input.path, input.step), input);
+    const Model opened =
+        described(has_optimizers ? entries_of(std::move(step), input) : std::move(step.checkpoint), input);
     Model model = side_from(opened, input);
     const bool has_harm = !harms_of_source(model.checkpoint.notices, opened.checkpoint.notices, input.allow).empty();
 
@@ -252,8 +254,11 @@ void settle_unmatched_patterns(Checkpoint& left, Checkpoint& right, const DiffRe
 }  // namespace
 
 DiffSides prepare_diff(const DiffRequest& request) {
-    OpenedSide left = open_side(request, Side::left);
-    OpenedSide right = open_side(request, Side::right);
+    runs::OpenedStep left_step = step_named(request_for(request, request.left));
+    runs::OpenedStep right_step = step_named(request_for(request, request.right));
+    const bool has_optimizers = runs::has_optimizer(left_step) && runs::has_optimizer(right_step);
+    OpenedSide left = open_side(request, Side::left, std::move(left_step), has_optimizers);
+    OpenedSide right = open_side(request, Side::right, std::move(right_step), has_optimizers);
     settle_unmatched_patterns(left.named.model.checkpoint, right.named.model.checkpoint, request);
     DiffSides sides;
     sides.has_harm = left.has_harm || right.has_harm;

@@ -2,9 +2,20 @@
 
 #include <algorithm>
 
+#include "converters/shardwright.h"
 #include "core/analysis/file_checksums.h"
 
 namespace shardwright::api {
+
+runs::OpenedStep step_named(const InputRequest& input) {
+    return open_step(runs::resolve(input.path, input.step, formats()));
+}
+
+Checkpoint entries_of(runs::OpenedStep step, const InputRequest& input) {
+    const bool is_as_stored =
+        input.adapters.empty() && !input.translation().changes_names() && !input.selection.weights_only;
+    return is_as_stored ? runs::with_optimizer(std::move(step)) : std::move(step.checkpoint);
+}
 
 Diagnostics harms_of_source(std::span<const Diagnostic> notices, std::span<const Diagnostic> opened,
                             std::span<const std::string> allowed) {

@@ -4,10 +4,19 @@
 #include <string>
 #include <vector>
 
+#include "converters/api/input.h"
+#include "converters/trainers/opening.h"
 #include "core/checkpoint/checkpoint.h"
 #include "core/engine/engine.h"
 
 namespace shardwright::api {
+
+/// The step that `input` names, before any of its options.
+[[nodiscard]] runs::OpenedStep step_named(const InputRequest& input);
+
+/// What there is to look at in `step`. That includes an optimizer beside its model file, unless `input` makes another
+/// model of the weights.
+[[nodiscard]] Checkpoint entries_of(runs::OpenedStep step, const InputRequest& input);
 
 /// The harms among `notices` that count against the source itself: those of a kind that it had when it was `opened`,
 /// unless they are `allowed`. A transform's harm concerns only a target.

@@ -118,19 +118,34 @@ bool has_step_metadata(const fs::path& folder) {
     return is_there(folder / "_CHECKPOINT_METADATA");
 }
 
-/// A link to one is not: only the link would go.
-bool is_own_folder(const fs::path& path) {
-    std::error_code failure;
-    return fs::is_directory(fs::symlink_status(path, failure));
-}
+/// The paths at which the step that is being written has its parts, and side files in folders.
+struct StepShape {
+    std::string weights = {};
+    std::set<std::string> paths = {};
+
+    [[nodiscard]] bool leads_into(const std::string& folder) const {
+        const auto next = paths.lower_bound(folder + "/");
+        return next != paths.end() && next->starts_with(folder + "/");
+    }
+
+    [[nodiscard]] StepShape within(const std::string& folder) const {
+        StepShape inner;
+        for (const std::string& path : paths) {
+            if (path.starts_with(folder + "/")) inner.paths.insert(path.substr(folder.size() + 1));
+        }
+        if (weights.starts_with(folder + "/")) inner.weights = weights.substr(folder.size() + 1);
+        return inner;
+    }
+};
 
 /// What a folder holds, by the names of its entries.
 class Inventory {
 public:
     /// `step` is the folder in it, if any, that its tracker stands for.
-    Inventory(fs::path folder, std::string step) : folder_(std::move(folder)), step_(std::move(step)) {
+    Inventory(fs::path folder, std::string step, StepShape shape)
+        : folder_(std::move(folder)), step_(std::move(step)), shape_(std::move(shape)) {
         for (const std::string& name : contents_of(folder_)) {
-            is_own_folder(folder_ / name) && !is_stray_name(name) ? add_folder(name) : add_file(name);
+            is_real_folder(folder_ / name) && !is_stray_name(name) ? add_folder(name) : add_file(name);
         }
         // The parts of a step are one checkpoint, together with the weights beside them.
         if (checkpoints.empty() && !part_.empty()) checkpoints.emplace(part_, part_);
@@ -154,7 +169,8 @@ private:
 
     void add_file(const std::string& name) {
         if (is_steps_own(name)) return;
-        if (name == "pytorch_model_fsdp.bin" && is_trainers_step()) {
+        const bool is_other_part = shape_.paths.contains(name) && name != shape_.weights && !is_companion_file(name);
+        if (is_other_part || (name == "pytorch_model_fsdp.bin" && is_trainers_step())) {
             part_ = name;
             return;
         }
@@ -176,8 +192,8 @@ private:
         if (const std::string checkpoint = checkpoint_of_data_folder(path); !checkpoint.empty()) {
             checkpoints.emplace(checkpoint, name + "/");
             add_data_folder(name);
-        } else if (name == step_ || RE2::FullMatch(name, part) || has_step_metadata(folder_) ||
-                   (is_there(path / "_METADATA") && !has_step_metadata(path))) {
+        } else if (name == step_ || RE2::FullMatch(name, part) || shape_.leads_into(name) ||
+                   has_step_metadata(folder_) || (is_there(path / "_METADATA") && !has_step_metadata(path))) {
             add_part(name);
         } else if (!contents_of(path).empty()) {
             others.push_back(name + "/");
@@ -198,7 +214,7 @@ private:
     void add_data_folder(const std::string& name) {
         for (const std::string& inner : contents_of(folder_ / name)) {
             const std::string path = fmt::format("{}/{}", name, inner);
-            if (is_own_folder(folder_ / path)) {
+            if (is_real_folder(folder_ / path)) {
                 add_data_folder(path);
             } else if (!is_data_file(inner)) {
                 others.push_back(path);
@@ -210,18 +226,21 @@ private:
     [[nodiscard]] bool stands_apart(const std::string& name, const Inventory& inner) const {
         static const RE2 with_weights(R"(.*weights|hf_adapter|model|model_and_optim|actor|iter_\d+|release)");
         if (inner.checkpoints.size() > 1) return true;
+        if (shape_.leads_into(name) && !shape_.weights.starts_with(name + "/")) return false;
+        if (shape_.leads_into(name) && inner.checkpoints.size() == 1) return true;
         if (has_step_metadata(folder_)) return !inner.checkpoints.empty() && !inner.checkpoints.contains("orbax");
         return RE2::FullMatch(name, with_weights) || (name.starts_with("pytorch_model_fsdp") && !is_trainers_step());
     }
 
     void add_part(const std::string& name) {
-        const Inventory inner(folder_ / name, "");
+        const Inventory inner(folder_ / name, "", shape_.within(name));
         for (const std::string& other : inner.others) others.push_back(fmt::format("{}/{}", name, other));
         // A folder such as model/ that holds no tensors is the user's own, whatever its files are called.
         static const RE2 of_assets("tokenizer|huggingface|additional_chat_templates");
         if (inner.checkpoints.empty() && !RE2::FullMatch(name, of_assets) && name != step_) {
             for (const std::string& file : contents_of(folder_ / name)) {
-                if (is_model_side_file(file)) others.push_back(fmt::format("{}/{}", name, file));
+                const std::string path = fmt::format("{}/{}", name, file);
+                if (is_model_side_file(file) && !shape_.paths.contains(path)) others.push_back(path);
             }
         }
         if (stands_apart(name, inner)) {
@@ -235,6 +254,7 @@ private:
 
     fs::path folder_;
     std::string step_;
+    StepShape shape_;
     std::string part_;
 };
 
@@ -260,7 +280,8 @@ std::optional<std::set<fs::path>> files_as_opened(const fs::path& path) {
 
 bool is_wholly_among(const fs::path& path, const std::set<fs::path>& files) {
     if (only_resembles_side_file(path)) return false;
-    if (!is_own_folder(path)) return files.contains(path.lexically_normal()) || is_stray_name(path.filename().string());
+    if (!is_real_folder(path))
+        return files.contains(path.lexically_normal()) || is_stray_name(path.filename().string());
     return std::ranges::all_of(contents_of(path),
                                [&](const auto& name) { return is_wholly_among(path / name, files); });
 }
@@ -316,13 +337,13 @@ std::string only_step_in(const fs::path& folder) {
     return is_tracked ? name : "";
 }
 
-void require_one_checkpoint(const fs::path& path) {
+void require_one_checkpoint(const fs::path& path, const StepShape& shape) {
     if (!is_there(path)) return;  // A link that leads nowhere.
     if (!is_folder(path)) return require_checkpoint_file(path);
 
     // Megatron writes its tracker last, so an unfinished release/ has none.
     const std::string step = only_step_in(path);
-    Inventory found(path, step.empty() ? "release" : step);
+    Inventory found(path, step.empty() ? "release" : step, shape);
     if (found.checkpoints.size() == 1 && !shows_a_checkpoint(path / found.checkpoints.begin()->second)) {
         found.others.push_back(found.checkpoints.begin()->second);
         found.checkpoints.clear();
@@ -361,5 +382,15 @@ void require_one_checkpoint(const fs::path& path) {
 }  // namespace shardwright::runs
 
 void shardwright::require_replaceable(const std::filesystem::path& path) {
-    runs::require_one_checkpoint(path);
+    runs::require_one_checkpoint(path, {});
+}
+
+shardwright::ReplaceGuard shardwright::guard_for(const Checkpoint& step) {
+    runs::StepShape shape;
+    if (!step.parts.empty()) shape.weights = step.parts.front().path;
+    for (const StepPart& part : step.parts) shape.paths.insert(part.path);
+    for (const SharedSource& file : step.side_files) {
+        if (!step.parts.empty() && file->name().find('/') != std::string::npos) shape.paths.insert(file->name());
+    }
+    return [shape](const std::filesystem::path& path) { runs::require_one_checkpoint(path, shape); };
 }

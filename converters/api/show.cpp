@@ -60,7 +60,7 @@ Error unknown_name(const Checkpoint& checkpoint, const std::string& name) {
 }  // namespace
 
 ShowResult run_show(const ShowRequest& request) {
-    Checkpoint whole = open_checkpoint(request.input.path, request.input.step);
+    Checkpoint whole = entries_of(step_named(request.input), request.input);
     const Diagnostics opened = whole.notices;
     ShowResult result{apply_input_options(std::move(whole), request.input), {}, {}, {}};
     const Checkpoint& checkpoint = result.checkpoint;

@@ -14,8 +14,6 @@
 namespace shardwright {
 namespace {
 
-using Codec = DecodingCursor::Codec;
-
 constexpr std::int64_t block_bytes = 128 * kibibyte;
 
 /// A stream, as the pool of cursors knows it.
@@ -198,8 +196,8 @@ SharedSource unsized_zstd_source(const ByteRange& compressed, std::int64_t promi
     return std::make_shared<DecodedSource>(Stream{Codec::zstd, compressed, size, size, std::move(tail)});
 }
 
-SharedSource zstd_source(const ByteRange& compressed, std::int64_t size, std::int64_t wanted) {
-    return std::make_shared<DecodedSource>(Stream{Codec::zstd, compressed, size, wanted});
+SharedSource decoded_source(Codec codec, const ByteRange& compressed, std::int64_t size, std::int64_t wanted) {
+    return std::make_shared<DecodedSource>(Stream{codec, compressed, size, wanted});
 }
 
 SharedSource deflate_source(const ByteRange& compressed, std::int64_t size) {

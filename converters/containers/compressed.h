@@ -11,13 +11,21 @@
 /// are decoded to a Spill instead, so the time stays linear.
 namespace shardwright {
 
+enum class Codec : std::uint8_t {
+    zstd,
+    deflate,  ///< Raw, as in a zip file.
+    gzip,     ///< Or zlib, which is the same with another header.
+    blosc,
+};
+
 /// zstd frames need not state their size, so this decodes all of them once to learn it. It gives up on a stream that
 /// goes far beyond the `promised` bytes, and beyond what any real data would expand to.
 [[nodiscard]] SharedSource unsized_zstd_source(const ByteRange& compressed, std::int64_t promised = 0);
 
-/// The first `wanted` bytes of a zstd stream that must decode to exactly `size`. It reads nothing until it is asked.
+/// The first `wanted` bytes of a stream that must decode to exactly `size`. It reads nothing until it is asked.
 /// Reading the last wanted byte checks the stream's length, and its checksum if it has one.
-[[nodiscard]] SharedSource zstd_source(const ByteRange& compressed, std::int64_t size, std::int64_t wanted);
+[[nodiscard]] SharedSource decoded_source(Codec codec, const ByteRange& compressed, std::int64_t size,
+                                          std::int64_t wanted);
 
 /// A raw deflate stream, as in a zip file, that decodes to `size` bytes.
 [[nodiscard]] SharedSource deflate_source(const ByteRange& compressed, std::int64_t size);

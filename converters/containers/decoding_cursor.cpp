@@ -1,10 +1,13 @@
 #include "converters/containers/decoding_cursor.h"
 
+#include <blosc.h>
 #include <zlib.h>
 #include <zstd.h>
 
 #include <algorithm>
+#include <cstring>
 
+#include "core/base/little_endian.h"
 #include "core/base/units.h"
 
 namespace shardwright {
@@ -37,8 +40,9 @@ private:
 
 class DeflateCursor final : public DecodingCursor {
 public:
-    explicit DeflateCursor(ByteRange compressed) : DecodingCursor(std::move(compressed)) {
-        if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+    DeflateCursor(ByteRange compressed, bool has_header) : DecodingCursor(std::move(compressed)) {
+        constexpr int either_header = 32;
+        if (inflateInit2(&stream_, has_header ? either_header + MAX_WBITS : -MAX_WBITS) != Z_OK) throw std::bad_alloc();
     }
     ~DeflateCursor() override { inflateEnd(&stream_); }
 
@@ -62,11 +66,90 @@ private:
     z_stream stream_{};
 };
 
+/// The library decodes only a frame that is wholly in memory, and one may have 2 GB. Its blocks are independent, so
+/// each is handed over as a frame of its own. They lie in any order, so this reads them itself.
+class BloscCursor final : public DecodingCursor {
+public:
+    explicit BloscCursor(ByteRange frame)
+        : DecodingCursor({frame.source, frame.offset + frame.length, 0}), frame_(std::move(frame)) {
+        std::memcpy(&header_, bytes_at(0, sizeof header_).data(), sizeof header_);
+        if (header_.frame_bytes != frame_.length) {
+            throw undecodable(fmt::format("it has {} bytes of {}", frame_.length, header_.frame_bytes));
+        }
+        if (header_.bytes < 0 || header_.block_bytes <= 0 || header_.block_bytes > 256 * mebibyte) {
+            throw undecodable("its header is not blosc's");
+        }
+    }
+
+private:
+    struct Header {
+        std::uint8_t version;
+        std::uint8_t codec_version;
+        std::uint8_t flags;
+        std::uint8_t element_bytes;
+        std::int32_t bytes;
+        std::int32_t block_bytes;
+        std::int32_t frame_bytes;
+    };
+    static_assert(sizeof(Header) == BLOSC_MIN_HEADER_LENGTH);
+
+    [[nodiscard]] std::int64_t decoder_bytes() const override { return std::ssize(block_); }
+
+    bool decode(std::span<std::byte>& /*input*/, std::span<std::byte>& output) override {
+        if (pending_.empty() && decoded_ < header_.bytes) decode_block();
+        const std::size_t count = std::min(pending_.size(), output.size());
+        std::ranges::copy(pending_.first(count), output.begin());
+        pending_ = pending_.subspan(count);
+        output = output.subspan(count);
+        return pending_.empty() && decoded_ == header_.bytes;
+    }
+
+    void decode_block() {
+        constexpr std::int32_t word = sizeof(std::int32_t);
+        constexpr std::int32_t head = sizeof(Header);
+        Header own = header_;
+        own.bytes = std::min(header_.block_bytes, header_.bytes - decoded_);
+        if ((header_.flags & BLOSC_MEMCPYED) != 0) {
+            block_ = bytes_at(std::int64_t{head} + decoded_, own.bytes);
+        } else {
+            const std::int64_t number = decoded_ / header_.block_bytes;
+            const auto begin = load<std::int32_t>(bytes_at(head + word * number, word).data());
+            // At worst a block is stored as it is, in a stream for each byte of an element, each after its length.
+            const std::int64_t most = own.bytes + word * (header_.element_bytes + 1);
+            const std::string data = bytes_at(begin, std::min(most, frame_.length - begin));
+            const std::int32_t new_begin = head + word;
+            own.frame_bytes = new_begin + static_cast<std::int32_t>(data.size());
+            std::string frame(new_begin, '\0');
+            std::memcpy(frame.data(), &own, head);
+            std::memcpy(frame.data() + head, &new_begin, word);
+            frame += data;
+            block_.resize(static_cast<std::size_t>(header_.block_bytes));
+            if (blosc_decompress_ctx(frame.data(), block_.data(), block_.size(), 1) != own.bytes) {
+                throw undecodable(fmt::format("blosc cannot decode its block {}", number));
+            }
+        }
+        pending_ = std::as_bytes(std::span(block_)).first(static_cast<std::size_t>(own.bytes));
+        decoded_ += own.bytes;
+    }
+
+    [[nodiscard]] std::string bytes_at(std::int64_t offset, std::int64_t length) const {
+        if (offset < 0 || length < 0 || offset + length > frame_.length) throw undecodable("it ends early");
+        return frame_.source->read(frame_.offset + offset, length);
+    }
+
+    ByteRange frame_;
+    Header header_{};
+    std::int32_t decoded_ = 0;
+    std::string block_;
+    std::span<const std::byte> pending_;
+};
+
 }  // namespace
 
 std::unique_ptr<DecodingCursor> DecodingCursor::start(Codec codec, ByteRange compressed) {
     if (codec == Codec::zstd) return std::make_unique<ZstdCursor>(std::move(compressed));
-    return std::make_unique<DeflateCursor>(std::move(compressed));
+    if (codec == Codec::blosc) return std::make_unique<BloscCursor>(std::move(compressed));
+    return std::make_unique<DeflateCursor>(std::move(compressed), codec == Codec::gzip);
 }
 
 std::size_t DecodingCursor::read(std::span<std::byte> into) {

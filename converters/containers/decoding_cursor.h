@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "converters/containers/compressed.h"
 #include "core/base/error.h"
 #include "core/storage/byte_source.h"
 
@@ -10,8 +11,6 @@ namespace shardwright {
 /// A position in a compressed stream, with the decoder's state there. It belongs to one thread at a time.
 class DecodingCursor {
 public:
-    enum class Codec : std::uint8_t { zstd, deflate };
-
     [[nodiscard]] static std::unique_ptr<DecodingCursor> start(Codec codec, ByteRange compressed);
 
     explicit DecodingCursor(ByteRange compressed) : rest_(std::move(compressed)) {}

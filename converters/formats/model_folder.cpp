@@ -51,20 +51,6 @@ bool has_adapter_beside(const Checkpoint& checkpoint, const Store& folder) {
            std::ranges::none_of(checkpoint.tensors, is_factor);
 }
 
-void leave_behind(Checkpoint& checkpoint, const std::string& name) {
-    const SideFileKind kind = side_file_kind(name);
-    std::vector<Omission>& omissions = checkpoint.omissions;
-    if (kind == SideFileKind::by_product) {
-        omit(omissions, "hidden files, logs, scripts, data, pictures and exports", name, Omission::Kind::redundant);
-    } else if (is_other_edition(checkpoint, name)) {
-        omit(omissions, "the same model in another framework or precision", name, Omission::Kind::redundant);
-    } else if (kind == SideFileKind::weights || kind == SideFileKind::state || name == "adapter_config.json") {
-        omit(omissions, "other weights or state in the source's folder, not part of this checkpoint", name);
-    } else {
-        omit(omissions, "in the source's folder, but not of a kind that belongs to a model", name);
-    }
-}
-
 }  // namespace
 
 bool has_suffix(std::string_view name, std::span<const std::string_view> suffixes) {
@@ -106,6 +92,20 @@ void add_side_file(Checkpoint& checkpoint, const Store& folder, const std::strin
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         omit(checkpoint.omissions, "not copied, since it is a broken link or not a regular file", name);
+    }
+}
+
+void leave_behind(Checkpoint& checkpoint, const std::string& name) {
+    const SideFileKind kind = side_file_kind(name);
+    std::vector<Omission>& omissions = checkpoint.omissions;
+    if (kind == SideFileKind::by_product) {
+        omit(omissions, "hidden files, logs, scripts, data, pictures and exports", name, Omission::Kind::redundant);
+    } else if (is_other_edition(checkpoint, name)) {
+        omit(omissions, "the same model in another framework or precision", name, Omission::Kind::redundant);
+    } else if (kind == SideFileKind::weights || kind == SideFileKind::state || name == "adapter_config.json") {
+        omit(omissions, "other weights or state in the source's folder, not part of this checkpoint", name);
+    } else {
+        omit(omissions, "in the source's folder, but not of a kind that belongs to a model", name);
     }
 }
 

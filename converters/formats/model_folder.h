@@ -23,6 +23,9 @@ inline constexpr std::int64_t max_missing_ranks = 4096;
 /// else is recorded as an omission, unless it is among `own_folders` or holds one of its files.
 void adopt_folder(Checkpoint& checkpoint, const Store& folder, const std::vector<std::string>& own_folders = {});
 
+/// Records the file or folder `name` as an omission, with the reason that its kind gives.
+void leave_behind(Checkpoint& checkpoint, const std::string& name);
+
 /// Makes the file `name` a side file, or an omission if it cannot be read.
 void add_side_file(Checkpoint& checkpoint, const Store& folder, const std::string& name);
 

@@ -140,8 +140,9 @@ private:
             if (condition.state == State::unrecognised && unrecognised == nullptr) unrecognised = step;
             rejected_[step] = std::move(condition);
         }
-        const bool has_known_format =
-            std::ranges::any_of(rejected_, [](const auto& step) { return step.second.state == State::damaged; });
+        const bool has_known_format = std::ranges::any_of(rejected_, [](const auto& step) {
+            return step.second.state == State::damaged || step.second.state == State::unloadable;
+        });
         if (unrecognised == nullptr || has_known_format) return nullptr;
         accept(*unrecognised, rejected_[unrecognised]);
         std::erase_if(rejected_, [](const auto& step) { return step.second.state == State::unrecognised; });

@@ -4,6 +4,7 @@
 
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/trainers/naming.h"
+#include "converters/trainers/needs.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 
@@ -60,14 +61,15 @@ Condition open_parts(const Step& step, std::span<const Format> formats, Use use,
         require_undamaged(opened->checkpoint);
         parts.push_back(opened->checkpoint);
         if (use == Use::weights) return condition;
-        std::ranges::move(open_beside(*opened, formats), std::back_inserter(opened->others));
+        std::ranges::move(open_beside(*opened, formats).parts, std::back_inserter(opened->others));
         for (const Part& part : opened->others) {
             if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
                 throw Error(ErrorKind::damaged, "{}", damage.front().message);
             }
             add_readable(part, parts);
         }
-        return condition;
+        std::string obstacle = why_unloadable(opened->folder, trainer_of(step, opened->folder), opened->checkpoint);
+        return obstacle.empty() ? condition : Condition{State::unloadable, std::move(obstacle)};
     });
 }
 
@@ -83,6 +85,15 @@ Condition read_parts(std::span<const Checkpoint> parts, const Reading& reading) 
     });
 }
 
+/// `paths` are left by design. The `findings` are of parts that we should have liked to read.
+Check tell_of_unread(const std::vector<std::string>& paths, const std::vector<Finding>& findings) {
+    constexpr std::size_t most_named = 12;
+    const std::string left = fmt::format("Not read, and checked only when named: {}", quote_some(paths, most_named));
+    if (findings.empty()) return skipped("unread", left);
+    return {"unread", CheckStatus::warn, "Some of its parts cannot be read" + (paths.empty() ? "" : ". " + left),
+            findings};
+}
+
 }  // namespace
 
 std::string_view name_of(State state) {
@@ -90,6 +101,7 @@ std::string_view name_of(State state) {
         case State::finished: return "finished";
         case State::unfinished: return "unfinished";
         case State::damaged: return "damaged";
+        case State::unloadable: return "unloadable";
         case State::unchecked: return "unchecked";
         case State::unrecognised: return "unrecognised";
         case State::unreadable: return "unreadable";
@@ -104,21 +116,28 @@ std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const For
     };
     Tally files;
     Tally folders;
+    std::vector<Finding> beyond_us;
     const auto look_into = [&](const Part& part, bool is_damage_known) {
         Tally& tally = part.path.ends_with('/') ? folders : files;
         if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
             if (!is_damage_known) tally.findings.push_back({damage.front().message, {}, part.path});
             return;
         }
+        // Generators and schedulers are pickles of anything.
+        const bool has_weights = part.kind != StepPart::Kind::state;
+        if (part.failure && has_weights) beyond_us.push_back({part.failure->what(), {}, part.path});
         std::vector<Checkpoint> readable;
         add_readable(part, readable);
         if (readable.empty()) return;
         Condition condition = reading.engine != nullptr ? read_parts(readable, reading) : Condition();
         if (condition.state == State::finished) tally.sound.push_back(part.path);
-        if (condition.state == State::damaged) tally.findings.push_back({std::move(condition.cause), {}, part.path});
+        if (condition.state == State::finished || (condition.state != State::damaged && !has_weights)) return;
+        (condition.state == State::damaged ? tally.findings : beyond_us)
+            .push_back({std::move(condition.cause), {}, part.path});
     };
     for (const Part& part : step.others) look_into(part, true);
-    for (const Part& part : open_beside(step, formats)) look_into(part, false);
+    const Beside beside = open_beside(step, formats);
+    for (const Part& part : beside.parts) look_into(part, false);
 
     std::vector<Check> checks;
     const auto add = [&](const char* name, Tally& tally, const char* if_any) {
@@ -130,6 +149,7 @@ std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const For
     add("companions", files, "Damage in the files beside the checkpoint");
     if (checks.empty()) checks.push_back(skipped("companions", "No other torch.save file lies beside it"));
     add("other-parts", folders, "Damage in the step's other folders");
+    if (!beyond_us.empty() || !beside.unread.empty()) checks.push_back(tell_of_unread(beside.unread, beyond_us));
     return checks;
 }
 
@@ -150,7 +170,8 @@ Condition examine(const Step& step, std::span<const Format> formats, const Readi
         if (condition.state == State::damaged) return condition;
         if (condition.state != State::finished) worst = std::move(condition);
     }
-    if (worst.state == State::damaged || reading.engine == nullptr || parts.empty()) return worst;
+    const bool is_settled = worst.state == State::damaged || worst.state == State::unloadable;
+    if (is_settled || reading.engine == nullptr || parts.empty()) return worst;
     Condition read = read_parts(parts, reading);
     read.weights = worst.weights;
     return read.state == State::damaged || worst.state == State::finished ? read : worst;

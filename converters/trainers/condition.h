@@ -11,6 +11,7 @@ enum class State : std::uint8_t {
     finished,      ///< And sound, as far as it was looked at.
     unfinished,    ///< By the trainer's own signs.
     damaged,       ///< A file is missing or short, or fails its checksum, or a weight is NaN or zero-filled.
+    unloadable,    ///< Sound, but converted to a form that its trainer does not load.
     unchecked,     ///< Finished, but it holds something that we cannot read.
     unrecognised,  ///< Finished, but in no known format.
     unreadable,    ///< The system refused a read. `examine` throws that; a listing goes on.
@@ -28,8 +29,9 @@ struct Condition {
     std::string weights = {};
 };
 
-/// The checks of what `step` has beside its checkpoint's entries: "companions" for files, and "other-parts" for folders
-/// if it has any. Damage that the checkpoint records is not reported again.
+/// The checks of what `step` has beside its checkpoint's entries: "companions" for files, "other-parts" for folders
+/// if it has any, and "unread" if anything that may hold tensors is left. Damage that the checkpoint records is not
+/// reported again.
 [[nodiscard]] std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const Format> formats,
                                                    const Reading& reading);
 

@@ -320,6 +320,31 @@ void adopt_tree(Checkpoint& step, const Folder& folder, const std::string& weigh
     if (weights.empty()) adopt_in_place(step, folder);
 }
 
+void omit_between(Checkpoint& step, const Folder& folder, const std::string& weights,
+                  std::span<const std::string> parts) {
+    std::vector<std::string> taken;
+    for (const std::string& path : parts) {
+        taken.push_back(path.ends_with('/') ? path.substr(0, path.size() - 1) : path);
+        for (std::size_t at = path.find('/'); at < path.size() - 1; at = path.find('/', at + 1)) {
+            const std::string above = path.substr(0, at + 1);
+            if (std::ranges::count(parts, above) == 0) forget(step, above);
+        }
+    }
+    if (std::ranges::none_of(taken, [](const std::string& path) { return path.find('/') != std::string::npos; }))
+        return;
+    std::set<std::string> known;
+    for (const auto* files : {&step.files, &step.side_files}) {
+        for (const SharedSource& file : *files) known.insert(file->label());
+    }
+    std::set<std::string> named;
+    for (const Omission& omission : step.omissions) named.insert(omission.names.begin(), omission.names.end());
+    for (const std::string& path : files_beside(*folder.store(), taken)) {
+        const std::string holder = path.substr(0, path.rfind(last_name(path)));
+        if (weights.starts_with(holder) || std::ranges::count(parts, holder) > 0) continue;
+        if (!named.contains(path) && !known.contains(folder.label(path))) leave_behind(step, path);
+    }
+}
+
 void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& prefix) {
     for (const std::string& name : holder.folders()) {
         const std::string path = fmt::format("{}{}/", prefix, name);
@@ -338,6 +363,11 @@ std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder
     Checkpoint found;
     for (const std::string& name : model_files_in(*folder.store())) add_side_file(found, *folder.store(), name);
     return take_missing(checkpoint, std::move(found.side_files));
+}
+
+void omit_anew(Checkpoint& step, const std::string& path, std::string_view reason, Omission::Kind kind) {
+    forget(step, path);
+    omit(step.omissions, reason, path, kind);
 }
 
 void sum_up_damage(Checkpoint& checkpoint) {

@@ -18,6 +18,10 @@ void add_files(Checkpoint& step, const Part& part, const Folder& folder);
 /// paths of all of the step's.
 void adopt_tree(Checkpoint& step, const Folder& folder, const std::string& weights, std::span<const std::string> parts);
 
+/// Names what lies in the other folders on the way to the `parts`, in place of those folders as wholes.
+void omit_between(Checkpoint& step, const Folder& folder, const std::string& weights,
+                  std::span<const std::string> parts);
+
 /// Takes the config and the tokenizer from the folders such as huggingface/ in `holder`, unless the step has its own.
 /// `prefix` is the path of `holder` in the step.
 void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& prefix);
@@ -25,6 +29,10 @@ void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& pre
 /// Takes those of the model's files in `folder` that the checkpoint lacks. Two tokenizers' files are never mixed.
 /// Returns them.
 std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder& folder);
+
+/// Gives `path` this reason for being left behind, in place of any other.
+void omit_anew(Checkpoint& step, const std::string& path, std::string_view reason,
+               Omission::Kind kind = Omission::Kind::lost);
 
 /// Says which ranks are lost, and makes one damage of the holes that they leave in every tensor.
 void sum_up_damage(Checkpoint& checkpoint);

@@ -60,15 +60,24 @@ std::vector<std::string> lost_of(const std::vector<std::string>& before, const s
     return lost;
 }
 
+bool is_flat(const Checkpoint& step) {
+    return step.parts.empty() || step.parts.front().path.empty();
+}
+
+/// Whether the optimizer's state is in one container with the weights, as after a conversion.
+bool is_gathered(const Checkpoint& step) {
+    const auto is_moment = [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; };
+    return is_flat(step) && std::ranges::any_of(step.tensors, is_moment);
+}
+
 class Needs {
 public:
     Needs(const Folder& folder, const Trainer& trainer) : folder_(folder), trainer_(trainer) {}
 
-    /// `is_gathered` says that the optimizer's state is in one container with the weights, as after a conversion.
-    void hold_to_own_files(bool is_gathered) {
+    void hold_to_own_files(bool has_optimizer_inside) {
         static const RE2 of_optimizer(R"((optimizer|scheduler)\..*)");
         for (const Need& need : trainer_.needs) {
-            if (is_gathered && RE2::FullMatch(need.usual_name, of_optimizer)) continue;
+            if (has_optimizer_inside && RE2::FullMatch(need.usual_name, of_optimizer)) continue;
             const std::vector<std::string> entries = folder_.entries();
             const auto given = std::ranges::find_if(
                 entries, [&](const std::string& entry) { return RE2::FullMatch(entry, compiled(need.given)); });
@@ -114,6 +123,29 @@ public:
         }
     }
 
+    /// YAML that is cut short may still parse. Bridge sorts its sections, so "ddp" is early and "train" is late.
+    void read_run_config() {
+        const char* name = "run_config.yaml";
+        if (!folder_.has_file(name) || !folder_.holds(name)) return;
+        const std::string text = "\n" + folder_.text_of(name);
+        const auto has = [&](const char* section) { return text.find(section) != std::string::npos; };
+        if (has("\nddp:") ? !has("\ntrain:") : has("ConfigContainer") && !has("\nmodel:")) add_cut(name, {});
+    }
+
+    /// Orbax parses each host's record of its arrays before it restores any.
+    void read_array_records() {
+        if (!folder_.has_file("_CHECKPOINT_METADATA")) return;
+        for (const std::string& item : folder_.folders()) {
+            const std::string path = item + "/array_metadatas/";
+            const Folder records = folder_.holds(path) ? folder_ / path : Folder();
+            for (const std::string& name : records.files()) {
+                if (!name.starts_with("process_")) continue;
+                const SharedSource file = records.store()->open(name);
+                if (file->size() < 2 || file->read(file->size() - 2, 2) != "]}") add_cut(path + name, {only_training});
+            }
+        }
+    }
+
     [[nodiscard]] std::vector<Damage> damage() && { return std::move(damage_); }
 
 private:
@@ -128,6 +160,11 @@ private:
         if (key.find("world_size") != std::string::npos) return is_there(key);
         // People gather an optimizer's shards into a file beside them.
         return key.starts_with("opt") && !is_there(key) && is_there("opt");
+    }
+
+    void add_cut(const std::string& path, std::vector<std::string> names) {
+        const std::string label = folder_.label(path);
+        damage_.push_back({fmt::format("{} is cut short.", label), std::move(names), DamageKind::file, {label}});
     }
 
     void add(const std::string& path, const std::string& evidence) {
@@ -146,13 +183,23 @@ private:
 
 std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer,
                                 const Checkpoint& opened) {
-    const auto is_moment = [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; };
-    const bool is_flat = opened.parts.empty() || opened.parts.front().path.empty();
     Needs needs(folder, trainer);
-    needs.hold_to_own_files(is_flat && std::ranges::any_of(opened.tensors, is_moment));
+    needs.hold_to_own_files(is_gathered(opened));
     needs.hold_to_neighbours(step, totals_of(opened).ranks);
     needs.read_configs();
+    needs.read_run_config();
+    needs.read_array_records();
     return std::move(needs).damage();
+}
+
+std::string why_unloadable(const Folder& folder, const Trainer& trainer, const Checkpoint& opened) {
+    static const RE2 own_optimizer(R"(optimizer.*|latest)");
+    if (*trainer.model_formats == '\0' || !folder || !is_flat(opened)) return "";
+    if (!RE2::FullMatch(opened.format, compiled(trainer.model_formats))) {
+        return fmt::format("its model is saved as {}, which {} does not load", opened.format, trainer.name);
+    }
+    if (!is_gathered(opened) || folder.has_like(own_optimizer)) return "";
+    return fmt::format("its optimizer is saved with the model, where {} does not look for it", trainer.name);
 }
 
 }  // namespace shardwright::runs

@@ -13,4 +13,8 @@ inline constexpr const char* only_training = "optimizer.*";
 [[nodiscard]] std::vector<Damage> unmet_needs(const Step& step, const Folder& folder, const Trainer& trainer,
                                               const Checkpoint& opened);
 
+/// Why `trainer` could not go on from the sound step in `folder`, which a conversion has made one container of. "" if
+/// it could.
+[[nodiscard]] std::string why_unloadable(const Folder& folder, const Trainer& trainer, const Checkpoint& opened);
+
 }  // namespace shardwright::runs

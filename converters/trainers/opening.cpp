@@ -35,10 +35,11 @@ bool is_named_as_the_model(const Part& part) {
     return RE2::FullMatch(part.path, usual);
 }
 
-/// The other steps of a run that has a final model at its top.
-bool is_another_step(const std::string& entry) {
-    static const RE2 usual(R"(.*checkpoints/|((best|last|latest|final)[-_])?checkpoint.*|.*checkpoint.*\d.*)");
-    return is_step_name(entry) || RE2::FullMatch(entry, usual);
+/// Schedulers and generators are small pickles of all kinds of objects, which are best copied as they are.
+bool opens_with_the_weights(const Part& part) {
+    if (part.failure || part.checkpoints.size() != 1) return false;
+    return part.kind == PartKind::weights || part.kind == PartKind::optimizer || part.path == "data.pt" ||
+           (part.kind == PartKind::state && part.checkpoints.front().format == "megatron-dist");
 }
 
 class StepOpener {
@@ -65,6 +66,7 @@ public:
             return std::nullopt;
         }
         Checkpoint& checkpoint = opened_.checkpoint;
+        name_the_rest();
         if (is_step()) hold_to_needs();
         if (!step_.members.empty()) checkpoint.label = step_.label();
         if (checkpoint.parts.size() == 1 && checkpoint.parts.front().path.empty()) checkpoint.parts.clear();
@@ -81,9 +83,41 @@ private:
                std::ranges::any_of(folder_.entries(), is_state);
     }
 
-    /// Whether `top` is a loose file such as ema.pt, beside a folder that is called the model.
+    /// The other steps of a run that has a final model at its top.
+    [[nodiscard]] bool is_another_step(const std::string& entry) const {
+        static const RE2 usual(R"(.*checkpoints/|((best|last|latest|final)[-_])?checkpoint.*|.*checkpoint.*\d.*)");
+        return is_step_name(entry) || (RE2::FullMatch(entry, usual) && !is_step_name(step_.name));
+    }
+
+    /// Whether `path` is a published model's other edition, which a download often leaves out in whole or in part.
+    [[nodiscard]] bool is_edition(const std::string& path) const {
+        static const RE2 edition(R"((original|onnx|openvino|coreml)/|(.*/)?)"
+                                 R"((\w*model|consolidated)([-.].*)?\.(bin|h5|msgpack|safetensors|pth))");
+        static const RE2 of_repository(R"((config|adapter_config|model_index|params)\.json)");
+        return RE2::FullMatch(path, edition) && folder_.has_like(of_repository) && !is_step();
+    }
+
+    /// Nothing that may hold tensors goes unnamed, be it by a check or by a conversion.
+    void name_the_rest() {
+        Checkpoint& checkpoint = opened_.checkpoint;
+        for (const std::string& path : finder_.unopened()) {
+            (is_edition(path) ? opened_.unread : opened_.beside).push_back(path);
+            if (path.ends_with('/')) omit_anew(checkpoint, path, "it may hold other checkpoints");
+        }
+        for (const std::string& path : finder_.circles()) {
+            omit_anew(checkpoint, path, "a link that leads round in a circle", Omission::Kind::redundant);
+        }
+    }
+
+    /// Whether `top` is a loose file such as ema.pt beside a folder that is called the model, or some stray arrays.
     [[nodiscard]] bool yields_to_a_folder(const Checkpoint& top) const {
         static const RE2 usual(R"((adapter_model|diffusion_pytorch_model|consolidated)\..*)");
+        // Bare arrays are found in any folder below, where they may be just one of the parts.
+        if (static const RE2 node(R"(\.zgroup|\.zarray|zarr\.json)"); top.format == "zarr" && !folder_.has_like(node)) {
+            return std::ranges::any_of(left_in(folder_, top), [&](const std::string& path) {
+                return path.ends_with('/') && is_detected(location_of(path), formats_);
+            });
+        }
         if (top.files.size() != 1) return false;
         const std::string& file = top.files.front()->name();
         if (is_named_as_the_model({file}) || RE2::FullMatch(file, usual)) return false;
@@ -111,6 +145,48 @@ private:
         }
     }
 
+    /// Deals what lies beside the weights `top` out to the parts, to the checks, and to nobody.
+    void sort_out(Checkpoint& top, bool has_parts) {
+        for (const std::string& entry : left_in(folder_, top)) {
+            if (is_state_name(entry, trainer_) || (has_parts && !is_another_step(entry))) {
+                finder_.add(entry);
+            } else if (entry.ends_with('/') || is_file_of_weights(entry)) {
+                // Data sets are kept in .npz files too, and an earlier save leaves shards.
+                const bool is_alien = is_another_step(entry) || entry.ends_with(".npz") || is_edition(entry) ||
+                                      entry.find("-of-") != std::string::npos;
+                (is_alien ? opened_.unread : opened_.beside).push_back(entry);
+            }
+        }
+        for (const std::string& entry : passed_in(folder_, top)) {
+            if (side_file(top, entry)) {
+                check_carried(top, entry);
+            } else if (is_edition(entry)) {
+                opened_.unread.push_back(entry);
+            } else if (!entry.ends_with('/')) {
+                opened_.beside.push_back(entry);
+            } else {
+                has_parts ? finder_.add(entry) : finder_.put_off(entry);
+            }
+        }
+        // NeMo's reader names what lies among its weights by the paths in their folder.
+        const std::string inner = top.format == "nemo" ? weights_in(folder_) + "/" : "/";
+        for (const std::string& entry : inner != "/" ? (folder_ / inner).folders() : std::vector<std::string>()) {
+            const auto names_it = [&](const Omission& one) { return std::ranges::count(one.names, entry + "/") > 0; };
+            if (std::ranges::any_of(top.omissions, names_it)) opened_.beside.push_back(inner + entry + "/");
+        }
+    }
+
+    /// Weights that travel as a side file, as a module of sentence-transformers does, must be whole too.
+    void check_carried(Checkpoint& top, const std::string& path) {
+        PartFinder finder(folder_, trainer_, formats_);
+        finder.add(path);
+        for (const Part& part : finder.take_parts()) {
+            const std::vector<Damage> damage = part.damage();
+            if (damage.empty()) return opened_.beside.push_back(path);
+            top.damage.push_back({damage.front().message, {}, DamageKind::file, {folder_.label(path)}});
+        }
+    }
+
     /// The weights lie in the step's own folder, and keep their names and their format. All else can only be copied.
     void open_flat(Checkpoint top) {
         // Other formats have their trainer's own tree, which their readers know.
@@ -118,29 +194,27 @@ private:
             top.format == "safetensors" || top.format == "torch" || top.format == "dcp" || top.format == "hdf5";
         const bool is_a_step = is_step();
         notice_other_ranks(top, {folder_.store(), ""}, formats_);
-        for (const std::string& entry : left_in(folder_, top)) {
-            if (is_state_name(entry, trainer_) || (is_a_step && is_general && !is_another_step(entry))) {
-                finder_.add(entry);
-            } else if (entry.ends_with('/') && !is_another_step(entry)) {
-                opened_.beside.push_back(entry);
-            }
-        }
-        if (is_a_step && is_general && folder_.has_folder("eval")) finder_.add("eval/");
+        sort_out(top, is_a_step && is_general);
         const std::string inner = top.format == "nemo" ? weights_in(folder_) : "";
         opened_.weights = folder_.label(inner);
         Checkpoint& checkpoint = opened_.checkpoint = begin_with({"", PartKind::weights, {std::move(top)}}, folder_);
         if (is_a_step && is_general) adopt_assets(checkpoint, folder_, "");
-        for (Part& part : std::move(finder_).parts()) {
+        std::vector<std::string> paths;
+        for (Part& part : finder_.take_parts()) {
+            paths.push_back(part.path);
             if (part.kind == PartKind::weights) part.kind = PartKind::other_model;
             add_other(std::move(part));
         }
+        omit_between(checkpoint, folder_, "", paths);
         look_next_door();
         tell_of_others("");
     }
 
     bool open_tree() {
-        for (const std::string& entry : folder_.entries()) finder_.add(entry);
-        std::vector<Part> parts = std::move(finder_).parts();
+        for (const std::string& entry : folder_.entries()) {
+            entry.ends_with('/') && is_edition(entry) ? opened_.unread.push_back(entry) : finder_.add(entry);
+        }
+        std::vector<Part> parts = finder_.take_parts();
         if (!refuse_or_confirm(parts)) return open_as_it_is();
         const auto first = choose_weights(parts);
         const std::string weights = first != parts.end() ? first->path : "";
@@ -174,6 +248,7 @@ private:
                 add_other(std::move(part));
             }
         }
+        omit_between(checkpoint, folder_, weights, paths);
         tell_of_others(weights);
         return true;
     }
@@ -200,7 +275,8 @@ private:
 
     bool open_as_it_is() {
         if (!is_detected({folder_.store(), ""}, formats_)) return false;
-        opened_ = {open_whole({folder_.store(), ""}, formats_), folder_.label()};
+        opened_.checkpoint = open_whole({folder_.store(), ""}, formats_);
+        opened_.weights = folder_.label();
         notice_other_ranks(opened_.checkpoint, {folder_.store(), ""}, formats_);
         return true;
     }
@@ -232,13 +308,6 @@ private:
             }
         }
         return best;
-    }
-
-    /// Schedulers and generators are small pickles of all kinds of objects, which are best copied as they are.
-    [[nodiscard]] static bool opens_with_the_weights(const Part& part) {
-        if (part.failure || part.checkpoints.size() != 1) return false;
-        return part.kind == PartKind::weights || part.kind == PartKind::optimizer || part.path == "data.pt" ||
-               (part.kind == PartKind::state && part.checkpoints.front().format == "megatron-dist");
     }
 
     [[nodiscard]] Location location_of(const std::string& path) const {
@@ -275,7 +344,8 @@ private:
             if (part.kind == PartKind::other_model && std::ranges::count(models, name) == 0) models.push_back(name);
         }
         std::ranges::copy_if(opened_.beside, std::back_inserter(models), [&](const std::string& path) {
-            return !is_export(path) && folder_.holds(path + ".") && is_detected(location_of(path), formats_);
+            return path.ends_with('/') && !is_export(path) && folder_.holds(path + ".") &&
+                   is_detected(location_of(path), formats_);
         });
         if (models.empty()) return;
         opened_.checkpoint.notices.push_back(
@@ -318,29 +388,51 @@ std::optional<OpenedStep> open_step(const Step& step, std::span<const Format> fo
     return opened;
 }
 
-std::vector<Part> open_beside(const OpenedStep& step, std::span<const Format> formats) {
+Beside open_beside(const OpenedStep& step, std::span<const Format> formats) {
     std::set<std::string> known;
     for (const SharedSource& file : step.checkpoint.files) known.insert(file->label());
     for (const Part& part : step.others) known.insert(step.folder.label(part.path));
-    std::vector<Part> parts;
+    Beside found{{}, step.unread};
     for (const std::string& name : step.folder.files()) {
         if (name.starts_with('.') || !has_suffix(name, torch::file_suffixes) ||
-            known.contains(step.folder.label(name))) {
+            known.contains(step.folder.label(name)) || loops(step.folder, name)) {
             continue;
         }
         Part part = open_state_file(step.folder, name);
-        if (part.failure || !part.checkpoints.empty()) parts.push_back(std::move(part));
+        if (!part.failure && part.checkpoints.empty()) continue;
+        found.parts.push_back(std::move(part));
+        known.insert(step.folder.label(name));
     }
-    for (const std::string& path : step.beside) {
+    std::erase_if(found.unread, [&](const std::string& path) { return known.contains(step.folder.label(path)); });
+    PartFinder finder(step.folder, trainers().back(), formats, Search::thorough);
+    const auto add = [&](const std::string& path) {
         try {
-            PartFinder finder(step.folder, trainers().back(), formats);
-            finder.add(path);
-            std::ranges::move(std::move(finder).parts(), std::back_inserter(parts));
+            if (known.insert(step.folder.label(path)).second) finder.add(path);
         } catch (const Error& error) {
             if (!error.has("several-checkpoints")) throw;
+            found.unread.push_back(path);
         }
+    };
+    std::ranges::for_each(step.beside, add);
+    std::ranges::move(finder.take_parts(), std::back_inserter(found.parts));
+    std::ranges::copy(finder.unopened(), std::back_inserter(found.unread));
+    return found;
+}
+
+bool has_optimizer(const OpenedStep& step) {
+    const auto is_moment = [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; };
+    return std::ranges::count(step.others, PartKind::optimizer, &Part::kind) > 0 ||
+           std::ranges::any_of(step.checkpoint.tensors, is_moment);
+}
+
+Checkpoint with_optimizer(OpenedStep step) {
+    for (Part& part : step.others) {
+        if (part.kind != PartKind::optimizer || !opens_with_the_weights(part)) continue;
+        if (!part.checkpoints.front().damage.empty()) continue;
+        std::erase_if(step.checkpoint.parts, [&](const StepPart& copied) { return copied.path == part.path; });
+        add_entries(step.checkpoint, std::move(part), step.folder);
     }
-    return parts;
+    return std::move(step.checkpoint);
 }
 
 void ignore_other_parts(Checkpoint& checkpoint) {

@@ -74,26 +74,9 @@ std::span<const Format> format_detected(const Folder& folder, std::span<const Fo
     return {};
 }
 
-/// Whether the folder at `path` is a link through which that same link is reached again.
-bool loops(const Folder& step, const std::string& path) {
-    const auto is_link = [&](const std::string& folder) {
-        const std::string name = folder.substr(0, folder.size() - 1);
-        return step.holds(name) && step.store()->stat(name).value_or(Store::Stat()).is_link;
-    };
-    if (!is_link(path)) return false;
-    for (std::string tail = step.name() + "/" + path; !tail.empty(); tail.erase(0, tail.find('/') + 1)) {
-        if (is_link(path + tail)) return true;
-    }
-    return false;
-}
-
-/// Logs, data and exports for other runtimes. Results of an evaluation are too, but not a model that was saved for it.
-bool is_by_product(const Folder& step, const std::string& path) {
-    static const RE2 no_place_for_one(R"((?i)\..*|data(sets?)?|.*cache.*|tensorboard.*|context)");
-    static const RE2 model(R"(((adapter|pytorch)_)?model(-\d+-of-\d+)?\.(safetensors|bin|pt|pth)|\.metadata)");
-    const std::string name = last_name(path);
-    if (name == "eval") return !step.holds(path + ".") || !(step / path).has_like(model);
-    return RE2::FullMatch(name, no_place_for_one) || side_file_kind(name + "/") == SideFileKind::by_product;
+void merge_into(Part& whole, Part piece) {
+    std::ranges::move(piece.checkpoints, std::back_inserter(whole.checkpoints));
+    if (!whole.failure) whole.failure = std::move(piece.failure);
 }
 
 }  // namespace
@@ -129,6 +112,11 @@ Checkpoint open_whole(const Location& location, std::span<const Format> formats)
     return checkpoint;
 }
 
+bool is_file_of_weights(const std::string& name) {
+    static const RE2 pattern(R"(.*\.(safetensors|bin|pt|pth|ckpt|h5|hdf5|keras|msgpack|nemo|npz))");
+    return RE2::FullMatch(name, pattern) && side_file_kind(name) != SideFileKind::by_product;
+}
+
 bool is_export(const std::string& path) {
     static const RE2 pattern(R"((.*/)?(huggingface|hf|hf_model|sharded|consolidated)/)");
     return RE2::FullMatch(path, pattern);
@@ -153,6 +141,25 @@ std::vector<std::string> left_in(const Folder& folder, const Checkpoint& checkpo
     return left;
 }
 
+std::vector<std::string> passed_in(const Folder& folder, const Checkpoint& checkpoint) {
+    std::vector<std::string> passed;
+    for (const Omission& omission : checkpoint.omissions) {
+        for (const std::string& name : omission.names) {
+            const bool is_at_top = name.find('/') >= name.size() - 1;
+            if (omission.kind == Omission::Kind::lost && is_at_top) continue;
+            if (name.ends_with('/') || is_file_of_weights(name)) {
+                if (folder.holds(name)) passed.push_back(name);
+            } else if (!is_at_top && folder.holds(name + "/.")) {
+                passed.push_back(name + "/");
+            }
+        }
+    }
+    for (const SharedSource& file : checkpoint.side_files) {
+        if (!folder.has_file(file->name()) && is_file_of_weights(file->name())) passed.push_back(file->name());
+    }
+    return passed;
+}
+
 Part open_state_file(const Folder& step, const std::string& path) {
     Part part{path, Kind::state};
     record_failure(part, [&] {
@@ -166,6 +173,13 @@ Part open_state_file(const Folder& step, const std::string& path) {
     });
     return part;
 }
+
+PartFinder::PartFinder(Folder step, const Trainer& trainer, std::span<const Format> formats, Search search)
+    : step_(std::move(step)),
+      trainer_(trainer),
+      formats_(formats),
+      search_(search),
+      lookout_(step_, search == Search::quick ? 250 : 20'000) {}
 
 bool PartFinder::is_state(const std::string& path) const {
     const std::string entry = last_entry(path);
@@ -191,7 +205,11 @@ std::optional<Checkpoint> PartFinder::weights_at_top(const Folder& folder) const
         const bool is_loose_state = checkpoint.format == "torch" && !has_weights(checkpoint, true);
         if (!is_not_weights(file) && !is_loose_state) return checkpoint;
     } catch (const Error& error) {
-        if (!is_ambiguous(error)) throw;
+        if (is_ambiguous(error)) return std::nullopt;
+        const Folder rest =
+            folder.without([&](const std::string& entry) { return !entry.ends_with('/') && loops(folder, entry); });
+        if (rest.store() == folder.store()) throw;
+        return weights_at_top(rest);
     }
     return std::nullopt;
 }
@@ -208,8 +226,9 @@ void PartFinder::add_file(const std::string& path) {
     const std::string name = last_name(path);
     const SideFileKind kind = side_file_kind(name);
     const bool may_be_saved = kind == SideFileKind::weights || kind == SideFileKind::state ||
+                              (kind == SideFileKind::other && is_file_of_weights(name)) ||
                               (name.ends_with(".tar") && is_saved_by_torch(name));
-    if (taken_.contains(step_.label(path)) || (!may_be_saved && !is_state(name))) return;
+    if (taken_.contains(step_.label(path)) || (!may_be_saved && !is_state(name)) || loops(step_, path)) return;
     Part part{path};
     if (is_state(path) && is_saved_by_torch(name)) {
         part = open_state_file(step_, path);
@@ -220,31 +239,62 @@ void PartFinder::add_file(const std::string& path) {
             part.checkpoints.push_back(open_whole(location, formats_));
         });
     }
-    if (is_state(name) || part.failure || !part.checkpoints.empty()) keep(std::move(part));
+    if (is_state(name) || part.failure || !part.checkpoints.empty()) return keep(std::move(part));
+    if (is_file_of_weights(name)) unopened_.push_back(path);
+}
+
+void PartFinder::put_off(const std::string& path) {
+    if (lookout_.look(path) != Sight::nothing) unopened_.push_back(path);
 }
 
 void PartFinder::add_folder(const std::string& path) {
-    constexpr int most_depth = 4;
-    constexpr int most_folders = 2000;
-    if (is_by_product(step_, path) || loops(step_, path)) return;
-    if (std::ranges::count(path, '/') > most_depth) return;
-    if (++folders_listed_ > most_folders) {
+    constexpr std::size_t most_branches = 64;
+    const Sight sight = lookout_.look(path);
+    if (sight == Sight::nothing && (!is_state(path) || loops(step_, path))) return;
+    if (!is_by_product(path)) {
+        // A part may lie beside whatever made it too large.
+        const bool is_hopeless =
+            sight == Sight::unknown && !is_state(path) && (step_ / path).folders().size() > most_branches;
+        return is_hopeless ? unopened_.push_back(path) : open_folder(path);
+    }
+    if (sight == Sight::unknown || (sight == Sight::tensors && search_ == Search::quick)) {
+        return unopened_.push_back(path);
+    }
+    try {
+        open_folder(path);
+    } catch (const Error& error) {
+        if (!error.has("several-checkpoints")) throw;
+        unopened_.push_back(path);
+    }
+}
+
+void PartFinder::open_folder(const std::string& path) {
+    constexpr int most_opened = 2000;
+    constexpr int most_listed = 50'000;
+    if (++folders_opened_ > most_opened || lookout_.folders_listed() > most_listed) {
         throw Error(ErrorKind::usage,
                     refusal("several-checkpoints", "{} holds more folders than a step has. Name the one to open.",
                             step_.label()));
     }
     const Folder folder = step_ / path;
-    if (is_state(path) && (!folder.files().empty() || folder.is_empty())) return add_state_folder(path, folder);
-
     Part part{path};
+    if (is_state(path) && (!folder.files().empty() || folder.is_empty())) {
+        gather_state(path, part);
+        return keep(std::move(part));
+    }
     record_failure(part, [&] {
         std::optional<Checkpoint> weights = weights_at_top(folder);
         if (const Folder hosts = weights ? Folder() : joined_hosts(folder)) weights = weights_at_top(hosts);
         if (weights) part.checkpoints.push_back(std::move(*weights));
     });
     std::vector<std::string> further;
-    if (part.failure || !part.checkpoints.empty()) {
-        if (!part.checkpoints.empty()) further = left_in(folder, part.checkpoints.front());
+    if (!part.checkpoints.empty()) {
+        further = left_in(folder, part.checkpoints.front());
+        for (const std::string& entry : passed_in(folder, part.checkpoints.front())) {
+            entry.ends_with('/') ? further.push_back(entry) : unopened_.push_back(path + entry);
+        }
+        keep(std::move(part));
+    } else if (part.failure) {
         keep(std::move(part));
     } else if (const std::optional<Run> run = run_in(folder); run && run->steps.size() > 1) {
         throw Error(ErrorKind::usage,
@@ -256,29 +306,35 @@ void PartFinder::add_folder(const std::string& path) {
     for (const std::string& entry : further) add(path + entry);
 }
 
-void PartFinder::add_state_folder(const std::string& path, const Folder& folder) {
-    Part part{path};
-    record_failure(part, [&] {
-        if (is_detected({folder.store(), ""}, formats_)) {
-            part.checkpoints.push_back(open_whole({folder.store(), ""}, formats_));
-        }
-    });
-    if (part.failure && is_ambiguous(*part.failure)) part.failure.reset();
-    const std::vector<std::string> left =
-        part.checkpoints.empty() ? folder.entries() : left_in(folder, part.checkpoints.front());
-    for (const std::string& name : left) {
-        if (is_saved_by_torch(name)) {
-            Part file = open_state_file(step_, path + name);
-            std::ranges::move(file.checkpoints, std::back_inserter(part.checkpoints));
-            if (!part.failure) part.failure = std::move(file.failure);
-        }
-        if (!name.ends_with('/') || loops(step_, path + name)) continue;
-        record_failure(part, [&] {
-            const Location inner{(folder / name).store(), ""};
-            if (is_detected(inner, formats_)) part.checkpoints.push_back(open_whole(inner, formats_));
+/// A folder of state is one part, whatever it holds.
+void PartFinder::gather_state(const std::string& path, Part& part) {
+    const Folder folder = step_ / path;
+    const auto open = [&](const Location& location) {
+        Part piece{path};
+        record_failure(piece, [&] {
+            if (is_detected(location, formats_)) piece.checkpoints.push_back(open_whole(location, formats_));
         });
+        if (piece.failure && is_ambiguous(*piece.failure)) piece.failure.reset();
+        return piece;
+    };
+    Part whole = open({folder.store(), ""});
+    std::vector<std::string> left = whole.failure ? folder.files() : folder.entries();
+    if (!whole.checkpoints.empty()) {
+        left = left_in(folder, whole.checkpoints.front());
+        std::ranges::copy(passed_in(folder, whole.checkpoints.front()), std::back_inserter(left));
     }
-    keep(std::move(part));
+    merge_into(part, std::move(whole));
+    for (const std::string& name : left) {
+        if (name.ends_with('/')) {
+            const Sight sight = lookout_.look(path + name);
+            if (sight == Sight::save) gather_state(path + name, part);
+            if (sight == Sight::tensors || sight == Sight::unknown) unopened_.push_back(path + name);
+        } else if (is_saved_by_torch(name)) {
+            merge_into(part, open_state_file(step_, path + name));
+        } else if (is_file_of_weights(name) && folder.has_file(name)) {
+            merge_into(part, open({folder.only({name}).store(), name}));
+        }
+    }
 }
 
 void PartFinder::keep(Part part) {

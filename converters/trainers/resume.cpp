@@ -170,7 +170,7 @@ private:
     Step checked(std::string_view role, Step step, Use use) {
         step.doubt.clear();  // To name a step that was rolled back is to want it.
         const auto [state, cause, coverage, weights] = look_into(step, use);
-        if (state == State::unfinished || state == State::damaged) {
+        if (state == State::unfinished || state == State::damaged || state == State::unloadable) {
             throw Error(ErrorKind::damaged, "{}: {} is {}: {}", role, step.label(), name_of(state), cause);
         }
         if (state != State::finished) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "converters/trainers/folder.h"
+#include "converters/trainers/sight.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 
@@ -27,14 +27,13 @@ public:
             if (is_wanted(name) && is_saved_state({folder.store(), name})) found.push_back(name);
         }
         for (const std::string& name : folder.folders()) {
-            if (depth == most_depth || RE2::FullMatch(name, no_place_for_one) || !is_wanted(name)) continue;
+            if (RE2::FullMatch(name, no_place_for_one) || !is_wanted(name) || loops(folder, name + "/")) continue;
             if (!names_in(folder / name, depth + 1).empty()) found.push_back(name);
         }
         return found;
     }
 
 private:
-    static constexpr int most_depth = 5;
     static constexpr int most_entries = 100'000;
 
     [[nodiscard]] bool is_saved_state(const Location& file) const {

@@ -22,8 +22,8 @@ bool is_verl_step(const Step& /*step*/, const Folder& folder) {
 }
 
 bool is_bridge_step(const Step& step, const Folder& folder) {
-    return folder.has_file("run_config.yaml") && step.around.has_file("latest_train_state.pt") &&
-           step.name.starts_with("iter_");
+    return (folder.has_file("run_config.yaml") || folder.has_file("train_state.pt")) &&
+           step.around.has_file("latest_train_state.pt") && step.name.starts_with("iter_");
 }
 
 /// A model that was saved at the end has training_args.bin too, and a training loop of one's own an optimizer.pt.
@@ -71,6 +71,7 @@ constexpr const char* other_models =
     R"((pytorch_)?model_\d+\.(safetensors|bin)|(model|ema|unet|vae|transformer|text_encoder|controlnet|actor|critic|)"
     R"(policy|value|generator|discriminator|student|teacher)(_ema|_model|_\d+)?/)";
 constexpr const char* any_optimizer = R"(.*optimizer.*|latest|global_step\d+/|pytorch_model/)";
+constexpr const char* model_file = "safetensors|torch|deepspeed";
 constexpr const char* fsdp_model = R"(pytorch_model_fsdp.*)";
 
 constexpr std::array transformers_needs{
@@ -99,9 +100,9 @@ std::span<const Trainer> trainers() {
         {"megatron", find_megatron_steps, nullptr, megatron_sign, "", R"(run_config\.yaml)"},
         {"megatron-bridge", nullptr, is_bridge_step, megatron_sign, "", R"(run_config\.yaml)", bridge_needs},
         {"transformers", find_transformers_steps, is_transformers_step, transformers_sign,
-         "", "", transformers_needs},
+         "", "", transformers_needs, model_file},
         {"accelerate", nullptr, is_accelerate_step, accelerate_sign,
-         "", other_models, accelerate_needs},
+         "", other_models, accelerate_needs, model_file},
         {"torchtitan", find_torchtitan_steps, is_torchtitan_step, torchtitan_sign, "", R"(\w+_\d+\.pt)"},
         {"composer", find_composer_steps, nullptr, plain_sign},
         {"olmo-core", nullptr, is_olmo_step, olmo_sign, R"(train/|\.metadata\.json|data_paths\.txt)", R"(rank\d+\.pt)"},

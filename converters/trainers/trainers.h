@@ -28,6 +28,8 @@ struct Trainer {
     /// The pattern of what else it reads again, so that a step may not lack it if the one before has it.
     const char* also_read = "";
     std::span<const Need> needs = {};
+    /// The pattern of the formats that it loads a model from at the top of a step. Empty if any may be its own.
+    const char* model_formats = "";
 };
 
 /// Those that go by the most telling names come first. The last is the general rule.

@@ -74,8 +74,9 @@ Readers readers_of(const Checkpoint& source, std::span<const std::string> other_
 
 WriteJob::WriteJob(Checkpoint source, const Format& format, const std::filesystem::path& target,
                    const ConversionOptions& options, ReplaceGuard guard)
-    : PlannedWrite(checked_source(std::move(source), target, options), format, target, options), guard_(guard) {
-    check_target(target, options.force, {.is_folder = plan().is_folder, .guard = guard});
+    : PlannedWrite(checked_source(std::move(source), target, options), format, target, options),
+      guard_(std::move(guard)) {
+    check_target(target, options.force, {.is_folder = plan().is_folder, .guard = guard_});
 }
 
 std::optional<TreeSize> WriteJob::replaced() const {

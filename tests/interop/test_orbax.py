@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, listing, shardwright
 
 ON_A_MESH = ["zarr2", "zarr3", "zarr2-files", "zarr3-files", "small-chunks", "manager/70", "v1-step", "v1-tree"]
-OTHERS = ["in-parts", "inner-chunks", "numbered-manifests", "unsharded-zarr3", "flax-file", "flax-set"]
+OTHERS = ["in-parts", "inner-chunks", "numbered-manifests", "unsharded-zarr3", "blosc", "flax-file", "flax-set"]
 
 
 def saved_group(folder, group):
@@ -61,10 +61,6 @@ def test_an_absent_inner_chunk_is_damage_if_every_chunk_was_stored(saved, tmp_pa
     metadata = json.loads((item / "_METADATA").read_text())
     (item / "_METADATA").write_text(json.dumps(metadata | {"store_array_data_equal_to_fill_value": True}))
     assert "[0:8, 0:10, 0:4] is missing" in shardwright("show", item, "w", "--slice", "0,0,0", status=2).stderr
-
-
-def test_blosc_is_refused_by_name(saved):
-    assert "'blosc' is not supported" in shardwright("ls", saved[0] / "blosc", "--sha256", status=2).stderr
 
 
 @pytest.mark.full

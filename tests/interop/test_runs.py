@@ -35,7 +35,9 @@ def test_a_transformers_run_goes_on_from_the_step_that_we_choose(tmp_path):
     steps = json.loads(shardwright("steps", tmp_path, "--check", "--json").stdout)["steps"]
     assert [(step["step"], step["state"]) for step in steps] == [(4, "finished"), (8, "finished"), (12, "finished")]
     assert resumed(tmp_path, "--deep") == get_last_checkpoint(tmp_path)
-    assert listing(tmp_path)["tensors"] == described(load_file(tmp_path / "checkpoint-12/model.safetensors"))
+    state = torch.load(tmp_path / "checkpoint-12/optimizer.pt")["state"]
+    moments = {f"optimizer.state.{index}.{name}": tensor for index in state for name, tensor in state[index].items()}
+    assert listing(tmp_path)["tensors"] == described(load_file(tmp_path / "checkpoint-12/model.safetensors") | moments)
 
     # transformers still takes a step whose optimizer was cut short, and then fails on it.
     optimizer = tmp_path / "checkpoint-12/optimizer.pt"

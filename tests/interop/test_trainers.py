@@ -35,13 +35,17 @@ class Trained:
         return Path("run", *self.reads[0].parts[1 : 3 if self.reads[0].parts[1] == "checkpoints" else 2])
 
 
-@pytest.fixture(scope="module", params=CASES)
-def trained(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trainers")
-    command = [sys.executable, ROOT / "tests/fixtures/make/make_trainers.py", folder, request.param]
+def run_trainer(*arguments):
+    command = [sys.executable, ROOT / "tests/fixtures/make/make_trainers.py", *arguments]
     environment = os.environ | {"PYTHONPATH": os.environ["SHARDWRIGHT_SITE_TRAINERS"]}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False, timeout=900)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(scope="module", params=CASES)
+def trained(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trainers")
+    run_trainer(folder, request.param)
     reads = json.loads((folder / request.param / "expected.json").read_text())["reads"]
     return Trained(folder / request.param, [Path("run", name) for name in reads if name != TRACKER])
 
@@ -87,3 +91,27 @@ def test_transformers_loads_the_trained_weights(trained, tmp_path):
     wanted = load_file(trained.folder / "trained.safetensors")
     torch.testing.assert_close(model.state_dict(), wanted, rtol=0, atol=0, check_dtype=False)
     assert AutoTokenizer.from_pretrained(tmp_path / "hf").tokenize("a b") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("case", "step", "options"),
+    [
+        ("trainer-plain", "checkpoint-5", ["--max-file-size", "1kB"]),
+        ("trainer-fsdp", "checkpoint-5", ["--layout", "fsdp=3"]),
+        ("trainer-deepspeed", "checkpoint-5", []),
+        ("accelerate-fsdp", "checkpoints/checkpoint_9", ["--layout", "fsdp=1"]),
+        ("lightning-plain", "epoch=0-step=5.ckpt", []),
+        ("lightning-sharded", "epoch=0-step=5.ckpt", ["--layout", "fsdp=3"]),
+    ],
+)
+def test_the_trainer_goes_on_from_our_step_as_from_its_own(case, step, options, tmp_path):
+    source = ROOT / "tests/fixtures/trainers" / case / "run" / step
+    theirs, ours = (tmp_path / side / "run" / ("last.ckpt" if "lightning" in case else step) for side in "ab")
+    theirs.parent.mkdir(parents=True)
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, theirs)
+    convert(source, ours, *options)
+    run_trainer("--go-on", case, tmp_path / "a", tmp_path / "b")
+    wanted, found = (load_file(tmp_path / side / "restored.safetensors") for side in "ab")
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+    if case.startswith("trainer"):  # The others do not go on with the same samples as a run without a break.
+        torch.testing.assert_close(found, load_file(ROOT / "tests/fixtures/trainers" / case / "trained.safetensors"))

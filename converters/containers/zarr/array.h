@@ -3,7 +3,7 @@
 #include "core/checkpoint/entry.h"
 #include "core/storage/store.h"
 
-/// zarr arrays of version 2 and 3, raw or compressed with zstd, in any Store.
+/// zarr arrays of version 2 and 3, raw or compressed, in any Store.
 namespace shardwright::zarr {
 
 /// zarr lets a writer leave out a chunk that holds only the fill value. Only the format around it knows whether it did.

@@ -17,8 +17,8 @@ constexpr std::int64_t row_bytes = 2 * sizeof(std::int64_t);
 constexpr std::int64_t absent_mark = -1;
 constexpr std::int64_t checksum_bytes = sizeof(std::uint32_t);
 constexpr std::int64_t max_table_bytes = 64 * mebibyte;
-/// The magic number, the shortest header and one block's header.
-constexpr std::int64_t least_zstd_bytes = 9;
+/// zstd's magic number, shortest header and one block's header. No other codec needs less for one byte.
+constexpr std::int64_t least_compressed_bytes = 9;
 
 class Zeros final : public ByteSource {
 public:
@@ -49,7 +49,7 @@ ChunkLocator::ChunkLocator(Metadata metadata, AbsentChunk absent)
     : metadata_(std::move(metadata)),
       absent_(absent),
       chunk_bytes_(volume(metadata_.chunk_shape) * width_of(metadata_.dtype)),
-      zeros_(std::make_shared<Zeros>(chunk_bytes_, metadata_.is_zstd)) {
+      zeros_(std::make_shared<Zeros>(chunk_bytes_, metadata_.codec.has_value())) {
     if (!metadata_.table) return;
     const std::int64_t rows = volume(metadata_.file_shape) / volume(metadata_.chunk_shape);
     if (rows > max_table_bytes / row_bytes) {
@@ -59,7 +59,7 @@ ChunkLocator::ChunkLocator(Metadata metadata, AbsentChunk absent)
 }
 
 std::int64_t ChunkLocator::least_file_bytes() const {
-    const std::int64_t least_chunk = metadata_.is_zstd ? least_zstd_bytes : chunk_bytes_;
+    const std::int64_t least_chunk = metadata_.codec ? least_compressed_bytes : chunk_bytes_;
     return checked_add(table_bytes_, metadata_.table && absent_ == AbsentChunk::is_fill_value ? 0 : least_chunk);
 }
 
@@ -117,9 +117,9 @@ std::shared_ptr<const std::string> ChunkLocator::table_of(std::size_t file) cons
 }
 
 ByteRange ChunkLocator::decoded(const ByteRange& encoded, const Box& box) const {
-    if (metadata_.is_zstd) {
+    if (metadata_.codec) {
         const std::int64_t used = span_of(box.shape, c_strides(metadata_.chunk_shape)) * width_of(metadata_.dtype);
-        return ByteRange::all_of(zstd_source(encoded, chunk_bytes_, used));
+        return ByteRange::all_of(decoded_source(*metadata_.codec, encoded, chunk_bytes_, used));
     }
     if (encoded.length == chunk_bytes_) return encoded;
     throw Error(ErrorKind::damaged, "{}: the chunk {} has {} bytes, but {} {} takes {}", encoded.source->label(),

@@ -69,6 +69,14 @@ void refuse_any(std::string_view what, ValueRef list) {
     if (is_given(list) && list.size() > 0) throw unsupported(what, list[0]);
 }
 
+Codec codec_named(std::string_view what, ValueRef name) {
+    static const std::map<std::string_view, Codec> codecs{
+        {"zstd", Codec::zstd}, {"blosc", Codec::blosc}, {"gzip", Codec::gzip}, {"zlib", Codec::gzip}};
+    const auto found = codecs.find(name.as_string());
+    if (found == codecs.end()) throw unsupported(what, name);
+    return found->second;
+}
+
 void read_version_2(ValueRef json, Metadata& metadata) {
     read_dtype(required_field(json, "dtype"), metadata);
     metadata.file_shape = metadata.chunk_shape = dims_of(required_field(json, "chunks"));
@@ -78,31 +86,31 @@ void read_version_2(ValueRef json, Metadata& metadata) {
     }
     refuse_any("filter", json.find("filters"));
     if (const ValueRef compressor = required_field(json, "compressor"); is_given(compressor)) {
-        const ValueRef id = required_field(compressor, "id");
-        if (id.as_string() != "zstd") throw unsupported("compressor", id);
-        metadata.is_zstd = true;
+        metadata.codec = codec_named("compressor", required_field(compressor, "id"));
     }
 }
 
 /// A list of codecs that is "bytes" and then perhaps one other.
 struct Chain {
     bool is_big_endian = false;
-    bool has_second = false;
+    ValueRef second;  ///< Its name.
 };
 
-Chain read_chain(ValueRef codecs, std::string_view second) {
+Chain read_chain(ValueRef codecs) {
     for (std::size_t i = 0; i < codecs.size(); ++i) {
         const Extension codec(codecs[i]);
-        if (i > 1 || !codec.is(i == 0 ? "bytes" : second)) throw unsupported("codec", codec.name);
+        if (i > 1 || (i == 0 && !codec.is("bytes"))) throw unsupported("codec", codec.name);
     }
-    return {text_or(Extension(codecs[0]).configuration.find("endian"), "little") == "big", codecs.size() == 2};
+    return {text_or(Extension(codecs[0]).configuration.find("endian"), "little") == "big",
+            codecs.size() == 2 ? Extension(codecs[1]).name : ValueRef()};
 }
 
 ChunkTable read_table(ValueRef configuration) {
     const ValueRef codecs = required_field(configuration, "index_codecs");
-    const Chain chain = read_chain(codecs, "crc32c");
+    const Chain chain = read_chain(codecs);
+    if (chain.second && chain.second.as_string() != "crc32c") throw unsupported("codec", chain.second);
     if (chain.is_big_endian) throw unsupported("index codec", codecs[0]);
-    return {text_or(configuration.find("index_location"), "end") != "start", chain.has_second};
+    return {text_or(configuration.find("index_location"), "end") != "start", static_cast<bool>(chain.second)};
 }
 
 void read_codecs(ValueRef codecs, Metadata& metadata) {
@@ -113,9 +121,9 @@ void read_codecs(ValueRef codecs, Metadata& metadata) {
         metadata.table = read_table(first.configuration);
         codecs = required_field(first.configuration, "codecs");
     }
-    const Chain chain = read_chain(codecs, "zstd");
+    const Chain chain = read_chain(codecs);
     metadata.is_big_endian = chain.is_big_endian;
-    metadata.is_zstd = chain.has_second;
+    if (chain.second) metadata.codec = codec_named("codec", chain.second);
 }
 
 void read_version_3(ValueRef json, Metadata& metadata) {

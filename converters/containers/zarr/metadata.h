@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "converters/containers/compressed.h"
 #include "core/storage/byte_source.h"
 #include "core/tensor/box.h"
 #include "core/tensor/dtype.h"
@@ -26,7 +27,7 @@ struct Metadata {
 
     /// Of what is encoded as one. A chunk at the edge of the array is stored in full too.
     Dims chunk_shape;
-    bool is_zstd = false;
+    std::optional<Codec> codec;
     /// Of what one file holds. Without a table, that is one chunk.
     Dims file_shape;
     std::optional<ChunkTable> table;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "core/base/elastic_thread_pool.h"
@@ -127,21 +128,10 @@ SharedSource find_file(const fs::path& path, std::string name, std::weak_ptr<Ver
     return std::make_shared<FileSource>(path, std::move(name), *version, std::move(version_log));
 }
 
-/// A folder's names, and those of the folders through which it was reached. Opening each of a run's steps then lists
-/// the run only once, although readers look at what lies around them.
-struct ListedFolder {
-    fs::path path;
-    Store::Listing names = {};
-    std::shared_ptr<const ListedFolder> above = nullptr;
-};
-
-std::shared_ptr<const ListedFolder> list_folder(const fs::path& path, VersionLog& version_log,
-                                                std::shared_ptr<const ListedFolder> above = nullptr) {
-    const fs::path place = path.empty() ? "." : path;
-    if (const auto version = FileVersion::at(place)) version_log.add({fs::absolute(place), place.string(), *version});
+Store::Listing names_in(const fs::path& path) {
     Store::Listing names;
     std::error_code failure;
-    fs::directory_iterator entry(place, failure);
+    fs::directory_iterator entry(path.empty() ? "." : path, failure);
     for (; !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
         std::string name = entry->path().filename().string();
         if (is_stray_name(name) || is_leftover_name(name)) continue;
@@ -151,7 +141,50 @@ std::shared_ptr<const ListedFolder> list_folder(const fs::path& path, VersionLog
     if (failure) throw system_error("list", path, failure.value());
     std::ranges::sort(names.files, natural_less);
     std::ranges::sort(names.folders, natural_less);
-    return std::make_shared<const ListedFolder>(ListedFolder{path, std::move(names), std::move(above)});
+    return names;
+}
+
+/// Keeps the last listing of very many names while its folder stays the same. Each format and each trainer looks into
+/// the folders of a step, and one of them may be full of pictures.
+class CrowdedListing {
+public:
+    [[nodiscard]] std::shared_ptr<const Store::Listing> list(const fs::path& path) {
+        constexpr std::size_t least_crowd = 10'000;
+        std::error_code unknown;
+        const fs::file_time_type time = fs::last_write_time(path, unknown);
+        if (const std::scoped_lock lock(mutex_); names_ && !unknown && path == path_ && time == time_) return names_;
+        auto names = std::make_shared<const Store::Listing>(names_in(path));
+        if (names->files.size() < least_crowd) return names;
+        const std::scoped_lock lock(mutex_);
+        path_ = path;
+        time_ = time;
+        return names_ = std::move(names);
+    }
+
+private:
+    std::mutex mutex_;
+    fs::path path_;
+    fs::file_time_type time_;
+    std::shared_ptr<const Store::Listing> names_;
+};
+
+/// A folder's names, and those of the folders through which it was reached. Opening each of a run's steps then lists
+/// the run only once, although readers look at what lies around them.
+struct ListedFolder {
+    fs::path path;
+    std::shared_ptr<const Store::Listing> names;
+    std::shared_ptr<const ListedFolder> above;
+    std::shared_ptr<CrowdedListing> crowd;  ///< Shared with all folders that are reached from this one.
+};
+
+std::shared_ptr<const ListedFolder> list_folder(const fs::path& path, VersionLog& version_log,
+                                                std::shared_ptr<CrowdedListing> crowd,
+                                                std::shared_ptr<const ListedFolder> above = nullptr) {
+    const fs::path place = path.empty() ? "." : path;
+    if (const auto version = FileVersion::at(place)) version_log.add({fs::absolute(place), place.string(), *version});
+    auto names = crowd->list(path);
+    return std::make_shared<const ListedFolder>(
+        ListedFolder{path, std::move(names), std::move(above), std::move(crowd)});
 }
 
 class FolderStore final : public Store {
@@ -164,7 +197,7 @@ public:
         return (folder_ / name).string();
     }
 
-    [[nodiscard]] const Listing& list() const override { return listed_->names; }
+    [[nodiscard]] const Listing& list() const override { return *listed_->names; }
 
     [[nodiscard]] SharedSource find(const std::string& name) const override {
         return find_file(inside(name), name, version_log_);
@@ -223,7 +256,8 @@ public:
 private:
     [[nodiscard]] std::shared_ptr<const Store> store_at(const fs::path& path,
                                                         std::shared_ptr<const ListedFolder> above = nullptr) const {
-        return std::make_shared<FolderStore>(list_folder(path, *version_log_, std::move(above)), version_log_);
+        return std::make_shared<FolderStore>(list_folder(path, *version_log_, listed_->crowd, std::move(above)),
+                                             version_log_);
     }
 
     [[nodiscard]] fs::path inside(const std::string& name) const {
@@ -283,7 +317,8 @@ bool Identity::is_current() const {
 
 std::shared_ptr<const Store> folder_store(const fs::path& folder) {
     const auto version_log = std::make_shared<VersionLog>();
-    return std::make_shared<FolderStore>(list_folder(folder, *version_log), version_log);
+    return std::make_shared<FolderStore>(list_folder(folder, *version_log, std::make_shared<CrowdedListing>()),
+                                         version_log);
 }
 
 std::shared_ptr<const Store> for_new_opening(std::shared_ptr<const Store> folder) {

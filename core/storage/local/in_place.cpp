@@ -48,6 +48,11 @@ bool must_stay_in_place(const fs::path& folder) {
            is_present(folder / lost_and_found);
 }
 
+bool is_real_folder(const fs::path& path) {
+    std::error_code failure;
+    return fs::is_directory(fs::symlink_status(path, failure));
+}
+
 std::vector<std::string> contents_of(const fs::path& folder) {
     std::vector<std::string> names;
     std::error_code failure;

@@ -11,6 +11,9 @@ namespace shardwright {
 /// Whether `folder` is a mount point or the working folder, cannot be imitated, or was being filled by a killed run.
 [[nodiscard]] bool must_stay_in_place(const std::filesystem::path& folder);
 
+/// A link to one is not.
+[[nodiscard]] bool is_real_folder(const std::filesystem::path& path);
+
 /// The names in `folder`, without those that `fill_in_place` uses and the file system's own lost+found.
 [[nodiscard]] std::vector<std::string> contents_of(const std::filesystem::path& folder);
 

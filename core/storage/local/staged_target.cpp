@@ -36,12 +36,6 @@ bool is_empty_folder(const fs::path& path) {
     return fs::is_directory(path, failure) && contents_of(path).empty();
 }
 
-/// A link to one is not.
-bool is_real_folder(const fs::path& path) {
-    std::error_code failure;
-    return fs::is_directory(fs::symlink_status(path, failure));
-}
-
 fs::path existing_ancestor(const fs::path& entry) {
     fs::path folder = entry.parent_path();
     while (!is_present(folder)) folder = folder.parent_path();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 
 #include "core/storage/local/permissions.h"
@@ -10,7 +11,7 @@
 namespace shardwright {
 
 /// Throws if what is at a path must not be replaced, whatever the user says.
-using ReplaceGuard = void (*)(const std::filesystem::path& path);
+using ReplaceGuard = std::function<void(const std::filesystem::path& path)>;
 
 struct TargetRules {
     bool is_folder = false;

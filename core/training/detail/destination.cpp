@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const fs::path& cleared_path(const Destination& destination, bool overwrite, ReplaceGuard guard) {
+const fs::path& cleared_path(const Destination& destination, bool overwrite, const ReplaceGuard& guard) {
     const fs::path& path = destination.path;
     if (is_present(destination.twin)) {
         throw Error(ErrorKind::usage, "{} exists, and a load could take it for {}. Remove it, or choose another path.",
@@ -49,7 +49,7 @@ Destination::Destination(const Backend& backend, const fs::path& asked, const st
     stem = paths.folder;
 }
 
-Reservation::Reservation(const Destination& destination, bool overwrite, ReplaceGuard guard)
+Reservation::Reservation(const Destination& destination, bool overwrite, const ReplaceGuard& guard)
     : staged_(cleared_path(destination, overwrite, guard), overwrite,
               {.is_folder = !destination.is_one_file, .guard = guard}),
       stem_(fs::absolute(destination.stem)),

@@ -23,7 +23,7 @@ struct Destination {
 class Reservation {
 public:
     /// Throws if something is in the way.
-    Reservation(const Destination& destination, bool overwrite, ReplaceGuard guard);
+    Reservation(const Destination& destination, bool overwrite, const ReplaceGuard& guard);
     Reservation(const Reservation&) = delete;
     Reservation& operator=(const Reservation&) = delete;
     ~Reservation();

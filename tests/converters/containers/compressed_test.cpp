@@ -1,5 +1,8 @@
 #include "converters/containers/compressed.h"
 
+#include <blosc.h>
+#include <zlib.h>
+
 #include <QScopeGuard>
 #include <atomic>
 #include <cstring>
@@ -44,7 +47,8 @@ struct SideBySide {
         for (int i = 0; i < count; ++i) {
             contents.push_back(noise.substr(i, rows * row_bytes));
             stored.push_back(std::make_shared<CountingSource>(zstd_frame(contents.back())));
-            decoded.push_back(zstd_source(ByteRange::all_of(stored.back()), rows * row_bytes, rows * row_bytes));
+            decoded.push_back(
+                decoded_source(Codec::zstd, ByteRange::all_of(stored.back()), rows * row_bytes, rows * row_bytes));
         }
     }
 
@@ -65,8 +69,8 @@ struct SideBySide {
     }
 };
 
-SharedSource decoded(std::string frame, std::int64_t size, std::int64_t wanted) {
-    return zstd_source(ByteRange::all_of(memory_source(std::move(frame), "chunk", "chunk")), size, wanted);
+SharedSource decoded(std::string frame, std::int64_t size, std::int64_t wanted, Codec codec = Codec::zstd) {
+    return decoded_source(codec, ByteRange::all_of(memory_source(std::move(frame), "chunk", "chunk")), size, wanted);
 }
 
 }  // namespace
@@ -75,6 +79,43 @@ class CompressedTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void any_frame_that_blosc_writes_is_decoded() {
+        Dice dice(7);
+        for (int round = 0; round < 200; ++round) {
+            std::string plain;
+            for (const std::int64_t size = dice.between(1, dice.one_in(4) ? 300 : 300'000); std::ssize(plain) < size;) {
+                plain += dice.one_in(2) ? dice.bytes(dice.between(1, size)) : std::string(dice.between(1, size), 'a');
+            }
+            std::string frame(plain.size() + BLOSC_MAX_OVERHEAD, '\0');
+            const auto level = static_cast<int>(dice.between(0, 9));
+            const auto shuffle = static_cast<int>(dice.between(0, 2));
+            const int length = blosc_compress_ctx(level, shuffle, dice.pick<std::size_t>({1, 2, 4, 8, 16}),
+                                                  plain.size(), plain.data(), frame.data(), frame.size(),
+                                                  dice.pick<const char*>({"blosclz", "lz4", "zlib", "zstd"}),
+                                                  dice.pick<std::size_t>({0, 1000, 4096}), dice.one_in(2) ? 1 : 3);
+            QVERIFY(length > 0);
+            frame.resize(static_cast<std::size_t>(length));
+            const std::int64_t size = std::ssize(plain);
+            QVERIFY(decoded(frame, size, size, Codec::blosc)->read(0, size) == plain);
+            VERIFY_REFUSED(decoded(frame, size + 1, size + 1, Codec::blosc)->read(0, size + 1), "ends after");
+            frame.pop_back();
+            VERIFY_REFUSED(decoded(frame, size, size, Codec::blosc)->read(0, size), "chunk", "damaged");
+        }
+    }
+
+    void a_zlib_stream_is_held_to_its_checksum() {
+        const std::string plain(5000, 'a');
+        std::string stream(200, '\0');
+        uLongf length = stream.size();
+        QCOMPARE(compress(reinterpret_cast<Bytef*>(stream.data()), &length,
+                          reinterpret_cast<const Bytef*>(plain.data()), plain.size()),
+                 Z_OK);
+        stream.resize(length);
+        QCOMPARE(decoded(stream, 5000, 5000, Codec::gzip)->read(0, 5000), plain);
+        stream.back() = static_cast<char>(stream.back() ^ 1);
+        VERIFY_REFUSED(decoded(stream, 5000, 5000, Codec::gzip)->read(0, 5000), "damaged");
+    }
+
     void streams_that_fit_in_memory_are_decoded_once() {
         const SideBySide streams(32, 1);
         QCOMPARE(streams.most_passes(), 0);

@@ -124,7 +124,7 @@ private slots:
         const auto row = [](std::string_view text, const char* part, const char* with, const std::string& cause) {
             QTest::newRow(cause.c_str()) << replaced(text, part, with) << cause;
         };
-        row(version_2, R"("compressor": null)", R"("compressor": {"id": "blosc"})", "compressor 'blosc'");
+        row(version_2, R"("compressor": null)", R"("compressor": {"id": "lzma"})", "compressor 'lzma'");
         row(version_2, R"("filters": null)", R"("filters": [{"id": "delta"}])", "delta");
         row(version_2, R"("C")", R"("F")", "order 'F'");
         row(version_2, "|u1", "int4", "dtype 'int4'");
@@ -133,7 +133,7 @@ private slots:
         row(version_2, "[4]", "[2, 2]", "cannot make an array of 6");
         row(version_2, "[6]", "[4000000000000]", "the limit is");
         row(version_2, "}", "", "not valid JSON");
-        row(version_3, R"({"name": "bytes"}],)", R"({"name": "bytes"}, {"name": "gzip"}],)", "codec 'gzip'");
+        row(version_3, R"({"name": "bytes"}],)", R"({"name": "bytes"}, {"name": "bz2"}],)", "codec 'bz2'");
         row(version_3, R"([{"name": "bytes"})", R"([{"name": "transpose"}, {"name": "bytes"})", "codec 'transpose'");
         row(version_3, "regular", "rectilinear", "chunk grid 'rectilinear'");
         row(version_3, "[4]", "[3]", "chunks of 3 in files of 8");

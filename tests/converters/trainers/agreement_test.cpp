@@ -6,6 +6,7 @@
 #include "converters/api/resume.h"
 #include "converters/api/steps.h"
 #include "converters/api/validate.h"
+#include "converters/trainers/trainers.h"
 #include "tests/converters/trainers/run_folders.h"
 
 namespace shardwright::test {
@@ -64,6 +65,45 @@ Names verdicts_as_a_step(const fs::path& source) {
     return verdicts_on(run.path(), step, true);
 }
 
+/// Puts two steps of a trainer of which no fixture is a whole run at "run". Returns the newer one.
+fs::path add_two_steps(const RunFolder& folder, const std::string& trainer) {
+    const auto twice = [&](const char* older, const char* newer, const fs::path& original) {
+        folder.add(fs::path("run") / older, original);
+        return folder.add(fs::path("run") / newer, original);
+    };
+    if (trainer == "megatron-bridge") {
+        folder.add("run", "../families/qwen3/megatron");
+        folder.add("run/iter_0000005", "../families/qwen3/megatron/iter_0000010");
+        return folder / "run/iter_0000010";
+    }
+    if (trainer == "maxtext") {
+        twice("5", "10", "orbax-tunix-unsharded/ckpt/3");
+        for (const fs::path& step : {folder / "run/5", folder / "run/10"}) {
+            fs::rename(step / "model_params", step / "items");
+            std::string record = read_file(step / "_CHECKPOINT_METADATA");
+            write_file(step / "_CHECKPOINT_METADATA", record.replace(record.find("model_params"), 12, "items"));
+        }
+        return folder / "run/10";
+    }
+    if (trainer == "megatron") return twice("iter_0000005", "iter_0000010", "megatron-llama-tp2pp2/ckpt/iter_0000010");
+    if (trainer == "tunix") return twice("5", "10", "orbax-tunix-unsharded/ckpt/3");
+    if (trainer == "orbax") return twice("step_000005", "step_000010", "orbax-json-item/ckpt/step_000250");
+    if (trainer == "nemo") return twice("m-step=5", "m-step=10-last", "nemo-lora/base");
+    if (trainer == "numbered") return twice("step_5", "step_10", "dcp-fsdp2/ckpt");
+    if (trainer == "deepspeed") {
+        return twice("global_step5", "global_step10", "../trainers/trainer-deepspeed/run/checkpoint-10/global_step10");
+    }
+    const QJsonObject flax = expected_of(corpus_folder() / "orbax-flax-msgpack");
+    return twice("checkpoint_5", "checkpoint_10", "orbax-flax-msgpack/" + flax["path"].toString().toStdString());
+}
+
+/// A file of its largest tensor.
+fs::path file_of_weights(const fs::path& step) {
+    const Checkpoint checkpoint = open_checkpoint(step);
+    const Tensor& tensor = *std::ranges::max_element(checkpoint.tensors, {}, &Tensor::byte_count);
+    return tensor.source->shards().front().file->label().c_str();
+}
+
 const Names all_sound(4, "sound");
 const Names all_broken(4, "broken");
 
@@ -73,6 +113,44 @@ class AgreementTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void each_row_of_the_table_knows_its_run_data() {
+        QTest::addColumn<std::string>("name");
+        for (const runs::Trainer& trainer : runs::trainers()) {
+            QTest::newRow(std::string(trainer.name).c_str()) << std::string(trainer.name);
+        }
+    }
+    void each_row_of_the_table_knows_its_run() {
+        QFETCH(std::string, name);
+        static const std::map<std::string, std::string> real_runs{{"verl", "verl-ppo"},
+                                                                  {"transformers", "trainer-plain"},
+                                                                  {"accelerate", "accelerate-plain"},
+                                                                  {"torchtitan", "torchtitan-dcp"},
+                                                                  {"composer", "composer-plain"},
+                                                                  {"olmo-core", "olmo-core"},
+                                                                  {"lightning", "lightning-sharded"}};
+        const RunFolder folder;
+        const fs::path run = folder / "run";
+        const fs::path step = real_runs.contains(name) ? resume({.run = folder.add_run(real_runs.at(name))}).path
+                                                       : add_two_steps(folder, name);
+        Progress progress;
+        QCOMPARE(api::run_steps({run}, progress).trainer, name);
+        QCOMPARE(verdicts_on(run, step), all_sound);
+        QCOMPARE(resume({.run = run}).step, 10);
+        const std::map<std::string, Names> also_needed{{"megatron-bridge", {"train_state.pt", "run_config.yaml"}},
+                                                       {"maxtext", {"items/array_metadatas/process_0"}}};
+        for (const std::string& file : also_needed.contains(name) ? also_needed.at(name) : Names()) {
+            const std::string content = read_file(step / file);
+            cut_in_half(step / file);
+            QCOMPARE(verdicts_on(run, step), all_broken);
+            fs::remove(step / file);
+            QCOMPARE(verdicts_on(run, step), name == "maxtext" ? all_sound : all_broken);
+            write_file(step / file, content);
+        }
+        fs::resize_file(file_of_weights(step), 10);
+        QCOMPARE(verdicts_on(run, step), all_broken);
+        QVERIFY(resume({.run = run}).path != step);
+    }
+
     void the_commands_agree_on_each_trainers_step_with_any_file_lost_data() {
         QTest::addColumn<std::string>("name");
         for (const std::string& name : names_in(trainers_folder())) QTest::newRow(name.c_str()) << name;
@@ -120,13 +198,16 @@ private slots:
     void the_commands_agree_on_each_other_fixture_data() {
         QTest::addColumn<std::string>("source");
         const fs::path fixtures = corpus_folder().parent_path();
-        for (const char* group : {"families", "lora"}) {
+        const auto add = [&](const fs::path& path) {
+            if (path.extension() == ".py" || path.filename() == "expected.json") return;
+            QTest::newRow(path.lexically_relative(fixtures).c_str()) << path.string();
+        };
+        for (const std::string& group : names_in(fixtures)) {
+            // The first two have their own tests, and the third holds programs.
+            if (group == "trainers" || group == "corpus" || group == "make") continue;
             for (const fs::directory_entry& one : fs::directory_iterator(fixtures / group)) {
-                if (!one.is_directory()) continue;
-                for (const fs::directory_entry& part : fs::directory_iterator(one)) {
-                    if (!part.is_directory()) continue;
-                    QTest::newRow(part.path().lexically_relative(fixtures).c_str()) << part.path().string();
-                }
+                if (!one.is_directory()) add(one);
+                for (const std::string& part : one.is_directory() ? names_in(one) : Names()) add(one.path() / part);
             }
         }
     }
