@@ -14,68 +14,76 @@ namespace {
 /// The internal id of a member is one more than its group's row.
 constexpr quintptr top_level = 0;
 
-QString cell_text(const DiffRow& row, int column) {
-    if (column == DiffModel::name_column) return shown(row.label);
-    if (column == DiffModel::why_column) return why_text(row);
-    const Comparison* figures = row.comparison;
-    if (figures == nullptr || figures->compared == 0) return "–";
-    if (column == DiffModel::share_column) {
-        return percent_text(static_cast<double>(figures->differing) / static_cast<double>(figures->compared));
-    }
-    return number_text(column == DiffModel::largest_column ? figures->max_abs : figures->relative_l2);
+bool is_of_figures(int column) {
+    return column >= static_cast<int>(DiffColumn::share);
 }
 
-bool has_reason(const DiffRow& row) {
-    return row.verdict == Verdict::renamed || (row.comparison != nullptr && !row.comparison->why().empty());
+QString cell_text(const DiffRow& row, DiffColumn column) {
+    if (column == DiffColumn::name) return shown(row.label());
+    if (!is_of_figures(static_cast<int>(column))) {
+        const std::string text = text_in(column, *row.entry);
+        return text.empty() ? "–" : shown(text);
+    }
+    const std::optional<double> figure = figure_in(column, *row.entry);
+    if (!figure) return "–";
+    if (column == DiffColumn::share) return percent_text(*figure);
+    if (column == DiffColumn::peers) return number_text(*figure, 2) + "×";
+    return number_text(*figure, column == DiffColumn::cosine ? 5 : 3);
+}
+
+std::optional<Tone> tone_of_cell(const DiffEntry& entry, DiffColumn column) {
+    if (column == DiffColumn::peers && entry.against_peers > notable_ratio_to_peers) return Tone::bad;
+    if (column == DiffColumn::largest && !std::isfinite(entry.max_abs)) return Tone::bad;
+    const bool has_reason = entry.status == DiffStatus::renamed || !entry.why().empty();
+    return column == DiffColumn::why && !has_reason ? std::optional(Tone::muted) : std::nullopt;
+}
+
+QVariant alignment_in_diff(int column) {
+    return {(is_of_figures(column) ? Qt::AlignRight : Qt::AlignLeft) | Qt::AlignVCenter};
 }
 
 }  // namespace
 
-QString why_text(const DiffRow& row) {
-    if (row.verdict == Verdict::renamed) return DiffModel::tr("Renamed to %1").arg(shown(row.right));
-    if (row.verdict == Verdict::only_left) return DiffModel::tr("Only on the left");
-    if (row.verdict == Verdict::only_right) return DiffModel::tr("Only on the right");
-    if (row.verdict == Verdict::equal) return DiffModel::tr("Equal");
-    const Comparison& comparison = *row.comparison;
-    if (!comparison.why().empty()) return shown(comparison.why());
-    if (!comparison.unreadable.empty()) return shown(comparison.unreadable);
-    if (comparison.left.text != comparison.right.text) {
-        return shown(comparison.left.text + " → " + comparison.right.text);
-    }
-    return DiffModel::tr("No known pattern");
-}
-
-void DiffModel::setRows(std::shared_ptr<const DiffRows> rows, std::optional<Verdict> only) {
+void DiffModel::setRows(std::shared_ptr<const DiffRows> rows) {
     beginResetModel();
     rows_ = std::move(rows);
-    listed_.clear();
-    largest_relative_ = 0;
-    for (std::size_t i = 0; rows_ && i < verdict_count; ++i) {
-        const auto verdict = static_cast<Verdict>(i);
-        if (only ? verdict != *only : verdict == Verdict::equal && !listed_.empty()) continue;
-        for (const DiffRow& row : rows_->with(verdict)) {
-            listed_.push_back(&row);
-            const double relative = row.comparison != nullptr ? row.comparison->relative_l2 : 0;
-            if (std::isfinite(relative)) largest_relative_ = std::max(largest_relative_, relative);
-        }
-    }
+    listed_ = rows_ ? std::span(rows_->rows) : std::span<const DiffRow>();
     endResetModel();
+}
+
+void DiffModel::setSideTitles(const QString& left, const QString& right) {
+    left_title_ = left;
+    right_title_ = right;
+    emit headerDataChanged(Qt::Horizontal, static_cast<int>(DiffColumn::left), static_cast<int>(DiffColumn::right));
 }
 
 const DiffRow* DiffModel::rowAt(const QModelIndex& index) const {
     if (!index.isValid()) return nullptr;
-    return index.internalId() == top_level ? listed_[index.row()]
-                                           : &listed_[index.internalId() - 1]->members[index.row()];
+    return index.internalId() == top_level ? &listed_[index.row()]
+                                           : &listed_[index.internalId() - 1].members[index.row()];
 }
 
-QModelIndex DiffModel::indexOf(std::string_view label) const {
+QModelIndex DiffModel::indexOf(std::string_view name) const {
     for (int top = 0; top < std::ssize(listed_); ++top) {
-        const DiffRow& row = *listed_[top];
-        const auto member = std::ranges::find(row.members, label, &DiffRow::label);
+        const DiffRow& row = listed_[top];
+        const auto member = std::ranges::find(row.members, name, &DiffRow::label);
         if (member != row.members.end()) return createIndex(static_cast<int>(member - row.members.begin()), 0, top + 1);
-        if (row.label == label || (!label.empty() && row.right == label)) return createIndex(top, 0, top_level);
+        if (row.entry->name == name) return createIndex(top, 0, top_level);
     }
     return {};
+}
+
+QModelIndex DiffModel::neighbourOf(const QModelIndex& from, bool is_forward) const {
+    const int step = is_forward ? 1 : -1;
+    // A group stands for its first member.
+    const QModelIndex start =
+        from.isValid() && rowCount(from.siblingAtColumn(0)) > 0 ? index(0, 0, from.siblingAtColumn(0)) : from;
+    const QModelIndex group = start.parent();
+    if (group.isValid() && hasIndex(start.row() + step, 0, group)) return index(start.row() + step, 0, group);
+    const int end = is_forward ? 0 : rowCount({}) - 1;
+    const QModelIndex top = index(start.isValid() ? (group.isValid() ? group : start).row() + step : end, 0, {});
+    if (!top.isValid() || rowCount(top) == 0) return top;
+    return index(is_forward ? 0 : rowCount(top) - 1, 0, top);
 }
 
 QModelIndex DiffModel::index(int row, int column, const QModelIndex& parent) const {
@@ -94,25 +102,39 @@ int DiffModel::rowCount(const QModelIndex& parent) const {
 }
 
 int DiffModel::columnCount(const QModelIndex& /*parent*/) const {
-    return column_count;
+    return diff_column_count;
 }
 
 QVariant DiffModel::data(const QModelIndex& index, int role) const {
     const DiffRow* row = rowAt(index);
     if (row == nullptr) return {};
-    if (role == Qt::DisplayRole) return cell_text(*row, index.column());
-    if (role == Qt::ToolTipRole) return plain_tool_tip(cell_text(*row, index.column()));
-    if (role == Qt::ForegroundRole && index.column() == why_column && !has_reason(*row)) {
-        return color_of(Tone::muted, QGuiApplication::palette());
+    const auto column = static_cast<DiffColumn>(index.column());
+    if (role == Qt::DisplayRole) return cell_text(*row, column);
+    if (role == Qt::ToolTipRole) return plain_tool_tip(cell_text(*row, column));
+    if (role == Qt::TextAlignmentRole) return alignment_in_diff(index.column());
+    if (role == Qt::ForegroundRole) {
+        const std::optional<Tone> tone = tone_of_cell(*row->entry, column);
+        return tone ? color_of(*tone, QGuiApplication::palette()) : QVariant();
     }
-    if (role != share_role || row->comparison == nullptr || row->comparison->relative_l2 == 0) return {};
-    return std::isfinite(row->comparison->relative_l2) ? row->comparison->relative_l2 / largest_relative_ : 1.0;
+    const double relative = row->entry->relative_l2;
+    if (role != share_role || relative == 0) return {};
+    return std::isfinite(relative) ? relative / rows_->largest_relative : 1.0;
 }
 
 QVariant DiffModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    if (orientation != Qt::Horizontal || role != Qt::DisplayRole) return {};
-    return QStringList{tr("Name"), tr("Why it differs"), tr("Elements"), tr("Max |Δ|"), tr("Relative L2")}.value(
-        section);
+    if (orientation != Qt::Horizontal) return {};
+    if (role == Qt::TextAlignmentRole) return alignment_in_diff(section);
+    if (role == Qt::InitialSortOrderRole && is_of_figures(section)) {
+        return static_cast<int>(section == static_cast<int>(DiffColumn::cosine) ? Qt::AscendingOrder
+                                                                                : Qt::DescendingOrder);
+    }
+    if (role == Qt::ToolTipRole && section == static_cast<int>(DiffColumn::peers)) {
+        return tr("Its relative L2 over the median of the same weight in all layers and experts");
+    }
+    if (role != Qt::DisplayRole) return {};
+    return QStringList{tr("Name"),    tr("Why it differs"), left_title_,   right_title_, tr("Elements"),
+                       tr("Max |Δ|"), tr("Relative L2"),    tr("× peers"), tr("Cosine")}
+        .value(section);
 }
 
 }  // namespace shardwright::views

@@ -6,23 +6,24 @@
 
 namespace shardwright::views {
 
-/// The rows of a comparison, worst first. Repeated layers are the children of one row.
+/// Rows of a comparison, with a column for each DiffColumn. Repeated layers are the children of one row.
 class DiffModel : public QAbstractItemModel {
     Q_OBJECT
 
 public:
-    enum Column : std::uint8_t { name_column, why_column, share_column, largest_column, relative_column, column_count };
-
     using QAbstractItemModel::QAbstractItemModel;
 
-    /// Lists the rows with the verdict `only`. Without one it lists all but the equal ones, unless there are no others.
     /// Null empties the model.
-    void setRows(std::shared_ptr<const DiffRows> rows, std::optional<Verdict> only = std::nullopt);
+    void setRows(std::shared_ptr<const DiffRows> rows);
+    /// Of the columns for the two sides' values.
+    void setSideTitles(const QString& left, const QString& right);
 
     /// Null for an invalid index.
     [[nodiscard]] const DiffRow* rowAt(const QModelIndex& index) const;
-    /// The row with that label, or else with that name on the right. Invalid if none is listed.
-    [[nodiscard]] QModelIndex indexOf(std::string_view label) const;
+    /// The row of that entry, which is no group. Invalid if it is not listed.
+    [[nodiscard]] QModelIndex indexOf(std::string_view name) const;
+    /// The next or previous row that is no group. An invalid index stands both before the first and after the last.
+    [[nodiscard]] QModelIndex neighbourOf(const QModelIndex& from, bool is_forward) const;
 
     [[nodiscard]] QModelIndex index(int row, int column, const QModelIndex& parent) const override;
     [[nodiscard]] QModelIndex parent(const QModelIndex& child) const override;
@@ -33,11 +34,9 @@ public:
 
 private:
     std::shared_ptr<const DiffRows> rows_;
-    std::vector<const DiffRow*> listed_;
-    double largest_relative_ = 0;
+    std::span<const DiffRow> listed_;
+    QString left_title_;
+    QString right_title_;
 };
-
-/// What a row says under "Why it differs".
-[[nodiscard]] QString why_text(const DiffRow& row);
 
 }  // namespace shardwright::views

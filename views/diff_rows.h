@@ -1,43 +1,47 @@
 #pragma once
 
-#include <array>
 #include <memory>
 
-#include "core/analysis/diff.h"
-#include "views/layer_grid.h"
+#include "core/analysis/triage.h"
+#include "core/base/progress.h"
 
 namespace shardwright::views {
 
-/// What became of a name in a comparison, in the order in which they are listed.
-enum class Verdict : std::uint8_t { differs, unreadable, renamed, only_left, only_right, equal };
-inline constexpr std::size_t verdict_count = 6;
+enum class DiffColumn : std::uint8_t { name, why, left, right, share, largest, relative, peers, cosine };
+inline constexpr int diff_column_count = 9;
+
+/// Which entries of a comparison are listed, and in what order.
+struct DiffQuery {
+    DiffSection section = DiffSection::weights;
+    /// Without one, all but the equal entries, unless there are no others.
+    std::optional<DiffStatus> only = std::nullopt;
+    std::string words = {};  ///< As for a NameFilter. Plain words may be in the reason too.
+    /// Without one, the worst come first and layers that differ alike are folded.
+    std::optional<DiffColumn> sorted_by = std::nullopt;
+    bool is_descending = false;
+};
 
 struct DiffRow {
-    Verdict verdict;
-    std::string label;
-    /// Its names on the two sides; empty for a side that lacks it. Those of a group are its worst member's.
-    std::string left;
-    std::string right;
-    const Comparison* comparison = nullptr;
-    std::vector<DiffRow> members = {};  ///< Of repeated layers that differ alike.
+    const DiffEntry* entry;             ///< Of a group, its worst member's.
+    std::string group = {};             ///< The label of a group.
+    std::vector<DiffRow> members = {};  ///< Of a group.
+
+    [[nodiscard]] const std::string& label() const { return members.empty() ? entry->name : group; }
 };
 
-/// A Diff arranged for showing. Making one may take a while, so do it in a job.
-class DiffRows {
-public:
-    explicit DiffRows(Diff diff);
-    /// Rows point into the Diff's vectors, so it can be moved but not copied.
-    DiffRows(DiffRows&&) = default;
+/// The answer to a query. Making one takes time in proportion to the comparison, so do it in a job.
+struct DiffRows {
+    std::shared_ptr<const Triage> triage;
+    std::vector<DiffRow> rows = {};
+    double largest_relative = 0;  ///< Of those that are finite.
 
-    [[nodiscard]] const std::vector<DiffRow>& with(Verdict verdict) const { return rows_[static_cast<int>(verdict)]; }
-    /// Of names, not of rows.
-    [[nodiscard]] std::size_t count(Verdict verdict) const;
-    [[nodiscard]] const std::shared_ptr<const LayerGrid::Arrangement>& by_layer() const { return by_layer_; }
-
-private:
-    Diff diff_;
-    std::array<std::vector<DiffRow>, verdict_count> rows_;
-    std::shared_ptr<const LayerGrid::Arrangement> by_layer_;
+    [[nodiscard]] static DiffRows of(std::shared_ptr<const Triage> triage, const DiffQuery& query,
+                                     const Progress& progress);
 };
+
+/// What a column of figures holds. Nothing where that does not apply, and for the columns of text.
+[[nodiscard]] std::optional<double> figure_in(DiffColumn column, const DiffEntry& entry);
+/// The same for the columns of text.
+[[nodiscard]] std::string text_in(DiffColumn column, const DiffEntry& entry);
 
 }  // namespace shardwright::views

@@ -14,8 +14,9 @@ constexpr double least_cell_side = 3;
 /// More could not be painted between two moves of the mouse.
 constexpr int most_cells_a_side = 256;
 constexpr double tallest_row = 64;
-constexpr QMarginsF margins(1, 10, 58, 4);
+constexpr QMarginsF margins(1, 10, 0, 4);
 constexpr double rank_margin = 34;
+constexpr double widest_log_range = 1e12;
 
 /// A picture holds doubles, which are not all that an element can be.
 QString value_text(double value, DType dtype) {
@@ -83,6 +84,15 @@ void HeatMap::setLeastLimit(double limit) {
     if (std::exchange(least_limit_, limit) != limit) redraw();
 }
 
+void HeatMap::setRoomForRanks(bool is_needed) {
+    leaves_room_for_ranks_ = is_needed;
+    redraw();
+}
+
+void HeatMap::setRoomForCells(const std::optional<Dims>& room) {
+    if (std::exchange(given_room_, room) != room) emit pictureWanted();
+}
+
 void HeatMap::setViewport(const Viewport& viewport) {
     const Box before = visibleArea();
     viewport_ = viewport;
@@ -99,14 +109,15 @@ Box HeatMap::visibleArea() const {
 }
 
 QRectF HeatMap::frame() const {
-    const bool has_ranks = !patches_.empty() && patches_.front().shard.rank != unknown_rank;
-    QRectF frame =
-        QRectF(rect()).marginsRemoved(margins).adjusted(has_ranks ? rank_margin : 0, 0, 0, -fontMetrics().height());
+    const bool has_ranks = leaves_room_for_ranks_ || (!patches_.empty() && patches_.front().shard.rank != unknown_rank);
+    QRectF frame = QRectF(rect()).marginsRemoved(margins).adjusted(
+        has_ranks ? rank_margin : 0, 0, -HeatScene::room_for_scale(font()), -fontMetrics().height());
     frame.setHeight(std::clamp(frame.height(), 1.0, tallest_row * static_cast<double>(wholeArea().shape[0])));
     return frame;
 }
 
 Dims HeatMap::roomForCells() const {
+    if (given_room_) return *given_room_;
     const QSize room = (frame().size() / least_cell_side).toSize().boundedTo({most_cells_a_side, most_cells_a_side});
     return {room.height(), room.width()};
 }
@@ -147,8 +158,19 @@ QString HeatMap::caption() const {
     }
     if (plane_ && visibleArea() != wholeArea()) parts << shown(format_box(plane_->box_of(visibleArea())));
     if (volume(picture_.block) > 1) parts << tr("largest of each %1").arg(shown(format_shape(picture_.block)));
+    if (coloring_ == Coloring::logarithmic) parts << tr("log scale");
     if (parts.isEmpty() && hasFocus()) parts << tr("+ and − zoom, Home shows all");
     return parts.join(" · ");
+}
+
+ColorMap HeatMap::colors() const {
+    const double limit = std::max(least_limit_, picture_.largest_finite());
+    double least = limit;
+    for (const Picture::Cell& cell : picture_.cells) {
+        if (cell.value != 0 && std::abs(cell.value) < least) least = std::abs(cell.value);
+    }
+    // The least is halved so that it can be told from zero.
+    return {coloring_, limit, palette(), std::max(least / 2, limit / widest_log_range)};
 }
 
 void HeatMap::redraw() {
@@ -169,8 +191,7 @@ void HeatMap::paintEvent(QPaintEvent* /*event*/) {
         drawn_.fill(palette().color(QPalette::Base));
         QPainter canvas(&drawn_);
         canvas.setFont(font());
-        const ColorMap colors(coloring_, std::max(least_limit_, picture_.largest_finite()), palette());
-        HeatScene{picture_, patches_, colors, palette(), visible(), frame()}.paint(canvas);
+        HeatScene{picture_, patches_, colors(), palette(), visible(), frame()}.paint(canvas);
     }
     painter.drawPixmap(0, 0, drawn_);
     if (marked_) paintMark(painter, *marked_);

@@ -28,6 +28,9 @@ public:
     void setColoring(Coloring coloring);
     /// Widens the colour scale to at least `limit`, so that several maps can have the same.
     void setLeastLimit(double limit);
+    /// So that maps side by side look alike: each leaves room for ranks if one has any, and all have the same cells.
+    void setRoomForRanks(bool is_needed);
+    void setRoomForCells(const std::optional<Dims>& room);
     void setViewport(const Viewport& viewport);
     /// Zooms to single numbers around an element of the plane, marks it, and tells of it in the caption.
     void zoomTo(std::int64_t row, std::int64_t column);
@@ -44,7 +47,7 @@ public:
     [[nodiscard]] QStringList describe(const QPointF& point) const;
 
     [[nodiscard]] QSize sizeHint() const override { return {420, 320}; }
-    [[nodiscard]] QSize minimumSizeHint() const override { return {180, 110}; }
+    [[nodiscard]] QSize minimumSizeHint() const override { return {180, 90}; }
 
 signals:
     void pictureWanted();
@@ -69,6 +72,7 @@ private:
     [[nodiscard]] QRectF frame() const;
     [[nodiscard]] const Picture::Cell* cellAt(const QPointF& point) const;
     [[nodiscard]] QString caption() const;
+    [[nodiscard]] ColorMap colors() const;
     void navigate(const Viewport& viewport);
     void redraw();
     void paintMark(QPainter& painter, const Box& element) const;
@@ -83,6 +87,8 @@ private:
     Tone message_tone_ = Tone::muted;
     Coloring coloring_ = Coloring::with_sign;
     double least_limit_ = 0;
+    bool leaves_room_for_ranks_ = false;
+    std::optional<Dims> given_room_;
     Viewport viewport_;
     std::optional<Box> marked_;  ///< The area of one element.
     std::optional<QPointF> pointer_;

@@ -19,7 +19,18 @@ constexpr double least_bordered_side = 6;
 constexpr double ring_radius = 9;
 constexpr std::size_t most_rings = 40;
 
+QFont font_of_labels(QFont font) {
+    font.setPointSizeF(font.pointSizeF() * 0.85);
+    return font;
+}
+
 }  // namespace
+
+double HeatScene::room_for_scale(const QFont& font) {
+    const QFontMetricsF metrics(font_of_labels(font));
+    return 3 * gap + scale_width +
+           std::max(metrics.horizontalAdvance("−0.00088"), metrics.horizontalAdvance("−8.8e−88")) + 1;
+}
 
 QRectF HeatScene::placed(const Box& area) const {
     const QRectF rect = rect_of(area);
@@ -46,9 +57,7 @@ void HeatScene::paint(QPainter& painter) const {
     painter.drawRect(frame);
 
     painter.save();
-    QFont small = painter.font();
-    small.setPointSizeF(small.pointSizeF() * 0.85);
-    painter.setFont(small);
+    painter.setFont(font_of_labels(painter.font()));
     painter.setPen(color_of(Tone::muted, palette));
     paint_ranks(painter);
     if (!picture.cells.empty()) paint_scale(painter);
@@ -168,13 +177,15 @@ void HeatScene::paint_scale(QPainter& painter) const {
     const QRectF bar(frame.right() + 2 * gap, frame.top(), scale_width, frame.height());
     for (int y = 0; y <= qRound(bar.height()); ++y) {
         painter.fillRect(QRectF(bar.left(), bar.top() + y, bar.width(), 1),
-                         QColor(colors(std::lerp(colors.highest(), colors.lowest(), y / bar.height()))));
+                         QColor(colors(colors.value_at(1 - y / bar.height()))));
     }
     const QRectF labels = bar.translated(scale_width + gap, 0).adjusted(0, 0, 100, 0);
     painter.drawText(labels, Qt::AlignTop, number_text(colors.highest(), 2));
     if (colors.highest() == 0) return;
     painter.drawText(labels, Qt::AlignBottom, number_text(colors.lowest(), 2));
-    if (colors.lowest() < 0) painter.drawText(labels, Qt::AlignVCenter, "0");
+    if (colors.lowest() != 0 && bar.height() > 3 * painter.fontMetrics().height()) {
+        painter.drawText(labels, Qt::AlignVCenter, number_text(colors.value_at(0.5), 2));
+    }
 }
 
 }  // namespace shardwright::views

@@ -25,6 +25,8 @@ struct HeatScene {
     QRectF frame;    ///< In pixels. Rank colours go to its left and above it, and the scale to its right.
 
     void paint(QPainter& painter) const;
+    /// What the scale and its numbers take to the right of the frame, in pixels.
+    [[nodiscard]] static double room_for_scale(const QFont& font);
 
 private:
     [[nodiscard]] QRectF placed(const Box& area) const;

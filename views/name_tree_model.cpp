@@ -15,6 +15,7 @@ using Kind = OutlineRow::Kind;
 std::string shape_text(const OutlineRow& row) {
     if (row.shard != nullptr && !lies_inside(row.shard->box, row.tensor->shape)) return "outside the tensor";
     if (row.shard != nullptr && row.shard->box.shape != row.tensor->shape) return format_box(row.shard->box);
+    if (row.kind == Kind::cells) return row.children.empty() ? "" : counted(row.cell_count, "expert");
     if (row.tensor != nullptr) return format_shape(row.tensor->shape);
     if (row.value != nullptr) return "= " + describe(row.value->value, 40);
     if (row.kind == Kind::rank || row.kind == Kind::file) return counted(row.tensor_count, "shard");
@@ -26,16 +27,17 @@ std::string cell_text(const OutlineRow& row, int column) {
         case NameTreeModel::name_column: return row.title().empty() ? "(unnamed)" : row.title();
         case NameTreeModel::shape_column: return shape_text(row);
         case NameTreeModel::type_column:
-            return row.tensor != nullptr ? std::string(short_name_of(row.tensor->dtype)) : "";
-        default: return row.tensor_count > 0 ? format_bytes(row.bytes) : "";
+            return row.tensor != nullptr && row.kind != Kind::cells ? std::string(short_name_of(row.tensor->dtype))
+                                                                    : "";
+        default: return row.tensor_count > 0 || row.bytes > 0 ? format_bytes(row.bytes) : "";
     }
 }
 
-QVariant color_of_cell(const OutlineRow& row, int column) {
+QVariant color_of_cell(Tone tone, int column) {
     if (column == NameTreeModel::shape_column || column == NameTreeModel::type_column) {
         return color_of(Tone::muted, QGuiApplication::palette());
     }
-    return row.is_damaged ? color_of(Tone::bad, QGuiApplication::palette()) : QVariant();
+    return tone != Tone::plain ? color_of(tone, QGuiApplication::palette()) : QVariant();
 }
 
 QVariant alignment_of(int column) {
@@ -80,20 +82,31 @@ int NameTreeModel::columnCount(const QModelIndex& /*parent*/) const {
     return column_count;
 }
 
+const RowMark* NameTreeModel::markOn(const OutlineRow& row) const {
+    if (!marks_) return nullptr;
+    const auto found = marks_->find(row.original != nullptr ? row.original : &row);
+    return found == marks_->end() ? nullptr : &found->second;
+}
+
 QVariant NameTreeModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
     const OutlineRow& row = *rowAt(index);
+    const RowMark* mark = markOn(row);
+    const Tone tone = row.is_damaged ? Tone::bad : mark != nullptr ? mark->tone : Tone::plain;
     switch (role) {
         case Qt::DisplayRole: {
-            // Red alone would not tell everybody.
-            const bool is_marked = row.is_damaged && index.column() == name_column;
-            return (is_marked ? "⚠ " : "") + shown(cell_text(row, index.column()));
+            // Colour alone would not tell everybody.
+            const char* sign = index.column() != name_column || tone == Tone::plain ? ""
+                               : tone == Tone::bad                                  ? "⚠ "
+                                                                                    : "! ";
+            return sign + shown(cell_text(row, index.column()));
         }
         case Qt::ToolTipRole:
             if (index.column() == shape_column) return plain_tool_tip(shown(shape_text(row)));
-            return plain_tool_tip(shown(row.name().empty() ? row.title() : row.name()));
+            return plain_tool_tip(shown(row.name().empty() ? row.title() : row.name()) +
+                                  (mark != nullptr ? '\n' + shown(mark->text) : ""));
         case Qt::TextAlignmentRole: return alignment_of(index.column());
-        case Qt::ForegroundRole: return color_of_cell(row, index.column());
+        case Qt::ForegroundRole: return color_of_cell(tone, index.column());
         case share_role: return static_cast<double>(row.bytes) / static_cast<double>(most_bytes_);
         default: return {};
     }
@@ -102,6 +115,7 @@ QVariant NameTreeModel::data(const QModelIndex& index, int role) const {
 QVariant NameTreeModel::headerData(int section, Qt::Orientation orientation, int role) const {
     if (orientation != Qt::Horizontal) return {};
     if (role == Qt::TextAlignmentRole) return alignment_of(section);
+    if (role == Qt::InitialSortOrderRole && section != type_column) return static_cast<int>(Qt::DescendingOrder);
     if (role != Qt::DisplayRole) return {};
     return QStringList{tr("Name"), tr("Shape"), tr("Type"), tr("Size")}.value(section);
 }

@@ -20,6 +20,9 @@ public:
     void setOutline(std::shared_ptr<const OutlineRow> root);
     [[nodiscard]] const std::shared_ptr<const OutlineRow>& outline() const { return root_; }
 
+    /// They go by the rows of the unfiltered outline, and may be null. It is for the view to repaint.
+    void setMarks(std::shared_ptr<const RowMarks> marks) { marks_ = std::move(marks); }
+
     /// The root for an invalid index, which is null in an empty model.
     [[nodiscard]] const OutlineRow* rowAt(const QModelIndex& index) const;
     /// `row` is one of the outline's. Null gives an invalid index.
@@ -33,6 +36,9 @@ public:
     [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
 
 private:
+    [[nodiscard]] const RowMark* markOn(const OutlineRow& row) const;
+
+    std::shared_ptr<const RowMarks> marks_;
     std::shared_ptr<const OutlineRow> root_;
     std::int64_t most_bytes_ = 1;
 };

@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/name_tree.h"
+#include "views/name_filter.h"
 
 namespace shardwright::views {
 namespace {
@@ -29,7 +30,8 @@ void add_child(OutlineRow& parent, OutlineRow child) {
 
 /// The "key" of values that are named "key/shard_…": pieces of one object, one for each layer or rank. Otherwise empty.
 std::string object_of(const OutlineRow& row) {
-    const std::size_t slash = row.tensor_count == 0 ? row.label.find("/shard_") : std::string::npos;
+    const std::size_t slash =
+        row.tensor_count == 0 && row.tensor == nullptr ? row.label.find("/shard_") : std::string::npos;
     return slash == std::string::npos ? "" : row.label.substr(0, slash);
 }
 
@@ -101,6 +103,37 @@ void add_names(OutlineRow& parent, NameNode& node, const std::string& prefix, co
     }
 }
 
+/// `row` has one cell for each position of `members`, or as many as `inner` has.
+void add_members(OutlineRow& row, const ModelMap& map, const Members& members, const Members* inner) {
+    const bool is_of_layers = &members == &map.tensor_of(row.cell).layers;
+    const std::size_t each = row.cell_count / members.count;
+    for (std::int64_t i = 0; i < members.count; ++i) {
+        const std::string number = std::to_string(members.number_at(i).value_or(i));
+        OutlineRow member{
+            .kind = Kind::cells, .label = (is_of_layers ? "layer " : "expert ") + number, .tensor = row.tensor};
+        member.cell = row.cell + i * each;
+        member.cell_count = each;
+        member.bytes = row.bytes / members.count;
+        member.group = inner == nullptr ? map.name_of(member.cell) : map.module_of(member.cell).name;
+        if (inner != nullptr) {
+            member.group.replace(std::min(member.group.find('*'), member.group.size()), 1, number);
+            add_members(member, map, *inner, nullptr);
+        }
+        row.children.push_back(std::move(member));
+    }
+}
+
+void add_cells(OutlineRow& row, const ModelMap& map, const Tensor* first_tensor) {
+    for (OutlineRow& child : row.children) add_cells(child, map, first_tensor);
+    if (row.tensor == nullptr) return;
+    const MappedTensor& mapped = map.tensors[row.tensor - first_tensor];
+    row.cell = mapped.first_cell;
+    row.cell_count = mapped.cell_count();
+    if (mapped.layers.axis)
+        return add_members(row, map, mapped.layers, mapped.experts.axis ? &mapped.experts : nullptr);
+    if (mapped.experts.axis) add_members(row, map, mapped.experts, nullptr);
+}
+
 void add_texts(OutlineRow& root, const Checkpoint& checkpoint) {
     std::vector<SharedSource> files = checkpoint.side_files;
     std::ranges::sort(files, natural_less, &ByteSource::name);
@@ -164,39 +197,61 @@ void add_rank(OutlineRow& root, int rank, std::unordered_map<std::string_view, O
     if (rank != unknown_rank) add_child(root, std::move(of_rank));
 }
 
+/// What the filter looks at besides the name.
 std::string search_text(const OutlineRow& leaf) {
-    std::string text = lower_case(leaf.name());
-    if (leaf.tensor == nullptr) return text;
+    if (leaf.tensor == nullptr) return {};
     const Tensor& tensor = *leaf.tensor;
-    text += fmt::format(" {} {} {} ", name_of(tensor.dtype), short_name_of(tensor.dtype), format_shape(tensor.shape));
+    std::string text =
+        fmt::format("{} {} {} ", name_of(tensor.dtype), short_name_of(tensor.dtype), format_shape(tensor.shape));
     for (const std::int64_t extent : tensor.shape) text += std::to_string(extent) + 'x';
     if (!tensor.shape.empty()) text.pop_back();
-    return leaf.shard != nullptr ? text + ' ' + lower_case(leaf.shard->file->name()) : text;
+    return leaf.shard != nullptr ? text + ' ' + leaf.shard->file->name() : text;
 }
 
+/// Without what is below it, and without totals unless they are its own.
+OutlineRow stand_in_for(const OutlineRow& row) {
+    const bool is_sum = row.tensor == nullptr && !row.children.empty();
+    if (is_sum) return {.kind = row.kind, .label = row.label, .group = row.group, .original = &row};
+    return {row.kind, row.is_damaged, row.label,      row.group, row.tensor,       row.shard,       row.value, row.file,
+            nullptr,  row.cell,       row.cell_count, row.bytes, row.tensor_count, row.value_count, nullptr,   &row};
+}
+
+/// A tensor that matches keeps all of its layers and experts.
 void add_matches(OutlineRow& to, const OutlineRow& from, const RowTest& matches) {
+    static const RowTest everything = [](const OutlineRow&) { return true; };
     for (const OutlineRow* member : members_of(from)) {
-        OutlineRow row{.kind = member->kind};
-        if (!member->children.empty()) {
-            add_matches(row, *member, matches);
-            if (row.children.empty()) continue;
-            row.label = member->label;
-            row.group = member->group;
-        } else if (matches(*member)) {
-            row = *member;
-            row.parent = nullptr;
-        } else {
-            continue;
-        }
-        row.original = member;
-        add_child(to, std::move(row));
+        const bool is_named = member->tensor != nullptr || member->children.empty();
+        const bool is_match = is_named && matches(*member);
+        if (!is_match && member->children.empty()) continue;
+        OutlineRow row = stand_in_for(*member);
+        if (!member->children.empty()) row.bytes = 0;
+        add_matches(row, *member, is_match ? everything : matches);
+        if (is_match || !row.children.empty()) add_child(to, std::move(row));
     }
+}
+
+void sort_rows(OutlineRow& parent, const RowOrder& order) {
+    using Key = RowOrder::Key;
+    for (OutlineRow& child : parent.children) sort_rows(child, order);
+    if (order.key == Key::name) {
+        if (order.is_descending) std::ranges::reverse(parent.children);
+        return;
+    }
+    const auto key_of = [&](const OutlineRow& row) -> std::pair<std::string_view, std::int64_t> {
+        if (order.key == Key::bytes) return {{}, row.bytes};
+        if (row.tensor == nullptr) return {};
+        if (order.key == Key::dtype) return {name_of(row.tensor->dtype), 0};
+        return {{}, row.bytes / width_of(row.tensor->dtype)};
+    };
+    std::ranges::stable_sort(parent.children, [&](const OutlineRow& a, const OutlineRow& b) {
+        return order.is_descending ? key_of(b) < key_of(a) : key_of(a) < key_of(b);
+    });
 }
 
 }  // namespace
 
 std::string_view OutlineRow::name() const {
-    if (tensor != nullptr) return tensor->name;
+    if (tensor != nullptr && kind != Kind::cells) return tensor->name;
     if (value != nullptr) return value->name;
     return kind == Kind::text ? label : group;
 }
@@ -205,6 +260,8 @@ OutlineRow outline_by_name(const Listing& listing) {
     NameNode tree = make_name_tree(listing);
     OutlineRow root;
     add_names(root, tree, "", damaged_names(listing.checkpoint));
+    root.map = std::make_shared<ModelMap>(ModelMap::of(listing.checkpoint.tensors));
+    add_cells(root, *root.map, listing.checkpoint.tensors.data());
     add_texts(root, listing.checkpoint);
     return finished(std::move(root));
 }
@@ -225,15 +282,14 @@ OutlineRow outline_by_file(const Checkpoint& checkpoint) {
     return finished(std::move(root));
 }
 
-OutlineRow filtered(const OutlineRow& root, std::string_view words, const Progress& progress) {
-    const std::string lowered = lower_case(words);
-    const std::vector<std::string_view> wanted = split(lowered, ' ');
+OutlineRow filtered(const OutlineRow& root, std::string_view words, const Progress& progress, const RowOrder& order) {
+    const NameFilter filter(words);
     OutlineRow kept;
     add_matches(kept, root, [&](const OutlineRow& leaf) {
         progress.throw_if_cancelled();
-        const std::string text = search_text(leaf);
-        return std::ranges::all_of(wanted, [&](std::string_view word) { return text.find(word) != std::string::npos; });
+        return filter.is_empty() || filter.keeps(leaf.name(), search_text(leaf));
     });
+    if (order != RowOrder()) sort_rows(kept, order);
     return finished(std::move(kept));
 }
 

@@ -23,6 +23,12 @@ public:
     void setShards(const Tensor& tensor, std::vector<MappedShard> shards);
     /// Invalid if no shard has that box.
     [[nodiscard]] QModelIndex indexOf(const Box& box) const;
+    /// The position of a row's shard among those that were set.
+    [[nodiscard]] std::size_t shardAt(const QModelIndex& index) const { return order_[index.row()]; }
+    [[nodiscard]] QModelIndex indexOf(std::size_t shard) const;
+
+    /// It lasts through other shards.
+    void sort(int column, Qt::SortOrder order) override;
 
     [[nodiscard]] int rowCount(const QModelIndex& parent) const override;
     [[nodiscard]] int columnCount(const QModelIndex& parent) const override;
@@ -32,9 +38,14 @@ public:
 private:
     [[nodiscard]] QString cellText(const MappedShard& shard, int column) const;
 
+    void arrange();
+
     DType dtype_ = DType::float32;
     Dims shape_;
     std::vector<MappedShard> shards_;
+    std::vector<std::size_t> order_;  ///< The shard of each row.
+    int sort_column_ = box_column;
+    Qt::SortOrder sort_order_ = Qt::AscendingOrder;
 };
 
 }  // namespace shardwright::views

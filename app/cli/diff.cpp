@@ -4,6 +4,7 @@
 #include "app/cli/diff_output.h"
 #include "app/cli/figures.h"
 #include "app/cli/progress_bar.h"
+#include "converters/api/diff_export.h"
 
 namespace shardwright::cli {
 namespace {
@@ -33,7 +34,8 @@ public:
         syntax.argument("RIGHT", request_.right.path, "Another, in any format and layout");
         syntax.options(api::options_of(request_));
         syntax.options({api::flag("shards", style_.shards, "List every shard that holds differences"),
-                        api::flag("all", style_.all, "Neither fold repeated layers nor shorten lists")});
+                        api::flag("all", style_.all, "Neither fold repeated layers nor shorten lists"),
+                        api::option("export", "FILE", export_, "Also write every row to a .csv or .html file")});
         syntax.examples(R"(  shardwright diff before-resume after-resume
   shardwright diff megatron-ckpt hf-export --weights-only
   shardwright diff fp32-ckpt bf16-ckpt --rtol 0.004
@@ -45,6 +47,7 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
 
     int run(const CommonOptions& common) override {
         request_.engine = common.engine;
+        if (!export_.empty()) api::require_export_suffix(export_);
         api::DiffSides sides;
         const api::DiffReport report = [&] {
             Progress progress;
@@ -64,12 +67,17 @@ An input option applies to both sides, or to one as --left-... and --right-...)"
         }
         common.json ? print_json(report, sides) : print_text(report.diff, sides, style_);
         print_messages(report.warnings, report.notices, style_.all);
+        if (!export_.empty()) {
+            const Triage triage = Triage::of(report.diff, sides.left, sides.right);
+            api::export_diff(triage, api::heading_of(triage, request_, sides, &report), export_);
+        }
         return status;
     }
 
 private:
     api::DiffRequest request_;
     DiffStyle style_;
+    std::filesystem::path export_;
 };
 
 }  // namespace

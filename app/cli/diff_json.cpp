@@ -16,6 +16,19 @@ std::string json_of_side(const Compared& side) {
     return fmt::format(R"({{"dtype": "{}", "shape": {}}})", name_of(*side.dtype), json_of(side.shape));
 }
 
+std::string json_of_cells(const Comparison& result) {
+    const auto number = [](std::optional<std::int64_t> value) { return value ? std::to_string(*value) : "null"; };
+    std::vector<std::string> cells;
+    for (const CellDifference& cell : result.cells) {
+        if (cell.differing == 0) continue;
+        cells.push_back(fmt::format(
+            "\n    "
+            R"({{"layer": {}, "expert": {}, "differing": {}, "max_abs": {}, "relative_l2": {}}})",
+            number(cell.layer), number(cell.expert), cell.differing, json_of(cell.max_abs), json_of(cell.relative_l2)));
+    }
+    return join(cells, ",");
+}
+
 std::string json_of_mismatch(const Comparison& result) {
     const auto figure = [&](auto value) { return result.compared > 0 ? json_of(value) : "null"; };
     const std::string explanation =
@@ -32,11 +45,12 @@ std::string json_of_mismatch(const Comparison& result) {
                        "\n   "
                        R"("compared": {}, "differing": {}, "max_abs": {}, "relative_l2": {}, "first_index": {},)"
                        "\n   "
-                       R"("explanation": {}, "remark": {}, "unreadable": {}, "shards": [{}]}})",
+                       R"("explanation": {}, "remark": {}, "unreadable": {}, "cells": [{}], "shards": [{}]}})",
                        json_string(result.name), name_of(result.role), json_of_side(result.left),
                        json_of_side(result.right), result.compared, figure(result.differing), figure(result.max_abs),
                        figure(result.relative_l2), result.first_index ? json_of(*result.first_index) : "null",
-                       explanation, json_or_null(result.remark), json_or_null(result.unreadable), join(shards, ","));
+                       explanation, json_or_null(result.remark), json_or_null(result.unreadable), json_of_cells(result),
+                       join(shards, ","));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "app/cli/diff_output.h"
@@ -24,6 +25,21 @@ std::string with_count(const std::string& label, std::size_t count) {
 
 std::string more_text(std::size_t count) {
     return fmt::format("and {} more; --all shows them", count);
+}
+
+/// Which layer or expert of a stacked tensor differs most. Empty if it is not stacked, or no element differs.
+std::string cells_text(const Comparison& result) {
+    if (result.cells.size() < 2 || result.differing == 0) return {};
+    const CellDifference& worst = *std::ranges::max_element(result.cells, {}, [](const CellDifference& cell) {
+        return std::pair(cell.differing > 0, std::isnan(cell.relative_l2) ? INFINITY : cell.relative_l2);
+    });
+    std::vector<std::string> place;
+    if (worst.layer) place.push_back(fmt::format("layer {}", *worst.layer));
+    if (worst.expert) place.push_back(fmt::format("expert {}", *worst.expert));
+    return fmt::format("in {} of {}, most in {}: relative L2 {}",
+                       std::ranges::count_if(result.cells, [](const auto& cell) { return cell.differing > 0; }),
+                       counted(result.cells.size(), worst.expert ? "expert" : "layer"), join(place, ", "),
+                       format_figure(worst.relative_l2));
 }
 
 class MismatchPrinter {
@@ -80,6 +96,7 @@ private:
                        format_figure(max_abs), format_figure(worst.relative_l2)});
         }
         if (!worst.why().empty()) table.add({"  " + worst.why()}, Style::bold);
+        if (const std::string cells = cells_text(worst); !cells.empty()) table.add({"  " + cells}, Style::dim);
         add_places(table, worst, group.members.size() > 1);
     }
 

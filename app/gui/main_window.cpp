@@ -87,7 +87,6 @@ void MainWindow::followWorkspace() {
     connect(workspace_, &Workspace::openRequested, this, &MainWindow::openPlace);
     connect(workspace_, &Workspace::placesChanged, this, [this] {
         const std::vector<Place> places = workspace_->places();
-        compare_->setPlaces(places);
         convert_->setPlaces(places);
         merge_->setPlaces(places);
         validate_->setPlaces(places);
@@ -98,8 +97,6 @@ void MainWindow::followWorkspace() {
             arrive();
         });
     });
-    connect(workspace_, &Workspace::browseWanted, this,
-            [this](const Spot& spot) { browse_->reveal({{}, spot.tensor, spot.file, spot.rank, spot.index}); });
     connect(&lookout_, &Lookout::resumptionFound, checkpoints_, &CheckpointList::setResumptionFailure);
     connect(checkpoints_, &CheckpointList::runChosen, this, [this] { showPage(Page::run); });
 }
@@ -320,7 +317,6 @@ void MainWindow::add(const SharedDocument& document) {
 void MainWindow::showDocument() {
     const SharedDocument document = workspace_->current();
     failure_banner_->setLines({});
-    browse_->setDocument(document);
     convert_->setDocument(document);
     if (document) merge_->follow(document);
     if (document) validate_->offerOpened(document->place);

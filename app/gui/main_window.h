@@ -97,8 +97,8 @@ private:
     Banner* failure_banner_ = new Banner("open failures");
     QStackedWidget* pages_ = new QStackedWidget;
     WelcomePage* welcome_ = new WelcomePage;
-    BrowsePage* browse_ = new BrowsePage;
-    ComparePage* compare_ = new ComparePage(*jobs_);
+    BrowsePage* browse_ = new BrowsePage(*workspace_);
+    ComparePage* compare_ = new ComparePage(*workspace_, *jobs_);
     ConvertPage* convert_ = new ConvertPage(*workspace_, *jobs_);
     MergePage* merge_ = new MergePage(*jobs_);
     ValidatePage* validate_ = new ValidatePage(*workspace_, *jobs_);

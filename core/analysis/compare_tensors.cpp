@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <deque>
@@ -76,7 +77,7 @@ private:
 };
 
 struct Settings {
-    const Reductions& reductions;
+    const Device& device;
     const std::optional<Tolerance>& tolerance;
     const std::function<void(const Comparison&)>& on_result;
 };
@@ -93,44 +94,116 @@ public:
           left_counts_(left_),
           right_counts_(right_) {
         if (!criterion_.tolerance && left_.dtype != right_.dtype) criterion_.tolerance = Tolerance{};
+        const MappedTensor* mapped = pair.mapped;
+        if (mapped == nullptr || !mapped->is_stacked()) return;
+        for (const std::optional<std::size_t>& axis : {mapped->layers.axis, mapped->experts.axis}) {
+            if (!axis) continue;
+            if (pair.left->shape[*axis] != pair.right->shape[*axis]) return;
+            stacked_axes_.push_back(*axis);
+        }
+        cells_.resize(mapped->cell_count());
     }
 
     void take(const Tile& tile) override {
-        const std::int64_t count = volume(tile.box.shape);
+        const Elements left{left_.dtype, tile.bytes.data()};
         const Elements right{right_.dtype, tile.second_reader.read(right_, tile.box).data()};
+        const std::int64_t count = volume(tile.box.shape);
         std::byte* marks = tile.scratch.take(round_up(count, word_bits) / 8).data();
-        Difference found =
-            settings_.reductions.compare({left_.dtype, tile.bytes.data()}, right, count, criterion_, marks);
+        const Difference found = compare(tile.box, left, right, marks);
         if (found.differing > 0) {
             left_counts_.add(tile.box, marks, found.differing);
             right_counts_.add(tile.box, marks, found.differing);
-            for (std::int64_t* position : {&found.first, &found.left.first, &found.right.first}) {
-                if (*position < count) *position = position_in_tensor(index_at(tile.box, *position));
-            }
         }
+        const auto spans_cells = [&](std::size_t axis) { return tile.box.shape[axis] > 1; };
+        const bool is_of_several = !cells_.empty() && std::ranges::any_of(stacked_axes_, spans_cells);
+        if (is_of_several) take_by_cell(tile, left, right, marks);
         const std::scoped_lock lock(mutex_);
-        total_.merge(found);
-        compared_ += count;
+        total_.add(found, count);
+        if (!cells_.empty() && !is_of_several) cell_at(tile.box.origin).add(found, count);
     }
 
     void finish(const std::string& unreadable) override {
-        pair_.difference = total_;
+        pair_.difference = total_.difference;
         Comparison& result = pair_.comparison;
-        result.is_equal = total_.differing == 0 && unreadable.empty() && pair_.left->shape == pair_.right->shape &&
-                          (settings_.tolerance || left_.dtype == right_.dtype);
+        static_cast<DifferenceFigures&>(result) = figures_of(total_);
+        result.is_equal = result.is_equal && unreadable.empty();
         result.unreadable = unreadable;
-        result.compared = compared_;
-        result.differing = total_.differing;
-        result.max_abs = static_cast<double>(total_.max_gap + total_.non_finite_gap);
-        const Wide gap_squares = total_.gap_squares + total_.non_finite_gap;
-        result.relative_l2 = gap_squares == 0 ? 0 : static_cast<double>(std::sqrt(gap_squares / total_.left_squares));
-        if (total_.differing > 0) result.first_index = index_at(Box::whole(left_.shape), total_.first);
         left_counts_.append_to(result.shards, Side::left);
         right_counts_.append_to(result.shards, Side::right);
+        for (std::int64_t i = 0; unreadable.empty() && i < std::ssize(cells_); ++i) {
+            const std::int64_t experts = pair_.mapped->experts.extent();
+            result.cells.push_back({figures_of(cells_[i]), pair_.mapped->layers.number_at(i / experts),
+                                    pair_.mapped->experts.number_at(i % experts)});
+        }
         if (settings_.on_result) settings_.on_result(result);
     }
 
 private:
+    struct Sum {
+        Difference difference;
+        std::int64_t compared = 0;
+
+        void add(const Difference& more, std::int64_t count) {
+            difference.merge(more);
+            compared += count;
+        }
+    };
+
+    /// The elements are those of `box`, and the result's positions are in the whole tensor.
+    [[nodiscard]] Difference compare(const Box& box, Elements left, Elements right, std::byte* marks) const {
+        const std::int64_t count = volume(box.shape);
+        Difference found = settings_.device.reductions().compare(left, right, count, criterion_, marks);
+        if (found.differing == 0) return found;
+        for (std::int64_t* position : {&found.first, &found.left.first, &found.right.first}) {
+            if (*position < count) *position = position_in_tensor(index_at(box, *position));
+        }
+        return found;
+    }
+
+    /// Gathers each cell's elements first, since they may lie in many short runs.
+    void take_by_cell(const Tile& tile, Elements left, Elements right, std::byte* marks) {
+        Box starts{tile.box.origin, Dims(tile.box.axes(), 1)};
+        Box part = tile.box;
+        for (const std::size_t axis : stacked_axes_) std::swap(starts.shape[axis], part.shape[axis]);
+        const Dims strides = c_strides(tile.box.shape);
+        std::array<std::vector<std::byte>, 2> room;
+        const auto part_of = [&](Elements all, std::vector<std::byte>& gathered) {
+            const Elements first = all.from(offset_of(part.origin, tile.box.origin, strides));
+            if (is_c_order(part.shape, strides)) return first;
+            gathered.resize(volume(part.shape) * width_of(all.dtype));
+            settings_.device.gather({width_of(all.dtype), part.shape, strides, c_strides(part.shape)}, first.data,
+                                    gathered.data());
+            return Elements{all.dtype, gathered.data()};
+        };
+        for (std::int64_t i = 0; i < volume(starts.shape); ++i) {
+            part.origin = index_at(starts, i);
+            const Difference found = compare(part, part_of(left, room[0]), part_of(right, room[1]), marks);
+            const std::scoped_lock lock(mutex_);
+            cell_at(part.origin).add(found, volume(part.shape));
+        }
+    }
+
+    [[nodiscard]] Sum& cell_at(const Dims& index) {
+        return cells_[pair_.mapped->cell_at(index) - pair_.mapped->first_cell];
+    }
+
+    [[nodiscard]] DifferenceFigures figures_of(const Sum& sum) const {
+        const Difference& found = sum.difference;
+        DifferenceFigures figures{.compared = sum.compared, .differing = found.differing};
+        figures.is_equal = found.differing == 0 && pair_.left->shape == pair_.right->shape &&
+                           (settings_.tolerance || left_.dtype == right_.dtype);
+        figures.max_abs = static_cast<double>(found.max_gap + found.non_finite_gap);
+        const Wide gap_squares = found.gap_squares + found.non_finite_gap;
+        figures.relative_l2 = gap_squares == 0 ? 0 : static_cast<double>(std::sqrt(gap_squares / found.left_squares));
+        if (std::isfinite(gap_squares) && found.left_squares > 0 && found.right_squares > 0) {
+            const Wide product = (found.left_squares + found.right_squares - gap_squares) / 2;
+            const Wide lengths = std::sqrt(found.left_squares * found.right_squares);
+            figures.cosine = std::clamp(static_cast<double>(product / lengths), -1.0, 1.0);
+        }
+        if (found.differing > 0) figures.first_index = index_at(Box::whole(left_.shape), found.first);
+        return figures;
+    }
+
     [[nodiscard]] std::int64_t position_in_tensor(const Dims& index) const {
         return offset_of(index, Dims(index.size(), 0), c_strides(left_.shape));
     }
@@ -142,9 +215,10 @@ private:
     Criterion criterion_;
     ShardCounts left_counts_;
     ShardCounts right_counts_;
+    std::vector<std::size_t> stacked_axes_;
     std::mutex mutex_;
-    Difference total_;
-    std::int64_t compared_ = 0;
+    Sum total_;
+    std::vector<Sum> cells_;
 };
 
 }  // namespace
@@ -195,7 +269,7 @@ void compare_tensors(const Engine& engine, std::span<TensorPair> pairs, const st
             on_result(pair.comparison);
         }
     }
-    const Settings settings{engine.device().reductions(), tolerance, on_result};
+    const Settings settings{engine.device(), tolerance, on_result};
     scan(engine, "Comparing", jobs,
          [&](std::size_t job) { return std::make_unique<DifferenceTally>(settings, jobs[job], *streamed[job]); });
 }

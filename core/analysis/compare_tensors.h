@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/analysis/diff.h"
+#include "core/analysis/model_map.h"
 #include "core/engine/reductions.h"
 
 namespace shardwright {
@@ -14,6 +15,8 @@ struct TensorPair {
     Comparison comparison = {};
     /// Over the elements that `comparison` is of.
     Difference difference = {};
+    /// The left's place in its model. If it is given, and stacked, the comparison gets its `cells`.
+    const MappedTensor* mapped = nullptr;
 };
 
 /// Whether the numbers of one dtype can be held against those of the other.

@@ -69,10 +69,12 @@ public:
         set_aside_unreadable(rights, lefts);
 
         // In the order of the left's files.
-        for (const Tensor& tensor : left.tensors) {
+        const ModelMap map = ModelMap::of(left.tensors);
+        for (std::size_t i = 0; i < left.tensors.size(); ++i) {
+            const Tensor& tensor = left.tensors[i];
             const auto twin = rights.find(tensor.name);
             if (twin == rights.end() || twin->second.tensor == nullptr) continue;
-            pairs_.push_back({&tensor, twin->second.tensor});
+            pairs_.push_back({.left = &tensor, .right = twin->second.tensor, .mapped = &map.tensors[i]});
             lefts.erase(tensor.name);
             rights.erase(twin);
         }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -52,14 +53,9 @@ struct Compared {
     std::string text;  ///< "bfloat16 4096×11008", or the value.
 };
 
-/// The result for a name that both sides have.
-struct Comparison {
-    std::string name;
-    Role role = Role::model;
-    Compared left;
-    Compared right;
+/// Of two tensors or values, or of like parts of two tensors.
+struct DifferenceFigures {
     bool is_equal = false;
-
     /// The elements that the figures are of: all, or those in common if the shapes differ on one axis. If it is 0 there
     /// are no figures, as for other shapes or for values that are not numbers.
     std::int64_t compared = 0;
@@ -67,7 +63,26 @@ struct Comparison {
     /// These two are NaN or infinite if a difference is. They also count differences within the tolerance.
     double max_abs = 0;
     double relative_l2 = 0;  ///< ‖right − left‖ / ‖left‖
-    std::optional<Dims> first_index;
+    /// Of the angle between two tensors. NaN for values, and if either is all zeros or is not finite.
+    double cosine = std::numeric_limits<double>::quiet_NaN();
+    std::optional<Dims> first_index = std::nullopt;  ///< In the whole tensor.
+};
+
+/// One layer's or expert's part of a tensor that stacks them.
+struct CellDifference : DifferenceFigures {
+    std::optional<std::int64_t> layer = std::nullopt;
+    std::optional<std::int64_t> expert = std::nullopt;
+};
+
+/// The result for a name that both sides have.
+struct Comparison : DifferenceFigures {
+    std::string name;
+    Role role = Role::model;
+    Compared left;
+    Compared right;
+
+    /// In the order of the left's ModelMap. Empty unless both sides stack as many, and all of them could be read.
+    std::vector<CellDifference> cells;
     std::vector<DifferingShard> shards;
 
     std::optional<Explanation> explanation;
@@ -127,5 +142,6 @@ struct MismatchGroup {
 
 /// `mismatches` must be worst first, and so are the groups.
 [[nodiscard]] std::vector<MismatchGroup> fold_mismatches(std::span<const Comparison> mismatches);
+[[nodiscard]] std::vector<MismatchGroup> fold_mismatches(std::span<const Comparison* const> mismatches);
 
 }  // namespace shardwright

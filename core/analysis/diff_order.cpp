@@ -30,14 +30,21 @@ bool is_worse(const Comparison& a, const Comparison& b) {
 }
 
 std::vector<MismatchGroup> fold_mismatches(std::span<const Comparison> mismatches) {
+    std::vector<const Comparison*> pointers;
+    pointers.reserve(mismatches.size());
+    for (const Comparison& result : mismatches) pointers.push_back(&result);
+    return fold_mismatches(pointers);
+}
+
+std::vector<MismatchGroup> fold_mismatches(std::span<const Comparison* const> mismatches) {
     std::vector<MismatchGroup> groups;
     std::unordered_map<std::string, std::size_t> latest_group;
     for (std::size_t i = 0; i < mismatches.size(); ++i) {
-        const Comparison& result = mismatches[i];
+        const Comparison& result = *mismatches[i];
         const auto [latest, is_new] = latest_group.try_emplace(
             fmt::format("{}\n{}\n{}", pattern_of(result.name), result.why(), badness(result).first), groups.size());
         if (is_new ||
-            mismatches[groups[latest->second].members.front()].relative_l2 > max_ratio_in_group * result.relative_l2) {
+            mismatches[groups[latest->second].members.front()]->relative_l2 > max_ratio_in_group * result.relative_l2) {
             latest->second = groups.size();
             groups.emplace_back();
         }
@@ -46,7 +53,7 @@ std::vector<MismatchGroup> fold_mismatches(std::span<const Comparison> mismatche
     for (MismatchGroup& group : groups) {
         std::vector<std::string> names;
         names.reserve(group.members.size());
-        for (const std::size_t member : group.members) names.push_back(mismatches[member].name);
+        for (const std::size_t member : group.members) names.push_back(mismatches[member]->name);
         group.label = folded_name(names);
     }
     return groups;

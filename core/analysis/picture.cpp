@@ -1,6 +1,7 @@
 #include "core/analysis/picture.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <mutex>
@@ -86,6 +87,13 @@ Picture blank_picture(const PictureRequest& request) {
     return picture;
 }
 
+void merge_into(Picture& picture, const Picture& part) {
+    if (picture.unreadable.empty()) picture.unreadable = part.unreadable;
+    for (std::size_t i = 0; i < picture.cells.size(); ++i) {
+        if (part.cells[i].row >= 0) offer(picture.cells[i], part.cells[i]);
+    }
+}
+
 Picture unless_all_lost(Picture picture) {
     if (!picture.unreadable.empty() &&
         std::ranges::all_of(picture.cells, [](const auto& cell) { return cell.row < 0; })) {
@@ -110,6 +118,21 @@ public:
         }
     }
 
+    /// `other` holds the baseline's elements, if there is one.
+    void take(const Box& part, const std::byte* own, const std::byte* other) {
+        for (std::int64_t row = 0; row < part.shape[0]; ++row) {
+            for (std::int64_t column = 0; column < part.shape[1]; column += run_elements) {
+                const std::int64_t first = row * part.shape[1] + column;
+                const std::span<double> run = std::span(run_).first(std::min(run_elements, part.shape[1] - column));
+                widen(request_.tensor.dtype, own + first * width_of(request_.tensor.dtype), run);
+                if (request_.baseline) {
+                    subtract(request_.baseline->dtype, other + first * width_of(request_.baseline->dtype), run);
+                }
+                pool(run, part.origin[0] + row, part.origin[1] + column);
+            }
+        }
+    }
+
 private:
     bool try_to_read(const Box& part) {
         try {
@@ -126,17 +149,7 @@ private:
         const Box box = request_.plane.box_of(part);
         const std::byte* own = reader_.read(request_.tensor, box).data();
         const std::byte* other = request_.baseline ? baseline_reader_.read(*request_.baseline, box).data() : nullptr;
-        for (std::int64_t row = 0; row < part.shape[0]; ++row) {
-            for (std::int64_t column = 0; column < part.shape[1]; column += run_elements) {
-                const std::int64_t first = row * part.shape[1] + column;
-                const std::span<double> run = std::span(run_).first(std::min(run_elements, part.shape[1] - column));
-                widen(request_.tensor.dtype, own + first * width_of(request_.tensor.dtype), run);
-                if (request_.baseline) {
-                    subtract(request_.baseline->dtype, other + first * width_of(request_.baseline->dtype), run);
-                }
-                pool(run, part.origin[0] + row, part.origin[1] + column);
-            }
-        }
+        take(part, own, other);
     }
 
     void subtract(DType dtype, const std::byte* bytes, std::span<double> run) {
@@ -228,12 +241,53 @@ Picture exact_picture(const PictureRequest& request, Progress& progress) {
             progress.advance(volume(bands[band].shape) * width_of(request.tensor.dtype));
         }
         const std::scoped_lock lock(mutex);
-        if (picture.unreadable.empty()) picture.unreadable = pooler.picture().unreadable;
-        for (std::size_t i = 0; i < picture.cells.size(); ++i) {
-            if (pooler.picture().cells[i].row >= 0) offer(picture.cells[i], pooler.picture().cells[i]);
-        }
+        merge_into(picture, pooler.picture());
     });
     return unless_all_lost(std::move(picture));
+}
+
+Picture coarsened(const Picture& picture, const Dims& most_cells) {
+    if (picture.cells.empty()) return picture;
+    Picture result{.area = picture.area, .is_exact = picture.is_exact, .unreadable = picture.unreadable};
+    Dims factor(2);
+    for (const std::size_t axis : {0U, 1U}) {
+        factor[axis] = divide_up(picture.grid[axis], std::max<std::int64_t>(most_cells[axis], 1));
+        result.block[axis] = picture.block[axis] * factor[axis];
+        result.grid[axis] = divide_up(picture.grid[axis], factor[axis]);
+    }
+    result.cells.resize(volume(result.grid));
+    for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
+        const std::int64_t cell = i / picture.grid[1] / factor[0] * result.grid[1] + i % picture.grid[1] / factor[1];
+        if (picture.cells[i].row >= 0) offer(result.cells[cell], picture.cells[i]);
+    }
+    return result;
+}
+
+/// A few poolers serve any number of threads, since each has a picture of its own.
+struct PictureCollector::Lanes {
+    std::array<std::mutex, most_threads> mutexes;
+    std::array<std::unique_ptr<Pooler>, most_threads> poolers;
+    std::atomic<std::size_t> next = 0;
+};
+
+PictureCollector::PictureCollector(PictureRequest request)
+    : request_(std::move(request)), lanes_(std::make_unique<Lanes>()) {}
+
+PictureCollector::~PictureCollector() = default;
+
+void PictureCollector::add(const Box& box, const std::byte* elements) {
+    const std::size_t lane = lanes_->next++ % most_threads;
+    const std::scoped_lock lock(lanes_->mutexes[lane]);
+    if (!lanes_->poolers[lane]) lanes_->poolers[lane] = std::make_unique<Pooler>(request_);
+    lanes_->poolers[lane]->take(request_.plane.area_of(box), elements, nullptr);
+}
+
+Picture PictureCollector::result() const {
+    Picture picture = blank_picture(request_);
+    for (const std::unique_ptr<Pooler>& pooler : lanes_->poolers) {
+        if (pooler) merge_into(picture, pooler->picture());
+    }
+    return picture;
 }
 
 }  // namespace shardwright

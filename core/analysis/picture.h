@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -53,5 +54,25 @@ struct PictureRequest {
 /// Reads all of the area and nothing else, so stored checksums are not checked. Lost shards are left out,
 /// unless nothing else is there or the picture is a difference.
 [[nodiscard]] Picture exact_picture(const PictureRequest& request, Progress& progress);
+
+/// `picture` with neighbouring cells joined, so that it has at most `most_cells` down and across.
+[[nodiscard]] Picture coarsened(const Picture& picture, const Dims& most_cells);
+
+/// Makes the exact picture of elements that are being read for another purpose. It takes no baseline.
+class PictureCollector {
+public:
+    explicit PictureCollector(PictureRequest request);
+    ~PictureCollector();
+
+    /// From any thread. `box` is of the tensor, and lies in the request's area.
+    void add(const Box& box, const std::byte* elements);
+    [[nodiscard]] Picture result() const;
+
+private:
+    struct Lanes;
+
+    PictureRequest request_;
+    std::unique_ptr<Lanes> lanes_;
+};
 
 }  // namespace shardwright

@@ -21,22 +21,26 @@ std::string literal_pattern(const std::string& name) {
 
 }  // namespace
 
-std::string ls_command(const Place& place, const std::string& group) {
-    api::InputRequest input = place.input();
-    if (!group.empty()) input.selection.include = {literal_pattern(group) + ".*"};
+std::string ls_command(api::InputRequest input, const std::string& group) {
+    if (!group.empty() && input.names.empty()) input.selection.include = {literal_pattern(group) + ".*"};
     return "shardwright ls " + api::path_argument(input.path) + api::shell_words_of(input);
 }
 
-std::string show_command(const Place& place, const std::string& name, const std::string& slice) {
-    return fmt::format("shardwright show {}{}{} {}{}", api::path_argument(place.path),
-                       api::shell_words_of(place.input()), slice.empty() ? "" : " --slice " + shell_quote(slice),
-                       name.starts_with('-') ? "-- " : "", shell_quote(name));
+std::string show_command(const api::InputRequest& input, const std::string& name, const std::string& slice) {
+    return fmt::format("shardwright show {}{}{} {}{}", api::path_argument(input.path), api::shell_words_of(input),
+                       slice.empty() ? "" : " --slice " + shell_quote(slice), name.starts_with('-') ? "-- " : "",
+                       shell_quote(name));
 }
 
-std::string stats_command(const Place& place, const std::string& tensor) {
-    api::StatsRequest request{place.input()};
-    request.input.selection.include = {literal_pattern(tensor)};
-    return api::command_line(request);
+std::string stats_command(api::InputRequest input, const std::string& tensor) {
+    input.selection.include = {literal_pattern(tensor)};
+    return api::command_line(api::StatsRequest{std::move(input)});
+}
+
+std::string dequantize_command(api::InputRequest input, const std::string& weight) {
+    if (input.names.empty()) input.selection.include = {literal_pattern(weight) + "*"};
+    return fmt::format("shardwright convert {} dequantised.safetensors{} --dtype float32",
+                       api::path_argument(input.path), api::shell_words_of(input));
 }
 
 }  // namespace shardwright::gui

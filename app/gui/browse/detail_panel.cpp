@@ -29,6 +29,10 @@ std::string summary_of_tensor(const Tensor& tensor) {
 }
 
 QString subtitle_of(const OutlineRow& row) {
+    if (row.kind == Kind::cells) {
+        return shown(fmt::format("{} · {} of the stacked {}", name_of(row.tensor->dtype), format_bytes(row.bytes),
+                                 format_shape(row.tensor->shape)));
+    }
     if (row.tensor != nullptr) return shown(summary_of_tensor(*row.tensor));
     if (row.kind == Kind::value) return DetailPanel::tr("A value, not a tensor");
     std::vector<std::string> parts;
@@ -109,7 +113,7 @@ void DetailPanel::clear() {
     tensor_->release();
 }
 
-void DetailPanel::showRow(const SharedDocument& document, const SharedOutline& outline, const OutlineRow& row) {
+void DetailPanel::showRow(const SharedView& view, const SharedOutline& outline, const OutlineRow& row) {
     const std::string name(row.name());
     title_->setText(shown(name.empty() ? row.label : name));
     subtitle_->setText(subtitle_of(row));
@@ -117,19 +121,24 @@ void DetailPanel::showRow(const SharedDocument& document, const SharedOutline& o
     group_->clear();
     if (row.tensor == nullptr) tensor_->release();
     if (row.tensor != nullptr) {
-        tensor_->showTensor(document, *row.tensor);
+        tensor_->showRow(view, row);
         if (row.shard != nullptr) tensor_->markShard(*row.shard);
         body_->setCurrentWidget(tensor_);
         emit commandChanged(tensor_->command());
     } else if (row.tensor_count > 0) {
         group_->showRow(outline, row);
         body_->setCurrentWidget(group_);
-        emit commandChanged(ls_command(document->place, name) + (row.kind == Kind::group ? "" : " --shards"));
+        emit commandChanged(ls_command(view->input(), name) + (row.kind == Kind::group ? "" : " --shards"));
     } else {
         showText([kept = SharedOutline(outline, &row)] { return text_of_row(*kept); });
-        emit commandChanged(row.value_count > 0 ? show_command(document->place, name)
-                                                : ls_command(document->place, ""));
+        emit commandChanged(row.value_count > 0 ? show_command(view->input(), name) : ls_command(view->input(), ""));
     }
+}
+
+void DetailPanel::showLines(const QString& title, const std::function<QString()>& read) {
+    clear();
+    title_->setText(title);
+    showText(read);
 }
 
 void DetailPanel::showText(const std::function<QString()>& read) {

@@ -14,8 +14,10 @@ class DetailPanel : public QWidget {
 public:
     explicit DetailPanel(QWidget* parent = nullptr);
 
-    /// `row` is in `outline`, which is of `document`.
-    void showRow(const SharedDocument& document, const SharedOutline& outline, const views::OutlineRow& row);
+    /// `row` is in `outline`, which is of `view`.
+    void showRow(const SharedView& view, const SharedOutline& outline, const views::OutlineRow& row);
+    /// Shows words that are of no row.
+    void showLines(const QString& title, const std::function<QString()>& read);
     void clear();
 
     [[nodiscard]] TensorPanel& tensorPanel() const { return *tensor_; }

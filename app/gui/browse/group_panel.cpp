@@ -54,8 +54,10 @@ QString balance_of(const OutlineRow& parent) {
 }
 
 void add_dtypes(std::map<DType, Totals>& totals, const OutlineRow& row) {
-    for (const OutlineRow& child : row.children) add_dtypes(totals, child);
-    if (row.tensor == nullptr) return;
+    if (row.tensor == nullptr) {
+        for (const OutlineRow& child : row.children) add_dtypes(totals, child);
+        return;
+    }
     ++totals[row.tensor->dtype].tensors;
     totals[row.tensor->dtype].bytes += row.bytes;
 }

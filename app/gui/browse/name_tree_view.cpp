@@ -35,12 +35,28 @@ NameTreeView::NameTreeView(const QString& name, QWidget* parent) : QTreeView(par
     setColumnWidth(NameTreeModel::shape_column, fontMetrics().horizontalAdvance("32×28672×14336") + 12);
     setColumnWidth(NameTreeModel::type_column, fontMetrics().horizontalAdvance("f8e4m3") + 12);
     setColumnWidth(NameTreeModel::size_column, fontMetrics().horizontalAdvance("00.0 MB") + 24);
+    setContextMenuPolicy(Qt::CustomContextMenu);
+    header()->setSectionsClickable(true);
+    header()->setSortIndicatorShown(true);
+    header()->setSortIndicatorClearable(true);
+    header()->setSortIndicator(-1, Qt::AscendingOrder);
+    connect(header(), &QHeaderView::sortIndicatorChanged, this, [this](int column, Qt::SortOrder order) {
+        order_ = column < 0 ? views::RowOrder()
+                            : views::RowOrder{static_cast<views::RowOrder::Key>(column), order == Qt::DescendingOrder};
+        filter();
+    });
+}
+
+void NameTreeView::setMarks(std::shared_ptr<const views::RowMarks> marks) {
+    model_->setMarks(std::move(marks));
+    viewport()->update();
 }
 
 void NameTreeView::setOutline(SharedOutline root) {
     whole_ = std::move(root);
     chosen_ = nullptr;
     model_->setOutline(nullptr);
+    model_->setMarks(nullptr);
     filter();
 }
 
@@ -50,10 +66,10 @@ void NameTreeView::setWords(const QString& words) {
 
 void NameTreeView::filter() {
     filterer_.abandon();
-    if (!whole_ || words_.isEmpty()) return present(whole_);
+    if (!whole_ || (words_.isEmpty() && order_ == views::RowOrder())) return present(whole_);
     filterer_.start(
-        [whole = whole_, words = words_.toStdString()](Progress& progress) {
-            const auto both = share_off_thread(std::pair(whole, views::filtered(*whole, words, progress)));
+        [whole = whole_, words = words_.toStdString(), order = order_](Progress& progress) {
+            const auto both = share_off_thread(std::pair(whole, views::filtered(*whole, words, progress, order)));
             return SharedOutline(both, &both->second);
         },
         [this](const SharedOutline& matches) { present(matches); }, [this](const Error&) { present(nullptr); });
@@ -62,7 +78,7 @@ void NameTreeView::filter() {
 void NameTreeView::present(SharedOutline root) {
     model_->setOutline(std::move(root));
     int rows_left = most_unfolded_rows;
-    if (model_->outline() && model_->outline() != whole_) unfold(*model_->outline(), rows_left);
+    if (model_->outline() && !words_.isEmpty()) unfold(*model_->outline(), rows_left);
     if (!markChosen()) scrollToTop();
 }
 
@@ -71,6 +87,9 @@ void NameTreeView::unfold(const OutlineRow& row, int& rows_left) {
     for (const OutlineRow& child : row.children) {
         // The way to the first match is always open.
         if (child.children.empty() || (rows_left <= 0 && &child != row.children.data())) continue;
+        const bool is_whole_match =
+            child.tensor != nullptr && child.original != nullptr && child.original->bytes == child.bytes;
+        if (is_whole_match && !words_.isEmpty()) continue;
         expand(model_->indexOf(&child));
         unfold(child, rows_left);
     }
@@ -95,7 +114,7 @@ bool NameTreeView::choose(const OutlineRow& row) {
 
 void NameTreeView::enter() {
     if (!currentIndex().isValid() && model_->outline()) {
-        const auto is_leaf = [](const OutlineRow& row) { return row.children.empty(); };
+        const auto is_leaf = [](const OutlineRow& row) { return row.children.empty() || row.tensor != nullptr; };
         setCurrentIndex(model_->indexOf(views::find_row(*model_->outline(), is_leaf)));
     }
     setFocus(Qt::ShortcutFocusReason);

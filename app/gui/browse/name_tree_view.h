@@ -9,7 +9,8 @@ namespace shardwright::gui {
 
 using SharedOutline = std::shared_ptr<const views::OutlineRow>;
 
-/// An outline with size bars, filtered in the background. Its calls speak of the rows of the unfiltered outline.
+/// An outline with size bars, filtered and sorted in the background. Its calls speak of the rows of the unfiltered
+/// outline.
 class NameTreeView : public QTreeView {
     Q_OBJECT
 
@@ -20,6 +21,8 @@ public:
     /// As `NameTreeModel::setOutline`. The words stay, and no row is chosen.
     void setOutline(SharedOutline root);
     void setWords(const QString& words);
+    /// Until the next outline.
+    void setMarks(std::shared_ptr<const views::RowMarks> marks);
     /// Chooses `row` even if the filter hides it, in which case it returns false.
     bool choose(const views::OutlineRow& row);
     /// Takes the focus, on the first match if the filter hides the chosen row.
@@ -47,6 +50,7 @@ private:
     SharedOutline whole_;
     const views::OutlineRow* chosen_ = nullptr;
     QString words_;
+    views::RowOrder order_;
     JobRunner filterer_{this};
     views::NameTreeModel* model_ = new views::NameTreeModel(this);
 };

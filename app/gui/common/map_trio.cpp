@@ -22,6 +22,12 @@ Dims shape_around(const MapTrio::Side& first, const MapTrio::Side& second) {
     return std::max(first.tensor->shape, second.tensor->shape);
 }
 
+bool has_ranks(const MapTrio::Side& side) {
+    if (!side.tensor) return false;
+    const std::span<const Shard> shards = side.tensor->source->shards();
+    return !shards.empty() && shards.front().rank != unknown_rank;
+}
+
 }  // namespace
 
 MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidget(parent) {
@@ -29,6 +35,8 @@ MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidge
     auto* heading = new QHBoxLayout;
     heading->addWidget(name_, 1);
     heading->addWidget(slices_);
+    name_->setWordWrap(false);
+    name_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
     heading->addStrut(slices_->sizeHint().height());
     text_->setObjectName("pictured note");
     auto* column = new QVBoxLayout(this);
@@ -46,8 +54,8 @@ MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidge
     const std::array names{"first map", "second map", "difference map"};
     for (int i = 0; i < std::ssize(maps_); ++i) {
         maps_[i]->setObjectName(names[i]);
-        maps_[i]->setAccessibleName(titles[i]);
-        layout->addWidget(make_caption(titles[i]), 0, i);
+        titles_[i]->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        layout->addWidget(titles_[i], 0, i);
         layout->addWidget(maps_[i], 1, i);
         layout->setColumnStretch(i, 1);
         connect(maps_[i], &TensorMap::navigated, this, [this](const views::Viewport& viewport) {
@@ -58,22 +66,39 @@ MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidge
         connect(maps_[i], &TensorMap::pictureChanged, this,
                 [this, i] { maps_[1 - i]->setLeastLimit(maps_[i]->picture().largest_finite()); });
     }
+    connect(maps_[0], &TensorMap::pictureWanted, this, &MapTrio::matchCells);
     connect(slices_, &SliceBar::planeChanged, this, &MapTrio::showPlane);
     connect(slices_, &SliceBar::refused, this, [this](const QString& reason) {
         for (TensorMap* map : maps_) map->setMessage(map == maps_[1] ? reason : QString(), Tone::bad);
     });
+    setTitles(titles);
     clear();
 }
 
-void MapTrio::showSides(const QString& name, Side first, Side second, const Dims& index) {
-    first_ = std::move(first);
-    second_ = std::move(second);
-    if (name != name_->text()) {
+void MapTrio::setTitles(const std::array<QString, 3>& titles) {
+    for (std::size_t i = 0; i < titles.size(); ++i) {
+        titles_[i]->setText(titles[i]);
+        maps_[i]->setAccessibleName(titles[i]);
+    }
+}
+
+void MapTrio::matchCells() {
+    const bool are_alike = first_.tensor && second_.tensor && maps_[0]->plane();
+    for (const int i : {1, 2})
+        maps_[i]->setRoomForCells(are_alike ? std::optional(maps_[0]->roomForCells()) : std::nullopt);
+}
+
+void MapTrio::showSides(const QString& name, Side first, Side second, const Dims& index, const MappedTensor* mapped) {
+    // Another layer of the same stack is shown at the same place.
+    if (mapped != nullptr ? shape_around(first, second) != shape_around(first_, second_) : name != name_->text()) {
         for (TensorMap* map : maps_) map->setViewport({});
     }
+    first_ = std::move(first);
+    second_ = std::move(second);
     name_->setText(name);
     const Dims shape = shape_around(first_, second_);
-    slices_->setShape(shape);
+    for (TensorMap* map : maps_) map->setRoomForRanks(has_ranks(first_) || has_ranks(second_));
+    slices_->setShape(shape, mapped);
     slices_->passThrough(index);
     slices_->setVisible(!shape.empty());
     text_->hide();
@@ -107,6 +132,7 @@ void MapTrio::showSide(TensorMap& map, const Side& side) const {
 
 void MapTrio::showPlane() {
     showSide(*maps_[0], first_);
+    matchCells();
     showSide(*maps_[1], second_);
     if (!first_.tensor || !second_.tensor) return maps_[2]->setMessage({});
     const Dims& first = first_.tensor->shape;

@@ -23,8 +23,11 @@ public:
     /// The maps are named "first map", "second map" and "difference map".
     explicit MapTrio(const std::array<QString, 3>& titles, QWidget* parent = nullptr);
 
-    /// Of more than two axes, it shows the plane through `index`, if that is given.
-    void showSides(const QString& name, Side first, Side second, const Dims& index = {});
+    /// Of more than two axes, it shows the plane through `index`, if that is given. `mapped` is as in `SliceBar`.
+    void showSides(const QString& name, Side first, Side second, const Dims& index = {},
+                   const MappedTensor* mapped = nullptr);
+    void setTitles(const std::array<QString, 3>& titles);
+    [[nodiscard]] SliceBar& slices() const { return *slices_; }
     /// A line below the name, until other sides are shown.
     void setNote(const QString& note);
     /// Shows words in place of the maps.
@@ -33,12 +36,14 @@ public:
 
 private:
     void showPlane();
+    void matchCells();
     void showSide(TensorMap& map, const Side& side) const;
 
     Side first_;
     Side second_;
     QLabel* name_ = make_title();
     QLabel* text_ = make_paragraph();
+    std::array<QLabel*, 3> titles_{make_caption({}), make_caption({}), make_caption({})};
     QWidget* pictures_ = new QWidget;
     SliceBar* slices_ = new SliceBar;
     std::array<TensorMap*, 3> maps_{new TensorMap, new TensorMap, new TensorMap};

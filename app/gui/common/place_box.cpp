@@ -1,6 +1,8 @@
 #include "app/gui/common/place_box.h"
 
+#include <QStylePainter>
 #include <algorithm>
+#include <map>
 
 #include "views/text.h"
 
@@ -22,9 +24,11 @@ void PlaceBox::setPlaces(std::vector<Place> places) {
         const QSignalBlocker quiet(this);
         clear();
         places_ = std::move(places);
+        std::map<QString, int> uses;
+        for (const Place& choice : places_) ++uses[choice.title()];
         for (const Place& choice : places_) {
             // Two checkpoints are often both called "ckpt".
-            const bool has_namesake = std::ranges::count(places_, choice.title(), &Place::title) > 1;
+            const bool has_namesake = uses[choice.title()] > 1;
             const std::filesystem::path above = choice.opened().parent_path();
             addItem((has_namesake ? views::shown(above.filename().string()) + " / " : "") + choice.title());
             setItemData(count() - 1, views::plain_tool_tip(views::shown(choice.path.string())), Qt::ToolTipRole);
@@ -41,6 +45,33 @@ void PlaceBox::setPlace(const std::optional<Place>& place) {
 
 std::optional<Place> PlaceBox::place() const {
     return currentIndex() < 0 ? std::nullopt : std::optional(places_[currentIndex()]);
+}
+
+QString PlaceBox::shownText() const {
+    const std::optional<Place> chosen = place();
+    if (!chosen) return {};
+    QStyleOptionComboBox option;
+    initStyleOption(&option);
+    const int room =
+        style()->subControlRect(QStyle::CC_ComboBox, &option, QStyle::SC_ComboBoxEditField, this).width() - 4;
+    const QFontMetrics metrics = fontMetrics();
+    if (chosen->run.empty()) return metrics.elidedText(currentText(), Qt::ElideMiddle, room);
+    const QString step = " / " + chosen->name();
+    const QString run =
+        metrics.elidedText(currentText().chopped(step.size()), Qt::ElideMiddle, room - metrics.horizontalAdvance(step));
+    return run.size() > 1 || run + step == currentText() ? run + step
+                                                         : metrics.elidedText(chosen->name(), Qt::ElideLeft, room);
+}
+
+void PlaceBox::paintEvent(QPaintEvent* event) {
+    if (currentIndex() < 0) return QComboBox::paintEvent(event);
+    QStylePainter painter(this);
+    painter.setPen(palette().color(QPalette::Text));
+    QStyleOptionComboBox option;
+    initStyleOption(&option);
+    option.currentText = shownText();
+    painter.drawComplexControl(QStyle::CC_ComboBox, option);
+    painter.drawControl(QStyle::CE_ComboBoxLabel, option);
 }
 
 }  // namespace shardwright::gui

@@ -20,8 +20,14 @@ public:
     void setPlace(const std::optional<Place>& place);
     [[nodiscard]] std::optional<Place> place() const;
 
+    /// The choice as it is drawn. Where room is short the run's name gives way, and never the step.
+    [[nodiscard]] QString shownText() const;
+
 signals:
     void placeChanged();
+
+protected:
+    void paintEvent(QPaintEvent* event) override;
 
 private:
     std::vector<Place> places_;

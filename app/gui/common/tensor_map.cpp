@@ -5,6 +5,8 @@
 namespace shardwright::gui {
 
 TensorMap::TensorMap(QWidget* parent) : HeatMap(parent) {
+    // A new tensor, a new size and the promise of a whole picture come in one breath, and only the last counts.
+    reader_.setPause(std::chrono::milliseconds(1));
     connect(this, &HeatMap::pictureWanted, this, &TensorMap::read);
     connect(this, &HeatMap::pictureChanged, this, [this] {
         if (!plane()) reader_.abandon();
@@ -13,9 +15,20 @@ TensorMap::TensorMap(QWidget* parent) : HeatMap(parent) {
 
 void TensorMap::showTensor(const Tensor& tensor, const Plane& plane, std::vector<SavedAxis> mesh,
                            std::optional<Tensor> baseline) {
+    if (tensor.source != tensor_.source || plane != this->plane()) whole_ = nullptr;
     tensor_ = tensor;
     baseline_ = std::move(baseline);
     setPlane(plane, baseline_.value_or(tensor_), std::move(mesh));
+}
+
+void TensorMap::expectWhole() {
+    is_whole_expected_ = true;
+    read();
+}
+
+void TensorMap::setWhole(std::shared_ptr<const Picture> whole) {
+    whole_ = std::move(whole);
+    if (std::exchange(is_whole_expected_, false)) read();
 }
 
 void TensorMap::showEvent(QShowEvent* /*event*/) {
@@ -28,13 +41,17 @@ void TensorMap::read() {
     const std::optional<Plane>& shown_plane = plane();
     if (is_stale_ || !shown_plane) return;
     const PictureRequest request{tensor_, baseline_, *shown_plane, visibleArea(), roomForCells()};
+    const bool is_of_all = request.area == shown_plane->area();
+    const bool is_awaited = is_of_all && is_whole_expected_;
     reader_.start(
-        [request](Progress& progress) {
-            return is_worth_sketching(request) ? sketch_picture(request, progress) : exact_picture(request, progress);
+        [request, is_awaited, whole = is_of_all ? whole_ : nullptr](Progress& progress) {
+            if (whole) return coarsened(*whole, request.most_cells);
+            if (is_worth_sketching(request)) return sketch_picture(request, progress);
+            return is_awaited ? Picture() : exact_picture(request, progress);
         },
-        [this, request](const Picture& picture) {
+        [this, request, is_awaited](const Picture& picture) {
             setPicture(picture);
-            if (!picture.is_exact) readExactly(request);
+            if (!picture.is_exact && !is_awaited) readExactly(request);
         },
         [this](const Error& error) { fail(error); });
 }

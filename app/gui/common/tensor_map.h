@@ -13,8 +13,14 @@ public:
     explicit TensorMap(QWidget* parent = nullptr);
 
     /// With a `baseline` it shows `tensor` less that, under the baseline's shards. `plane` must lie in both.
+    /// It forgets any whole picture of another tensor or plane.
     void showTensor(const Tensor& tensor, const Plane& plane, std::vector<SavedAxis> mesh,
                     std::optional<Tensor> baseline = std::nullopt);
+
+    /// Somebody else is reading all of the plane, so until `setWhole` it only sketches that.
+    void expectWhole();
+    /// A fine picture of all of the plane, of which it makes the one that it needs. With null it reads by itself.
+    void setWhole(std::shared_ptr<const Picture> whole);
 
 protected:
     void showEvent(QShowEvent* event) override;
@@ -26,6 +32,8 @@ private:
 
     Tensor tensor_;
     std::optional<Tensor> baseline_;
+    std::shared_ptr<const Picture> whole_;
+    bool is_whole_expected_ = false;
     bool is_stale_ = false;
     JobRunner reader_{this};
 };

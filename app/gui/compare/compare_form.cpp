@@ -23,7 +23,9 @@ double tolerance_in(const QLineEdit* field) {
 }  // namespace
 
 CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent) {
-    add_naming_choices(*names_, tr("As stored"));
+    add_naming_choices(*names_, tr("Matched between the sides"));
+    names_->setToolTip(
+        tr("Unless a naming is chosen, the sides are compared under the names by which most weights pair up"));
     auto* swap = new QPushButton("⇄");
     swap->setObjectName("swap");
     swap->setProperty("role", "narrow");
@@ -35,17 +37,6 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
     add_field(*row, tr("Left"), left_.place, 1);
     row->addWidget(swap);
     add_field(*row, tr("Right"), right_.place, 1);
-    add_field(*row, tr("Names"), names_);
-    row->addSpacing(6);
-    row->addWidget(make_label(tr("Tolerance"), Tone::muted));
-    for (const auto& [field, name] : {std::pair(atol_, "atol"), std::pair(rtol_, "rtol")}) {
-        field->setObjectName(name);
-        field->setAccessibleName(name);
-        field->setPlaceholderText(name);
-        field->setToolTip(tr("With both empty, equal means bit for bit"));
-        field->setFixedWidth(fontMetrics().horizontalAdvance("0.0001") + 16);
-        row->addWidget(field);
-    }
     row->addWidget(more_);
     row->addWidget(action);
     auto* layout = new QVBoxLayout(this);
@@ -60,10 +51,10 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
         connect(side->place, &PlaceBox::activated, this, &CompareForm::settle);
         connect(side->adapters, &AdapterList::changed, this, &CompareForm::changed);
     }
-    const QList<QWidget*> hidden{left_.prefixes, right_.prefixes, left_.renaming, right_.renaming,
-                                 include_,       exclude_,        recipe_,        vocabulary_,
-                                 device_,        weights_only_,   tensors_only_};
-    on_change(hidden + QList<QWidget*>{names_, atol_, rtol_}, [this] { emit changed(); });
+    const QList<QWidget*> hidden{
+        assets_, allowed_,    left_.prefixes, right_.prefixes, left_.renaming, right_.renaming, include_, exclude_,
+        recipe_, vocabulary_, device_,        weights_only_,   tensors_only_,  names_,          atol_,    rtol_};
+    on_change(hidden, [this] { emit changed(); });
     connect(this, &CompareForm::changed, more_, [this, hidden] {
         count_options(*more_, hidden, left_.adapters->requests().size() + right_.adapters->requests().size());
     });
@@ -71,11 +62,16 @@ CompareForm::CompareForm(QPushButton* action, QWidget* parent) : QWidget(parent)
 
 QWidget* CompareForm::makeOptions() {
     set_up_vocabulary(*vocabulary_);
+    allowed_->setPlaceholderText(tr("The codes of harms"));
     include_->setPlaceholderText(tr("Patterns, such as *.mlp.*"));
     exclude_->setPlaceholderText(tr("Patterns, such as *.inv_freq"));
     for (const SideFields& side : {left_, right_}) {
         side.prefixes->setPlaceholderText(tr("A prefix, such as module."));
         set_up_renaming(*side.renaming);
+    }
+    for (const auto& [field, name] : {std::pair(atol_, "atol"), std::pair(rtol_, "rtol")}) {
+        field->setObjectName(name);
+        field->setPlaceholderText(tr("Bit for bit"));
     }
     auto* flags = new QWidget;
     auto* row = new QHBoxLayout(flags);
@@ -83,10 +79,12 @@ QWidget* CompareForm::makeOptions() {
     for (QCheckBox* flag : {weights_only_, tensors_only_}) add_flag(*row, flag);
     row->addStretch();
     return make_field_grid(
-        {{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, flags}},
+        {{{tr("Names"), names_}, {tr("Tolerance, atol"), atol_}, {tr("rtol"), rtol_}},
+         {{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, flags}},
          {{tr("Strip left"), left_.prefixes}, {tr("Strip right"), right_.prefixes}, {tr("Recipe"), recipe_}},
          {{tr("Rename left"), left_.renaming}, {tr("Rename right"), right_.renaming}, {tr("Vocabulary"), vocabulary_}},
-         {{tr("Adapter left"), left_.adapters}, {tr("Adapter right"), right_.adapters}, {tr("Device"), device_}}});
+         {{tr("Adapter left"), left_.adapters}, {tr("Adapter right"), right_.adapters}, {tr("Device"), device_}},
+         {{tr("HF assets"), assets_}, {tr("Allow"), allowed_}}});
 }
 
 void CompareForm::nameOptions() {
@@ -97,6 +95,8 @@ void CompareForm::nameOptions() {
                                         {"rtol", rtol_},
                                         {"vocab-size", vocabulary_},
                                         {"recipe", recipe_},
+                                        {"hf-assets", assets_},
+                                        {"allow", allowed_},
                                         {"device", device_},
                                         {"include", include_},
                                         {"exclude", exclude_},
@@ -112,8 +112,9 @@ void CompareForm::followPlace(SideFields& side) {
     const std::optional<Place> place = side.place->place();
     const std::filesystem::path before = std::exchange(side.subject, place ? place->opened() : "");
     if (!before.empty() && before != side.subject) {
-        QList<QWidget*> lapsed{side.prefixes, side.renaming};
-        if (!more_->isChecked()) lapsed += {include_, exclude_, recipe_, vocabulary_, weights_only_, tensors_only_};
+        QList<QWidget*> lapsed{side.prefixes, side.renaming, allowed_};
+        if (!more_->isChecked())
+            lapsed += {assets_, include_, exclude_, recipe_, vocabulary_, weights_only_, tensors_only_};
         for (QWidget* field : std::as_const(lapsed)) set_value(*field, {});
         side.adapters->setRequests({});
     }
@@ -141,6 +142,16 @@ void CompareForm::offer(const Document& document) {
 
 void CompareForm::offerAgain(const Document& document) {
     if (!last_offered_ || last_offered_->opened() == document.place.opened()) offer(document);
+}
+
+void CompareForm::setSides(const Place& left, const Place& right) {
+    settle();
+    left_.place->setPlace(left);
+    right_.place->setPlace(right);
+}
+
+std::array<Place, 2> CompareForm::sides() const {
+    return {left_.place->place().value_or(Place()), right_.place->place().value_or(Place())};
 }
 
 void CompareForm::swapSides() {
@@ -171,6 +182,8 @@ api::InputRequest CompareForm::SideFields::request() const {
 api::DiffRequest CompareForm::request() const {
     api::DiffRequest request{left_.request(), right_.request()};
     request.both.recipe = recipe_->path().string();
+    request.both.hf_assets = assets_->path();
+    request.both.allow = words_of(allowed_);
     request.both.names = choice_of(names_);
     request.both.vocab_size = number_in(vocabulary_);
     request.both.selection.include = words_of(include_);

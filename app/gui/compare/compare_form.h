@@ -28,12 +28,13 @@ public:
     void offerAgain(const Document& document);
     /// Stops `offer` from changing the sides.
     void settle() { is_settled_ = true; }
+    void setSides(const Place& left, const Place& right);
 
     /// Throws if a side is missing or a tolerance is no number.
     [[nodiscard]] api::DiffRequest request() const;
     [[nodiscard]] NamedDevice device() const { return device_->device(); }
-    /// The checkpoints or runs of the sides.
-    [[nodiscard]] std::vector<std::filesystem::path> subjects() const { return {left_.subject, right_.subject}; }
+    /// A side that is not chosen has no path.
+    [[nodiscard]] std::array<Place, 2> sides() const;
     [[nodiscard]] const OptionFields& options() const { return options_; }
 
 signals:
@@ -69,6 +70,8 @@ private:
     QLineEdit* rtol_ = new QLineEdit;
     OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in, by model family"));
+    PathField* assets_ = new PathField(tr("HF assets"), PathField::Kind::folder, tr("A folder with config.json"));
+    QLineEdit* allowed_ = new QLineEdit;
     DeviceBox* device_ = new DeviceBox;
     QLineEdit* include_ = new QLineEdit;
     QLineEdit* exclude_ = new QLineEdit;

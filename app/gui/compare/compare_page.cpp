@@ -1,5 +1,6 @@
 #include "app/gui/compare/compare_page.h"
 
+#include <QFileDialog>
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include "app/gui/common/activity_bar.h"
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/fields.h"
+#include "app/gui/common/path_text.h"
 #include "app/gui/common/report_lines.h"
 #include "views/text.h"
 
@@ -21,13 +23,29 @@ constexpr std::chrono::milliseconds arrival_tick(250);
 constexpr std::size_t most_remarks = 3;
 
 Lines remarks_on(const DiffReport& report, const DiffSides& sides) {
+    // Where names were matched, the notes of that translation only say it again.
+    Diagnostics notices = report.notices;
+    std::erase_if(notices, [&](const Diagnostic& notice) {
+        return notice.severity == Severity::note && !sides.matching.empty();
+    });
+    for (Diagnostic& notice : notices) {
+        if (notice.code != "names-differ") continue;
+        notice.remedies = {{"hf-assets", "FOLDER", "Name the model's folder"},
+                           {"recipe", "FILE", "Name a recipe"},
+                           {"left-rename", "RULE", "Rename the left"}};
+    }
     Lines lines;
     add_lines(lines, report.warnings, Tone::bad);
-    add_notices(lines, report.notices);
-    Lines all;
-    add_lines(all, sides.matching, Tone::plain);
-    std::ranges::move(abridged(std::move(lines), most_remarks), std::back_inserter(all));
-    return all;
+    add_notices(lines, notices);
+    lines = abridged(std::move(lines), most_remarks);
+    if (!sides.matching.empty()) lines.push_back({shown(join(sides.matching, " ")), Tone::muted});
+    return lines;
+}
+
+/// What tells a side from the other: its step if they are of one run, or else its title.
+QString side_title(const QString& side, const Place& own, const Place& other) {
+    if (own.run.empty() || own.run == other.run) return side + ": " + own.name();
+    return ComparePage::tr("%1: %2 of %3").arg(side, own.name(), shown(own.run.filename().string()));
 }
 
 }  // namespace
@@ -44,10 +62,19 @@ public:
     [[nodiscard]] bool has_news() const { return has_news_; }
 
     /// Call it before the first `put`.
-    void set_sides(std::shared_ptr<const DiffSides> sides) { sides_ = std::move(sides); }
+    void set_sides(api::DiffRequest request, std::shared_ptr<const DiffSides> sides) {
+        request_ = std::move(request);
+        request_.options.on_result = nullptr;  // It holds this inbox.
+        sides_ = std::move(sides);
+    }
+
+    [[nodiscard]] Shown arranged(Diff diff, const DiffReport* report) const {
+        const auto triage = share_off_thread(Triage::of(std::move(diff), sides_->left, sides_->right));
+        return {{sides_, triage}, api::heading_of(*triage, request_, *sides_, report)};
+    }
 
     /// Only once there has been news.
-    [[nodiscard]] DiffPanel::Results so_far() {
+    [[nodiscard]] Shown so_far() {
         Diff diff;
         {
             const std::scoped_lock lock(mutex_);
@@ -57,18 +84,18 @@ public:
                 (is_undecided ? diff.undecided : result.is_equal ? diff.equal : diff.mismatches).push_back(result);
             }
         }
-        std::ranges::stable_sort(diff.mismatches, is_worse);
-        return {sides_, share_off_thread(views::DiffRows(std::move(diff)))};
+        return arranged(std::move(diff), nullptr);
     }
 
 private:
+    api::DiffRequest request_;
     std::shared_ptr<const DiffSides> sides_;
     std::mutex mutex_;
     std::map<std::string, Comparison> results_;
     std::atomic<bool> has_news_ = false;
 };
 
-ComparePage::ComparePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
+ComparePage::ComparePage(Workspace& workspace, JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
     jobs.follow(comparer_, tr("Compare"));
     set_background(*this, "page");
     make_main_action(*compare_, "compare");
@@ -81,33 +108,69 @@ ComparePage::ComparePage(JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
             start();
         });
     });
-    outcome_->setObjectName("outcome");
-    outcome_->setMinimumWidth(1);
-    invitation_->setAlignment(Qt::AlignCenter);
-    panel_ = new DiffPanel(outcome_);
-    auto* column = new QVBoxLayout;
-    column->setContentsMargins(16, 12, 16, 0);
-    column->setSpacing(8);
-    column->addWidget(form_);
-    column->addWidget(summary_);
-    column->addWidget(new ActivityBar(comparer_, Qt::Horizontal));
-    column->addWidget(invitation_, 1);
-    column->addWidget(panel_, 1);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->setSpacing(0);
-    layout->addLayout(column, 1);
+    layout->addWidget(makeResults(), 1);
     layout->addWidget(command_);
 
+    connect(&workspace, &Workspace::placesChanged, this, [this, &workspace] { form_->setPlaces(workspace.places()); });
+    connect(&workspace, &Workspace::comparisonWanted, this, [this](const Place& left, const Place& right) {
+        form_->setSides(left, right);
+        start();
+    });
+    connect(&workspace, &Workspace::filesChanged, this, [this](const Place& place) {
+        has_changed_ = has_changed_ || std::ranges::count(sides_, place) > 0;
+        refresh();
+    });
+    connect(panel_, &DiffPanel::browseRequested, this, [this, &workspace](Side side, const Spot& spot) {
+        workspace.browse(sides_[side == Side::left ? 0 : 1], spot);
+    });
+    connect(panel_, &DiffPanel::failed, this,
+            [this](const QString& reason) { summary_->setLines({{reason, Tone::bad}}); });
     connect(form_, &CompareForm::changed, this, &ComparePage::refresh);
     connect(compare_, &QPushButton::clicked, this, &ComparePage::compare);
+    connect(export_, &QPushButton::clicked, this, &ComparePage::exportResults);
     connect(&ticker_, &QTimer::timeout, this, &ComparePage::showArrivals);
     connect(&comparer_, &JobRunner::runningChanged, this, [this] { outcome_->setVisible(!comparer_.isRunning()); });
     refresh();
 }
 
+QWidget* ComparePage::makeResults() {
+    outcome_->setObjectName("outcome");
+    outcome_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    invitation_->setAlignment(Qt::AlignCenter);
+    verdict_->setObjectName("compare verdict");
+    detail_->setObjectName("compare detail");
+    export_->setObjectName("export comparison");
+    export_->setToolTip(tr("Save every row as CSV, or as one HTML file"));
+    auto* grid = new QGridLayout(heading_);
+    grid->setContentsMargins({});
+    grid->setVerticalSpacing(2);
+    grid->addWidget(verdict_, 0, 0);
+    grid->addWidget(detail_, 1, 0);
+    grid->addWidget(export_, 0, 1, 2, 1, Qt::AlignVCenter);
+    grid->setColumnStretch(0, 1);
+    // It takes the room that is left, so the page scrolls only if that is too little.
+    panel_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
+
+    auto* content = new QWidget;
+    auto* column = new QVBoxLayout(content);
+    column->setContentsMargins(16, 12, 16, 0);
+    column->setSpacing(8);
+    column->addWidget(form_);
+    column->addWidget(heading_);
+    column->addWidget(summary_);
+    column->addWidget(new ActivityBar(comparer_, Qt::Horizontal));
+    column->addWidget(invitation_, 1);
+    column->addWidget(panel_, 1);
+    QWidget* scroller = scrolling(content);
+    scroller->setFocusPolicy(Qt::NoFocus);
+    return scroller;
+}
+
 void ComparePage::outdate(const std::filesystem::path& opened) {
-    if (std::ranges::count(subjects_, opened) == 0) return;
+    if (std::ranges::count(sides_, opened, &Place::opened) == 0) return;
     reloaded_ = opened;
     refresh();
 }
@@ -124,11 +187,15 @@ void ComparePage::refresh() {
     }
     if (!compared_.empty() && command != compared_) lines.push_back(stale_results_line(compared_));
     if (!compared_.empty() && !reloaded_.empty()) lines.push_back(outdated_results_line(reloaded_));
+    if (!compared_.empty() && reloaded_.empty() && has_changed_) {
+        lines.push_back({tr("The files of a side have changed since they were compared."), Tone::warning});
+    }
+    lines.insert(lines.end(), export_news_.begin(), export_news_.end());
     summary_->setLines(lines);
     command_->setCommand(command);
     compare_->setEnabled(!command.empty());
     invitation_->setVisible(compared_.empty());
-    panel_->setVisible(!compared_.empty());
+    for (QWidget* part : std::initializer_list<QWidget*>{heading_, panel_}) part->setVisible(!compared_.empty());
 }
 
 void ComparePage::compare() {
@@ -138,10 +205,14 @@ void ComparePage::compare() {
     inbox_ = make_off_thread<Inbox>();
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
     compared_ = api::command_line(request) + form_->device().argument();
-    subjects_ = form_->subjects();
+    sides_ = form_->sides();
+    has_changed_ = false;
+    export_news_.clear();
+    export_->setEnabled(false);
     reloaded_.clear();
     remarks_.clear();
-    panel_->clear();
+    panel_->clear(side_title(tr("Left"), sides_[0], sides_[1]), side_title(tr("Right"), sides_[1], sides_[0]));
+    present({.heading = {.verdict = tr("Comparing…").toStdString()}});
     refresh();
     ticker_.start(arrival_tick);
     comparer_.start(
@@ -150,10 +221,10 @@ void ComparePage::compare() {
             api::DiffRequest placed = request;
             placed.engine = device.engine();
             const auto sides = share_off_thread(api::prepare_diff(placed));
-            inbox->set_sides(sides);
+            inbox->set_sides(request, sides);
             DiffReport report = api::run_diff(placed, *sides, progress);
-            const DiffPanel::Results results{sides, share_off_thread(views::DiffRows(std::exchange(report.diff, {})))};
-            return std::pair(std::move(report), results);
+            Shown all = inbox->arranged(std::exchange(report.diff, {}), &report);
+            return std::pair(std::move(report), std::move(all));
         },
         [this](const auto& ended) { finish(ended.first, ended.second); }, [this](const Error& error) { fail(error); });
 }
@@ -161,18 +232,49 @@ void ComparePage::compare() {
 void ComparePage::showArrivals() {
     if (!inbox_->has_news() || arranger_.isRunning()) return;
     arranger_.start([inbox = inbox_](Progress&) { return inbox->so_far(); },
-                    [this](const DiffPanel::Results& results) { panel_->showResults(results); },
+                    [this](const Shown& so_far) { present(so_far); },
                     [this](const Error& error) { summary_->setLines({{shown(error.what()), Tone::bad}}); });
 }
 
-void ComparePage::finish(const DiffReport& report, const DiffPanel::Results& results) {
+void ComparePage::present(const Shown& news) {
+    shown_ = news;
+    verdict_->setText(shown(news.heading.verdict));
+    set_tone(*verdict_, news.heading.is_same ? Tone::good : Tone::plain);
+    detail_->setText(shown(news.heading.detail));
+    detail_->setVisible(!news.heading.detail.empty());
+    panel_->showResults(news.results);
+}
+
+void ComparePage::exportResults() {
+    QFileDialog dialog(this, tr("Export the comparison"), "comparison", tr("Web page (*.html);;Table (*.csv)"));
+    dialog.setAcceptMode(QFileDialog::AcceptSave);
+    dialog.setDefaultSuffix("html");
+    connect(&dialog, &QFileDialog::filterSelected, this,
+            [&dialog](const QString& kind) { dialog.setDefaultSuffix(kind.contains("csv") ? "csv" : "html"); });
+    if (dialog.exec() != QDialog::Accepted) return;
+    const QString file = dialog.selectedFiles().front();
+    const auto tell = [this](const QString& text, Tone tone) {
+        export_news_ = {{text, tone}};
+        refresh();
+    };
+    exporter_.start(
+        [triage = shown_.results.triage, heading = shown_.heading, file](Progress&) {
+            api::export_diff(*triage, heading, to_path(file));
+            return file;
+        },
+        [tell](const QString& saved) { tell(tr("Saved %1").arg(saved), Tone::good); },
+        [tell](const Error& error) { tell(shown(error.what()), Tone::bad); });
+}
+
+void ComparePage::finish(const DiffReport& report, const Shown& all) {
     ticker_.stop();
     arranger_.abandon();
     inbox_ = nullptr;
-    panel_->showResults(results);
+    present(all);
+    export_->setEnabled(true);
     outcome_->setText(
         tr("Compared %1 with %2").arg(shown(format_bytes(report.left_bytes)), shown(format_bytes(report.right_bytes))));
-    remarks_ = remarks_on(report, *results.sides);
+    remarks_ = remarks_on(report, *all.results.sides);
     refresh();
 }
 
@@ -180,6 +282,7 @@ void ComparePage::fail(const Error& error) {
     ticker_.stop();
     outcome_->setText(tr("Not finished"));
     if (error.kind() == ErrorKind::cancelled) {
+        if (!shown_.results.sides) verdict_->setText(tr("Not finished"));
         showArrivals();
         remarks_ = {{tr("Cancelled, so not everything was compared."), Tone::warning}};
     } else {

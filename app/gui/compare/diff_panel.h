@@ -1,14 +1,18 @@
 #pragma once
 
+#include <QButtonGroup>
 #include <QStackedWidget>
 
 #include "app/gui/common/map_trio.h"
+#include "app/gui/common/spot.h"
+#include "app/gui/compare/diff_grid.h"
 #include "converters/api/diff.h"
 #include "views/diff_model.h"
 
 namespace shardwright::gui {
 
-/// The results of a comparison: counts that filter, the names as a list or by layer, and the maps of one of them.
+/// The rows of a comparison, a section at a time, as a list or by layer, above the maps of one of them. Where it is too
+/// low for both, the maps are a third view.
 class DiffPanel : public QWidget {
     Q_OBJECT
 
@@ -19,33 +23,60 @@ public:
     /// What is known of a comparison, which may still run.
     struct Results {
         std::shared_ptr<const api::DiffSides> sides = nullptr;
-        std::shared_ptr<const views::DiffRows> rows = std::make_shared<views::DiffRows>(Diff());
+        std::shared_ptr<const Triage> triage = std::make_shared<Triage>();
     };
 
-    void clear();
-    /// The user's choice stays; until there is one, the worst is on show.
+    /// For a new comparison, whose sides are called so. The filter and the order stay.
+    void clear(const QString& left, const QString& right);
+    /// The user's choice stays; until there is one, the weight that stands out is on show.
     void showResults(const Results& results);
     /// False if neither side has that name.
     bool select(const std::string& name);
 
+signals:
+    /// `spot` goes by the name under which that side was compared.
+    void browseRequested(shardwright::Side side, const shardwright::gui::Spot& spot);
+    void failed(const QString& reason);
+
+protected:
+    void resizeEvent(QResizeEvent* event) override;
+    bool eventFilter(QObject* watched, QEvent* event) override;
+
 private:
-    [[nodiscard]] QLayout* makeToolbar(QWidget* status);
-    void filter(std::optional<views::Verdict> only);
+    enum class View : std::uint8_t { list, by_layer, maps };
+
+    [[nodiscard]] QLayout* makeToolbar();
+    [[nodiscard]] QLayout* makeCounts(QWidget* status);
+    void setUpTable();
+    void arrange();
+    void showCounts();
+    void showSection(DiffSection section);
     void list();
+    void present(const std::shared_ptr<const views::DiffRows>& rows);
+    void choose(const DiffEntry& entry);
+    void step(bool is_forward);
     void showCurrent();
+    void browse(Side side);
+    void offerActions(const QPoint& where);
+    [[nodiscard]] const DiffEntry* current() const;
 
-    std::shared_ptr<const api::DiffSides> sides_;
-    std::shared_ptr<const views::DiffRows> rows_;
-    std::optional<views::Verdict> only_;
-    std::string chosen_;    ///< The label that the user chose, if any.
+    Results results_;
+    views::DiffQuery query_;
+    bool has_user_chosen_ = false;
+    bool is_listing_ = false;  ///< The current row is changing, and not by the user's doing.
+    std::string chosen_;
     std::string pictured_;  ///< The name that the maps show.
+    JobRunner lister_{this};
 
-    std::array<QPushButton*, views::verdict_count> counts_{};
+    QButtonGroup* sections_ = new QButtonGroup(this);
+    QButtonGroup* views_ = new QButtonGroup(this);
+    QLineEdit* filter_ = new QLineEdit;
+    std::array<QPushButton*, diff_status_count> counts_{};
     views::DiffModel* model_ = new views::DiffModel(this);
     QTreeView* table_ = make_table(model_, tr("Differences"));
-    views::LayerGrid* grid_ = new views::LayerGrid;
+    DiffGrid* grid_ = new DiffGrid;
     QStackedWidget* arrangements_ = new QStackedWidget;
-    MapTrio* maps_ = new MapTrio({tr("Left"), tr("Right"), tr("Right − left, with the left's shards")});
+    MapTrio* maps_ = new MapTrio({});
 };
 
 }  // namespace shardwright::gui

@@ -1,7 +1,8 @@
+#include <QFileDialog>
 #include <cmath>
 
 #include "core/checkpoint/tensor_composer.h"
-#include "tests/app/gui/user.h"
+#include "tests/app/gui/stacked.h"
 
 namespace shardwright::test {
 namespace {
@@ -34,6 +35,18 @@ class ComparePageTest : public QObject {
         user.go_to(Page::compare);
     }
 
+    static QColor color_in_grid(const User& user, const char* name) {
+        const QRectF cell = user.the<gui::DiffGrid>("differences by layer").rectOf(name);
+        return user.the<QWidget>("layer grid").grab().toImage().pixelColor(cell.center().toPoint());
+    }
+
+    /// Two steps in which layer 5's dense weight changes 30 times as much as the others, the experts change more than
+    /// either, and an optimizer's moment changes wholly.
+    void compare_steps(User& user) const {
+        user.open(folder_ / "llama3-8b-pretrain-lr3e-4-with-a-long-name", Page::compare);
+        user.click("compare");
+    }
+
 private slots:
     void initTestCase() {
         saved_by_four_ranks({weight("h.0.q"), weight("h.0.o"), weight("h.1.q"), weight("h.1.o"), weight("gone")},
@@ -41,6 +54,138 @@ private slots:
         saved_by_four_ranks({weight("h.0.q"), permuted(weight("h.0.o"), {1, 0}), weight("h.1.q", 0.125F),
                              permuted(weight("h.1.o"), {1, 0})},
                             folder_ / "after it");
+        for (const float moved : {0.0F, 1.0F}) {
+            const auto change = [=](int layer, int expert, int i, float value) {
+                const float size = expert >= 0 ? 0.05F : layer == 5 ? 0.03F : 0.001F;
+                return value + moved * size * (i % 3 == 0 ? 1.0F : -1.0F);
+            };
+            saved_stack(
+                folder_ / "llama3-8b-pretrain-lr3e-4-with-a-long-name" / (moved == 0 ? "step-7000" : "step-8000"),
+                change, {floats("optimizer.state.w.exp_avg", {8}, [=](int i) {
+                    return 1 + moved * static_cast<float>(i * i);
+                })});
+        }
+    }
+
+    void the_verdict_names_the_layer_that_blew_up_and_the_maps_show_it() {
+        const QString bad = "decoder.layers.5.mlp.linear_fc1.weight";
+        User user;
+        compare_steps(user);
+        QCOMPARE(user.label("compare verdict"), "40 weights differ");
+        VERIFY_MENTIONS(user.label("compare detail").toStdString(), bad.toStdString(), "30 times as much as its peers");
+        QCOMPARE(user.outline("differences").filter("exp_avg"), QStringList());
+        QCOMPARE(user.label("pictured name"), bad);
+        QCOMPARE(user.the<QSlider>("layer index").value(), 5);
+        QVERIFY(std::abs(user.the<HeatMap>("difference map").picture().largest_finite() - 0.03) < 1e-6);
+
+        user.click("by layer");
+        const QColor red = color_in_grid(user, qPrintable(bad));
+        QVERIFY(red.red() > 2 * red.green());
+        QVERIFY(color_in_grid(user, "decoder.layers.4.mlp.linear_fc1.weight").saturation() < 30);
+        QVERIFY(color_in_grid(user, "decoder.layers.5.mlp.experts.experts.1.linear_fc2.weight").saturation() < 30);
+
+        user.key(user.the<QSlider>("layer index"), Qt::Key_Left);
+        QCOMPARE(user.label("pictured name"), "decoder.layers.4.mlp.linear_fc1.weight");
+        user.click("of optimizer");
+        QCOMPARE(column_of(user.outline("differences"), 0), QStringList{"optimizer.state.w.exp_avg"});
+    }
+
+    void the_list_filters_sorts_and_steps_through_the_differences() {
+        User user;
+        compare_steps(user);
+        sort_by(user, "differences", static_cast<int>(views::DiffColumn::peers));
+        QCOMPARE(user.rows_in("differences"), 40);
+        VERIFY_MENTIONS(user.outline("differences").first().toStdString(), "layers.5.mlp.linear_fc1", "30×");
+        sort_by(user, "differences", 0);
+        user.shortcut("Ctrl+F");
+        QVERIFY(user.the<QLineEdit>("difference filter").hasFocus());
+        user.type("difference filter", "*.experts.3.*");
+        QCOMPARE(user.rows_in("differences"), 8);
+        user.click("next difference");
+        QCOMPARE(user.label("pictured name"), "decoder.layers.1.mlp.experts.experts.3.linear_fc2.weight");
+        user.type("difference filter", "");
+        user.key(user.the<QTreeView>("differences"), Qt::Key_End);
+        user.shortcut("F3");
+        QCOMPARE(user.label("pictured name"), "optimizer.state.w.exp_avg");
+        user.click("previous difference");
+        VERIFY_MENTIONS(user.label("pictured name").toStdString(), "decoder.layers.");
+    }
+
+    void a_row_leads_to_either_side_in_browse() {
+        User user;
+        compare_steps(user);
+        choose_from_menu(user, "differences", "Browse the Left");
+        QCOMPARE(user.window.workspace().current()->place.step, 7000);
+        QCOMPARE(user.label("detail title"), "decoder.layers.5.mlp.linear_fc1.weight");
+        user.go_to(Page::compare);
+        auto& table = user.the<QTreeView>("differences");
+        const QPoint row = table.visualRect(table.currentIndex()).center();
+        user.click_at(*table.viewport(), row);
+        QTest::mouseDClick(table.viewport(), Qt::LeftButton, {}, row);
+        user.wait();
+        QCOMPARE(user.window.workspace().current()->place.step, 8000);
+        QVERIFY(user.the<HeatMap>("values map").isVisible());
+    }
+
+    void a_small_window_keeps_the_steps_in_sight_and_has_the_maps_as_a_view() {
+        User user;
+        user.window.resize(960, 540);
+        compare_steps(user);
+        for (const auto& [side, step] : {std::pair("left", "step 7000"), std::pair("right", "step 8000")}) {
+            const auto& box = user.the<gui::PlaceBox>(side);
+            QVERIFY(box.shownText().endsWith(step));
+            QVERIFY(box.fontMetrics().horizontalAdvance(box.shownText()) < box.width() - 20);
+        }
+        const auto* page = user.window.findChild<gui::ComparePage*>();
+        for (const QWidget* one :
+             std::initializer_list<const QWidget*>{page, user.window.findChild<gui::BrowsePage*>()}) {
+            QVERIFY(one->minimumSizeHint().width() <= 730 && one->minimumSizeHint().height() <= 440);
+        }
+        page->findChild<gui::DiffPanel*>()->setFixedHeight(300);
+        user.wait();
+        user.click("maps");
+        QVERIFY(user.the<HeatMap>("difference map").isVisible() && !user.the<QTreeView>("differences").isVisible());
+    }
+
+    void equal_tensors_look_alike_whether_or_not_they_have_ranks() {
+        const Tensor wide = floats("w", {700, 1000}, [](int i) { return std::sin(static_cast<float>(i) / 7); });
+        write(checkpoint_of({wide}), "safetensors", folder_ / "whole.safetensors");
+        User user;
+        user.open(saved_by_four_ranks({wide}, folder_ / "cut"));
+        user.open(folder_ / "whole.safetensors", Page::compare);
+        user.click("compare");
+        QCOMPARE(user.the<QLabel>("compare verdict").property("tone"), "good");
+        for (const int width : {1280, 1281, 1282, 1190}) {
+            user.window.resize(width, 720);
+            user.wait();
+            QCOMPARE(user.the<HeatMap>("first map").picture().block, user.the<HeatMap>("second map").picture().block);
+        }
+    }
+
+    void advice_is_a_button_that_compares_again() {
+        User user;
+        user.open(corpus_folder() / "megatron-optim-fully-reshardable/ckpt");
+        user.open(corpus_folder() / "megatron-hf-llama/ckpt", Page::compare);
+        user.click("compare");
+        QVERIFY(user.the<QPushButton>("of optimizer").isVisible());
+        user.click("--weights-only");
+        QVERIFY(!user.the<QPushButton>("of optimizer").isVisible());
+        QVERIFY(user.command_has("--weights-only"));
+    }
+
+    void the_export_is_that_of_the_command() {
+        User user;
+        compare_steps(user);
+        QTimer::singleShot(0, [this] {
+            auto* dialog = qobject_cast<QFileDialog*>(QApplication::activeModalWidget());
+            dialog->findChild<QLineEdit*>("fileNameEdit")->setText((folder_ / "window.csv").c_str());
+            static_cast<QDialog*>(dialog)->accept();
+        });
+        user.click("export comparison");
+        VERIFY_STATUS(user.run_command("--export " + (folder_ / "shell.csv").string()), 1);
+        QCOMPARE(read_file(folder_ / "window.csv"), read_file(folder_ / "shell.csv"));
+        VERIFY_MENTIONS(read_file(folder_ / "window.csv"),
+                        "\"decoder.layers.5.mlp.linear_fc1.weight\",weights,differs,5,,");
     }
 
     void differences_come_worst_first_with_their_reasons_as_on_the_command_line() {
@@ -78,16 +223,12 @@ private slots:
         open_both(user);
         user.click("compare");
         user.click("by layer");
-        auto& grid = user.the<views::LayerGrid>("layer grid");
-        QCOMPARE(grid.rectOf("h.1.q").top(), grid.rectOf("h.0.q").top());
-        QCOMPARE(grid.rectOf("h.1.q").left(), grid.rectOf("h.1.o").left());
-        const QImage overview = grid.grab().toImage();
-        const auto shade = [&](const char* name) {
-            return qGray(overview.pixel(grid.rectOf(name).center().toPoint()));
-        };
-        QVERIFY(shade("h.0.q") > shade("h.1.q") && shade("h.1.q") > shade("h.1.o"));
+        const auto& cells = user.the<gui::DiffGrid>("differences by layer");
+        QCOMPARE(cells.rectOf("h.1.q").top(), cells.rectOf("h.0.q").top());
+        QCOMPARE(cells.rectOf("h.1.q").left(), cells.rectOf("h.1.o").left());
+        QVERIFY(color_in_grid(user, "h.0.q") != color_in_grid(user, "h.1.q"));
 
-        user.click_at(grid, grid.rectOf("h.1.q").center());
+        user.click_at(user.the<QWidget>("layer grid"), cells.rectOf("h.1.q").center());
         QCOMPARE(user.label("pictured name"), "h.1.q");
         VERIFY_MENTIONS(user.label("pictured note").toStdString(), "[16, 0]", "__1_0.distcp");
         auto& difference = user.the<HeatMap>("difference map");
@@ -121,11 +262,19 @@ private slots:
         user.open(corpus_folder() / "megatron-hf-llama/ckpt", Page::compare);
         user.click("compare");
         VERIFY_MENTIONS(user.message("compare summary"), "left: ", "save_pretrained");
+        QCOMPARE(user.message("compare summary").find("The names become"), std::string::npos);
         const auto tensors = fingerprint_of(corpus_folder() / "megatron-hf-llama/ckpt").size();
         QCOMPARE(user.the<QPushButton>("equal").text(), QString("%1 equal").arg(tensors));
         QCOMPARE(user.the<HeatMap>("difference map").picture().largest_finite(), 0.0);
         QVERIFY(user.the<HeatMap>("first map").picture().largest_finite() > 0);
         VERIFY_STATUS(user.run_command(), 0);
+        QCOMPARE(user.label("compare verdict"), QString("All %1 weights are equal").arg(tensors));
+
+        QVERIFY(user.window.select("model.layers.1.self_attn.v_proj.weight"));
+        user.wait();
+        choose_from_menu(user, "differences", "Browse the Left");
+        QCOMPARE(user.the<QComboBox>("browse names").currentText(), "Hugging Face");
+        QCOMPARE(user.label("detail title"), "model.layers.1.self_attn.v_proj.weight");
     }
 
     void a_prefix_on_one_side_is_taken_off_and_named() {
@@ -150,6 +299,8 @@ private slots:
         user.open(other, Page::compare);
         user.click("compare");
         VERIFY_MENTIONS(user.outline("differences").value(0).toStdString(), "config.hidden_act", "gelu");
+        VERIFY_MENTIONS(user.label("compare verdict").toStdString(), "weights are equal; 1 setting differs");
+        QVERIFY(user.the<QPushButton>("of settings").isChecked());
         VERIFY_STATUS(user.run_command(), 1);
     }
 
@@ -181,7 +332,7 @@ private slots:
         QCOMPARE(user.the<QPushButton>("differ").text(), "4 differ");
         user.type("adapter left", peft("adapter").c_str());
         user.click("swap");
-        QCOMPARE(user.the<QPushButton>("more options").text(), "Options (2)");
+        QCOMPARE(user.the<QPushButton>("more options").text(), "Options (3)");
         VERIFY_MENTIONS(user.command(), "--left-rename", "--right-adapter");
         user.click("compare");
         QCOMPARE(user.the<QPushButton>("equal").text(), "21 equal");
@@ -195,7 +346,7 @@ private slots:
         QTest::keyClick(&user.window, Qt::Key_Return, Qt::ControlModifier);
         User::wait_until([&] { return user.the<QPushButton>("differ").text() == "3 differ"; });
         user.key(user.the<QPushButton>("by layer"), Qt::Key_Space);
-        auto& grid = user.the<views::LayerGrid>("layer grid");
+        auto& grid = user.the<QWidget>("layer grid");
         for (const auto& [key, name] : {std::pair(Qt::Key_Down, ".q"), std::pair(Qt::Key_Right, "h.1.q"),
                                         std::pair(Qt::Key_Up, "h.1.o"), std::pair(Qt::Key_Left, "h.0.o")}) {
             user.key(grid, key);

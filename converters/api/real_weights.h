@@ -1,0 +1,22 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "core/base/progress.h"
+#include "core/checkpoint/checkpoint.h"
+
+namespace shardwright::api {
+
+/// A quantised weight as the numbers that it stands for.
+struct RealWeight {
+    std::optional<Tensor> tensor = std::nullopt;
+    std::string obstacle = {};  ///< Why there is none.
+};
+
+/// By the names of the codes.
+using RealWeights = std::unordered_map<std::string, RealWeight>;
+
+/// It may read config.json, and the few bytes in which bitsandbytes describes a weight.
+[[nodiscard]] RealWeights real_weights_of(const Checkpoint& checkpoint, const Progress& progress);
+
+}  // namespace shardwright::api
