@@ -103,7 +103,7 @@ void MainWindow::followWorkspace() {
 
 void MainWindow::addPages() {
     addPage(Page::browse, tr("Browse"), browse_);
-
+    addPage(Page::run, tr("Run"), run_);
     addPage(Page::compare, tr("Compare"), compare_);
     addPage(Page::convert, tr("Convert"), convert_);
     addPage(Page::merge, tr("Merge LoRA"), merge_);

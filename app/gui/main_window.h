@@ -13,6 +13,7 @@
 #include "app/gui/merge/merge_page.h"
 #include "app/gui/opener.h"
 #include "app/gui/preferences.h"
+#include "app/gui/run/run_page.h"
 #include "app/gui/validate/validate_page.h"
 #include "app/gui/welcome/welcome_page.h"
 
@@ -98,6 +99,7 @@ private:
     QStackedWidget* pages_ = new QStackedWidget;
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage(*workspace_);
+    RunPage* run_ = new RunPage(*workspace_);
     ComparePage* compare_ = new ComparePage(*workspace_, *jobs_);
     ConvertPage* convert_ = new ConvertPage(*workspace_, *jobs_);
     MergePage* merge_ = new MergePage(*jobs_);

@@ -9,6 +9,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+# The program keeps figures in the user's cache.
+SCRATCH_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = SCRATCH_CACHE.name
+
 
 class Run(NamedTuple):
     seconds: float
