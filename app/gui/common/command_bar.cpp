@@ -73,8 +73,11 @@ void CommandBar::copyScript() {
 }
 
 void CommandBar::showCommand() {
-    const int room = (command_->width() - 20) / std::max(command_->fontMetrics().horizontalAdvance('0'), 1);
-    command_->setText(command_->hasFocus() ? whole_ : fitted(whole_, room));
+    const double letter = std::max(QFontMetricsF(command_->font()).horizontalAdvance('0'), 1.0);
+    const auto room = static_cast<qsizetype>((command_->width() - 20) / letter);
+    const QString home = qEnvironmentVariable("HOME");
+    const QString brief = home.size() > 1 ? QString(whole_).replace(' ' + home + '/', " ~/") : whole_;
+    command_->setText(command_->hasFocus() ? whole_ : fitted(brief, room));
     command_->setCursorPosition(0);
 }
 

@@ -29,8 +29,8 @@ Outcome outcome_of_job(const launch::JobStatus& status, const launch::JobReport&
     if (report.validated) return {verdict_lines_of(*report.validated), {}};
     if (const auto& written = report.written) {
         Outcome outcome = outcome_lines(*written);
-        if (written->merge) {
-            outcome.news.insert(outcome.news.begin() + 1, {views::shown(api::outcome_of(*written->merge))});
+        if (const auto& merge = written->merge) {
+            outcome.news.insert(outcome.news.begin() + 1, {views::shown(api::outcome_of(*merge))});
         }
         return outcome;
     }

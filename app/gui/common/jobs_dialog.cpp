@@ -86,12 +86,15 @@ JobsDialog::JobsDialog(QWidget* parent)
     actions->addWidget(again_);
     auto* details = new QWidget;
     auto* column = new QVBoxLayout(details);
-    column->setContentsMargins(16, 10, 16, 0);
+    column->setContentsMargins(0, 10, 0, 0);
     column->addLayout(actions);
     column->addWidget(output_, 1);
     auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(0, 4, 0, 0);
-    layout->addWidget(make_splitter(Qt::Vertical, {table_, details}, {2000, 3000}), 1);
+    layout->setContentsMargins({});
+    auto* inset = new QVBoxLayout;
+    inset->setContentsMargins(16, 8, 16, 0);
+    inset->addWidget(make_splitter(Qt::Vertical, {table_, details}, {2000, 3000}));
+    layout->addLayout(inset, 1);
     layout->addWidget(command_);
     // Or Enter in the list would press the first of them.
     for (QPushButton* button : findChildren<QPushButton*>()) button->setAutoDefault(false);
@@ -152,6 +155,7 @@ void JobsDialog::showJobs(std::vector<Listed> jobs) {
     jobs_ = std::move(jobs);
     if (chosen_.empty() && !jobs_.empty()) chosen_ = jobs_.front().record.folder;
     TextRows rows;
+    rows.reserve(jobs_.size());
     for (const Listed& job : jobs_) rows.push_back(row_of_job(job.record, job.status));
     if (std::exchange(rows_, rows) != rows) table_->setRows(std::make_shared<const TextRows>(std::move(rows)));
     const Listed* job = chosen();

@@ -42,18 +42,19 @@ public:
         dismiss->setObjectName("dismiss job");
         dismiss->hide();
         open->setObjectName("open result");
-        open->setProperty("role", "narrow");
+        open->setProperty("role", "link");
         open->hide();
         details->setObjectName("job details");
         details->setProperty("role", "link");
         news_->addWidget(activity);
         auto* buttons = new QHBoxLayout;
+        buttons->setSpacing(12);
         buttons->addWidget(open);
         buttons->addWidget(details);
         buttons->addStretch();
         auto* layout = new QGridLayout(this);
         layout->setContentsMargins({});
-        layout->setVerticalSpacing(4);
+        layout->setVerticalSpacing(2);
         layout->setColumnStretch(0, 1);
         QLabel* heading = make_paragraph(title);
         QFont bold = heading->font();
@@ -61,8 +62,8 @@ public:
         heading->setFont(bold);
         layout->addWidget(heading, 0, 0);
         layout->addWidget(dismiss, 0, 1, Qt::AlignTop);
-        layout->addLayout(news_, 1, 0, 1, 2);
-        layout->addLayout(buttons, 2, 0, 1, 2);
+        layout->addLayout(buttons, 1, 0, 1, 2);
+        layout->addLayout(news_, 2, 0, 1, 2);
     }
 
     /// It is shown here too, since the page may have moved on.

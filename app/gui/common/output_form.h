@@ -30,6 +30,9 @@ public:
     /// A merge starts with fewer fields on show.
     enum class Purpose : std::uint8_t { convert, merge };
 
+    /// What its widest row needs, with a scroll bar beside it.
+    static constexpr int least_width = 364;
+
     /// `inputs` are the page's own rows, which go on top. One without a name is as wide as the form.
     OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWidget*>>& inputs, QWidget* parent = nullptr);
 

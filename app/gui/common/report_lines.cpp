@@ -34,7 +34,7 @@ QString replaced_text(const ConvertReport& report) {
     return shown(fmt::format("{} ({} in {})", report.target, format_bytes(size.bytes), counted(size.files, "file")));
 }
 
-Outcome caveats_of(const ConvertReport& report) {
+Outcome caveats_of(const ConvertReport& report, bool names_redundant = true) {
     Outcome caveats;
     add_notices_of(Severity::harm, caveats.news, report.notices);
     for (MessageCard::Line& line : caveats.news) line.text.prepend(QObject::tr("Allowed: "));
@@ -48,7 +48,7 @@ Outcome caveats_of(const ConvertReport& report) {
         return is_needed;
     });
     add_omissions(Omission::Kind::asked, Tone::plain, caveats.news, report);
-    add_omissions(Omission::Kind::redundant, Tone::muted, caveats.notes, report);
+    if (names_redundant) add_omissions(Omission::Kind::redundant, Tone::muted, caveats.notes, report);
     add_notices_of(Severity::note, caveats.notes, routine);
     return caveats;
 }
@@ -89,12 +89,12 @@ MessageCard::Line outdated_results_line(const std::filesystem::path& opened) {
             Tone::warning};
 }
 
-Statement plan_statement(const ConvertReport& report) {
+Statement plan_statement(const ConvertReport& report, bool names_redundant) {
     Lines lines{{QObject::tr("Writes %1: %2 in %3")
                      .arg(shown(counted(report.tensors, "tensor")), shown(format_bytes(report.file_bytes)),
                           shown(counted(report.files.size(), "file")))}};
     if (report.replaced) lines.push_back({QObject::tr("Replaces %1").arg(replaced_text(report)), Tone::bad});
-    const Outcome caveats = caveats_of(report);
+    const Outcome caveats = caveats_of(report, names_redundant);
     lines.insert(lines.end(), caveats.news.begin(), caveats.news.end());
     const QString free = shown(format_bytes(report.free_bytes));
     lines.push_back({QObject::tr("%1 free at the destination · at most %2 of memory for buffers")

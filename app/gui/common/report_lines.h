@@ -38,8 +38,9 @@ void add_notices(Lines& lines, std::span<const Diagnostic> notices);
 /// Says that the results on show were got before `opened` was read again.
 [[nodiscard]] MessageCard::Line outdated_results_line(const std::filesystem::path& opened);
 
-/// What will be written, replaced and needed, and what will be lost.
-[[nodiscard]] Statement plan_statement(const api::ConvertReport& report);
+/// What will be written, replaced and needed, and what will be lost. A page that lists every name elsewhere does
+/// without `names_redundant`, the entries that the target has no need of.
+[[nodiscard]] Statement plan_statement(const api::ConvertReport& report, bool names_redundant);
 
 /// Its first line is green only if nothing was lost and nothing needs attention.
 [[nodiscard]] Outcome outcome_lines(const api::ConvertReport& report);

@@ -65,7 +65,7 @@ void WriteFlow::write(const QString& title, OrderMaker make_order) {
         Lines lines = result->outcome.news;
         lines.insert(lines.end(), result->outcome.notes.begin(), result->outcome.notes.end());
         emit told(is_refused ? Statement{{}, lines} : Statement{lines});
-        if (result->report.written) emit written(*result->report.written);
+        if (const auto& report = result->report.written) emit written(*report);
     });
 }
 

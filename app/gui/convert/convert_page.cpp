@@ -22,14 +22,15 @@ ConvertPage::ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
     column->addWidget(picture_, 1);
     // The drawings shrink a good way before the side scrolls.
     picture_->setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Ignored);
-    picture_->setMinimumHeight(380);
+    QWidget* form_side = above_action(form_, convert_);
+    form_side->setMinimumWidth(OutputForm::least_width);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     layout->setSpacing(0);
     layout->addWidget(makeGoalRow());
     layout->addWidget(make_rule());
-    layout->addWidget(make_splitter(Qt::Horizontal, {above_action(form_, convert_), scrolling(plan_side)}, {820, 1180}),
-                      1);
+    layout->addWidget(make_splitter(Qt::Horizontal, {form_side, scrolling(plan_side)}, {820, 1180}), 1);
+    layout->addSpacing(4);
     layout->addWidget(command_);
 
     connect(source_, &PlaceBox::activated, this, [this] {
@@ -63,14 +64,12 @@ QWidget* ConvertPage::makeGoalRow() {
                                             std::tuple(Goal::custom, "goal custom", tr("Custom"))}) {
         QPushButton* button = make_toggle(title, "segment");
         button->setObjectName(name);
-        goals_->addButton(button, static_cast<int>(goal));
+        goals_[goal] = button;
+        connect(button, &QPushButton::clicked, this, [this, chosen = goal] { chooseGoal(chosen); });
         row->addWidget(button);
     }
     row->addSpacing(10);
     row->addWidget(goal_meaning_, 1);
-    connect(goals_, &QButtonGroup::idToggled, this, [this](int goal, bool is_on) {
-        if (is_on && static_cast<Goal>(goal) != form_->goal()) chooseGoal(static_cast<Goal>(goal));
-    });
     return goals;
 }
 
@@ -80,13 +79,14 @@ void ConvertPage::chooseGoal(Goal goal) {
 }
 
 void ConvertPage::showGoal() {
-    const auto goal = static_cast<int>(form_->goal());
-    goals_->button(goal)->setChecked(true);
+    for (const auto& [goal, button] : goals_) button->setChecked(goal == form_->goal());
     goal_meaning_->setText(QStringList{tr("The weights, config and tokenizer, as transformers loads them."),
                                        tr("The whole training state, cut for another number of GPUs."),
                                        tr("Any format, layout, names and data type.")}
-                               .at(goal));
-    form_->setInputVisible(*picker_, form_->goal() == Goal::resume);
+                               .at(static_cast<int>(form_->goal())));
+    for (QWidget* part : QList<QWidget*>{picker_->gpusField(), picker_}) {
+        form_->setInputVisible(*part, form_->goal() == Goal::resume);
+    }
 }
 
 void ConvertPage::setPlaces(const std::vector<Place>& places) {
@@ -130,7 +130,7 @@ void ConvertPage::plan() {
         },
         [this](const std::shared_ptr<const PlanPreview>& preview) {
             picture_->showPlan(preview);
-            return plan_statement(preview->prepared.report);
+            return plan_statement(preview->prepared.report, false);
         });
 }
 

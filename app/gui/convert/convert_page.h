@@ -39,11 +39,12 @@ private:
 
     SharedDocument document_;
 
-    QButtonGroup* goals_ = new QButtonGroup(this);
+    std::map<Goal, QPushButton*> goals_;
     QLabel* goal_meaning_ = make_paragraph({}, Tone::muted);
     LayoutPicker* picker_ = new LayoutPicker;
     PlaceBox* source_ = new PlaceBox(tr("Source"));
-    OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert, {{tr("Source"), source_}, {{}, picker_}});
+    OutputForm* form_ = new OutputForm(OutputForm::Purpose::convert,
+                                       {{tr("Source"), source_}, {tr("GPUs"), picker_->gpusField()}, {{}, picker_}});
     MessageCard* summary_ = new MessageCard;
     QPushButton* convert_ = make_primary_button(tr("Convert"));
     PlanPanel* picture_ = new PlanPanel;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "app/gui/common/fields.h"
+#include "app/gui/convert/plan_preview.h"
 #include "converters/api/layouts.h"
 #include "converters/api/options.h"
 #include "core/base/checked.h"
@@ -74,18 +74,16 @@ struct LayoutPicker::Choices {
 
 LayoutPicker::LayoutPicker(QWidget* parent)
     : QWidget(parent),
-      table_(new TextTable(tr("Layouts"), {{tr("Layout")}, {tr("Weights a GPU"), tr("Weights a GPU")}})) {
+      table_(new TextTable(tr("Layouts"), {{tr("Layout")}, {tr("Weights per GPU"), tr("Weights per GPU")}})) {
     finder_.setPause(typing_pause);
     gpus_->setRange(0, Mesh::max_ranks);
     gpus_->setPlaceholderText(QString::number(usual_gpus));
     table_->setFixedHeight((layouts_in_sight + 1) * (fontMetrics().height() + 9));
     remark_->setObjectName("layouts remark");
     remark_->hide();
-    auto* count = new QHBoxLayout;
-    add_field(*count, tr("GPUs"), gpus_, 1);
+    setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Fixed);
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
-    column->addLayout(count);
     column->addWidget(table_);
     column->addWidget(remark_);
     connect(gpus_, &QSpinBox::valueChanged, this, &LayoutPicker::gpusChanged);
@@ -98,7 +96,8 @@ bool LayoutPicker::settle(const SharedDocument& source, const api::ConvertReques
         asked_.clear();
         const int typed = ranks_in_layout(request.layout);
         const QSignalBlocker quiet(gpus_);
-        gpus_->setValue(typed > 0 ? typed : source->totals.ranks > 1 ? source->totals.ranks : usual_gpus);
+        const int saved = ranks_that_saved(source->checkpoint().mesh, source->totals.ranks);
+        gpus_->setValue(typed > 0 ? typed : saved > 1 ? saved : usual_gpus);
     }
     const int gpus = gpus_->value() > 0 ? gpus_->value() : usual_gpus;
     // A format that adapts a checkpoint is one trainer's, and takes only that trainer's layouts.

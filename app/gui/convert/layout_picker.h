@@ -13,6 +13,9 @@ class LayoutPicker : public QWidget {
 public:
     explicit LayoutPicker(QWidget* parent = nullptr);
 
+    /// The form gives it a row of its own.
+    [[nodiscard]] QWidget* gpusField() const { return gpus_; }
+
     /// False if the layouts for this request have yet to be found. `layoutChosen` then follows: with the request's
     /// own layout if that is for as many GPUs, and else with the one most like the source's.
     [[nodiscard]] bool settle(const SharedDocument& source, const api::ConvertRequest& request, const Format& format);

@@ -13,6 +13,10 @@ namespace {
 
 using views::shown;
 
+/// Below these, the page scrolls.
+constexpr int least_drawing_height = 380;
+constexpr int least_table_height = 220;
+
 QString ranks_text(int ranks) {
     return ranks > 0 ? shown(counted(static_cast<std::uint64_t>(ranks), "rank")) : PlanPanel::tr("whole tensors");
 }
@@ -34,6 +38,7 @@ void show_loads(views::RankMesh& view, const std::vector<std::int64_t>& bytes, c
                         });
     const auto most = static_cast<double>(bytes.empty() ? 0 : std::ranges::max(bytes));
     std::vector<views::Shade> shades;
+    shades.reserve(bytes.size());
     for (const std::int64_t own : bytes) {
         using Kind = views::Shade::Kind;
         shades.push_back(own == 0 ? views::Shade{Kind::empty}
@@ -91,6 +96,7 @@ void PlanPanel::showTab(Tab tab) {
     tabs_->button(static_cast<int>(tab))->setChecked(true);
     views_->setCurrentIndex(static_cast<int>(tab));
     filter_->setVisible(tab != Tab::ranks);
+    setMinimumHeight(tab == Tab::ranks ? least_drawing_height : least_table_height);
 }
 
 QWidget* PlanPanel::makeDrawings() {
@@ -176,7 +182,7 @@ void PlanPanel::showPlan(std::shared_ptr<const PlanPreview> preview) {
 
 void PlanPanel::showRanks() {
     const PlanPreview& plan = *preview_;
-    const int ranks = plan.prepared.report.ranks;
+    const int ranks = plan.target_ranks;
     before_caption_->setText(tr("Now: %1").arg(load_text(plan.source_ranks, plan.bytes_before)));
     after_caption_->setText(tr("After: %1").arg(load_text(ranks, plan.bytes_after)));
     flows_->setFlows(plan.flows, {plan.bytes_before, plan.source_ranks > 0}, {plan.bytes_after, ranks > 0});

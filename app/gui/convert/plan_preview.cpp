@@ -4,6 +4,7 @@
 #include <QJsonDocument>
 #include <QJsonObject>
 #include <algorithm>
+#include <array>
 #include <map>
 #include <unordered_set>
 
@@ -47,31 +48,35 @@ void add_to_ranks(std::vector<std::int64_t>& bytes, const auto& shards, DType dt
 }
 
 TextRows rows_of_names(const api::PreparedConversion& prepared) {
-    TextRows left_out;
-    TextRows kept;
+    TextRows rows;
     std::unordered_set<std::string_view> sources;
     std::unordered_set<std::string_view> targets;
+    const std::vector<Omission>& omissions = prepared.report.omissions;
+    const auto leave_out = [&](const std::string& name, const std::string& reason) {
+        const auto omission = std::ranges::find(omissions, reason, &Omission::reason);
+        const bool is_lost = omission != omissions.end() && omission->kind == Omission::Kind::lost;
+        rows.push_back({{{name}, {"left out: " + reason}}, is_lost ? Tone::warning : Tone::muted});
+    };
     for (const api::TensorOutcome& outcome : prepared.report.outcomes) {
         sources.insert(outcome.name);
-        if (outcome.targets.empty())
-            left_out.push_back({{{outcome.name}, {"left out: " + outcome.reason}}, Tone::warning});
+        if (outcome.targets.empty()) leave_out(outcome.name, outcome.reason);
         for (const std::string& target : outcome.targets) {
             targets.insert(target);
-            kept.push_back({{{outcome.name}, {target}}});
+            rows.push_back({{{outcome.name}, {target}}});
         }
     }
     // Values and side files.
-    for (const Omission& omission : prepared.report.omissions) {
-        const Tone tone = omission.kind == Omission::Kind::redundant ? Tone::muted : Tone::warning;
+    for (const Omission& omission : omissions) {
         for (const std::string& name : omission.names) {
-            if (sources.insert(name).second) left_out.push_back({{{name}, {"left out: " + omission.reason}}, tone});
+            if (sources.insert(name).second) leave_out(name, omission.reason);
         }
     }
     for (const Tensor& tensor : prepared.conversion->source().tensors) {
-        if (!targets.contains(tensor.name)) left_out.push_back({{{"not in the source"}, {tensor.name}}, Tone::accent});
+        if (!targets.contains(tensor.name)) rows.push_back({{{"not in the source"}, {tensor.name}}, Tone::accent});
     }
-    std::ranges::move(kept, std::back_inserter(left_out));
-    return left_out;
+    static constexpr std::array by_interest{Tone::warning, Tone::accent, Tone::plain, Tone::muted};
+    std::ranges::stable_sort(rows, {}, [](const TextRow& row) { return std::ranges::find(by_interest, row.tone); });
+    return rows;
 }
 
 TextRow row_of_file(std::string name, std::int64_t bytes, Tone tone) {
@@ -148,6 +153,12 @@ TextRows rows_of_settings(const Checkpoint& source, const Checkpoint& target) {
 
 }  // namespace
 
+int ranks_that_saved(std::span<const SavedAxis> mesh, int ranks_with_shards) {
+    std::int64_t ranks = ranks_with_shards;
+    for (const SavedAxis& axis : mesh) ranks = std::max(ranks, std::int64_t{axis.size} * axis.stride);
+    return ranks_with_shards > 0 && ranks <= Mesh::max_ranks ? static_cast<int>(ranks) : ranks_with_shards;
+}
+
 PlanPreview PlanPreview::of(api::PreparedConversion prepared, const Checkpoint& source, const fs::path& target) {
     PlanPreview preview{std::move(prepared)};
     const Conversion& conversion = *preview.prepared.conversion;
@@ -163,10 +174,14 @@ PlanPreview PlanPreview::of(api::PreparedConversion prepared, const Checkpoint& 
         add_to_ranks(preview.bytes_after, plan.tensors[i], written.tensors[i].dtype);
         preview.tensor_names << views::shown(written.tensors[i].name);
     }
-    preview.source_ranks = totals_of(source).ranks;
+    preview.source_ranks = ranks_that_saved(source.mesh, totals_of(source).ranks);
     preview.mesh_before = source.mesh;
     preview.mesh_after = planned_mesh(conversion);
-    if (std::max(preview.source_ranks, report.ranks) <= most_ranks_with_flows) preview.flows = flows_of(written, plan);
+    preview.target_ranks = ranks_that_saved(preview.mesh_after, report.ranks);
+    preview.bytes_before.resize(std::max(preview.source_ranks, 1));
+    preview.bytes_after.resize(std::max(preview.target_ranks, 1));
+    if (std::max(preview.source_ranks, preview.target_ranks) <= most_ranks_with_flows)
+        preview.flows = flows_of(written, plan);
     preview.telling_tensor = most_telling_tensor(conversion);
     preview.names = rows_of_names(preview.prepared);
     for (const PlannedFile& file : report.files) {

@@ -73,10 +73,11 @@ MergePage::MergePage(JobsPanel& jobs, QWidget* parent)
     inset->addWidget(summary_);
     column->addLayout(inset);
     column->addStretch();
+    QWidget* form_side = above_action(settings, merge_);
+    form_side->setMinimumWidth(OutputForm::least_width);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->addWidget(make_splitter(Qt::Horizontal, {above_action(settings, merge_), makeResultSide()}, {690, 1310}),
-                      1);
+    layout->addWidget(make_splitter(Qt::Horizontal, {form_side, makeResultSide()}, {690, 1310}), 1);
     layout->addWidget(command_);
 
     connect(base_box_, &PlaceBox::placeChanged, this, &MergePage::openBase);
@@ -268,7 +269,7 @@ void MergePage::plan() {
             std::erase_if(report.output.notices, [&](const Diagnostic& notice) {
                 return std::ranges::count(report.merge.notices, notice) > 0;
             });
-            return plan_statement(report.output);
+            return plan_statement(report.output, true);
         },
         std::identity());
 }

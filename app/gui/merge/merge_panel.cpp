@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "views/layer_name.h"
+#include "core/analysis/model_map.h"
 #include "views/numbers.h"
 #include "views/share_bar_delegate.h"
 #include "views/text.h"
@@ -26,7 +26,7 @@ SeriesChart* make_chart(const char* name) {
 using Bar = std::pair<std::optional<std::int64_t>, std::string>;
 
 Bar bar_of(const std::string& weight) {
-    const std::optional<std::int64_t> layer = views::LayerName::of(weight).layer;
+    const std::optional<std::int64_t> layer = LayerName::of(weight).layer;
     return {layer, layer ? "" : weight};
 }
 
@@ -62,6 +62,8 @@ MergePanel::MergePanel(QWidget* parent)
         connect(charts_[i].chart, &SeriesChart::pointClicked, this,
                 [this, i](int bar) { select(charts_[i].weights[bar]); });
     }
+    // All three stand beside the form in the smallest window.
+    for (views::HeatMap* map : maps_->findChildren<views::HeatMap*>()) map->setMinimumWidth(96);
     maps_->layout()->setContentsMargins(0, 6, 0, 0);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -69,9 +71,9 @@ MergePanel::MergePanel(QWidget* parent)
     scroller->setFocusPolicy(Qt::NoFocus);
     layout->addWidget(scroller);
     table_->setMinimumHeight(5 * (fontMetrics().height() + 9));
-    table_->header()->setSortIndicator(MergeTableModel::name_column, Qt::AscendingOrder);
+    table_->header()->setSortIndicator(-1, Qt::AscendingOrder);
     table_->setSortingEnabled(true);
-    connect(table_->header(), &QHeaderView::sortIndicatorChanged, this, [this] { select(chosen_); });
+    connect(model_, &MergeTableModel::sorted, this, [this] { select(chosen_); });
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, &MergePanel::showCurrent);
     showPreview(nullptr);
 }

@@ -45,10 +45,12 @@ void MergeTableModel::sort(int column, Qt::SortOrder direction) {
     direction_ = direction;
     arrange();
     endResetModel();
+    emit sorted();
 }
 
 void MergeTableModel::arrange() {
     std::vector<double> keys;
+    keys.reserve(report_.weights.size());
     for (const lora::WeightReport& weight : report_.weights) {
         const lora::Figures figures = weight.figures.value_or(lora::Figures());
         // The report has them in the order of their names.

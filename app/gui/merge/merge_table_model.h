@@ -31,6 +31,9 @@ public:
     /// What does not fit stays on top. A later report is sorted likewise.
     void sort(int column, Qt::SortOrder direction) override;
 
+signals:
+    void sorted();
+
 private:
     void arrange();
     [[nodiscard]] QString cellText(int row, int column) const;

@@ -59,11 +59,12 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
                                         {"rank-memory", rank_memory_},
                                         {"device", device_},
                                         {"timeout", timeout_}});
-    const QList<QWidget*> hidden = inputFields() + QList<QWidget*>{against_, format_, rules_,   suite_,      synthetic_,
-                                                                   scratch_, device_, timeout_, rank_memory_};
+    QList<QWidget*> hidden = inputFields() + QList<QWidget*>{against_, format_, rules_,   suite_,      synthetic_,
+                                                             scratch_, device_, timeout_, rank_memory_};
     on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, async_, fully_parallel_, launch_,
                                        host_file_, launcher_},
               [this] { refresh(); });
+    hidden.removeOne(weights_only_);
     connect(subject_, &PlaceBox::placeChanged, this, &ValidateForm::followSubject);
     connect(this, &ValidateForm::changed, more, [more, hidden] { count_options(*more, hidden); });
     refresh();
@@ -72,7 +73,7 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
 QLayout* ValidateForm::makeSubjectRow(const QList<QWidget*>& actions) {
     auto* row = new QHBoxLayout;
     add_field(*row, tr("Checkpoint"), subject_, 1);
-    for (QCheckBox* flag : {quick_, strict_}) add_flag(*row, flag);
+    for (QCheckBox* flag : {weights_only_, quick_, strict_}) add_flag(*row, flag);
     row->addSpacing(6);
     for (QWidget* action : actions) row->addWidget(action);
     return row;
@@ -105,26 +106,24 @@ QWidget* ValidateForm::makeOptions() {
         }
     }
     format_->setCurrentIndex(0);
-    synthetic_->setPlaceholderText(tr("No checkpoint, but a size: 2GB"));
+    synthetic_->setPlaceholderText(tr("A size, such as 2GB"));
     synthetic_->setToolTip(tr("Try the machines on a made-up model of this size"));
-    rank_memory_->setPlaceholderText(tr("From the free memory"));
+    rank_memory_->setPlaceholderText(tr("What is free"));
     timeout_->setRange(0, std::numeric_limits<int>::max());
     timeout_->setPlaceholderText(tr("%1 seconds").arg(api::LaunchOptions().timeout_seconds));
     include_->setPlaceholderText(tr("Such as *.mlp.*"));
     exclude_->setPlaceholderText(tr("Such as *.inv_freq"));
-    weights_only_->setObjectName("weights only");
     strip_prefix_->setPlaceholderText(tr("Such as model."));
     set_up_renaming(*renaming_);
     add_naming_choices(*names_, tr("As stored"));
     set_up_vocabulary(*vocabulary_);
     vocabulary_->setPlaceholderText(tr("Its own"));
-    return make_field_grid({{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, weights_only_}},
+    return make_field_grid({{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {tr("Against"), against_}},
                             {{tr("Names"), names_}, {tr("Strip prefix"), strip_prefix_}, {tr("Rename"), renaming_}},
-                            {{tr("Against"), against_}, {tr("Model files"), assets_}, {tr("Vocabulary"), vocabulary_}},
-                            {{tr("Recipe"), recipe_}, {tr("Family"), family_}, {tr("Device"), device_}},
+                            {{tr("Recipe"), recipe_}, {tr("Model files"), assets_}, {tr("Vocabulary"), vocabulary_}},
+                            {{tr("Family"), family_}, {tr("Rules"), rules_}, {tr("Device"), device_}},
                             {{tr("Synthetic"), synthetic_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
-                            {{tr("Suite"), suite_}, {tr("Rules"), rules_}, {tr("Timeout"), timeout_}},
-                            {{tr("Rank memory"), rank_memory_}}});
+                            {{tr("Suite"), suite_}, {tr("Rank memory"), rank_memory_}, {tr("Timeout"), timeout_}}});
 }
 
 QList<QWidget*> ValidateForm::inputFields() const {

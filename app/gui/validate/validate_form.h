@@ -69,7 +69,7 @@ private:
     QComboBox* launch_ = new QComboBox;
     PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
     QLineEdit* launcher_ = new QLineEdit;
-    PathField* against_ = new PathField(tr("Against"), PathField::Kind::any, tr("A checkpoint, or a listing"));
+    PathField* against_ = new PathField(tr("Against"), PathField::Kind::any, tr("Checkpoint or listing"));
     QLineEdit* include_ = new QLineEdit;
     QLineEdit* exclude_ = new QLineEdit;
     QCheckBox* weights_only_ = new QCheckBox(tr("Weights only"));
@@ -79,12 +79,12 @@ private:
     OptionalSpinBox* vocabulary_ = new OptionalSpinBox;
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in"));
     PathField* family_ = new PathField(tr("Family"), PathField::Kind::json_file, tr("Built in"));
-    PathField* assets_ = new PathField(tr("Model files"), PathField::Kind::folder, tr("Config and tokenizer"));
+    PathField* assets_ = new PathField(tr("Model files"), PathField::Kind::folder, tr("A folder"));
     QComboBox* format_ = new QComboBox;
     PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
     PathField* suite_ = new PathField(tr("Suite"), PathField::Kind::json_file, tr("A file, or builtin"));
     QLineEdit* synthetic_ = new QLineEdit;
-    PathField* scratch_ = new PathField(tr("Scratch"), PathField::Kind::folder, tr("The temporary folder"));
+    PathField* scratch_ = new PathField(tr("Scratch"), PathField::Kind::folder, tr("Temporary folder"));
     QLineEdit* rank_memory_ = new QLineEdit;
     DeviceBox* device_ = new DeviceBox;
     OptionalSpinBox* timeout_ = new OptionalSpinBox;

@@ -82,6 +82,7 @@ ValidatePage::ValidatePage(Workspace& workspace, JobsPanel& jobs, QWidget* paren
     circumstances_->setObjectName("circumstances");
     circumstances_->setMinimumWidth(1);
     table_->setObjectName("checks");
+    table_->setMinimumHeight(4 * (fontMetrics().height() + 12));
     invitation_->setAlignment(Qt::AlignCenter);
     form_checker_.setPause(typing_pause);
     auto* status = new QHBoxLayout;

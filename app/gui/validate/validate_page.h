@@ -60,7 +60,7 @@ private:
     JobRunner form_checker_{this};
     JobRunner exporter_{this};
 
-    QPushButton* export_ = new QPushButton(tr("Export report"));
+    QPushButton* export_ = new QPushButton(tr("Export…"));
     QPushButton* run_ = make_primary_button(tr("Run"));
     ValidateForm* form_ = new ValidateForm({export_, run_});
     MessageCard* summary_ = new MessageCard;

@@ -241,7 +241,7 @@ private slots:
         QVERIFY(user.the<QPushButton>("goal export").isChecked() && user.the<QTreeView>("planned names").isVisible());
         QVERIFY(!user.the<QComboBox>("format").isVisible() && !user.the<QPushButton>("plan replaces").isVisible());
         const QStringList names = user.outline("planned names");
-        VERIFY_MENTIONS(names.first().toStdString(), "left out");
+        QVERIFY(names.contains("args | left out: hf holds weights only"));
         QStringList files;
         for (const QString& row : user.outline("planned files")) files << row.section(" | ", 0, 0);
         const QStringList settings = user.outline("planned config");
