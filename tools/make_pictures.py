@@ -1,21 +1,35 @@
 """Remake the pictures of the window in docs/: ./run pictures [--theme dark] [--out FOLDER].
 
-They are screenshots of the built window, on a small made-up Llama with faults planted in it. Only the standard
+They are screenshots of the built window, on small made-up models with faults planted in them. Only the standard
 library is needed.
 """
 
 import argparse
 import json
+import os
 import random
 import struct
 import subprocess
+import sys
 import tempfile
 from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROGRAMS = ROOT / "build" / "bin"
+sys.path.append(str(ROOT / "examples"))
+
+from make_blow_up import Run  # noqa: E402
+
+MIXTURE = Run(
+    layers=32,
+    experts=8,
+    form="megatron-dist",
+    layout="tp=2,dp=8,ep=8,pp=4",
+    growing="model.layers.11.self_attn.o_proj.weight",
+    fading="model.layers.21.block_sparse_moe.experts.5.w2.weight",
+    overflowing="model.layers.11.block_sparse_moe.experts.2.w3.weight",
+)
 LAYERS = 12
 WIDTH = 128
 RANK = 8
@@ -91,7 +105,8 @@ def save(weights: dict[str, Matrix], file: Path) -> None:
     file.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def make_checkpoints(folder: Path) -> None:
+def make_checkpoints(program: Path, folder: Path) -> None:
+    MIXTURE.write(program, folder / "moe-pretrain")
     dice = random.Random(1)
     weights = model(dice)
     save(weights, folder / "sound.safetensors")
@@ -107,33 +122,36 @@ def make_checkpoints(folder: Path) -> None:
         for step in (4000, 5000, 6000, 7000)
     ]
     for arguments in conversions:
-        subprocess.run(
-            [PROGRAMS / "shardwright", "convert", *arguments, "--dtype", "bfloat16", "--quiet"], cwd=folder, check=True
-        )
+        subprocess.run([program, "convert", *arguments, "--dtype", "bfloat16", "--quiet"], cwd=folder, check=True)
     (folder / "pretrain" / "step-7000" / ".metadata").unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "docs")
+    parser.add_argument("--programs", type=Path, default=ROOT / "build" / "bin")
     parser.add_argument("--theme", default="light")
     parser.add_argument("--size", default="1360x820")
     options = parser.parse_args()
     watched = ["--select", WATCHED]
     arguments_by_picture = {
-        "welcome": [],
+        "overview": ["moe-pretrain", "--scan"],
+        "run": ["moe-pretrain", "--page", "run"],
         "browse": ["export", "support-lora", "pretrain", *watched],
         "compare": ["pretrain", "export", "--page", "compare", *watched],
         "convert": ["export", "pretrain", "--page", "convert", "--layout", "fsdp=3,tp=2", *watched],
         "merge": ["pretrain", "support-lora", "--page", "merge", *watched],
         "validate": ["pretrain", "finetune", "--page", "validate", "--save-as", "fsdp=2,tp=2", "--load-as", "fsdp=4"],
     }
+    programs = options.programs.resolve()
     with tempfile.TemporaryDirectory(prefix="ckpt-") as folder:
-        make_checkpoints(Path(folder))
+        # The window then shows its paths as ~/NAME.
+        os.environ.update(HOME=folder, XDG_CACHE_HOME=f"{folder}/.cache")
+        make_checkpoints(programs / "shardwright", Path(folder))
         for name, arguments in arguments_by_picture.items():
             picture = options.out.resolve() / f"{name}.png"
             look = ["--theme", options.theme, "--size", options.size, "--screenshot", str(picture)]
-            subprocess.run([PROGRAMS / "shardwright-gui", *arguments, *look], cwd=folder, check=True)
+            subprocess.run([programs / "shardwright-gui", *arguments, *look], cwd=folder, check=True)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ void ModuleGrid::arrange() {
         const ModuleTable::Row& whole = table_->rows[row];
         add(whole, row, -1, rowHeight());
         if (whole.parts.empty() || !unfolded_.contains(whole.label)) continue;
-        const int height = whole.parts.size() > most_full_parts ? thin_line : rowHeight() - 3;
+        const int height = whole.parts.size() > most_full_parts ? thin_line : rowHeight() - 5;
         top += thin_line;
         for (int part = 0; part < std::ssize(whole.parts); ++part) add(whole.parts[part], row, part, height);
         top += thin_line;

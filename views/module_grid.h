@@ -48,7 +48,7 @@ private:
         int height = 0;
     };
 
-    [[nodiscard]] int rowHeight() const { return fontMetrics().height() + 3; }
+    [[nodiscard]] int rowHeight() const { return fontMetrics().height() + 6; }
     [[nodiscard]] int labelsWidth() const { return std::min(widest_label_, 2 * width() / 5); }
     [[nodiscard]] QRectF rectAt(const Line& line, int column) const;
     [[nodiscard]] const Line* lineAt(double y) const;

@@ -11,9 +11,9 @@
 namespace shardwright::views {
 namespace {
 
-constexpr auto tile_sides = std::to_array({38, 32, 27, 22, 16, 12, 9, 6});
+constexpr auto tile_sides = std::to_array({38, 35, 32, 27, 22, 16, 12, 9, 6});
 /// Tiles shrink until the mesh is no higher than this.
-constexpr int usual_mesh_height = 210;
+constexpr int usual_mesh_height = 220;
 constexpr int least_labelled_side = 22;
 constexpr int ranks_of_a_node = 8;
 

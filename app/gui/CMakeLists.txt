@@ -17,7 +17,7 @@ if(TARGET shardwright_mpi)
   add_dependencies(shardwright-gui shardwright-worker) # Validate starts it.
 endif()
 
-set(bundled tiny-llama tiny-lora tiny-run)
+set(bundled tiny-blow-up tiny-llama tiny-lora tiny-run)
 list(TRANSFORM bundled PREPEND ${PROJECT_SOURCE_DIR}/examples/)
 file(COPY ${bundled} DESTINATION ${PROJECT_BINARY_DIR}/examples)
 

@@ -42,7 +42,7 @@ NotedPlace as_shown(const Workspace& workspace, const Workspace::Row& row) {
     if (is_damaged) say(CheckpointList::tr("damaged"), Tone::bad);
     for (const auto& [source, verdict] : row.verdicts) {
         const QString line = verdict.remark.isEmpty() ? verdict.word : verdict.remark;
-        noted.remark += QString("\n%1  %2").arg(verdict.time.toString("yyyy-MM-dd HH:mm"), line);
+        noted.remark += QString("\n%1  %2").arg(verdict_time_text(verdict.time), line);
     }
     return noted;
 }
@@ -60,22 +60,11 @@ QString sidebar_name_of(const std::filesystem::path& opened, std::span<const Wor
     return name == own ? shown(opened.parent_path().filename().string()) + '/' + name : name + '@' + own.left(7);
 }
 
-/// The names of NeMo's steps begin with the run's name, which leaves no room for what tells them apart.
-qsizetype shared_start_of(const QStringList& names) {
-    if (names.size() < 2) return 0;
-    qsizetype length = names.first().size();
-    for (const QString& name : names) {
-        length = std::min<qsizetype>(length, std::ranges::mismatch(name, names.first()).in1 - name.begin());
-    }
-    const qsizetype dashes = names.first().left(length).lastIndexOf("--");
-    return dashes < 0 ? 0 : dashes + 2;
-}
-
-void shorten_steps(QTreeWidgetItem& heading) {
-    QStringList names;
-    for (int i = 0; i < heading.childCount(); ++i) names << heading.child(i)->text(0);
-    const qsizetype shared = shared_start_of(names);
-    for (int i = 0; shared > 0 && i < heading.childCount(); ++i) heading.child(i)->setText(0, names[i].mid(shared));
+/// A long "org/name" breaks after its slash.
+QString in_two_lines(QString name) {
+    constexpr qsizetype longest_line = 20;
+    const qsizetype slash = name.indexOf('/');
+    return slash < 0 || name.size() <= longest_line ? name : name.insert(slash + 1, '\n');
 }
 
 }  // namespace
@@ -88,7 +77,6 @@ CheckpointList::CheckpointList(Workspace& workspace, QWidget* parent)
     tree_->setColumnCount(2);
     tree_->setHeaderHidden(true);
     tree_->setIndentation(12);
-    tree_->setUniformRowHeights(true);
     tree_->setTextElideMode(Qt::ElideMiddle);
     tree_->setItemDelegate(new views::TonedDelegate(this));
     tree_->header()->setStretchLastSection(false);
@@ -195,6 +183,19 @@ void CheckpointList::closeAllIn(const std::filesystem::path& folder) {
         [&](const Place& place) { return (place.opened() / "").native().starts_with((folder / "").native()); });
 }
 
+int CheckpointList::wantedWidth() const {
+    int widest = 0;
+    for (const QTreeWidgetItem* item : items_) {
+        // The steps of a run have names of much the same length.
+        if (item->parent() != nullptr && item != item->parent()->child(item->parent()->childCount() - 1)) continue;
+        widest = std::max(widest, fontMetrics().size(0, item->text(0) + item->text(1)).width());
+        if (item->parent() != nullptr)
+            widest = std::max(widest, fontMetrics().size(0, item->parent()->text(0)).width());
+    }
+    constexpr int margins = 56;
+    return widest + margins;
+}
+
 void CheckpointList::markCurrent() {
     const QSignalBlocker quiet(tree_);
     if (workspace_.current()) tree_->setCurrentItem(itemOf(workspace_.current()->place));
@@ -223,15 +224,16 @@ void CheckpointList::fill() {
     for (const Workspace::Row& row : rows) {
         const std::filesystem::path& run = row.place.run;
         if (run.empty() || &row == rows.data() || (&row - 1)->place.run != run) {
-            tops << new QTreeWidgetItem({sidebar_name_of(row.place.opened(), rows)});
+            tops << new QTreeWidgetItem({in_two_lines(sidebar_name_of(row.place.opened(), rows))});
             const QString& failure = resumption_failures_[run];
             mark(*tops.last(),
                  {{}, failure.isEmpty() ? QString() : tr("does not resume"), Tone::warning, failure, run});
         }
-        items_.push_back(run.empty() ? tops.last() : new QTreeWidgetItem(tops.last(), {row.place.name()}));
+        items_.push_back(run.empty()
+                             ? tops.last()
+                             : new QTreeWidgetItem(tops.last(), {row.label.isEmpty() ? row.place.name() : row.label}));
         mark(*items_.back(), as_shown(workspace_, row));
     }
-    for (QTreeWidgetItem* top : std::as_const(tops)) shorten_steps(*top);
     tree_->addTopLevelItems(tops);
     tree_->expandAll();
     // A name has the whole width where there is no note beside it.

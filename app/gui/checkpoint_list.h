@@ -16,6 +16,8 @@ class CheckpointList : public QWidget {
 public:
     explicit CheckpointList(Workspace& workspace, QWidget* parent = nullptr);
 
+    /// At which no name is cut.
+    [[nodiscard]] int wantedWidth() const;
     /// Of a run it closes all steps.
     void closeCurrent();
     /// Closes what was opened from `folder`, or from inside it.

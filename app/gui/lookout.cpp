@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "converters/api/resume.h"
+#include "converters/api/scan.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -12,6 +13,7 @@ using Clock = std::chrono::steady_clock;
 using PlacedVerdicts = std::vector<std::pair<Place, Verdict>>;
 
 constexpr std::chrono::milliseconds least_rest(2000);
+constexpr std::chrono::milliseconds longest_rest(120'000);
 constexpr int rest_per_look = 50;
 /// For the stamps of checkpoints that are not on show. Those that are left come first the next time.
 constexpr std::chrono::milliseconds stamping_time(20);
@@ -53,20 +55,42 @@ PlacedVerdicts resumption_verdicts(const std::filesystem::path& run,
 }  // namespace
 
 struct Lookout::Sight {
+    struct Seen {
+        Place place;
+        FileStamp stamp;
+        std::filesystem::path path;  ///< Under which its verdicts are kept.
+        bool has_verdicts = false;   ///< If not, its files matter only once one is found.
+        std::optional<api::Verdict> kept = std::nullopt;
+
+        void renew() {
+            if (!has_verdicts && !api::known_verdict(path)) return;
+            has_verdicts = true;
+            stamp = stamp.renewed();
+            kept = api::known_verdict(path);
+        }
+    };
+
     std::map<std::filesystem::path, std::vector<NotedPlace>> runs;
-    std::vector<std::pair<Place, FileStamp>> stamps;
+    std::vector<Seen> checkpoints;
     Clock::duration time = {};
+
+    void want(const Workspace::Row& row, const FileStamp& files) {
+        const std::filesystem::path path =
+            row.document ? std::filesystem::path(row.document->checkpoint().label) : row.path;
+        checkpoints.push_back({row.place, files, path, row.document || !row.verdicts.empty()});
+        if (!row.place.run.empty()) runs.try_emplace(row.place.run);
+    }
 
     /// Fills in what `wanted` names.
     static Sight of(Sight wanted, bool is_whole, Progress& progress) {
         const Clock::time_point start = Clock::now();
-        std::size_t taken = 0;
-        for (; taken < wanted.stamps.size() && (is_whole || taken < 2 || Clock::now() - start < stamping_time);
-             ++taken) {
+        auto seen = wanted.checkpoints.begin();
+        for (int taken = 0; seen != wanted.checkpoints.end(); ++seen, ++taken) {
+            if (!is_whole && taken >= 2 && Clock::now() - start > stamping_time) break;
             progress.throw_if_cancelled();
-            wanted.stamps[taken].second = wanted.stamps[taken].second.renewed();
+            seen->renew();
         }
-        wanted.stamps.resize(taken);
+        wanted.checkpoints.erase(seen, wanted.checkpoints.end());
         for (auto& [run, steps] : wanted.runs) {
             try {
                 steps = steps_in(run, progress);
@@ -82,15 +106,17 @@ struct Lookout::Sight {
 
 Lookout::Lookout(Workspace& workspace) : workspace_(workspace) {
     rest_.setSingleShot(true);
-    connect(&rest_, &QTimer::timeout, this, [this] { look(false); });
+    connect(&rest_, &QTimer::timeout, this, &Lookout::look);
     rest_.start(least_rest);
-    // A look that began before may be older than what has been opened or found since.
-    const auto begin_again = [this] {
-        if (looker_.isRunning()) look(is_asked_);
-    };
-    connect(&workspace_, &Workspace::verdictChanged, this, begin_again);
-    connect(&workspace_, &Workspace::placesChanged, this, begin_again);
+    // A look that began before is older than what has been opened or found since.
+    connect(&workspace_, &Workspace::verdictChanged, this, [this](const Place& place) {
+        if (looker_.isRunning()) overtaken_.push_back(place);
+    });
     connect(&workspace_, &Workspace::placesChanged, this, [this] {
+        if (looker_.isRunning()) {
+            looker_.abandon();
+            rest_.start(is_asked_ ? std::chrono::milliseconds(0) : least_rest);
+        }
         for (auto& [run, finder] : finders_) {
             if (finder.isRunning() && workspace_.stepsOf(run).empty()) finder.abandon();
         }
@@ -98,38 +124,47 @@ Lookout::Lookout(Workspace& workspace) : workspace_(workspace) {
 }
 
 void Lookout::lookNow() {
-    look(true);
+    is_asked_ = true;
+    look();
 }
 
 bool Lookout::isBusy() const {
-    return (is_asked_ && looker_.isRunning()) ||
-           std::ranges::any_of(finders_, [](const auto& entry) { return entry.second.isRunning(); });
+    return is_asked_ || std::ranges::any_of(finders_, [](const auto& entry) { return entry.second.isRunning(); });
 }
 
-void Lookout::look(bool is_asked) {
-    is_asked_ = is_asked;
+void Lookout::look() {
     rest_.stop();
+    overtaken_.clear();
     Sight wanted;
     const std::vector<Workspace::Row>& rows = workspace_.rows();
     const SharedDocument& current = workspace_.current();
-    if (current) wanted.stamps.emplace_back(current->place, current->stamp);
+    if (current) wanted.want(*workspace_.rowOf(current->place), current->stamp);
     for (std::size_t i = 0; i < rows.size(); ++i) {
         const Workspace::Row& row = rows[(turn_ + i) % rows.size()];
-        if (!row.place.run.empty()) wanted.runs.try_emplace(row.place.run);
-        if (row.document ? row.document != current : !row.verdicts.empty()) {
-            wanted.stamps.emplace_back(row.place, row.document ? row.document->stamp : FileStamp({row.path}));
-        }
+        if (!row.document || row.document != current)
+            wanted.want(row, row.document ? row.document->stamp : FileStamp({row.path}));
     }
-    looker_.start(
-        [wanted = std::move(wanted), is_asked](Progress& progress) { return Sight::of(wanted, is_asked, progress); },
-        [this](const Sight& sight) { take(sight); }, [this](const Error&) { rest_.start(least_rest); });
+    looker_.start([wanted = std::move(wanted),
+                   is_whole = is_asked_](Progress& progress) { return Sight::of(wanted, is_whole, progress); },
+                  [this](const Sight& sight) { take(sight); }, [this](const Error&) { take({}); });
 }
 
 void Lookout::take(const Sight& sight) {
-    rest_.start(std::max(least_rest, std::chrono::ceil<std::chrono::milliseconds>(rest_per_look * sight.time)));
-    for (const auto& [place, stamp] : sight.stamps) {
-        workspace_.expire(place, stamp);
-        if (const Workspace::Row* row = workspace_.rowOf(place)) turn_ = row - workspace_.rows().data() + 1;
+    is_asked_ = false;
+    rest_.start(
+        std::clamp(std::chrono::ceil<std::chrono::milliseconds>(rest_per_look * sight.time), least_rest, longest_rest));
+    for (const Sight::Seen& seen : sight.checkpoints) {
+        const Workspace::Row* row = workspace_.rowOf(seen.place);
+        if (row == nullptr) continue;
+        turn_ = static_cast<std::size_t>(row - workspace_.rows().data()) + 1;
+        if (!seen.has_verdicts || std::ranges::count(overtaken_, seen.place) > 0) continue;
+        workspace_.expire(seen.place, seen.stamp);
+        if (!seen.kept) continue;
+        Verdict kept = Verdict::of(*seen.kept, seen.stamp);
+        // The window's own has the findings too.
+        const Verdict* own = workspace_.verdictOn(seen.place, kept.source);
+        if (own == nullptr || (own->time < kept.time && own->tone != kept.tone))
+            workspace_.setVerdict(seen.place, std::move(kept));
     }
     const auto last_finished = [](const std::vector<NotedPlace>& steps) {
         const auto last = std::ranges::find(steps.rbegin(), steps.rend(), views::Tone::muted, &NotedPlace::tone);

@@ -14,7 +14,7 @@ class Lookout : public QObject {
 public:
     explicit Lookout(Workspace& workspace);
 
-    /// Looks at everything at once.
+    /// Looks at everything at once, and also for the verdicts that earlier scans and `validate` have left.
     void lookNow();
     /// Gives the steps the verdicts of `shardwright resume`, which reads one for up to a minute.
     void findResumption(const std::filesystem::path& run);
@@ -29,14 +29,15 @@ signals:
 private:
     struct Sight;
 
-    void look(bool is_asked);
+    void look();
     void take(const Sight& sight);
     void forgetResumption(const std::filesystem::path& run);
 
     Workspace& workspace_;
     QTimer rest_;
     bool is_asked_ = false;
-    std::size_t turn_ = 0;  ///< The row at which the next look goes on.
+    std::vector<Place> overtaken_;  ///< Those with a verdict that is newer than the look that is under way.
+    std::size_t turn_ = 0;          ///< The row at which the next look goes on.
     JobRunner looker_{this};
     std::map<std::filesystem::path, JobRunner> finders_;
 };

@@ -21,6 +21,7 @@ namespace {
 
 using shardwright::gui::JobRunner;
 using shardwright::gui::MainWindow;
+using shardwright::gui::Page;
 using shardwright::gui::Preferences;
 using shardwright::gui::save_picture;
 using shardwright::gui::Theme;
@@ -34,6 +35,10 @@ std::atomic<int> caught_signal = 0;
 int complain(const QString& message) {
     std::fprintf(stderr, "shardwright-gui: %s\n", qUtf8Printable(message));
     return exit_trouble;
+}
+
+bool is_scale(const QString& text) {
+    return text.toDouble() >= 0.5 && text.toDouble() <= 4;
 }
 
 /// Ends the event loop on Ctrl-C or a hang-up instead of the process, so that what it is saving cleans up.
@@ -68,6 +73,12 @@ bool choose_platform(const QStringList& arguments) {
     return !arguments.filter(QRegularExpression("^(--screenshot|--help|--version|-h$|-v$)")).isEmpty();
 }
 
+/// Qt takes the scale from the environment, before the arguments are parsed.
+void set_scale(const QStringList& arguments) {
+    const QString scale = QRegularExpression("(?:^|\n)--scale[=\n](.*)").match(arguments.join('\n')).captured(1);
+    if (is_scale(scale)) qputenv("QT_SCALE_FACTOR", scale.toUtf8());
+}
+
 /// Calls each of `steps` in turn, each once the window has come to rest.
 void run_at_rest(MainWindow& window, std::deque<std::function<void()>> steps) {
     auto* timer = new QTimer(&window);
@@ -96,11 +107,13 @@ void describe_options(QCommandLineParser& parser) {
     parser.addOptions(
         {{"page", "Start on this page: overview, browse, run, compare, convert, merge or validate", "PAGE", "overview"},
          {"select", "Select this tensor, value or group", "NAME"},
+         {"scan", "Read the checkpoint for the Overview at once, however large it is"},
          {"layout", "Fill in this layout on the Convert page", "LAYOUT"},
          {"save-as", "Fill in the layout that ranks save in, on the Validate page", "LAYOUT"},
          {"load-as", "Fill in the layout that they load in", "LAYOUT"},
          {"theme", "The colours: system, light or dark", "THEME", "system"},
          {"size", "The window's size, such as 1280x720", "SIZE"},
+         {"scale", "Draw everything so many times as large, as on a dense screen", "FACTOR"},
          {"screenshot", "Save a picture of the window, and quit; needs no display", "FILE.png"}});
     parser.addHelpOption();
     parser.addVersionOption();
@@ -114,6 +127,7 @@ int main(int argc, char** argv) {
     if (!choose_platform(arguments)) {
         return complain("there is no display. `shardwright --help` shows the command line.");
     }
+    set_scale(arguments);
     QApplication application(argc, argv);
     // Qt has given the C library the user's locale. Numbers and patterns are to mean what they do on the command line.
     for (const int category : {LC_NUMERIC, LC_COLLATE}) std::setlocale(category, "C");
@@ -124,6 +138,8 @@ int main(int argc, char** argv) {
     describe_options(parser);
     if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
     parser.process(application);
+    const QString scale = parser.value("scale");
+    if (parser.isSet("scale") && !is_scale(scale)) return complain("--scale takes a number from 0.5 to 4");
     const int page =
         choice_for(parser, "page", {"overview", "browse", "run", "compare", "convert", "merge", "validate"});
     const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
@@ -147,7 +163,7 @@ int main(int argc, char** argv) {
     });
     for (const QString& path : parser.positionalArguments()) window.open(path);
     window.proposeRoundTrip(parser.value("save-as"), parser.value("load-as"));
-    window.showPage(static_cast<shardwright::gui::Page>(page));
+    window.showPage(parser.isSet("select") && !parser.isSet("page") ? Page::browse : static_cast<Page>(page));
     if (!size.isEmpty()) window.resize(size);
     window.show();
 
@@ -170,6 +186,7 @@ int main(int argc, char** argv) {
     const auto start = [&] {
         // Only now, since a layout belongs to the checkpoint that is current.
         if (parser.isSet("layout")) window.proposeLayout(parser.value("layout"));
+        if (parser.isSet("scan")) window.scan();
         window.startPage();
     };
     run_at_rest(window, {start, select, take_picture});

@@ -23,6 +23,7 @@ namespace {
 using views::shown;
 
 constexpr int sidebar_width = 230;
+constexpr int least_sidebar_width = 180;
 constexpr std::size_t most_failures_shown = 4;
 
 QStringList local_paths_in(const QMimeData& dropped) {
@@ -97,11 +98,14 @@ void MainWindow::followWorkspace() {
             arrive();
         });
     });
+    connect(workspace_, &Workspace::placesChanged, this, &MainWindow::fitSidebar);
+    connect(overview_, &OverviewPage::reloadRequested, this, &MainWindow::reload);
     connect(&lookout_, &Lookout::resumptionFound, checkpoints_, &CheckpointList::setResumptionFailure);
     connect(checkpoints_, &CheckpointList::runChosen, this, [this] { showPage(Page::run); });
 }
 
 void MainWindow::addPages() {
+    addPage(Page::overview, tr("Overview"), overview_);
     addPage(Page::browse, tr("Browse"), browse_);
     addPage(Page::run, tr("Run"), run_);
     addPage(Page::compare, tr("Compare"), compare_);
@@ -145,9 +149,10 @@ QWidget* MainWindow::makeBody(QWidget* center) {
     sidebar->addWidget(checkpoints_);
     sidebar->addWidget(jobs_);
     sidebar->setSizes({700, 300});
-    sidebar->setMinimumWidth(sidebar_width);
+    sidebar->setMinimumWidth(least_sidebar_width);
     addPages();
-    auto* body = new QSplitter(center);
+    QSplitter* body = body_ = new QSplitter(center);
+    connect(body, &QSplitter::splitterMoved, this, [this] { is_sidebar_dragged_ = true; });
     auto* work = new QWidget;
     body->addWidget(sidebar);
     body->addWidget(work);
@@ -189,6 +194,7 @@ void MainWindow::tryExample(int index) {
     opener_.afterOpening([this, example] {
         if (!example.layout.isEmpty()) proposeLayout(example.layout);
         showPage(example.page);
+        if (example.page == Page::overview) scan();
         if (!example.selected.isEmpty()) select(example.selected);
         startPage();
     });
@@ -254,7 +260,6 @@ void MainWindow::reload() {
     const SharedDocument document = workspace_->current();
     reloading_ = document->place.opened();
     openPlace({reloading_});
-    lookout_.lookNow();
     if (document->place.run.empty() || !document->steps.empty()) return;
     // A run opens at its latest step, but a form may have been filled in for the earlier one that was chosen.
     opener_.afterOpening([this, step = document->place] {
@@ -301,11 +306,24 @@ void MainWindow::showStatus() {
     status_->setText(document ? shown(document->summary) : QString());
 }
 
+void MainWindow::fitSidebar() {
+    if (is_sidebar_dragged_) return;
+    const int most = 27 * width() / 100;
+    const int fitting = std::min(std::max(checkpoints_->wantedWidth(), std::min(sidebar_width, width() / 5)), most);
+    body_->setSizes({fitting, width() - fitting - body_->handleWidth()});
+}
+
+void MainWindow::resizeEvent(QResizeEvent* event) {
+    QMainWindow::resizeEvent(event);
+    fitSidebar();
+}
+
 void MainWindow::add(const SharedDocument& document) {
     workspace_->add(document);
     if (!document->steps.empty()) lookout_.findResumption(document->place.run);
     const bool is_step_of_open_run = !document->place.run.empty() && document->steps.empty();
     if (is_step_of_open_run) return;
+    lookout_.lookNow();
     preferences_.add_recent(from_path(document->place.opened()));
     compare_->outdate(document->place.opened());
     validate_->outdate(document->place.opened());

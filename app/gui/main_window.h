@@ -12,6 +12,7 @@
 #include "app/gui/lookout.h"
 #include "app/gui/merge/merge_page.h"
 #include "app/gui/opener.h"
+#include "app/gui/overview/overview_page.h"
 #include "app/gui/preferences.h"
 #include "app/gui/run/run_page.h"
 #include "app/gui/validate/validate_page.h"
@@ -37,6 +38,8 @@ public:
     }
     /// Does what the page on show does unasked for checkpoints that were named with it: it compares or validates them.
     void startPage();
+    /// Reads the current checkpoint for the Overview, however large it is.
+    void scan() { overview_->scan(); }
     /// Selects on the page on show, and in Browse. False if neither has such a name.
     bool select(const QString& name);
     [[nodiscard]] Workspace& workspace() const { return *workspace_; }
@@ -50,6 +53,7 @@ signals:
 protected:
     void dragEnterEvent(QDragEnterEvent* event) override;
     void dropEvent(QDropEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
     void closeEvent(QCloseEvent* event) override;
 
 private:
@@ -79,6 +83,7 @@ private:
     void add(const SharedDocument& document);
     void showDocument();
     void showStatus();
+    void fitSidebar();
     void showCurrentPage();
 
     Preferences preferences_;
@@ -97,6 +102,9 @@ private:
     JobsPanel* jobs_ = new JobsPanel;
     Banner* failure_banner_ = new Banner("open failures");
     QStackedWidget* pages_ = new QStackedWidget;
+    QSplitter* body_ = nullptr;
+    bool is_sidebar_dragged_ = false;
+    OverviewPage* overview_ = new OverviewPage(*workspace_);
     WelcomePage* welcome_ = new WelcomePage;
     BrowsePage* browse_ = new BrowsePage(*workspace_);
     RunPage* run_ = new RunPage(*workspace_);

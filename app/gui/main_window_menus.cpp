@@ -19,6 +19,8 @@ QString table_of_keys() {
         {"Ctrl+C", MainWindow::tr("Copy the whole name, or the selected numbers")},
         {"Alt+1, Alt+2, Alt+3", MainWindow::tr("A tensor's values, shards or table")},
         {"+, −, arrows", MainWindow::tr("In a map: zoom and move")},
+        {"Arrows, Space, Enter", MainWindow::tr("In a grid: move, unfold the experts, or show the tensor")},
+        {"F3, Shift+F3", MainWindow::tr("In Compare: the next or the previous difference")},
         {"Enter, Home", MainWindow::tr("In a map: go to the largest element, or see all")}};
     QString table = "<table cellpadding=4>";
     for (const auto& [key, action] : keys) {
@@ -60,7 +62,8 @@ void MainWindow::fillFileMenu(QMenu& menu) {
 void MainWindow::fillRecentMenu(QMenu& menu) {
     menu.clear();
     for (const QString& path : std::as_const(preferences_.recent)) {
-        menu.addAction(views::plain_menu_text(path, menu.fontMetrics()), this, [this, path] { open(path); });
+        menu.addAction(views::plain_menu_text(recent_name_of(path), menu.fontMetrics()), this,
+                       [this, path] { open(path); });
     }
     if (menu.isEmpty()) return menu.addAction(tr("Nothing yet"))->setEnabled(false);
     menu.addSeparator();

@@ -3,6 +3,8 @@
 #include <QSettings>
 #include <algorithm>
 
+#include "converters/formats/hub_cache.h"
+
 namespace shardwright::gui {
 namespace {
 
@@ -33,6 +35,11 @@ void Preferences::add_recent(const QString& path) {
     recent.removeAll(path);
     recent.prepend(path);
     recent.resize(std::min(recent.size(), most_recent));
+}
+
+QString recent_name_of(const QString& path) {
+    const std::string on_hub = hub_name_of(path.toStdString());
+    return on_hub.empty() ? path : QString::fromStdString(on_hub);
 }
 
 }  // namespace shardwright::gui

@@ -21,4 +21,7 @@ struct Preferences {
     void add_recent(const QString& path);
 };
 
+/// The path, or "org/name" for a model in the Hugging Face cache.
+[[nodiscard]] QString recent_name_of(const QString& path);
+
 }  // namespace shardwright::gui

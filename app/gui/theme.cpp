@@ -32,7 +32,7 @@ QSplitter::handle { background: palette(mid); }
 [role="banner"] { border-bottom: 1px solid palette(mid); }
 [role="drop zone"] { background: palette(window); border: 1px dashed palette(dark); border-radius: 10px; }
 
-QTabBar::tab { padding: 10px 26px; background: transparent; border-bottom: 2px solid transparent; }
+QTabBar::tab { padding: 10px 18px; background: transparent; border-bottom: 2px solid transparent; }
 QTabBar::tab:selected { color: @accent; border-bottom-color: @accent; }
 
 QTreeView { border: none; outline: none; }

@@ -1,5 +1,8 @@
 // How soon the window shows things, and how long it ever keeps its user waiting: window-bench INPUTS SCRATCH
-// INPUTS holds wide/, dcp/ and dcp-b/. It needs no display. The status is 1 if a figure is over its limit.
+// INPUTS holds wide/, dcp/ and dcp-b/; with "-" only the inputs that are made here are measured. It needs no display.
+// The status is 1 if a figure is over its limit.
+
+#include <fmt/format.h>
 
 #include <QApplication>
 #include <QElapsedTimer>
@@ -11,8 +14,11 @@
 #include "app/gui/common/disposal.h"
 #include "app/gui/common/path_text.h"
 #include "app/gui/main_window.h"
+#include "converters/api/convert.h"
 #include "tests/bench/file_calls.h"
 #include "views/heat_map.h"
+#include "views/module_grid.h"
+#include "views/rank_mesh.h"
 
 namespace {
 
@@ -24,7 +30,10 @@ constexpr int rounds = 5;
 constexpr double tree_limit = 1000;
 constexpr double picture_limit = 100;
 constexpr double stall_limit = 50;
+constexpr double tour_stall_limit = 100;
 constexpr int many_tensors = 100'000;
+constexpr int many_ranks = 1024;
+constexpr int many_steps = 500;
 constexpr int patience_ms = 300'000;
 /// A fast typist's.
 constexpr int key_interval_ms = 60;
@@ -49,7 +58,7 @@ public:
     /// A `limit` of 0 is none.
     void add(std::string_view what, const Time& time, double limit) {
         const bool is_over = limit > 0 && time.wall > limit;
-        has_passed_ = has_passed_ && !is_over;
+        if (is_over) over_.emplace_back(what);
         fmt::print("{:<52}{:8.1f} {:12.1f} {:>8} {}\n", what, time.wall, time.thread,
                    limit > 0 ? fmt::format("{:g}", limit) : "", is_over ? "OVER" : "");
         std::fflush(stdout);
@@ -60,10 +69,10 @@ public:
         add(what, times[times.size() / 2], limit);
     }
 
-    [[nodiscard]] bool has_passed() const { return has_passed_; }
+    [[nodiscard]] const std::vector<std::string>& over() const { return over_; }
 
 private:
-    bool has_passed_ = true;
+    std::vector<std::string> over_;
 };
 
 /// A window, and a timer that is due every millisecond. The longest gap between two of its ticks is the longest stall.
@@ -79,6 +88,7 @@ public:
         ticker_.setTimerType(Qt::PreciseTimer);
         ticker_.start(1);
         window.resize(1360, 820);
+        window.showPage(Page::browse);
         window.show();
     }
 
@@ -125,6 +135,12 @@ public:
         button.click();
     }
 
+    void click_if_offered(const char* name) const {
+        for (QAbstractButton* button : window.findChildren<QAbstractButton*>(name)) {
+            if (button->isVisible()) button->click();
+        }
+    }
+
     void select(const QString& name) {
         if (!window.select(name)) throw Error(ErrorKind::not_found, "there is no '{}'", name.toStdString());
     }
@@ -148,21 +164,27 @@ private:
     std::string failure_;
 };
 
-/// Half are a large mixture of experts, and half have no dots, so that all of those are siblings.
-void write_many_tensors(const fs::path& file, char fill) {
-    constexpr int bytes = 64;
+/// A safetensors file of float32 matrices with four columns, in which every byte is `fill`.
+void write_tensors(const fs::path& file, int count, int rows, char fill,
+                   const std::function<std::string(int)>& name_of) {
+    const int bytes = 16 * rows;
     std::string header;
-    for (int i = 0; i < many_tensors; ++i) {
-        const std::string name =
-            i % 2 == 0 ? fmt::format("model.layers.{}.mlp.experts.{}.w{}.weight", i / 1536, i % 1536 / 6, i % 6 / 2)
-                       : fmt::format("tensor_{}", i);
-        header += fmt::format(R"({}"{}":{{"dtype":"F32","shape":[4,4],"data_offsets":[{},{}]}})", i == 0 ? '{' : ',',
-                              name, i * bytes, (i + 1) * bytes);
+    for (int i = 0; i < count; ++i) {
+        header += fmt::format(R"({}"{}":{{"dtype":"F32","shape":[{},4],"data_offsets":[{},{}]}})", i == 0 ? '{' : ',',
+                              name_of(i), rows, i * bytes, (i + 1) * bytes);
     }
     header += '}';
     const std::uint64_t length = header.size();
     std::ofstream(file, std::ios::binary).write(reinterpret_cast<const char*>(&length), sizeof length)
-        << header << std::string(std::size_t{many_tensors} * bytes, fill);
+        << header << std::string(static_cast<std::size_t>(count) * static_cast<std::size_t>(bytes), fill);
+}
+
+/// Half are a large mixture of experts, and half have no dots, so that all of those are siblings.
+void write_many_tensors(const fs::path& file, char fill) {
+    write_tensors(file, many_tensors, 4, fill, [](int i) {
+        return i % 2 == 0 ? fmt::format("model.layers.{}.mlp.experts.{}.w{}.weight", i / 1536, i % 1536 / 6, i % 6 / 2)
+                          : fmt::format("tensor_{}", i);
+    });
 }
 
 void time_tree(const fs::path& wide, Report& report) {
@@ -204,9 +226,9 @@ void time_picture(const fs::path& dcp, Report& report) {
 
 /// Does each of `steps`, and reports its longest stall.
 void time_stalls(Session& session, std::string_view subject, Report& report,
-                 const std::vector<std::pair<const char*, std::function<void()>>>& steps) {
+                 const std::vector<std::pair<const char*, std::function<void()>>>& steps, double limit = stall_limit) {
     for (const auto& [what, action] : steps) {
-        report.add(fmt::format("stall, {}: {}", subject, what), session.longest_stall(action), stall_limit);
+        report.add(fmt::format("stall, {}: {}", subject, what), session.longest_stall(action), limit);
     }
 }
 
@@ -249,6 +271,7 @@ void time_wide(const fs::path& wide, Report& report) {
                 {{"open", [&] { session.window.open(wide.c_str()); }},
                  {"shards", [&] { session.click("shards"); }},
                  {"by file", [&] { session.click("by file"); }},
+                 {"overview", [&] { session.window.showPage(Page::overview); }},
                  {"plan a conversion", [&] { session.window.showPage(Page::convert); }}});
 }
 
@@ -269,43 +292,124 @@ void time_jobs(const fs::path& inputs, const fs::path& target, Report& report) {
         }
         std::ignore = session.the<QAbstractButton>("open result");
     };
+    const auto scan = [&] {
+        window.showPage(Page::overview);
+        window.scan();
+    };
     time_stalls(session, "dcp", report,
                 {{"zoom during a conversion", browse_while_converting},
                  {"table of numbers", [&] { session.click("table"); }},
+                 {"scan", scan},
                  {"compare", [&] {
                       window.showPage(Page::compare);
                       window.startPage();
                   }}});
 }
 
-int measure(const fs::path& inputs, const fs::path& scratch) {
+/// Clicks through what the Overview has: each measure, the experts, a cell and a rank.
+void work_overview(Session& session) {
+    for (const char* measure : {"by max", "by zeros", "by rms"}) {
+        session.click(measure);
+        session.rest();
+    }
+    auto& grid = session.the<views::ModuleGrid>("module grid");
+    for (const Qt::Key key : {Qt::Key_Down, Qt::Key_Space, Qt::Key_Down, Qt::Key_Right}) session.key(grid, key);
+    for (auto* mesh : session.window.findChildren<views::RankMesh*>("rank mesh")) {
+        if (mesh->isVisible()) session.key(*mesh, Qt::Key_Down, 3);
+    }
+    session.window.resize(1280, 720);
+}
+
+/// Opens `path` on the Overview, which scans it, and then turns to each page and lets it work.
+void time_tour(std::string_view subject, const fs::path& path, const fs::path& other, Report& report) {
+    Session session;
+    gui::MainWindow& window = session.window;
+    const auto start = [&](Page page) {
+        return [&session, page] {
+            session.window.showPage(page);
+            session.rest();
+            session.window.startPage();
+        };
+    };
+    const auto open = [&] {
+        window.showPage(Page::overview);
+        if (!other.empty()) window.open(other.c_str());
+        window.open(path.c_str());
+    };
+    time_stalls(session, subject, report,
+                {{"Overview opens", open},
+                 {"Overview scans", [&] { window.scan(); }},
+                 {"Overview is worked", [&] { work_overview(session); }},
+                 {"Browse", start(Page::browse)},
+                 {"Run", start(Page::run)},
+                 {"Run bisects", [&] { session.click_if_offered("find first bad step"); }},
+                 {"Run reads all", [&] { session.click_if_offered("read all steps"); }},
+                 {"Compare", start(Page::compare)},
+                 {"Convert", start(Page::convert)},
+                 {"Merge LoRA", start(Page::merge)},
+                 {"Validate", start(Page::validate)},
+                 {"Overview again", start(Page::overview)},
+                 {"reload", [&] { window.open(path.c_str()); }},
+                 {"close", [&] { window.findChild<gui::CheckpointList*>()->closeAllIn("/"); }}},
+                tour_stall_limit);
+}
+
+void time_tours(const fs::path& scratch, Report& report) {
+    time_tour("100,000 tensors", scratch / "many-a.safetensors", scratch / "many-b.safetensors", report);
+    time_tour("1,024 ranks", scratch / "ranks", scratch / "few.safetensors", report);
+    time_tour("500 steps", scratch / "run", {}, report);
+}
+
+void write_inputs(const fs::path& scratch) {
     write_many_tensors(scratch / "many-a.safetensors", 60);
     write_many_tensors(scratch / "many-b.safetensors", 61);
-    for (const fs::path* folder : {&inputs, &scratch}) bench::watch_folder(folder->c_str());
+    const auto layered = [](int i) { return fmt::format("model.layers.{}.mlp.w{}.weight", i / 3, i % 3); };
+    write_tensors(scratch / "few.safetensors", 96, many_ranks, 60, layered);
+    const api::ConvertRequest sharding{
+        {scratch / "few.safetensors"}, scratch / "ranks", "dcp", fmt::format("fsdp={}", many_ranks)};
+    Progress progress;
+    std::ignore = api::run_conversion(sharding, api::prepare_conversion(sharding), progress);
+    for (int step = 1; step <= many_steps; ++step) {
+        const fs::path folder = scratch / "run" / fmt::format("step-{}", 100 * step);
+        fs::create_directories(folder);
+        // The weights grow near the end, so that there is a departure to show.
+        write_tensors(folder / "model.safetensors", 96, 4, step < many_steps - 20 ? 60 : 63, layered);
+    }
+}
+
+int measure(const fs::path& inputs, const fs::path& scratch) {
+    write_inputs(scratch);
+    for (const fs::path* folder : {&inputs, &scratch}) {
+        if (!folder->empty()) bench::watch_folder(folder->c_str());
+    }
 
     Report report;
     fmt::print("{:<52}{:>8} {:>12} {:>8}\n", "", "ms", "UI thread", "limit");
-    time_tree(inputs / "wide", report);
-    time_picture(inputs / "dcp", report);
     time_many_tensors(scratch, report);
-    time_wide(inputs / "wide", report);
-    time_jobs(inputs, scratch / "converted", report);
+    time_tours(scratch, report);
+    if (!inputs.empty()) {
+        time_tree(inputs / "wide", report);
+        time_picture(inputs / "dcp", report);
+        time_wide(inputs / "wide", report);
+        time_jobs(inputs, scratch / "converted", report);
+    }
 
     // If the other threads made none, then the count is not to be trusted.
     const bench::FileCalls calls = bench::file_calls();
     fmt::print("file calls: {} on the UI thread, {} on others\n", calls.on_main_thread, calls.on_other_threads);
-    return report.has_passed() && calls.on_main_thread == 0 && calls.on_other_threads > 0 ? 0 : 1;
+    if (!report.over().empty()) fmt::print("over the limit: {}\n", fmt::join(report.over(), "; "));
+    return report.over().empty() && calls.on_main_thread == 0 && calls.on_other_threads > 0 ? 0 : 1;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
     if (argc != 3) throw Error(ErrorKind::usage, "usage: window-bench INPUTS SCRATCH");
-    static const fs::path inputs = fs::canonical(argv[1]);
+    static const fs::path inputs = std::string_view(argv[1]) == "-" ? fs::path() : fs::canonical(argv[1]);
     const QTemporaryDir folder((fs::canonical(argv[2]) / "window-bench").c_str());
     if (!folder.isValid()) throw Error(ErrorKind::io, "cannot make a folder in {}", argv[2]);
     static const fs::path scratch = gui::to_path(folder.path());
-    qputenv("XDG_STATE_HOME", (scratch / "state").c_str());
+    for (const char* variable : {"XDG_CACHE_HOME", "XDG_STATE_HOME"}) qputenv(variable, (scratch / "home").c_str());
     qputenv("QT_QPA_PLATFORM", "offscreen");
     qputenv("QT_LOGGING_RULES", "default.warning=false");
     const QApplication application(argc, argv);

@@ -1,5 +1,6 @@
 #include "app/gui/common/document.h"
 
+#include <QHash>
 #include <QObject>
 #include <algorithm>
 
@@ -54,10 +55,27 @@ NotedPlace noted(const ListedStep& listed, Place place) {
             shown(is_finished(listed) ? format_bytes(listed.bytes) : listed.condition.cause), listed.path};
 }
 
+/// NeMo's own names are too long for a list: "llama--val_loss=2.31-step=99-consumed_samples=800.0-last".
+QString label_of(const ListedStep& listed, const ListedStep& newest) {
+    if (!listed.step.number) return short_name_of(listed.path);
+    QString label = QObject::tr("step %1").arg(*listed.step.number);
+    if (listed.path.filename().string().find("-last") != std::string::npos) label += "-last";
+    const std::filesystem::path launch = listed.path.parent_path();
+    if (launch == newest.path.parent_path()) return label;
+    return label + ", " + short_name_of(launch.filename() == "checkpoints" ? launch.parent_path() : launch);
+}
+
 std::vector<NotedPlace> noted_steps(const std::vector<ListedStep>& steps, const std::filesystem::path& run) {
     std::vector<NotedPlace> places;
     places.reserve(steps.size());
-    for (const ListedStep& listed : steps) places.push_back(noted(listed, place_of(listed, steps, run)));
+    QHash<QString, int> uses;
+    for (const ListedStep& listed : steps) {
+        NotedPlace& step = places.emplace_back(noted(listed, place_of(listed, steps, run)));
+        ++uses[step.label = label_of(listed, steps.back())];
+    }
+    for (NotedPlace& step : places) {
+        if (uses[step.label] > 1) step.label = step.place.name();
+    }
     return places;
 }
 

@@ -37,6 +37,7 @@ struct NotedPlace {
     views::Tone tone = views::Tone::muted;
     QString remark = {};
     std::filesystem::path path = {};  ///< Of a step: its own folder or file.
+    QString label = {};               ///< Of a step: the shortest name that tells it from the others.
 
     bool operator==(const NotedPlace&) const = default;
 };

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "converters/api/scan.h"
+#include "views/text.h"
+
 namespace shardwright::gui {
 namespace {
 
@@ -11,6 +14,28 @@ int gravity_of(const Verdict& verdict) {
 }
 
 }  // namespace
+
+Verdict Verdict::of(const api::Verdict& kept, const FileStamp& stamp) {
+    const bool is_of_scan = kept.by == api::Verdict::By::scan;
+    // Sound models have outliers too, so those are no reason for a warning in every list.
+    const views::Tone doubt = is_of_scan ? views::Tone::muted : views::Tone::warning;
+    return {.source = is_of_scan ? Source::scan : Source::validate,
+            .word = views::shown(kept.word),
+            .tone = kept.status == CheckStatus::fail   ? views::Tone::bad
+                    : kept.status == CheckStatus::warn ? doubt
+                                                       : views::Tone::good,
+            .remark = views::shown(kept.text),
+            .stamp = stamp,
+            .time = date_time_of(kept.time)};
+}
+
+QDateTime date_time_of(std::chrono::system_clock::time_point time) {
+    return QDateTime::fromSecsSinceEpoch(std::chrono::system_clock::to_time_t(time));
+}
+
+QString verdict_time_text(const QDateTime& time) {
+    return time.toString("yyyy-MM-dd HH:mm");
+}
 
 std::vector<Place> Workspace::places() const {
     std::vector<Place> places(rows_.size());
@@ -36,6 +61,11 @@ std::vector<NotedPlace> Workspace::stepsOf(const std::filesystem::path& run) con
         if (!run.empty() && row.place.run == run) steps.push_back(row);
     }
     return steps;
+}
+
+bool Workspace::isOutdated(const Place& place) const {
+    const Row* row = rowOf(place);
+    return row != nullptr && row->is_outdated;
 }
 
 FileStamp Workspace::filesOf(const Place& place) const {
@@ -95,7 +125,6 @@ void Workspace::add(const SharedDocument& document) {
     if (row == nullptr) row = &rows_.emplace_back(Row{{place, {}}});
     row->document = current_ = document;
     row->is_outdated = false;
-    // Another list of files is a change too.
     const bool has_changed = std::erase_if(row->verdicts, [&](const auto& entry) {
                                  return !entry.second.stamp.is_like(document->stamp);
                              }) > 0;
@@ -111,8 +140,12 @@ void Workspace::setSteps(const std::filesystem::path& run, const std::vector<Not
     std::vector<NotedPlace> kept = steps;
     if (current_ && current_->place.run == run && std::ranges::count(steps, current_->place, &NotedPlace::place) == 0) {
         // A trainer deletes its oldest steps.
-        kept.insert(kept.begin(),
-                    {current_->place, tr("deleted"), views::Tone::warning, {}, rowOf(current_->place)->path});
+        kept.insert(kept.begin(), {current_->place,
+                                   tr("deleted"),
+                                   views::Tone::warning,
+                                   {},
+                                   rowOf(current_->place)->path,
+                                   current_->place.name()});
     }
     if (list(run, kept)) emit placesChanged();
 }

@@ -8,6 +8,10 @@
 #include "app/gui/common/document.h"
 #include "app/gui/common/spot.h"
 
+namespace shardwright::api {
+struct Verdict;
+}
+
 namespace shardwright::gui {
 
 /// In the order of the tabs.
@@ -27,7 +31,13 @@ struct Verdict {
     /// Those of the checks that failed.
     std::shared_ptr<const std::vector<Finding>> findings = nullptr;
     QDateTime time = QDateTime::currentDateTime();
+
+    [[nodiscard]] static Verdict of(const api::Verdict& kept, const FileStamp& stamp);
 };
+
+[[nodiscard]] QDateTime date_time_of(std::chrono::system_clock::time_point time);
+/// "2026-03-14 14:02"
+[[nodiscard]] QString verdict_time_text(const QDateTime& time);
 
 /// What is open in the window and what is known of it, shared by all pages. They also ask each other for things
 /// through it. It belongs to the UI thread, and never touches a disk.
@@ -53,6 +63,8 @@ public:
     [[nodiscard]] const Row* rowOf(const Place& place) const;
     /// Oldest first. Empty unless that run is open.
     [[nodiscard]] std::vector<NotedPlace> stepsOf(const std::filesystem::path& run) const;
+    /// Whether its files have changed since it was opened.
+    [[nodiscard]] bool isOutdated(const Place& place) const;
     [[nodiscard]] FileStamp filesOf(const Place& place) const;
     /// The one that the sidebar shows. Null if there is none.
     [[nodiscard]] const Verdict* verdictOn(const Place& place) const;

@@ -6,7 +6,11 @@
 namespace shardwright::gui {
 
 std::vector<Example> examples() {
-    return {{Page::browse,
+    return {{Page::overview,
+             QObject::tr("Overview"),
+             QObject::tr("A run on eight ranks that blew up. Find the layer, the rank and the step."),
+             {"tiny-blow-up"}},
+            {Page::browse,
              QObject::tr("Browse"),
              QObject::tr("A training run of four ranks. Find the NaN in its last step."),
              {"tiny-run"},

@@ -17,7 +17,7 @@ struct Example {
     QString layout = {};
 };
 
-/// One for each page, in the order of the tabs.
+/// In the order of the tabs.
 [[nodiscard]] std::vector<Example> examples();
 
 /// Beside the program's folder, be that built or installed. Only the first call looks at the disk.

@@ -3,6 +3,7 @@
 #include <QIcon>
 
 #include "app/gui/common/widgets.h"
+#include "app/gui/preferences.h"
 #include "app/gui/welcome/examples.h"
 #include "views/text.h"
 
@@ -20,7 +21,7 @@ QPushButton* make_card(const Example& example) {
     card->setAccessibleDescription(example.text);
     card->setCursor(Qt::PointingHandCursor);
     card->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
-    card->setFixedHeight(6 * card->fontMetrics().height() + 30);
+    card->setFixedHeight(4 * card->fontMetrics().height() + 24);
     QLabel* title = make_title(example.title);
     set_tone(*title, Tone::accent);
     auto* layout = new QVBoxLayout(card);
@@ -44,16 +45,22 @@ WelcomePage::WelcomePage(QWidget* parent) : QWidget(parent), recent_(new QVBoxLa
     column->setSpacing(10);
     column->addStretch(2);
     column->addWidget(makeDropZone());
-    column->addSpacing(18);
+    column->addSpacing(6);
     column->addWidget(make_section_title(tr("Or try an example")));
     column->addLayout(makeCards());
-    column->addSpacing(18);
+    column->addSpacing(6);
     column->addLayout(recent_);
     column->addStretch(3);
-    auto* layout = new QHBoxLayout(this);
-    layout->addStretch(1);
-    layout->addWidget(content, 100);
-    layout->addStretch(1);
+    auto* centered = new QWidget;
+    auto* row = new QHBoxLayout(centered);
+    row->addStretch(1);
+    row->addWidget(content, 100);
+    row->addStretch(1);
+    QWidget* scroller = scrolling(centered);
+    scroller->setFocusPolicy(Qt::NoFocus);  // It follows the focus through its buttons.
+    auto* layout = new QVBoxLayout(this);
+    layout->setContentsMargins({});
+    layout->addWidget(scroller);
 }
 
 QWidget* WelcomePage::makeDropZone() {
@@ -76,8 +83,8 @@ QWidget* WelcomePage::makeDropZone() {
     auto* zone = new QWidget;
     set_background(*zone, "drop zone");
     auto* layout = new QVBoxLayout(zone);
-    layout->setContentsMargins(24, 28, 24, 30);
-    layout->setSpacing(12);
+    layout->setContentsMargins(24, 16, 24, 18);
+    layout->setSpacing(8);
     for (QLabel* label : {icon, title, hint}) {
         label->setAlignment(Qt::AlignCenter);
         layout->addWidget(label);
@@ -87,11 +94,13 @@ QWidget* WelcomePage::makeDropZone() {
 }
 
 QLayout* WelcomePage::makeCards() {
-    auto* cards = new QHBoxLayout;
+    constexpr int cards_in_a_row = 3;
+    auto* cards = new QGridLayout;
     for (const Example& example : examples()) {
         QPushButton* card = make_card(example);
-        connect(card, &QPushButton::clicked, this, [this, index = cards->count()] { emit exampleRequested(index); });
-        cards->addWidget(card, 1);
+        const int index = cards->count();
+        connect(card, &QPushButton::clicked, this, [this, index] { emit exampleRequested(index); });
+        cards->addWidget(card, index / cards_in_a_row, index % cards_in_a_row);
     }
     return cards;
 }
@@ -104,7 +113,8 @@ void WelcomePage::setRecent(const QStringList& paths) {
     }
     if (!paths.isEmpty()) recent_->addWidget(make_section_title(tr("Recent")));
     for (const QString& path : paths.mid(0, most_recent_shown)) {
-        auto* link = new QPushButton(views::plain_menu_text(path, fontMetrics()));
+        auto* link = new QPushButton(views::plain_menu_text(recent_name_of(path), fontMetrics()));
+        link->setMinimumWidth(1);
         link->setObjectName("recent link");
         link->setProperty("role", "link");
         link->setCursor(Qt::PointingHandCursor);

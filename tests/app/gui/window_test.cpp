@@ -105,11 +105,12 @@ private slots:
                 user.click(qPrintable("try " + example.title.toLower()));
                 const auto* tabs = user.window.findChild<QTabBar*>();
                 QCOMPARE(tabs->tabText(tabs->currentIndex()), example.title);
-                QVERIFY(user.window.minimumSizeHint().boundedTo({1280, 720}) == user.window.minimumSizeHint());
+                // 1080p at scale 2.
+                QCOMPARE(user.window.minimumSizeHint().expandedTo({960, 540}), QSize(960, 540));
                 const QImage picture = user.window.grab().toImage();
                 QCOMPARE(picture.pixelColor(picture.width() - 3, 80).lightness() < 128, theme == gui::Theme::dark);
                 switch (example.page) {
-                    case Page::overview:
+                    case Page::overview: QVERIFY(user.the<QWidget>("finding").isVisible()); break;
                     case Page::run: break;
                     case Page::browse: QCOMPARE(user.label("NaN / Inf"), "1 / 0"); break;
                     case Page::compare: QVERIFY(user.rows_in("differences") > 0); break;
