@@ -53,7 +53,7 @@ MergePanel::MergePanel(QWidget* parent)
     grid->setContentsMargins(0, 8, 0, 4);
     grid->setHorizontalSpacing(20);
     grid->setVerticalSpacing(2);
-    const std::array titles{tr("Largest update, by layer"), tr("Most lost to rounding, by layer")};
+    const std::array titles{tr("Update, by layer"), tr("Lost, by layer")};
     for (int i = 0; i < std::ssize(charts_); ++i) {
         grid->addWidget(make_caption(titles[i]), 0, i);
         grid->addWidget(charts_[i].chart, 1, i);
@@ -76,6 +76,11 @@ MergePanel::MergePanel(QWidget* parent)
     connect(model_, &MergeTableModel::sorted, this, [this] { select(chosen_); });
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this, &MergePanel::showCurrent);
     showPreview(nullptr);
+}
+
+void MergePanel::resizeEvent(QResizeEvent* /*event*/) {
+    // The weights' names need the room more.
+    table_->setColumnHidden(MergeTableModel::how_column, width() < 80 * fontMetrics().averageCharWidth());
 }
 
 void MergePanel::showPreview(std::shared_ptr<const api::MergePreview> preview) {

@@ -23,6 +23,9 @@ public:
     /// False if the merge does not change such a weight.
     bool select(std::string_view weight);
 
+protected:
+    void resizeEvent(QResizeEvent* event) override;
+
 private:
     /// A chart with a bar for each layer, which stands for the layer's weight with the largest figure.
     struct LayerChart {
