@@ -1,5 +1,6 @@
 """Drafts the `names` section of a family's file from what transformers does as it loads and saves a model."""
 
+import re
 from itertools import groupby
 from typing import Any
 
@@ -44,17 +45,20 @@ def _rename_between(old: Keys, new: Keys, is_first: bool) -> tuple[str, str]:
 
 
 def _renames_for(pairs: dict[str, str]) -> Renames:
-    found = dict(
-        _rename_between(old, new, index == 0)
-        for memory, saved in pairs.items()
-        for index, (old, new) in enumerate(zip(_stretches(memory), _stretches(saved), strict=True))
-        if old != new
-    )
-    renames = dict(sorted(found.items(), key=lambda rename: -rename[0].strip(".").count(".")))
-    for memory, saved in pairs.items():
-        if {renamed(memory, renames), renamed(saved, renames)} != {saved}:
-            raise ValueError(f"no plain renames lead from {memory} to {saved}")
-    return renames
+    """The shortest that do. Failing those, the first stretch of each name is spelled out, or all are."""
+    for spelled in (0, 1, 9):
+        found = {}
+        for memory, saved in pairs.items():
+            for index, (old, new) in enumerate(zip(_stretches(memory), _stretches(saved), strict=True)):
+                whole = (f"{'.' if index else ''}{'.'.join(keys)}." for keys in (old, new))
+                if old != new:
+                    source, target = whole if index < spelled else _rename_between(old, new, index == 0)
+                    found[source] = target
+        renames = dict(sorted(found.items(), key=lambda rename: -rename[0].strip(".").count(".")))
+        wrong = [name for name, saved in pairs.items() if {renamed(name, renames), renamed(saved, renames)} != {saved}]
+        if not wrong:
+            return renames
+    raise ValueError(f"no plain renames lead from {wrong[0]} to {pairs[wrong[0]]}")
 
 
 def _older(model: Any, saved_as: Renames, saved: list[str]) -> Renames:
@@ -83,19 +87,39 @@ def _transposed(model: Any) -> dict[str, str]:
     return found
 
 
-def draft_names(model: Any) -> dict[str, Any]:
-    """For a model that was made from its config, on any device. Only `released_fused` cannot be told from it."""
-    pairs, experts = {}, {}
-    for name, tensor in model.state_dict().items():
-        saved = list(revert_weight_conversion(model, {name: tensor}))
-        if len(saved) > 1:
-            stack, _, parameter = name.rpartition(".")
-            if not stack.endswith(".experts"):
-                raise ValueError(f"{name} is saved as {saved[:3]}, which a family's file cannot express")
-            experts[parameter] = list(dict.fromkeys(part.split(".")[-2] for part in saved))
-            saved = [f"{saved[0].rsplit('.', 3)[0]}.{parameter}"]
-        pairs[name] = saved[0]
+def steps_of(change: Any) -> list[tuple[str, Any]]:
+    """What one of transformers' conversions does to the numbers, and along which axis."""
+    steps = [step for step in getattr(change, "operations", []) if not getattr(step, "check_dims", False)]
+    return [(type(step).__name__, getattr(step, "dim", None)) for step in steps]
+
+
+def _joined(model: Any) -> dict[str, list[str]]:
+    """The saved modules whose rows transformers deals out to several, and those."""
+    changes = [change for change in get_model_conversion_mapping(model) if steps_of(change) == [("Chunk", 0)]]
+
+    def plain(pattern: str) -> str:
+        return pattern.replace("\\", "").strip(".$")
+
+    return {plain(change.source_patterns[0]): list(map(plain, change.target_patterns)) for change in changes}
+
+
+def draft_names(model: Any, *others: Any) -> dict[str, Any]:
+    """For a model that was made from its config, on any device, and for `others` of its classes. Only
+    `released_fused` cannot be told from it."""
+    pairs, experts, joined = {}, {}, _joined(model)
+    for one in (model, *others):
+        kinds = {re.sub(r"\.\d+\.", ".0.", name): (name, tensor) for name, tensor in one.state_dict().items()}
+        for name, tensor in kinds.values():
+            saved = list(revert_weight_conversion(one, {name: tensor}))
+            if len(saved) > 1:
+                stack, _, parameter = name.rpartition(".")
+                if not stack.endswith(".experts"):
+                    raise ValueError(f"{name} is saved as {saved[:3]}, which a family's file cannot express")
+                experts[parameter] = list(dict.fromkeys(part.split(".")[-2] for part in saved))
+                saved = [f"{saved[0].rsplit('.', 3)[0]}.{parameter}"]
+            wholes = {f".{part}.": f".{whole}." for whole, parts in joined.items() for part in parts}
+            pairs[renamed(name, wholes) if renamed(saved[0], wholes) == saved[0] else name] = saved[0]
     saved_as = _renames_for(pairs)
     older = _older(model, saved_as, list(pairs.values()))
-    section = {"saved_as": saved_as, "experts": experts, "older": older, "transposed": _transposed(model)}
-    return {key: value for key, value in section.items() if value}
+    section = {"saved_as": saved_as, "experts": experts, "joined": joined, "older": older}
+    return {key: value for key, value in (section | {"transposed": _transposed(model)}).items() if value}

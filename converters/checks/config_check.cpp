@@ -12,6 +12,7 @@
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
+#include "converters/transforms/translate/hf_parts.h"
 #include "converters/transforms/translate/megatron_args.h"
 #include "core/analysis/checks/file_finder.h"
 #include "core/analysis/checks/index_checks.h"
@@ -196,6 +197,30 @@ std::optional<Check> compare_as_family(const Model& stored) {
                    std::move(if_any));
 }
 
+/// Nothing unless a family describes the language model inside it, or another part that has faults.
+std::optional<Check> compare_parts(const Model& model) {
+    // What a lost file held need not be known by name.
+    if (!model.checkpoint.damage.empty()) return std::nullopt;
+    Model hf = model;
+    for (Tensor& tensor : hf.checkpoint.tensors) tensor.rename(recipes::without_wrappers(tensor.name));
+    const std::string& label = model.config.label();
+    std::vector<Finding> findings;
+    const recipes::WeightReport report = recipes::compare_parts_with_families(hf);
+    for (const auto& [kind, name, detail] : report.faults) {
+        findings.push_back({kind == recipes::WeightFault::Kind::missing
+                                ? fmt::format("it is missing from the model that {} describes", label)
+                                : fmt::format("its shape is {} as in {}", detail, label),
+                            name});
+    }
+    if (findings.empty() && !report.has_its_names) return std::nullopt;
+    std::string if_any = fmt::format("Not as in {}: {}", label, extent_of(findings));
+    return verdict(
+        "config", std::move(findings), CheckStatus::fail,
+        fmt::format("It has the {} of the parts that a family describes. Whether all others are there is not checked",
+                    counted(report.present, "weight")),
+        std::move(if_any));
+}
+
 /// The weights of the language model that an export of a trainer's save would lack. A trainer may never have had the
 /// towers. Empty if the rules do not fit it, since it may then be a sound model of another kind.
 std::vector<Finding> lacking_by_rules(Model model) {
@@ -259,6 +284,7 @@ Check compare(const Model& model) {
                 "The embedding of tokens is missing",
                 {{fmt::format("{} calls for an embedding of tokens, but no tensor can be one", model.config.label())}}};
         }
+        if (auto check = expected ? std::nullopt : compare_parts(model)) return std::move(*check);
         if (!expected) expected = shapes_expected_by_hf(model.config.given(), weights);
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;

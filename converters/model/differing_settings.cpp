@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "converters/model/expected_tensors.h"
+#include "converters/model/other_types.h"
 #include "converters/model/settings_table.h"
 #include "core/base/error.h"
 
@@ -91,16 +92,12 @@ private:
             compare_if_known(key, left_.value(key), right_.value(key));
         }
         for (const char* tower : {"vision_config", "audio_config"}) {
-            const Json settings = left_.value(tower);
-            if (!settings.is_object()) continue;
-            for (const auto& setting : settings.items()) {
-                const std::string name = fmt::format("{}.{}", tower, setting.key());
-                // A tower's defaults depend on its own type, so only what both files state can be compared.
-                if (!steers_the_computation(setting.key(), nullptr) || !left_.is_stated(name) ||
-                    !right_.is_stated(name)) {
-                    continue;
-                }
-                if (!setting.value().is_object()) compare_if_known(name, setting.value(), right_.value(name));
+            const Json left = tower_settings(left_, tower);
+            const Json right = tower_settings(right_, tower);
+            for (const auto& setting : left.items()) {
+                if (!steers_the_computation(setting.key(), nullptr) || setting.value().is_object()) continue;
+                compare_if_known(fmt::format("{}.{}", tower, setting.key()), setting.value(),
+                                 member_of(right, setting.key()));
             }
         }
     }

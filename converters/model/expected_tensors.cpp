@@ -20,7 +20,7 @@ struct ClassName {
         constexpr auto endings = std::to_array<std::string_view>(
             {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForSequenceClassification",
              "ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM", "ForPreTraining", "ForMultipleChoice",
-             "ForNextSentencePrediction", "EncoderModel", "Model"});
+             "ForNextSentencePrediction", "ForImageClassification", "EncoderModel", "Model"});
         const auto* ending = std::ranges::find_if(endings, [&](std::string_view end) { return name.ends_with(end); });
         if (ending == endings.end() || name.ends_with("DoubleHeadsModel")) return;
         task = *ending == "LMHeadModel" ? "CausalLM" : ending->substr(ending->starts_with("For") ? 3 : 0);

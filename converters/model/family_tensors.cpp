@@ -219,7 +219,8 @@ FamilyTensors::FamilyTensors(const Family& family) {
     });
     const std::string first_layer = layers();
     for (const TensorNode& member : parsed->tree.members) {
-        const bool has_both = embedding().starts_with(member.key) && first_layer.starts_with(member.key);
+        const bool has_both =
+            (embedding().empty() || embedding().starts_with(member.key)) && first_layer.starts_with(member.key);
         if (has_both && member.key.size() > parsed->root.size()) parsed->root = member.key;
     }
 }

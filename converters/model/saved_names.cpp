@@ -7,6 +7,7 @@
 #include <set>
 
 #include "converters/model/expected_tensors.h"
+#include "converters/model/other_types.h"
 #include "core/base/error.h"
 #include "core/base/json_fields.h"
 #include "core/base/text.h"
@@ -20,6 +21,13 @@ struct SavedNames::Stack {
     std::string before;
     std::string after;
     const std::vector<std::string>* modules;
+};
+
+/// The place of a module's rows among those of a saved one.
+struct SavedNames::Share {
+    std::string whole;
+    std::int64_t index;
+    std::int64_t count;
 };
 
 namespace {
@@ -42,6 +50,13 @@ void for_each_naming(const nlohmann::ordered_json& names, const char* key,
 std::string naming_text(const nlohmann::ordered_json& value) {
     if (!value.is_string()) throw Error(ErrorKind::usage, "expected a text, not {}", dump_json(value));
     return value.get<std::string>();
+}
+
+std::vector<std::string> modules_in(const nlohmann::ordered_json& list) {
+    if (!list.is_array() || list.empty()) throw Error(ErrorKind::usage, "expected a list of modules");
+    std::vector<std::string> modules;
+    std::ranges::transform(list, std::back_inserter(modules), naming_text);
+    return modules;
 }
 
 std::pair<std::string, std::string> read_rename(const std::string& from, const nlohmann::ordered_json& value) {
@@ -73,6 +88,14 @@ std::string_view final_key(std::string_view name) {
 
 bool holds_plain_numbers(const Tensor& tensor) {
     return tensor.quantized_with.empty() && kind_of(tensor.dtype) == NumberKind::floating && width_of(tensor.dtype) > 1;
+}
+
+/// Whether all are there, with plain numbers in one type and shape.
+bool are_alike(std::span<const Tensor* const> parts) {
+    return std::ranges::all_of(parts, [&](const Tensor* part) {
+        return part != nullptr && holds_plain_numbers(*part) && part->shape == parts.front()->shape &&
+               part->dtype == parts.front()->dtype;
+    });
 }
 
 /// Among the ways in which the known families save experts, those whose modules `saved` has.
@@ -158,20 +181,22 @@ void drop_false_matches(NameMatches& matches, const NameSet& memory, const NameS
 
 }  // namespace
 
-SavedNames::SavedNames(const Family& family, const ModelConfig& config) {
+SavedNames::SavedNames(const Family& family, const ModelConfig& config)
+    : SavedNames(family.section("names"), family.label(), config) {}
+
+SavedNames::SavedNames(const nlohmann::ordered_json& names, const std::string& label, const ModelConfig& config) {
     using Member = const nlohmann::ordered_json&;
-    Member names = family.section("names");
     if (names.is_null()) return;
-    in_context(family.label() + ": names", [&] {
-        require_known_fields(names, {"saved_as", "experts", "released_fused", "older", "transposed"});
+    in_context(label + ": names", [&] {
+        require_known_fields(names, {"saved_as", "experts", "joined", "released_fused", "older", "transposed"});
         for_each_naming(names, "saved_as",
                         [&](const std::string& from, Member to) { saved_as_.push_back(read_rename(from, to)); });
         for_each_naming(names, "older",
                         [&](const std::string& from, Member to) { older_.push_back(read_rename(from, to)); });
-        for_each_naming(names, "experts", [&](const std::string& parameter, Member modules) {
-            if (!modules.is_array() || modules.empty()) throw Error(ErrorKind::usage, "expected a list of modules");
-            for (Member module : modules) experts_[parameter].push_back(naming_text(module));
-        });
+        for_each_naming(names, "experts",
+                        [&](const std::string& stack, Member parts) { experts_[stack] = modules_in(parts); });
+        for_each_naming(names, "joined",
+                        [&](const std::string& whole, Member parts) { joined_[whole] = modules_in(parts); });
         for_each_naming(names, "transposed", [&](const std::string& parameter, Member size) {
             const Json extent = Formula(naming_text(size)).value(config.lookup());
             if (extent.is_number_integer()) last_extents_[parameter] = extent.get<std::int64_t>();
@@ -180,6 +205,10 @@ SavedNames::SavedNames(const Family& family, const ModelConfig& config) {
         if (!is_fused.is_boolean()) throw Error(ErrorKind::usage, "released_fused must be true or false");
         is_released_fused_ = is_fused.get<bool>();
     });
+}
+
+SavedNames SavedNames::of_other_type(const ModelConfig& config) {
+    return {names_of_other_type(config), config.model_type(), config};
 }
 
 SavedNames SavedNames::of(const Model& model) {
@@ -191,22 +220,39 @@ SavedNames SavedNames::of(const Model& model) {
 SavedNames SavedNames::between(const Model& memory, const Checkpoint& saved) {
     NameSet theirs;
     for (const Tensor& tensor : saved.tensors) theirs.insert(tensor.name);
-    SavedNames names;
+    SavedNames plain;
     const auto is_stack = [&](const Tensor& tensor) {
         return tensor.shape.size() == 3 && !theirs.contains(tensor.name);
     };
     if (std::ranges::any_of(memory.checkpoint.tensors, is_stack)) {
-        names.experts_ = experts_shown_by(theirs, *memory.families);
+        plain.experts_ = experts_shown_by(theirs, *memory.families);
     }
-    NameSet ours;
-    for (const Tensor& tensor : memory.checkpoint.tensors) {
-        if (role_of(tensor) != Role::model) continue;
-        const std::vector<Tensor> parts = is_stack(tensor) ? names.unfused(tensor) : std::vector<Tensor>();
-        if (parts.empty()) ours.insert(tensor.name);
-        for (const Tensor& part : parts) ours.insert(part.name);
+    const auto pair_up = [&](SavedNames& names) {
+        const NameSet ours = names.names_for(memory.checkpoint, theirs);
+        names.matches_ = matches_by_ending(ours, theirs);
+        drop_false_matches(names.matches_, ours, theirs);
+        const auto equal = std::ranges::count_if(ours, [&](const std::string& name) { return theirs.contains(name); });
+        return std::pair(equal + std::ssize(names.matches_), equal);
+    };
+    // A variant of a family, as LLaVA with another language model is, mostly has its names.
+    SavedNames known =
+        memory.family != nullptr ? SavedNames(*memory.family, memory.config) : of_other_type(memory.config);
+    known.older_.clear();
+    known.last_extents_.clear();
+    if (plain.experts_.empty() || known.experts_.empty()) known.experts_ = plain.experts_;
+    return pair_up(known) > pair_up(plain) ? known : plain;
+}
+
+NameSet SavedNames::names_for(const Checkpoint& memory, const NameSet& saved) const {
+    NameSet names;
+    for (const Tensor& old : memory.tensors) {
+        if (role_of(old) != Role::model) continue;
+        const Tensor tensor = renamed(old);
+        const std::vector<Tensor> parts = saved.contains(tensor.name) ? std::vector<Tensor>() : unfused(tensor);
+        const std::optional<Share> share = share_named(old.name);
+        if (parts.empty()) names.insert(share ? share->whole : tensor.name);
+        for (const Tensor& part : parts) names.insert(part.name);
     }
-    names.matches_ = matches_by_ending(ours, theirs);
-    drop_false_matches(names.matches_, ours, theirs);
     return names;
 }
 
@@ -276,9 +322,55 @@ std::vector<Tensor> SavedNames::unfused(const Tensor& tensor, std::int64_t count
     return slices;
 }
 
+std::optional<SavedNames::Share> SavedNames::share_named(std::string_view name) const {
+    for (const auto& [whole, parts] : joined_) {
+        for (std::int64_t i = 0; i < std::ssize(parts); ++i) {
+            const std::string own = with_renames(name, Renames{{"." + parts[i] + ".", "." + whole + "."}});
+            if (own != name) return Share{saved_name(own), i, std::ssize(parts)};
+        }
+    }
+    return std::nullopt;
+}
+
+std::vector<Tensor> SavedNames::joined(std::vector<Tensor> tensors, std::map<std::string, std::string>& wholes) const {
+    std::map<std::string, std::vector<const Tensor*>> groups;
+    for (const Tensor& tensor : tensors) {
+        const std::optional<Share> share = share_named(tensor.name);
+        if (share) groups.try_emplace(share->whole, share->count).first->second[share->index] = &tensor;
+    }
+    std::vector<Tensor> made;
+    for (const auto& [name, parts] : groups) {
+        if (!are_alike(parts) || parts.front()->shape.empty()) continue;
+        Dims shape = parts.front()->shape;
+        shape[0] *= std::ssize(parts);
+        TensorComposer composer(parts.front()->dtype, shape);
+        Dims origin(shape.size(), 0);
+        for (const Tensor* part : parts) {
+            composer.place(*part, Box::whole(part->shape), origin);
+            origin[0] += part->shape[0];
+            wholes[part->name] = name;
+        }
+        made.emplace_back(std::move(composer).finish(*parts.front())).rename(name);
+    }
+    std::erase_if(tensors, [&](const Tensor& tensor) { return wholes.contains(tensor.name); });
+    std::ranges::move(made, std::back_inserter(tensors));
+    return tensors;
+}
+
 std::optional<Tensor> SavedNames::shaped_like(const Tensor& form, const Finder& find,
                                               std::vector<std::string>& used) const {
     const std::string name = saved_name(form.name);
+    if (const std::optional<Share> share = share_named(form.name); share && find(name) == nullptr) {
+        const Tensor* whole = find(share->whole);
+        if (whole == nullptr || whole->shape.empty() || whole->shape[0] % share->count != 0 ||
+            !holds_plain_numbers(*whole))
+            return std::nullopt;
+        Box rows = Box::whole(whole->shape);
+        rows.shape[0] /= share->count;
+        rows.origin[0] = share->index * rows.shape[0];
+        used.push_back(share->whole);
+        return sliced(*whole, rows);
+    }
     if (const Tensor* whole = find(name)) {
         used.push_back(name);
         return is_transposed(form) && whole->shape.size() == 3 ? permuted(*whole, {0, 2, 1}) : *whole;
@@ -290,11 +382,7 @@ std::optional<Tensor> SavedNames::shaped_like(const Tensor& form, const Finder& 
     for (std::int64_t expert = 0; find(part_name(*stack, expert, modules.front())) != nullptr; ++expert) {
         for (const std::string& module : modules) parts.push_back(find(part_name(*stack, expert, module)));
     }
-    const auto fits = [&](const Tensor* part) {
-        return part != nullptr && holds_plain_numbers(*part) && part->shape.size() == 2 &&
-               part->shape == parts.front()->shape && part->dtype == parts.front()->dtype;
-    };
-    if (parts.empty() || !std::ranges::all_of(parts, fits)) return std::nullopt;
+    if (parts.empty() || !are_alike(parts) || parts.front()->shape.size() != 2) return std::nullopt;
     const Dims& each = parts.front()->shape;
     const std::int64_t count = std::ssize(modules);
     TensorComposer composer(parts.front()->dtype, {std::ssize(parts) / count, each[0] * count, each[1]});

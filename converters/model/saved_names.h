@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "converters/model/model.h"
@@ -27,10 +28,13 @@ public:
     /// Throws, naming file and key, if the section is malformed.
     SavedNames(const Family& family, const ModelConfig& config);
 
+    /// What transformers does to a model type that has no family's file. It may not hold for every class.
+    [[nodiscard]] static SavedNames of_other_type(const ModelConfig& config);
     /// Changes nothing if the family is unknown, or does not describe the model's class.
     [[nodiscard]] static SavedNames of(const Model& model);
-    /// What the names of a model of an unknown family show: which experts `saved` has one by one, and which weights it
-    /// has under another beginning. A weight is only renamed if its numbers and its last keys fit no other.
+    /// What the names of a model of an unknown family show: whether `saved` has those of `of_other_type`, which experts
+    /// it has one by one, and which weights under another beginning. A weight is only renamed if its numbers and its
+    /// last keys fit no other.
     [[nodiscard]] static SavedNames between(const Model& memory, const Checkpoint& saved);
 
     /// A name that is in the saved form already stays as it is.
@@ -46,15 +50,25 @@ public:
     /// `counted` times. Empty for any other tensor, and for a quantised one, whose scales cannot be cut with it.
     [[nodiscard]] std::vector<Tensor> unfused(const Tensor& tensor, std::int64_t counted = 0) const;
 
-    /// The inverse of those two: the tensor that `form` would be, made of saved ones, whose names are added to `used`.
-    /// Nothing if one is lacking. The sizes are theirs, and the caller gives it its name.
+    /// Puts the rows of the modules that are saved as one above each other. `wholes` gets their new names.
+    [[nodiscard]] std::vector<Tensor> joined(std::vector<Tensor> tensors,
+                                             std::map<std::string, std::string>& wholes) const;
+
+    /// The inverse of those three: the tensor that `form` would be, made of saved ones, whose names are added to
+    /// `used`. Nothing if one is lacking. The sizes are theirs, and the caller gives it its name.
     [[nodiscard]] std::optional<Tensor> shaped_like(const Tensor& form, const Finder& find,
                                                     std::vector<std::string>& used) const;
 
 private:
     using Renames = std::vector<std::pair<std::string, std::string>>;
     struct Stack;
+    struct Share;
 
+    SavedNames(const nlohmann::ordered_json& names, const std::string& label, const ModelConfig& config);
+    [[nodiscard]] std::optional<Share> share_named(std::string_view name) const;
+    /// The saved names of the weights in `memory`. Experts that `saved` has stacked stay so.
+    [[nodiscard]] std::set<std::string, std::less<>> names_for(const Checkpoint& memory,
+                                                               const std::set<std::string, std::less<>>& saved) const;
     [[nodiscard]] std::optional<Stack> stack_named(const std::string& name) const;
     [[nodiscard]] std::string part_name(const Stack& stack, std::int64_t expert, const std::string& module) const;
     [[nodiscard]] std::string matched(std::string name) const;
@@ -63,6 +77,8 @@ private:
     Renames saved_as_;
     Renames older_;
     Experts experts_;
+    /// For a saved module, those in memory that have its rows in equal shares.
+    std::map<std::string, std::vector<std::string>> joined_;
     /// For the parameters that older files have transposed, the extent that their last axis has today.
     std::map<std::string, std::int64_t, std::less<>> last_extents_;
     bool is_released_fused_ = false;

@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from support import ROOT, convert, listing, shardwright
-from tiny_models import FAMILIES, TOWER, taken, tiny_config
+from tiny_models import FAMILIES, FILES, TOWER, taken, tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -50,12 +52,15 @@ def logits_of(model):
     if model.main_input_name == "input_features":
         shape = 2, model.config.num_mel_bins, 2 * model.config.max_source_positions
         return model(torch.linspace(-1, 1, shape[2]).expand(shape), decoder_input_ids=TOKENS).logits
+    if model.main_input_name == "pixel_values":
+        size = model.config.image_size
+        return model(torch.linspace(-1, 1, 3 * size**2).reshape(1, 3, size, size)).logits
     more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
     return model(input_ids=TOKENS, use_cache=False, **more).logits
 
 
-def loaded(kind, folder):
-    model, report = kind.from_pretrained(folder, experts_implementation="eager", output_loading_info=True)
+def loaded(kind, folder, **options):
+    model, report = kind.from_pretrained(folder, experts_implementation="eager", output_loading_info=True, **options)
     assert not any(report.values()), report
     return model
 
@@ -93,18 +98,43 @@ def test_a_run_is_exported_as_save_pretrained_does_and_comes_back(family, tmp_pa
     assert_loads_like_the_run(model, tmp_path)
 
 
+def test_kimi_k2_is_exported_for_deepseeks_class(tmp_path):
+    assert FILES.keys() - FAMILIES == {"kimi_k2"}
+    model = model_of(tiny_config("deepseek_v3"))
+    model.save_pretrained(tmp_path / "saved")
+    save_run(model, tmp_path / "run")
+    file = tmp_path / "saved/config.json"
+    code = {"AutoModelForCausalLM": "modeling_deepseek.DeepseekV3ForCausalLM"}
+    file.write_text(json.dumps(json.loads(file.read_text()) | dict(model_type="kimi_k2", auto_map=code)))
+    assert not convert(tmp_path / "run", tmp_path / "out", "--to", "hf", "--hf-assets", file)["warnings"]
+    assert contents_of(tmp_path / "out") == contents_of(tmp_path / "saved")
+    settings = json.loads((tmp_path / "out/config.json").read_text())
+    assert settings.pop("model_type") == "kimi_k2"
+    exported = loaded(type(model), tmp_path / "out", config=transformers.DeepseekV3Config(**settings))
+    assert torch.equal(logits_of(exported), logits_of(model))
+    assert_loads_like_the_run(model, tmp_path)
+
+
 def undescribed(model_type):
     assert model_type not in FAMILIES
-    if model_type == "vipllava":
+    if "llava" in model_type:
         tower = taken(transformers.CLIPVisionConfig(), TOWER)
-        config = transformers.VipLlavaConfig(text_config=tiny_config("llama").to_dict(), vision_config=tower)
-        return config, transformers.VipLlavaForConditionalGeneration
+        text = tiny_config("llama").to_dict()
+        config = transformers.AutoConfig.for_model(model_type, text_config=text, vision_config=tower)
+        return config, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
+    if model_type == "deit":
+        return tiny_config(model_type), transformers.DeiTForImageClassification
+    if model_type == "nomic_bert":
+        return tiny_config(model_type), transformers.NomicBertForMaskedLM
     config = tiny_config(model_type)
     return config, transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
 
 
-# They have a renamed tower and head, experts under two spellings, and a tie that is only the class's default.
-@pytest.mark.parametrize("family", ["vipllava", "minimax", "solar_open", "ctrl"])
+# They have a renamed tower and head, experts under two spellings, and a tie that is only the class's default. The
+# last four have names that only other_types.json relates.
+@pytest.mark.parametrize(
+    "family", ["vipllava", "minimax", "solar_open", "ctrl", "llava_next", "granitemoeshared", "deit", "nomic_bert"]
+)
 def test_the_base_shows_the_names_of_an_unknown_family(family, tmp_path):
     config, kind = undescribed(family)
     model_of(config, kind).save_pretrained(tmp_path / "base")
@@ -113,6 +143,12 @@ def test_the_base_shows_the_names_of_an_unknown_family(family, tmp_path):
     assert_loads_like_the_run(model, tmp_path)
     options = "--to", "hf", "--hf-assets", tmp_path / "base/config.json"
     assert "names-unverified" in shardwright("convert", tmp_path / "run", tmp_path / "no", *options, status=2).stderr
+
+
+@pytest.mark.full
+def test_the_other_types_are_those_of_transformers():
+    done = subprocess.run([sys.executable, "-B", ROOT / "tools/other_types.py"], capture_output=True, check=True)
+    assert json.loads(done.stdout) == json.loads((ROOT / "converters/model/other_types.json").read_text())
 
 
 OLDER = {

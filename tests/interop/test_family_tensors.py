@@ -39,6 +39,10 @@ PECULIAR = {
     "qwen3_next": [dict(full_attention_interval=2), dict(layer_types=["full_attention"] + ["linear_attention"] * 3)],
     "glm_moe_dsa": [dict(index_topk_freq=2), dict(index_topk_pattern="FSFS")],
     "nemotron_h": [dict(hybrid_override_pattern="E-M*M"), dict(layers_block_type=["attention", "mamba"])],
+    "falcon": [
+        dict(new_decoder_architecture=True, num_kv_heads=2, num_ln_in_parallel_attn=norms) for norms in (None, 1)
+    ],
+    "vit": [dict(image_size=[35, 21])],
     "gemma3n_text": [dict(intermediate_size=[31, 37, 41, 43]), dict(num_kv_shared_layers=0)],
     "gemma4_text": [dict(num_kv_shared_layers=0, attention_k_eq_v=True)],
     **dict.fromkeys(["bert", "roberta"], (dict(is_decoder=True, add_cross_attention=True),)),

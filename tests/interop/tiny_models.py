@@ -9,7 +9,7 @@ import transformers
 
 FOLDER = Path(__file__).resolve().parents[2] / "converters/model/families"
 FILES = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json")) if "." not in path.stem}
-# Kimi K2 brings its own copy of DeepSeek-V3's code.
+# Kimi K2 brings its own copy of DeepSeek-V3's code, and has a test of its own in test_exports.py.
 FAMILIES = [model_type for model_type in FILES if model_type != "kimi_k2"]
 
 # A config takes those of these that it has a field for.
@@ -100,6 +100,7 @@ PECULIAR = {
     "gemma3n_text": LAST_TWO_SHARE,
     "gemma4_text": LAST_TWO_SHARE | dict(global_head_dim=24, num_global_key_value_heads=3),
     "llama4_text": dict(interleave_moe_layer_step=2),
+    "vit": dict(image_size=35, patch_size=7),
     "t5": dict(num_decoder_layers=2),
     "whisper": dict(begin_suppress_tokens=None),
 }

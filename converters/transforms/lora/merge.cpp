@@ -86,9 +86,12 @@ Merge merge_by_best_names(const Model& base, std::span<const Adapter> adapters, 
         return best;
     }
     std::set<std::string> tried{"null"};
+    std::vector candidates{SavedNames::of_other_type(base.config)};
     for (const Family* family : base.families->all()) {
-        if (!tried.insert(dump_json(family->section("names"))).second) continue;
-        Merge other = merge_by_name(base, SavedNames(*family, base.config), adapters, options);
+        if (tried.insert(dump_json(family->section("names"))).second) candidates.emplace_back(*family, base.config);
+    }
+    for (const SavedNames& names : candidates) {
+        Merge other = merge_by_name(base, names, adapters, options);
         if (fit_of(other.plan) > fit_of(best.plan)) best = std::move(other);
         if (best.plan.unmergeable.empty()) break;
     }

@@ -11,6 +11,7 @@
 #include "converters/formats/torch/torch.h"
 #include "converters/model/config_json.h"
 #include "converters/model/expected_tensors.h"
+#include "converters/model/other_types.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_export.h"
@@ -168,7 +169,10 @@ void hold_to_base(Model& hf, const Model& base, Lineage& lineage, Spelling spell
     // Weights that are missing may be those very ones under other names.
     if (faults.empty()) faults = weights_beyond_base(hf, original);
     Diagnostics& notices = hf.checkpoint.notices;
-    notices.push_back(note(held_to_base, "The names and shapes are compared with those in {}.", base.checkpoint.label));
+    if (!is_rearranged_at_load(hf.config)) {
+        notices.push_back(
+            note(held_to_base, "The names and shapes are compared with those in {}.", base.checkpoint.label));
+    }
     for (Diagnostic& harmful : harms_of(faults, base.checkpoint.label))
         notices.push_back(if_exported(std::move(harmful)));
 }

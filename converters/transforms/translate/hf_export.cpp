@@ -7,11 +7,13 @@
 #include <array>
 
 #include "converters/model/expected_tensors.h"
+#include "converters/model/other_types.h"
 #include "converters/model/tokenizer.h"
 #include "converters/transforms/quantize/quantization_config.h"
 #include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_config.h"
 #include "converters/transforms/translate/hf_names.h"
+#include "converters/transforms/translate/hf_parts.h"
 #include "converters/transforms/translate/hf_selection.h"
 #include "core/base/error.h"
 #include "core/base/json_reader.h"
@@ -78,11 +80,19 @@ Diagnostics check_unknown_model(const Model& model) {
     const Checkpoint& hf = model.checkpoint;
     const std::vector<std::string> dropped = entries_of_notice(hf, layers_dropped);
     std::vector<WeightFault> faults = evident_faults(model);
+    if (faults.empty()) faults = compare_parts_with_families(model).faults;
     std::erase_if(faults, [&](const WeightFault& fault) {
         return fault.kind == WeightFault::Kind::missing && std::ranges::binary_search(dropped, fault.name);
     });
     Diagnostics harms = harms_of(faults, model.config.label());
     if (find_code(hf.notices, held_to_base) != nullptr || is_hf_folder(hf)) return harms;
+    if (is_rearranged_at_load(model.config)) {
+        harms.push_back(harm("names-unverified",
+                             "transformers rearranges the numbers of a '{}' as it loads and saves it, in a way that "
+                             "is not known here. Load the weights into the model, and call save_pretrained.",
+                             model.config.model_type()));
+        return harms;
+    }
     const std::string kind = model.family != nullptr ? "class" : "model type";
     harms.push_back(
         harm(

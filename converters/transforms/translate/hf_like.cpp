@@ -7,6 +7,8 @@
 #include <unordered_map>
 
 #include "converters/model/expected_tensors.h"
+#include "converters/model/other_types.h"
+#include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/hf_selection.h"
 #include "core/base/text.h"
@@ -161,6 +163,14 @@ void report_run_names(Checkpoint& checkpoint, const Checkpoint& run, std::span<c
 void take_names_like(Model& model, const Checkpoint& run, Lineage& lineage) {
     std::vector<Tensor> wrapped;
     std::ranges::copy_if(run.tensors, std::back_inserter(wrapped), is_of_a_module);
+    if (model.family == nullptr && is_rearranged_at_load(model.config) && is_hf_folder(model.checkpoint) &&
+        !is_hf_folder(run)) {
+        model.checkpoint.notices.push_back(
+            harm("names-unverified",
+                 "transformers rearranges the numbers of a '{}' as it loads it, in a way that is not known "
+                 "here. The job of {} would take them as they are.",
+                 model.config.model_type(), run.label));
+    }
     if (!model.config || has_all_names_of(model.checkpoint, wrapped)) return;
 
     Model saved = model;

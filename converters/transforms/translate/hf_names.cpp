@@ -303,6 +303,9 @@ void take_saved_form(Model& hf, const Checkpoint* base, Lineage& lineage, Spelli
     const bool stays_fused = spelling == Spelling::kept && is_published_fused(hf, base, names);
     const std::int64_t experts = stack == checkpoint.tensors.end() || stays_fused ? 0 : stack->shape[0];
 
+    std::map<std::string, std::string> wholes;
+    checkpoint.tensors = names.joined(std::move(checkpoint.tensors), wholes);
+    for (const auto& [part, whole] : wholes) lineage[part] = {whole};
     std::vector<Tensor> saved;
     for (const Tensor& old : checkpoint.tensors) {
         Tensor tensor = names.renamed(old, spelling);

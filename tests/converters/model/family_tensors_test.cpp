@@ -76,7 +76,8 @@ private slots:
                 Model::of(with_changed_config(with_changed_config({}, sizes), {{"model_type", family->model_type()}}));
             const FamilyTensors tensors(*family);
             const std::vector<ExpectedTensor> expected = expected_tensors(model);
-            QVERIFY2(std::ranges::count(expected, tensors.embedding(), &ExpectedTensor::name) == 1,
+            const bool reads_tokens = !model.config.value("vocab_size").is_null();
+            QVERIFY2(std::ranges::count(expected, tensors.embedding(), &ExpectedTensor::name) == (reads_tokens ? 1 : 0),
                      family->label().c_str());
             const auto match = tensors.match(expected.back().name);
             QVERIFY(match && match->indices == expected.back().indices);
