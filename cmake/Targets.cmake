@@ -16,6 +16,9 @@ endif()
 option(SHARDWRIGHT_UNITS "Compile each folder as one unit, which is three times as quick" ON)
 # What handles every byte or every shard. The rest is built with -O1, in two thirds of the time. Tests choose their own.
 set(SHARDWRIGHT_HOT_FOLDERS "^(core/(base|tensor|storage|checkpoint|engine)|converters/containers|converters/formats/dcp|gpu|tests)")
+# What runs once for a command, a file or a click. -Og takes 60% of the time of -O1, and the difference does not show.
+set(SHARDWRIGHT_COLD_FOLDERS
+    "^(app|core/training|converters/(checks|trainers|formats/(hdf5|nemo|numpy|zarr)|transforms/(lora|quantize)))")
 # GCC takes the sources in a unit for headers. And it collects its garbage so often that that takes a tenth of the time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(SHARDWRIGHT_UNIT_OPTIONS -Wno-subobject-linkage --param=ggc-min-heapsize=786432)
@@ -90,7 +93,9 @@ function(shardwright_units target)
     file(CONFIGURE OUTPUT ${unit} CONTENT "${unit_of_${folder}}" @ONLY)
     target_sources(${target} PRIVATE ${unit})
     set_property(SOURCE ${unit} PROPERTY COMPILE_OPTIONS ${SHARDWRIGHT_UNIT_OPTIONS})
-    if(NOT folder MATCHES "${SHARDWRIGHT_HOT_FOLDERS}")
+    if(folder MATCHES "${SHARDWRIGHT_COLD_FOLDERS}")
+      set_property(SOURCE ${unit} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+    elseif(NOT folder MATCHES "${SHARDWRIGHT_HOT_FOLDERS}")
       set_property(SOURCE ${unit} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
     endif()
   endforeach()
