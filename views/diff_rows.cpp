@@ -22,8 +22,9 @@ Entries entries_for(const Triage& triage, const DiffQuery& query, const Progress
         // The equal ones come last.
         const bool has_others = !kept.empty() && kept.front()->status != DiffStatus::equal;
         if (entry.status == DiffStatus::equal && has_others) break;
-        if (filter.is_empty() || filter.keeps(entry.name, entry.left_name + ' ' + entry.reason()))
+        if (filter.is_empty() || filter.keeps(entry.name, entry.left_name + ' ' + entry.reason())) {
             kept.push_back(&entry);
+        }
     }
     return kept;
 }

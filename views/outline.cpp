@@ -129,8 +129,9 @@ void add_cells(OutlineRow& row, const ModelMap& map, const Tensor* first_tensor)
     const MappedTensor& mapped = map.tensors[row.tensor - first_tensor];
     row.cell = mapped.first_cell;
     row.cell_count = mapped.cell_count();
-    if (mapped.layers.axis)
+    if (mapped.layers.axis) {
         return add_members(row, map, mapped.layers, mapped.experts.axis ? &mapped.experts : nullptr);
+    }
     if (mapped.experts.axis) add_members(row, map, mapped.experts, nullptr);
 }
 

@@ -16,4 +16,16 @@ protected:
     }
 };
 
+/// For text whose start tells most, in a view that elides elsewhere.
+class TailElidingDelegate : public TonedDelegate {
+public:
+    using TonedDelegate::TonedDelegate;
+
+protected:
+    void initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const override {
+        TonedDelegate::initStyleOption(option, index);
+        option->textElideMode = Qt::ElideRight;
+    }
+};
+
 }  // namespace shardwright::views

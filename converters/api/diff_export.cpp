@@ -23,7 +23,7 @@ std::string sentence_on(const DiffEntry& entry) {
     if (entry.against_peers > notable_ratio_to_peers) {
         return fmt::format("{} changed {:.0f} times as much as its peers.", entry.name, entry.against_peers);
     }
-    return fmt::format("The worst is {}.", entry.name);
+    return fmt::format("The worst is {}.{}", entry.name, entry.why().empty() ? "" : " " + entry.why() + ".");
 }
 
 std::string csv_quoted(std::string_view text) {

@@ -31,18 +31,6 @@ constexpr std::size_t most_banner_lines = 3;
 
 constexpr qsizetype most_damage_lines = 1000;
 
-/// The start of a box holds its layer and its expert, so it is the end that gives way.
-class TailElidingDelegate : public views::TonedDelegate {
-public:
-    using TonedDelegate::TonedDelegate;
-
-protected:
-    void initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const override {
-        TonedDelegate::initStyleOption(option, index);
-        option->textElideMode = Qt::ElideRight;
-    }
-};
-
 /// The box that is longest as text, near enough.
 QString widest_box_in(const OutlineRow& outline) {
     std::string widest = "0000 shards";
@@ -136,7 +124,8 @@ BrowsePage::BrowsePage(Workspace& workspace, QWidget* parent)
 
 QWidget* BrowsePage::makeTrees() {
     filter_->setObjectName("filter");
-    filter_->setPlaceholderText(tr("Filter by name, dtype or shape, or *.experts.17.*"));
+    filter_->setPlaceholderText(tr("Filter by name, dtype or shape"));
+    filter_->setToolTip(tr("Words, or a glob such as *.experts.17.*"));
     filter_->setClearButtonEnabled(true);
     filter_->setAccessibleName(tr("Filter"));
     filter_->installEventFilter(this);
@@ -145,7 +134,10 @@ QWidget* BrowsePage::makeTrees() {
     by_file_->setObjectName("by file");
     by_file_->setToolTip(tr("Arrange the shards by rank and file"));
     files_->hideColumn(views::NameTreeModel::type_column);
-    files_->setItemDelegateForColumn(views::NameTreeModel::shape_column, new TailElidingDelegate(this));
+    names_->setSpareColumns({views::NameTreeModel::type_column, views::NameTreeModel::shape_column});
+    files_->setSpareColumns({views::NameTreeModel::size_column});
+    // The start of a box holds its layer and its expert.
+    files_->setItemDelegateForColumn(views::NameTreeModel::shape_column, new views::TailElidingDelegate(this));
     files_->setTextElideMode(Qt::ElideLeft);
     files_->hide();
 
@@ -267,8 +259,9 @@ void BrowsePage::setView(const SharedView& view, const std::optional<Spot>& sele
     if (row == nullptr && view) row = rowNamed(view->document->most_cut_tensor);
     if (row == nullptr) row = names_->find([](const OutlineRow& any) { return any.tensor != nullptr; });
     // Nobody has asked for the figures of all of a large stack.
-    while (row != nullptr && row->tensor != nullptr && !row->children.empty() && row->bytes > gibibyte)
+    while (row != nullptr && row->tensor != nullptr && !row->children.empty() && row->bytes > gibibyte) {
         row = views::members_of(*row).front();
+    }
     if (row != nullptr) {
         const QSignalBlocker unheard(names_);
         names_->choose(*row);
@@ -436,9 +429,9 @@ void BrowsePage::arrange() {
         },
         [this](const std::pair<SharedOutline, QString>& made) {
             files_->setOutline(made.first);
-            files_->setColumnWidth(
-                views::NameTreeModel::shape_column,
-                std::min(fontMetrics().horizontalAdvance(made.second) + 16, files_->width() * 2 / 5));
+            files_->setColumnWidth(views::NameTreeModel::shape_column,
+                                   std::min(fontMetrics().horizontalAdvance(made.second) + 16, files_->width() / 2));
+            files_->fitColumns();
             if (by_file_->isChecked()) chooseFile();
         },
         [this](const Error& error) { banner_->setLines({{shown(error.what()), Tone::bad}}); });

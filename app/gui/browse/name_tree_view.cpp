@@ -146,6 +146,24 @@ void NameTreeView::keyPressEvent(QKeyEvent* event) {
     }
 }
 
+void NameTreeView::fitColumns() {
+    for (const int column : spare_columns_) showColumn(column);
+    int room = width();
+    for (int column = NameTreeModel::shape_column; column < NameTreeModel::column_count; ++column) {
+        room -= columnWidth(column);
+    }
+    for (const int column : spare_columns_) {
+        if (room >= fontMetrics().horizontalAdvance("post_attention_layernorm.weight")) break;
+        room += columnWidth(column);
+        hideColumn(column);
+    }
+}
+
+void NameTreeView::resizeEvent(QResizeEvent* event) {
+    QTreeView::resizeEvent(event);
+    if (event->size().width() != event->oldSize().width()) fitColumns();
+}
+
 void NameTreeView::paintEvent(QPaintEvent* event) {
     QTreeView::paintEvent(event);
     if (!model_->outline() || model_->rowCount({}) > 0) return;

@@ -21,6 +21,9 @@ public:
     /// As `NameTreeModel::setOutline`. The words stay, and no row is chosen.
     void setOutline(SharedOutline root);
     void setWords(const QString& words);
+    /// These are hidden, in this order, while the names would have too little room.
+    void setSpareColumns(std::vector<int> columns) { spare_columns_ = std::move(columns); }
+    void fitColumns();
     /// Until the next outline.
     void setMarks(std::shared_ptr<const views::RowMarks> marks);
     /// Chooses `row` even if the filter hides it, in which case it returns false.
@@ -39,6 +42,7 @@ signals:
 protected:
     void currentChanged(const QModelIndex& current, const QModelIndex& previous) override;
     void keyPressEvent(QKeyEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
 
 private:
@@ -49,6 +53,7 @@ private:
 
     SharedOutline whole_;
     const views::OutlineRow* chosen_ = nullptr;
+    std::vector<int> spare_columns_;
     QString words_;
     views::RowOrder order_;
     JobRunner filterer_{this};

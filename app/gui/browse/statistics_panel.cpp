@@ -70,8 +70,9 @@ struct Reading {
 Reading read_once(const BrowseView& view, const Tensor& tensor, const Box& box, const std::optional<Plane>& plane,
                   bool is_logarithmic, Progress& progress) {
     std::optional<PictureCollector> collector;
-    if (plane)
+    if (plane) {
         collector.emplace(PictureRequest{tensor, std::nullopt, *plane, plane->area(), {finest_cells, finest_cells}});
+    }
     MagnitudeCounter counter;
     const auto take = [&](const Tile& tile) {
         Box part = tile.box;
@@ -237,8 +238,9 @@ void StatisticsPanel::measure(const JobRunner::Failed& failed) {
                   [this, box, plane = plane_](const Reading& reading) {
                       showStatistics(reading.result, reading.magnitudes);
                       emit pictureRead(plane == plane_ ? reading.picture : nullptr);
-                      if (box == Box::whole(tensor_.shape) && reading.result.figures)
+                      if (box == Box::whole(tensor_.shape) && reading.result.figures) {
                           emit figuresRead(reading.result.figures);
+                      }
                   },
                   failed);
 }

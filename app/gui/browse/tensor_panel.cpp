@@ -71,7 +71,7 @@ QLayout* TensorPanel::makeToolbar() {
     auto* toolbar = new QHBoxLayout;
     toolbar->setSpacing(4);
     toolbar->addWidget(slices_);
-    toolbar->addStretch();
+    toolbar->addStretch(1);
     for (const QString& name : {tr("Values"), tr("Shards"), tr("Table")}) {
         QPushButton* button = make_toggle(name, "segment");
         button->setObjectName(name.toLower());

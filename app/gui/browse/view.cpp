@@ -36,7 +36,14 @@ void add_finding(std::vector<TensorMark>& marks, const Finding& finding, std::si
     if (finding.index && lies_inside({*finding.index, Dims(finding.index->size(), 1)}, tensor.shape)) {
         return marks.push_back({position, tensor.cell_at(*finding.index), views::Tone::bad, text});
     }
-    marks.push_back({position, std::nullopt, views::Tone::bad, text});
+    std::set<std::size_t> cells;
+    for (const Shard& shard : tensor.source->shards()) {
+        const bool is_named = finding.file.empty() ? finding.rank != unknown_rank && finding.rank == shard.rank
+                                                   : finding.file == shard.file->name();
+        if (is_named) for_cells_of(shard, tensor, [&](std::size_t cell) { cells.insert(cell); });
+    }
+    for (const std::size_t cell : cells) marks.push_back({position, cell, views::Tone::bad, text});
+    if (cells.empty()) marks.push_back({position, std::nullopt, views::Tone::bad, text});
 }
 
 std::vector<TensorMark> stored_marks(const ModelMap& map, const CheckpointFigures& figures,
@@ -158,8 +165,9 @@ std::vector<std::vector<std::size_t>> counterparts_of(std::span<const std::size_
             for_cells_of(shard, tensor, [&](std::size_t cell) {
                 for (const std::size_t i : same->second) {
                     const bool is_new = std::ranges::count(found[i], cell) == 0;
-                    if (is_new && may_be_the_same(from.map().cells[cells[i]], to.map().cells[cell]))
+                    if (is_new && may_be_the_same(from.map().cells[cells[i]], to.map().cells[cell])) {
                         found[i].push_back(cell);
+                    }
                 }
             });
         }

@@ -84,8 +84,9 @@ void MapTrio::setTitles(const std::array<QString, 3>& titles) {
 
 void MapTrio::matchCells() {
     const bool are_alike = first_.tensor && second_.tensor && maps_[0]->plane();
-    for (const int i : {1, 2})
+    for (const int i : {1, 2}) {
         maps_[i]->setRoomForCells(are_alike ? std::optional(maps_[0]->roomForCells()) : std::nullopt);
+    }
 }
 
 void MapTrio::showSides(const QString& name, Side first, Side second, const Dims& index, const MappedTensor* mapped) {

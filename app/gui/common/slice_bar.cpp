@@ -20,6 +20,7 @@ SliceBar::SliceBar(QWidget* parent) : QWidget(parent) {
     for (AxisControl& control : controls_) {
         row->addWidget(control.label = make_label());
         row->addWidget(control.slider = new views::TickedSlider, 100);
+        control.label->setAlignment(Qt::AlignRight | Qt::AlignVCenter);
         control.slider->setMinimumWidth(60);
         control.slider->setMaximumWidth(260);
         connect(control.slider, &QSlider::valueChanged, this, [this, &control](int index) {

@@ -113,8 +113,9 @@ void CompareForm::followPlace(SideFields& side) {
     const std::filesystem::path before = std::exchange(side.subject, place ? place->opened() : "");
     if (!before.empty() && before != side.subject) {
         QList<QWidget*> lapsed{side.prefixes, side.renaming, allowed_};
-        if (!more_->isChecked())
+        if (!more_->isChecked()) {
             lapsed += {assets_, include_, exclude_, recipe_, vocabulary_, weights_only_, tensors_only_};
+        }
         for (QWidget* field : std::as_const(lapsed)) set_value(*field, {});
         side.adapters->setRequests({});
     }

@@ -38,7 +38,14 @@ Lines remarks_on(const DiffReport& report, const DiffSides& sides) {
     add_lines(lines, report.warnings, Tone::bad);
     add_notices(lines, notices);
     lines = abridged(std::move(lines), most_remarks);
-    if (!sides.matching.empty()) lines.push_back({shown(join(sides.matching, " ")), Tone::muted});
+    std::string paragraph;
+    std::string_view last_side;
+    for (const std::string_view step : sides.matching) {
+        const std::string_view side = step.substr(0, step.find(' ') + 1);
+        paragraph += paragraph.empty() ? "" : " ";
+        paragraph += step.substr(std::exchange(last_side, side) == side ? side.size() : 0);
+    }
+    if (!paragraph.empty()) lines.push_back({shown(paragraph), Tone::muted});
     return lines;
 }
 

@@ -6,6 +6,7 @@
 #include <QKeyEvent>
 #include <QMenu>
 #include <QScrollBar>
+#include <QShortcut>
 #include <cmath>
 
 #include "app/gui/common/disposal.h"
@@ -94,7 +95,8 @@ QPushButton* make_arrow(const QString& text, const char* name, const QString& pu
     auto* button = new QPushButton(text);
     button->setObjectName(name);
     button->setProperty("role", "narrow");
-    button->setShortcut(keys);
+    // The button's own shortcut would act only after an animation, and drop a key that is held.
+    QObject::connect(new QShortcut(keys, button), &QShortcut::activated, button, &QPushButton::click);
     button->setAccessibleName(purpose);
     button->setToolTip(purpose + " (" + keys.toString(QKeySequence::NativeText) + ")");
     return button;
@@ -136,6 +138,7 @@ void DiffPanel::setUpTable() {
     table_->setItemDelegate(new views::TonedDelegate(this));
     table_->setItemDelegateForColumn(static_cast<int>(DiffColumn::relative),
                                      new views::ShareBarDelegate(Tone::bad, this));
+    table_->setItemDelegateForColumn(static_cast<int>(DiffColumn::why), new views::TailElidingDelegate(this));
     table_->setContextMenuPolicy(Qt::CustomContextMenu);
     table_->installEventFilter(this);
     QHeaderView* header = table_->header();
@@ -252,7 +255,7 @@ void DiffPanel::arrange() {
             width() < least_width_for_all_columns && (column == DiffColumn::cosine || column == DiffColumn::share);
         table_->setColumnHidden(i, is_of_a_side != is_of_settings || is_spared);
     }
-    table_->setColumnWidth(static_cast<int>(DiffColumn::why), width() / 5);
+    table_->setColumnWidth(static_cast<int>(DiffColumn::why), width() / 4);
 }
 
 void DiffPanel::resizeEvent(QResizeEvent* /*event*/) {
@@ -387,8 +390,9 @@ void DiffPanel::step(bool is_forward) {
             diff_sections[(static_cast<std::size_t>(query_.section) + (is_forward ? turn : count - turn)) % count];
         const auto differing = results_.triage->in(section).first(results_.triage->differences(section));
         if (differing.empty()) continue;
-        if (section == query_.section && is_among_differences)
+        if (section == query_.section && is_among_differences) {
             return table_->setCurrentIndex(model_->neighbourOf({}, is_forward));
+        }
         return choose(is_forward ? differing.front() : differing.back());
     }
 }
@@ -415,8 +419,9 @@ void DiffPanel::showCurrent() {
 void DiffPanel::browse(Side side) {
     const DiffEntry* entry = current();
     if (entry == nullptr) return;
-    if (entry->right_name.empty() || entry->left_name.empty())
+    if (entry->right_name.empty() || entry->left_name.empty()) {
         side = entry->left_name.empty() ? Side::right : Side::left;
+    }
     Spot spot{side == Side::left ? entry->left_name : entry->right_name};
     if (entry->cell) {
         spot.layer = results_.triage->map.cells[*entry->cell].layer;

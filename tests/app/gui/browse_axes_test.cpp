@@ -200,6 +200,13 @@ private slots:
         VERIFY_MENTIONS(user.outline("shard table").first().toStdString(), "[9:10, 0:5]");
     }
 
+    void a_small_window_keeps_room_for_the_names() {
+        User user;
+        user.window.resize(960, 540);
+        user.open(spoilt("small"));
+        QVERIFY(user.the<QTreeView>("name tree").columnWidth(0) > 180);
+    }
+
     void by_file_keeps_a_shards_layer_in_sight_and_a_scale_its_last_digit() {
         User user;
         user.open(saved_stack(folder_ / "tiny", [](int, int, int, float value) { return 1.2e-15F * value; }));
