@@ -246,18 +246,18 @@ Picture exact_picture(const PictureRequest& request, Progress& progress) {
     return unless_all_lost(std::move(picture));
 }
 
-Picture coarsened(const Picture& picture, const Dims& most_cells) {
+Picture coarsened(const Picture& picture, const Dims& room) {
     if (picture.cells.empty()) return picture;
     Picture result{.area = picture.area, .is_exact = picture.is_exact, .unreadable = picture.unreadable};
-    Dims factor(2);
+    Dims joined(2);
     for (const std::size_t axis : {0U, 1U}) {
-        factor[axis] = divide_up(picture.grid[axis], std::max<std::int64_t>(most_cells[axis], 1));
-        result.block[axis] = picture.block[axis] * factor[axis];
-        result.grid[axis] = divide_up(picture.grid[axis], factor[axis]);
+        joined[axis] = divide_up(picture.grid[axis], std::max<std::int64_t>(room[axis], 1));
+        result.block[axis] = picture.block[axis] * joined[axis];
+        result.grid[axis] = divide_up(picture.grid[axis], joined[axis]);
     }
     result.cells.resize(volume(result.grid));
     for (std::int64_t i = 0; i < std::ssize(picture.cells); ++i) {
-        const std::int64_t cell = i / picture.grid[1] / factor[0] * result.grid[1] + i % picture.grid[1] / factor[1];
+        const std::int64_t cell = i / picture.grid[1] / joined[0] * result.grid[1] + i % picture.grid[1] / joined[1];
         if (picture.cells[i].row >= 0) offer(result.cells[cell], picture.cells[i]);
     }
     return result;
