@@ -7,8 +7,18 @@ import pytest
 import torch
 import transformers
 
-from small_models import DEEPSEEK, EXPERTS, SIZES, TOKENS, YARN, distance, hf_logits, rope
-from support import convert, shardwright
+from small_models import (
+    DEEPSEEK,
+    EXPERTS,
+    SIZES,
+    TOKENS,
+    YARN,
+    distance,
+    hf_logits,
+    rope,
+    save_model_with_prediction_layer,
+)
+from support import convert, listing, shardwright
 from trainer_process import trainer_process
 
 # torchtitan's builders fix the norms' epsilon, and gpt-oss's heads. YaRN is that of its debug models.
@@ -62,6 +72,15 @@ def test_a_family_goes_to_torchtitan_and_back(family, torchtitan, tmp_path):
     assert boxes_in(tmp_path / "ours") == boxes_in(tmp_path / "run/step-1")
     convert(tmp_path / "run/step-1", tmp_path / "back", "--to", "hf", "--hf-assets", tmp_path / "hf/config.json")
     assert distance(hf_logits(tmp_path / "back"), wanted) < 1e-4
+
+
+def test_a_prediction_layer_is_loaded_and_comes_back(torchtitan, tmp_path):
+    model = save_model_with_prediction_layer(tmp_path / "hf")
+    convert(model, tmp_path / "ours", "--to", "dcp", "--names", "torchtitan", "--layout", "tp=2,ep=2,etp=1")
+    torchtitan("compute", 2, tmp_path, 2, 2, TOKENS, True)
+    assert boxes_in(tmp_path / "ours") == boxes_in(tmp_path / "run/step-1")
+    convert(tmp_path / "run/step-1", tmp_path / "back", "--to", "hf", "--hf-assets", model / "config.json")
+    assert listing(tmp_path / "back")["tensors"] == listing(model)["tensors"]
 
 
 def test_a_wrong_mapping_fails(torchtitan, tmp_path):

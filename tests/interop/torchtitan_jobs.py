@@ -93,11 +93,14 @@ def layers_of(c, debug, enable_ep):
     )
 
 
-def config_of(c, length, ep):
+def config_of(c, length, ep, predicts):
     flavors = dict(llama=llama, qwen3=qwen3, qwen3_moe=qwen3, gpt_oss=gpt_oss).get(c["model_type"], deepseek)
     parallelism = ParallelismConfig(enable_sequence_parallel=True)
     debug = flavors.build_model_config("debugmodel", parallelism=parallelism, seq_len=length, attn_backend="flex")
     width, words = c["hidden_size"], c["vocab_size"]
+    layers, more = layers_of(c, debug, ep > 1), {}
+    if predicts:
+        more["mtp_layers"] = deepseek._build_mtp_layers(layers[-1], dim=width, num_mtp_layers=1, enable_sp=True)
     return replace(
         debug,
         dim=width,
@@ -106,8 +109,9 @@ def config_of(c, length, ep):
         tok_embeddings=replace(debug.tok_embeddings, num_embeddings=words, embedding_dim=width),
         norm=replace(debug.norm, normalized_shape=width),
         lm_head=replace(debug.lm_head, in_features=width, out_features=words),
-        layers=layers_of(c, debug, ep > 1),
+        layers=layers,
         local_compile_regions=[],
+        **more,
     )
 
 
@@ -122,7 +126,7 @@ def sharded_state(model, shapes, mesh):
 
 
 @torch.no_grad()
-def compute(folder, tp, ep, tokens):
+def compute(folder, tp, ep, tokens, predicts=False):
     """Loads `folder`/ours into the model of `folder`/hf/config.json, and saves `folder`/run/step-1."""
     parallelism_context.device_type = "cpu"
     GroupedLinear._grouped_mm = grouped_product
@@ -132,7 +136,9 @@ def compute(folder, tp, ep, tokens):
     context = ParallelismContext(1, ranks // tp, 1, tp, 1, ep, ranks, enable_sequence_parallel=True)
     mesh = context.build_mesh()
     with context.activate_spmd():
-        model = config_of(json.loads(Path(folder, "hf/config.json").read_text()), len(tokens), ep).build().eval()
+        model = (
+            config_of(json.loads(Path(folder, "hf/config.json").read_text()), len(tokens), ep, predicts).build().eval()
+        )
         shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
         model._parallelize(context)
         for layer in model.layers.values():
@@ -142,6 +148,7 @@ def compute(folder, tp, ep, tokens):
         state = sharded_state(model, shapes, mesh)
         dcp.load(state, checkpoint_id=f"{folder}/ours")
         dcp.save(state, checkpoint_id=f"{folder}/run/step-1")
+        model.mtp_layers = None  # transformers computes nothing to hold their logits to.
         logits = model(torch.tensor(tokens), torch.arange(len(tokens)))
     return DTensor.from_local(logits, mesh, [Shard(1) if tp > 1 else Replicate()]).full_tensor()
 
