@@ -185,8 +185,9 @@ std::string text_of_outliers(const api::StatsResult& result, bool all) {
                                                           has_rank ? " (" + place_of(*outlier.shard) + ")" : "")));
         text += '\n';
     }
-    if (shown < outliers.size())
+    if (shown < outliers.size()) {
         text += fmt::format("And {}; --all shows every one.\n", counted(outliers.size() - shown, "more outlier"));
+    }
     return text;
 }
 

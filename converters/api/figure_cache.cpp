@@ -202,8 +202,9 @@ void FigureCache::keep(const ModelMap& map, const Readings& readings, bool repla
         if (std::ranges::count(kept.warnings, warning) == 0) kept.warnings.push_back(warning);
     }
     for (std::size_t i = 0; i < map.tensors.size(); ++i) {
-        if (readings.tensors[i])
+        if (readings.tensors[i]) {
             kept.tensors[tensor_key(map.tensors[i])] = packed(map.tensors[i], *readings.tensors[i]);
+        }
     }
     Packer out;
     out.number(readings.time->time_since_epoch().count()).count(kept.warnings.size());

@@ -33,7 +33,7 @@ bool StatsResult::is_sound() const {
 
 StatsResult run_stats(const StatsRequest& request, Progress& progress) {
     progress.begin("Opening");
-    Checkpoint stored = open_checkpoint(request.input.path, request.input.step);
+    Checkpoint stored = entries_of(step_named(request.input), request.input);
     const Diagnostics opened = stored.notices;
     Identity identity = identity_of(stored);
     const Model model = model_of(std::move(stored), request.input);
@@ -81,8 +81,9 @@ StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions&
     excuse_fresh_weights(part.tensors, tensors);
     inspection.note_unreadable(tensor.name, tensors.front().unreadable);
     StatsResult result = result_of(part, std::move(tensors), inspection.warnings());
-    if (is_all)
+    if (is_all) {
         result.figures = std::make_shared<const CheckpointFigures>(CheckpointFigures::of(part.tensors, map, {read}));
+    }
     // That a slice is zeros says nothing of the weight.
     if (!is_all) {
         std::erase_if(result.tensors.front().flaws, [](const Flaw& flaw) { return flaw.code == Code("zero-filled"); });

@@ -168,10 +168,13 @@ private:
         const double power = may_be_from_zero ? steepest_power_from_zero : steepest_power;
         const double most = direction > 0 ? power * stride.span : unbounded;
         const double shared = leeway * stride.shared(rows_[row], direction);
-        if (!last_stride_ || std::isnan(pace))
+        if (!last_stride_ || std::isnan(pace)) {
             return may_be_from_zero && !rows_[row].is_matrix ? most : std::min(most, shared);
+        }
 
-        const double stretch = std::max(1.0, stride.span / last_stride_->span);
+        // A stride from step 0 has no span, but is as long as the number that it ends at.
+        const double stretch = std::max(1.0, std::isinf(last_stride_->span) ? std::min(std::expm1(stride.span), 4.0)
+                                                                            : stride.span / last_stride_->span);
         const double own = std::max(0.0, direction * pace) * stretch;
         const double precedent = std::max(own, last_stride_->shared(rows_[row], direction) * stretch);
         return std::min({most, std::max(shared, leeway * own), most_speedup * precedent + first_stir});

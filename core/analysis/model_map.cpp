@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t most_stacked = 4096;
 constexpr std::int64_t highest_number = 1 << 16;
 /// Beyond this, stacks stay whole, so that a small index cannot fill the memory.
-constexpr std::size_t most_cells = 1 << 22;
+constexpr std::size_t most_mapped_cells = 1 << 22;
 
 constexpr std::size_t no_key = std::string_view::npos;
 
@@ -207,7 +207,7 @@ std::string place_in_model(MappedTensor& mapped, const Tensor& tensor, const Num
     if (experts != no_key) {
         const std::size_t axis = mapped.layers.axis == 0U ? 1 : 0;
         const std::int64_t count = tensor.shape[axis];
-        const bool fits = count <= most_stacked && count * mapped.layers.extent() <= std::int64_t{most_cells};
+        const bool fits = count <= most_stacked && count * mapped.layers.extent() <= std::int64_t{most_mapped_cells};
         fits ? void(mapped.experts = {count, 0, axis}) : void(experts = no_key);
     }
     std::string module = name.pattern({mapped.layers.axis && name.layer == no_key ? name.stack() : no_key, experts});
@@ -307,7 +307,7 @@ ModelMap ModelMap::of(std::span<const Tensor> tensors) {
         const Role role = roles[map.tensors.size()];
         MappedTensor& mapped =
             map.tensors.emplace_back(MappedTensor{tensor.name, tensor.dtype, tensor.shape, tensor.source, role});
-        const bool may_be_stacked = volume(tensor.shape) > 0 && map.cells.size() < most_cells;
+        const bool may_be_stacked = volume(tensor.shape) > 0 && map.cells.size() < most_mapped_cells;
         std::string name =
             place_in_model(mapped, tensor, NumberedKeys(tensor.name, role == Role::model), lists, may_be_stacked);
         const auto [known, is_new] = modules.try_emplace(name, map.modules.size());

@@ -23,8 +23,9 @@ Holders holders_in(const CheckpointFigures& figures, std::size_t cell) {
 
 /// It then keeps no file open.
 Anomaly detached(Anomaly anomaly) {
-    if (anomaly.shard)
+    if (anomaly.shard) {
         anomaly.shard->file = memory_source("", anomaly.shard->file->name(), anomaly.shard->file->label());
+    }
     return anomaly;
 }
 

@@ -163,8 +163,9 @@ void RunGrid::paintEvent(QPaintEvent* /*event*/) {
     paintStrip(painter);
     const int first = verticalScrollBar()->value();
     const int count = std::min(rowsInView(), static_cast<int>(sheet_->order.size()) - first);
-    for (int line = 0; line < count; ++line)
+    for (int line = 0; line < count; ++line) {
         paintRow(painter, sheet_->order[first + line], rowsTop() + line * rowHeight());
+    }
     if (count > 0) paintFooter(painter, rowsTop() + count * rowHeight() + 2);
 }
 

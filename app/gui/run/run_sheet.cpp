@@ -180,8 +180,9 @@ QString RunSheet::text_of(std::size_t row, std::size_t step) const {
         return text + '\n' + shown(flaw->detail.empty() ? flaw->title : flaw->title + ". " + flaw->detail);
     }
     const double rms = figures->rms_of(row);
-    if (std::isnan(rms))
+    if (std::isnan(rms)) {
         return text + '\n' + (figures->damage.empty() ? QObject::tr("No figure") : shown(figures->damage));
+    }
     text += QObject::tr("\nRMS %1").arg(views::number_text(rms));
     const std::optional<std::size_t>& before = read_before[step];
     if (!before) return text;

@@ -177,8 +177,9 @@ void RunView::showButtons() {
                                    button_name_of(*sheet, steps->second, *compare_)));
     }
     if (sound) export_->setText(tr("Export %1…").arg(button_name_of(*sheet, *sound, *export_)));
-    if (unread > 0)
+    if (unread > 0) {
         read_all_->setText(tr("Read all (%1)").arg(views::shown(format_bytes(sheet->state->unread_bytes()))));
+    }
 }
 
 std::optional<RunGrid::Choice> RunView::choice() const {

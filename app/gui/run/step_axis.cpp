@@ -14,7 +14,8 @@ constexpr double least_pitch_for_gaps = 7;
 
 }  // namespace
 
-StepAxis::StepAxis(const RunSheet& sheet, int width) : sheet_(sheet), width_(width), left_(left_in(width)) {
+StepAxis::StepAxis(const RunSheet& sheet, int width)
+    : sheet_(sheet), width_(width - axis_right_margin + 4), left_(left_in(width)) {
     const std::size_t columns = sheet.steps() + (sheet.state->being_saved.empty() ? 0 : 1);
     const double room = std::max(1.0, width - left_ - axis_right_margin);
     pitch_ = std::min(widest_step, room / static_cast<double>(std::max<std::size_t>(columns, 1)));

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
+#include <limits>
 #include <vector>
 
 #include "core/base/units.h"
@@ -88,6 +90,12 @@ void CacheFolder::keep(const std::string& name, std::string_view content) const 
     if (descriptor < 0) return;
     const bool is_written = write_whole(descriptor, seal_of(name, content)) && write_whole(descriptor, content);
     if (::close(descriptor) != 0 || !is_written || ::rename(draft.c_str(), path.c_str()) != 0) ::unlink(draft.c_str());
+
+    // Trimming looks at every entry, so a process does it at first, and then after each hundredth of the limit.
+    static std::atomic<std::int64_t> untrimmed = std::numeric_limits<std::int64_t>::max() / 2;
+    untrimmed += std::max<std::int64_t>(std::ssize(content), least_entry_bytes);
+    if (untrimmed < limit_ / 100) return;
+    untrimmed = 0;
     trim();
 }
 
