@@ -17,7 +17,7 @@ constexpr int module_label_gap = 8;
 constexpr std::size_t most_full_parts = 16;
 constexpr int thin_line = 5;
 constexpr int thin_lines_per_label = 4;
-/// Measuring text is slow, and the labels have two fifths of the width at most.
+/// Measuring text is slow, and a label that does not fit only loses its start.
 constexpr std::size_t most_labels_measured = 200;
 
 }  // namespace
@@ -74,6 +74,11 @@ void ModuleGrid::arrange() {
 void ModuleGrid::fold(int row) {
     if (!unfolded_.insert(table_->rows[row].label).second) unfolded_.erase(table_->rows[row].label);
     arrange();
+}
+
+int ModuleGrid::labelsWidth() const {
+    constexpr int roomy_cell = 12;
+    return std::min(widest_label_, std::max(2 * width() / 5, width() - table_->columns * roomy_cell));
 }
 
 QRectF ModuleGrid::rectAt(const Line& line, int column) const {

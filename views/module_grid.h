@@ -49,7 +49,7 @@ private:
     };
 
     [[nodiscard]] int rowHeight() const { return fontMetrics().height() + 6; }
-    [[nodiscard]] int labelsWidth() const { return std::min(widest_label_, 2 * width() / 5); }
+    [[nodiscard]] int labelsWidth() const;
     [[nodiscard]] QRectF rectAt(const Line& line, int column) const;
     [[nodiscard]] const Line* lineAt(double y) const;
     [[nodiscard]] const Line& lineOf(std::size_t entry) const;

@@ -112,8 +112,9 @@ int RankMesh::placeStage(const Arrangement::Stage& stage, int side, int left, in
         const int x = left + i % per_line / group * group_width + i % group * pitch;
         const int y = top + i / per_line * (pitch + heading);
         tiles_[stage.ranks[i]] = QRect(x, y + heading, side, side);
-        if (has_names && i % group == 0)
+        if (has_names && i % group == 0) {
             labels_.push_back({QRect(x, y, group * pitch - 2, text), names.value(i / group)});
+        }
     }
     const int height =
         std::max((count + per_line - 1) / per_line * (pitch + heading) - heading, stage.title.isEmpty() ? 0 : text);

@@ -188,9 +188,11 @@ int CheckpointList::wantedWidth() const {
     for (const QTreeWidgetItem* item : items_) {
         // The steps of a run have names of much the same length.
         if (item->parent() != nullptr && item != item->parent()->child(item->parent()->childCount() - 1)) continue;
-        widest = std::max(widest, fontMetrics().size(0, item->text(0) + item->text(1)).width());
-        if (item->parent() != nullptr)
+        widest = std::max(
+            widest, fontMetrics().size(0, item->text(0)).width() + fontMetrics().horizontalAdvance(item->text(1)));
+        if (item->parent() != nullptr) {
             widest = std::max(widest, fontMetrics().size(0, item->parent()->text(0)).width());
+        }
     }
     constexpr int margins = 56;
     return widest + margins;

@@ -141,8 +141,9 @@ void Lookout::look() {
     if (current) wanted.want(*workspace_.rowOf(current->place), current->stamp);
     for (std::size_t i = 0; i < rows.size(); ++i) {
         const Workspace::Row& row = rows[(turn_ + i) % rows.size()];
-        if (!row.document || row.document != current)
+        if (!row.document || row.document != current) {
             wanted.want(row, row.document ? row.document->stamp : FileStamp({row.path}));
+        }
     }
     looker_.start([wanted = std::move(wanted),
                    is_whole = is_asked_](Progress& progress) { return Sight::of(wanted, is_whole, progress); },
@@ -163,8 +164,9 @@ void Lookout::take(const Sight& sight) {
         Verdict kept = Verdict::of(*seen.kept, seen.stamp);
         // The window's own has the findings too.
         const Verdict* own = workspace_.verdictOn(seen.place, kept.source);
-        if (own == nullptr || (own->time < kept.time && own->tone != kept.tone))
+        if (own == nullptr || (own->time < kept.time && own->tone != kept.tone)) {
             workspace_.setVerdict(seen.place, std::move(kept));
+        }
     }
     const auto last_finished = [](const std::vector<NotedPlace>& steps) {
         const auto last = std::ranges::find(steps.rbegin(), steps.rend(), views::Tone::muted, &NotedPlace::tone);

@@ -27,6 +27,8 @@ using views::shown;
 /// What is read unasked. On slow storage the time ends it first, and what was read by then is kept.
 constexpr std::int64_t most_bytes_unasked = 512 * mebibyte;
 constexpr std::chrono::milliseconds longest_scan_unasked(1500);
+/// So little is worth waiting for on any storage.
+constexpr std::int64_t most_bytes_untimed = 4 * mebibyte;
 constexpr std::chrono::milliseconds between_partial_results(200);
 
 /// The buttons of the mesh.
@@ -50,6 +52,11 @@ QHBoxLayout* make_heading(QLabel* title, QButtonGroup& group, const std::vector<
         QPushButton* button = make_toggle(text, "segment");
         button->setObjectName("by " + text.toLower());
         button->setToolTip(meaning);
+        // Tab goes to the one that is down, also if the page has pressed it.
+        button->setFocusPolicy(Qt::ClickFocus);
+        QObject::connect(button, &QPushButton::toggled, button, [button](bool is_down) {
+            button->setFocusPolicy(is_down ? Qt::StrongFocus : Qt::ClickFocus);
+        });
         button->setChecked(group.buttons().isEmpty());
         group.addButton(button, static_cast<int>(group.buttons().size()));
         row->addWidget(button);
@@ -60,8 +67,9 @@ QHBoxLayout* make_heading(QLabel* title, QButtonGroup& group, const std::vector<
 
 std::vector<LegendEntry> legend_for(Measure measure, const CheckpointFigures& figures, bool has_unread) {
     std::vector<LegendEntry> legend;
-    if (figures.time && measure != Measure::non_finite)
+    if (figures.time && measure != Measure::non_finite) {
         legend.push_back(LegendEntry::of_ratios(OverviewPage::tr("against the row’s median")));
+    }
     if (figures.time) legend.push_back({{}, {{Shade::Kind::non_finite}}, OverviewPage::tr("not finite")});
     if (has_unread) legend.push_back({{}, {{Shade::Kind::unread}}, OverviewPage::tr("not read")});
     return legend;
@@ -138,8 +146,9 @@ QWidget* OverviewPage::makeCard() {
     auto* top = new QHBoxLayout;
     top->setSpacing(6);
     top->addWidget(title_, 1);
-    for (QPushButton* button : {scan_weights_, scan_all_, export_model, resume})
+    for (QPushButton* button : {scan_weights_, scan_all_, export_model, resume}) {
         top->addWidget(button, 0, Qt::AlignTop);
+    }
     auto* card = new QWidget;
     auto* layout = new QVBoxLayout(card);
     layout->setContentsMargins(16, 12, 16, 4);
@@ -296,6 +305,7 @@ void OverviewPage::showSurvey(const std::shared_ptr<const Survey>& survey) {
 
 void OverviewPage::scanIfQuick() {
     if (has_scanned_ || !isVisible() || figures_->is_complete()) return;
+    if (figures_->unread_bytes <= most_bytes_untimed) return startScan(Extent::all);
     if (figures_->unread_bytes <= most_bytes_unasked) return startScan(Extent::all, longest_scan_unasked);
     const std::int64_t weights = figures_->unread_weight_bytes;
     if (weights > 0 && weights <= most_bytes_unasked) startScan(Extent::weights, longest_scan_unasked);
@@ -338,8 +348,9 @@ void OverviewPage::showScanState() {
     scan_all_->setVisible(all > weights);
     if (!survey_) return;
     QStringList facts = survey_->card.facts;
-    if (figures_ && figures_->time && figures_->unread_weight_bytes == 0)
+    if (figures_ && figures_->time && figures_->unread_weight_bytes == 0) {
         facts << tr("scanned %1").arg(verdict_time_text(date_time_of(*figures_->time)));
+    }
     facts_->setText(facts.join(" · "));
 }
 
@@ -369,8 +380,9 @@ void OverviewPage::showOutlook(const std::shared_ptr<const Outlook>& outlook) {
     leads_->setOutlook(outlook);
     if (!has_chosen_shading_) shadings_->button(outlook->leads.empty() ? by_bytes : by_findings)->setChecked(true);
     showRanks();
-    if (outlook->verdict && !workspace_.isOutdated(document_->place))
+    if (outlook->verdict && !workspace_.isOutdated(document_->place)) {
         workspace_.setVerdict(document_->place, *outlook->verdict);
+    }
 }
 
 void OverviewPage::showRanks() {

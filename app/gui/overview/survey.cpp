@@ -33,6 +33,11 @@ Lead lead_to(const Survey& survey, const Finding& finding, Tone tone) {
               .title = within(survey.document->checkpoint(), finding.message),
               .spot = Spot::of(finding),
               .tile = has_rank ? finding.rank : holdings.tile_of(finding.file)};
+    // The rest of a long message follows its first clause in plain letters.
+    if (const qsizetype end = lead.title.indexOf(", so "); end > 0) {
+        lead.details << QObject::tr("So %1").arg(lead.title.mid(end + 5));
+        lead.title.truncate(end);
+    }
     if (lead.tile && holdings.is_by_rank()) lead.details << holdings.name_of(*lead.tile);
     return lead;
 }
@@ -46,8 +51,6 @@ void add_damage(Survey& survey) {
         lead.spot = {.tensor = damage.names.empty() || !checkpoint.find_tensor(damage.names.front())
                                    ? ""
                                    : damage.names.front()};
-        if (damage.names.size() > 1)
-            lead.details << QObject::tr("It affects %1").arg(shown(counted(damage.names.size(), "tensor")));
     }
     if (!checkpoint.damage.empty()) return;
     survey.assurances << QObject::tr("No file is missing or short");
@@ -89,8 +92,10 @@ void fill_table(Outlook& outlook, const Outlook::Choices& choices) {
         if (has_weights && tensor.role != choices.role) continue;
         const auto& read = outlook.figures->tensors[map.cells[cell].tensor];
         Shade shade = shade_of(outlook.figures->cells[cell], choices.measure);
-        if (read && shade.kind == Shade::Kind::unread)
-            shade.kind = read->unreadable.empty() ? Shade::Kind::empty : Shade::Kind::missing;
+        if (read && shade.kind == Shade::Kind::unread) shade.kind = Shade::Kind::empty;
+        const bool is_torn =
+            read && !read->unreadable.empty() && outlook.figures->cells[cell].count < volume(map.box_of(cell).shape);
+        if (is_torn && shade.kind != Shade::Kind::non_finite) shade.kind = Shade::Kind::missing;
         entries.push_back({tensor.module, map.cells[cell].layer, map.cells[cell].expert, shade});
         outlook.cells.push_back(cell);
     }
@@ -232,10 +237,12 @@ Outlook Outlook::of(std::shared_ptr<const Survey> survey, SharedFigures figures,
     };
     if (read.time && read.unread_weight_bytes == 0 && lacks(Anomaly::Kind::unreadable)) {
         const QString subject = read.is_complete() ? QObject::tr("tensor") : QObject::tr("weight");
-        if (std::ranges::none_of(read.cells, &Figures::non_finite))
+        if (std::ranges::none_of(read.cells, &Figures::non_finite)) {
             outlook.assurances << QObject::tr("Every %1 is finite").arg(subject);
-        if (read.anomalies.empty() && read.map->layer_count > 2)
+        }
+        if (read.anomalies.empty() && read.map->layer_count > 2) {
             outlook.assurances << QObject::tr("No layer is far from its peers");
+        }
     }
     if (const std::optional<api::Verdict> verdict = api::verdict_of(read)) {
         outlook.verdict = Verdict::of(*verdict, outlook.survey->document->stamp);

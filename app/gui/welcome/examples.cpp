@@ -8,7 +8,7 @@ namespace shardwright::gui {
 std::vector<Example> examples() {
     return {{Page::overview,
              QObject::tr("Overview"),
-             QObject::tr("A run on eight ranks that blew up. Find the layer, the rank and the step."),
+             QObject::tr("A run that blew up. Find the layer, the rank and the step."),
              {"tiny-blow-up"}},
             {Page::browse,
              QObject::tr("Browse"),
