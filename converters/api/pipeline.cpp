@@ -61,6 +61,7 @@ Model Pipeline::for_reading() && {
 Model Pipeline::for_target(const Format& format, const ConversionOptions& options, Provenance& provenance) {
     const recipes::Conventions conventions = recipes::conventions_of(format.name);
     imply_names(format);
+    imply_jax_names(format, options.like.get());
     const bool changes_names = input_.translation().changes_names();
 
     add_assets();
@@ -107,6 +108,19 @@ void Pipeline::imply_names(const Format& format) {
     }
     // A Megatron save that stays one may hold any model, whether a recipe knows it or not.
     if (model_.checkpoint.format != format.name || !input_.recipe.empty()) input_.names = implied;
+}
+
+/// An NNX model may have any names, so only a family that the trainer is known to have gets the trainer's.
+void Pipeline::imply_jax_names(const Format& format, const Checkpoint* like) {
+    const bool is_renamed = input_.translation().changes_names() || !input_.renaming.rules.empty();
+    if (is_renamed || model_.family == nullptr || (format.name != "tunix" && format.name != "orbax")) return;
+    const auto is_jax = [](const std::string& naming) { return naming == "maxtext" || naming == "tunix"; };
+    std::string wanted = like != nullptr ? recipes::naming_of(*like, *model_.families) : "";
+    if (!is_jax(wanted)) wanted = format.name;
+    const std::string present = recipes::naming_of(model_);
+    // MaxText's fine-tuning saves its own names in Tunix's steps.
+    if (present.empty() || (is_jax(present) && like == nullptr) || present == wanted) return;
+    if (is_jax(wanted) && model_.family->section(wanted).is_object()) input_.names = wanted;
 }
 
 void Pipeline::add_assets() {

@@ -28,6 +28,7 @@ public:
 
 private:
     void imply_names(const Format& format);
+    void imply_jax_names(const Format& format, const Checkpoint* like);
     void add_assets();
     void merge_adapters();
     void select_and_rename(recipes::Lineage* lineage);

@@ -53,6 +53,18 @@ private slots:
                 bytes_by_name(open_checkpoint(hf)));
     }
 
+    void a_jax_trainers_target_implies_its_names() {
+        const TemporaryFolder folder;
+        const std::string hf = path_of("llama/hf");
+        VERIFY_STATUS(run_cli({"convert", hf, folder / "tunix", "--to", "tunix"}), 0);
+        QCOMPARE(recipes::naming_of(open_checkpoint(folder / "tunix")), "tunix");
+        VERIFY_STATUS(run_cli({"convert", hf, folder / "maxtext", "--to", "orbax", "--like", path_of("llama/maxtext")}),
+                      0);
+        QCOMPARE(recipes::naming_of(open_checkpoint(folder / "maxtext")), "maxtext");
+        VERIFY_STATUS(run_cli({"convert", hf, folder / "plain", "--to", "orbax"}), 0);
+        QCOMPARE(recipes::naming_of(open_checkpoint(folder / "plain")), "hf");
+    }
+
     void a_recipes_name_asks_for_layers_apart() {
         const Checkpoint apart =
             recipes::translate(open_checkpoint(path_of("qwen3/hf")), {.recipe = "maxtext-qwen3-unscanned"});
