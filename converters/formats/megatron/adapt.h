@@ -7,13 +7,14 @@
 /// The steps that make a checkpoint what Megatron's loaders expect, shared by the formats that they load.
 namespace shardwright::megatron {
 
-/// "iter_0000010" for a checkpoint with an `iteration`, and otherwise "release".
-[[nodiscard]] std::string step_folder_of(const Checkpoint& checkpoint);
+[[nodiscard]] bool is_read_as_megatrons(const Checkpoint& checkpoint);
 
-/// What the tracker holds to make Megatron load that folder.
-[[nodiscard]] std::string tracker_text(const std::string& step_folder);
+[[nodiscard]] int saved_tp(const Checkpoint& checkpoint);
 
-/// Gives a checkpoint of any format its `args` as settings, and the keys of torch_dist. Throws if it has none of
+/// Gives a checkpoint of any format its `args` as settings, or else those of its run_config.yaml.
+void take_settings(Checkpoint& checkpoint);
+
+/// Also gives it the keys of torch_dist. Throws if it has none of
 /// Megatron's names. `target` is the format that it goes to.
 void take_megatrons_names(Checkpoint& checkpoint, std::string_view target);
 

@@ -1,10 +1,10 @@
 #include "converters/formats/dcp/container.h"
 #include "converters/formats/dcp/dcp.h"
 #include "converters/formats/dcp/flatten.h"
-#include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/state_file.h"
+#include "converters/formats/megatron/target_step.h"
 #include "converters/formats/model_parts.h"
 
 namespace shardwright::megatron {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/parameter_names.h"
 #include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/megatron/state_file.h"
+#include "converters/formats/megatron/target_step.h"
 #include "converters/formats/model_parts.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/target_step.h"
 #include "converters/formats/torch/nesting.h"
 #include "core/storage/crc32.h"
 

@@ -1,0 +1,100 @@
+#include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/dist_names.h"
+#include "converters/formats/megatron/fused_parts.h"
+#include "converters/formats/megatron/kept_state.h"
+#include "converters/formats/megatron/local_names.h"
+#include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/target_step.h"
+#include "converters/model/layout/bound_state.h"
+#include "converters/model/layout/model_rules.h"
+#include "converters/model/layout/saved_layout.h"
+
+namespace shardwright::megatron {
+namespace {
+
+/// The mesh of the mp_rank folders: replicas write none.
+Mesh legacy_mesh(const Checkpoint& checkpoint, const ConversionOptions& options) {
+    if (options.like && !options.layout) {
+        throw Error(ErrorKind::usage, "{} records no mesh, and mp_rank folders need one. Give a --layout.",
+                    options.like->label);
+    }
+    const bool is_trainers = is_read_as_megatrons(checkpoint) || checkpoint.format == "nemo";
+    Mesh mesh =
+        options.layout ? options.layout->mesh : (is_trainers ? saved_mesh(checkpoint) : std::nullopt).value_or(Mesh());
+    if (options.layout && !options.layout->rules.all().empty()) {
+        throw Error(ErrorKind::usage, "mp_rank files do not record how tensors are cut, so they cannot take --rules");
+    }
+    if (mesh.size_of("fsdp") > 1 || mesh.size_of("tp") % mesh.size_of("etp") != 0) {
+        throw Error(ErrorKind::usage,
+                    "mp_rank folders cannot hold {}: they have no fsdp, and etp must divide tp. Use --to "
+                    "megatron-dist.",
+                    mesh.text());
+    }
+    return mesh;
+}
+
+/// Leaves out the state that has no place in mp_rank files.
+void keep_to_legacy(Checkpoint& checkpoint) {
+    const auto is_other_optimizers = [](const std::string& name) {
+        return goes_with_optimizer(name) && !is_of_a_rank_folder(name);
+    };
+    const bool has_own_optimizer =
+        has_entry(checkpoint, [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); });
+    if (!has_own_optimizer) {
+        leave_out(checkpoint,
+                  "mp_rank files keep optimizer state in the order of a live optimizer; megatron-dist keeps it",
+                  Omission::Kind::lost, is_other_optimizers);
+    }
+    // Each file gets empty ones of its own.
+    std::erase_if(checkpoint.items, [](const Item& item) {
+        if (item.name.find("._extra_state/shard_") == std::string::npos) return false;
+        const Value value = item.load();
+        return value.is(ValueKind::none) ||
+               (value.is(ValueKind::list) && value.size() == 1 && value[0].is(ValueKind::none));
+    });
+    leave_out(checkpoint, "an object of torch_dist, which mp_rank files cannot hold", Omission::Kind::lost,
+              [](const std::string& name) {
+                  return name.find("/shard_") != std::string::npos ||
+                         (layout_dependence_of(name) == LayoutDependence::rank_state && !is_of_a_rank_folder(name));
+              });
+}
+
+}  // namespace
+
+Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
+    take_megatrons_names(checkpoint, "megatron-legacy");
+    const Mesh mesh = legacy_mesh(checkpoint, options);
+    options.layout = layout_for(checkpoint, mesh);
+    keep_to_legacy(checkpoint);
+    if (checkpoint.format != "megatron-legacy") stack_layers(checkpoint);
+    join_mixer_parts(checkpoint, mesh.size_of("tp"));
+
+    std::vector<Setting> changes;
+    if (!checkpoint.settings.plain().find("transformer_impl")) {
+        changes.push_back({"transformer_impl", std::string("local"), true});
+        checkpoint.notices.push_back(
+            note("local-names",
+                 "The tensors are named for --transformer-impl local. A job with Transformer Engine "
+                 "needs --to megatron-dist, which serves both."));
+    }
+    if (!checkpoint.settings.plain().find("untie_embeddings_and_output_weights")) {
+        changes.push_back(
+            {"untie_embeddings_and_output_weights", checkpoint.find_tensor("output_layer.weight") != nullptr, true});
+    }
+    describe_target(checkpoint, &mesh, std::move(changes), legacy_format);
+    report_unused_state(checkpoint);
+    move_side_files_into_step(checkpoint);
+    if (!LayerSpec::of(checkpoint.settings).has_fused_norms) {
+        // The local spec has one name for this norm, and torch_dist has two.
+        for (Tensor& tensor : checkpoint.tensors) {
+            constexpr std::string_view norm = ".pre_mlp_layernorm.";
+            const std::size_t at = tensor.name.find(norm);
+            if (at != std::string::npos) {
+                tensor.rename(std::string(tensor.name).replace(at, norm.size(), ".mlp.linear_fc1.layer_norm_"));
+            }
+        }
+    }
+    return checkpoint;
+}
+
+}  // namespace shardwright::megatron
