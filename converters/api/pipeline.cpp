@@ -73,7 +73,7 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     select_and_rename(&provenance.lineage());
     recipes::follow_selection(model_, provenance.lineage());
     model_.checkpoint.require_sound();
-    translate(&provenance.lineage(), options.like);
+    translate(&provenance.lineage(), options.like, format.name);
     fit_vocabulary(format, options);
     cast();
     if (options.like && format.name == "dcp" && input_.renaming.rules.empty()) {
@@ -151,10 +151,11 @@ void Pipeline::select_and_rename(recipes::Lineage* lineage) {
     if (model_.checkpoint.damage.empty()) refuse_unmatched_patterns(model_.checkpoint.notices, input_.allow);
 }
 
-void Pipeline::translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like) {
+void Pipeline::translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like, std::string_view format) {
     recipes::Translation translation = input_.translation();
     translation.added_assets = std::exchange(translation.hf_assets, {});
     translation.like = std::move(like);
+    translation.form = format;
     if (!input_.fill_from.empty()) translation.filler = open_filler(input_.fill_from, model_);
     translation.tolerates_loose_state = lineage == nullptr;
     recipes::translate(model_, translation, lineage);

@@ -32,7 +32,7 @@ private:
     void add_assets();
     void merge_adapters();
     void select_and_rename(recipes::Lineage* lineage);
-    void translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like);
+    void translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like, std::string_view format = {});
     void keep_weights_for(const Format& format);
     void fit_vocabulary(const Format& format, const ConversionOptions& options);
     void cast();

@@ -47,7 +47,7 @@ OrderedJson with_inherited(OrderedJson file, const std::string& label,
 void require_known_sections(const OrderedJson& whole, const std::string& label) {
     const std::vector<std::string> known{"version",   "model_type", "description", "extends", "architecture",
                                          "defaults",  "sizes",      "tensors",     "stages",  "names",
-                                         "per_layer", "settings",   "checked"};
+                                         "per_layer", "settings",   "checked",     "classes"};
     for (const auto& [name, section] : whole.items()) {
         if (section.contains("rules") || section.is_null() || std::ranges::count(known, name) > 0) continue;
         throw Error(ErrorKind::usage, "{}: a family has no section '{}'.{}", label, name, suggestion(name, known));

@@ -43,7 +43,16 @@ Settings Settings::overlaid(const Settings& other) const {
 
 Settings Settings::model_section(std::string_view name) const {
     const Settings model = section({name});
-    return model.overlaid(model.section({"transformer"}));
+    const Settings language = model.section({"language_transformer_config"});
+    if (!language) return model.overlaid(model.section({"transformer"}));
+    // NeMo's config for a model with a tower tells the language model only its layout.
+    ValueBuilder builder;
+    std::vector<ValueBuilder::Member> sizes;
+    for (const char* size : {"tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"}) {
+        if (const ValueRef value = model.field({size})) sizes.emplace_back(size, builder.copy(value));
+    }
+    const ValueBuilder::Id both = builder.edited(language.fields_, sizes);
+    return {std::move(builder).finish(both), label_};
 }
 
 ValueRef Settings::field(Names names) const {

@@ -200,7 +200,7 @@ public:
         if (!fields.contains("add_bias_linear")) read_negated("add_bias_linear", "disable_bias_linear");
         read_negated("share_embeddings_and_output_weights", "untie_embeddings_and_output_weights");
         if (lower_case(text_or_empty(raw("normalization"))) == "rmsnorm") fields["normalization"] = "RMSNorm";
-        if (fields.contains("window_size")) fields.emplace("window_attn_skip_freq", nullptr);
+        if (fields.contains("window_size")) read_window();
     }
 
     [[nodiscard]] std::vector<std::string> unclassed() const {
@@ -267,7 +267,20 @@ private:
         }
         if (const std::string function = text_or_empty(raw("activation_func")); !function.empty()) {
             const std::string name = function.substr(function.rfind('.') + 1);
-            fields["activation_func"] = name == "openai_gelu" ? "fast_gelu" : name;
+            // The fused kernel computes the approximation.
+            const bool is_fused = raw("bias_activation_fusion") == true && raw("gated_linear_unit") == true;
+            fields["activation_func"] = name == "openai_gelu" || (name == "gelu" && is_fused) ? "fast_gelu" : name;
+            if (function.ends_with(".NemotronHConfigBase.<lambda>")) fields["activation_func"] = "squared_relu";
+        }
+    }
+
+    void read_window() {
+        fields.emplace("window_attn_skip_freq", nullptr);
+        // Only Gemma's is one number. Unlike Megatron-Bridge's, NeMo's does not count the present token.
+        const std::int64_t size = count_or_zero(fields["window_size"]);
+        if (size > 0 && size < 1 << 30 && text_or_empty(raw("_target_")).starts_with("nemo.")) {
+            fields["window_size"] = size + 1;
+            fields["qk_layernorm"] = true;  // Its layers have these norms, whatever the config says.
         }
     }
 

@@ -14,7 +14,7 @@ from absent_packages import stub, stub_when, without_init
 from gpu_stand_ins import pretend_gpu_libraries
 
 ABSENT = ("modelopt", "datasets", "PIL", "pyarrow", "wandb", "torchvision")
-FUSIONS = ("apply_rope", "bias_activation", "masked_softmax", "bias_dropout", "gradient_accumulation")
+FUSIONS = ("apply_rope", "masked_softmax", "bias_dropout", "gradient_accumulation")
 # The kernels that a CPU has. None of these says what the model is.
 ON_CPU = {f"{name}_fusion": False for name in FUSIONS} | {
     "persist_layer_norm": False,
@@ -34,7 +34,7 @@ stub_when(
 stub("torch.utils.tensorboard", "torch.utils.tensorboard.writer")
 without_init("megatron.bridge", AutoBridge=".models.conversion.auto_bridge")
 without_init("megatron.bridge.models", GPTModelProvider=".gpt_provider", T5ModelProvider=".t5_provider")
-for family in ("llama", "qwen", "gemma", "qwen_vl", "qwen_vl.modelling_qwen3_vl"):
+for family in ("llama", "qwen", "gemma", "gemma_vl", "qwen_vl", "qwen_vl.modelling_qwen3_vl"):
     without_init(f"megatron.bridge.models.{family}")
 
 from megatron.bridge import AutoBridge  # noqa: E402
@@ -69,30 +69,24 @@ def step_of(run):
     return checkpointing.get_checkpoint_name(run, *checkpointing._resolve_checkpoint_iteration(run, None))
 
 
-def compute_as_described(run, tokens):
-    """The logits of the model in run_config.yaml, in the layout that is there too."""
+def compute_as_described(run, prompt, target=None):
+    """The logits of the model in run_config.yaml, in the layout that is there too. It is saved in `target`."""
     pretend_gpu_libraries()
     config, _ = model_load_save.load_model_config(step_of(run))
     for name, value in ON_CPU.items():
         setattr(config, name, value)
     chunks = model_load_save.build_and_load_model(step_of(run), config, use_cpu_init=True)
-    return cpu_ranks.logits_of(cpu.training.unwrap_model(chunks), tokens)
+    logits = cpu_ranks.logits_of(cpu.training.unwrap_model(chunks), prompt)
+    if target:
+        model_load_save.save_megatron_model(chunks, target)
+    return logits
 
 
-def compute(run, tokens):
+def compute(run, prompt):
     """The logits after the call with which Bridge's export and inference open a checkpoint."""
     pretend_gpu_libraries()
     chunks = model_load_save.load_megatron_model(step_of(run), use_cpu_init=True, mp_overrides=ON_CPU)
-    return cpu_ranks.logits_of(cpu.training.unwrap_model(chunks), tokens)
-
-
-@torch.no_grad()
-def compute_with_picture(run, inputs):
-    from megatron.bridge.models.qwen_vl import qwen3_vl_provider, qwen25_vl_provider  # noqa: F401
-
-    pretend_gpu_libraries()
-    chunks = model_load_save.load_megatron_model(step_of(run), use_cpu_init=True, mp_overrides=ON_CPU)
-    return cpu.training.unwrap_model(chunks)[0].eval()(**torch.load(inputs))[0]
+    return cpu_ranks.logits_of(cpu.training.unwrap_model(chunks), prompt)
 
 
 def position(run):
@@ -107,4 +101,4 @@ def tokenize(run, folder, text):
 
 
 if __name__ == "__main__":
-    cpu_ranks.serve(import_model, save_again, compute_as_described, compute, compute_with_picture, position, tokenize)
+    cpu_ranks.serve(import_model, save_again, compute_as_described, compute, position, tokenize)

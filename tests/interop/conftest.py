@@ -2,6 +2,10 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
+
+pytest.register_assert_rewrite("megatron_judge")
+
 # The program keeps figures in the user's cache. Hugging Face's models stay where they were.
 SCRATCH_CACHE = tempfile.TemporaryDirectory()
 os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))

@@ -102,21 +102,40 @@ def run(world: int, work: Callable[..., Any], *args: Any) -> Any:
 
 
 @torch.no_grad()
-def logits_of(chunks: list[torch.nn.Module], tokens: list[int]) -> torch.Tensor:
-    """Sends `tokens` through every rank's chunks of a Megatron Core model, in the pipeline's order."""
+def logits_of(chunks: list[torch.nn.Module], prompt: list[int] | str) -> torch.Tensor:
+    """Sends tokens, or the inputs in a file, through every rank's chunks of a Megatron Core model in their order.
+
+    The logits of a layer that predicts a further token follow the model's own.
+    """
     from megatron.core import parallel_state, tensor_parallel
 
     tensor_parallel.model_parallel_cuda_manual_seed(0)
+    if isinstance(prompt, str):
+        inputs = torch.load(prompt)
+    else:
+        inputs = dict(input_ids=torch.tensor([prompt]), position_ids=torch.arange(len(prompt))[None])
     group = parallel_state.get_pipeline_model_parallel_group()
     passed: list[Any] = [None]
     for chunk in chunks:
         for rank in dist.get_process_group_ranks(group):
             if rank == dist.get_rank():
                 chunk.eval().set_input_tensor(passed[0])
-                positions = torch.arange(len(tokens))[None]
-                passed = [chunk(torch.tensor([tokens]), positions, None, runtime_gather_output=True).clone()]
+                passed = [output_of(chunk, inputs)]
             dist.broadcast_object_list(passed, rank, group)
     return passed[0][0].float()
+
+
+def output_of(chunk: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    model, states = getattr(chunk, "language_model", chunk), []
+    if getattr(model, "mtp_process", False):
+        model.mtp.layers[0].final_layernorm.register_forward_hook(lambda *call: states.append(call[-1]))
+    output = chunk(**inputs, attention_mask=None, runtime_gather_output=True)
+    output = (output[0] if isinstance(output, tuple) else output).clone()
+    if not states:
+        return output
+    head = model.shared_embedding_or_output_weight() if model.share_embeddings_and_output_weights else None
+    predicted, _ = model.output_layer(states[0], weight=head, runtime_gather_output=True)
+    return torch.cat([output, predicted[:-1].transpose(0, 1)], 1)
 
 
 def serve(*jobs: Callable) -> None:

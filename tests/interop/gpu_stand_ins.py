@@ -8,15 +8,18 @@ import sys
 
 import torch
 import torch.nn.functional as F
-from megatron.core import tensor_parallel
+from megatron.core import __version__, tensor_parallel
 from megatron.core.extensions import transformer_engine_spec_provider  # noqa: F401  (so that it gets the stand-ins)
 from megatron.core.models.backends import LocalSpecProvider
-from megatron.core.models.hybrid import hybrid_layer_specs
 from megatron.core.ssm import mamba_mixer
-from megatron.core.ssm.gated_delta_net import common as delta_net
-from megatron.core.ssm.gated_delta_net import gdn
 from megatron.core.transformer.dot_product_attention import DotProductAttention
 from megatron.core.transformer.utils import make_sharded_tensors_for_checkpoint
+
+IS_NEMOS_RELEASE = __version__.startswith("0.15.")
+if not IS_NEMOS_RELEASE:
+    from megatron.core.models.hybrid import hybrid_layer_specs
+    from megatron.core.ssm.gated_delta_net import common as delta_net
+    from megatron.core.ssm.gated_delta_net import gdn
 
 
 class WithExtraState:
@@ -65,7 +68,7 @@ class Linear(WithExtraState, torch.nn.Linear):
 
 
 class Attention(DotProductAttention):
-    """Megatron's own, but for latent attention, whose values are narrower than its keys."""
+    """Megatron's own, but for what only Transformer Engine's does: pictures, a bias, and values narrower than keys."""
 
     def __init__(self, *args, k_channels=None, v_channels=None, **options):
         super().__init__(*args, **options)
@@ -87,14 +90,19 @@ class Attention(DotProductAttention):
                 *(x.transpose(0, 1).split(packed.cu_seqlens_q.diff().tolist(), 1) for x in (q, k, v)), strict=True
             )
             return torch.cat([F.scaled_dot_product_attention(*one) for one in pictures], 1).transpose(0, 1).flatten(1)
-        if not self.config.multi_latent_attention:
+        bias = options.get("attention_bias")
+        if bias is None and not self.config.multi_latent_attention:
             return super().forward(q, k, v, *args, **options)
         q, k, v = (x.permute(1, 2, 0, 3) for x in (q, k, v))
-        return (
-            F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=self.softmax_scale)
-            .permute(2, 0, 1, 3)
-            .flatten(2)
-        )
+        how = dict(attn_mask=bias, is_causal=bias is None, scale=self.softmax_scale, enable_gqa=True)
+        return F.scaled_dot_product_attention(q, k, v, **how).permute(2, 0, 1, 3).flatten(2)
+
+
+class LocalAttention:
+    """Megatron's own cannot be built for latent attention."""
+
+    def __new__(cls, config, **options):
+        return (Attention if config.multi_latent_attention else DotProductAttention)(config, **options)
 
 
 def causal_convolution(x, weight, bias, **_):
@@ -157,6 +165,7 @@ def replace_everywhere(**stand_ins):
 
 
 def pretend_gpu_libraries():
+    """For NeMo this must come before its models are imported, since they derive from these classes."""
     replace_everywhere(
         TESpecProvider=Backend,
         TENorm=Norm,
@@ -169,13 +178,16 @@ def pretend_gpu_libraries():
         QuantizedTensor=(),
         is_inference_column_parallel_linear=lambda _: False,
     )
+    LocalSpecProvider.core_attention = lambda _: LocalAttention
+    mamba_mixer.HAVE_MAMBA_SSM = True
+    mamba_mixer.ExtendedRMSNorm, mamba_mixer.mamba_chunk_scan_combined = GatedNorm, scan
+    if IS_NEMOS_RELEASE:
+        return
     tensor_parallel.get_cuda_rng_tracker().add("model-parallel-rng", 1)  # Megatron-Bridge seeds it only on a GPU.
     delta_net.HAVE_FLA = True  # Megatron's own torch kernels are used instead.
     delta_net.l2norm = lambda x: x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
     gdn.causal_conv1d = causal_convolution
-    mamba_mixer.HAVE_MAMBA_SSM = True
-    mamba_mixer.ExtendedRMSNorm, mamba_mixer.mamba_chunk_scan_combined = GatedNorm, scan
     # This spec is made when its module is imported.
     stack = importlib.reload(hybrid_layer_specs).hybrid_stack_spec
     stack.submodules.final_norm = Norm
-    replace_everywhere(default_hybrid_stack_spec=stack)
+    replace_everywhere(default_hybrid_stack_spec=stack, hybrid_stack_spec=stack)

@@ -46,17 +46,19 @@ def start(flags):
     )
     cpu.tensor_parallel.model_parallel_cuda_manual_seed(args.seed)
     config = cpu.global_vars.get_run_config().model
-    return config.get_builder_cls()(config).build_model(ProcessGroupCollection.use_mpu_process_groups())
+    build, groups = config.get_builder_cls()(config).build_model, ProcessGroupCollection.use_mpu_process_groups()
+    stages = args.virtual_pipeline_model_parallel_size
+    return [build(groups, vp_stage=stage) for stage in range(stages)] if stages else [build(groups)]
 
 
 def compute(flags, tokens):
     """Loads with no key missing or left over, saves if the flags say where, and returns the logits."""
-    model = start([*flags, "--dist-ckpt-strictness", "raise_all"])
+    chunks = start([*flags, "--dist-ckpt-strictness", "raise_all"])
     cpu.insist_on_every_key()
-    cpu.checkpointing.load_checkpoint([model], None, None)
+    cpu.checkpointing.load_checkpoint(chunks, None, None)
     if cpu.get_args().save:
-        cpu.checkpointing.save_checkpoint(10, [model], None, None, 0)
-    return cpu_ranks.logits_of([model], tokens)
+        cpu.checkpointing.save_checkpoint(10, chunks, None, None, 0)
+    return cpu_ranks.logits_of(chunks, tokens)
 
 
 def pretend_fsdp_has_gpus():

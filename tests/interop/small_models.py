@@ -1,11 +1,9 @@
 """A small transformers model of each family that goes to Megatron, with no setting left at its default."""
 
 import copy
-import json
 
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models
 
 TOKENS = [token * 7 % 97 for token in range(16)]
@@ -150,47 +148,3 @@ def distance(found, wanted):
     size = UNLIKE_LLAMA["vocab_size"]
     assert wanted.abs().max() > 1
     return float((found[:, :size] - wanted[:, :size]).abs().max())
-
-
-def save_model_with_prediction_layer(folder):
-    """A DeepSeek-V3 as it was published, whose layer 4 predicts a further token. transformers passes over that."""
-    save_model("deepseek_v3", folder)
-    weights = load_file(folder / "model.safetensors")
-    last, more = "model.layers.3.", "model.layers.4."
-    layer = {name.removeprefix(last): x for name, x in weights.items() if name.startswith(last)}
-    layer |= dict.fromkeys(["enorm.weight", "hnorm.weight", "shared_head.norm.weight"], weights["model.norm.weight"])
-    layer = {name: torch.randn_like(x) for name, x in layer.items()} | {
-        "eh_proj.weight": torch.randn(16, 32),
-        "embed_tokens.weight": weights["model.embed_tokens.weight"].clone(),
-        "shared_head.head.weight": weights["lm_head.weight"].clone(),
-    }
-    save_file(weights | {more + name: x for name, x in layer.items()}, folder / "model.safetensors", {"format": "pt"})
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"num_nextn_predict_layers": 1}))
-    return folder
-
-
-TOWER = dict(depth=2, hidden_size=16, intermediate_size=12, num_heads=2, out_hidden_size=16, patch_size=2)
-SPECIAL = dict(vision_start_token_id=100, image_token_id=101, vision_end_token_id=102, video_token_id=103)
-MULTIMODAL = SIZES | rope(mrope_section=[2, 1, 1]) | dict(num_attention_heads=2, num_key_value_heads=1, head_dim=8)
-WITH_TOWER = {
-    "qwen2_5_vl": dict(text_config=MULTIMODAL, vision_config=TOWER | dict(window_size=8, fullatt_block_indexes=[1])),
-    "qwen3_vl": dict(
-        text_config=MULTIMODAL, vision_config=TOWER | dict(num_position_embeddings=16, deepstack_visual_indexes=[0])
-    ),
-}
-
-
-@torch.no_grad()
-def save_model_with_tower(family, folder):
-    """Also saves a prompt with a picture as inputs.pt beside the folder, and returns its logits."""
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(WITH_TOWER[family]), **SPECIAL)
-    model = transformers.AutoModelForImageTextToText.from_config(config, attn_implementation="eager").eval()
-    for name, weight in model.state_dict().items():
-        weight.normal_(0.7 if "norm" in name else 0, 0.3)
-    model.save_pretrained(folder)
-    tokens = torch.tensor([[5, 100, 101, 101, 101, 101, 102, 7, 9, 11]])
-    inputs = dict(input_ids=tokens, pixel_values=torch.randn(16, 24), image_grid_thw=torch.tensor([[1, 4, 4]]))
-    torch.save(inputs, folder.with_name("inputs.pt"))
-    return model(**inputs, mm_token_type_ids=(tokens == 101).int(), use_cache=False).logits[0]

@@ -4,18 +4,11 @@ import os
 
 import pytest
 
-from small_models import (
-    SETTINGS,
-    TOKENS,
-    WITH_TOWER,
-    distance,
-    has_experts,
-    hf_logits,
-    save_model,
-    save_model_with_tower,
-)
+from megatron_judge import judge, two_ranks_for
+from small_models import SETTINGS, TOKENS, distance, hf_logits, save_model
 from support import convert
 from trainer_process import trainer_process
+from whole_models import prompt_for, save_whole, whole_logits
 
 pytestmark = pytest.mark.full
 
@@ -61,18 +54,22 @@ def test_bridge_builds_our_reshard_in_its_new_layout(family, layout, ranks, brid
     assert bridge("tokenize", 1, run, "tokenizer", "w3") == [3]
 
 
-@pytest.mark.parametrize("family", SETTINGS)
+@pytest.mark.parametrize("family", [*SETTINGS, "glm4_moe-mtp", "nemotron_h-mtp"])
 def test_bridge_opens_our_import_by_itself(family, bridge, tmp_path):
-    model = save_model(family, tmp_path / "hf")
-    convert(model, tmp_path / "run", "--to", "megatron-dist", "--layout", "ep=2" if has_experts(family) else "tp=2")
-    assert distance(bridge("compute", 1, tmp_path / "run", TOKENS), hf_logits(model)) < 1e-4
+    model = save_whole(family, tmp_path / "hf")
+    convert(model, tmp_path / "run", "--to", "megatron-dist", "--layout", two_ranks_for(family))
+    assert distance(bridge("compute", 1, tmp_path / "run", TOKENS), whole_logits(family, model)) < 1e-4
 
 
-@pytest.mark.parametrize("family", WITH_TOWER)
-def test_bridge_sees_a_picture_through_our_import(family, bridge, tmp_path):
-    wanted = save_model_with_tower(family, tmp_path / "hf")
-    convert(tmp_path / "hf", tmp_path / "run", "--to", "megatron-dist")
-    assert distance(bridge("compute_with_picture", 1, tmp_path / "run", tmp_path / "inputs.pt"), wanted) < 1e-4
+@pytest.mark.parametrize(
+    "family",
+    ["kimi_k2", "gemma3_text", "gemma3", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5-mtp", "qwen3_5_moe-mtp"],
+)
+def test_a_family_goes_to_bridge_and_back(family, bridge, tmp_path):
+    """Megatron-LM's flags cannot describe these."""
+    run = tmp_path / "run"
+    convert(save_whole(family, tmp_path / "hf"), run, "--to", "megatron-dist", "--layout", two_ranks_for(family))
+    judge(family, tmp_path, bridge("compute_as_described", 2, run, prompt_for(family, tmp_path), tmp_path / "saved"))
 
 
 def test_bridge_builds_our_import_in_its_layout(bridge, tmp_path):

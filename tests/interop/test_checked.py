@@ -16,9 +16,9 @@ JUDGES = {
     "megatron": [
         test_megatron_families.test_a_family_goes_to_megatron_and_back,
         test_bridge.test_bridge_opens_our_import_by_itself,
-        test_bridge.test_bridge_sees_a_picture_through_our_import,
+        test_bridge.test_a_family_goes_to_bridge_and_back,
     ],
-    "nemo": [test_nemo.test_nemo_opens_our_import_by_itself],
+    "nemo": [test_nemo.test_a_family_goes_to_nemo_and_back],
     "torchtitan": [test_torchtitan.test_a_family_goes_to_torchtitan_and_back],
     "tunix": [test_tunix.test_a_model_goes_to_tunix_and_back],
 }

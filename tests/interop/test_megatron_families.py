@@ -5,21 +5,17 @@ import shlex
 import pytest
 import torch
 
-from small_models import (
-    SETTINGS,
-    TOKENS,
-    distance,
-    has_experts,
-    hf_logits,
-    save_model,
-    save_model_with_prediction_layer,
-)
-from support import ROOT, convert, listing, shardwright
+from megatron_judge import judge, two_ranks_for
+from small_models import SETTINGS, TOKENS, distance
+from support import convert, listing, shardwright
 from trainer_process import trainer_process
+from whole_models import family_of, save_whole, whole_logits
 
 pytestmark = pytest.mark.full
+PREDICTING = ("deepseek", "glm", "qwen3_next", "qwen3_5", "nemotron")
 # Gemma's layers are Megatron-Bridge's, so test_bridge.py judges them.
-FAMILIES = [family for family in SETTINGS if family != "gemma3_text"]
+FAMILIES = [family + "-mtp" * family.startswith(PREDICTING) for family in SETTINGS if family != "gemma3_text"]
+SIZE_FLAGS = dict(tp="tensor-model", pp="pipeline-model", ep="expert-model", etp="expert-tensor")
 
 
 @pytest.fixture(scope="module")
@@ -28,58 +24,68 @@ def megatron():
         yield call
 
 
-def imported(model, run, *options):
-    """Imports `model`, and returns the flags of a job that does only what the report says."""
-    report = convert(model, run, "--to", "megatron-dist", *options)
-    told = [found["text"].partition(": ")[2] for found in report["diagnostics"] if found["code"] == "job-flags"]
+def job_for(run, report):
+    """The flags of a job that does only what the report says."""
+    notes = [found for found in report["diagnostics"] if found["code"] == "job-flags"]
     job = f"--load {run} --use-checkpoint-args --finetune --vocab-size 120 --attention-dropout 0 --hidden-dropout 0"
-    return shlex.split(" ".join([job, *told]))
+    return shlex.split(" ".join([job, *(note["text"].partition(": ")[2] for note in notes)]))
 
 
-def judge(family, megatron, folder, *options):
-    model = save_model(family, folder / "hf")
-    wanted = hf_logits(model)
-    size = "--expert-model-parallel-size" if has_experts(family) else "--tensor-model-parallel-size"
-    flags = imported(model, folder / "run", *options or ["--layout", "ep=2" if has_experts(family) else "tp=2"])
-    saving = ["--save", folder / "saved", "--no-save-optim", "--no-save-rng"]
-    assert distance(megatron("compute", 2, [*flags, size, "2", *saving], TOKENS), wanted) < 1e-4
-    convert(folder / "saved", folder / "back", "--to", "hf")
-    assert distance(hf_logits(folder / "back"), wanted) < 1e-4
+def there_and_back(name, megatron, folder, layout, *options, flags="", ranks=2):
+    report = convert(folder / "hf", folder / "run", "--to", "megatron-dist", "--layout", layout, *options)
+    sizes = dict(term.split("=") for term in layout.split(","))
+    flags += "".join(f" --{flag}-parallel-size {sizes[axis]}" for axis, flag in SIZE_FLAGS.items() if axis in sizes)
+    job = job_for(folder / "run", report)
+    flags += " --sequence-parallel" * ("ep" in sizes and "local" not in job)  # torch's norms cannot do that.
+    flags += f" --save {folder / 'saved'} --no-save-optim --no-save-rng"
+    judge(name, folder, megatron("compute", ranks, job + shlex.split(flags), TOKENS))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_goes_to_megatron_and_back(family, megatron, tmp_path):
-    judge(family, megatron, tmp_path)
+    save_whole(family, tmp_path / "hf")
+    there_and_back(family, megatron, tmp_path, two_ranks_for(family))
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen3_moe", "deepseek_v3", "qwen3_5_moe_text", "glm_moe_dsa"])
+@pytest.mark.parametrize(
+    "family", ["qwen3", "qwen3_moe", "smollm3", "gpt_oss", "deepseek_v3-mtp", "qwen3_5_moe_text-mtp", "glm_moe_dsa"]
+)
 def test_a_family_goes_to_a_hybrid_model_and_back(family, megatron, tmp_path):
-    judge(family, megatron, tmp_path, "--like", ROOT / "tests/fixtures/families/nemotron_h/megatron")
+    save_whole(family, tmp_path / "hf")
+    recipe = f"megatron-{family_of(family).replace('_', '-')}-hybrid"
+    there_and_back(family, megatron, tmp_path, two_ranks_for(family), "--recipe", recipe)
 
 
-@pytest.mark.parametrize("family", ["gpt_oss", "deepseek_v3", "qwen3_next", "nemotron_h"])
-def test_experts_and_mixers_load_with_tensor_parallelism(family, megatron, tmp_path):
-    model = save_model(family, tmp_path / "hf")
-    flags = imported(model, tmp_path / "run", "--layout", "tp=2,ep=2,etp=1")
-    sizes = "--tensor-model-parallel-size 2 --expert-model-parallel-size 2 --expert-tensor-parallel-size 1"
-    assert distance(megatron("compute", 2, flags + sizes.split(), TOKENS), hf_logits(model)) < 1e-4
+@pytest.mark.parametrize(
+    ("name", "layout", "options", "flags"),
+    [
+        ("deepseek_v3-mtp", "ep=2", "--recipe megatron-deepseek-v3-local", ""),
+        ("glm4_moe-mtp", "pp=2,layers=3+1", "", "--decoder-first-pipeline-num-layers 3"),
+        ("glm4_moe-mtp", "pp=2,layers=3+5", "--recipe megatron-glm4-moe-hybrid", ""),
+        ("qwen3_next", "pp=2,vpp=2", "", "--num-virtual-stages-per-pipeline-rank 2"),
+        ("nemotron_h-mtp", "pp=2,layers=1+3", "", ""),
+        ("qwen2_moe", "tp=2", "", ""),
+    ],
+)
+def test_other_layouts_and_names(name, layout, options, flags, megatron, tmp_path):
+    save_whole(name, tmp_path / "hf")
+    there_and_back(name, megatron, tmp_path, layout, *options.split(), flags=flags)
 
 
-@pytest.mark.parametrize("form", ["te", "hybrid"])
-def test_a_prediction_layer_is_loaded_and_comes_back(form, megatron, tmp_path):
-    model = save_model_with_prediction_layer(tmp_path / "hf")
-    flags = imported(model, tmp_path / "run", "--recipe", f"megatron-deepseek-v3-{form}")
-    megatron("compute", 1, [*flags, "--save", tmp_path / "saved", "--no-save-optim", "--no-save-rng"], TOKENS)
-    convert(tmp_path / "saved", tmp_path / "back", "--to", "hf")
-    assert listing(tmp_path / "back")["tensors"] == listing(model)["tensors"]
-
-
-def test_a_wrong_mapping_fails(megatron, tmp_path):
-    right = shardwright("families", "llama").stdout
-    (tmp_path / "llama.json").write_text(right.replace("mlp.{gate,up}_proj", "mlp.{up,gate}_proj"))
-    model = save_model("llama", tmp_path / "hf")
-    flags = imported(model, tmp_path / "run", "--family", tmp_path / "llama.json")
-    assert distance(megatron("compute", 1, flags, TOKENS), hf_logits(model)) > 0.1
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("llama", "mlp.{gate,up}_proj", "mlp.{up,gate}_proj"),
+        ("qwen3_next-mtp", '"mtp.layers.0.enorm.weight"', '"mtp.layers.0.hnorm.weight"'),
+    ],
+)
+def test_a_wrong_mapping_fails(name, right, wrong, megatron, tmp_path):
+    rules = shardwright("families", family_of(name)).stdout
+    (tmp_path / "family.json").write_text(wrong.join(part.replace(wrong, right) for part in rules.split(right)))
+    model = save_whole(name, tmp_path / "hf")
+    report = convert(model, tmp_path / "run", "--to", "megatron-dist", "--family", tmp_path / "family.json")
+    logits = megatron("compute", 1, job_for(tmp_path / "run", report), TOKENS)
+    assert distance(logits, whole_logits(name, model)) > 0.1
 
 
 MODEL = """--num-layers 2 --hidden-size 8 --ffn-hidden-size 12 --num-attention-heads 2 --normalization RMSNorm --swiglu

@@ -4,14 +4,32 @@ import os
 
 import pytest
 
+from megatron_judge import judge, two_ranks_for
 from small_models import TOKENS, distance, hf_logits, save_model, save_tokenizer
 from support import convert, shardwright
 from trainer_process import trainer_process
+from whole_models import prompt_for, save_whole
 
 pytestmark = pytest.mark.full
-LLAMA = dict(
+SIZES = dict(
     num_layers=4, hidden_size=16, ffn_hidden_size=24, num_attention_heads=4, num_query_groups=2, kv_channels=16
 )
+LATENT = dict(q_lora_rank=12, kv_lora_rank=10, qk_head_dim=6, qk_pos_emb_head_dim=4, v_head_dim=8, num_query_groups=4)
+EXPERTS = dict(
+    num_moe_experts=32, moe_ffn_hidden_size=6, moe_shared_expert_intermediate_size=6, moe_layer_freq=[0, 1, 1, 1]
+)
+MAMBA = dict(hybrid_override_pattern="M-*-", mamba_num_heads=4, mamba_head_dim=8, mamba_num_groups=2, mamba_state_dim=4)
+# NeMo's own classes, made small.
+OWN = {
+    "llama.Llama31Config": ("llama.LlamaModel", dict(scale_factor=32.0)),
+    "gemma3.Gemma3Config4B": (
+        "gemma3.Gemma3Model",
+        dict(num_layers=6, window_size=4, vocab_size=128, is_vision_language=False),
+    ),
+    "deepseek.DeepSeekV3Config": ("deepseek.DeepSeekModel", LATENT | EXPERTS | dict(make_vocab_size_divisible_by=128)),
+    "ssm.NemotronHConfigBase": ("ssm.MambaModel", MAMBA | dict(vocab_size=128)),
+}
+SIZE_FIELDS = dict(tp="tensor_model_parallel_size", ep="expert_model_parallel_size", etp="expert_tensor_parallel_size")
 CLASSES = {
     "llama": "LlamaModel",
     "mistral": "MistralModel",
@@ -22,6 +40,13 @@ CLASSES = {
     "smollm3": "GPTModel",
     "glm4_moe": "GPTModel",
     "gpt_oss": "GPTOSSModel",
+    "deepseek_v3-mtp": "DeepSeekModel",
+    "kimi_k2": "DeepSeekModel",
+    "glm4_moe_lite": "DeepSeekModel",
+    "gemma3_text": "Gemma3Model",
+    "gemma3-pooled": "Gemma3VLModel",
+    "qwen2_5_vl": "Qwen2VLModel",
+    "nemotron_h-dense": "MambaModel",
 }
 
 
@@ -31,16 +56,23 @@ def nemo():
         yield call
 
 
+def save_own(config, nemo, folder):
+    """A step that NeMo saved, and the logits of its model."""
+    model, settings = OWN[config]
+    save_tokenizer(folder / "tokenizer")
+    return folder / "step", nemo(
+        "save", 1, folder / "step", folder / "tokenizer", [model, config], SIZES | settings, TOKENS
+    )
+
+
 @pytest.fixture(scope="module")
 def saved(nemo, tmp_path_factory):
-    """A step that NeMo saved, and the logits of its model."""
-    root = tmp_path_factory.mktemp("nemo")
-    save_tokenizer(root / "tokenizer")
-    return root / "step", nemo("save", 1, root / "step", root / "tokenizer", LLAMA | {"scale_factor": 32.0}, TOKENS)
+    return save_own("llama.Llama31Config", nemo, tmp_path_factory.mktemp("nemo"))
 
 
-def test_transformers_computes_what_nemo_did(saved, tmp_path):
-    step, logits = saved
+@pytest.mark.parametrize("config", OWN)
+def test_transformers_computes_what_nemo_did(config, nemo, tmp_path):
+    step, logits = save_own(config, nemo, tmp_path)
     convert(step, tmp_path / "hf", "--to", "hf")
     assert distance(hf_logits(tmp_path / "hf"), logits) < 1e-4
 
@@ -61,24 +93,13 @@ def test_nemo_loads_our_reshard(layout, fields, nemo, saved, tmp_path):
 
 
 @pytest.mark.parametrize("family", CLASSES)
-def test_nemo_opens_our_import_by_itself(family, nemo, tmp_path):
-    model = save_model(family, tmp_path / "hf")
-    convert(model, tmp_path / "step", "--to", "nemo", "--layout", "tp=2,pp=2")
-    name, fields, ids = nemo("describe", 1, tmp_path / "step", "w3")
-    assert (name, fields["pipeline_model_parallel_size"], ids) == (CLASSES[family], 2, [3])
-    assert distance(nemo("compute", 1, tmp_path / "step", TOKENS), hf_logits(model)) < 1e-4
-
-
-@pytest.mark.parametrize(("family", "name"), [("deepseek_v3", "DeepSeekModel"), ("gemma3_text", "Gemma3Model")])
-def test_nemo_builds_the_config_of_layers_that_need_transformer_engine(family, name, nemo, tmp_path):
-    convert(save_model(family, tmp_path / "hf"), tmp_path / "step", "--to", "nemo")
-    assert nemo("describe", 1, tmp_path / "step", "w3")[0] == name
-
-
-def test_nemo_opens_experts_under_transformer_engines_names(nemo, tmp_path):
-    model = save_model("glm4_moe", tmp_path / "hf")
-    convert(model, tmp_path / "step", "--to", "nemo", "--recipe", "megatron-glm4-moe-te")
-    assert distance(nemo("compute", 1, tmp_path / "step", TOKENS), hf_logits(model)) < 1e-4
+def test_a_family_goes_to_nemo_and_back(family, nemo, tmp_path):
+    run, layout = tmp_path / "run", two_ranks_for(family)
+    convert(save_whole(family, tmp_path / "hf"), run, "--to", "nemo", "--layout", layout)
+    name, fields, ids = nemo("describe", 1, run, "w3")
+    assert (name, fields["tensor_model_parallel_size"], ids) == (CLASSES[family], 2, [3])
+    sizes = {SIZE_FIELDS[axis]: int(size) for axis, size in (term.split("=") for term in layout.split(","))}
+    judge(family, tmp_path, nemo("compute", 2, run, prompt_for(family, tmp_path), sizes, tmp_path / "saved"))
 
 
 def test_nemo_loads_a_step_that_went_through_megatron(nemo, saved, tmp_path):

@@ -10,7 +10,7 @@
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/layout_settings.h"
 #include "converters/formats/megatron/local_names.h"
-#include "converters/model/model_config.h"
+#include "converters/formats/megatron/tower_class.h"
 #include "converters/model/tokenizer.h"
 #include "core/base/text.h"
 #include "core/checkpoint/side_files.h"
@@ -50,62 +50,13 @@ Json built_model(Json fields) {
     return model;
 }
 
-/// Megatron-Bridge's own class for a model with a vision tower, and that of transformers for the tower's config.
-struct TowerProvider {
-    std::string_view model_type;
-    const char* provider;
-    const char* vision_config;
-};
-
-constexpr auto tower_providers = std::to_array<TowerProvider>({
-    {"gemma3", "gemma_vl.gemma3_vl_provider.Gemma3VLModelProvider", "siglip.configuration_siglip.SiglipVisionConfig"},
-    {"qwen2_5_vl", "qwen_vl.qwen25_vl_provider.Qwen25VLModelProvider",
-     "qwen2_5_vl.configuration_qwen2_5_vl.Qwen2_5_VLVisionConfig"},
-    {"qwen3_vl", "qwen_vl.qwen3_vl_provider.Qwen3VLModelProvider",
-     "qwen3_vl.configuration_qwen3_vl.Qwen3VLVisionConfig"},
-    {"qwen3_vl_moe", "qwen_vl.qwen3_vl_provider.Qwen3VLMoEModelProvider",
-     "qwen3_vl_moe.configuration_qwen3_vl_moe.Qwen3VLMoeVisionConfig"},
-    {"qwen3_5", "qwen_vl.qwen35_vl_provider.Qwen35VLModelProvider",
-     "qwen3_5.configuration_qwen3_5.Qwen3_5VisionConfig"},
-    {"qwen3_5_moe", "qwen_vl.qwen35_vl_provider.Qwen35VLMoEModelProvider",
-     "qwen3_5_moe.configuration_qwen3_5_moe.Qwen3_5MoeVisionConfig"},
-});
-
-/// Nothing if config.json is not there, or Megatron-Bridge has no such class.
-std::optional<Json> with_tower(Json fields, const Checkpoint& checkpoint) {
-    const ModelConfig config = ModelConfig::of(checkpoint, *Families::with());
-    const std::string type = config.given().model_type();
-    const auto* row = std::ranges::find(tower_providers, type, &TowerProvider::model_type);
-    Json vision = config.value("vision_config");
-    if (row == tower_providers.end() || !vision.is_object() || fields.contains("hybrid_layer_pattern")) return {};
-    for (const char* name : {"image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id"}) {
-        if (config.value(name).is_number()) fields[name] = config.value(name);
-    }
-    if (type == "gemma3") {
-        vision["vision_use_head"] = false;
-        fields.erase("is_vision_language");
-        fields["image_token_id"] = config.value("image_token_index");
-        fields["mm_tokens_per_image"] = config.value("mm_tokens_per_image");
-        fields["vision_projector_config"] = {
-            {"_target_", in_bridge("models.gemma_vl.modeling_gemma3_vl.Gemma3VLMultimodalProjectorConfig")},
-            {"input_size", config.value("vision_config.hidden_size")},
-            {"image_size", config.value("vision_config.image_size")},
-            {"patch_dim", config.value("vision_config.patch_size")},
-            {"tokens_per_image", config.value("mm_tokens_per_image")},
-            {"hidden_size", fields["hidden_size"]}};
-    }
-    vision["_target_"] = fmt::format("transformers.models.{}", row->vision_config);
-    fields["vision_config"] = std::move(vision);
-    fields["_target_"] = in_bridge(fmt::format("models.{}", row->provider));
-    return fields;
-}
-
-/// The classes for Gemma's layers and for towers are Megatron-Bridge's own, and their configs are not nested.
+/// The class for Gemma's layers is Megatron-Bridge's own, and its config is not nested.
 std::optional<Json> model_section(const Checkpoint& checkpoint, const TrainerSettings& settings) {
     Json fields = config_fields(checkpoint, settings);
     fields["should_pad_vocab"] = false;
-    if (find_weight_ending(checkpoint, "language_model.embedding.word_embeddings.weight") != nullptr) {
-        return with_tower(std::move(fields), checkpoint);
+    if (has_tower(checkpoint)) {
+        const auto tower = tower_class(checkpoint, "bridge", {{"fields", fields}, {"built", built_model(fields)}});
+        return tower ? std::optional(tower->model) : std::nullopt;
     }
     if (!fields.contains("interleaved_attn_pattern")) return built_model(std::move(fields));
     fields["_target_"] = in_bridge("models.gemma.gemma3_provider.Gemma3ModelProvider");

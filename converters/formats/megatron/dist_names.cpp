@@ -120,8 +120,9 @@ std::vector<Dims> places_in(const Dims& grid) {
 
 /// The module of `tensor` if that has extra state, and how many of the tensor's axes are the module's own.
 std::optional<std::pair<std::string, std::size_t>> module_with_state(const Tensor& tensor, bool has_all_modules) {
-    static const RE2 linear(R"((.*(?:\.layers\.|merger).*(?:linear_\w+|(?:in|out|eh)_proj))\.weight(?:_w|\.\w+)?)");
-    static const RE2 norm(R"((.*(?:layernorm|\.(?:final_|out_|k_|patch_|e|h)norm))\.weight)");
+    static const RE2 linear(
+        R"((.*(?:(?:\.layers\.|merger|vision_projection).*(?:linear_\w+|(?:in|out|eh)_proj)|project(?:or|ion)\.proj))\.weight(?:_w|\.\w+)?)");
+    static const RE2 norm(R"((.*(?:layernorm|\.(?:final_|out_|k_|patch_|mm_soft_embed_|e|h)norm|\.ln_post))\.weight)");
     static const RE2 attention(R"((.*\.core_attention)\.softmax_offset)");
     std::string module;
     if (role_of(tensor) != Role::model || tensor.name.find(".adapter.") != std::string::npos) return std::nullopt;

@@ -16,6 +16,9 @@ namespace {
 
 using megatron::Setting;
 
+/// Where a model with a vision tower has its language model's config.
+constexpr const char* language_section = "language_transformer_config";
+
 std::vector<Setting> changes_for(const Checkpoint& checkpoint, const Mesh* mesh) {
     std::vector<Setting> changes = mesh != nullptr ? megatron::settings_for(checkpoint, *mesh) : std::vector<Setting>();
     for (Setting& change : changes) {
@@ -38,7 +41,9 @@ void update_graph(nlohmann::ordered_json& graph, const std::vector<Setting>& cha
                 call.set(change.name, change.json());
             }
         }
-        if (is_model && model_patch.contains("vocab_size")) call.set("vocab_size", model_patch["vocab_size"]);
+        const bool has_vocabulary =
+            call.has("vocab_size") && (is_model || call.is_at(fmt::format("<root>.model.config.{}", language_section)));
+        if (has_vocabulary && model_patch.contains("vocab_size")) call.set("vocab_size", model_patch["vocab_size"]);
         if (has_layout && model_patch.contains("pipeline_dtype") && !call.is_set("pipeline_dtype")) {
             call.set("pipeline_dtype", model_patch["pipeline_dtype"]);
         }
@@ -61,11 +66,13 @@ void update_context(Checkpoint& checkpoint, const Mesh* mesh) {
         const Value model = read_yaml(*file);
         const ValueRef config = model.find("config");
         Json patch = megatron::config_patch(config, changes, dtype);
+        const ValueRef inner = config.find(language_section);
+        if (inner) patch[language_section] = megatron::config_patch(inner, changes, dtype);
         // A config that states the vocabulary gets as many rows, with no padding.
-        const ValueRef stated = config.find("vocab_size");
+        const ValueRef stated = (inner ? inner : config).find("vocab_size");
         const std::int64_t rows = megatron::embedding_rows(checkpoint);
         if (stated.is(ValueKind::integer) && rows > 0 && stated.as_integer() != rows) {
-            patch["vocab_size"] = needs["vocab_size"] = rows;
+            (inner ? patch[language_section] : patch)["vocab_size"] = needs["vocab_size"] = rows;
         }
         if (config.is(ValueKind::dict)) {
             edit_side_file(checkpoint, model_yaml_name,

@@ -6,6 +6,7 @@
 #include "converters/containers/yaml.h"
 #include "converters/formats/megatron/bridge_model.h"
 #include "converters/formats/megatron/layout_settings.h"
+#include "converters/formats/megatron/tower_class.h"
 #include "converters/formats/nemo/context.h"
 #include "converters/formats/nemo/fiddle.h"
 #include "converters/model/model_config.h"
@@ -25,6 +26,7 @@ constexpr std::string_view common_fields =
     "layernorm_epsilon layernorm_zero_centered_gamma activation_func gated_linear_unit glu_linear_offset "
     "activation_func_clamp_value add_bias_linear add_qkv_bias qk_layernorm softmax_scale softmax_type window_size "
     "window_attn_skip_freq position_embedding_type rotary_base rotary_percent rotary_interleaved no_rope_freq "
+    "mrope_section "
     "seq_len_interpolation_factor apply_residual_connection_post_layernorm num_moe_experts moe_ffn_hidden_size "
     "moe_router_topk moe_router_score_function moe_router_enable_expert_bias moe_router_topk_scaling_factor "
     "moe_router_num_groups moe_router_group_topk moe_router_load_balancing_type moe_router_pre_softmax "
@@ -50,7 +52,7 @@ constexpr auto nemo_classes = std::to_array<NemoClass>({
      "multi_latent_attention q_lora_rank kv_lora_rank qk_head_dim qk_pos_emb_head_dim v_head_dim rope_type "
      "rotary_scaling_factor original_max_position_embeddings beta_fast beta_slow mscale mscale_all_dim"},
     {"interleaved_attn_pattern", "gemma3", "Gemma3Model", "Gemma3Config4B",
-     "interleaved_attn_pattern rope_scaling_factor is_vision_language"},
+     "interleaved_attn_pattern rope_scaling_factor"},
     {"position_embedding_type == 'yarn'", "gpt_oss", "GPTOSSModel", "GPTOSSConfig",
      "yarn_rotary_scaling_factor yarn_original_max_position_embeddings yarn_beta_fast yarn_beta_slow yarn_mscale "
      "yarn_mscale_all_dim yarn_correction_range_round_to_int"},
@@ -124,6 +126,15 @@ Json nemo_config(const Checkpoint& checkpoint, const NemoClass& chosen, const Tr
         const std::string function = activation_in_nemo(fields["activation_func"]);
         if (function.empty()) lost.push_back(settings.text_of("activation_func"));
         fields["activation_func"] = megatron::python_symbol(function.empty() ? "torch.nn.functional.gelu" : function);
+        // Megatron refuses to fuse these, and Gemma's config asks it to by default.
+        if (function.starts_with("megatron.core.activations.")) fields["bias_activation_fusion"] = false;
+    }
+    // DeepSeek's class would scale the attention as for YaRN, also where there is none.
+    if (is_set(settings.value("multi_latent_attention"))) fields.emplace("mscale_all_dim", 0.0);
+    if (fields.contains("interleaved_attn_pattern")) {
+        // Gemma's class would otherwise drop the causal mask, and its window does not count the present token.
+        fields["is_vision_language"] = false;
+        if (Json& window = fields["window_size"]; window.is_number_integer()) window = window.get<std::int64_t>() - 1;
     }
     if (fields.erase("rope_scaling") > 0) {
         fields["scale_factor"] = fields["rope_scaling_factor"];
@@ -140,6 +151,22 @@ Json nemo_config(const Checkpoint& checkpoint, const NemoClass& chosen, const Tr
         fields["transformer_layer_spec"] = spec;
     }
     return fields;
+}
+
+/// Nothing for a model with a tower that NeMo has no class for.
+std::optional<Json> nemo_model(const Checkpoint& checkpoint, const TrainerSettings& settings,
+                               std::vector<std::string>& lost) {
+    const NemoClass& chosen = class_for(checkpoint, settings);
+    const Json config = nemo_config(checkpoint, chosen, settings, lost);
+    if (!megatron::has_tower(checkpoint)) {
+        return Json{{"_target_", in_models(chosen.module, chosen.model)}, {"config", config}};
+    }
+    const Json precision{
+        {"params_dtype", config.at("params_dtype")}, {"bf16", config.at("bf16")}, {"fp16", config.at("fp16")}};
+    const auto tower = megatron::tower_class(checkpoint, "nemo", {{"fields", config}, {"precision", precision}});
+    if (!tower) return std::nullopt;
+    lost.insert(lost.end(), tower->lost.begin(), tower->lost.end());
+    return tower->model;
 }
 
 /// Returns whether there is one that transformers loads.
@@ -166,13 +193,14 @@ bool copy_tokenizer(Checkpoint& checkpoint) {
 bool add_context(Checkpoint& checkpoint) {
     const TrainerSettings settings = TrainerSettings::of(checkpoint);
     if (!settings || !settings.states("num_attention_heads") ||
-        checkpoint.find_tensor("module.embedding.word_embeddings.weight") == nullptr) {
+        (checkpoint.find_tensor("module.embedding.word_embeddings.weight") == nullptr &&
+         !megatron::has_tower(checkpoint))) {
         return false;
     }
-    const NemoClass& chosen = class_for(checkpoint, settings);
     std::vector<std::string> lost;
-    Json model{{"_target_", in_models(chosen.module, chosen.model)},
-               {"config", nemo_config(checkpoint, chosen, settings, lost)}};
+    std::optional<Json> made = nemo_model(checkpoint, settings, lost);
+    if (!made) return false;
+    Json& model = *made;
     if (!lost.empty()) {
         checkpoint.notices.push_back(
             harm("setting-not-carried", "In NeMo 2 the model would compute something else. Nothing carries {} from {}.",

@@ -20,7 +20,7 @@ constexpr const char* weights_name = "weights";
 /// NeMo's names are Megatron's, inside a wrapper.
 void wrap_names(Checkpoint& checkpoint) {
     static const RE2 root(
-        R"(^((?:optimizer\.state\.\w+\.)?)(embedding|decoder|output_layer|mtp|language_model|vision_model)\.)");
+        R"(^((?:optimizer\.state\.\w+\.)?)(embedding|decoder|output_layer|mtp|language_model|vision_model|vision_projection)\.)");
     const auto wrap = [](Entry& entry) {
         if (RE2::Replace(&entry.name, root, R"(\1module.\2.)")) entry.path.clear();
     };

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "converters/model/layout/family_rules.h"
+#include "converters/model/trainer_settings.h"
 
 namespace shardwright {
 namespace {
@@ -54,8 +55,10 @@ ModelRules rules_for(const Model& model) {
     count("query groups", {"kv_heads", "num_key_value_heads"}, true);
     count("linear attention key heads", {"linear_num_key_heads", "megatron.linear_num_key_heads"}, false);
     count("Mamba groups", {"mamba_n_groups", "n_groups", "megatron.mamba_num_groups"}, false);
-    // Files number the layers for multi-token prediction after the model's own.
-    if (first_count(config, {"num_nextn_predict_layers"})) {
+    // Files number the layers for multi-token prediction after the model's own. A HybridModel does not, and has
+    // two layers for each that the config counts.
+    if (first_count(config, {"num_nextn_predict_layers"}) &&
+        find_weight_ending(model.checkpoint, "decoder.final_norm.weight") == nullptr) {
         told.layers = first_count(config, {"layers", "num_hidden_layers"});
     }
     return told;

@@ -114,7 +114,8 @@ public:
     }
 
     void from_hf(const std::string& naming, const Recipe* own) {
-        const Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::hf);
+        Recipe recipe = own != nullptr ? *own : detect_recipe(model_, naming, Side::hf);
+        if (std::ranges::count(recipe.forms, options_.form, &Form::name) > 0) recipe.chosen.insert(options_.form);
         const std::optional<bool> is_tied = tie(is_head_tied(model_));
         reconcile_config(model_, is_tied);
         // Megatron's padding depends on the layout, and is settled with that.

@@ -29,6 +29,8 @@ struct Translation {
     std::filesystem::path added_assets = {};
     /// A checkpoint whose form the trainer's names take, such as that of Megatron's HybridModel.
     std::shared_ptr<const Checkpoint> like = {};
+    /// The target's format. A family's form of that name is written, as NeMo's towers need.
+    std::string form = {};
     /// A Hugging Face model that supplies the parts which the trainer never had, such as a vision tower.
     std::shared_ptr<const Model> filler = {};
 
