@@ -148,6 +148,8 @@ private:
         std::vector<std::vector<DiffEntry*>> modules(triage_.map.modules.size());
         for (DiffEntry& entry : triage_.entries) {
             if (!entry.cell || entry.compared == 0 || !std::isfinite(entry.relative_l2)) continue;
+            // What rounding does to a layer says nothing of its training.
+            if (entry.explanation && entry.explanation->kind == ExplanationKind::cast) continue;
             modules[triage_.map.tensor_of(*entry.cell).module].push_back(&entry);
         }
         for (std::vector<DiffEntry*>& peers : modules) {
