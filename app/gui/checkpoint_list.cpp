@@ -184,17 +184,19 @@ void CheckpointList::closeAllIn(const std::filesystem::path& folder) {
 }
 
 int CheckpointList::wantedWidth() const {
+    constexpr int margins = 56;
+    const auto width_of = [this](const QString& text) { return fontMetrics().size(0, text).width(); };
+    // The notes share a column, and a step's may yet become the longest there is.
+    const int beside_step = width_of(tr("resumes here")) + tree_->indentation();
     int widest = 0;
-    for (const QTreeWidgetItem* item : items_) {
-        // The steps of a run have names of much the same length.
-        if (item->parent() != nullptr && item != item->parent()->child(item->parent()->childCount() - 1)) continue;
-        widest = std::max(
-            widest, fontMetrics().size(0, item->text(0)).width() + fontMetrics().horizontalAdvance(item->text(1)));
-        if (item->parent() != nullptr) {
-            widest = std::max(widest, fontMetrics().size(0, item->parent()->text(0)).width());
+    for (int i = 0; i < tree_->topLevelItemCount(); ++i) {
+        const QTreeWidgetItem* top = tree_->topLevelItem(i);
+        widest = std::max(widest, width_of(top->text(0)) + width_of(top->text(1)));
+        // The last step has the longest number.
+        if (const int steps = top->childCount(); steps > 0) {
+            widest = std::max(widest, width_of(top->child(steps - 1)->text(0)) + beside_step);
         }
     }
-    constexpr int margins = 56;
     return widest + margins;
 }
 

@@ -111,7 +111,7 @@ OverviewPage::OverviewPage(Workspace& workspace, QWidget* parent)
     QWidget* findings = scrolling(leads_);
     charts_->setFocusPolicy(Qt::NoFocus);  // It follows the focus through the grid and the mesh.
     findings->setAccessibleName(tr("Findings"));
-    findings->setMinimumWidth(240);
+    findings->setMinimumWidth(260);
     QSplitter* body = make_splitter(Qt::Horizontal, {charts_, findings}, {2200, 850});
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
