@@ -92,6 +92,23 @@ private slots:
         QCOMPARE(yaml_in(folder / "step/context/model.yaml").section({"config"}).number({"mscale_all_dim"}), 0.0);
     }
 
+    void a_hybrid_models_stages_count_both_halves_of_each_layer() {
+        const TemporaryFolder folder;
+        save_small(folder / "hf", "glm4_moe_lite", "Glm4MoeLiteForCausalLM",
+                   {{"n_routed_experts", 4},
+                    {"moe_intermediate_size", 4},
+                    {"q_lora_rank", 4},
+                    {"kv_lora_rank", 4},
+                    {"num_nextn_predict_layers", 1}});
+        VERIFY_STATUS(run_cli({"convert", folder / "hf", folder / "run", "--to", "megatron-dist", "--recipe",
+                               "megatron-glm4-moe-lite-hybrid", "--layout", "pp=2,layers=5+3"}),
+                      0);
+        const Checkpoint run = open_checkpoint(folder / "run");
+        const Tensor* last_of_first = run.find_tensor("decoder.layers.4.self_attention.linear_proj.weight");
+        QVERIFY(last_of_first != nullptr);
+        QCOMPARE(last_of_first->source->shards().front().rank, 0);
+    }
+
     void nemotrons_nameless_activation_is_known() {
         const TemporaryFolder folder;
         save_small(folder / "hf", "nemotron_h", "NemotronHForCausalLM",
