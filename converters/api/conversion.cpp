@@ -76,7 +76,6 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     }
 
     const api::StepTarget step(source);
-    ReplaceGuard guard = guard_for(source);
     const bool is_translated = changes.input.translation().changes_names();
     Model opened = api::described(std::move(source), changes.input);
     api::Pipeline pipeline(std::move(opened), std::move(changes.input), changes.dtype, changes.engine);
@@ -88,6 +87,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     }
     if (format.has_shards) fit_to_layout(result, options);
     const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
+    ReplaceGuard guard = guard_for(result.checkpoint, api::paths_written(result.checkpoint, writer));
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
     job_->add_notices(check_result(*job_, result));
     refuse_harms(plan().notices, allowed_);

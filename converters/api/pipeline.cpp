@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "converters/api/adapters.h"
+#include "converters/api/step_target.h"
 #include "converters/model/tokenizer.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/paths.h"
@@ -73,6 +74,7 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     select_and_rename(&provenance.lineage());
     recipes::follow_selection(model_, provenance.lineage());
     model_.checkpoint.require_sound();
+    if (changes_names) keep_one_model(model_.checkpoint);
     translate(&provenance.lineage(), options.like, format.name);
     fit_vocabulary(format, options);
     cast();
@@ -142,6 +144,7 @@ void Pipeline::keep_weights_for(const Format& format) {
 
 void Pipeline::select_and_rename(recipes::Lineage* lineage) {
     model_.checkpoint = select(std::move(model_.checkpoint), input_.selection);
+    drop_files_of_absent_parts(model_.checkpoint);
     std::vector<std::string> selected(lineage != nullptr ? model_.checkpoint.tensors.size() : 0);
     for (std::size_t i = 0; i < selected.size(); ++i) selected[i] = model_.checkpoint.tensors[i].name;
     model_.checkpoint = rename(std::move(model_.checkpoint), input_.renaming);

@@ -128,6 +128,12 @@ struct StepShape {
         return next != paths.end() && next->starts_with(folder + "/");
     }
 
+    [[nodiscard]] bool has_part_in(const std::string& folder) const {
+        return std::ranges::any_of(paths, [&](const std::string& path) {
+            return path.starts_with(folder + "/") && (path.ends_with('/') || !is_model_side_file(last_name(path)));
+        });
+    }
+
     [[nodiscard]] StepShape within(const std::string& folder) const {
         StepShape inner;
         for (const std::string& path : paths) {
@@ -226,7 +232,7 @@ private:
     [[nodiscard]] bool stands_apart(const std::string& name, const Inventory& inner) const {
         static const RE2 with_weights(R"(.*weights|hf_adapter|model|model_and_optim|actor|iter_\d+|release)");
         if (inner.checkpoints.size() > 1) return true;
-        if (shape_.leads_into(name) && !shape_.weights.starts_with(name + "/")) return false;
+        if (shape_.has_part_in(name) && !shape_.weights.starts_with(name + "/")) return false;
         if (shape_.leads_into(name) && inner.checkpoints.size() == 1) return true;
         if (has_step_metadata(folder_)) return !inner.checkpoints.empty() && !inner.checkpoints.contains("orbax");
         return RE2::FullMatch(name, with_weights) || (name.starts_with("pytorch_model_fsdp") && !is_trainers_step());
@@ -385,12 +391,12 @@ void shardwright::require_replaceable(const std::filesystem::path& path) {
     runs::require_one_checkpoint(path, {});
 }
 
-shardwright::ReplaceGuard shardwright::guard_for(const Checkpoint& step) {
-    runs::StepShape shape;
-    if (!step.parts.empty()) shape.weights = step.parts.front().path;
-    for (const StepPart& part : step.parts) shape.paths.insert(part.path);
-    for (const SharedSource& file : step.side_files) {
-        if (!step.parts.empty() && file->name().find('/') != std::string::npos) shape.paths.insert(file->name());
+shardwright::ReplaceGuard shardwright::guard_for(const Checkpoint& result, std::span<const std::string> written) {
+    runs::StepShape shape{.paths = {written.begin(), written.end()}};
+    if (!written.empty()) shape.weights = written.front();
+    for (const SharedSource& file : result.side_files) {
+        const bool is_in_folder = !result.parts.empty() && file->name().find('/') != std::string::npos;
+        if (is_in_folder || result.is_in_other_part(file->name())) shape.paths.insert(file->name());
     }
     return [shape](const std::filesystem::path& path) { runs::require_one_checkpoint(path, shape); };
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 
 #include "core/checkpoint/checkpoint.h"
 #include "core/storage/local/staged_target.h"
@@ -12,7 +13,8 @@ namespace shardwright {
 /// its only step is one checkpoint. The codes are "target-is-run" and "target-not-a-checkpoint".
 void require_replaceable(const std::filesystem::path& path);
 
-/// As `require_replaceable`, but a tree with the parts that `step` has is one checkpoint too, whatever they are called.
-[[nodiscard]] ReplaceGuard guard_for(const Checkpoint& step);
+/// As `require_replaceable`, but a tree with the parts that the target gets is one checkpoint too, whatever they are
+/// called. Those are the paths in `written`, and the parts that `result` has among its side files.
+[[nodiscard]] ReplaceGuard guard_for(const Checkpoint& result, std::span<const std::string> written);
 
 }  // namespace shardwright

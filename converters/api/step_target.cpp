@@ -7,6 +7,7 @@
 #include "converters/formats/model_folder.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/trainers.h"
+#include "core/checkpoint/side_files.h"
 #include "core/engine/writer.h"
 
 namespace shardwright::api {
@@ -211,7 +212,58 @@ void drop_markers(Checkpoint& result, bool keeps_tree, bool keeps_copies) {
     for (const char* name : {"latest", "zero_to_fp32.py", "zero_to_torch.py"}) drop_marker(result, name);
 }
 
+bool is_further_weights(const StepPart& part) {
+    return part.kind == PartKind::weights && !part.root.empty();
+}
+
+void drop_files_of(Checkpoint& step, const StepPart& part) {
+    std::erase_if(step.side_files, [&](const SharedSource& file) {
+        if (!part.path.ends_with('/') || !file->name().starts_with(part.path)) return false;
+        omit(step.omissions, "of a part that the target does not have", file->name(), Omission::Kind::redundant);
+        return true;
+    });
+}
+
 }  // namespace
+
+std::vector<std::string> paths_written(const Checkpoint& result, const Format& writer) {
+    if (writer.make_writer != make_tree_writer) return {};
+    std::vector<std::string> paths;
+    for (const StepPart* part : parts_to_write(result)) paths.push_back(part->path);
+    return paths;
+}
+
+void drop_files_of_absent_parts(Checkpoint& step) {
+    for (const StepPart& part : step.parts) {
+        const auto is_its = [&](const Tensor& tensor) { return part_of(tensor, step) == &part; };
+        if (is_further_weights(part) && std::ranges::none_of(step.tensors, is_its)) drop_files_of(step, part);
+    }
+}
+
+void keep_one_model(Checkpoint& step) {
+    if (std::ranges::none_of(step.parts, is_further_weights) || !step.parts.front().root.empty()) return;
+    std::set<std::string> own;
+    for (const Tensor& tensor : step.tensors) {
+        if (part_of(tensor, step) == step.parts.data()) own.insert(tensor.name);
+    }
+    for (const StepPart& part : step.parts) {
+        if (!is_further_weights(part)) continue;
+        const auto is_its = [&](const Tensor& tensor) { return part_of(tensor, step) == &part; };
+        const auto is_twin = [&](const Tensor& tensor) {
+            return is_its(tensor) && own.contains(tensor.name.substr(part.root.size() + 1));
+        };
+        // Any other part may be a module of the model, such as a head.
+        const bool is_a_model =
+            side_file(step, part.path + "config.json") || std::ranges::any_of(step.tensors, is_twin);
+        drop_files_of(step, part);
+        if (!is_a_model || own.empty()) continue;
+        std::erase_if(step.tensors, [&](const Tensor& tensor) {
+            if (!is_its(tensor)) return false;
+            omit(step.omissions, "another model of the step; to take that one, name its path", tensor.name);
+            return true;
+        });
+    }
+}
 
 StepTarget::StepTarget(const Checkpoint& source) {
     if (std::ranges::count(source.parts, PartKind::copy, &StepPart::kind) > 0) opened_ = sources_of(source);

@@ -27,4 +27,13 @@ private:
     Sources opened_;
 };
 
+/// The paths of the parts whose entries `writer`, which `arrange` chose, puts into a tree. The weights come first.
+[[nodiscard]] std::vector<std::string> paths_written(const Checkpoint& result, const Format& writer);
+
+/// Leaves out the config and tokenizer of each part of which a selection has left no tensor.
+void drop_files_of_absent_parts(Checkpoint& step);
+
+/// For a target that is one model: leaves out the parts that are further ones, as an ema/ beside model/ is.
+void keep_one_model(Checkpoint& step);
+
 }  // namespace shardwright::api

@@ -11,6 +11,7 @@
 #include "converters/model/hf_weights.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_base.h"
+#include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/hf_parts.h"
 #include "converters/transforms/translate/megatron_args.h"
@@ -310,6 +311,7 @@ Check compare(const Model& model) {
 
 Check check_config(Checkpoint checkpoint, const std::shared_ptr<const Families>& families, bool follows_rules) {
     try {
+        if (follows_rules) recipes::require_whole_assets(checkpoint);
         recipes::recover_args(checkpoint);
         const Model model = Model::of(checkpoint, families);
         Check check = compare(model);

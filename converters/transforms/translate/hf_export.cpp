@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "converters/containers/python_json.h"
 #include "converters/model/expected_tensors.h"
 #include "converters/model/other_types.h"
 #include "converters/model/tokenizer.h"
@@ -151,6 +152,19 @@ void make_plain_json(Checkpoint& hf) {
 
 }  // namespace
 
+void require_whole_assets(const Checkpoint& checkpoint) {
+    static const RE2 loaded(
+        R"((tokenizer|vocab|added_tokens|special_tokens_map|(tokenizer|generation|(pre)?processor)_config)\.json)");
+    for (const SharedSource& file : checkpoint.side_files) {
+        if (!RE2::FullMatch(file->name(), loaded)) continue;
+        const std::string text = file->read_all(gibibyte);
+        // A large vocabulary would take longer to parse than all else in planning.
+        if (std::ssize(text) > mebibyte && trim(text).ends_with('}')) continue;
+        if (!text.empty() && !text.starts_with('{')) continue;
+        in_context(file->label(), [&] { std::ignore = parse_python_json(without_json_comments(text), file->label()); });
+    }
+}
+
 Diagnostic if_exported(Diagnostic harmful) {
     harmful.severity = Severity::note;
     return harmful;
@@ -206,6 +220,7 @@ void export_to_hf(Model& model) {
                         .with({"hf-assets", "FOLDER", "Take that of the model that it was trained from"})
                         .with({"to", "safetensors", "Write the tensors alone"}));
     }
+    require_whole_assets(hf);
     make_plain_json(hf);
     if (has_plain_vocabulary(model)) reconcile_config(model, std::nullopt);
     drop_stale_quantization(model);

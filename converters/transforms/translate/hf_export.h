@@ -9,6 +9,9 @@ namespace shardwright::recipes {
 /// tokenizer lies beside it. Whatever transformers would make up, pass over or fail on is a harm.
 void export_to_hf(Model& model);
 
+/// Throws if a JSON file of the tokenizer, the processor or generation is empty or breaks off.
+void require_whole_assets(const Checkpoint& checkpoint);
+
 /// Makes a note of a harm that is one only where a whole model is wanted. `export_to_hf` makes it a harm again.
 [[nodiscard]] Diagnostic if_exported(Diagnostic harmful);
 

@@ -22,6 +22,18 @@ void add_weights(const fs::path& file) {
     write(checkpoint_with({"fc.weight"}), file.extension() == ".safetensors" ? "safetensors" : "torch", file);
 }
 
+/// A step with a Llama in its folder `weights`, and another in ema/.
+fs::path step_with_average(const RunFolder& folder, const std::string& weights) {
+    for (const auto& [part, saved] :
+         {std::pair(weights, "checkpoint-10"), std::pair(std::string("ema"), "checkpoint-5")}) {
+        fs::create_directories(folder / "step_5" / part);
+        for (const char* file : {"model.safetensors", "config.json"}) {
+            fs::copy(trainers_folder() / "trainer-plain/run" / saved / file, folder / "step_5" / part);
+        }
+    }
+    return folder / "step_5";
+}
+
 }  // namespace
 
 class TreesTest : public QObject {
@@ -167,6 +179,53 @@ private slots:
             write_file(folder / "out" / foreign, read_file(folder / "step_5" / files.front()));
             VERIFY_STATUS(run_cli(command), 2);
             QVERIFY(fs::remove(folder / "out" / foreign));
+        }
+    }
+
+    void force_spares_a_part_that_the_new_target_would_not_have_data() {
+        QTest::addColumn<std::string>("weights");
+        QTest::addColumn<Names>("options");
+        QTest::newRow("export") << std::string() << Names{"--to", "hf"};
+        QTest::newRow("export of a tree") << std::string("model") << Names{"--to", "hf"};
+        QTest::newRow("excluded") << std::string("model") << Names{"--exclude", "ema.*"};
+        QTest::newRow("in one container") << std::string("model") << Names{"--to", "dcp"};
+    }
+    void force_spares_a_part_that_the_new_target_would_not_have() {
+        QFETCH(std::string, weights);
+        QFETCH(Names, options);
+        const RunFolder folder;
+        const fs::path step = step_with_average(folder, weights);
+        Names command{"convert", step, folder / "out", "--force"};
+        command.insert(command.end(), options.begin(), options.end());
+        for (int i = 0; i < 2; ++i) VERIFY_STATUS(run_cli(command), 0);
+        fs::create_directories(folder / "out/ema");
+        fs::copy(step / "ema/model.safetensors", folder / "out/ema");
+        VERIFY_STATUS(run_cli(command), 2);
+        QVERIFY(fs::exists(folder / "out/ema/model.safetensors"));
+    }
+
+    void an_export_is_one_model_of_the_step() {
+        const RunFolder folder;
+        const fs::path step = step_with_average(folder, "model");
+        VERIFY_STATUS(run_cli({"convert", step, folder / "hf", "--to", "hf"}), 0);
+        VERIFY_STATUS(run_cli({"convert", step, folder / "megatron", "--to", "megatron-dist"}), 0);
+        VERIFY_STATUS(
+            run_cli({"convert", step, folder / "ema", "--to", "hf", "--include", "ema.*", "--strip-prefix", "ema"}), 0);
+        VERIFY_STATUS(run_cli({"diff", folder / "hf", step / "model"}), 0);
+        VERIFY_STATUS(run_cli({"diff", folder / "megatron", step / "model"}), 0);
+        VERIFY_STATUS(run_cli({"diff", folder / "ema", step / "ema"}), 0);
+        QVERIFY(!fs::exists(folder / "hf/ema") && !fs::exists(folder / "ema/ema"));
+    }
+
+    void a_tokenizer_that_is_cut_short_is_not_exported() {
+        for (const char* name : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {
+            const RunFolder folder;
+            const fs::path step = folder.add_run("trainer-plain") / "checkpoint-10";
+            for (const std::uintmax_t size : {fs::file_size(step / name) / 2, std::uintmax_t{0}}) {
+                fs::resize_file(step / name, size);
+                VERIFY_STATUS(run_cli({"convert", step, folder / "hf", "--to", "hf"}), 2);
+                VERIFY_STATUS(run_cli({"validate", step}), 1);
+            }
         }
     }
 
