@@ -64,7 +64,7 @@ void members(auto& io, api::RankPhase& it) {
 void members(auto& io, api::ValidateReport& it) {
     io("subject", it.subject)("summary", it.summary)("ok", it.is_ok)("index_alone", it.is_of_index_alone);
     io("ranks", it.ranks)("device", it.device)("transport", it.transport)("checks", it.checks)("phases", it.phases);
-    io("seconds", it.seconds)("notices", it.notices);
+    io("seconds", it.seconds)("notices", it.notices)("harms", it.harms);
 }
 
 void members(auto& io, lora::Figures& it) {

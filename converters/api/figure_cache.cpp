@@ -160,9 +160,12 @@ std::optional<Verdict> kept_verdict(const std::filesystem::path& path, Verdict::
 
 FigureCache::FigureCache(const std::string& label, Identity identity, InputRequest how)
     : identity_(std::move(identity)) {
-    how.selection = {};
     how.step.reset();
     how.allow.clear();
+    // Renaming comes after selecting, and may give one name to other tensors under another selection.
+    const bool keeps_names =
+        how.renaming.rules.empty() && how.renaming.strip_prefixes.empty() && !how.translation().changes_names();
+    if (keeps_names) how.selection = {};
     const Arguments arguments = arguments_of(options_of(how));
     if (!folder_.is_on() || !identity_.is_lasting() || std::ranges::any_of(arguments, &Argument::is_path)) return;
     Packer key;

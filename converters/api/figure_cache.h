@@ -23,7 +23,7 @@ struct StepChange {
 
 using StepChanges = std::map<std::string, StepChange>;
 
-/// The entries of one checkpoint in the user's cache. Selections of it share them, tensor by tensor.
+/// The entries of one checkpoint in the user's cache. Selections under its own names share them.
 class FigureCache {
 public:
     /// `label` and `identity` are those of the checkpoint before any selection. Nothing is kept for one that `how`

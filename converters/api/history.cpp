@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "converters/api/inspection.h"
 #include "converters/api/run_follower.h"
 #include "converters/api/scanner.h"
 #include "converters/api/stats.h"
@@ -74,7 +75,7 @@ public:
 private:
     void add(const runs::Step& step) {
         progress_.begin("Opening " + step.name);
-        Checkpoint stored = open_step({step}).checkpoint;
+        Checkpoint stored = entries_of(open_step({step}), request_.input);
         Identity identity = identity_of(stored);
         InputRequest how = request_.input;
         Model model = model_of(std::move(stored), how);

@@ -84,11 +84,13 @@ void RunFollower::look_at(KnownStep& known, const EngineOptions* engine, Progres
     progress.begin("Opening " + known.step.name);
     if (listener.on_opening) listener.on_opening(known.details.path);
     try {
-        const runs::OpenedStep opened = open_step({known.step});
+        runs::OpenedStep opened = open_step({known.step});
         known.details.metrics = runs::metrics_of(opened);
-        const SharedFigures figures =
-            engine != nullptr ? run_scan(opened.checkpoint, {}, {.weights_only = true, .engine = *engine}, progress)
-                              : known_figures(opened.checkpoint);
+        // With its optimizer, or the verdict on the weights would replace one on all of it.
+        const Checkpoint step = runs::with_optimizer(std::move(opened));
+        const SharedFigures figures = engine != nullptr
+                                          ? run_scan(step, {}, {.weights_only = true, .engine = *engine}, progress)
+                                          : known_figures(step);
         known.details.unread_bytes = figures->unread_weight_bytes;
         if (engine != nullptr || (figures->time && figures->unread_weight_bytes == 0)) {
             known.figures = rows_.take(*figures);

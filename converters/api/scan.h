@@ -29,7 +29,7 @@ struct ScanOptions {
 };
 
 /// Reads what `known_figures` lacks, in one pass, and keeps it with its verdict. Damage does not stop it. If it is
-/// cancelled, it keeps the tensors that it had finished, and throws.
+/// cancelled, it throws, and keeps the tensors that it had finished unless their files' checksums were still due.
 [[nodiscard]] SharedFigures run_scan(const Checkpoint& checkpoint, const InputRequest& how, const ScanOptions& options,
                                      Progress& progress);
 

@@ -68,7 +68,8 @@ SharedFigures Scanner::read(const Pass& pass, const EngineOptions& engine, Progr
         if (!jobs.empty()) inspection.note_wrong_checksums(checkpoint_);
     } catch (const Error& error) {
         take_warnings();
-        if (error.kind() == ErrorKind::cancelled) std::ignore = keep(false);
+        // Files' checksums are verified last, and no later pass would do so for what it finds in the cache.
+        if (error.kind() == ErrorKind::cancelled && checkpoint_.checksums.empty()) std::ignore = keep(false);
         throw;
     }
     take_warnings();

@@ -25,7 +25,7 @@ public:
         std::function<void(SharedFigures)> on_partial = {};
     };
 
-    /// Damage does not stop it. What it has finished is kept even if it is cancelled.
+    /// Damage does not stop it. If it is cancelled, it keeps what `run_scan` says.
     [[nodiscard]] SharedFigures read(const Pass& pass, const EngineOptions& engine, Progress& progress);
 
     /// Whether the tensor is known whole.

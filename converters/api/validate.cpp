@@ -141,6 +141,11 @@ private:
         std::ranges::copy_if(checkpoint.notices, std::back_inserter(report_.notices),
                              [&](const Diagnostic& notice) { return find_code(harms, notice.code) == nullptr; });
 
+        for (const Diagnostic& found : harms) {
+            if (std::ranges::count(report_.harms, found.code.name()) == 0)
+                report_.harms.emplace_back(found.code.name());
+        }
+
         add(checks::check_entries(stored));
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
         check_files_and_coverage(stored);
@@ -161,13 +166,15 @@ private:
     /// For the window's list of steps. It is only ever written here.
     void leave_verdict(const Checkpoint& whole, Identity identity) const {
         if (!takes_all_weights(request_.input) || !request_.against.empty() || request_.strict) return;
+        // Those are the run's, and are mended without touching this step.
+        if (!with_tracker_faults({}).damage.empty()) return;
         const auto failed = std::ranges::find(report_.checks, CheckStatus::fail, &Check::status);
         if (failed != report_.checks.end()) {
             keep_verdict(whole, std::move(identity),
                          {Verdict::By::validate, CheckStatus::fail, "failed", failed->message});
         } else if (!request_.quick && !request_.input.selection.weights_only) {
             keep_verdict(whole, std::move(identity),
-                         {Verdict::By::validate, CheckStatus::pass, "passed", "Every check passed"});
+                         {Verdict::By::validate, CheckStatus::pass, "passed", "No check failed"});
         }
     }
 

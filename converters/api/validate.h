@@ -28,6 +28,8 @@ struct ValidateReport {
     double seconds = 0;
     /// What the user should know besides, such as which step of a run was taken.
     Diagnostics notices;
+    /// The codes of those that failed the check of harms, which `allow` accepts.
+    std::vector<std::string> harms = {};
 };
 
 /// Damage is a failed check, also where it keeps the checkpoint from opening. `on_check` gets each check as it ends.

@@ -222,10 +222,14 @@ void StatisticsPanel::read() {
         emit pictureRead(nullptr);
     };
     if (scope() != Scope::steps) return measure(failed);
-    reader_.start([request = api::HistoryRequest{{.path = run_, .names = view->names, .hf_assets = view->hf_assets},
-                                                 tensor_.name}](
-                      Progress& progress) { return api::run_history(request, progress); },
-                  [this](const api::History& history) { showHistory(history); }, failed);
+    reader_.start(
+        [request = api::HistoryRequest{{.path = run_, .names = view->names, .hf_assets = view->hf_assets},
+                                       tensor_.name}](Progress& progress) {
+            api::HistoryRequest limited = request;
+            limited.engine = NamedDevice().engine();
+            return api::run_history(limited, progress);
+        },
+        [this](const api::History& history) { showHistory(history); }, failed);
 }
 
 void StatisticsPanel::measure(const JobRunner::Failed& failed) {

@@ -132,7 +132,7 @@ SharedView stored_view(const SharedDocument& document) {
 SharedView translated_view(const SharedDocument& document, const std::string& names,
                            const std::filesystem::path& hf_assets) {
     BrowseView view{.document = document, .names = names, .hf_assets = hf_assets};
-    view.listing = share_off_thread(list(api::apply_input_options(document->checkpoint(), view.input())));
+    view.listing = share_off_thread(list(api::apply_input_options(document->source(), view.input())));
     const auto both = share_off_thread(std::pair(view.listing, views::outline_by_name(*view.listing)));
     view.outline = {both, &both->second};
     return std::make_shared<BrowseView>(std::move(view));

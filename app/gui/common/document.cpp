@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "app/gui/common/disposal.h"
-#include "converters/api/list.h"
+#include "converters/api/inspection.h"
 #include "converters/api/steps.h"
 #include "converters/formats/hub_cache.h"
 #include "converters/trainers/paths.h"
@@ -116,6 +116,19 @@ std::string step_mark(const Place& place) {
     return place.run.empty() ? "" : "-" + place.path.filename().string();
 }
 
+/// Gives `document` the entries at `place`, as `ls` lists them. It stays as it was if that fails.
+void list_entries(Document& document, const Place& place, Progress& progress) {
+    progress.begin("Opening");
+    const api::InputRequest input = place.input();
+    runs::OpenedStep step = api::step_named(input);
+    std::optional<Checkpoint> without_optimizer;
+    if (std::ranges::count(step.others, StepPart::Kind::optimizer, &runs::Part::kind) > 0) {
+        without_optimizer = step.checkpoint;
+    }
+    document.listing = list(api::apply_input_options(api::entries_of(std::move(step), input), input));
+    document.without_optimizer = std::move(without_optimizer);
+}
+
 /// Makes `document`, which was opened by the path of a run, that run's step `opened`.
 void list_steps(Document& document, const std::vector<ListedStep>& steps, const ListedStep& opened) {
     const std::filesystem::path run = document.place.path;
@@ -125,8 +138,9 @@ void list_steps(Document& document, const std::vector<ListedStep>& steps, const 
         if (is_finished(*listed)) document.previous_step = document.steps[listed - steps.data()].place;
     }
     // The sidebar tells of that.
-    std::erase_if(document.listing.checkpoint.notices,
-                  [](const Diagnostic& notice) { return notice.code == "step-unfinished"; });
+    const auto is_told = [](const Diagnostic& notice) { return notice.code == "step-unfinished"; };
+    std::erase_if(document.listing.checkpoint.notices, is_told);
+    if (document.without_optimizer) std::erase_if(document.without_optimizer->notices, is_told);
 }
 
 /// Does nothing unless the document was opened by the path of a run.
@@ -163,9 +177,11 @@ bool open_another_step(Document& document, const Error& failure, Progress& progr
     for (auto listed = found->rbegin(); listed != found->rend(); ++listed) {
         if (!is_finished(*listed) || ++tried > most_steps_tried) continue;
         const Place place = place_of(*listed, *found, run);
-        auto listing = attempt([&] { return api::run_list({place.input()}, progress).listing; });
-        if (!listing) continue;
-        document.listing = std::move(*listing);
+        const auto open = [&] {
+            list_entries(document, place, progress);
+            return true;
+        };
+        if (!attempt(open)) continue;
         document.listing.checkpoint.notices.push_back(warning("latest-step-unopened",
                                                               "This is {}, since the latest step does not open: {}",
                                                               listed->step.name, failure.what()));
@@ -179,7 +195,7 @@ bool open_another_step(Document& document, const Error& failure, Progress& progr
 void read_index(Document& document, Progress& progress) {
     const bool may_be_run = document.place.run.empty() && !document.place.step;
     try {
-        document.listing = api::run_list({document.place.input()}, progress).listing;
+        list_entries(document, document.place, progress);
     } catch (const Error& error) {
         if (may_be_run && open_another_step(document, error, progress)) return;
         throw;
@@ -222,7 +238,7 @@ SharedDocument open_document(const Place& place, Progress& progress, std::filesy
     document.most_cut_tensor = most_cut_tensor(document.checkpoint());
     document.totals = totals_of(document.checkpoint());
     document.summary = summary_of(document.checkpoint());
-    document.looks_like_adapter = looks_like_adapter(document.checkpoint());
+    document.looks_like_adapter = looks_like_adapter(document.source());
     if (document.looks_like_adapter) document.origin = api::origin_of(document.checkpoint().label);
     document.proposal = propose_target(document.home);
     document.proposal.stem += step_mark(document.place);

@@ -54,6 +54,8 @@ struct Document {
     std::optional<Place> previous_step;
     FileStamp stamp;  ///< Of its files, when it was opened.
     Listing listing;
+    /// Only if `listing` has the entries of an optimizer's file, which a conversion copies.
+    std::optional<Checkpoint> without_optimizer;
     views::OutlineRow names;  ///< Points into `listing`.
     /// The first of those with the most shards, whose map shows how the checkpoint is cut.
     std::string most_cut_tensor;
@@ -65,6 +67,8 @@ struct Document {
     TargetProposal proposal;    ///< Of a step, its stem has the step.
 
     [[nodiscard]] const Checkpoint& checkpoint() const { return listing.checkpoint; }
+    /// As a conversion or a translation opens it.
+    [[nodiscard]] const Checkpoint& source() const { return without_optimizer ? *without_optimizer : checkpoint(); }
 };
 
 using SharedDocument = std::shared_ptr<const Document>;

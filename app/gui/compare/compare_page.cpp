@@ -197,6 +197,7 @@ void ComparePage::refresh() {
     if (!compared_.empty() && reloaded_.empty() && has_changed_) {
         lines.push_back({tr("The files of a side have changed since they were compared."), Tone::warning});
     }
+    if (has_changed_ || !reloaded_.empty()) set_tone(*verdict_, Tone::muted);
     lines.insert(lines.end(), export_news_.begin(), export_news_.end());
     summary_->setLines(lines);
     command_->setCommand(command);

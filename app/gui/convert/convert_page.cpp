@@ -125,7 +125,7 @@ void ConvertPage::plan() {
     if (form_->goal() == Goal::resume && !picker_->settle(document_, form_->request(), form_->format())) return;
     flow_->plan(
         [document = document_, target = form_->request().target](const api::ConvertRequest& request, Progress&) {
-            const Checkpoint& source = document->checkpoint();
+            const Checkpoint& source = document->source();
             return share_off_thread(PlanPreview::of(api::prepare_conversion(request, source), source, target));
         },
         [this](const std::shared_ptr<const PlanPreview>& preview) {

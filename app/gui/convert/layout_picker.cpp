@@ -111,7 +111,7 @@ bool LayoutPicker::settle(const SharedDocument& source, const api::ConvertReques
     const std::string current = ranks_in_layout(request.layout) == gpus ? request.layout : "";
     const std::string plain = fmt::format("{}={}", can_flatten ? "fsdp" : "dp", gpus);
     finder_.start([wanted = api::LayoutsRequest{request.source, gpus, request.rules}, source,
-                   can_flatten](Progress&) { return Choices::find(wanted, source->checkpoint(), can_flatten); },
+                   can_flatten](Progress&) { return Choices::find(wanted, source->source(), can_flatten); },
                   [this, current, plain](Choices& choices) {
                       if (choices.best.empty()) choices.best = plain;
                       showChoices(choices, current);

@@ -54,6 +54,7 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
                                         {"recipe", recipe_},
                                         {"family", family_},
                                         {"hf-assets", assets_},
+                                        {"allow", allowed_},
                                         {"rules", rules_},
                                         {"scratch", scratch_},
                                         {"rank-memory", rank_memory_},
@@ -114,6 +115,7 @@ QWidget* ValidateForm::makeOptions() {
     include_->setPlaceholderText(tr("Such as *.mlp.*"));
     exclude_->setPlaceholderText(tr("Such as *.inv_freq"));
     strip_prefix_->setPlaceholderText(tr("Such as model."));
+    allowed_->setPlaceholderText(tr("The codes of harms"));
     set_up_renaming(*renaming_);
     add_naming_choices(*names_, tr("As stored"));
     set_up_vocabulary(*vocabulary_);
@@ -123,12 +125,13 @@ QWidget* ValidateForm::makeOptions() {
                             {{tr("Recipe"), recipe_}, {tr("Model files"), assets_}, {tr("Vocabulary"), vocabulary_}},
                             {{tr("Family"), family_}, {tr("Rules"), rules_}, {tr("Device"), device_}},
                             {{tr("Synthetic"), synthetic_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
-                            {{tr("Suite"), suite_}, {tr("Rank memory"), rank_memory_}, {tr("Timeout"), timeout_}}});
+                            {{tr("Suite"), suite_}, {tr("Rank memory"), rank_memory_}, {tr("Timeout"), timeout_}},
+                            {{tr("Allow"), allowed_}}});
 }
 
 QList<QWidget*> ValidateForm::inputFields() const {
-    return {include_, exclude_,    weights_only_, strip_prefix_, renaming_,
-            names_,   vocabulary_, recipe_,       family_,       assets_};
+    return {include_,    exclude_, weights_only_, strip_prefix_, renaming_, names_,
+            vocabulary_, recipe_,  family_,       assets_,       allowed_};
 }
 
 api::InputRequest ValidateForm::input(const Place& subject) const {
@@ -142,6 +145,7 @@ api::InputRequest ValidateForm::input(const Place& subject) const {
     request.recipe = recipe_->path().string();
     if (!family_->path().empty()) request.families = {family_->path()};
     request.hf_assets = assets_->path();
+    request.allow = words_of(allowed_);
     return request;
 }
 

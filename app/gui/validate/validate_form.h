@@ -80,6 +80,7 @@ private:
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in"));
     PathField* family_ = new PathField(tr("Family"), PathField::Kind::json_file, tr("Built in"));
     PathField* assets_ = new PathField(tr("Model files"), PathField::Kind::folder, tr("A folder"));
+    QLineEdit* allowed_ = new QLineEdit;
     QComboBox* format_ = new QComboBox;
     PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
     PathField* suite_ = new PathField(tr("Suite"), PathField::Kind::json_file, tr("A file, or builtin"));

@@ -5,6 +5,7 @@
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
 #include "app/launch/mpi_launcher.h"
+#include "converters/api/scanner.h"
 #include "core/storage/local/staged_target.h"
 #include "views/text.h"
 
@@ -225,9 +226,9 @@ void ValidatePage::run() {
     JobFollower& job =
         jobs_.start(tr("Validate %1").arg(validated_place_ ? validated_place_->title() : tr("a synthetic state")),
                     make_order, this);
-    const Selection& selection = request->input.selection;
+    // Other names may leave the optimizer out, and an allowed harm is still there.
     const bool is_whole =
-        !request->quick && selection.include.empty() && selection.exclude.empty() && !selection.weights_only;
+        !request->quick && api::takes_all_weights(request->input) && !request->input.selection.weights_only;
     activity_->follow(job);
     connect(&job, &JobFollower::checked, this, &ValidatePage::addCheck);
     connect(&job, &JobFollower::ranksHeard, this, [this](const auto& events) { ranks_->follow(events); });
@@ -267,6 +268,10 @@ void ValidatePage::showReport(const std::shared_ptr<const ValidateReport>& repor
     while (checks_shown_ < report->checks.size()) addCheck({report, &report->checks[checks_shown_]});
     add_notices(remarks_, report->notices);
     remarks_ = abridged(std::move(remarks_), most_remarks);
+    for (const std::string& code : report->harms) {
+        remarks_.push_back(
+            {tr("A conversion would stop at %1.").arg(shown(code)), Tone::bad, {{"allow", code, "Accept this harm"}}});
+    }
     const bool has_warnings = std::ranges::count(report->checks, CheckStatus::warn, &Check::status) > 0;
     verdict_->setText(!report->is_ok ? tr("Failed") : has_warnings ? tr("Passed, with warnings") : tr("Passed"));
     set_tone(*verdict_, !report->is_ok ? Tone::bad : has_warnings ? Tone::warning : Tone::good);

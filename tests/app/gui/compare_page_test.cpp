@@ -162,6 +162,20 @@ private slots:
         }
     }
 
+    void a_verdict_of_equality_is_no_longer_green_when_a_file_changes() {
+        const Tensor ones = floats("w", {4, 4}, [](int) { return 1.0F; });
+        User user;
+        for (const char* name : {"ones.safetensors", "twin.safetensors"}) {
+            write(checkpoint_of({ones}), "safetensors", folder_ / name);
+            user.open(folder_ / name, Page::compare);
+        }
+        user.click("compare");
+        QCOMPARE(user.the<QLabel>("compare verdict").property("tone"), "good");
+        flip_bit_within(folder_ / "twin.safetensors", bytes_of(ones));
+        User::wait_until([&] { return user.message("compare summary").find("have changed") != std::string::npos; });
+        QCOMPARE(user.the<QLabel>("compare verdict").property("tone"), "muted");
+    }
+
     void advice_is_a_button_that_compares_again() {
         User user;
         user.open(corpus_folder() / "megatron-optim-fully-reshardable/ckpt");

@@ -262,6 +262,44 @@ private slots:
         QVERIFY(settings.contains("model_type | \"llama\" | "));
     }
 
+    void the_overviews_button_leads_to_the_layouts() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"), Page::overview);
+        user.click("resume on");
+        QVERIFY(user.the<QPushButton>("goal resume").isChecked() && user.the<QTreeView>("layouts").isVisible());
+        VERIFY_MENTIONS(user.command(), "--step 10", "--layout tp=2,pp=2 ");
+    }
+
+    void the_plan_of_a_trainers_step_copies_its_optimizer_as_the_job_does() {
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(corpus_folder().parent_path() / "trainers/trainer-plain/run", "run"), Page::convert);
+        user.type("target", (folder / "out/").c_str());
+        Names planned;
+        for (const QString& row : user.outline("planned files"))
+            planned.push_back(row.section(" | ", 0, 0).toStdString());
+        std::ranges::sort(planned);
+        QVERIFY(user.outline("planned names").filter("exp_avg").isEmpty());
+        user.click("convert");
+        user.wait_for_jobs();
+        QCOMPARE(planned, names_in(folder / "out"));
+    }
+
+    void an_adapter_beside_its_optimizer_is_still_an_adapter() {
+        const TemporaryFolder folder;
+        const fs::path step = folder.copy(peft("adapter"), "checkpoint-10");
+        for (const char* name : {"optimizer.pt", "trainer_state.json"}) {
+            fs::copy_file(corpus_folder().parent_path() / "trainers/trainer-plain/run/checkpoint-10" / name,
+                          step / name);
+        }
+        User user;
+        user.open(step);
+        const gui::Document& document = *user.window.workspace().current();
+        QVERIFY(document.checkpoint().tensors.size() > 2 * document.source().tensors.size());
+        QVERIFY(document.looks_like_adapter);
+    }
+
     void resuming_lists_the_layouts_that_divide_the_model() {
         const TemporaryFolder folder;
         User user;

@@ -268,6 +268,35 @@ private slots:
         QVERIFY(verdict() == nullptr);
     }
 
+    void a_pass_under_other_names_is_no_verdict_on_the_whole() {
+        User user;
+        user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt", Page::validate);
+        const gui::Workspace& workspace = user.window.workspace();
+        user.click("more options");
+        user.choose("names", "hf");
+        user.click("run");
+        QVERIFY(user.label("validate verdict").startsWith("Passed"));
+        const gui::Verdict* verdict = workspace.verdictOn(workspace.current()->place, gui::Verdict::Source::validate);
+        // One from the cache, of an earlier validation of the whole, has no findings.
+        QVERIFY(verdict == nullptr || verdict->findings == nullptr);
+    }
+
+    void a_harm_is_allowed_by_its_button_for_that_checkpoint() {
+        User user;
+        user.open(corpus_folder() / "hdf5-storage/model.h5", Page::validate);
+        user.click("run");
+        QCOMPARE(user.label("validate verdict"), "Failed");
+        const auto buttons = user.the<QWidget>("validate summary").findChildren<QPushButton*>();
+        QCOMPARE(buttons.size(), 1);
+        const std::string flag = buttons.front()->objectName().toStdString();
+        user.click(flag.c_str());
+        QVERIFY(flag.starts_with("--allow ") && user.command_has(flag));
+        user.click("run");
+        QVERIFY(user.label("validate verdict").startsWith("Passed"));
+        user.open(tiny_llama(), Page::validate);
+        QVERIFY(!user.command_has("--allow"));
+    }
+
     void a_megatron_save_is_held_against_its_export() {
         User user;
         user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt", Page::validate);

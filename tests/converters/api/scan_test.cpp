@@ -3,6 +3,8 @@
 #include <fstream>
 #include <thread>
 
+#include "converters/api/list.h"
+#include "converters/api/run_follower.h"
 #include "core/storage/local/cache_folder.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
@@ -141,6 +143,59 @@ private slots:
         VERIFY_STATUS(third, 1);
         QCOMPARE(third.json()["last_sound_step"].toInt(), 2);
         QCOMPARE(third.json()["departures"].toArray().at(0)["name"].toString(), "layers.2.w.weight");
+    }
+
+    void a_cancelled_scan_does_not_spare_the_next_its_checksums() {
+        Checkpoint checkpoint = open_checkpoint(tiny_llama());
+        checkpoint.checksums.push_back({checkpoint.files.front(), "a manifest", std::string(64, '0')});
+        Progress progress;
+        const api::ScanOptions options{.engine = {.threads = 1},
+                                       .on_partial = [&](const SharedFigures&) { progress.cancel(); }};
+        QVERIFY_THROWS_EXCEPTION(Error, std::ignore = api::run_scan(checkpoint, {}, options, progress));
+        QCOMPARE(api::known_figures(checkpoint)->unread_bytes, totals_of(checkpoint).bytes);
+    }
+
+    void a_name_that_another_selection_gave_to_another_tensor_is_not_recalled() {
+        const fs::path run = *folder_ / "run";
+        for (const char* step : {"step-1", "step-2"}) {
+            fs::create_directories(run / step);
+            save_three_layers(run / step / "model.safetensors");
+        }
+        end_with_nan(run / "step-2/model.safetensors");
+        const auto stats = [&](const char* pattern) {
+            return run_cli({"stats", run, "--over-steps", "--include", pattern, "--rename", R"(layers\.\d\.=)"});
+        };
+        VERIFY_STATUS(stats("layers.1.*"), 0);
+        VERIFY_STATUS(stats("layers.2.*"), 1);
+    }
+
+    void a_look_at_the_weights_does_not_clear_a_nan_in_the_optimizers_file() {
+        const fs::path run = folder_->copy(corpus_folder().parent_path() / "trainers/trainer-plain/run", "run");
+        const fs::path step = run / "checkpoint-10";
+        Progress progress;
+        const Checkpoint entries = api::run_list({{step}}, progress).listing.checkpoint;
+        const auto moment = std::ranges::find_if(entries.tensors,
+                                                 [](const Tensor& tensor) { return tensor.name.ends_with("exp_avg"); });
+        QVERIFY(moment != entries.tensors.end());
+        std::string bytes = read_file(step / "optimizer.pt");
+        write_file(step / "optimizer.pt", bytes.replace(bytes.find(bytes_of(*moment)), 4, "\xff\xff\xff\x7f"));
+        const auto word = [&] { return api::known_verdict(step).value_or(api::Verdict()).word; };
+        VERIFY_STATUS(run_cli({"stats", step}), 1);
+        QCOMPARE(word(), std::string("NaN"));
+        std::ignore = api::RunFollower(run).follow(api::RunFollower::Reading::all, {}, progress, {});
+        QCOMPARE(word(), std::string("NaN"));
+        VERIFY_STATUS(run_cli({"stats", run, "--over-steps", "--reread"}), 1);
+        QCOMPARE(word(), std::string("NaN"));
+    }
+
+    void a_trackers_fault_is_no_verdict_on_a_step() {
+        const fs::path run = folder_->copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run");
+        const fs::path step = open_checkpoint(run).label;
+        write_file(run / "latest_checkpointed_iteration.txt", "999");
+        VERIFY_STATUS(run_cli({"validate", run}), 1);
+        QVERIFY(!api::known_verdict(step));
+        VERIFY_STATUS(run_cli({"validate", step}), 0);
+        QVERIFY(api::known_verdict(step));
     }
 
     void padding_in_buckets_is_no_finding() {
