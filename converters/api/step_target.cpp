@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <set>
 
 #include "converters/formats/model_folder.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/trainers.h"
+#include "core/base/units.h"
 #include "core/checkpoint/side_files.h"
 #include "core/engine/writer.h"
 
@@ -224,6 +226,33 @@ void drop_files_of(Checkpoint& step, const StepPart& part) {
     });
 }
 
+/// Empty if there is none.
+std::string config_in(const Checkpoint& step, const std::string& folder) {
+    const SharedSource file = side_file(step, folder + "config.json");
+    return file ? file->read_all(64 * mebibyte) : "";
+}
+
+/// By the names that they have within `part`.
+std::map<std::string, Dims> shapes_in(const Checkpoint& step, const StepPart& part) {
+    std::map<std::string, Dims> shapes;
+    for (const Tensor& tensor : step.tensors) {
+        if (part_of(tensor, step) != &part) continue;
+        shapes.emplace(tensor.name.substr(part.is_root_added ? part.root.size() + 1 : 0), tensor.shape);
+    }
+    return shapes;
+}
+
+/// The pipeline keeps only the first model's config.json true. It is as true of a twin that has changed alike.
+void share_config(Checkpoint& result, std::span<const std::string> twins) {
+    const SharedSource config = side_file(result, "config.json");
+    for (const StepPart& part : result.parts) {
+        const std::string name = part.path + "config.json";
+        if (!config || std::ranges::count(twins, part.path) == 0 || !side_file(result, name)) continue;
+        if (shapes_in(result, part) != shapes_in(result, result.parts.front())) continue;
+        set_side_file(result, range_source(ByteRange::all_of(config), name, config->label()));
+    }
+}
+
 }  // namespace
 
 std::vector<std::string> paths_written(const Checkpoint& result, const Format& writer) {
@@ -267,6 +296,10 @@ void keep_one_model(Checkpoint& step) {
 
 StepTarget::StepTarget(const Checkpoint& source) {
     if (std::ranges::count(source.parts, PartKind::copy, &StepPart::kind) > 0) opened_ = sources_of(source);
+    for (const StepPart& part : source.parts) {
+        if (!is_further_weights(part) || !part.path.ends_with('/')) continue;
+        if (config_in(source, part.path) == config_in(source, "")) twins_.push_back(part.path);
+    }
 }
 
 StepTarget::Sources StepTarget::sources_of(const Checkpoint& checkpoint) {
@@ -279,6 +312,7 @@ const Format* StepTarget::arrange(Checkpoint& result, const Format& format, cons
                                   bool is_translated) const {
     // A trainer's format has no place for another trainer's files.
     if (result.parts.empty() || format.adapt != nullptr || is_translated) return &format;
+    share_config(result, twins_);
     const bool is_own_format = format.name == result.format && !has_suffix(target.string(), format.file_suffixes);
     const std::set<const StepPart*> written = is_own_format ? parts_to_write(result) : std::set<const StepPart*>();
     const bool keeps_tree = !written.empty();

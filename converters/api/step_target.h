@@ -25,6 +25,8 @@ private:
 
     /// Empty unless the step has a second save of its weights.
     Sources opened_;
+    /// The paths of the further models that had the config.json of the first.
+    std::vector<std::string> twins_;
 };
 
 /// The paths of the parts whose entries `writer`, which `arrange` chose, puts into a tree. The weights come first.

@@ -126,7 +126,12 @@ bool set_settings(Model& model, const nlohmann::json& changes) {
 }
 
 bool set_dtype(Model& model, std::string_view dtype) {
-    return edit(model, [&](Ordered& config) { replace_dtypes(config, dtype); });
+    const auto change = [&](Ordered& config) { replace_dtypes(config, dtype); };
+    for (const StepPart& part : model.checkpoint.parts) {
+        if (part.kind != StepPart::Kind::weights || part.root.empty() || !part.path.ends_with('/')) continue;
+        edit_file(model.checkpoint, part.path + std::string(file_name), change);
+    }
+    return edit(model, change);
 }
 
 }  // namespace shardwright::config_json

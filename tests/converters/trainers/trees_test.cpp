@@ -217,6 +217,18 @@ private slots:
         QVERIFY(!fs::exists(folder / "hf/ema") && !fs::exists(folder / "ema/ema"));
     }
 
+    void each_models_config_stays_true() {
+        const RunFolder folder;
+        const fs::path step = step_with_average(folder, "model");
+        VERIFY_STATUS(run_cli({"convert", step, folder / "cut", "--vocab-size", "12"}), 0);
+        for (const char* part : {"model", "ema"}) VERIFY_STATUS(run_cli({"validate", folder / "cut" / part}), 0);
+        fs::rename(step / "model", step / "student");
+        VERIFY_STATUS(run_cli({"convert", step, folder / "cast", "--dtype", "bf16"}), 0);
+        for (const char* part : {"student", "ema"}) {
+            VERIFY_MENTIONS(read_file(folder / "cast" / part / "config.json"), "bfloat16");
+        }
+    }
+
     void a_tokenizer_that_is_cut_short_is_not_exported() {
         for (const char* name : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {
             const RunFolder folder;
