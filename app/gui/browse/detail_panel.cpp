@@ -116,6 +116,7 @@ void DetailPanel::clear() {
 void DetailPanel::showRow(const SharedView& view, const SharedOutline& outline, const OutlineRow& row) {
     const std::string name(row.name());
     title_->setText(shown(name.empty() ? row.label : name));
+    fitTitle();
     subtitle_->setText(subtitle_of(row));
     // What is out of sight must not keep a closed checkpoint in memory.
     group_->clear();
@@ -138,7 +139,23 @@ void DetailPanel::showRow(const SharedView& view, const SharedOutline& outline, 
 void DetailPanel::showLines(const QString& title, const std::function<QString()>& read) {
     clear();
     title_->setText(title);
+    fitTitle();
     showText(read);
+}
+
+void DetailPanel::resizeEvent(QResizeEvent* event) {
+    QWidget::resizeEvent(event);
+    fitTitle();
+}
+
+void DetailPanel::fitTitle() {
+    const int room = width() - layout()->contentsMargins().left() - layout()->contentsMargins().right();
+    QFont fitting = title_font_;
+    while (QFontMetrics(fitting).horizontalAdvance(title_->text()) > room &&
+           fitting.pointSizeF() > 0.7 * title_font_.pointSizeF() && fitting.pointSizeF() > 1) {
+        fitting.setPointSizeF(fitting.pointSizeF() - 0.25);
+    }
+    title_->setFont(fitting);
 }
 
 void DetailPanel::showText(const std::function<QString()>& read) {

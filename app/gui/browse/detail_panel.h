@@ -27,12 +27,18 @@ signals:
     void commandChanged(const std::string& command);
     void rowClicked(const shardwright::views::OutlineRow& row);
 
+protected:
+    void resizeEvent(QResizeEvent* event) override;
+
 private:
+    /// A name has no space to break at, so a long one gets smaller letters.
+    void fitTitle();
     /// `read` runs in the background.
     void showText(const std::function<QString()>& read);
 
     JobRunner reader_{this};
     QLabel* title_ = make_title();
+    QFont title_font_ = title_->font();
     QLabel* subtitle_ = make_paragraph({}, Tone::muted);
     QStackedWidget* body_ = new QStackedWidget;
     QWidget* nothing_ = new QWidget;

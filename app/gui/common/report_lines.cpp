@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "app/gui/common/document.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -85,7 +86,7 @@ MessageCard::Line stale_results_line(const std::string& command) {
 }
 
 MessageCard::Line outdated_results_line(const std::filesystem::path& opened) {
-    return {QObject::tr("The results below are from before %1 was reloaded.").arg(shown(opened.filename().string())),
+    return {QObject::tr("The results below are from before %1 was reloaded.").arg(short_name_of(opened)),
             Tone::warning};
 }
 

@@ -205,6 +205,10 @@ private slots:
         user.window.resize(960, 540);
         user.open(spoilt("small"));
         QVERIFY(user.the<QTreeView>("name tree").columnWidth(0) > 180);
+        user.window.select("decoder.layers.mlp.experts.experts.linear_fc2.weight");
+        user.wait();
+        const auto& title = user.the<QLabel>("detail title");
+        QVERIFY(title.text().size() > 50 && title.fontMetrics().horizontalAdvance(title.text()) <= title.width());
     }
 
     void by_file_keeps_a_shards_layer_in_sight_and_a_scale_its_last_digit() {

@@ -242,6 +242,7 @@ private slots:
         User user;
         user.open(snapshot, Page::overview);
         QVERIFY(user.window.windowTitle().startsWith("acme/llama"));
+        QVERIFY(gui::outdated_results_line(snapshot).text.contains("acme/llama"));
         user.open(run);
         QStringList names;
         for (const QString& row : user.outline("checkpoints")) names << row.section(" |", 0, 0).trimmed();
