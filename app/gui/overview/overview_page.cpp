@@ -2,6 +2,7 @@
 
 #include <QButtonGroup>
 #include <QScrollArea>
+#include <QShowEvent>
 #include <mutex>
 
 #include "app/gui/common/activity_bar.h"
