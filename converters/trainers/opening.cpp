@@ -325,7 +325,12 @@ private:
     void look_next_door() {
         static const RE2 part(R"(global_step\d+|pytorch_model(_fsdp_\d+)?|dist_ckpt|model_and_optim|model|weights)");
         Checkpoint& checkpoint = opened_.checkpoint;
-        if (!RE2::FullMatch(step_.name, part) || !step_.around || side_file(checkpoint, "config.json")) return;
+        if (!step_.around || side_file(checkpoint, "config.json")) return;
+        // Orbax allows no other files in a step, so Tunix's lie in the run.
+        if (folder_.has_folder("model_params") && step_.around.has_file("config.json")) {
+            adopt_model_files(checkpoint, step_.around);
+        }
+        if (!RE2::FullMatch(step_.name, part)) return;
         const Step whole = step_of(step_.around);
         if (evident_trainer(whole, whole.own) == nullptr && !is_step_name(whole.name) && !is_step_name(step_.name)) {
             return;

@@ -70,11 +70,12 @@ private slots:
         // Some formats have names of their own, some stamp their files with the time, and in torch.save the tensors
         // of the random state are entries too.
         const QJsonObject by_window = fingerprint_of(target);
-        const fs::path expected = format == "hf" ? corpus_folder() / "megatron-hf-llama/ckpt" : source;
+        const fs::path expected =
+            format == "hf" || format == "tunix" ? corpus_folder() / "megatron-hf-llama/ckpt" : source;
         fs::path stacked = target;
-        if (format == "megatron-fsdp") {
+        if (format == "megatron-fsdp" || format == "tunix") {
             stacked = folder / "stacked";
-            VERIFY_STATUS(run_cli({"convert", target, stacked, "--to", "megatron-dist"}), 0);
+            VERIFY_STATUS(run_cli({"convert", target, stacked, "--to", format == "tunix" ? "hf" : "megatron-dist"}), 0);
         }
         QVERIFY(std::ranges::includes(contents_in(fingerprint_of(stacked)), contents_in(fingerprint_of(expected))));
         fs::remove_all(target);

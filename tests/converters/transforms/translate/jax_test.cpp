@@ -58,6 +58,8 @@ private slots:
         const std::string hf = path_of("llama/hf");
         VERIFY_STATUS(run_cli({"convert", hf, folder / "tunix", "--to", "tunix"}), 0);
         QCOMPARE(recipes::naming_of(open_checkpoint(folder / "tunix")), "tunix");
+        VERIFY_STATUS(run_cli({"convert", folder / "tunix", folder / "back", "--to", "hf"}), 0);
+        QVERIFY(bytes_by_name(open_checkpoint(folder / "back")) == bytes_by_name(open_checkpoint(hf)));
         VERIFY_STATUS(run_cli({"convert", hf, folder / "maxtext", "--to", "orbax", "--like", path_of("llama/maxtext")}),
                       0);
         QCOMPARE(recipes::naming_of(open_checkpoint(folder / "maxtext")), "maxtext");
