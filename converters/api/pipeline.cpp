@@ -36,6 +36,52 @@ std::shared_ptr<const Model> open_filler(const std::filesystem::path& path, cons
     return std::make_shared<const Model>(std::move(base));
 }
 
+/// The weights of `part` under their own names, with `config` and with what a selection has left out of them.
+Checkpoint as_own_model(const Checkpoint& step, const StepPart& part, const SharedSource& config) {
+    const std::string prefix = part.root + ".";
+    Checkpoint own;
+    own.format = part.format;
+    own.label = step.label;
+    own.side_files = {range_source(ByteRange::all_of(config), "config.json", config->label())};
+    for (const Tensor& tensor : step.tensors) {
+        if (tensor.name.starts_with(prefix)) own.tensors.emplace_back(tensor).rename(tensor.name.substr(prefix.size()));
+    }
+    for (const Omission& omission : step.omissions) {
+        for (const std::string& name : omission.names) {
+            if (name.starts_with(prefix))
+                omit(own.omissions, omission.reason, name.substr(prefix.size()), omission.kind);
+        }
+    }
+    return own;
+}
+
+/// Has the config.json of each model of a step follow that model's layers.
+void follow_selection_by_model(Model& model, recipes::Lineage renamed, bool keeps_further_models) {
+    Checkpoint& step = model.checkpoint;
+    for (const StepPart& part : step.parts) {
+        const SharedSource config = side_file(step, part.path + "config.json");
+        if (part.kind != StepPart::Kind::weights || !part.is_root_added || !config) continue;
+        const std::string prefix = part.root + ".";
+        recipes::Lineage within;
+        std::erase_if(renamed, [&](const auto& entry) {
+            if (!entry.first.starts_with(prefix) || !entry.second.front().starts_with(prefix)) return false;
+            within[entry.first.substr(prefix.size())] = {entry.second.front().substr(prefix.size())};
+            return true;
+        });
+        if (!keeps_further_models) continue;
+        Model further = Model::of(as_own_model(step, part, config), model.families);
+        recipes::follow_selection(further, within);
+        if (find_code(further.checkpoint.notices, recipes::layers_dropped) != nullptr) {
+            const SharedSource edited = side_file(further.checkpoint, "config.json");
+            set_side_file(step, range_source(ByteRange::all_of(edited), config->name(), edited->label()));
+        }
+        // An export would take the notes to be about the first model.
+        std::ranges::copy_if(further.checkpoint.notices, std::back_inserter(step.notices),
+                             [](const Diagnostic& notice) { return notice.severity != Severity::note; });
+    }
+    recipes::follow_selection(model, renamed);
+}
+
 }  // namespace
 
 Pipeline::Pipeline(Model opened, InputRequest input, std::optional<DType> dtype, const EngineOptions& engine)
@@ -72,7 +118,7 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     if (changes_names && has_quantized_weights(model_.checkpoint)) cast();
     if (conventions.holds_only_weights) keep_weights_for(format);
     select_and_rename(&provenance.lineage());
-    recipes::follow_selection(model_, provenance.lineage());
+    follow_selection_by_model(model_, provenance.lineage(), !changes_names);
     model_.checkpoint.require_sound();
     if (changes_names) keep_one_model(model_.checkpoint);
     translate(&provenance.lineage(), options.like, format.name);

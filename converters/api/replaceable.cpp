@@ -29,7 +29,7 @@ bool is_companion_file(const std::string& name) {
         // transformers, Accelerate, Lightning and verl
         R"((optimizer|scheduler|scaler|sampler|rng_state|random_states)(_\d+)?\.(pt|pth|bin|pkl)|training_args\.bin)"
         R"(|trainer_state\.json|(optim|extra_state)_world_size_\d+_rank_\d+\.pt|fsdp_config\.json|\.gitattributes)"
-        R"(|meta\.pt)"
+        R"(|meta\.pt|transformer_config\.json)"
         // Megatron, NeMo and DeepSpeed
         R"(|metadata\.json|integrity\.json|adapter_metadata\.json|latest_checkpointed_iteration\.txt|run_config\.yaml)"
         R"(|(latest_)?train_state\.pt|model_config\.yaml|latest|latest_universal|zero_to_(fp32|torch)\.py)"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "converters/containers/python_json.h"
 #include "converters/model/rope_settings.h"
 #include "converters/model/settings_table.h"
 #include "core/base/error.h"
@@ -80,6 +81,15 @@ Json shown_by_tensors(const Checkpoint& checkpoint) {
             {"tie_word_embeddings", find_weight_ending(checkpoint, "output_layer.weight") == nullptr}};
 }
 
+/// verl's dump of Megatron's TransformerConfig, if it is about these weights. It leaves out the activation, and mostly
+/// RoPE and the vocabulary too, so it can correct a config.json but never stands in for one.
+SharedSource dumped_transformer_config(const Checkpoint& checkpoint) {
+    const SharedSource file = side_file(checkpoint, "transformer_config.json");
+    return file && (checkpoint.format == "megatron-dist" || find_weight_ending(checkpoint, "linear_proj.weight"))
+               ? file
+               : nullptr;
+}
+
 }  // namespace
 
 const Json& member_of(const Json& section, std::string_view key) {
@@ -146,12 +156,17 @@ ModelConfig ModelConfig::of_file(const SharedSource& file, const Families& famil
 
 ModelConfig ModelConfig::of(const Checkpoint& checkpoint, const Families& families) {
     ModelConfig config = of_file(side_file(checkpoint, "config.json"), families);
+    const SharedSource dump = dumped_transformer_config(checkpoint);
     std::optional<Error> failure;
     keeping_failure(failure, [&] {
         TrainerSettings trainer = TrainerSettings::of(checkpoint);
+        if (!trainer && dump && config) {
+            trainer = TrainerSettings::of(recipes::Settings(read_python_json(*dump), dump->label()));
+        }
         if (trainer) config = config.following(std::move(trainer), checkpoint, families);
     });
-    if (!failure) return config;
+    // With `given` set, `updated` holds a config.json that comes later to the dump.
+    if (!failure && (!dump || config.trainer())) return config;
     Data data = config.data();
     data.given = config;
     if (!data.failure) data.failure = failure;

@@ -159,6 +159,13 @@ TrainerSettings completed_by(const TrainerSettings& trained, const TrainerSettin
     return both.with(idle);
 }
 
+/// Whether `key` names the activation, and the trainer's file is verl's, which leaves out all functions. Where another
+/// file has none, its class has the family's.
+bool is_untold_activation(const std::string& key, const TrainerSettings& trained) {
+    return (key.ends_with("hidden_act") || key == "hidden_activation") &&
+           trained.label().ends_with("transformer_config.json");
+}
+
 std::size_t ancestors_of(const Family& family, const Families& families) {
     std::size_t count = 0;
     for (const Family* one = &family; one != nullptr && one->section("extends").is_string() && count < 16; ++count) {
@@ -327,6 +334,7 @@ void SettingsTable::find_losses(const TrainerSettings& trained, const ModelConfi
     for (const std::string& key : uncarried(config)) {
         // Settings that have no field for scaling do not deny it.
         if (key == "rope_scaling" && !trained.states("seq_len_interpolation_factor")) continue;
+        if (is_untold_activation(key, trained)) continue;
         result.lost_settings.push_back(setting_text(key, config.value(key)));
     }
 }
@@ -345,6 +353,7 @@ void SettingsTable::correct(const TrainerSettings& trained, const ModelConfig& g
     const std::vector<std::string> beyond = uncarried(given);
     for (const auto& setting : after.items()) {
         const std::string& key = setting.key();
+        if (is_untold_activation(key, trained)) continue;
         const std::string field = field_of(key);
         const bool is_overruled = std::ranges::count(beyond, key) > 0 && (field.empty() || trained.states(field));
         if (!is_overruled && say_the_same(before.value(key, Json()), setting.value())) continue;

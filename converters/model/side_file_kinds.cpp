@@ -41,13 +41,15 @@ const auto& kind_rules() {
                            R"(([\w -]+[_ -])?(licen[cs]es?|notices?))"
                            R"(([_ -](model|code|weights|data|agreement|apache|mit|llama|gemma)[\w.-]*?)?))"
                            R"((\.(md|txt|rst|pdf))?)"),
-        KindRule(trainer, R"((fsdp_config|adapter_metadata|metadata)\.json|zero_to_(fp32|torch)\.py|latest|meta\.pt|)"
-                          R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
+        KindRule(
+            trainer,
+            R"((fsdp_config|transformer_config|adapter_metadata|metadata)\.json|zero_to_(fp32|torch)\.py|latest|meta\.pt|)"
+            R"(((modelopt_)?run_config|model_config|hparams)\.yaml)"),
         KindRule(state, R"((optimizer|optim|scheduler|rng_state|pytorch_model_fsdp)([_.-][\w.-]*)?\.(pt|pth|bin))"),
         KindRule(
             by_product,
             R"(.*\.(onnx|onnx_data|gguf|tflite|ot|mlmodel|log|png|jpe?g|gif|svg|webp)|openvino_.*|)"
-            R"(.*\.(md|pdf|py|ipynb|sh|jsonl|csv|parquet|arrow)|requirements\.txt|data_config\.json|)"
+            R"(.*\.(md|pdf|py|ipynb|sh|jsonl|csv|parquet|arrow)|requirements\.txt|(data_config|ckpt_contents)\.json|)"
             R"(training_args\.bin|\w+_results\.json|events\.out\.tfevents\..*|)"
             R"((onnx|openvino|coreml|original|runs|logs|wandb|assets|figures|images|examples?|eval|__pycache__)/)"),
         KindRule(weights, R"(.*\.(safetensors|bin|pt|pth|ckpt|distcp|metadata|h5|msgpack|nemo|npz))"

@@ -207,6 +207,7 @@ private:
         }
         omit_between(checkpoint, folder_, "", paths);
         look_next_door();
+        adopt_verls_settings();
         tell_of_others("");
     }
 
@@ -338,6 +339,17 @@ private:
         adopt_model_files(checkpoint, step_.around);
         for (const std::string& name : step_.around.folders()) {
             if (is_assets_name(name)) adopt_model_files(checkpoint, step_.around / name);
+        }
+    }
+
+    /// They lie one or two folders above a dist_ckpt/ that is named by itself.
+    void adopt_verls_settings() {
+        if (step_.name != "dist_ckpt" || !step_.around) return;
+        const std::string name = "transformer_config.json";
+        const Step holder = step_of(step_.around);
+        const Folder& role = holder.name == "model" ? holder.around : step_.around;
+        if (role && role.has_file(name) && !side_file(opened_.checkpoint, name)) {
+            add_side_file(opened_.checkpoint, *role.store(), name);
         }
     }
 

@@ -34,6 +34,15 @@ fs::path step_with_average(const RunFolder& folder, const std::string& weights) 
     return folder / "step_5";
 }
 
+/// The same with a Llama of four layers, which is in both folders.
+fs::path step_with_four_layers(const RunFolder& folder, const std::string& weights) {
+    for (const std::string& part : {weights, std::string("ema")}) {
+        fs::create_directories(folder / "step_5" / part);
+        fs::copy(corpus_folder() / "safetensors-llama-sharded/ckpt", folder / "step_5" / part);
+    }
+    return folder / "step_5";
+}
+
 }  // namespace
 
 class TreesTest : public QObject {
@@ -227,6 +236,77 @@ private slots:
         for (const char* part : {"student", "ema"}) {
             VERIFY_MENTIONS(read_file(folder / "cast" / part / "config.json"), "bfloat16");
         }
+    }
+
+    void a_further_model_is_held_to_its_own_config() {
+        for (const char* weights : {"model", ""}) {
+            const RunFolder folder;
+            const fs::path step = step_with_four_layers(folder, weights);
+            QVERIFY(strictly_validated(step).is_ok);
+            fs::rename(step / "ema", folder / "whole");
+            VERIFY_STATUS(run_cli({"convert", folder / "whole", step / "ema", "--exclude", "model.layers.3.*"}), 0);
+            QVERIFY(strictly_validated(step).is_ok);
+            write_file(step / "ema/config.json", read_file(folder / "whole/config.json"));
+            const Outcome outcome = run_cli({"validate", step});
+            VERIFY_STATUS(outcome, 1);
+            VERIFY_MENTIONS(outcome.out, "other-configs", "ema/config.json", "model.layers.3.");
+        }
+    }
+
+    void a_critics_value_head_is_no_fault_but_a_lost_layer_is() {
+        const RunFolder folder;
+        const fs::path step = folder.add_run("verl-ppo") / "global_step_10";
+        QVERIFY(strictly_validated(step).is_ok);
+        std::string config = read_file(step / "critic/huggingface/config.json");
+        const std::string key = R"("num_hidden_layers": )";
+        write_file(step / "critic/huggingface/config.json", config.insert(config.find(key) + key.size(), "1"));
+        QVERIFY(!strictly_validated(step).is_ok);
+    }
+
+    void each_models_config_follows_its_own_layers() {
+        for (const std::string pattern : {"ema.model.layers.3.*", "model.layers.3.*", "*layers.3.*"}) {
+            const RunFolder folder;
+            const fs::path step = step_with_four_layers(folder, "model");
+            VERIFY_STATUS(run_cli({"convert", step, folder / "cut", "--exclude", pattern}), 0);
+            for (const auto& [part, is_whole] :
+                 {std::pair("model", pattern.starts_with("ema")), std::pair("ema", pattern.starts_with("model"))}) {
+                VERIFY_MENTIONS(read_file(folder / "cut" / part / "config.json"),
+                                is_whole ? R"("num_hidden_layers": 4)" : R"("num_hidden_layers": 3)");
+            }
+            QVERIFY(strictly_validated(folder / "cut").is_ok);
+        }
+    }
+
+    void verls_transformer_config_corrects_what_it_states() {
+        const RunFolder folder;
+        const fs::path step = folder.add_run("verl-megatron") / "global_step_10";
+        const fs::path assets = folder.copy(trainers_folder() / "verl-megatron/assets", "assets");
+        const auto change = [](const fs::path& file, const std::string& from, const std::string& to) {
+            std::string text = read_file(file);
+            write_file(file, text.replace(text.find(from), from.size(), to));
+        };
+        const auto exported = [&](const fs::path& source) {
+            return run_cli({"convert", source, folder / "hf", "--to", "hf", "--hf-assets", assets, "--force"});
+        };
+        change(assets / "config.json", "10000.0", "500000.0");
+        change(assets / "config.json", "silu", "gelu");
+        const Outcome sound = exported(step);
+        VERIFY_STATUS(sound, 0);
+        for (const char* word : {"warning: ", "loss: "}) {
+            QVERIFY2((sound.out + sound.err).find(word) == std::string::npos, sound.err.c_str());
+        }
+        for (int i = 0; i < 2; ++i) {
+            VERIFY_STATUS(run_cli({"convert", step, folder / "release", "--weights-only", "--force"}), 0);
+        }
+
+        const fs::path dump = step / "actor/transformer_config.json";
+        change(dump, R"("layernorm_epsilon": 1e-05)", R"("layernorm_epsilon": 0.01)");
+        for (const char* part : {"", "actor", "actor/model/dist_ckpt"}) {
+            VERIFY_STATUS(exported(step / part), 0);
+            VERIFY_MENTIONS(read_file(folder / "hf/config.json"), R"("rms_norm_eps": 0.01)", "500000.0", "gelu");
+        }
+        change(dump, R"("qk_l2_norm": false)", R"("qk_l2_norm": true)");
+        VERIFY_STATUS(exported(step), 2);
     }
 
     void a_tokenizer_that_is_cut_short_is_not_exported() {
