@@ -77,7 +77,7 @@ struct Lookout::Sight {
     void want(const Workspace::Row& row, const FileStamp& files) {
         const std::filesystem::path path =
             row.document ? std::filesystem::path(row.document->checkpoint().label) : row.path;
-        checkpoints.push_back({row.place, files, path, row.document || !row.verdicts.empty()});
+        checkpoints.push_back({row.place, files, path, row.document || row.compared_as || !row.verdicts.empty()});
         if (!row.place.run.empty()) runs.try_emplace(row.place.run);
     }
 

@@ -8,6 +8,28 @@
 #include "core/base/pace.h"
 
 namespace shardwright::api {
+namespace {
+
+/// A read has failed, so a good verdict no longer holds. The next scan that reads all replaces this one.
+void doubt_verdict(const Checkpoint& checkpoint, const Identity& identity, const std::string& why) {
+    const std::optional<Verdict> known = known_verdict(checkpoint.label);
+    if (!known || known->status == CheckStatus::fail) return;
+    keep_verdict(checkpoint, identity, {Verdict::By::scan, CheckStatus::fail, "unreadable", why});
+}
+
+/// Or the next scan would answer for those tensors from the cache.
+void forget_unreadable(const FigureCache& cache, const ModelMap& map, const Readings& readings) {
+    Readings kept = cache.find(map);
+    bool has_forgotten = false;
+    for (std::size_t i = 0; i < kept.tensors.size(); ++i) {
+        if (!kept.tensors[i] || !readings.tensors[i] || readings.tensors[i]->unreadable.empty()) continue;
+        kept.tensors[i] = nullptr;
+        has_forgotten = true;
+    }
+    if (has_forgotten) cache.keep(map, kept, true);
+}
+
+}  // namespace
 
 bool takes_all_weights(InputRequest how) {
     how.step.reset();
@@ -68,6 +90,7 @@ SharedFigures Scanner::read(const Pass& pass, const EngineOptions& engine, Progr
         if (!jobs.empty()) inspection.note_wrong_checksums(checkpoint_);
     } catch (const Error& error) {
         take_warnings();
+        if (error.kind() == ErrorKind::io) doubt_verdict(checkpoint_, cache_.identity(), error.what());
         // Files' checksums are verified last, and no later pass would do so for what it finds in the cache.
         if (error.kind() == ErrorKind::cancelled && checkpoint_.checksums.empty()) std::ignore = keep(false);
         throw;
@@ -84,7 +107,12 @@ SharedFigures Scanner::read(const Pass& pass, const EngineOptions& engine, Progr
 bool Scanner::keep(bool replaces) const {
     // Where the index shows no damage, a failed read may be the storage's passing trouble.
     const auto has_failed = [](const auto& tensor) { return tensor && !tensor->unreadable.empty(); };
-    if (checkpoint_.damage.empty() && std::ranges::any_of(readings_.tensors, has_failed)) return false;
+    const auto failed = std::ranges::find_if(readings_.tensors, has_failed);
+    if (checkpoint_.damage.empty() && failed != readings_.tensors.end()) {
+        forget_unreadable(cache_, *map_, readings_);
+        doubt_verdict(checkpoint_, cache_.identity(), (*failed)->unreadable);
+        return false;
+    }
     cache_.keep(*map_, readings_, replaces);
     return true;
 }

@@ -176,7 +176,12 @@ public:
             const std::string& size = request_.round_trips.synthetic;
             report_.subject = size.empty() ? "The suite's synthetic state" : "A synthetic state of " + size;
         } else {
-            check_checkpoint(launcher);
+            try {
+                check_checkpoint(launcher);
+            } catch (const Error& error) {
+                if (error.kind() == ErrorKind::io && request_.against.empty()) overturn_verdict(error.what());
+                throw;
+            }
         }
         if (request_.round_trips.is_wanted()) run_ranks(*launcher, on_event);
         report_.is_ok = std::ranges::count(report_.checks, CheckStatus::fail, &Check::status) == 0;
@@ -194,6 +199,10 @@ private:
         last_check_ = Clock::now();
     }
 
+    void note_harm(std::string_view code) {
+        if (std::ranges::count(report_.harms, code) == 0) report_.harms.emplace_back(code);
+    }
+
     void check_checkpoint(const Launcher* launcher) {
         progress_.begin("Opening");
         report_.subject = request_.input.path.string();
@@ -201,7 +210,8 @@ private:
         const std::optional<runs::OpenedStep> step = open();
         if (!step) return;
         const Checkpoint* whole = &step->checkpoint;
-        Identity identity = identity_of(*whole);
+        identity_ = identity_of(*whole);
+        label_ = whole->label;
         const Checkpoint stored = select(*whole, request_.input.selection);
         const Model opened = Model::of(*whole, Families::with(request_.input.families));
         const Model model = without_padding(transformed(opened, stored), request_);
@@ -214,10 +224,7 @@ private:
         std::ranges::copy_if(checkpoint.notices, std::back_inserter(report_.notices),
                              [&](const Diagnostic& notice) { return find_code(harms, notice.code) == nullptr; });
 
-        for (const Diagnostic& found : harms) {
-            if (std::ranges::count(report_.harms, found.code.name()) == 0)
-                report_.harms.emplace_back(found.code.name());
-        }
+        for (const Diagnostic& found : harms) note_harm(found.code.name());
 
         add(checks::check_entries(stored));
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
@@ -233,10 +240,24 @@ private:
         }
         check_bytes(model, stored, reference ? &*reference : nullptr);
         check_other_parts(*step, opened);
-        leave_verdict(*whole, std::move(identity));
+        for (const Check& check : report_.checks) {
+            const bool is_of_bytes = check.name == "readable" || check.name == "checksums";
+            if (is_of_bytes && check.status == CheckStatus::fail) overturn_verdict(check.message);
+        }
+        leave_verdict(*whole, identity_);
     }
 
-    /// For the window's list of steps. It is only ever written here.
+    /// Bytes that cannot be read end a good verdict on the whole, whatever part of it was asked for.
+    void overturn_verdict(const std::string& why) const {
+        if (label_.empty() || !request_.input.adapters.empty()) return;
+        const std::optional<Verdict> known = known_verdict(label_);
+        if (!known || known->status == CheckStatus::fail) return;
+        Checkpoint named;
+        named.label = label_;
+        keep_verdict(named, identity_, {Verdict::By::validate, CheckStatus::fail, "failed", why});
+    }
+
+    /// For the window's list of steps. No check answers from it.
     void leave_verdict(const Checkpoint& whole, Identity identity) const {
         if (!takes_all_weights(request_.input) || !request_.against.empty() || request_.strict) return;
         // Those are the run's, and are mended without touching this step.
@@ -283,6 +304,9 @@ private:
         try {
             const runs::Resolved resolved = runs::resolve(request_.input.path, request_.input.step, formats());
             run_ = resolved.run;
+            label_ = resolved.step.label();
+            const SharedSource place = memory_source("", "", label_);
+            identity_ = Identity::of({&place, 1});
             return open_step(resolved);
         } catch (const Error& error) {
             if (error.kind() != ErrorKind::damaged) throw;
@@ -343,6 +367,9 @@ private:
                 const bool is_accepted =
                     check.name == "replicas" && std::ranges::count(request_.input.allow, "replicas-differ") > 0;
                 if (is_accepted && check.status == CheckStatus::fail) check.status = CheckStatus::warn;
+                if (check.name == "replicas" && check.status == CheckStatus::fail && !request_.strict) {
+                    note_harm("replicas-differ");
+                }
                 add(std::move(check));
             }
         }
@@ -388,6 +415,9 @@ private:
     const CheckListener& on_check_;
     ValidateReport report_;
     FindingsByFile by_file_;
+    /// Of the whole checkpoint. Until it is open, they are those of its folder or file.
+    std::string label_;
+    Identity identity_;
     /// Set if a run was named.
     std::optional<runs::Run> run_;
     Clock::time_point last_check_ = Clock::now();

@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "app/gui/browse/commands.h"
+#include "app/gui/common/device_box.h"
+#include "app/gui/common/limits.h"
 #include "app/gui/common/path_text.h"
 #include "app/gui/common/picture_file.h"
 #include "converters/api/show.h"
@@ -126,6 +128,9 @@ QWidget* TensorPanel::makeShardView() {
 
 void TensorPanel::connectStatistics() {
     connect(statistics_, &StatisticsPanel::scopeChanged, this, &TensorPanel::commandChanged);
+    connect(&Limits::instance(), &Limits::changed, this, [this] {
+        if (view_) emit commandChanged();
+    });
     connect(statistics_, &StatisticsPanel::stepClicked, this, &TensorPanel::stepClicked);
     connect(statistics_, &StatisticsPanel::pictureExpected, values_, &TensorMap::expectWhole);
     connect(statistics_, &StatisticsPanel::pictureRead, values_, &TensorMap::setWhole);
@@ -327,16 +332,17 @@ void TensorPanel::showTable() {
 
 std::string TensorPanel::command() const {
     if (!view_) return {};
-    if (tensor_.source != stored_->source) return dequantize_command(view_->input(), tensor_.name);
+    const std::string limits = NamedDevice().argument();
+    if (tensor_.source != stored_->source) return dequantize_command(view_->input(), tensor_.name) + limits;
     const StatisticsPanel::Scope scope = statistics_->scope();
     // A selection goes by the names in the files, so `stats` cannot be given a translated one.
     if (views_->currentWidget() == numbers_ || scope == StatisticsPanel::Scope::slice || !view_->names.empty()) {
         return show_command(view_->input(), tensor_.name, slices_->plane().text(tensor_.shape));
     }
     if (scope == StatisticsPanel::Scope::steps) {
-        return api::command_line(api::HistoryRequest{{view_->document->place.run}, tensor_.name});
+        return api::command_line(api::HistoryRequest{{view_->document->place.run}, tensor_.name}) + limits;
     }
-    return stats_command(view_->input(), tensor_.name);
+    return stats_command(view_->input(), tensor_.name) + limits;
 }
 
 void TensorPanel::savePicture() {

@@ -1,8 +1,38 @@
 #include "app/gui/common/tensor_map.h"
 
+#include "app/gui/common/device_box.h"
+#include "core/base/parallel.h"
+#include "core/checkpoint/tile_program.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
+namespace {
+
+/// Has its elements read on one thread, in the smallest bands.
+class FrugalSource final : public TensorSource {
+public:
+    explicit FrugalSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return inner_->replicas(); }
+    [[nodiscard]] TileProgram lower(const Box& box) const override { return inner_->lower(box); }
+    [[nodiscard]] AccessPattern access_pattern() const override { return {.is_sequential = true}; }
+
+private:
+    std::shared_ptr<const TensorSource> inner_;
+};
+
+/// A picture is read without an engine, so under limits below the usual ones it takes the least that it can.
+Picture picture_within_limits(PictureRequest request, Progress& progress) {
+    const EngineOptions limits = NamedDevice{"cpu"}.engine();
+    if ((limits.threads > 0 && limits.threads < available_cores()) || limits.memory < EngineOptions().memory) {
+        request.tensor.source = std::make_shared<const FrugalSource>(request.tensor.source);
+        if (request.baseline) request.baseline->source = std::make_shared<const FrugalSource>(request.baseline->source);
+    }
+    return exact_picture(request, progress);
+}
+
+}  // namespace
 
 TensorMap::TensorMap(QWidget* parent) : HeatMap(parent) {
     // A new tensor, a new size and the promise of a whole picture come in one breath, and only the last counts.
@@ -47,7 +77,7 @@ void TensorMap::read() {
         [request, is_awaited, whole = is_of_all ? whole_ : nullptr](Progress& progress) {
             if (whole) return coarsened(*whole, request.most_cells);
             if (is_worth_sketching(request)) return sketch_picture(request, progress);
-            return is_awaited ? Picture() : exact_picture(request, progress);
+            return is_awaited ? Picture() : picture_within_limits(request, progress);
         },
         [this, request, is_awaited](const Picture& picture) {
             setPicture(picture);
@@ -57,7 +87,7 @@ void TensorMap::read() {
 }
 
 void TensorMap::readExactly(const PictureRequest& request) {
-    reader_.start([request](Progress& progress) { return exact_picture(request, progress); },
+    reader_.start([request](Progress& progress) { return picture_within_limits(request, progress); },
                   [this](const Picture& picture) { setPicture(picture); }, [this](const Error& error) { fail(error); });
 }
 

@@ -13,6 +13,13 @@ int gravity_of(const Verdict& verdict) {
     return verdict.tone == views::Tone::bad ? 2 : verdict.tone == views::Tone::warning ? 1 : 0;
 }
 
+/// Whether the row was compared when its files were not as `now` has them. It tells so once.
+bool expire_comparison(Workspace::Row& row, const FileStamp& now) {
+    if (!row.compared_as || row.compared_as->is_like(now)) return false;
+    row.compared_as.reset();
+    return true;
+}
+
 }  // namespace
 
 Verdict Verdict::of(const api::Verdict& kept, const FileStamp& stamp) {
@@ -125,12 +132,13 @@ void Workspace::add(const SharedDocument& document) {
     if (row == nullptr) row = &rows_.emplace_back(Row{{place, {}}});
     row->document = current_ = document;
     row->is_outdated = false;
+    const bool was_compared_otherwise = expire_comparison(*row, document->stamp);
     const bool has_changed = std::erase_if(row->verdicts, [&](const auto& entry) {
                                  return !entry.second.stamp.is_like(document->stamp);
                              }) > 0;
     emit placesChanged();
     emit currentChanged();
-    if (!has_changed) return;
+    if (!has_changed && !was_compared_otherwise) return;
     emit verdictChanged(place);
     emit filesChanged(place);
 }
@@ -184,13 +192,18 @@ void Workspace::dropVerdict(const Place& place, Verdict::Source source) {
     if (row != nullptr && row->verdicts.erase(source) > 0) emit verdictChanged(place);
 }
 
+void Workspace::noteCompared(const Place& place, std::optional<FileStamp> stamp) {
+    if (Row* row = find(place)) row->compared_as = std::move(stamp);
+}
+
 void Workspace::expire(const Place& place, const FileStamp& now) {
     Row* row = find(place);
     if (row == nullptr) return;
     const auto expired =
         std::erase_if(row->verdicts, [&](const auto& entry) { return !entry.second.stamp.is_like(now); });
     const bool is_outdated = row->document && !row->document->stamp.is_like(now);
-    if (std::exchange(row->is_outdated, is_outdated) == is_outdated && expired == 0) return;
+    const bool was_compared_otherwise = expire_comparison(*row, now);
+    if (std::exchange(row->is_outdated, is_outdated) == is_outdated && expired == 0 && !was_compared_otherwise) return;
     emit verdictChanged(place);
     emit filesChanged(place);
 }

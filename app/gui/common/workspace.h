@@ -4,6 +4,7 @@
 #include <QObject>
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "app/gui/common/document.h"
 #include "app/gui/common/spot.h"
@@ -49,7 +50,8 @@ public:
     struct Row : NotedPlace {
         SharedDocument document = nullptr;  ///< A step is opened when it is first chosen.
         std::map<Verdict::Source, Verdict> verdicts = {};
-        bool is_outdated = false;  ///< The files have changed since `document` was read.
+        bool is_outdated = false;                             ///< The files have changed since `document` was read.
+        std::optional<FileStamp> compared_as = std::nullopt;  ///< Its files when they were last compared.
     };
 
     using QObject::QObject;
@@ -83,6 +85,8 @@ public:
     /// Replaces the one of the same source. Nothing happens if `place` is not listed.
     void setVerdict(const Place& place, Verdict verdict);
     void dropVerdict(const Place& place, Verdict::Source source);
+    /// Has `filesChanged` tell when they are no longer as `stamp` has them, even of a step that was never opened.
+    void noteCompared(const Place& place, std::optional<FileStamp> stamp);
     /// Forgets what was found on the files before they came to be as `now` has them.
     void expire(const Place& place, const FileStamp& now);
 

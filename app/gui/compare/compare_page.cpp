@@ -102,7 +102,8 @@ private:
     std::atomic<bool> has_news_ = false;
 };
 
-ComparePage::ComparePage(Workspace& workspace, JobsPanel& jobs, QWidget* parent) : QWidget(parent) {
+ComparePage::ComparePage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
+    : QWidget(parent), workspace_(workspace) {
     jobs.follow(comparer_, tr("Compare"));
     set_background(*this, "page");
     make_main_action(*compare_, "compare");
@@ -214,6 +215,7 @@ void ComparePage::compare() {
     request.options.on_result = [inbox = inbox_](const Comparison& result) { inbox->put(result); };
     compared_ = api::command_line(request) + form_->device().argument();
     sides_ = form_->sides();
+    for (const Place& side : sides_) workspace_.noteCompared(side, std::nullopt);
     has_changed_ = false;
     export_news_.clear();
     export_->setEnabled(false);
@@ -223,9 +225,13 @@ void ComparePage::compare() {
     present({.heading = {.verdict = tr("Comparing…").toStdString()}});
     refresh();
     ticker_.start(arrival_tick);
+    // The job renews them before it reads, and has ended when they are next looked at.
+    const auto stamps = std::make_shared<std::array<FileStamp, 2>>(
+        std::array{workspace_.filesOf(sides_[0]), workspace_.filesOf(sides_[1])});
     comparer_.start(
-        [request, device = form_->device(), inbox = inbox_](Progress& progress) {
+        [request, device = form_->device(), inbox = inbox_, stamps](Progress& progress) {
             progress.begin("Opening");
+            for (FileStamp& stamp : *stamps) stamp = stamp.renewed();
             api::DiffRequest placed = request;
             placed.engine = device.engine();
             const auto sides = share_off_thread(api::prepare_diff(placed));
@@ -234,7 +240,11 @@ void ComparePage::compare() {
             Shown all = inbox->arranged(std::exchange(report.diff, {}), &report);
             return std::pair(std::move(report), std::move(all));
         },
-        [this](const auto& ended) { finish(ended.first, ended.second); }, [this](const Error& error) { fail(error); });
+        [this, stamps](const auto& ended) {
+            for (const std::size_t side : {0U, 1U}) workspace_.noteCompared(sides_[side], (*stamps)[side]);
+            finish(ended.first, ended.second);
+        },
+        [this](const Error& error) { fail(error); });
 }
 
 void ComparePage::showArrivals() {

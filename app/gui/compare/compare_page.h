@@ -43,6 +43,7 @@ private:
     void fail(const Error& error);
     void refresh();
 
+    Workspace& workspace_;
     std::string compared_;            ///< The command for the results on show. Empty if there are none.
     std::array<Place, 2> sides_;      ///< Of those results.
     std::filesystem::path reloaded_;  ///< One of them that has been read again since.

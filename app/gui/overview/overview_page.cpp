@@ -10,6 +10,7 @@
 #include "app/gui/common/command_bar.h"
 #include "app/gui/common/device_box.h"
 #include "app/gui/common/disposal.h"
+#include "app/gui/common/limits.h"
 #include "app/gui/overview/byte_bar.h"
 #include "app/gui/overview/lead_list.h"
 #include "converters/api/scan.h"
@@ -74,6 +75,10 @@ std::vector<LegendEntry> legend_for(Measure measure, const CheckpointFigures& fi
     if (figures.time) legend.push_back({{}, {{Shade::Kind::non_finite}}, OverviewPage::tr("not finite")});
     if (has_unread) legend.push_back({{}, {{Shade::Kind::unread}}, OverviewPage::tr("not read")});
     return legend;
+}
+
+std::string scan_command_of(const SharedDocument& document) {
+    return document ? api::command_line(api::StatsRequest{document->place.input()}) + NamedDevice().argument() : "";
 }
 
 }  // namespace
@@ -241,6 +246,7 @@ void OverviewPage::followWorkspace() {
             {{tr("The files have changed since they were opened. All of this is out of date."), Tone::warning}},
             tr("Reload"));
     });
+    connect(&Limits::instance(), &Limits::changed, this, [this] { command_->setCommand(scan_command_of(document_)); });
     connect(banner_, &Banner::actionChosen, this, &OverviewPage::reloadRequested);
 }
 
@@ -262,8 +268,7 @@ void OverviewPage::setDocument(const SharedDocument& document) {
     leads_->setOutlook(nullptr);
     select({});
     showScanState();
-    command_->setCommand(
-        document ? api::command_line(api::StatsRequest{document->place.input()}) + NamedDevice().argument() : "");
+    command_->setCommand(scan_command_of(document));
     if (isVisible()) recall();
 }
 

@@ -4,6 +4,8 @@
 #include <QButtonGroup>
 
 #include "app/gui/common/activity_bar.h"
+#include "app/gui/common/device_box.h"
+#include "app/gui/common/limits.h"
 #include "converters/api/stats.h"
 #include "views/text.h"
 
@@ -31,7 +33,11 @@ RunView::RunView(Workspace& workspace, const std::filesystem::path& run, QWidget
     layout->addWidget(chart_, 1);
     layout->addWidget(command_);
     fillChart();
-    command_->setCommand(api::command_line(api::HistoryRequest{{run, {.weights_only = true}}}));
+    const auto show_command = [this, line = api::command_line(api::HistoryRequest{{run, {.weights_only = true}}})] {
+        command_->setCommand(line + NamedDevice().argument());
+    };
+    show_command();
+    connect(&Limits::instance(), &Limits::changed, this, show_command);
     showButtons();
 
     connect(&tracker_, &RunTracker::sheetChanged, this, &RunView::showSheet);

@@ -270,7 +270,7 @@ void ValidatePage::showReport(const std::shared_ptr<const ValidateReport>& repor
     remarks_ = abridged(std::move(remarks_), most_remarks);
     for (const std::string& code : report->harms) {
         remarks_.push_back(
-            {tr("A conversion would stop at %1.").arg(shown(code)), Tone::bad, {{"allow", code, "Accept this harm"}}});
+            {tr("It fails for the harm %1.").arg(shown(code)), Tone::bad, {{"allow", code, "Accept this harm"}}});
     }
     const bool has_warnings = std::ranges::count(report->checks, CheckStatus::warn, &Check::status) > 0;
     verdict_->setText(!report->is_ok ? tr("Failed") : has_warnings ? tr("Passed, with warnings") : tr("Passed"));

@@ -176,6 +176,27 @@ private slots:
         QCOMPARE(user.the<QLabel>("compare verdict").property("tone"), "muted");
     }
 
+    void a_change_is_noticed_in_a_step_that_was_never_opened() {
+        const TemporaryFolder folder;
+        const Tensor ones = floats("w", {4, 4}, [](int) { return 1.0F; });
+        const auto file_of = [&](int step) { return folder / fmt::format("run/step-{}/model.safetensors", step); };
+        for (int step = 1; step <= 3; ++step) {
+            fs::create_directories(file_of(step).parent_path());
+            write(checkpoint_of({ones}), "safetensors", file_of(step));
+        }
+        User user;
+        user.open(folder / "run", Page::compare);
+        gui::Workspace& workspace = user.window.workspace();
+        const std::vector<gui::Place> steps = workspace.places();
+        workspace.compare(steps.at(0), steps.at(1));
+        user.wait();
+        QCOMPARE(user.the<QLabel>("compare verdict").property("tone"), "good");
+        QVERIFY(!workspace.rowOf(steps[0])->document && workspace.verdictOn(steps[0]) == nullptr);
+        flip_bit_within(file_of(1), bytes_of(ones));
+        QTRY_COMPARE_WITH_TIMEOUT(user.the<QLabel>("compare verdict").property("tone"), "muted", 30'000);
+        VERIFY_MENTIONS(user.message("compare summary"), "have changed");
+    }
+
     void advice_is_a_button_that_compares_again() {
         User user;
         user.open(corpus_folder() / "megatron-optim-fully-reshardable/ckpt");

@@ -287,6 +287,17 @@ private slots:
                         "--rank-memory");
     }
 
+    void the_commands_of_scans_follow_the_limits() {
+        User user;
+        user.open(tiny_llama().parent_path() / "tiny-run", Page::run);
+        set_limits(user, "3", "40MB");
+        for (const Page page : {Page::run, Page::overview}) {
+            user.go_to(page);
+            VERIFY_MENTIONS(user.command(), "--threads 3 --memory 40MB");
+            VERIFY_STATUS(user.run_command(), 1);  // Its last step has a NaN.
+        }
+    }
+
     void the_limits_reach_every_page_and_its_jobs_and_are_remembered() {
         const TemporaryFolder folder;
         User user;

@@ -297,6 +297,28 @@ private slots:
         QVERIFY(!user.command_has("--allow"));
     }
 
+    void replicas_whose_bytes_differ_are_allowed_by_a_button() {
+        const TemporaryFolder folder;
+        const fs::path copy = folder.copy(corpus_folder() / "dcp-rank-metadata/ckpt", "ckpt");
+        const Checkpoint checkpoint = open_checkpoint(copy);
+        const auto has_replicas = [](const Tensor& tensor) { return !tensor.source->replicas().empty(); };
+        const Tensor& tensor = *std::ranges::find_if(checkpoint.tensors, has_replicas);
+        const Shard& replica = tensor.source->replicas().back();
+        const std::string elements = Array{"", tensor.dtype, tensor.shape, bytes_of(tensor)}.part(replica.box);
+        const std::string file = replica.file->label();
+        std::string content = read_file(file);
+        content.at(content.find(elements, replica.offset)) ^= 1;
+        write_file(file, content);
+        QVERIFY(find_code(open_checkpoint(copy).notices, "replicas-differ") == nullptr);
+        User user;
+        user.open(copy, Page::validate);
+        user.click("run");
+        user.click("--allow replicas-differ");
+        QVERIFY(user.command_has("--allow replicas-differ"));
+        user.click("run");
+        QVERIFY(user.message("validate summary").find("replicas-differ") == std::string::npos);
+    }
+
     void a_megatron_save_is_held_against_its_export() {
         User user;
         user.open(corpus_folder() / "megatron-llama-tp2pp2/ckpt", Page::validate);
