@@ -28,7 +28,7 @@ struct ValidateReport {
     double seconds = 0;
     /// What the user should know besides, such as which step of a run was taken.
     Diagnostics notices;
-    /// The codes of those that failed the check of harms, which `allow` accepts.
+    /// The codes of the harms for which a check failed, which `allow` accepts.
     std::vector<std::string> harms = {};
 };
 

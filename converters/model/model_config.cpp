@@ -138,6 +138,7 @@ ModelConfig ModelConfig::of(const Json& config, std::string label, const Familie
         }
     }
     data.values["rope_scaling"] = usual_rope_scaling(data.values.value("rope_scaling", Json()), data.values);
+    data.document = std::make_shared<const Json>(config);
     return ModelConfig(std::move(data));
 }
 
@@ -146,9 +147,10 @@ ModelConfig ModelConfig::of_file(const SharedSource& file, const Families& famil
     Data data;
     std::optional<Error> failure;
     keeping_failure(failure, [&] {
-        auto document = std::make_shared<const Json>(parse_json(file->read_all(64 * mebibyte), file->label()));
-        data = of(*document, file->label(), families).data();
-        data.document = std::move(document);
+        const Json document = parse_json(file->read_all(64 * mebibyte), file->label());
+        data = of(document, file->label(), families).data();
+        // One without a `model_type` describes nothing, but may have a `quantization_config`.
+        if (!data.document) data.document = std::make_shared<const Json>(document);
     });
     data.failure = std::move(failure);
     return ModelConfig(std::move(data));

@@ -210,7 +210,8 @@ private slots:
     void a_vast_number_of_heads_is_refused() {
         const std::string owner = "layers.0.attn.attn_vec_einsum.w_lora_";
         const lora::Adapter adapter = with_alpha({{owner + "a", {16'385, 1, 1}}, {owner + "b", {1, 4}}});
-        VERIFY_REFUSED(merged(usual_base(), {adapter}), "w_lora_a", "16385 heads");
+        const Checkpoint base = random_model({{"model.layers.0.self_attn.o_proj.weight", {4, 16'385}}});
+        VERIFY_REFUSED(merged(base, {adapter}), "w_lora_a", "16385 heads");
     }
 
     void a_merge_that_would_change_nothing_is_refused() {
