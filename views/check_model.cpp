@@ -197,8 +197,9 @@ QVariant CheckModel::data(const QModelIndex& index, int role) const {
 
 QVariant CheckModel::headerData(int section, Qt::Orientation orientation, int role) const {
     if (orientation != Qt::Horizontal) return {};
-    if (role == Qt::TextAlignmentRole && section == time_column)
+    if (role == Qt::TextAlignmentRole && section == time_column) {
         return static_cast<int>(Qt::AlignRight | Qt::AlignVCenter);
+    }
     if (role == Qt::ToolTipRole && section == status_column) return tr("Sort by status");
     if (role != Qt::DisplayRole) return {};
     return QStringList{QString(), tr("Check"), tr("Result"), QString(), tr("Time")}.value(section);

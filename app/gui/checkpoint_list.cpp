@@ -49,7 +49,7 @@ NotedPlace as_shown(const Workspace& workspace, const Workspace::Row& row) {
 
 /// Two checkpoints are often both called "ckpt".
 QString sidebar_name_of(const std::filesystem::path& opened, std::span<const Workspace::Row> rows) {
-    const QString name = short_name_of(opened);
+    QString name = short_name_of(opened);
     const std::filesystem::path* last = &opened;
     const bool has_namesake = std::ranges::any_of(rows, [&](const Workspace::Row& row) {
         const std::filesystem::path& other = row.place.opened();

@@ -119,34 +119,7 @@ void describe_options(QCommandLineParser& parser) {
     parser.addVersionOption();
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
-    QStringList arguments;
-    for (int i = 1; i < argc; ++i) arguments << argv[i];
-    if (!choose_platform(arguments)) {
-        return complain("there is no display. `shardwright --help` shows the command line.");
-    }
-    set_scale(arguments);
-    QApplication application(argc, argv);
-    // Qt has given the C library the user's locale. Numbers and patterns are to mean what they do on the command line.
-    for (const int category : {LC_NUMERIC, LC_COLLATE}) std::setlocale(category, "C");
-    QApplication::setApplicationVersion(SHARDWRIGHT_VERSION);
-    QApplication::setDesktopFileName("shardwright");
-
-    QCommandLineParser parser;
-    describe_options(parser);
-    if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
-    parser.process(application);
-    const QString scale = parser.value("scale");
-    if (parser.isSet("scale") && !is_scale(scale)) return complain("--scale takes a number from 0.5 to 4");
-    const int page =
-        choice_for(parser, "page", {"overview", "browse", "run", "compare", "convert", "merge", "validate"});
-    const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
-    if (page < 0 || theme < 0) return exit_trouble;
-    const QSize size(parser.value("size").section('x', 0, 0).toInt(), parser.value("size").section('x', 1).toInt());
-    if (parser.isSet("size") && size.isEmpty()) return complain("--size takes a width and a height, such as 1280x720");
-
+int run_window(QApplication& application, const QCommandLineParser& parser, int page, int theme, QSize size) {
     // A picture is the same for every user, and leaves no trace.
     const bool is_for_picture = parser.isSet("screenshot");
     std::optional<QTemporaryDir> journal;
@@ -193,4 +166,35 @@ int main(int argc, char** argv) {
     const int status = QApplication::exec();
     if (!is_for_picture) window.preferences().save();
     return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    QStringList arguments;
+    for (int i = 1; i < argc; ++i) arguments << argv[i];
+    if (!choose_platform(arguments)) {
+        return complain("there is no display. `shardwright --help` shows the command line.");
+    }
+    set_scale(arguments);
+    QApplication application(argc, argv);
+    // Qt has given the C library the user's locale. Numbers and patterns are to mean what they do on the command line.
+    for (const int category : {LC_NUMERIC, LC_COLLATE}) std::setlocale(category, "C");
+    QApplication::setApplicationVersion(SHARDWRIGHT_VERSION);
+    QApplication::setDesktopFileName("shardwright");
+
+    QCommandLineParser parser;
+    describe_options(parser);
+    if (!parser.parse(QApplication::arguments())) return complain(parser.errorText());
+    parser.process(application);
+    const QString scale = parser.value("scale");
+    if (parser.isSet("scale") && !is_scale(scale)) return complain("--scale takes a number from 0.5 to 4");
+    const int page =
+        choice_for(parser, "page", {"overview", "browse", "run", "compare", "convert", "merge", "validate"});
+    const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
+    if (page < 0 || theme < 0) return exit_trouble;
+    const QSize size(parser.value("size").section('x', 0, 0).toInt(), parser.value("size").section('x', 1).toInt());
+    if (parser.isSet("size") && size.isEmpty()) return complain("--size takes a width and a height, such as 1280x720");
+
+    return run_window(application, parser, page, theme, size);
 }

@@ -37,8 +37,9 @@ const Format& format_for(const ConvertRequest& request, const Checkpoint& source
         suffix == ".ckpt" && source.is_folder && runs::named(source.label).extension() == suffix;
     for (const Format& other : formats()) {
         if (is_named_as_the_source || other.name == source.format ||
-            std::ranges::count(other.file_suffixes, suffix) == 0)
+            std::ranges::count(other.file_suffixes, suffix) == 0) {
             continue;
+        }
         if (other.make_writer == nullptr) {
             throw Error(ErrorKind::usage, "{} is named like {}, which cannot be written. Give it another name.",
                         request.target.string(), other.name);

@@ -172,6 +172,7 @@ FigureCache::FigureCache(const std::string& label, Identity identity, InputReque
     key.text(runs::real_path(label).native()).text(shell_words(arguments));
     // However the path to them was spelled.
     std::vector<std::string> versions;
+    versions.reserve(identity_.files.size());
     for (const Identity::File& file : identity_.files) {
         versions.push_back(file.version + std::filesystem::path(file.address).filename().native());
     }

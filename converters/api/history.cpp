@@ -61,6 +61,7 @@ public:
         std::ranges::sort(history_.tensors, natural_less, &TensorHistory::name);
         std::ranges::sort(history_.non_finite_tensors, natural_less);
         std::vector<RunStep> read;
+        read.reserve(history_.steps.size());
         for (const HistoryStep& step : history_.steps) read.push_back({step.number, step.figures});
         history_.rows = rows_.rows();
         history_.course = course_of(*history_.rows, read);

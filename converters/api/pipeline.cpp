@@ -48,8 +48,9 @@ Checkpoint as_own_model(const Checkpoint& step, const StepPart& part, const Shar
     }
     for (const Omission& omission : step.omissions) {
         for (const std::string& name : omission.names) {
-            if (name.starts_with(prefix))
+            if (name.starts_with(prefix)) {
                 omit(own.omissions, omission.reason, name.substr(prefix.size()), omission.kind);
+            }
         }
     }
     return own;

@@ -286,8 +286,9 @@ std::optional<std::set<fs::path>> files_as_opened(const fs::path& path) {
 
 bool is_wholly_among(const fs::path& path, const std::set<fs::path>& files) {
     if (only_resembles_side_file(path)) return false;
-    if (!is_real_folder(path))
+    if (!is_real_folder(path)) {
         return files.contains(path.lexically_normal()) || is_stray_name(path.filename().string());
+    }
     return std::ranges::all_of(contents_of(path),
                                [&](const auto& name) { return is_wholly_among(path / name, files); });
 }

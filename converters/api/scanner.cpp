@@ -64,6 +64,7 @@ SharedFigures Scanner::figures() const {
 
 SharedFigures Scanner::read(const Pass& pass, const EngineOptions& engine, Progress& progress) {
     std::vector<FiguresJob> jobs;
+    jobs.reserve(pass.tensors.size());
     for (const std::size_t tensor : pass.tensors) {
         jobs.push_back({&checkpoint_.tensors[tensor], &map_->tensors[tensor],
                         pass.earlier.empty() ? nullptr : pass.earlier[jobs.size()]});

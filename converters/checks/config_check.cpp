@@ -207,6 +207,7 @@ std::optional<Check> compare_parts(const Model& model) {
     const std::string& label = model.config.label();
     std::vector<Finding> findings;
     const recipes::WeightReport report = recipes::compare_parts_with_families(hf);
+    findings.reserve(report.faults.size());
     for (const auto& [kind, name, detail] : report.faults) {
         findings.push_back({kind == recipes::WeightFault::Kind::missing
                                 ? fmt::format("it is missing from the model that {} describes", label)

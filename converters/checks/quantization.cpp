@@ -95,8 +95,9 @@ std::optional<Check> check_quantization(const Model& model) {
                      "config.json has a quantization_config, but no weight has scales"};
     }
     for (const QuantizedWeight& pair : pairs) {
-        if (!pair.is_bitsandbytes() && !(pair.is_scaled_float8() && quantization.contains("weight_block_size")))
+        if (!pair.is_bitsandbytes() && !(pair.is_scaled_float8() && quantization.contains("weight_block_size"))) {
             continue;
+        }
         try {
             if (pair.weight->dtype == DType::uint8 || !pair.is_bitsandbytes()) {
                 std::ignore = real_weight(pair, quantization);

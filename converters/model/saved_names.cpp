@@ -363,8 +363,9 @@ std::optional<Tensor> SavedNames::shaped_like(const Tensor& form, const Finder& 
     if (const std::optional<Share> share = share_named(form.name); share && find(name) == nullptr) {
         const Tensor* whole = find(share->whole);
         if (whole == nullptr || whole->shape.empty() || whole->shape[0] % share->count != 0 ||
-            !holds_plain_numbers(*whole))
+            !holds_plain_numbers(*whole)) {
             return std::nullopt;
+        }
         Box rows = Box::whole(whole->shape);
         rows.shape[0] /= share->count;
         rows.origin[0] = share->index * rows.shape[0];

@@ -49,8 +49,9 @@ Diagnostic token_followed(std::string_view role, std::int64_t id, const std::str
 
 Diagnostics follow_special_tokens(Model& model, const Checkpoint& former, std::optional<std::int64_t> rows) {
     Diagnostics notices;
-    if (!side_file(model.checkpoint, "config.json") && !side_file(model.checkpoint, "generation_config.json"))
+    if (!side_file(model.checkpoint, "config.json") && !side_file(model.checkpoint, "generation_config.json")) {
         return notices;
+    }
     for (const std::string role : {"eos_token", "bos_token", "pad_token"}) {
         const std::string token = special_token(model.checkpoint, role);
         const std::optional<std::int64_t> id = special_token_id(model.checkpoint, role);

@@ -109,35 +109,42 @@ std::string_view name_of(State state) {
     return "";
 }
 
+namespace {
+
+struct Tally {
+    std::vector<std::string> sound;
+    std::vector<Finding> findings;
+};
+
+void look_into(const Part& part, bool is_damage_known, const Reading& reading, Tally& tally,
+               std::vector<Finding>& beyond_us) {
+    if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
+        if (!is_damage_known) tally.findings.push_back({damage.front().message, {}, part.path});
+        return;
+    }
+    // Generators and schedulers are pickles of anything.
+    const bool has_weights = part.kind != StepPart::Kind::state;
+    if (part.failure && has_weights) beyond_us.push_back({part.failure->what(), {}, part.path});
+    std::vector<Checkpoint> readable;
+    add_readable(part, readable);
+    if (readable.empty()) return;
+    Condition condition = reading.engine != nullptr ? read_parts(readable, reading) : Condition();
+    if (condition.state == State::finished) tally.sound.push_back(part.path);
+    if (condition.state == State::finished || (condition.state != State::damaged && !has_weights)) return;
+    (condition.state == State::damaged ? tally.findings : beyond_us)
+        .push_back({std::move(condition.cause), {}, part.path});
+}
+
+}  // namespace
+
 std::vector<Check> check_other_parts(const OpenedStep& step, std::span<const Format> formats, const Reading& reading) {
-    struct Tally {
-        std::vector<std::string> sound;
-        std::vector<Finding> findings;
-    };
     Tally files;
     Tally folders;
     std::vector<Finding> beyond_us;
-    const auto look_into = [&](const Part& part, bool is_damage_known) {
-        Tally& tally = part.path.ends_with('/') ? folders : files;
-        if (const std::vector<Damage> damage = part.damage(); !damage.empty()) {
-            if (!is_damage_known) tally.findings.push_back({damage.front().message, {}, part.path});
-            return;
-        }
-        // Generators and schedulers are pickles of anything.
-        const bool has_weights = part.kind != StepPart::Kind::state;
-        if (part.failure && has_weights) beyond_us.push_back({part.failure->what(), {}, part.path});
-        std::vector<Checkpoint> readable;
-        add_readable(part, readable);
-        if (readable.empty()) return;
-        Condition condition = reading.engine != nullptr ? read_parts(readable, reading) : Condition();
-        if (condition.state == State::finished) tally.sound.push_back(part.path);
-        if (condition.state == State::finished || (condition.state != State::damaged && !has_weights)) return;
-        (condition.state == State::damaged ? tally.findings : beyond_us)
-            .push_back({std::move(condition.cause), {}, part.path});
-    };
-    for (const Part& part : step.others) look_into(part, true);
+    const auto tally_of = [&](const Part& part) -> Tally& { return part.path.ends_with('/') ? folders : files; };
+    for (const Part& part : step.others) look_into(part, true, reading, tally_of(part), beyond_us);
     const Beside beside = open_beside(step, formats);
-    for (const Part& part : beside.parts) look_into(part, false);
+    for (const Part& part : beside.parts) look_into(part, false, reading, tally_of(part), beyond_us);
 
     std::vector<Check> checks;
     const auto add = [&](const char* name, Tally& tally, const char* if_any) {

@@ -330,8 +330,9 @@ void omit_between(Checkpoint& step, const Folder& folder, const std::string& wei
             if (std::ranges::count(parts, above) == 0) forget(step, above);
         }
     }
-    if (std::ranges::none_of(taken, [](const std::string& path) { return path.find('/') != std::string::npos; }))
+    if (std::ranges::none_of(taken, [](const std::string& path) { return path.find('/') != std::string::npos; })) {
         return;
+    }
     std::set<std::string> known;
     for (const auto* files : {&step.files, &step.side_files}) {
         for (const SharedSource& file : *files) known.insert(file->label());

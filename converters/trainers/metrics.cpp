@@ -113,8 +113,9 @@ private:
 Metrics metrics_of(const OpenedStep& step) {
     MetricsReader reader;
     const auto with_json = [&](const char* file, const std::function<void(ValueRef)>& read) {
-        if (step.folder.has_file(file))
+        if (step.folder.has_file(file)) {
             unless_damaged([&] { read(read_python_json(*step.folder.store()->open(file))); });
+        }
     };
     with_json("trainer_state.json", [&](ValueRef state) { reader.read_log(state.find("log_history")); });
     with_json("_CHECKPOINT_METADATA", [&](ValueRef record) {

@@ -168,8 +168,12 @@ private:
                 has_parts ? finder_.add(entry) : finder_.put_off(entry);
             }
         }
-        // NeMo's reader names what lies among its weights by the paths in their folder.
-        const std::string inner = top.format == "nemo" ? weights_in(folder_) + "/" : "/";
+        if (top.format == "nemo") sort_out_nemos_weights(top);
+    }
+
+    /// NeMo's reader names what lies among its weights by the paths in their folder.
+    void sort_out_nemos_weights(const Checkpoint& top) {
+        const std::string inner = weights_in(folder_) + "/";
         for (const std::string& entry : inner != "/" ? (folder_ / inner).folders() : std::vector<std::string>()) {
             const auto names_it = [&](const Omission& one) { return std::ranges::count(one.names, entry + "/") > 0; };
             if (std::ranges::any_of(top.omissions, names_it)) opened_.beside.push_back(inner + entry + "/");

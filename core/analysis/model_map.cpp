@@ -82,7 +82,7 @@ struct NumberedKeys {
     }
 
     /// The keys before `end`, with a dot after each.
-    [[nodiscard]] std::string_view before(std::size_t end) const { return {keys.front().data(), keys[end].data()}; }
+    [[nodiscard]] std::string_view before(std::size_t end) const { return {keys.front().begin(), keys[end].begin()}; }
 
     /// The name with `*` for the numbers, and as a key of its own after each key in `starred`.
     [[nodiscard]] std::string pattern(std::array<std::size_t, 2> starred = {no_key, no_key}) const {

@@ -27,8 +27,9 @@ std::vector<std::string> files_in(FileLabels arguments) {
 std::vector<std::string> subjects_of(const Wording& wording) {
     std::vector<std::string> subjects = files_in(wording.files);
     const auto take = [&]<typename Argument>(Argument argument) {
-        if constexpr (std::is_same_v<Argument, fmt::string_view>)
+        if constexpr (std::is_same_v<Argument, fmt::string_view>) {
             subjects.emplace_back(argument.begin(), argument.end());
+        }
     };
     for (int i = 0; const auto argument = wording.arguments.get(i); ++i) fmt::visit_format_arg(take, argument);
     return subjects;

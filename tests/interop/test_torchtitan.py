@@ -16,10 +16,10 @@ from small_models import (
     distance,
     hf_logits,
     rope,
-    save_model_with_prediction_layer,
 )
 from support import convert, listing, shardwright
 from trainer_process import trainer_process
+from whole_models import add_prediction_layer
 
 # torchtitan's builders fix the norms' epsilon, and gpt-oss's heads. YaRN is that of its debug models.
 DEEPSEEK_V3 = (
@@ -75,7 +75,8 @@ def test_a_family_goes_to_torchtitan_and_back(family, torchtitan, tmp_path):
 
 
 def test_a_prediction_layer_is_loaded_and_comes_back(torchtitan, tmp_path):
-    model = save_model_with_prediction_layer(tmp_path / "hf")
+    model = save_model("deepseek_v3", tmp_path / "hf")
+    add_prediction_layer("deepseek_v3", model)
     convert(model, tmp_path / "ours", "--to", "dcp", "--names", "torchtitan", "--layout", "tp=2,ep=2,etp=1")
     torchtitan("compute", 2, tmp_path, 2, 2, TOKENS, True)
     assert boxes_in(tmp_path / "ours") == boxes_in(tmp_path / "run/step-1")

@@ -72,13 +72,13 @@ QString all_damage_of(const Checkpoint& checkpoint) {
 }
 
 /// Of the row itself, and the layers and experts below it: the last that has just those of `spot`.
-const OutlineRow& narrowed(const OutlineRow& row, const Spot& spot, const ModelMap& map) {
-    for (const OutlineRow* member : views::members_of(row)) {
+const OutlineRow& narrowed(const OutlineRow* row, const Spot& spot, const ModelMap& map) {
+    for (const OutlineRow* member : views::members_of(*row)) {
         const Cell& first = map.cells[member->cell];
-        const bool is_of_layers = row.kind == OutlineRow::Kind::tensor && map.tensor_of(row.cell).layers.axis;
-        if (is_of_layers ? spot.layer == first.layer : spot.expert == first.expert) return narrowed(*member, spot, map);
+        const bool is_of_layers = row->kind == OutlineRow::Kind::tensor && map.tensor_of(row->cell).layers.axis;
+        if (is_of_layers ? spot.layer == first.layer : spot.expert == first.expert) return narrowed(member, spot, map);
     }
-    return row;
+    return *row;
 }
 
 }  // namespace
@@ -182,7 +182,7 @@ const OutlineRow* BrowsePage::rowAt(const Spot& spot) const {
     if (row == nullptr || row->tensor == nullptr) return row;
     const MappedTensor& mapped = view_->place_of(*row->tensor);
     const bool has_element = spot.index && lies_inside({*spot.index, Dims(spot.index->size(), 1)}, mapped.shape);
-    return &narrowed(*row, has_element ? view_->spot_of(mapped.cell_at(*spot.index)) : spot, view_->map());
+    return &narrowed(row, has_element ? view_->spot_of(mapped.cell_at(*spot.index)) : spot, view_->map());
 }
 
 std::optional<Spot> BrowsePage::chosenSpot() const {

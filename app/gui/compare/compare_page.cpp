@@ -278,7 +278,7 @@ void ComparePage::exportResults() {
     exporter_.start(
         [triage = shown_.results.triage, heading = shown_.heading, file](Progress&) {
             api::export_diff(*triage, heading, to_path(file));
-            return file;
+            return QString(file);
         },
         [tell](const QString& saved) { tell(tr("Saved %1").arg(saved), Tone::good); },
         [tell](const Error& error) { tell(shown(error.what()), Tone::bad); });

@@ -65,8 +65,9 @@ struct LayoutPicker::Choices {
         }
         const auto nearest = std::ranges::min_element(
             report.layouts, {}, [&](const api::FittingLayout& layout) { return distance_from_source(layout, source); });
-        if (nearest != report.layouts.end() && (!can_flatten || nearest->dp < request.gpus))
+        if (nearest != report.layouts.end() && (!can_flatten || nearest->dp < request.gpus)) {
             choices.best = nearest->text;
+        }
         if (const Diagnostic* doubt = find_code(report.notices, "no-rule")) choices.remark = doubt->text;
         return choices;
     }

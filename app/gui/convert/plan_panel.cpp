@@ -32,8 +32,9 @@ void show_loads(views::RankMesh& view, const std::vector<std::int64_t>& bytes, c
     view.setArrangement(views::RankMesh::Arrangement::of(static_cast<int>(bytes.size()), mesh),
                         [bytes, mesh](int rank) {
                             QStringList parts{PlanPanel::tr("rank %1").arg(rank)};
-                            for (const auto& [axis, place] : coordinates_of(rank, mesh))
+                            for (const auto& [axis, place] : coordinates_of(rank, mesh)) {
                                 parts << shown(fmt::format("{} {}", axis, place));
+                            }
                             return (parts << shown(format_bytes(bytes.at(rank)))).join(" · ");
                         });
     const auto most = static_cast<double>(bytes.empty() ? 0 : std::ranges::max(bytes));

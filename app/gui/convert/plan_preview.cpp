@@ -91,8 +91,9 @@ TextRows rows_of_replaced(const fs::path& target) {
                    ? static_cast<std::int64_t>(fs::file_size(file, ignored))
                    : 0;
     };
-    if (!fs::is_directory(target, failure))
+    if (!fs::is_directory(target, failure)) {
         return {row_of_file(target.filename().string(), size_of(target), Tone::bad)};
+    }
     TextRows rows;
     for (fs::recursive_directory_iterator entry(target, failure), end; !failure && entry != end;
          entry.increment(failure)) {
@@ -180,8 +181,9 @@ PlanPreview PlanPreview::of(api::PreparedConversion prepared, const Checkpoint& 
     preview.target_ranks = ranks_that_saved(preview.mesh_after, report.ranks);
     preview.bytes_before.resize(std::max(preview.source_ranks, 1));
     preview.bytes_after.resize(std::max(preview.target_ranks, 1));
-    if (std::max(preview.source_ranks, preview.target_ranks) <= most_ranks_with_flows)
+    if (std::max(preview.source_ranks, preview.target_ranks) <= most_ranks_with_flows) {
         preview.flows = flows_of(written, plan);
+    }
     preview.telling_tensor = most_telling_tensor(conversion);
     preview.names = rows_of_names(preview.prepared);
     for (const PlannedFile& file : report.files) {

@@ -30,6 +30,14 @@ QString layers_text(const std::set<std::int64_t>& layers) {
     return members_text(QObject::tr("layer"), QObject::tr("layers"), layers);
 }
 
+auto files_with_shards(const Checkpoint& checkpoint) {
+    std::set<std::string, decltype(&natural_less)> names(&natural_less);
+    for (const Tensor& tensor : checkpoint.tensors) {
+        for (const Shard& shard : tensor.source->shards()) names.insert(shard.file->name());
+    }
+    return names;
+}
+
 }  // namespace
 
 QString ranges_text(const std::set<std::int64_t>& numbers) {
@@ -52,10 +60,7 @@ Holdings::Holdings(const Checkpoint& checkpoint, const ModelMap& map) : mesh_(ch
     if (is_by_rank_) tiles_.resize(static_cast<std::size_t>(std::min<std::int64_t>(ranks, most_rank_tiles)));
     if (!is_by_rank_ || ranks > most_rank_tiles) mesh_.clear();
     if (!is_by_rank_) {
-        std::set<std::string, decltype(&natural_less)> names(&natural_less);
-        for (const Tensor& tensor : checkpoint.tensors) {
-            for (const Shard& shard : tensor.source->shards()) names.insert(shard.file->name());
-        }
+        const auto names = files_with_shards(checkpoint);
         for (const std::string& name : names) tiles_by_file_.emplace(name, static_cast<int>(tiles_by_file_.size()));
         tiles_.resize(names.size());
     }
@@ -66,9 +71,9 @@ Holdings::Holdings(const Checkpoint& checkpoint, const ModelMap& map) : mesh_(ch
         for (const Shard& shard : tensor.source->replicas()) add(tensor, shard);
     }
     for (const Damage& damage : checkpoint.damage) {
+        if (damage.kind != DamageKind::file) continue;
         for (const std::string& file : damage.files) {
-            const std::optional<int> tile = tile_of(file);
-            if (tile && damage.kind == DamageKind::file) tiles_[*tile].is_damaged = true;
+            if (const std::optional<int> tile = tile_of(file)) tiles_[*tile].is_damaged = true;
         }
     }
     arrange();

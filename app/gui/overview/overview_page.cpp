@@ -354,8 +354,8 @@ void OverviewPage::showScanState() {
     scan_all_->setVisible(all > weights);
     if (!survey_) return;
     QStringList facts = survey_->card.facts;
-    if (figures_ && figures_->time && figures_->unread_weight_bytes == 0) {
-        facts << tr("scanned %1").arg(verdict_time_text(date_time_of(*figures_->time)));
+    if (const auto time = figures_ && figures_->unread_weight_bytes == 0 ? figures_->time : std::nullopt) {
+        facts << tr("scanned %1").arg(verdict_time_text(date_time_of(*time)));
     }
     facts_->setText(facts.join(" · "));
 }
@@ -386,8 +386,8 @@ void OverviewPage::showOutlook(const std::shared_ptr<const Outlook>& outlook) {
     leads_->setOutlook(outlook);
     if (!has_chosen_shading_) shadings_->button(outlook->leads.empty() ? by_bytes : by_findings)->setChecked(true);
     showRanks();
-    if (outlook->verdict && !workspace_.isOutdated(document_->place)) {
-        workspace_.setVerdict(document_->place, *outlook->verdict);
+    if (const auto& verdict = outlook->verdict; verdict && !workspace_.isOutdated(document_->place)) {
+        workspace_.setVerdict(document_->place, *verdict);
     }
 }
 

@@ -265,7 +265,7 @@ void RunGrid::paintRow(QPainter& painter, std::size_t row, double top) const {
 void RunGrid::paintFooter(QPainter& painter, double top) const {
     const double left = axis().start_of(0);
     const int height = fontMetrics().height() + 2;
-    const auto shown_rows = static_cast<std::size_t>(verticalScrollBar()->value() + rowsInView());
+    const std::size_t shown_rows = static_cast<std::size_t>(verticalScrollBar()->value()) + rowsInView();
     if (shown_rows < sheet_->order.size()) {
         const QString more = views::count_text(static_cast<std::int64_t>(sheet_->order.size() - shown_rows));
         painter.setPen(color_of(Tone::muted, palette()));

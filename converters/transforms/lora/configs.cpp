@@ -61,8 +61,9 @@ ModelConfig config_of(const Checkpoint& adapter, const Model& base) {
 void take_adapters_files(Merge& merge, std::span<const Adapter> adapters) {
     std::vector<const Checkpoint*> givers;
     for (const Adapter& adapter : adapters) {
-        if (adapter.scale > 0 && adapter.checkpoint.label != merge.model.checkpoint.label)
+        if (adapter.scale > 0 && adapter.checkpoint.label != merge.model.checkpoint.label) {
             givers.push_back(&adapter.checkpoint);
+        }
     }
     follow_configs(merge, givers);
     std::ranges::stable_sort(givers, {}, [](const Checkpoint* giver) { return tokens_of(*giver); });

@@ -168,8 +168,9 @@ void check_copies(Merge& merge) {
 
 void check_context(Merge& merge) {
     const bool has_grown = find_code(merge.plan.notices, "vocabulary-grown") != nullptr;
-    if (merge.model.checkpoint.format != "nemo" || (!has_grown && find_code(merge.plan.notices, "untied") == nullptr))
+    if (merge.model.checkpoint.format != "nemo" || (!has_grown && find_code(merge.plan.notices, "untied") == nullptr)) {
         return;
+    }
     merge.model.checkpoint.notices.push_back(
         harm("stale-context", "The merge {}, but NeMo would build the model as the context of {} describes it.",
              has_grown ? "changes the vocabulary" : "unties the output layer from the embedding",

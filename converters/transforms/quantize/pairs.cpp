@@ -150,8 +150,9 @@ void add_codes_with_scales(Checkpoint& checkpoint, std::unordered_map<std::strin
 Json recorded_block(const Json& quantization) {
     if (const Json& block = member_of(quantization, "weight_block_size"); block.is_array()) return block;
     for (const Json& group : member_of(quantization, "config_groups")) {
-        if (const Json& block = member_of(member_of(group, "weights"), "block_structure"); block.is_array())
+        if (const Json& block = member_of(member_of(group, "weights"), "block_structure"); block.is_array()) {
             return block;
+        }
     }
     return {};
 }

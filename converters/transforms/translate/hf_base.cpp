@@ -173,8 +173,9 @@ void hold_to_base(Model& hf, const Model& base, Lineage& lineage, Spelling spell
         notices.push_back(
             note(held_to_base, "The names and shapes are compared with those in {}.", base.checkpoint.label));
     }
-    for (Diagnostic& harmful : harms_of(faults, base.checkpoint.label))
+    for (Diagnostic& harmful : harms_of(faults, base.checkpoint.label)) {
         notices.push_back(if_exported(std::move(harmful)));
+    }
 }
 
 bool is_hf_folder(const Checkpoint& hf) {

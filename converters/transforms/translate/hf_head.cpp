@@ -36,8 +36,9 @@ std::string task_shown_by(const Model& hf, const Tensor& last) {
     if (was_saved_with_token_head(hf.checkpoint)) return "";
     if (last.name == "qa_outputs.weight") return "QuestionAnswering";
     if (hf.config.value("vocab_size").is_null() && !hf.config.value("image_size").is_null() &&
-        hf.config.value("num_frames").is_null())
+        hf.config.value("num_frames").is_null()) {
         return "ImageClassification";
+    }
     const std::optional<FamilyTensors> tensors = tensors_of(hf);
     const bool pools = has("pre_classifier.weight") || has("pooler.dense.weight") ||
                        (tensors && has(tensors->root() + "pooler.dense.weight"));

@@ -296,6 +296,17 @@ void follow_detection(Translator& translator, Model& model, const std::string& w
     if (wanted != "hf") translator.from_hf(wanted, nullptr);
 }
 
+/// Damage is recorded under the names in the files, which no longer tell what it affects.
+void rename_damage(Checkpoint& checkpoint, const Lineage& lineage) {
+    for (Damage& damage : checkpoint.damage) {
+        for (const std::string& name : std::vector(damage.names)) {
+            const auto targets = lineage.find(name);
+            if (targets == lineage.end() || targets->second == std::vector{name}) continue;
+            damage.names.insert(damage.names.end(), targets->second.begin(), targets->second.end());
+        }
+    }
+}
+
 }  // namespace
 
 void continue_lineage(Lineage& lineage, const Lineage& step) {
@@ -348,14 +359,7 @@ void translate(Model& model, const Translation& translation, Lineage* lineage) {
     if (base && !translation.vocab_size && !shows_vocabulary) check_given_tokenizer(checkpoint, *base);
     if (wanted == "hf") in_context(checkpoint.label, [&] { translator.fill(); });
     if (base && wanted == "hf") translator.follow_base();
-    // Damage is recorded under the names in the files, which no longer tell what it affects.
-    for (Damage& damage : checkpoint.damage) {
-        for (const std::string& name : std::vector(damage.names)) {
-            const auto targets = translator.lineage().find(name);
-            if (targets == translator.lineage().end() || targets->second == std::vector{name}) continue;
-            damage.names.insert(damage.names.end(), targets->second.begin(), targets->second.end());
-        }
-    }
+    rename_damage(checkpoint, translator.lineage());
     if (lineage != nullptr) continue_lineage(*lineage, translator.lineage());
 }
 

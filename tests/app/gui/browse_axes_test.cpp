@@ -143,7 +143,7 @@ private slots:
     }
 
     void a_second_moment_is_on_a_log_scale() {
-        const auto value = [](int i) { return std::exp2(static_cast<float>(-10 - i / 16)); };
+        const auto value = [](int i) { return std::ldexp(1.0F, -10 - i / 16); };
         User user;
         user.open(saved_by_four_ranks({floats("state.w.exp_avg_sq", {32, 16}, value)}, folder_ / "moment"));
         const auto& bars = user.the<views::SeriesChart>("histogram").points();

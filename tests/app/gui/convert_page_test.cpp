@@ -278,8 +278,9 @@ private slots:
         user.open(folder.copy(corpus_folder().parent_path() / "trainers/trainer-plain/run", "run"), Page::convert);
         user.type("target", (folder / "out/").c_str());
         Names planned;
-        for (const QString& row : user.outline("planned files"))
+        for (const QString& row : user.outline("planned files")) {
             planned.push_back(row.section(" | ", 0, 0).toStdString());
+        }
         std::ranges::sort(planned);
         QVERIFY(user.outline("planned names").filter("exp_avg").isEmpty());
         user.click("convert");

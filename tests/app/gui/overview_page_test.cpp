@@ -141,8 +141,9 @@ private slots:
 
     void a_scanned_checkpoint_opens_again_without_reading_a_tensor() {
         const TemporaryFolder folder;
-        constexpr std::int64_t tensor_bytes = 512 * 512 * 4;
+        constexpr std::int64_t tensor_bytes = std::int64_t{512} * 512 * 4;
         std::vector<Tensor> tensors;
+        tensors.reserve(6);
         for (int layer = 0; layer < 6; ++layer) {
             tensors.push_back(weight_of_size(fmt::format("model.layers.{}.mlp.up_proj.weight", layer), {512, 512},
                                              layer == 4 ? 0.39F : 0.01F));

@@ -13,6 +13,7 @@ float ripple(int i) {
 /// Four layers, saved by four ranks. The last quarter of layer 2, which is rank 3's, is `factor` times as large.
 void save_plain_step(const fs::path& run, int number, float factor) {
     std::vector<Tensor> tensors;
+    tensors.reserve(4);
     for (int layer = 0; layer < 4; ++layer) {
         tensors.push_back(floats(fmt::format("model.layers.{}.mlp.up_proj.weight", layer), {8, 8},
                                  [=](int i) { return ripple(i) * (layer == 2 && i >= 48 ? factor : 1); }));

@@ -22,6 +22,7 @@ Array array_of_floats(const std::string& name, const Dims& shape, const std::fun
 CheckpointFigures figures_of_all(const std::vector<Tensor>& tensors) {
     const auto map = std::make_shared<const ModelMap>(ModelMap::of(tensors));
     std::vector<FiguresJob> jobs;
+    jobs.reserve(tensors.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) jobs.push_back({&tensors[i], &map->tensors[i]});
     std::vector<std::shared_ptr<const TensorFigures>> read(tensors.size());
     Progress progress;
@@ -185,6 +186,7 @@ private slots:
                 return 0.02 * std::pow(step, 0.2) * (layer == 1 && step >= first_bad ? 30 : 1);
             });
             std::vector<RunStep> known;
+            known.reserve(run.steps.size());
             for (const RunStep& step : run.steps) known.push_back({step.number});
             int reads = 0;
             for (; const auto next = next_to_search(known, course_of(run.rows, known)); ++reads) {

@@ -55,14 +55,14 @@ private slots:
                 Triage::of(diff(Engine({.threads = 2, .memory = mebibyte}, progress), left, right), left, right);
             QCOMPARE(triage.entries.size(), sums.size());
             for (const DiffEntry& entry : triage.entries) {
-                const Cell& cell = triage.map.cells[entry.cell.value()];
+                const Cell& cell = triage.map.cells.at(entry.cell.value_or(triage.map.cells.size()));
                 const auto [differing, gaps, left_squares, right_squares, products] =
-                    sums.at({cell.layer.value(), cell.expert.value()});
+                    sums.at({cell.layer.value_or(-1), cell.expert.value_or(-1)});
                 QCOMPARE(static_cast<double>(entry.differing), differing);
                 QCOMPARE(entry.status, differing == 0 ? DiffStatus::equal : DiffStatus::differs);
                 QVERIFY(std::abs(entry.relative_l2 - std::sqrt(gaps / left_squares)) < 1e-6);
                 QVERIFY(std::abs(entry.cosine - products / std::sqrt(left_squares * right_squares)) < 1e-6);
-                if (entry.first_index) QCOMPARE((*entry.first_index)[layer_axis], cell.layer.value());
+                if (entry.first_index) QCOMPARE((*entry.first_index)[layer_axis], cell.layer.value_or(-1));
             }
         }
     }

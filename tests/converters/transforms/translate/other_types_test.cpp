@@ -57,8 +57,9 @@ class OtherTypesTest : public QObject {
     static Names differences(const Json& left, const Json& right) {
         Names names;
         const auto settings = [](const Json& config) { return Model::of(configured({}, config)).config; };
-        for (const SettingDifference& one : differing_settings(settings(left), settings(right)))
+        for (const SettingDifference& one : differing_settings(settings(left), settings(right))) {
             names.push_back(one.name);
+        }
         return names;
     }
 
