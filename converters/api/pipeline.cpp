@@ -22,10 +22,6 @@
 namespace shardwright::api {
 namespace {
 
-bool has_quantized_weights(const Checkpoint& checkpoint) {
-    return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
-}
-
 /// A model that is published in float8 is trained in bfloat16.
 std::shared_ptr<const Model> open_filler(const std::filesystem::path& path, const Model& trained) {
     Model base = Model::of(open_checkpoint(path), trained.families);

@@ -123,4 +123,8 @@ void cast_model(Model& model, DType dtype) {
     }
 }
 
+bool has_quantized_weights(const Checkpoint& checkpoint) {
+    return std::ranges::any_of(checkpoint.tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
+}
+
 }  // namespace shardwright

@@ -10,4 +10,7 @@ namespace shardwright {
 /// would otherwise cast back to.
 void cast_model(Model& model, DType dtype);
 
+/// Whether a weight is stored as codes that need other tensors, such as scales.
+[[nodiscard]] bool has_quantized_weights(const Checkpoint& checkpoint);
+
 }  // namespace shardwright

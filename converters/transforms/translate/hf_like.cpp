@@ -8,6 +8,7 @@
 
 #include "converters/model/expected_tensors.h"
 #include "converters/model/other_types.h"
+#include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/hf_base.h"
 #include "converters/transforms/translate/hf_names.h"
 #include "converters/transforms/translate/hf_selection.h"
@@ -114,10 +115,6 @@ std::optional<RunWeights> weights_for_run(const Model& saved, const Model& run, 
     return weights;
 }
 
-bool has_quantized_tensor(std::span<const Tensor> tensors) {
-    return std::ranges::any_of(tensors, [](const Tensor& tensor) { return !tensor.quantized_with.empty(); });
-}
-
 bool has_all_names_of(const Checkpoint& checkpoint, std::span<const Tensor> tensors) {
     std::set<std::string_view> names;
     for (const Tensor& tensor : checkpoint.tensors) names.insert(tensor.name);
@@ -146,7 +143,7 @@ std::optional<Diagnostic> harm_of_unplaced(const Checkpoint& saved, const Checkp
 
 void report_run_names(Checkpoint& checkpoint, const Checkpoint& run, std::span<const std::string> lacking) {
     checkpoint.notices.push_back(note("names-like", "The weights get the names that they have in {}.", run.label));
-    if (has_quantized_tensor(checkpoint.tensors) && !has_quantized_tensor(run.tensors)) {
+    if (has_quantized_weights(checkpoint) && !has_quantized_weights(run)) {
         checkpoint.notices.push_back(
             harm("quantization-lost",
                  "The model is quantised and {} is not, so its job would take the codes for weights.", run.label)
