@@ -13,21 +13,12 @@
 #include "converters/model/layout/saved_layout.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/conventions.h"
-#include "converters/transforms/translate/megatron_args.h"
+#include "converters/transforms/translate/hf_export.h"
 #include "core/analysis/checks/index_checks.h"
 #include "core/base/units.h"
 
 namespace shardwright {
 namespace {
-
-/// The pipeline needs the layout, which `like` may give only through its args.
-void settle_like(ConversionOptions& options) {
-    if (!options.like) return;
-    Checkpoint like = *options.like;
-    recipes::recover_args(like);
-    if (!options.layout) options.layout = layout_of(like);
-    options.like = std::make_shared<const Checkpoint>(std::move(like));
-}
 
 void fit_to_layout(Model& model, ConversionOptions& options) {
     if (!options.layout) {
@@ -39,9 +30,9 @@ void fit_to_layout(Model& model, ConversionOptions& options) {
 }
 
 /// A trainer loads only a whole model. For transformers, the export makes its own checks.
-Diagnostics check_for_trainer(const Checkpoint& result, const std::shared_ptr<const Families>& families) {
+Diagnostics check_for_trainer(const Model& result) {
     Diagnostics found;
-    for (const Check& check : {checks::check_config(result, families), checks::check_empty_weights(result)}) {
+    for (const Check& check : {checks::check_config(result), checks::check_empty_weights(result.checkpoint)}) {
         if (check.status != CheckStatus::fail || check.findings.empty()) continue;
         const Finding& first = check.findings.front();
         found.push_back(harm("model-incomplete",
@@ -52,24 +43,45 @@ Diagnostics check_for_trainer(const Checkpoint& result, const std::shared_ptr<co
     return found;
 }
 
+/// Copying a config or a tokenizer that is cut short would pass the damage on.
+Diagnostics check_side_files(const Model& result) {
+    try {
+        std::ignore = result.config.readable_given();
+        recipes::require_whole_assets(result.checkpoint);
+        return {};
+    } catch (const Error& error) {
+        if (error.kind() != ErrorKind::damaged) throw;
+        return {harm("side-file-damaged", "The target would get a copy of a file that cannot be read: {}", error.what())
+                    .with({"hf-assets", "FOLDER", "Take the config and the tokenizer from there"})};
+    }
+}
+
 /// The checks that need the result and its plan. The job has the checkpoint of `model` by now.
 Diagnostics check_result(const WriteJob& job, const Model& model) {
     Diagnostics found = checks::check_quantized_plan(job.source(), model.config, job.plan());
     append(found, checks::check_training_state(job.source(), job.plan()));
     if (recipes::conventions_of(job.format().name).is_trainers) {
-        append(found, check_for_trainer(job.source(), model.families));
+        Model written = model.with(job.source());
+        written.follow_trainer();  // Its format has written the settings, and those are what the trainer reads.
+        append(found, check_for_trainer(written));
     }
     return found;
 }
 
 }  // namespace
 
+void settle_like(ConversionOptions& options, const api::InputRequest& input) {
+    if (!options.like || (options.layout && options.like->settings)) return;
+    options.like = std::make_shared<const Checkpoint>(api::described(*options.like, input).checkpoint);
+    if (!options.layout) options.layout = layout_of(*options.like);
+}
+
 Conversion::Conversion(Checkpoint source, const Format& format, const std::filesystem::path& target,
                        ConversionOptions options, Changes changes)
     : provenance_(source), allowed_(options.allow) {
     allowed_.insert(allowed_.end(), changes.input.allow.begin(), changes.input.allow.end());
     options.allow = changes.input.allow = allowed_;
-    settle_like(options);
+    settle_like(options, changes.input);
     if (!changes.input.path.empty()) options.other_inputs.push_back(runs::local_path(changes.input.path).string());
     for (const api::AdapterRequest& adapter : changes.input.adapters) {
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
@@ -86,10 +98,13 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         append(result.checkpoint.notices, merge_->plan.notices);
     }
     if (format.has_shards) fit_to_layout(result, options);
+    const Diagnostics of_side_files = check_side_files(result);
+    options.described = std::make_shared<const Model>(result.with({}));
     const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
     ReplaceGuard guard = guard_for(result.checkpoint, api::paths_written(result.checkpoint, writer));
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
     job_->add_notices(check_result(*job_, result));
+    if (plan().is_folder) job_->add_notices(of_side_files);
     refuse_harms(plan().notices, allowed_);
 }
 

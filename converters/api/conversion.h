@@ -13,6 +13,10 @@ struct Changes {
     EngineOptions engine = {};
 };
 
+/// Gives `options` the layout of their `like`, which may tell it only through its args. A `Conversion` does this
+/// itself.
+void settle_like(ConversionOptions& options, const api::InputRequest& input);
+
 /// The writing of one checkpoint to one target: transformed, planned and checked when it is made, and carried out by
 /// `run`. The commands and the window write through this too.
 class Conversion {

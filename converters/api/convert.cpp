@@ -5,9 +5,7 @@
 
 #include "converters/api/options.h"
 #include "converters/formats/megatron/megatron.h"
-#include "converters/model/layout/saved_layout.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/megatron_args.h"
 #include "core/base/text.h"
 
 namespace shardwright::api {
@@ -67,10 +65,8 @@ ConversionOptions write_options_of(const ConvertRequest& request) {
     if (!request.layout.empty()) options.layout = Layout{Mesh::parse(request.layout)};
     if (!request.like.empty()) {
         if (options.layout) throw Error(ErrorKind::usage, "--layout and --like both give a layout. Leave one out.");
-        Checkpoint like = open_checkpoint(request.like);
-        recipes::recover_args(like);
-        options.like = std::make_shared<const Checkpoint>(std::move(like));
-        options.layout = layout_of(*options.like);
+        options.like = std::make_shared<const Checkpoint>(open_checkpoint(request.like));
+        settle_like(options, request.source);
     }
     if (request.rules.empty()) return options;
     if (!options.layout) {

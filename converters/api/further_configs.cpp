@@ -69,7 +69,7 @@ std::optional<Check> check_further_configs(const runs::OpenedStep& step,
             continue;  // The checks of the other parts report that.
         }
         if (!own) continue;
-        Check check = checks::check_config(own->checkpoint, families, true);
+        Check check = checks::check_config(Model::of(own->checkpoint, families), true);
         excuse_value_head(check, own->checkpoint);
         if (check.status == CheckStatus::skip) continue;
         (check.status == CheckStatus::pass ? sound : faulty).push_back(folder);

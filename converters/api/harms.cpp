@@ -37,6 +37,7 @@ std::string harm_named(std::string_view typed) {
         "scales-missing",
         "setting-not-carried",
         "setting-unknown",
+        "side-file-damaged",
         "special-token-unknown",
         "stale-context",
         "stale-master-weights",

@@ -29,16 +29,21 @@ InputRequest combined(const InputRequest& both, const InputRequest& side) {
 }
 
 Model described(Checkpoint checkpoint, const InputRequest& request) {
-    recipes::recover_args(checkpoint);
-    return Model::of(std::move(checkpoint), Families::with(request.families));
+    Model model = Model::of(std::move(checkpoint), Families::with(request.families));
+    recipes::recover_args(model);
+    return model;
+}
+
+Model model_of(Model stored, const InputRequest& request) {
+    // Recovering a trainer's settings reads its values, which a mere listing can do without.
+    if (request.translation().changes_names() || request.vocab_size || !request.adapters.empty()) {
+        recipes::recover_args(stored);
+    }
+    return Pipeline(std::move(stored), request).for_reading();
 }
 
 Model model_of(Checkpoint checkpoint, const InputRequest& request) {
-    // Recovering a trainer's settings reads its values, which a mere listing can do without.
-    const bool needs_args = request.translation().changes_names() || request.vocab_size || !request.adapters.empty();
-    Model model = needs_args ? described(std::move(checkpoint), request)
-                             : Model::of(std::move(checkpoint), Families::with(request.families));
-    return Pipeline(std::move(model), request).for_reading();
+    return model_of(Model::of(std::move(checkpoint), Families::with(request.families)), request);
 }
 
 Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request) {

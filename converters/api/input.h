@@ -53,6 +53,7 @@ struct InputRequest {
 
 /// Takes an opened checkpoint through the pipeline, as far as looking at it needs.
 [[nodiscard]] Model model_of(Checkpoint checkpoint, const InputRequest& request);
+[[nodiscard]] Model model_of(Model stored, const InputRequest& request);
 /// Only the checkpoint of that.
 [[nodiscard]] Checkpoint apply_input_options(Checkpoint checkpoint, const InputRequest& request);
 

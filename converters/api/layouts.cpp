@@ -7,7 +7,6 @@
 
 #include "converters/model/layout/model_rules.h"
 #include "converters/shardwright.h"
-#include "converters/transforms/translate/megatron_args.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -199,9 +198,7 @@ LayoutsReport list_layouts(const LayoutsRequest& request) {
     if (request.gpus < 1) throw Error(ErrorKind::usage, "Say with --gpus how many GPUs the layouts are for.");
     InputRequest input = request.input;
     input.selection.weights_only = true;
-    Checkpoint opened = open_checkpoint(input.path, input.step);
-    recipes::recover_args(opened);
-    const Model model = model_of(std::move(opened), input);
+    const Model model = model_of(described(open_checkpoint(input.path, input.step), input), input);
     model.checkpoint.require_sound();
     Rules users;
     if (!request.rules.empty()) {

@@ -127,7 +127,7 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
 
     provenance.hand_over(model_.checkpoint);
     if (options.layout && !conventions.updates_its_layout) {
-        recipes::update_layout(model_.checkpoint, options.layout->mesh);
+        recipes::update_layout(model_, options.layout->mesh);
     }
     if (conventions.holds_only_weights) recipes::export_to_hf(model_);
     return std::move(model_);

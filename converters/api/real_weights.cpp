@@ -7,11 +7,11 @@
 
 namespace shardwright::api {
 
-RealWeights real_weights_of(const Checkpoint& checkpoint, const Progress& progress) {
+RealWeights real_weights_of(const Model& model, const Progress& progress) {
     RealWeights weights;
-    const std::vector<QuantizedWeight> pairs = quantized_weights(checkpoint);
+    const std::vector<QuantizedWeight> pairs = quantized_weights(model.checkpoint);
     if (pairs.empty()) return weights;
-    const Json quantization = quantization_config(ModelConfig::of(checkpoint, *Families::with()));
+    const Json quantization = quantization_config(model.config);
     for (const QuantizedWeight& pair : pairs) {
         progress.throw_if_cancelled();
         RealWeight& weight = weights[pair.weight->name];

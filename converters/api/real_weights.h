@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "converters/model/model.h"
 #include "core/base/progress.h"
-#include "core/checkpoint/checkpoint.h"
 
 namespace shardwright::api {
 
@@ -16,7 +16,7 @@ struct RealWeight {
 /// By the names of the codes.
 using RealWeights = std::unordered_map<std::string, RealWeight>;
 
-/// It may read config.json, and the few bytes in which bitsandbytes describes a weight.
-[[nodiscard]] RealWeights real_weights_of(const Checkpoint& checkpoint, const Progress& progress);
+/// It may read the few bytes in which bitsandbytes describes a weight.
+[[nodiscard]] RealWeights real_weights_of(const Model& model, const Progress& progress);
 
 }  // namespace shardwright::api

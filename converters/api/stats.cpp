@@ -60,11 +60,12 @@ StatsResult run_stats(const StatsRequest& request, Progress& progress) {
 }
 
 StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions& engine, Progress& progress,
-                      const Checkpoint* whole, const std::function<void(const Tile&)>& on_tile) {
+                      const Model* whole, const std::function<void(const Tile&)>& on_tile) {
     const bool is_all = box == Box::whole(tensor.shape);
     Checkpoint part;
     part.tensors = {is_all ? tensor : sliced(tensor, box)};
-    ModelFacts facts = checks::model_facts_of(Model::of(whole != nullptr ? *whole : part), {&tensor, 1});
+    ModelFacts facts = whole != nullptr ? checks::model_facts_of(*whole, {&tensor, 1})
+                                        : checks::model_facts_of(Model::of(part), {&tensor, 1});
     if (const auto rows = facts.true_rows.find(tensor.name); rows != facts.true_rows.end()) {
         rows->second -= box.origin.front();
     }

@@ -35,9 +35,9 @@ struct StatsResult {
 [[nodiscard]] StatsResult run_stats(const StatsRequest& request, Progress& progress);
 
 /// The statistics of `box` of a tensor, such as a shard's or a slice's, and of each shard's part of it. `tensors` has
-/// one element, whose shards' boxes are relative to `box`. The tensor's checkpoint, `whole`, tells what is padding.
+/// one element, whose shards' boxes are relative to `box`. The tensor's model, `whole`, tells what is padding.
 [[nodiscard]] StatsResult run_stats(const Tensor& tensor, const Box& box, const EngineOptions& engine,
-                                    Progress& progress, const Checkpoint* whole = nullptr,
+                                    Progress& progress, const Model* whole = nullptr,
                                     const std::function<void(const Tile&)>& on_tile = {});
 
 /// A tensor at one step of a run.

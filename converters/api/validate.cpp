@@ -77,7 +77,7 @@ std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
 }
 
 /// Patterns are for the names in the files. Where those change, --include cannot be held against the reference's.
-void excuse_unselected(checks::Reference& reference, const Checkpoint& whole, InputRequest input) {
+void excuse_unselected(checks::Reference& reference, const Model& whole, InputRequest input) {
     const bool keeps_names =
         input.renaming.rules.empty() && input.renaming.strip_prefixes.empty() && !input.translation().changes_names();
     if (!keeps_names) input.selection.include.clear();
@@ -86,7 +86,7 @@ void excuse_unselected(checks::Reference& reference, const Checkpoint& whole, In
     input.selection = {};
     input.adapters.clear();
     try {
-        reference.excuse_those_in(apply_input_options(whole, input));
+        reference.excuse_those_in(model_of(whole, input).checkpoint);
     } catch (const Error&) {
         return;  // Only the selection can be translated, so all else that the reference has is missed.
     }
@@ -144,7 +144,7 @@ private:
         const Model opened = Model::of(*whole, Families::with(request_.input.families));
         const Model model = without_padding(transformed(opened, stored), request_);
         const Checkpoint& checkpoint = model.checkpoint;
-        if (reference) excuse_unselected(*reference, *whole, request_.input);
+        if (reference) excuse_unselected(*reference, opened, request_.input);
         report_.subject = whole->label;
         report_.summary = summary_of(checkpoint);
         report_.is_of_index_alone = request_.quick;
@@ -158,7 +158,7 @@ private:
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
         check_files_and_coverage(stored);
         add(checks::check_harms(stored, harms));
-        add(checks::check_config(*whole, opened.families, true));
+        add(checks::check_config(opened, true));
         if (std::optional<Check> check = checks::check_quantization(opened)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));
@@ -246,10 +246,10 @@ private:
     /// A recipe or an adapter may not fit what is left of a damaged checkpoint, and the damage is what matters then.
     [[nodiscard]] Model transformed(const Model& whole, const Checkpoint& stored) const {
         try {
-            return model_of(whole.checkpoint, request_.input);
+            return model_of(whole, request_.input);
         } catch (const Error& error) {
             if (whole.checkpoint.damage.empty()) throw;
-            Model untransformed{stored, whole.families, whole.config, whole.family};
+            Model untransformed = whole.with(stored);
             untransformed.checkpoint.notices.push_back(
                 warning("checked-as-stored", "It is checked as it is stored: {}", error.what()));
             return untransformed;
@@ -286,7 +286,6 @@ private:
     void check_bytes(const Model& model, const Checkpoint& stored, const checks::Reference* reference) {
         if (request_.quick) {
             skip_byte_checks("--quick reads no tensor");
-
         } else {
             const checks::ByteCheckOptions options{stored, differing_copies_in(stored),
                                                    checks::why_no_checksums(stored), reference,

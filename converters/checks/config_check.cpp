@@ -310,11 +310,11 @@ Check compare(const Model& model) {
 
 }  // namespace
 
-Check check_config(Checkpoint checkpoint, const std::shared_ptr<const Families>& families, bool follows_rules) {
+Check check_config(Model model, bool follows_rules) {
+    Checkpoint& checkpoint = model.checkpoint;
     try {
         if (follows_rules) recipes::require_whole_assets(checkpoint);
-        recipes::recover_args(checkpoint);
-        const Model model = Model::of(checkpoint, families);
+        recipes::recover_args(model);
         Check check = compare(model);
         const bool may_lack = follows_rules && check.status != CheckStatus::fail &&
                               std::ranges::none_of(weight_names(checkpoint), is_of_adapter);

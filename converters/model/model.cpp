@@ -3,9 +3,14 @@
 namespace shardwright {
 
 Model Model::of(Checkpoint checkpoint, std::shared_ptr<const Families> families) {
-    ModelConfig config = ModelConfig::of(checkpoint, *families);
-    const Family* family = families->find(config.model_type());
-    return {std::move(checkpoint), std::move(families), std::move(config), family};
+    Model model{std::move(checkpoint), std::move(families)};
+    model.follow_trainer();
+    return model;
+}
+
+void Model::follow_trainer() {
+    config = ModelConfig::of(checkpoint, *families);
+    family = families->find(config.model_type());
 }
 
 void Model::follow_settings() {

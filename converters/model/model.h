@@ -18,8 +18,13 @@ struct Model {
 
     [[nodiscard]] static Model of(Checkpoint checkpoint, std::shared_ptr<const Families> families = Families::with());
 
+    /// The same model in `other` tensors, such as a selection of them. With none, it is the description alone.
+    [[nodiscard]] Model with(Checkpoint other) const { return {std::move(other), families, config, family}; }
+
     /// For a stage that has replaced side files, or edited the trainer's settings.
     void follow_settings();
+    /// For one that has found a trainer's settings where the reader of the format looks for none.
+    void follow_trainer();
 };
 
 }  // namespace shardwright

@@ -20,6 +20,8 @@ struct WriteOptions {
     std::optional<Placement> placement;
     /// For formats that put whole tensors into a set of files.
     std::optional<std::int64_t> max_file_size;
+    /// For a format in which replicas write too, so that `placement` does not tell all.
+    ModelRules model = {};
 };
 
 /// What writing tiles found out. The receipts of several threads or ranks combine by XOR and by sum.

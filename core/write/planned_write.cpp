@@ -47,6 +47,7 @@ void PlannedWrite::plan_writing() {
                         .with({"layout", "LAYOUT", "Divide it among more ranks instead"}));
     }
     WriteOptions options{target_, std::nullopt, options_.max_file_size};
+    if (options_.layout) options.model = options_.layout->model;
     Diagnostics layout_notices;
     if (format_.has_shards) {
         options.placement = placement();

@@ -8,6 +8,8 @@
 
 namespace shardwright {
 
+struct Model;
+
 struct ConversionOptions {
     /// Without one, a format with shards keeps the source's.
     std::optional<Layout> layout = std::nullopt;
@@ -25,6 +27,8 @@ struct ConversionOptions {
     std::vector<std::string> other_inputs = {};
     /// The mesh that the source's own boxes lie on. A `Conversion` fills this in.
     std::optional<Mesh> saved_on = std::nullopt;
+    /// What the tensors mean, which only a format's `adapt` looks at. A `Conversion` fills this in.
+    std::shared_ptr<const Model> described = nullptr;
 };
 
 /// A checkpoint as its target's format wants it, and where each byte goes. It knows nothing of what is on the disk, so

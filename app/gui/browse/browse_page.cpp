@@ -297,7 +297,7 @@ void BrowsePage::annotate() {
     if (std::exchange(lacks_real_weights_, false)) {
         scaler_.start(
             [view = view_](Progress& progress) {
-                return share_off_thread(api::real_weights_of(view->checkpoint(), progress));
+                return share_off_thread(api::real_weights_of(view->model(), progress));
             },
             [this](const std::shared_ptr<const api::RealWeights>& weights) {
                 details_->tensorPanel().setRealWeights(weights);

@@ -80,7 +80,8 @@ Reading read_once(const BrowseView& view, const Tensor& tensor, const Box& box, 
         if (collector) collector->add(part, tile.bytes.data());
         if (is_logarithmic) counter.add(tensor.dtype, tile.bytes);
     };
-    Reading reading{api::run_stats(tensor, box, NamedDevice().engine(), progress, &view.checkpoint(), take)};
+    const Model model = view.model();
+    Reading reading{api::run_stats(tensor, box, NamedDevice().engine(), progress, &model, take)};
     // Around damage, some tiles come twice and others never.
     if (!reading.result.tensors.front().unreadable.empty()) return reading;
     reading.magnitudes = counter.result();

@@ -17,6 +17,8 @@ struct BrowseView {
 
     [[nodiscard]] const Checkpoint& checkpoint() const { return listing->checkpoint; }
     [[nodiscard]] const ModelMap& map() const { return *outline->map; }
+    /// It copies the index: call it in a job.
+    [[nodiscard]] Model model() const { return document->description.with(checkpoint()); }
     /// `tensor` is one of the checkpoint's, not a copy.
     [[nodiscard]] const MappedTensor& place_of(const Tensor& tensor) const;
     /// What the command line needs to see the same.

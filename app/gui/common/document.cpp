@@ -125,7 +125,9 @@ void list_entries(Document& document, const Place& place, Progress& progress) {
     if (std::ranges::count(step.others, StepPart::Kind::optimizer, &runs::Part::kind) > 0) {
         without_optimizer = step.checkpoint;
     }
-    document.listing = list(api::apply_input_options(api::entries_of(std::move(step), input), input));
+    Model model = api::model_of(api::entries_of(std::move(step), input), input);
+    document.listing = list(std::move(model.checkpoint));
+    document.description = model.with({});
     document.without_optimizer = std::move(without_optimizer);
 }
 

@@ -54,6 +54,7 @@ struct Document {
     std::optional<Place> previous_step;
     FileStamp stamp;  ///< Of its files, when it was opened.
     Listing listing;
+    Model description;  ///< The checkpoint is in `listing`.
     /// Only if `listing` has the entries of an optimizer's file, which a conversion copies.
     std::optional<Checkpoint> without_optimizer;
     views::OutlineRow names;  ///< Points into `listing`.

@@ -8,7 +8,6 @@
 #include <map>
 #include <unordered_set>
 
-#include "converters/model/model_config.h"
 #include "converters/model/side_file_kinds.h"
 #include "converters/trainers/metrics.h"
 #include "core/base/units.h"
@@ -21,11 +20,9 @@ namespace {
 using views::shown;
 
 /// "Qwen3Moe" for Qwen3MoeForCausalLM. Empty if the checkpoint does not say what it is.
-QString family_name_of(const Checkpoint& checkpoint) {
-    const std::shared_ptr<const Families> families = Families::with();
-    const std::string type = ModelConfig::of(checkpoint, *families).model_type();
-    const Family* family = families->find(type);
-    if (family == nullptr || !family->section("architecture").is_string()) return shown(type);
+QString family_name_of(const Model& model) {
+    const Family* family = model.family;
+    if (family == nullptr || !family->section("architecture").is_string()) return shown(model.config.model_type());
     return shown(family->section("architecture").get<std::string>())
         .remove(QRegularExpression("(For[A-Z].*|(LMHead)?Model)$"));
 }
@@ -74,7 +71,7 @@ ModelCard ModelCard::of(const Document& document, const ModelMap& map) {
     const Checkpoint& checkpoint = document.checkpoint();
     ModelCard card;
     const Census census = count_into(card, checkpoint, map);
-    card.title = document.looks_like_adapter ? QObject::tr("LoRA adapter") : family_name_of(checkpoint);
+    card.title = document.looks_like_adapter ? QObject::tr("LoRA adapter") : family_name_of(document.description);
     if (card.title.isEmpty()) card.title = short_name_of(document.place.opened());
     if (census.is_packed) {
         card.title += QObject::tr(", quantised");

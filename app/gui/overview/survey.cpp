@@ -59,7 +59,7 @@ void add_damage(Survey& survey) {
 void add_config_check(Survey& survey) {
     const Checkpoint& checkpoint = survey.document->checkpoint();
     if (!checkpoint.damage.empty()) return;
-    const Check check = checks::check_config(checkpoint);
+    const Check check = checks::check_config(survey.document->description.with(checkpoint));
     if (check.status == CheckStatus::pass) survey.assurances << QObject::tr("The weights fit the settings");
     if (check.status != CheckStatus::fail) return;
     for (const Finding& finding :

@@ -53,7 +53,7 @@ Checkpoint TripOrder::open_model() const {
 }
 
 Layout TripOrder::layout(const std::string& mesh, const Checkpoint& model) const {
-    Layout whole{.mesh = Mesh::parse(mesh), .model = rules_for(Model::of(model, Families::with(source.families)))};
+    Layout whole = layout_for(Model::of(model, Families::with(source.families)), Mesh::parse(mesh));
     if (!rules.empty()) whole.rules = Rules::parse(open_file(rules)->read_all(64 * mebibyte), rules.string());
     return whole;
 }

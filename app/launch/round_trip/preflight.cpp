@@ -4,7 +4,6 @@
 
 #include "app/launch/round_trip/request.h"
 #include "converters/model/layout/bound_state.h"
-#include "converters/transforms/translate/megatron_args.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/storage/local/staged_target.h"
@@ -60,7 +59,7 @@ std::vector<Finding> state_bound_elsewhere(Checkpoint model, const api::RoundTri
                                          [](const Tensor& tensor) { return layout_dependence_of(tensor.name); });
     const std::string name = bound != model.tensors.end() ? bound->name : "";
     try {
-        recipes::recover_args(model);
+        model = api::described(std::move(model), {}).checkpoint;
         for (const std::string& mesh : {trip.save_as, trip.load_as}) {
             Checkpoint copy = model;
             drop_layout_bound_state(copy, Mesh::parse(mesh));

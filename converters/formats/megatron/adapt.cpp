@@ -119,6 +119,10 @@ void follow_layout(Checkpoint& checkpoint, const Mesh& mesh) {
     update_run_config(checkpoint, changes);
 }
 
+Model model_in(const Checkpoint& checkpoint, const ConversionOptions& options) {
+    return options.described ? options.described->with(checkpoint) : Model::of(checkpoint);
+}
+
 Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
     take_megatrons_names(checkpoint, "megatron-dist");
     keep_to_torch_dist(checkpoint);
@@ -132,8 +136,10 @@ Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
     // Boxes that were another model's, as after a change of names, suit no layout of Megatron's.
     const bool has_own_boxes = is_read_as_megatrons(checkpoint) || checkpoint.format == "nemo" ||
                                size_in(checkpoint.settings, "tensor_model_parallel_size");
-    if (!options.layout && !options.like && !has_own_boxes) options.layout = layout_for(checkpoint, Mesh());
-    describe_target(checkpoint, options.layout ? &options.layout->mesh : nullptr, {}, dist_format);
+    if (!options.layout && !options.like && !has_own_boxes) {
+        options.layout = layout_for(model_in(checkpoint, options), Mesh());
+    }
+    describe_target(checkpoint, options, {}, dist_format);
     report_unused_state(checkpoint);
     move_side_files_into_step(checkpoint);
     return checkpoint;

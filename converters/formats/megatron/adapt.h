@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "converters/model/model.h"
 #include "core/write/write_job.h"
 
 /// The steps that make a checkpoint what Megatron's loaders expect, shared by the formats that they load.
@@ -32,5 +33,8 @@ void keep_to_torch_dist(Checkpoint& checkpoint);
 
 /// 0 if there is no embedding.
 [[nodiscard]] std::int64_t embedding_rows(const Checkpoint& checkpoint);
+
+/// `checkpoint` as `options` describe it. What a trainer saves from its memory is described only here.
+[[nodiscard]] Model model_in(const Checkpoint& checkpoint, const ConversionOptions& options);
 
 }  // namespace shardwright::megatron

@@ -51,11 +51,11 @@ Json built_model(Json fields) {
 }
 
 /// The class for Gemma's layers is Megatron-Bridge's own, and its config is not nested.
-std::optional<Json> model_section(const Checkpoint& checkpoint, const TrainerSettings& settings) {
-    Json fields = config_fields(checkpoint, settings);
+std::optional<Json> model_section(const Model& model, const TrainerSettings& settings) {
+    Json fields = config_fields(model.checkpoint, settings);
     fields["should_pad_vocab"] = false;
-    if (has_tower(checkpoint)) {
-        const auto tower = tower_class(checkpoint, "bridge", {{"fields", fields}, {"built", built_model(fields)}});
+    if (has_tower(model.checkpoint)) {
+        const auto tower = tower_class(model, "bridge", {{"fields", fields}, {"built", built_model(fields)}});
         return tower ? std::optional(tower->model) : std::nullopt;
     }
     if (!fields.contains("interleaved_attn_pattern")) return built_model(std::move(fields));
@@ -104,14 +104,14 @@ Json config_fields(const Checkpoint& checkpoint, const TrainerSettings& settings
     return fields;
 }
 
-void add_run_config(Checkpoint& checkpoint) {
+void add_run_config(Checkpoint& checkpoint, const ConversionOptions& options) {
     if (side_file(checkpoint, run_config_name) || embedding_rows(checkpoint) == 0) return;
     // Only the args of a real job have all that Megatron-Bridge reads from them.
     if (checkpoint.settings.plain().find("tokenizer_type")) return;
     const TrainerSettings settings = TrainerSettings::of(checkpoint);
     if (!settings || !settings.states("num_attention_heads")) return;
     report_what_only_nemo_has(checkpoint, settings);
-    const std::optional<Json> model = model_section(checkpoint, settings);
+    const std::optional<Json> model = model_section(model_in(checkpoint, options), settings);
     if (!model) {
         checkpoint.notices.push_back(
             warning("no-run-config",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "converters/model/trainer_settings.h"
+#include "core/write/planned_write.h"
 
 /// Describing a model that came from elsewhere to Megatron-Bridge.
 namespace shardwright::megatron {
@@ -11,6 +12,6 @@ namespace shardwright::megatron {
 
 /// Gives `checkpoint` a run_config.yaml, unless Megatron-Bridge can build its model from the one that it has, or from
 /// its `args`, or the model is not known.
-void add_run_config(Checkpoint& checkpoint);
+void add_run_config(Checkpoint& checkpoint, const ConversionOptions& options);
 
 }  // namespace shardwright::megatron

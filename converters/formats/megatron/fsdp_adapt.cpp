@@ -93,13 +93,14 @@ Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options) {
         }
         // The vocabulary is padded for the source's tp.
         if (!options.layout && !options.like) {
-            options.layout = layout_for(checkpoint, Mesh::parse(fmt::format("tp={}", saved_tp(checkpoint))));
+            options.layout =
+                layout_for(model_in(checkpoint, options), Mesh::parse(fmt::format("tp={}", saved_tp(checkpoint))));
         }
         const LayerSpec spec = choose_layer_spec(checkpoint, options, changes);
         report_unused_state(checkpoint);
         take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh.size_of("tp") : 1);
     }
-    describe_target(checkpoint, options.layout ? &options.layout->mesh : nullptr, std::move(changes), format);
+    describe_target(checkpoint, options, std::move(changes), format);
     move_side_files_into_step(checkpoint);
     return checkpoint;
 }

@@ -64,7 +64,7 @@ void keep_to_legacy(Checkpoint& checkpoint) {
 Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
     take_megatrons_names(checkpoint, "megatron-legacy");
     const Mesh mesh = legacy_mesh(checkpoint, options);
-    options.layout = layout_for(checkpoint, mesh);
+    options.layout = layout_for(model_in(checkpoint, options), mesh);
     keep_to_legacy(checkpoint);
     if (checkpoint.format != "megatron-legacy") stack_layers(checkpoint);
     join_mixer_parts(checkpoint, mesh.size_of("tp"));
@@ -81,7 +81,7 @@ Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
         changes.push_back(
             {"untie_embeddings_and_output_weights", checkpoint.find_tensor("output_layer.weight") != nullptr, true});
     }
-    describe_target(checkpoint, &mesh, std::move(changes), legacy_format);
+    describe_target(checkpoint, options, std::move(changes), legacy_format);
     report_unused_state(checkpoint);
     move_side_files_into_step(checkpoint);
     if (!LayerSpec::of(checkpoint.settings).has_fused_norms) {

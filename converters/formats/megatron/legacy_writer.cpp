@@ -49,9 +49,9 @@ std::optional<std::string> key_in_layer(const std::string& name) {
 /// A file for each model-parallel rank, with that rank's state dict. Replicated tensors are in every file.
 class LegacyWriter final : public Writer {
 public:
-    LegacyWriter(const Checkpoint& checkpoint, const Mesh& mesh)
+    LegacyWriter(const Checkpoint& checkpoint, const Mesh& mesh, ModelRules model)
         : checkpoint_(checkpoint),
-          layout_(layout_for(checkpoint, without_replicas(mesh))),
+          layout_{.mesh = without_replicas(mesh), .model = std::move(model)},
           outline_(outline_of(checkpoint, usual_rules())),
           spec_(LayerSpec::of(checkpoint.settings)),
           folder_(step_folder_of(checkpoint)) {
@@ -221,7 +221,8 @@ private:
 
 std::unique_ptr<Writer> make_legacy_writer(const Checkpoint& checkpoint, const WriteOptions& options) {
     const std::optional<Mesh> mesh = options.placement ? options.placement->mesh : std::nullopt;
-    return std::make_unique<LegacyWriter>(checkpoint, mesh ? *mesh : saved_mesh(checkpoint).value_or(Mesh()));
+    return std::make_unique<LegacyWriter>(checkpoint, mesh ? *mesh : saved_mesh(checkpoint).value_or(Mesh()),
+                                          options.model);
 }
 
 }  // namespace shardwright::megatron

@@ -68,7 +68,9 @@ std::string saved_format(const Checkpoint& checkpoint) {
     return format.is(ValueKind::text) ? std::string(format.as_string()) : "";
 }
 
-void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setting> changes, std::string_view format) {
+void describe_target(Checkpoint& checkpoint, const ConversionOptions& options, std::vector<Setting> changes,
+                     std::string_view format) {
+    const Mesh* mesh = options.layout ? &options.layout->mesh : nullptr;
     const bool is_legacy = format == legacy_format;
     const bool has_optimizer = has_entry(checkpoint, is_optimizers);
     const bool has_rng = has_entry(checkpoint, is_rng_state);
@@ -105,7 +107,7 @@ void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setti
     }
     const ValueRef rows = checkpoint.settings.plain().find("padded_vocab_size");
     if (rows.is(ValueKind::integer)) changes.push_back({"padded_vocab_size", rows.as_integer()});
-    if (!is_legacy) add_run_config(checkpoint);
+    if (!is_legacy) add_run_config(checkpoint, options);
     update_args(checkpoint, changes);
     update_run_config(checkpoint, changes);
     checkpoint.mesh = mesh_of(checkpoint.settings);

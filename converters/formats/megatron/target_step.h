@@ -1,7 +1,7 @@
 #pragma once
 
 #include "converters/formats/megatron/settings.h"
-#include "core/layout/mesh.h"
+#include "core/write/planned_write.h"
 
 /// Makes what lies around the tensors of a step true of it: its folder, `args` and run_config.yaml, and the notices for
 /// the job that loads it.
@@ -15,8 +15,9 @@ inline constexpr std::string_view fsdp_format = "fsdp_dtensor";
 /// Empty if the settings name none.
 [[nodiscard]] std::string saved_format(const Checkpoint& checkpoint);
 
-/// Makes the common state and the files beside it describe the target. `mesh` is null if the layout stays.
-void describe_target(Checkpoint& checkpoint, const Mesh* mesh, std::vector<Setting> changes, std::string_view format);
+/// Makes the common state and the files beside it describe the target.
+void describe_target(Checkpoint& checkpoint, const ConversionOptions& options, std::vector<Setting> changes,
+                     std::string_view format);
 
 /// Megatron passes over state that is not under its own names, and over all state in a release.
 void report_unused_state(Checkpoint& checkpoint);

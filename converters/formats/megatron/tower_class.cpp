@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "converters/model/model_config.h"
 #include "converters/model/setting_classes.h"
 
 namespace shardwright::megatron {
@@ -28,17 +27,16 @@ bool has_tower(const Checkpoint& checkpoint) {
     return find_weight_ending(checkpoint, "language_model.embedding.word_embeddings.weight") != nullptr;
 }
 
-std::optional<TowerClass> tower_class(const Checkpoint& checkpoint, const std::string& trainer, const Json& made) {
-    const auto families = Families::with();
-    const ModelConfig config = ModelConfig::of(checkpoint, *families).given();
-    const Family* family = families->find(config.model_type());
+std::optional<TowerClass> tower_class(const Model& model, const std::string& trainer, const Json& made) {
+    const ModelConfig config = model.config.given();
+    const Family* family = model.families->find(config.model_type());
     if (family == nullptr || !family->section("classes").contains(trainer)) return std::nullopt;
     const Formula::Lookup lookup = [&](std::string_view name) {
         const auto own = made.find(name);
         return own != made.end() ? *own : config.value(name);
     };
     for (const Json& row : Json(family->section("classes").at(trainer))) {
-        if (find_weight_ending(checkpoint, row.at("has").get<std::string>()) == nullptr) continue;
+        if (find_weight_ending(model.checkpoint, row.at("has").get<std::string>()) == nullptr) continue;
         TowerClass found{filled(row.at("model"), lookup)};
         const Json fixed = row.value("fixed", Json::object());
         for (const auto& setting : fixed.items()) {

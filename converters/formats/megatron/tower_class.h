@@ -2,8 +2,7 @@
 
 #include <optional>
 
-#include "converters/model/formula.h"
-#include "core/checkpoint/checkpoint.h"
+#include "converters/model/model.h"
 
 namespace shardwright::megatron {
 
@@ -19,7 +18,6 @@ struct TowerClass {
 
 /// `trainer` is "bridge" or "nemo". The family's formulas also see the members of `made`. Nothing if config.json is not
 /// there, or if the trainer has no class with the checkpoint's names.
-[[nodiscard]] std::optional<TowerClass> tower_class(const Checkpoint& checkpoint, const std::string& trainer,
-                                                    const Json& made);
+[[nodiscard]] std::optional<TowerClass> tower_class(const Model& model, const std::string& trainer, const Json& made);
 
 }  // namespace shardwright::megatron

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "core/checkpoint/checkpoint.h"
-#include "core/layout/mesh.h"
+#include "core/write/planned_write.h"
 
 /// The context/ of a NeMo 2 step, where the model is described.
 namespace shardwright::nemo {
@@ -16,7 +15,7 @@ void read_context(Checkpoint& checkpoint);
 
 /// Gives `checkpoint`, whose names are NeMo's, a context/ with its model and its tokenizer. Returns false if its
 /// settings do not describe a model. One that NeMo cannot build is a harm.
-[[nodiscard]] bool add_context(Checkpoint& checkpoint);
+[[nodiscard]] bool add_context(Checkpoint& checkpoint, const ConversionOptions& options);
 
 /// Makes context/ tell the embedding's rows, and `mesh` with all that depends on it. `mesh` is null if the layout
 /// stays. A file in which no value changes keeps its bytes.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "converters/containers/yaml.h"
+#include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/bridge_model.h"
 #include "converters/formats/megatron/layout_settings.h"
 #include "converters/formats/megatron/tower_class.h"
@@ -71,8 +72,8 @@ std::string in_models(std::string_view module, std::string_view name) {
     return fmt::format("nemo.collections.llm.gpt.model.{}.{}", module, name);
 }
 
-const NemoClass& class_for(const Checkpoint& checkpoint, const TrainerSettings& settings) {
-    const std::string type = ModelConfig::of_file(side_file(checkpoint, "config.json"), *Families::with()).model_type();
+const NemoClass& class_for(const Model& model, const TrainerSettings& settings) {
+    const std::string type = model.config.given().model_type();
     const Formula::Lookup lookup = [&](std::string_view name) {
         return name == "model_type" ? Json(type) : settings.value(name);
     };
@@ -154,16 +155,15 @@ Json nemo_config(const Checkpoint& checkpoint, const NemoClass& chosen, const Tr
 }
 
 /// Nothing for a model with a tower that NeMo has no class for.
-std::optional<Json> nemo_model(const Checkpoint& checkpoint, const TrainerSettings& settings,
-                               std::vector<std::string>& lost) {
-    const NemoClass& chosen = class_for(checkpoint, settings);
-    const Json config = nemo_config(checkpoint, chosen, settings, lost);
-    if (!megatron::has_tower(checkpoint)) {
+std::optional<Json> nemo_model(const Model& model, const TrainerSettings& settings, std::vector<std::string>& lost) {
+    const NemoClass& chosen = class_for(model, settings);
+    const Json config = nemo_config(model.checkpoint, chosen, settings, lost);
+    if (!megatron::has_tower(model.checkpoint)) {
         return Json{{"_target_", in_models(chosen.module, chosen.model)}, {"config", config}};
     }
     const Json precision{
         {"params_dtype", config.at("params_dtype")}, {"bf16", config.at("bf16")}, {"fp16", config.at("fp16")}};
-    const auto tower = megatron::tower_class(checkpoint, "nemo", {{"fields", config}, {"precision", precision}});
+    const auto tower = megatron::tower_class(model, "nemo", {{"fields", config}, {"precision", precision}});
     if (!tower) return std::nullopt;
     lost.insert(lost.end(), tower->lost.begin(), tower->lost.end());
     return tower->model;
@@ -190,7 +190,7 @@ bool copy_tokenizer(Checkpoint& checkpoint) {
 
 }  // namespace
 
-bool add_context(Checkpoint& checkpoint) {
+bool add_context(Checkpoint& checkpoint, const ConversionOptions& options) {
     const TrainerSettings settings = TrainerSettings::of(checkpoint);
     if (!settings || !settings.states("num_attention_heads") ||
         (checkpoint.find_tensor("module.embedding.word_embeddings.weight") == nullptr &&
@@ -198,7 +198,7 @@ bool add_context(Checkpoint& checkpoint) {
         return false;
     }
     std::vector<std::string> lost;
-    std::optional<Json> made = nemo_model(checkpoint, settings, lost);
+    std::optional<Json> made = nemo_model(megatron::model_in(checkpoint, options), settings, lost);
     if (!made) return false;
     Json& model = *made;
     if (!lost.empty()) {

@@ -29,9 +29,9 @@ void wrap_names(Checkpoint& checkpoint) {
 }
 
 /// Gives a model from elsewhere the context/ that NeMo builds it from, in place of what told Megatron how to.
-void describe_to_nemo(Checkpoint& checkpoint) {
+void describe_to_nemo(Checkpoint& checkpoint, const ConversionOptions& options) {
     const auto is_context = [](const SharedSource& file) { return file->name().starts_with("context/"); };
-    if (std::ranges::none_of(checkpoint.side_files, is_context) && !add_context(checkpoint)) {
+    if (std::ranges::none_of(checkpoint.side_files, is_context) && !add_context(checkpoint, options)) {
         checkpoint.notices.push_back(
             harm("no-nemo-context",
                  "{} does not describe a language model that NeMo 2 has, so the target would lack the "
@@ -76,7 +76,7 @@ Checkpoint adapt(Checkpoint checkpoint, ConversionOptions& options) {
         megatron::add_extra_states(checkpoint);
     }
     wrap_names(checkpoint);
-    if (is_foreign) describe_to_nemo(checkpoint);
+    if (is_foreign) describe_to_nemo(checkpoint, options);
     const Mesh* mesh = options.layout ? &options.layout->mesh : nullptr;
     update_context(checkpoint, mesh);
     if (mesh != nullptr && std::ranges::count(checkpoint.items, "args", &Item::name) > 0) {

@@ -64,8 +64,8 @@ ModelRules rules_for(const Model& model) {
     return told;
 }
 
-Layout layout_for(const Checkpoint& checkpoint, Mesh mesh) {
-    return {.mesh = std::move(mesh), .model = rules_for(Model::of(checkpoint))};
+Layout layout_for(const Model& model, Mesh mesh) {
+    return {.mesh = std::move(mesh), .model = rules_for(model)};
 }
 
 }  // namespace shardwright

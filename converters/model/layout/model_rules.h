@@ -12,7 +12,7 @@ namespace shardwright {
 /// The rules of the model's family, then the usual ones, with the sizes that its settings give.
 [[nodiscard]] ModelRules rules_for(const Model& model);
 
-/// `mesh` with the rules for `checkpoint`, which is known only by the built-in families.
-[[nodiscard]] Layout layout_for(const Checkpoint& checkpoint, Mesh mesh);
+/// `mesh` with the rules for `model`.
+[[nodiscard]] Layout layout_for(const Model& model, Mesh mesh);
 
 }  // namespace shardwright

@@ -371,21 +371,24 @@ void update_form(Model& model) {
                                     form.is_hybrid ? "HybridModel" : "GPTModel", saved.label(), join(lost, ", ")));
 }
 
-void recover_args(Checkpoint& checkpoint) {
+void recover_args(Model& model) {
+    Checkpoint& checkpoint = model.checkpoint;
     if (checkpoint.settings || !checkpoint.damage.empty()) return;
     Value args = megatron::args_of(checkpoint);
     if (!args.plain().find("padded_vocab_size")) return;
     checkpoint.settings = std::move(args);
-    if (checkpoint.mesh.empty() && naming_of(checkpoint) == "megatron") {
+    model.follow_trainer();
+    if (checkpoint.mesh.empty() && naming_of(checkpoint, *model.families) == "megatron") {
         checkpoint.mesh = megatron::mesh_of(checkpoint.settings);
     }
 }
 
-void update_layout(Checkpoint& checkpoint, const Mesh& mesh) {
+void update_layout(Model& model, const Mesh& mesh) {
+    Checkpoint& checkpoint = model.checkpoint;
     const auto is_megatrons = [](const MeshAxis& axis) { return std::ranges::count(usual_order, axis.name) > 0; };
     const auto is_args = [](const Item& item) { return item.name == "args" || item.name.starts_with("args."); };
     if (!checkpoint.settings || std::ranges::none_of(checkpoint.items, is_args) ||
-        !std::ranges::all_of(mesh.axes(), is_megatrons) || naming_of(checkpoint) != "megatron") {
+        !std::ranges::all_of(mesh.axes(), is_megatrons) || naming_of(checkpoint, *model.families) != "megatron") {
         return;
     }
     megatron::follow_layout(checkpoint, mesh);

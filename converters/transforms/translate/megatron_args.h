@@ -16,9 +16,9 @@ void update_form(Model& model);
 
 /// A Megatron save that was converted to another format still has its `args`. This makes them its settings, so that
 /// they outlast a selection, and its mesh, if it has Megatron's names.
-void recover_args(Checkpoint& checkpoint);
+void recover_args(Model& model);
 
 /// Makes the `args` of a checkpoint with Megatron's names tell the layout that it is about to get, if they can.
-void update_layout(Checkpoint& checkpoint, const Mesh& mesh);
+void update_layout(Model& model, const Mesh& mesh);
 
 }  // namespace shardwright::recipes

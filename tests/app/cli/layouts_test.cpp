@@ -44,7 +44,8 @@ private slots:
             QVERIFY(layouts.size() > 3);
             for (const auto& entry : layouts) {
                 const QJsonObject stated = entry.toObject();
-                const Layout layout = layout_for(weights, Mesh::parse(stated["layout"].toString().toStdString()));
+                const Layout layout =
+                    layout_for(Model::of(weights), Mesh::parse(stated["layout"].toString().toStdString()));
                 QCOMPARE(layout.mesh.ranks(), 4);
                 std::int64_t most = 0;
                 for (int rank = 0; rank < 4; ++rank) {

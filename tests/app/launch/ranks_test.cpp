@@ -198,7 +198,8 @@ private slots:
                 std::int64_t bytes = 0;
                 for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
                 QVERIFY2(std::abs(bytes - size) < size / 10, std::to_string(bytes).c_str());
-                for (const Mesh& mesh : meshes) QCOMPARE(place(model, layout_for(model, mesh)).uncovered, Names{});
+                for (const Mesh& mesh : meshes)
+                    QCOMPARE(place(model, layout_for(Model::of(model), mesh)).uncovered, Names{});
             }
         }
     }

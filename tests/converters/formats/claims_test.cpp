@@ -155,8 +155,8 @@ private slots:
         constexpr int layers = 400;
         Names names{"model.embed_tokens.weight"};
         for (int i = 0; i < layers; ++i) names.push_back(fmt::format("model.layers.{0}.own_{0}.weight", i));
-        const Check check =
-            checks::check_config(with_file(checkpoint_with(names), "config.json", R"({"model_type": "llama"})"));
+        const Check check = checks::check_config(
+            Model::of(with_file(checkpoint_with(names), "config.json", R"({"model_type": "llama"})")));
         QVERIFY(check.status == CheckStatus::fail);
         QVERIFY(check.findings.size() <= 10'000 + layers);
     }

@@ -18,7 +18,7 @@ Checkpoint with_config(std::vector<Tensor> tensors, const std::string& config) {
 /// What `rank` holds of the first tensor.
 Names held_of_first(const Checkpoint& checkpoint, const char* mesh, int rank) {
     Names boxes;
-    const auto held = boxes_held(checkpoint, layout_for(checkpoint, Mesh::parse(mesh)), rank);
+    const auto held = boxes_held(checkpoint, layout_for(Model::of(checkpoint), Mesh::parse(mesh)), rank);
     std::ranges::transform(held.at(0), std::back_inserter(boxes), [](const Box& box) { return format_box(box); });
     return boxes;
 }
@@ -42,7 +42,7 @@ private slots:
                 if (tensor.indices.contains("expert") && tensor.indices.at("expert") > 1) continue;
                 checkpoint.tensors.push_back(broadcast_tensor("module." + tensor.name, tensor.shape));
             }
-            const Placement placement = place(checkpoint, layout_for(checkpoint, Mesh::parse("tp=2,pp=2")));
+            const Placement placement = place(checkpoint, layout_for(Model::of(checkpoint), Mesh::parse("tp=2,pp=2")));
             QCOMPARE(placement.uncovered, Names{});
             families += checkpoint.tensors.empty() ? 0 : 1;
         }

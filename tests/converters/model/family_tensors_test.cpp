@@ -109,9 +109,9 @@ private slots:
 
     void any_one_weight_of_a_trainers_save_is_missed() {
         const Checkpoint whole = recipes::translate(saved_model("mixtral"), {.names = "megatron"});
-        QCOMPARE(checks::check_config(whole, Families::with(), true).status, CheckStatus::pass);
+        QCOMPARE(checks::check_config(Model::of(whole), true).status, CheckStatus::pass);
         for (const Tensor& tensor : whole.tensors) {
-            const Check check = checks::check_config(lacking_tensors(whole, tensor.name), Families::with(), true);
+            const Check check = checks::check_config(Model::of(lacking_tensors(whole, tensor.name)), true);
             QVERIFY2(check.status == CheckStatus::fail, tensor.name.c_str());
         }
     }
@@ -155,9 +155,10 @@ private slots:
     void any_count_in_a_config_ends_soon() {
         const Checkpoint huge =
             saved_model("mixtral", {{"num_hidden_layers", 1'000'000'000'000}, {"num_local_experts", 1'000'000'000}});
-        QCOMPARE(checks::check_config(huge).status, CheckStatus::fail);
+        QCOMPARE(checks::check_config(Model::of(huge)).status, CheckStatus::fail);
         QCOMPARE(refusal_of([&] { std::ignore = expected_tensors(Model::of(huge)); }), "too-many-tensors");
-        QCOMPARE(checks::check_config(saved_model("llama", {{"hidden_size", "wide"}})).status, CheckStatus::fail);
+        QCOMPARE(checks::check_config(Model::of(saved_model("llama", {{"hidden_size", "wide"}}))).status,
+                 CheckStatus::fail);
     }
 
     void a_mistake_in_a_file_is_named() {

@@ -167,7 +167,7 @@ private slots:
         QVERIFY(weights_of(result) == weights_of(twin("mixtral")));
         QVERIFY(weights_of(recipes::translate(mixtral_in_memory(), {.names = "megatron"})) ==
                 weights_of(recipes::translate(twin("mixtral"), {.names = "megatron"})));
-        QCOMPARE(checks::check_config(mixtral_in_memory()).status, CheckStatus::pass);
+        QCOMPARE(checks::check_config(Model::of(mixtral_in_memory())).status, CheckStatus::pass);
     }
 
     void every_missing_weight_is_a_harm() {
@@ -220,7 +220,7 @@ private slots:
         const Checkpoint twice = with_tensor(tied, tensor_of(numbers), "lm_head.weight");
         QVERIFY(weights_of(exported(twice)) == weights_of(tied));
         QVERIFY(weights_of(exported(without(twice, embedding.name))) == weights_of(tied));
-        QCOMPARE(checks::check_config(twice).status, CheckStatus::pass);
+        QCOMPARE(checks::check_config(Model::of(twice)).status, CheckStatus::pass);
 
         numbers.bytes[0] ^= 1;
         const Checkpoint apart = with_tensor(tied, tensor_of(numbers), "lm_head.weight");
@@ -229,7 +229,7 @@ private slots:
             QVERIFY(weights_of(result) == weights_of(apart));
             QCOMPARE(written_config(result).flag({"tie_word_embeddings"}), false);
         }
-        QCOMPARE(checks::check_config(apart).status, CheckStatus::warn);
+        QCOMPARE(checks::check_config(Model::of(apart)).status, CheckStatus::warn);
     }
 
     void the_base_vouches_for_an_unknown_family() {
@@ -381,10 +381,10 @@ private slots:
     void the_check_of_an_unknown_family_tells_its_limits() {
         const TemporaryFolder folder;
         const Checkpoint model = of_unknown_family(twin("qwen2"));
-        QCOMPARE(checks::check_config(model).status, CheckStatus::pass);
-        VERIFY_MENTIONS(checks::check_config(model).message, "not checked");
+        QCOMPARE(checks::check_config(Model::of(model)).status, CheckStatus::pass);
+        VERIFY_MENTIONS(checks::check_config(Model::of(model)).message, "not checked");
         write(without(model, "model.embed_tokens.weight"), "safetensors", folder / "lacks");
-        QCOMPARE(checks::check_config(open_checkpoint(folder / "lacks")).status, CheckStatus::fail);
+        QCOMPARE(checks::check_config(Model::of(open_checkpoint(folder / "lacks"))).status, CheckStatus::fail);
     }
 
     void masks_and_towers_count_among_the_settings() {

@@ -35,7 +35,7 @@ class OtherTypesTest : public QObject {
 
     static Names found_without(Checkpoint model, const std::string& lost) {
         std::erase_if(model.tensors, [&](const Tensor& tensor) { return glob_matches(lost, tensor.name); });
-        const Check check = checks::check_config(model);
+        const Check check = checks::check_config(Model::of(model));
         Names names;
         for (const Finding& finding : check.findings) {
             if (check.status == CheckStatus::fail) names.push_back(finding.tensor);
