@@ -1,6 +1,7 @@
 #include "converters/api/conversion.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "converters/api/adapters.h"
 #include "converters/api/replaceable.h"
@@ -8,23 +9,36 @@
 #include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
+#include "converters/formats/megatron/adapt.h"
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/hf_export.h"
+#include "converters/transforms/translate/hf_selection.h"
 #include "core/analysis/checks/index_checks.h"
 #include "core/base/units.h"
 
 namespace shardwright {
 namespace {
 
+/// A HybridModel has two layers for each of most configs. `layers=` may count either kind.
+void count_hybrid_layers(const Model& model, Mesh& mesh) {
+    if (mesh.uneven_layers().empty() || find_weight_ending(model.checkpoint, "decoder.final_norm.weight") == nullptr)
+        return;
+    const auto given = std::reduce(mesh.uneven_layers().begin(), mesh.uneven_layers().end(), std::int64_t{0});
+    if (given == recipes::layer_count_of(model) && 2 * given == megatron::layers_of(model.checkpoint)) {
+        mesh = mesh.with_layers_split(2);
+    }
+}
+
 void fit_to_layout(Model& model, ConversionOptions& options) {
     if (!options.layout) {
         options.saved_on = saved_mesh(model.checkpoint);
         return;
     }
+    count_hybrid_layers(model, options.layout->mesh);
     drop_layout_bound_state(model.checkpoint, options.layout->mesh);
     options.layout->model = rules_for(model);
 }

@@ -115,6 +115,20 @@ std::vector<int> Mesh::layers_per_part(std::int64_t layers) const {
                                              fmt::join(balanced_parts(layers, parts), "+")));
 }
 
+Mesh Mesh::with_layers_split(int parts) const {
+    Mesh split = *this;
+    for (int& layers : split.uneven_layers_) layers *= parts;
+    return split;
+}
+
+std::vector<std::string> order_of(const std::vector<MeshAxis>& axes) {
+    std::vector<std::string> names;
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+        if (axis->size > 1) names.push_back(axis->name);
+    }
+    return names;
+}
+
 std::string divisors_text(std::int64_t count, const std::function<bool(std::int64_t)>& is_allowed) {
     constexpr std::size_t most_shown = 12;
     std::vector<std::string> divisors;

@@ -63,6 +63,8 @@ public:
     [[nodiscard]] const std::vector<int>& uneven_layers() const { return uneven_layers_; }
     /// The same for any pipeline. Throws, with what would do, unless the parts make up `layers`.
     [[nodiscard]] std::vector<int> layers_per_part(std::int64_t layers) const;
+    /// The same pipeline for a model in which each layer has become `parts` of them.
+    [[nodiscard]] Mesh with_layers_split(int parts) const;
 
 private:
     friend class MeshParser;
@@ -72,6 +74,9 @@ private:
     int virtual_stages_ = 1;
     std::vector<int> uneven_layers_;
 };
+
+/// The names of the axes that order anything, the fastest first.
+[[nodiscard]] std::vector<std::string> order_of(const std::vector<MeshAxis>& axes);
 
 /// "1, 2, 4 or 8": the divisors of `count` that `is_allowed` takes, or the first dozen of them.
 [[nodiscard]] std::string divisors_text(std::int64_t count, const std::function<bool(std::int64_t)>& is_allowed = {});

@@ -31,15 +31,6 @@ std::string term_name(std::string_view typed) {
     return is_ours ? lower : std::string(trim(typed));
 }
 
-/// The names of the axes that order anything, the fastest first.
-std::vector<std::string> order_of(const std::vector<MeshAxis>& axes) {
-    std::vector<std::string> names;
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-        if (axis->size > 1) names.push_back(axis->name);
-    }
-    return names;
-}
-
 /// Even fsdp=1 may be: it says that the ranks which the experts leave over shard them, and hold no copies.
 bool is_worth_stating(const Mesh& mesh, std::string_view axis) {
     return mesh.size_of(axis) > 1 || (axis == "fsdp" && mesh.experts().size_of(axis) > 1);

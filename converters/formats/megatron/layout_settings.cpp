@@ -24,19 +24,10 @@ Setting optional_size(std::string name, std::int64_t value) {
     return value == 0 ? Setting{std::move(name), {}} : Setting{std::move(name), value, true};
 }
 
-/// The axes that number the ranks, the fastest first.
-std::vector<std::string> order_of(const Mesh& mesh) {
-    std::vector<std::string> order;
-    for (const MeshAxis& axis : mesh.axes()) {
-        if (axis.size > 1) order.insert(order.begin(), axis.name);
-    }
-    return order;
-}
-
 bool follows(const Mesh& mesh, const std::vector<std::string>& order) {
     const auto place = [&](const std::string& name) { return std::ranges::find(order, name); };
-    return std::ranges::is_sorted(order_of(mesh), {}, place) &&
-           std::ranges::is_sorted(order_of(mesh.experts()), {}, place);
+    return std::ranges::is_sorted(order_of(mesh.axes()), {}, place) &&
+           std::ranges::is_sorted(order_of(mesh.experts().axes()), {}, place);
 }
 
 bool has_default_order(const Mesh& mesh) {

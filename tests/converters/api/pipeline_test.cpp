@@ -68,6 +68,17 @@ private slots:
         QCOMPARE(refusal_of([&] { write(part, "dcp", folder / "out"); }), "(no error)");
     }
 
+    void a_side_file_that_is_cut_short_is_not_passed_on() {
+        const TemporaryFolder folder;
+        for (const std::string name : {"config.json", "tokenizer.json", "generation_config.json"}) {
+            const Checkpoint model = with_file(checkpoint_with({"weight"}), name, R"({"model_type": "lla)");
+            QCOMPARE(refusal_of([&] { write(model, "dcp", folder / name); }), "side-file-damaged");
+            QCOMPARE(refusal_of([&] { write(model, "torch", folder / (name + ".pt")); }), "(no error)");
+            write(model, "dcp", folder / name, {.allow = {"side-file-damaged"}});
+            QCOMPARE(read_file(folder / name / name), R"({"model_type": "lla)");
+        }
+    }
+
     void megatrons_names_get_nemos_wrapper_unasked() {
         const TemporaryFolder folder;
         write(open_checkpoint(corpus_folder() / "megatron-vocab131-tp1/ckpt"), "nemo", folder / "out");

@@ -107,6 +107,13 @@ private slots:
         const Tensor* last_of_first = run.find_tensor("decoder.layers.4.self_attention.linear_proj.weight");
         QVERIFY(last_of_first != nullptr);
         QCOMPARE(last_of_first->source->shards().front().rank, 0);
+
+        // As `layouts` gives them for the source.
+        VERIFY_STATUS(run_cli({"convert", folder / "hf", folder / "whole", "--to", "megatron-dist", "--recipe",
+                               "megatron-glm4-moe-lite-hybrid", "--layout", "pp=2,layers=3+1"}),
+                      0);
+        QCOMPARE(open_checkpoint(folder / "whole").settings.plain().find("hybrid_layer_pattern").as_string().find('|'),
+                 6U);
     }
 
     void nemotrons_nameless_activation_is_known() {
@@ -176,6 +183,13 @@ private slots:
         QCOMPARE(model.text({"_target_"}), "megatron.bridge.models.qwen_vl.qwen35_vl_config.Qwen35VLModelConfig");
         QCOMPARE(model.text({"hybrid_layer_pattern"}), "G-G-G-*-");
         QCOMPARE(model.section({"vision_config"}).size({"depth"}), 1);
+
+        write_file(folder / "own.json", R"({"model_type": "own", "extends": "qwen3_5"})");
+        replace_in(folder / "hf/config.json", R"("qwen3_5")", R"("own")");
+        VERIFY_STATUS(run_cli({"convert", folder / "hf", folder / "own", "--to", "megatron-dist", "--family",
+                               folder / "own.json"}),
+                      0);
+        QCOMPARE(read_file(folder / "own/release/run_config.yaml"), read_file(folder / "run/release/run_config.yaml"));
     }
 };
 
