@@ -67,8 +67,16 @@ struct UpdateStep {
     std::shared_ptr<UpdateTally> tally;  ///< Is told what the update and the rounding came to.
 };
 
+/// Leaves the tile as it is, and requires that it rounds to `rounded`, bit for bit. Any NaN stands for any other.
+struct RoundingCheck {
+    Operand rounded;
+    /// Gets the number of the first element that does not, and throws.
+    std::function<void(std::int64_t position)> refuse;
+    DType dtype;  ///< Of `rounded`.
+};
+
 /// An operation on a whole tile, which every Device can run.
-using TileStep = std::variant<CastStep, LookupStep, ScaleStep, UpdateStep>;
+using TileStep = std::variant<CastStep, LookupStep, ScaleStep, UpdateStep, RoundingCheck>;
 
 /// How to make one box of a tensor: fill it with the stored and computed pieces, and then apply the steps.
 struct TileProgram {

@@ -26,6 +26,13 @@ Id ValueBuilder::dict(const std::vector<Member>& members) {
     return graph_->add_parent(ValueKind::dict, children);
 }
 
+Id ValueBuilder::dict_by_number(const std::vector<Id>& values) {
+    std::vector<Id> children;
+    children.reserve(2 * values.size());
+    for (const Id value : values) children.insert(children.end(), {integer(std::ssize(children) / 2), value});
+    return graph_->add_parent(ValueKind::dict, children);
+}
+
 Id ValueBuilder::name_space(const std::vector<Member>& members) {
     const Id state = dict(members);
     const Id object = graph_->add_object(symbol("argparse", "Namespace"), ValueGraph::empty_tuple_id, true);

@@ -24,6 +24,8 @@ public:
     [[nodiscard]] Id list(const std::vector<Id>& elements) { return graph_->add_parent(ValueKind::list, elements); }
     [[nodiscard]] Id symbol(std::string_view module, std::string_view name);
     [[nodiscard]] Id dict(const std::vector<Member>& members);
+    /// With the integer keys 0, 1 and so on.
+    [[nodiscard]] Id dict_by_number(const std::vector<Id>& values);
     /// An `argparse.Namespace`.
     [[nodiscard]] Id name_space(const std::vector<Member>& members);
 

@@ -1,9 +1,13 @@
 /// The half of TileReader that runs a program's steps.
 
+#include <cmath>
+#include <cstring>
+
 #include "core/checkpoint/tile_program.h"
 #include "core/engine/arithmetic.h"
 #include "core/engine/device.h"
 #include "core/engine/tile_reader.h"
+#include "core/tensor/element.h"
 
 namespace shardwright {
 namespace {
@@ -54,6 +58,10 @@ void add_for_each_index(const Arithmetic& arithmetic, std::span<const Axis> oute
     }
 }
 
+bool is_a_nan(DType dtype, const std::byte* element) {
+    return std::isnan(std::get<double>(element_at(dtype, element)));
+}
+
 }  // namespace
 
 struct TileReader::Steps {
@@ -91,6 +99,22 @@ struct TileReader::Steps {
         reader.overflows_ += arithmetic.round_update({count, dtype, tile.data(), exact, step.to, result.data()}, sums);
         step.tally->add(sums);
         adopt(reader.staging_, result, step.to);
+    }
+
+    void operator()(const RoundingCheck& step) {
+        const std::int64_t width = width_of(step.dtype);
+        const std::byte* found = tile.data();
+        if (step.dtype != dtype) {
+            std::byte* narrow = reader.spare_.take(count * width).data();
+            std::ignore = reader.device_.cast(dtype, step.dtype, found, narrow, count);
+            found = narrow;
+        }
+        const std::byte* wanted = reader.compute(step.rounded, passing_slot, name).data();
+        if (std::memcmp(found, wanted, count * width) == 0) return;
+        for (std::int64_t i = 0; i < count; ++i, found += width, wanted += width) {
+            if (std::memcmp(found, wanted, width) == 0) continue;
+            if (!is_a_nan(step.dtype, found) || !is_a_nan(step.dtype, wanted)) step.refuse(i);
+        }
     }
 
     void change(const ScaleStep& step, float* values) const {

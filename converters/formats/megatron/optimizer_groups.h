@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/checkpoint/checkpoint.h"
-#include "core/layout/mesh.h"
 
 /// What a `fully_reshardable` save of the distributed optimizer has beside its tensors.
 namespace shardwright::megatron {
@@ -16,9 +15,5 @@ namespace shardwright::megatron {
 /// Makes the item "optimizer" that of a `fully_reshardable` save, and has "content_metadata" say so. `chain` has the
 /// state dict of each chained optimizer, the experts' last: {"optimizer": {"param_groups": [...]}, "grad_scaler": ...}.
 void set_reshardable_optimizers(Checkpoint& checkpoint, const std::vector<Value>& chain);
-
-/// Megatron gives experts an optimizer of their own in some layouts only, and loads no other chain than its own. This
-/// makes that of a `fully_reshardable` save what a job on `mesh` has.
-void chain_optimizers_for(Checkpoint& checkpoint, const Mesh& mesh);
 
 }  // namespace shardwright::megatron
