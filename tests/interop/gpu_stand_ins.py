@@ -37,6 +37,8 @@ class Norm(WithExtraState, torch.nn.Module):
         self.eps, self.offset = eps, float(config.layernorm_zero_centered_gamma)
         self.weight = torch.nn.Parameter(torch.ones(hidden_size))
         self.bias = torch.nn.Parameter(torch.zeros(hidden_size)) if config.normalization == "LayerNorm" else None
+        for parameter in self.parameters():
+            parameter.sequence_parallel = config.sequence_parallel
 
     def forward(self, x):
         if self.bias is not None:
@@ -51,6 +53,11 @@ class NormLinear(tensor_parallel.ColumnParallelLinear):
         self.layer_norm_weight = torch.nn.Parameter(torch.ones(input_size))
         has_bias = self.config.normalization == "LayerNorm"
         self.layer_norm_bias = torch.nn.Parameter(torch.zeros(input_size)) if has_bias else None
+        for parameter in (self.layer_norm_weight, self.layer_norm_bias)[: 1 + has_bias]:
+            parameter.sequence_parallel = self.config.sequence_parallel
+        # Transformer Engine registers the norm first, and that orders the optimizer's buckets.
+        for name in ("weight", "bias"):
+            self._parameters[name] = self._parameters.pop(name)
 
     def forward(self, x):
         gain = self.layer_norm_weight + float(self.config.layernorm_zero_centered_gamma)

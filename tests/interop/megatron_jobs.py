@@ -27,7 +27,7 @@ ON_CPU = """--micro-batch-size 1 --seq-length 16 --train-iters 100 --lr 1e-3 --s
     --moe-token-dispatcher-type allgather"""
 
 
-def start(flags):
+def set_up(flags):
     pretend_gpu_libraries()
     sys.argv = ["pretrain.py", *ON_CPU.split(), *flags]
     args = cpu.arguments.parse_args()
@@ -45,6 +45,11 @@ def start(flags):
         expert_tensor_parallel_size=args.expert_tensor_parallel_size,
     )
     cpu.tensor_parallel.model_parallel_cuda_manual_seed(args.seed)
+    return args
+
+
+def start(flags):
+    args = set_up(flags)
     config = cpu.global_vars.get_run_config().model
     build, groups = config.get_builder_cls()(config).build_model, ProcessGroupCollection.use_mpu_process_groups()
     stages = args.virtual_pipeline_model_parallel_size
