@@ -71,7 +71,8 @@ private slots:
     void a_side_file_that_is_cut_short_is_not_passed_on() {
         const TemporaryFolder folder;
         for (const std::string name : {"config.json", "tokenizer.json", "generation_config.json"}) {
-            const Checkpoint model = with_file(checkpoint_with({"weight"}), name, R"({"model_type": "lla)");
+            Checkpoint model = checkpoint_with({"weight"});
+            model.side_files = {memory_source(R"({"model_type": "lla)", name, name)};
             QCOMPARE(refusal_of([&] { write(model, "dcp", folder / name); }), "side-file-damaged");
             QCOMPARE(refusal_of([&] { write(model, "torch", folder / (name + ".pt")); }), "(no error)");
             write(model, "dcp", folder / name, {.allow = {"side-file-damaged"}});
