@@ -13,6 +13,7 @@
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"
+#include "converters/model/trainer_settings.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/hf_export.h"

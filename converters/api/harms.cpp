@@ -20,6 +20,7 @@ std::string harm_named(std::string_view typed) {
         "like-names-differ",
         "manifest-unknown",
         "manifest-unreadable",
+        "masters-differ",
         "merge-changes-shape",
         "model-incomplete",
         "modes-not-kept",

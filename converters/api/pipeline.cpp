@@ -8,6 +8,7 @@
 #include "converters/model/tokenizer.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/paths.h"
+#include "converters/transforms/optimizer/masters.h"
 #include "converters/transforms/quantize/cast_model.h"
 #include "converters/transforms/translate/conventions.h"
 #include "converters/transforms/translate/hf_export.h"
@@ -106,24 +107,34 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     const recipes::Conventions conventions = recipes::conventions_of(format.name);
     imply_names(format);
     imply_jax_names(format, options.like.get());
-    const bool changes_names = input_.translation().changes_names();
+    imply_names_of_run(format, options.like.get());
+    if (conventions.holds_only_weights) keep_weights_for(format);
 
     add_assets();
+    take_master_weights();
+    const std::optional<Model> unmerged = input_.adapters.empty() ? std::nullopt : std::optional(model_);
     merge_adapters();
     if (merge_) merge_->narrow_to(select(model_.checkpoint, input_.selection));
     // A recipe cannot rearrange a quantised weight, so that is turned into plain numbers beforehand.
-    if (changes_names && has_quantized_weights(model_.checkpoint)) cast();
-    if (conventions.holds_only_weights) keep_weights_for(format);
-    select_and_rename(&provenance.lineage());
-    follow_selection_by_model(model_, provenance.lineage(), !changes_names);
-    model_.checkpoint.require_sound();
-    if (changes_names) keep_one_model(model_.checkpoint);
-    translate(&provenance.lineage(), options.like, format.name);
-    fit_vocabulary(format, options);
-    cast();
-    if (options.like && format.name == "dcp" && input_.renaming.rules.empty()) {
-        recipes::take_names_like(model_, *options.like, provenance.lineage());
-    }
+    if (input_.translation().changes_names() && has_quantized_weights(model_.checkpoint)) cast();
+
+    const optimizer::Route route{format.name,
+                                 options.like.get(),
+                                 input_.selection,
+                                 input_.renaming,
+                                 input_.translation(),
+                                 input_.allow,
+                                 unmerged ? &*unmerged : nullptr};
+    Model whole = std::exchange(model_, {});
+    optimizer::Transformed result =
+        optimizer::carry_state(std::move(whole), route, [&](Model model, const optimizer::Pass& pass) {
+            Pipeline stages(std::move(model), input_, pass.is_cast ? dtype_ : std::nullopt, engine_);
+            if (pass.lacks_state) stages.input_.allow.emplace_back(pattern_unmatched.name());
+            stages.quantity_ = pass.quantity;
+            return std::move(stages).transformed(format, options);
+        });
+    model_ = std::move(result.model);
+    provenance.lineage() = std::move(result.lineage);
 
     provenance.hand_over(model_.checkpoint);
     if (options.layout && !conventions.updates_its_layout) {
@@ -131,6 +142,22 @@ Model Pipeline::for_target(const Format& format, const ConversionOptions& option
     }
     if (conventions.holds_only_weights) recipes::export_to_hf(model_);
     return std::move(model_);
+}
+
+optimizer::Transformed Pipeline::transformed(const Format& format, const ConversionOptions& options) && {
+    const bool changes_names = input_.translation().changes_names();
+    recipes::Lineage lineage;
+    select_and_rename(&lineage);
+    follow_selection_by_model(model_, lineage, !changes_names);
+    model_.checkpoint.require_sound();
+    if (changes_names) keep_one_model(model_.checkpoint);
+    translate(&lineage, options.like, format.name);
+    fit_vocabulary(format, options);
+    cast();
+    if (options.like && format.name == "dcp" && input_.renaming.rules.empty()) {
+        recipes::take_names_like(model_, *options.like, lineage);
+    }
+    return {std::move(model_), std::move(lineage)};
 }
 
 void Pipeline::imply_names(const Format& format) {
@@ -168,6 +195,23 @@ void Pipeline::imply_jax_names(const Format& format, const Checkpoint* like) {
     if (is_jax(wanted) && model_.family->section(wanted).is_object()) input_.names = wanted;
 }
 
+/// A job of PyTorch's that is to resume the target needs the weights under its own framework's names.
+void Pipeline::imply_names_of_run(const Format& format, const Checkpoint* like) {
+    const bool is_renamed = input_.translation().changes_names() || !input_.renaming.rules.empty();
+    if (is_renamed || like == nullptr || format.name != "dcp" || like->format != "dcp") return;
+    if (optimizer::form_of(*like) == nullptr) return;
+    const std::string wanted = recipes::naming_of(*like, *model_.families);
+    const std::string present = recipes::naming_of(model_);
+    if (!present.empty() && present != wanted && (wanted == "hf" || wanted == "torchtitan")) input_.names = wanted;
+}
+
+void Pipeline::take_master_weights() {
+    const bool is_precise = dtype_ == DType::float32 || dtype_ == DType::float64;
+    if (!is_precise || !input_.selection.weights_only || !model_.checkpoint.damage.empty()) return;
+    optimizer::take_masters(model_, input_.selection, input_.allow,
+                            [](const std::filesystem::path& part) { return open_checkpoint(part); });
+}
+
 void Pipeline::add_assets() {
     // A merge adds the assets itself, since it may have to correct them.
     if (!input_.hf_assets.empty() && input_.adapters.empty()) recipes::add_hf_assets(model_, input_.hf_assets);
@@ -202,6 +246,7 @@ void Pipeline::translate(recipes::Lineage* lineage, std::shared_ptr<const Checkp
     translation.added_assets = std::exchange(translation.hf_assets, {});
     translation.like = std::move(like);
     translation.form = format;
+    translation.quantity = quantity_;
     if (!input_.fill_from.empty()) translation.filler = open_filler(input_.fill_from, model_);
     translation.tolerates_loose_state = lineage == nullptr;
     recipes::translate(model_, translation, lineage);

@@ -3,6 +3,7 @@
 #include "converters/api/input.h"
 #include "converters/api/provenance.h"
 #include "converters/transforms/lora/merge.h"
+#include "converters/transforms/optimizer/carry.h"
 #include "core/write/write_job.h"
 
 namespace shardwright::api {
@@ -27,9 +28,13 @@ public:
     [[nodiscard]] std::optional<lora::Merge>& merge() { return merge_; }
 
 private:
+    /// The stages from the selection to the cast, which the weights and then their optimizer's state go through.
+    [[nodiscard]] optimizer::Transformed transformed(const Format& format, const ConversionOptions& options) &&;
     void imply_names(const Format& format);
     void imply_jax_names(const Format& format, const Checkpoint* like);
+    void imply_names_of_run(const Format& format, const Checkpoint* like);
     void add_assets();
+    void take_master_weights();
     void merge_adapters();
     void select_and_rename(recipes::Lineage* lineage);
     void translate(recipes::Lineage* lineage, std::shared_ptr<const Checkpoint> like, std::string_view format = {});
@@ -40,6 +45,7 @@ private:
     Model model_;
     InputRequest input_;
     std::optional<DType> dtype_;
+    std::optional<recipes::Quantity> quantity_;
     EngineOptions engine_;
     std::optional<lora::Merge> merge_;
 };

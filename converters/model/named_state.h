@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "converters/model/optimizer_state.h"
 
 /// An optimizer's state dict with parameters' names for keys, as PyTorch's `get_state_dict` gives it and as a ZeRO save
@@ -15,7 +17,14 @@ struct NamedLayout {
     bool is_flattened = false;
     /// Of the tensor that holds a step. Nothing for a plain integer.
     std::optional<DType> step_dtype = DType::float32;
+    /// The keys of the groups' settings that are tensors, as the rate of a captured step is.
+    std::set<std::string> tensor_settings = {};
+    /// A group repeats its "params" as "param_names".
+    bool repeats_names = false;
 };
+
+/// What stands before "param_groups", whatever their members are. Nothing unless exactly one dict has that key.
+[[nodiscard]] std::optional<KeyPath> root_of_groups(const Checkpoint& checkpoint);
 
 /// Nothing unless `checkpoint` has exactly one such state dict, of weights that it has too. Reads no tensor.
 [[nodiscard]] std::optional<NamedLayout> find_named(const Checkpoint& checkpoint);

@@ -76,6 +76,8 @@ struct State {
     /// Under the keys of PyTorch's schedulers. "last_epoch" is the number of its steps. Empty if the run has none.
     Values scheduler = {};
     Position position = {};
+    /// A reader's remarks, which hold only if the state goes to another trainer.
+    Diagnostics notices = {};
 
     /// Where a reader found it. A name is that of a tensor, an item or a side file, and stands for all below it too.
     struct Origin {
@@ -94,10 +96,21 @@ struct State {
 /// hold parameters whose settings differ, or if the two do not train the same parameters.
 [[nodiscard]] Diagnostics regroup(State& state, const State& example);
 
+/// Makes one of the groups that have the same settings, and removes those without parameters.
+void merge_groups(State& state);
+
+/// Whether `name` is `root`, or that of something below it.
+[[nodiscard]] bool is_within(std::string_view name, std::string_view root);
+
+/// An entry at `path` that follows all those of `checkpoint`. That takes a look at each of them.
+[[nodiscard]] Entry entry_after(const Checkpoint& checkpoint, KeyPath path);
+
 /// A tensor without axes that holds `number`, as PyTorch keeps a step in float32.
 [[nodiscard]] Tensor scalar_tensor(Entry entry, DType dtype, std::int64_t number);
 
-/// The whole number in a tensor of one element, which is read. Nothing for any other tensor.
+/// The number in a tensor of one element, which is read. Nothing for any other tensor.
+[[nodiscard]] std::optional<double> number_in(const Tensor& tensor);
+/// The same, if it is whole.
 [[nodiscard]] std::optional<std::int64_t> count_in(const Tensor& tensor);
 
 /// The value at the dotted `name`, whether it is an item, lies within one, or is spread over the items below that

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("megatron_judge")
+pytest.register_assert_rewrite("megatron_judge", "resume_judge")
 
 # The program keeps figures in the user's cache. Hugging Face's models stay where they were.
 SCRATCH_CACHE = tempfile.TemporaryDirectory()

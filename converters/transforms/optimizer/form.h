@@ -4,6 +4,7 @@
 
 #include "converters/model/model.h"
 #include "converters/model/optimizer_state.h"
+#include "core/checkpoint/rename.h"
 
 namespace shardwright::optimizer {
 
@@ -17,8 +18,13 @@ struct Destination {
     const Checkpoint* like = nullptr;
     /// The source as it was opened, for what a form keeps of its own and for the trainer's settings.
     const Checkpoint* source = nullptr;
-    /// Whether the source has another form. If not, the entries of `State::Origin::progress` are still in place.
+    /// Whether the source is of another kind of job. If not, the entries of `State::Origin::progress` are still in
+    /// place.
     bool is_other_trainer = false;
+    /// Whether the weights have lost whatever the source's training loop had put before their names.
+    bool is_translated = false;
+    /// What the user has done to the source's names.
+    Renaming renaming = {};
 };
 
 /// One trainer's way to keep its state: a row of the table.
@@ -28,7 +34,8 @@ struct Form {
     /// Whether `checkpoint` holds an optimizer in this form. It looks only at the index.
     bool (*detect)(const Checkpoint& checkpoint);
     /// Of a model that `detect` takes, before any selection or renaming. Throws a refusal that names what cannot be
-    /// tied to a weight. It is called only if the state must change, or for the master copies.
+    /// tied to a weight. It is called only if the state must change, or for the master copies
+    /// of a form that keeps them.
     State (*read)(const Model& model);
     /// Whether a target in the format of that name must have this form. Null if none must.
     bool (*is_form_of)(std::string_view format);
@@ -42,6 +49,8 @@ struct Form {
     /// Its tensors are named after their weights, and nothing else is. So while it stays in this form and its trainer's
     /// names, the transforms carry it as they do any tensor, and it is never read.
     bool follows_by_name = false;
+    /// It knows its parameters by number. Asking for any names in a DCP then asks for PyTorch's form too.
+    bool has_numbers = false;
 };
 
 /// The more particular come first.

@@ -116,6 +116,7 @@ std::vector<TensorGroup> RecipePass::groups_of(Checkpoint& checkpoint, Side side
 
 Quantity RecipePass::quantity_of(const RuleMatch& match) const {
     if (is_round_trip) return Quantity::passing;
+    if (options.quantity) return *options.quantity;
     const std::string around = match.prefix + match.suffix;
     const auto says = [&](const char* word) { return around.find(word) != std::string::npos; };
     if (says("exp_avg") || says("momentum")) return Quantity::moments;

@@ -10,6 +10,8 @@
 /// from them to one trainer's and back.
 namespace shardwright::recipes {
 
+enum class Quantity : std::uint8_t;
+
 struct Translation {
     /// "hf", or a trainer such as "megatron". With a `recipe` it may be empty, for the side that the checkpoint is not
     /// on.
@@ -33,6 +35,8 @@ struct Translation {
     std::string form = {};
     /// A Hugging Face model that supplies the parts which the trainer never had, such as a vision tower.
     std::shared_ptr<const Model> filler = {};
+    /// What the tensors hold, if they only stand in the places of the weights, as their moments do.
+    std::optional<Quantity> quantity = std::nullopt;
 
     [[nodiscard]] bool changes_names() const { return !names.empty() || !recipe.empty(); }
 };

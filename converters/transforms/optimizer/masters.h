@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "converters/transforms/optimizer/form.h"
+#include "core/checkpoint/select.h"
+
+/// Master copies in the places of the weights that were rounded from them.
+namespace shardwright::optimizer {
+
+/// Moves the master copies of `state` into `checkpoint`. Each must round to its weight. A sample that does not is the
+/// harm `masters-differ`; unless that is `allowed`, the rest is checked as it is read.
+void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::string> allowed);
+
+/// Does so for the model's own optimizer, or for the ZeRO save that its step has beside the weights, which `open`
+/// opens. Those that the selection excludes by name are passed over.
+void take_masters(Model& model, const Selection& selection, std::span<const std::string> allowed,
+                  const std::function<Checkpoint(const std::filesystem::path&)>& open);
+
+/// For each weight without state that is tied to one with state, the name of that one.
+[[nodiscard]] std::map<std::string, std::string> tied_to_parameters(const State& state, const Checkpoint& checkpoint);
+
+}  // namespace shardwright::optimizer
