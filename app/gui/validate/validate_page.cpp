@@ -16,7 +16,7 @@ using api::ValidateReport;
 using api::ValidateRequest;
 using views::shown;
 
-constexpr std::size_t most_remarks = 2;
+constexpr std::size_t most_remarks_on_checks = 2;
 
 struct ReportKind {
     const char* filter;
@@ -267,7 +267,7 @@ void ValidatePage::showReport(const std::shared_ptr<const ValidateReport>& repor
     // Those that the job could not tell of at the time, as in a full home.
     while (checks_shown_ < report->checks.size()) addCheck({report, &report->checks[checks_shown_]});
     add_notices(remarks_, report->notices);
-    remarks_ = abridged(std::move(remarks_), most_remarks);
+    remarks_ = abridged(std::move(remarks_), most_remarks_on_checks);
     for (const std::string& code : report->harms) {
         remarks_.push_back(
             {tr("It fails for the harm %1.").arg(shown(code)), Tone::bad, {{"allow", code, "Accept this harm"}}});

@@ -15,7 +15,7 @@
 namespace shardwright::launch {
 namespace {
 
-Json json_of(const std::vector<SavedGroup>& groups) {
+Json groups_json(const std::vector<SavedGroup>& groups) {
     Json list = Json::array();
     for (const auto& [path, tensors] : groups) list.push_back({{"path", path}, {"tensors", tensors}});
     return list;
@@ -27,7 +27,7 @@ std::vector<SavedGroup> groups_from_json(const Json& list) {
     return groups;
 }
 
-Json json_of(const std::vector<Finding>& findings) {
+Json findings_json(const std::vector<Finding>& findings) {
     Json list = Json::array();
     for (const Finding& finding : findings) {
         list.push_back(Json::array({finding.message, finding.tensor, finding.file, finding.rank,
@@ -71,7 +71,7 @@ std::string TripOrder::encode() const {
                            {"device", device},
                            {"rank_memory", rank_memory},
                            {"engine", launch::json_of(engine)},
-                           {"groups", json_of(groups)}});
+                           {"groups", groups_json(groups)}});
 }
 
 TripOrder TripOrder::decode(std::string_view text, int ranks_on_host) {
@@ -88,8 +88,8 @@ TripOrder TripOrder::decode(std::string_view text, int ranks_on_host) {
 }
 
 std::string TripResult::encode() const {
-    return encode_message(Json::array({refusal, json_of(faults), json_of(differences), json_of(groups), values, seconds,
-                                       is_on_gpu, why_not_on_gpu, nccl_bytes}));
+    return encode_message(Json::array({refusal, findings_json(faults), findings_json(differences), groups_json(groups),
+                                       values, seconds, is_on_gpu, why_not_on_gpu, nccl_bytes}));
 }
 
 TripResult TripResult::decode(std::string_view text) {

@@ -15,7 +15,7 @@ std::optional<std::int64_t> count_in(ValueRef settings, std::string_view name) {
     return count.is(ValueKind::integer) && count.as_integer() > 0 ? std::optional(count.as_integer()) : std::nullopt;
 }
 
-bool is_set(ValueRef settings, std::string_view name) {
+bool has_flag(ValueRef settings, std::string_view name) {
     const ValueRef flag = settings.plain().find(name);
     return flag.is(ValueKind::boolean) && flag.as_boolean();
 }
@@ -75,8 +75,8 @@ std::string uneven_layers_in(ValueRef settings, int stages, int chunks) {
     const ValueRef pattern = settings.plain().find("hybrid_layer_pattern");
     const auto first = count_in(settings, "decoder_first_pipeline_num_layers");
     const auto last = count_in(settings, "decoder_last_pipeline_num_layers");
-    const int has_embedding = is_set(settings, "account_for_embedding_in_pipeline_split") ? 1 : 0;
-    const int has_loss = is_set(settings, "account_for_loss_in_pipeline_split") ? 1 : 0;
+    const int has_embedding = has_flag(settings, "account_for_embedding_in_pipeline_split") ? 1 : 0;
+    const int has_loss = has_flag(settings, "account_for_loss_in_pipeline_split") ? 1 : 0;
     const std::int64_t layers = count_in(settings, "num_layers").value_or(0);
     const std::int64_t parts = std::int64_t{stages} * chunks;
     if (stages < 2 || parts > Mesh::max_ranks) return "";
