@@ -90,6 +90,10 @@ void print_listing_as_json(const LsArguments& arguments, const api::ListResult& 
         }
         print("}");
     }
+    for (const auto& [bucket, hash] : result.buckets) {
+        print(fmt::format(R"({}{{"name": {}, "dtype": "{}", "shape": {}, "sha256": "{}", "is_bucket": true}})", ",\n  ",
+                          json_string(bucket.name), name_of(bucket.dtype), json_of(bucket.shape), hash));
+    }
     std::vector<std::string> metadata;
     std::vector<std::string> side_files;
     metadata.reserve(checkpoint.metadata.size());
@@ -191,6 +195,7 @@ public:
 
     int run(const CommonOptions& common) override {
         arguments_.request.engine = common.engine;
+        arguments_.request.with_buckets = common.json;
         const api::ListResult result = [&] {
             Progress progress;
             const ProgressBar bar(progress, common.quiet);

@@ -4,12 +4,14 @@
 #include <numeric>
 
 #include "converters/api/adapters.h"
+#include "converters/api/buckets.h"
 #include "converters/api/replaceable.h"
 #include "converters/api/step_target.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
 #include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/buckets.h"
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"
@@ -100,6 +102,11 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     if (!changes.input.path.empty()) options.other_inputs.push_back(runs::local_path(changes.input.path).string());
     for (const api::AdapterRequest& adapter : changes.input.adapters) {
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
+    }
+
+    if (api::needs_mapped_buckets(source, changes.input, format, options, changes.dtype)) {
+        megatron::map_buckets(source);
+        provenance_ = api::Provenance(source);
     }
 
     const api::StepTarget step(source);

@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "converters/api/buckets.h"
 #include "converters/api/inspection.h"
 #include "converters/api/name_matching.h"
 #include "converters/api/pipeline.h"
@@ -257,6 +258,8 @@ DiffSides prepare_diff(const DiffRequest& request) {
     runs::OpenedStep left_step = step_named(request_for(request, request.left));
     runs::OpenedStep right_step = step_named(request_for(request, request.right));
     const bool has_optimizers = runs::has_optimizer(left_step) && runs::has_optimizer(right_step);
+    map_buckets_of_both(left_step.checkpoint, request_for(request, request.left), right_step.checkpoint,
+                        request_for(request, request.right));
     OpenedSide left = open_side(request, Side::left, std::move(left_step), has_optimizers);
     OpenedSide right = open_side(request, Side::right, std::move(right_step), has_optimizers);
     settle_unmatched_patterns(left.named.model.checkpoint, right.named.model.checkpoint, request);

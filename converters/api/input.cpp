@@ -1,5 +1,6 @@
 #include "converters/api/input.h"
 
+#include "converters/api/buckets.h"
 #include "converters/api/pipeline.h"
 #include "converters/shardwright.h"
 #include "converters/transforms/translate/megatron_args.h"
@@ -43,6 +44,7 @@ Model model_of(Model stored, const InputRequest& request) {
 }
 
 Model model_of(Checkpoint checkpoint, const InputRequest& request) {
+    map_buckets_for(checkpoint, request);
     return model_of(Model::of(std::move(checkpoint), Families::with(request.families)), request);
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "converters/api/buckets.h"
 #include "converters/api/inspection.h"
 #include "converters/containers/numpy.h"
+#include "converters/formats/megatron/stored_buckets.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
@@ -62,7 +64,9 @@ Error unknown_name(const Checkpoint& checkpoint, const std::string& name) {
 ShowResult run_show(const ShowRequest& request) {
     Checkpoint whole = entries_of(step_named(request.input), request.input);
     const Diagnostics opened = whole.notices;
-    ShowResult result{apply_input_options(std::move(whole), request.input), {}, {}, {}};
+    if (!megatron::is_of_buckets(request.name)) map_buckets_for(whole, request.input);
+    Model stored = Model::of(std::move(whole), Families::with(request.input.families));
+    ShowResult result{model_of(std::move(stored), request.input).checkpoint, {}, {}, {}};
     const Checkpoint& checkpoint = result.checkpoint;
     if (const Tensor* tensor = checkpoint.find_tensor(request.name)) {
         result.tensor = *tensor;

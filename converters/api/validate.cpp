@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "converters/api/buckets.h"
 #include "converters/api/further_configs.h"
 #include "converters/api/inspection.h"
 #include "converters/api/options.h"
@@ -12,6 +13,7 @@
 #include "converters/checks/format_facts.h"
 #include "converters/checks/model_facts.h"
 #include "converters/checks/quantization.h"
+#include "converters/formats/megatron/buckets.h"
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/formats/replicas.h"
 #include "converters/shardwright.h"
@@ -65,15 +67,35 @@ Model without_padding(Model model, const ValidateRequest& request) {
     return model;
 }
 
-std::optional<checks::Reference> reference_for(const ValidateRequest& request) {
+std::optional<checks::Reference> reference_for(const ValidateRequest& request, bool maps_buckets) {
     const std::filesystem::path& path = request.against;
     if (path.empty()) return std::nullopt;
     return in_context("--against", [&] {
         const bool is_listing = is_regular_file(path) && !runs::is_detected(Location::of(path), formats());
-        return is_listing ? checks::Reference::of_listing(*open_file(path))
-                          : checks::Reference(
-                                without_padding(described(open_checkpoint(path), request.input), request).checkpoint);
+        if (is_listing) return checks::Reference::of_listing(*open_file(path));
+        Checkpoint other = open_checkpoint(path);
+        if (maps_buckets) map_buckets_for(other, request.input);
+        return checks::Reference(without_padding(described(std::move(other), request.input), request).checkpoint);
     });
+}
+
+/// Buckets are checked as they are stored, which covers every byte, unless a pattern or the reference needs them by
+/// parameter.
+void settle_buckets(Checkpoint& whole, std::optional<checks::Reference>& reference, const ValidateRequest& request) {
+    const Selection& selection = request.input.selection;
+    if (!megatron::has_buckets(whole) || (!reference && selection.include.empty() && selection.exclude.empty())) return;
+    Checkpoint mapped = whole;
+    map_buckets_for(mapped, request.input);
+    const auto is_wanted = [&](const Tensor& tensor) {
+        checks::ShardScanJob job{&tensor};
+        if (reference) reference->prepare(job);
+        return role_of(tensor) == Role::optimizer && (!reference || job.twin != nullptr || job.wants_hash);
+    };
+    if (!megatron::has_buckets(mapped) && std::ranges::any_of(mapped.tensors, is_wanted)) {
+        whole = std::move(mapped);
+    } else {
+        reference = reference_for(request, false);
+    }
 }
 
 /// Patterns are for the names in the files. Where those change, --include cannot be held against the reference's.
@@ -134,12 +156,13 @@ private:
     void check_checkpoint(const Launcher* launcher) {
         progress_.begin("Opening");
         report_.subject = request_.input.path.string();
-        std::optional<checks::Reference> reference = reference_for(request_);
-        const std::optional<runs::OpenedStep> step = open();
+        std::optional<checks::Reference> reference = reference_for(request_, true);
+        std::optional<runs::OpenedStep> step = open();
         if (!step) return;
         const Checkpoint* whole = &step->checkpoint;
         identity_ = identity_of(*whole);
         label_ = whole->label;
+        settle_buckets(step->checkpoint, reference, request_);
         const Checkpoint stored = select(*whole, request_.input.selection);
         const Model opened = Model::of(*whole, Families::with(request_.input.families));
         const Model model = without_padding(transformed(opened, stored), request_);
@@ -167,6 +190,10 @@ private:
             launcher->check_fit(request_.input, request_.round_trips);
         }
         check_bytes(model, stored, reference ? &*reference : nullptr);
+        if (megatron::has_buckets(stored)) {
+            const Engine engine(request_.engine, progress_);
+            add(megatron::check_masters(*whole, request_.quick ? nullptr : &engine));
+        }
         check_other_parts(*step, opened);
         for (const Check& check : report_.checks) {
             const bool is_of_bytes = check.name == "readable" || check.name == "checksums";

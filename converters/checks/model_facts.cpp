@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <set>
 
-#include "converters/model/layout/bound_state.h"
+#include "converters/formats/megatron/buckets.h"
+#include "converters/formats/megatron/flat_buffers.h"
 #include "converters/model/trainer_settings.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
@@ -14,13 +15,10 @@
 namespace shardwright::checks {
 namespace {
 
-/// In Megatron's distributed optimizer, each parameter starts at a multiple of this many elements.
-constexpr std::int64_t bucket_alignment = 64;
+using megatron::bucket_alignment;
 
 Padding bucket_padding(const Tensor& tensor) {
-    const bool is_bucket = tensor.shape.size() == 1 && tensor.name.find(".bucket_idx_") != std::string::npos &&
-                           layout_dependence_of(tensor.name) == LayoutDependence::flat_optimizer;
-    if (!is_bucket) return {};
+    if (tensor.shape.size() != 1 || !megatron::is_bucket(tensor)) return {};
     // Megatron stores a shard for each parameter and each gap. With one for each rank, the bucket was cut anew.
     const std::span<const Shard> shards = tensor.source->shards();
     std::set<int> ranks;

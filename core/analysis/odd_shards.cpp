@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/analysis/scan.h"
 
@@ -94,6 +95,14 @@ void flag_far_norms(const std::vector<ShardStatistics*>& shards, bool may_be_spl
     }
 }
 
+/// An even split has shards of at most two sizes. A flat buffer is cut anywhere, and the moments of a few rows may be
+/// of any size, as those of a rare token or of one head's queries are.
+bool is_cut_anywhere(std::span<const ShardStatistics> shards) {
+    std::set<std::int64_t> counts;
+    for (const ShardStatistics& shard : shards) counts.insert(shard.statistics.count);
+    return counts.size() > 2;
+}
+
 /// The part of `shard` that is not padding, from 0 to 1.
 double true_share(const Shard& shard, std::optional<std::int64_t> true_rows) {
     if (is_padding(shard)) return 0;
@@ -112,13 +121,15 @@ void flag_odd_shards(std::span<ShardStatistics> shards, const Expectation& expec
     const bool all_are_zeros = all_are(is_all_zeros);
     const bool all_are_tiny = all_are(is_all_tiny);
 
+    const bool are_uneven_moments = !expected.is_weight && is_cut_anywhere(shards);
+
     std::vector<ShardStatistics*> with_norm;
     for (ShardStatistics& shard : shards) {
         const Statistics& numbers = shard.statistics;
         const double share = true_share(shard.shard, expected.true_rows);
         if (has_non_finite(numbers) && !all_have_non_finite) {
             shard.oddity = numbers.nans > 0 ? "holds NaN" : "holds an infinity";
-        } else if (numbers.count >= least_count_for_zeros && share > 0) {
+        } else if (numbers.count >= least_count_for_zeros && share > 0 && !are_uneven_moments) {
             if (is_all_tiny(numbers) && !all_are_tiny) shard.oddity = "is all subnormal";
             if (is_all_zeros(numbers) && !all_are_zeros) shard.oddity = "is all zeros";
         }
@@ -126,7 +137,7 @@ void flag_odd_shards(std::span<ShardStatistics> shards, const Expectation& expec
     }
     if (all_have_non_finite) flag_most_non_finite(shards);
     // The moments of a fused projection are of another scale in its query half than in its value half.
-    flag_far_norms(with_norm, !expected.is_weight);
+    if (!are_uneven_moments) flag_far_norms(with_norm, !expected.is_weight);
 }
 
 }  // namespace shardwright

@@ -8,11 +8,13 @@ rows      the same weights from 4 ranks, all split by rows
 orbax     the same weights as Orbax saves them by default: OCDBT and zstd
 float32   half of the weights in float32, which makes as many bytes
 moe       a DeepSeek-V3 of 2 GB, in 5 layers of 256 small experts
+buckets   Megatron's default save of two such layers at tp=2,dp=2, after a step: 2.2 GB, most of it optimizer
 wide      the index of a 512-rank save of 600 tensors (307,200 shards) over sparse files
 """
 
 import argparse
 import pickle
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -59,6 +61,21 @@ def write_moe(target: Path) -> None:
     )
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(target, max_shard_size="100GB")
+
+
+def write_buckets(target: Path, layers: int) -> None:
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "interop"))
+    from trainer_process import trainer_process
+
+    # A parameter takes 14 bytes here, and 2 in the other inputs.
+    layers = max(layers // 11, 1)
+    flags = f"""--num-layers {layers} --vocab-size {8000 * layers} --hidden-size 2048 --ffn-hidden-size 5632
+        --num-attention-heads 32 --group-query-attention --num-query-groups 4 --normalization RMSNorm --swiglu
+        --disable-bias-linear --position-embedding-type rope --max-position-embeddings 16 --bf16
+        --untie-embeddings-and-output-weights --use-distributed-optimizer --tensor-model-parallel-size 2
+        --global-batch-size 2 --lr-warmup-iters 0"""
+    with trainer_process("megatron_training.py") as megatron:
+        megatron("train", 4, [*flags.split(), "--save", target], 1, {"snapshots": False})
 
 
 def write_lora(hf: Path, target: Path) -> None:
@@ -145,6 +162,8 @@ def make(folder: Path, name: str, layers: int) -> Path:
                 write_model(target, layers)
             elif name == "moe":
                 write_moe(target)
+            elif name == "buckets":
+                write_buckets(target, layers)
             elif name == "wide":
                 write_wide(target)
             else:
@@ -156,7 +175,7 @@ def make(folder: Path, name: str, layers: int) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("inputs", nargs="+", choices=["hf", "moe", "wide", *FROM_MODEL])
+    parser.add_argument("inputs", nargs="+", choices=["hf", "moe", "buckets", "wide", *FROM_MODEL])
     parser.add_argument("--layers", type=int, default=22)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

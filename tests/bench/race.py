@@ -49,6 +49,7 @@ JOBS = {
     "merge": Job("merge hf lora out", "merge hf lora out", copy("hf"), "hf lora", 1.5),
     "moe-import": Job(f"convert moe out {TO_EXPERT_PARALLEL}", "", copy("moe"), "moe", 1.0),
     "moe-export": Job("convert moe-megatron out --to hf", "", copy("moe-megatron"), "moe moe-megatron", 1.0),
+    "buckets": Job("convert buckets out --layout tp=4", "", copy("buckets"), "buckets", 1.2),
     "orbax": Job("convert orbax out --to safetensors", "orbax orbax out", copy("hf"), "hf orbax"),
     "megatron": Job("convert megatron out --to hf", "megatron megatron/release out", copy("megatron"), "hf megatron"),
     "cast": Job("convert float32 out --dtype bfloat16", "cast float32 out", copy("float32"), "float32"),

@@ -65,8 +65,9 @@ private slots:
 
     void no_rule_is_asked_for_a_flat_optimizer_buffer() {
         const TemporaryFolder folder;
-        const Conversion conversion(open_checkpoint(corpus_folder() / "megatron-optim-dp-reshardable/ckpt"),
-                                    writable_format("dcp"), folder / "out", {.layout = Layout{Mesh::parse("tp=2")}});
+        const Checkpoint saved = open_checkpoint(corpus_folder() / "megatron-optim-dp-reshardable/ckpt");
+        const Conversion conversion(select(saved, {.exclude = {"*per_bucket_numel*"}}), writable_format("dcp"),
+                                    folder / "out", {.layout = Layout{Mesh::parse("tp=2")}});
         QCOMPARE(conversion.job().uncovered(), Names{});
     }
 

@@ -142,7 +142,7 @@ def scan(x, dt, A, B, C, chunk, D, dt_bias, **_):
             state * (dt[:, t] * A).exp()[..., None, None] + (dt[:, t, :, None] * x[:, t])[..., None] * B[:, t, :, None]
         )
         steps.append((state * C[:, t, :, None]).sum(-1) + D[:, None] * x[:, t])
-    return torch.stack(steps, 1)
+    return torch.stack(steps, 1).to(x.dtype)
 
 
 class Backend(LocalSpecProvider):

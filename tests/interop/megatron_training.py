@@ -8,6 +8,7 @@ The flags give the model, the layout, --ckpt-format, --load and --save.
 
 import re
 from collections import defaultdict
+from unittest.mock import patch
 
 import cpu_ranks
 import megatron_cpu as cpu
@@ -46,10 +47,13 @@ class FusedAdam(torch.optim.Optimizer):
         for group in filter(lambda group: group["params"], self.param_groups):
             step = group["step"] = group.get("step", 0) + 1
             first, second = group["betas"]
-            for parameter in filter(lambda parameter: parameter.grad is not None, group["params"]):
+            for parameter in group["params"]:
+                # Megatron-FSDP's ranks save together, so each needs state even where it has no rows.
                 state = self.state[parameter]
                 if not state:
                     state.update(exp_avg=torch.zeros_like(parameter), exp_avg_sq=torch.zeros_like(parameter))
+                if parameter.grad is None:
+                    continue
                 weight, gradient, mean, square = map(
                     to_local_if_dtensor, (parameter, parameter.grad, state["exp_avg"], state["exp_avg_sq"])
                 )
@@ -65,6 +69,12 @@ def pretend_fused_adam():
     vars(distrib_optimizer).update(
         Adam=FusedAdam, HAVE_APEX_OR_TE=True, USING_TE_OPTIMIZER=True, quantize_param_shard=lambda *_: None
     )
+
+
+def pretend_float16_module():
+    """Megatron-FSDP looks for the halves of SwiGLU inside the wrapper that only a model of 16 bits has."""
+    find = torch.nn.Module.get_parameter
+    torch.nn.Module.get_parameter = lambda self, name: find(self, name.replace("module.module.", "module."))
 
 
 def own_samples(batches):
@@ -116,9 +126,7 @@ def fsdp_state(model, optimizer):
         key = re.sub(r"module\.|(?<=layers\.)\d+\.", "", name)
         layers[key].append(megatron_jobs.gathered(parameter))
         for kind in ("exp_avg", "exp_avg_sq") if optimizer else ():
-            # A rank without rows of a parameter has no state for it.
-            moment = states.get(parameter, {}).get(kind, torch.zeros_like(parameter))
-            layers[f"optimizer.state.{kind}.{key}"].append(megatron_jobs.gathered(moment))
+            layers[f"optimizer.state.{kind}.{key}"].append(megatron_jobs.gathered(states[parameter][kind]))
     return {key: torch.stack(parts) if ".layers." in key else parts[0] for key, parts in layers.items()}
 
 
@@ -146,13 +154,16 @@ def train(flags, until, options=None):
     """Goes on from --load, if that is given, to the iteration `until`, and then saves to any --save.
 
     `options` may have "batches" (for each iteration from 0, its samples of --seq-length + 1 tokens), "save_at" (the
-    iterations to save at, in place of the last) and "frozen" (a pattern of parameters' names).
+    iterations to save at, in place of the last), "frozen" (a pattern of parameters' names) and "snapshots" (False to
+    take none of a large model).
     Returns the snapshots "loaded" and "final", "iteration" and "samples" as they were loaded, and each step's "lr".
     """
     options = options or {}
     flags = flags.split() if isinstance(flags, str) else flags
     if "--use-megatron-fsdp" in flags:
         megatron_jobs.pretend_fsdp_has_gpus()
+        if "--bf16" not in flags:
+            pretend_float16_module()
     pretend_fused_adam()
     cpu.training.report_memory = lambda *_, **__: None
     args = megatron_jobs.set_up([*TRAINING.split(), *flags])
@@ -167,17 +178,20 @@ def train(flags, until, options=None):
     config, state = get_model_config(model[0]), cpu.global_vars.get_train_state()
     config.grad_scale_func, config.finalize_model_grads_func = optimizer.scale_loss, finalize_model_grads
 
-    has_state = any(group.get("step") for group in optimizer.param_groups)
-    everywhere = torch.tensor(int(has_state))
-    dist.all_reduce(everywhere, dist.ReduceOp.MAX)
-    run = dict(iteration=state.iteration, samples=state.consumed_train_samples, lr=[])
-    run["loaded"] = snapshot(model, optimizer if everywhere else None)
+    def look():
+        has_state = torch.tensor(int(any(group.get("step") for group in optimizer.param_groups)))
+        dist.all_reduce(has_state, dist.ReduceOp.MAX)
+        return snapshot(model, optimizer if has_state else None) if options.get("snapshots", True) else None
+
+    run = dict(iteration=state.iteration, samples=state.consumed_train_samples, lr=[], loaded=look())
     samples = [RerunDataIterator(own_samples(options.get("batches"))) for _ in model]
     while True:
         if args.save and state.iteration in options.get("save_at", [until]):
-            cpu.checkpointing.save_checkpoint(state.iteration, model, optimizer, scheduler, 0)
+            # The gaps in buckets would be saved with whatever this process had in its memory.
+            with patch.object(torch, "empty", lambda *a, make=torch.empty, **k: make(*a, **k).zero_()):
+                cpu.checkpointing.save_checkpoint(state.iteration, model, optimizer, scheduler, 0)
         if state.iteration >= until:
-            return run | {"final": snapshot(model, optimizer if everywhere or run["lr"] else None)}
+            return run | {"final": look()}
         run["lr"].append(optimizer.param_groups[0]["lr"])
         data, schedule = samples if len(model) > 1 else samples[0], get_forward_backward_func()
         cpu.training.train_step(forward_step, data, model, optimizer, scheduler, config, schedule, state.iteration)

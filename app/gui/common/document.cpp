@@ -8,6 +8,7 @@
 #include "converters/api/inspection.h"
 #include "converters/api/steps.h"
 #include "converters/formats/hub_cache.h"
+#include "converters/formats/megatron/buckets.h"
 #include "converters/trainers/paths.h"
 #include "core/base/units.h"
 #include "core/storage/local/staged_target.h"
@@ -122,7 +123,8 @@ void list_entries(Document& document, const Place& place, Progress& progress) {
     const api::InputRequest input = place.input();
     runs::OpenedStep step = api::step_named(input);
     std::optional<Checkpoint> without_optimizer;
-    if (std::ranges::count(step.others, StepPart::Kind::optimizer, &runs::Part::kind) > 0) {
+    if (std::ranges::count(step.others, StepPart::Kind::optimizer, &runs::Part::kind) > 0 ||
+        megatron::has_buckets(step.checkpoint)) {
         without_optimizer = step.checkpoint;
     }
     Model model = api::model_of(api::entries_of(std::move(step), input), input);

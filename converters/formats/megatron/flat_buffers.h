@@ -45,6 +45,9 @@ struct FlatPlace {
     std::int64_t start;
 };
 
+/// Throws "unproven-state" if by the job's `args` its master weights need not round to the saved weights.
+void require_provable(ValueRef args);
+
 /// For each buffer, the parameters that fill it, in its order. Those that are in none were not trained. A tied weight
 /// may be in two. It reads a few values of each parameter, so `proven_by` has to do the rest.
 ///

@@ -93,11 +93,12 @@ void drop_layout_bound_state(Checkpoint& checkpoint, const Mesh& mesh) {
         return layout_dependence_of(entry.name) == LayoutDependence::flat_optimizer;
     });
     if (!flat.empty() && !(has_same_parts && has_same_layers)) {
+        const Diagnostic* why = find_code(checkpoint.notices, "unproven-state");
         refuse_optimizer(fmt::format(
-            "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. Nothing on disk maps it "
-            "to parameters, so it cannot go to {}{}. Megatron can save it again with "
-            "--dist-ckpt-optim-fully-reshardable.",
-            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text(), saved ? first_change(*saved, mesh) : ""));
+            "{} keeps its optimizer state in flat buckets, or rank by rank, for {}: {}. So it cannot go to {}{}. {}"
+            "Megatron can save it again with --dist-ckpt-optim-fully-reshardable.",
+            checkpoint.label, old_layout, quote_some(flat, 1), mesh.text(), saved ? first_change(*saved, mesh) : "",
+            why != nullptr ? why->text + " " : ""));
     }
     refuse_interleaved_rows(checkpoint, saved, mesh);
 

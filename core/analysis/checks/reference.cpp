@@ -46,6 +46,7 @@ Reference Reference::of_listing(const ByteSource& file) {
         throw not_a_listing(file.label(), R"(it has no list of "tensors")");
     }
     for (const Json& entry : listing["tensors"]) {
+        if (entry.contains("is_bucket")) continue;  // The listing has its content by parameter too.
         const std::string name = text_in(entry, "name");
         const std::string sha256 = lower_case(text_in(entry, "sha256"));
         const std::optional<DType> dtype = dtype_named(text_in(entry, "dtype"));

@@ -180,9 +180,9 @@ private slots:
                  "checkpoint:\n  save_rng: false\nmodel:\n  tensor_model_parallel_size: 4\n");
     }
 
-    void optimizer_buckets_stop_a_change_of_layout() {
+    void unproven_optimizer_buckets_stop_a_change_of_layout() {
         const TemporaryFolder folder;
-        const Checkpoint buckets = saved("optim-dp-reshardable");
+        const Checkpoint buckets = select(saved("optim-dp-reshardable"), {.exclude = {"*per_bucket_numel*"}});
         for (const char* format : {"megatron-dist", "dcp"}) {
             VERIFY_REFUSED(converted(buckets, format, folder / "no", "tp=4"), "dp_group_idx_0", "--weights-only");
         }

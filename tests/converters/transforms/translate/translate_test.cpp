@@ -224,7 +224,9 @@ private slots:
         VERIFY_MENTIONS(
             run_cli({"convert", path_of("hf-llama"), folder / "a", "--to", "hf", "--rename", "$=.value"}).err,
             "--allow weights-missing");
-        VERIFY_MENTIONS(run_cli({"convert", path_of("optim-dp-reshardable"), folder / "b", "--vocab-size", "40"}).err,
+        VERIFY_MENTIONS(run_cli({"convert", path_of("optim-dp-reshardable"), folder / "b", "--vocab-size", "40",
+                                 "--exclude", "*per_bucket_numel*"})
+                            .err,
                         "flat optimizer state");
     }
 
