@@ -37,7 +37,7 @@ std::span<const Format> formats() {
         {"hf", "Hugging Face model", false, {},
          nullptr, safetensors::open, safetensors::make_writer},
         {"deepspeed", "DeepSpeed ZeRO", true, {},
-         deepspeed::detect, deepspeed::open, nullptr},
+         deepspeed::detect, deepspeed::open, deepspeed::make_writer, deepspeed::adapt},
         {"hdf5", "HDF5", true, hdf5::file_suffixes,
          hdf5::detect, hdf5::open, hdf5::make_writer},
         {"torch", "torch.save", false, torch::file_suffixes,

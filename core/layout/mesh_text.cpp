@@ -143,7 +143,14 @@ private:
         }
         mesh_.axes_ = ordered(sizes_, order_);
         require_few_ranks();
-        if (ep > 1 || expert_tp != size("tp")) carve_experts(ep, expert_tp);
+        if (ep > 1 || expert_tp != size("tp")) {
+            carve_experts(ep, expert_tp);
+        } else if (seen_.contains("ep")) {
+            // The same ranks, but a target that would otherwise keep its experts apart can tell that ep=1 was asked
+            // for.
+            mesh_.expert_axes_ = mesh_.axes_;
+            mesh_.expert_axes_.push_back({"ep", 1});
+        }
     }
 
     /// Unless the order has `name`, makes it just faster than the first of `slower`.

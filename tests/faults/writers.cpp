@@ -25,6 +25,7 @@ std::vector<WriterCase> list_writers() {
         {"hdf5", "step_2", convert + "hdf5 --layout tp=2"},
         {"hf", "step-2", convert + "hf"},
         {"tunix", "2", convert + "tunix"},
+        {"deepspeed", "step_2", "shardwright convert ZERO TARGET --layout dp=3"},
         {"merge", "step_2", "shardwright merge SOURCE ADAPTER TARGET"},
         {"show-out", "slice.npy", "shardwright show SOURCE lm_head.weight --out TARGET"},
         {"junit", "report.xml", "shardwright validate SOURCE --quick --junit TARGET", removes_first},
@@ -60,6 +61,7 @@ void vary_weights(const fs::path& file, int version) {
 
 Launch WriterCase::launch(const fs::path& root, const fs::path& target_path, int version, bool force) const {
     const std::map<std::string, std::string> meanings{{"SOURCE", root / "sources" / std::to_string(version)},
+                                                      {"ZERO", root / "sources" / ("zero" + std::to_string(version))},
                                                       {"ADAPTER", root / "sources/adapter"},
                                                       {"TARGET", target_path},
                                                       {"VERSION", std::to_string(version)}};
@@ -91,6 +93,9 @@ void make_sources(const fs::path& root) {
         fs::copy(fixture / "base", source);
         vary_weights(source / "model.safetensors", version);
         write_file(source / "generation_config.json", R"({"max_length": )" + std::to_string(version) + "}");
+        const fs::path zero = root / "sources" / ("zero" + std::to_string(version));
+        fs::copy(corpus_folder() / "deepspeed-stage1/run/global_step2", zero);
+        fs::copy(source / "generation_config.json", zero);
     }
 }
 

@@ -20,7 +20,7 @@ struct WriterCase {
     std::string name;
     /// The entry that it makes in the folder of outputs. It is named like a step, so that `resume` looks at it.
     std::string target;
-    /// With SOURCE, ADAPTER, TARGET and VERSION in it.
+    /// With SOURCE, ZERO, ADAPTER, TARGET and VERSION in it.
     std::string command;
     Kind kind = Kind::replaces;
     std::string victim = {};

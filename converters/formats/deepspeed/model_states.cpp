@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "converters/formats/deepspeed/experts.h"
 #include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/state_walk.h"
 #include "core/base/error.h"
@@ -27,13 +28,25 @@ Checkpoint state_dict_of(RankFile& file) {
     return state;
 }
 
+/// What is tied within the first expert is tied within each.
+void add_experts_aliases(Parameters& parameters, std::string_view alias, std::string_view original) {
+    const auto from = ExpertName::of(alias);
+    const auto to = ExpertName::of(original);
+    if (!from || !to || from->number != 0 || to->number != 0) return;
+    for (std::int64_t expert = 1; parameters.contains(to->numbered(expert)); ++expert) {
+        parameters.emplace(from->numbered(expert), parameters.at(to->numbered(expert)));
+    }
+}
+
 /// An alias never displaces a parameter: DeepSpeed finds aliases by address, which an empty parameter shares with its
 /// neighbour.
 void add_aliases(Parameters& parameters, const RankFile& file, const Checkpoint& state, int stage) {
     const ValueRef shared = optional_member(file.root(), "shared_params");
     for (std::size_t i = 0; shared.is(ValueKind::dict) && i < shared.size(); ++i) {
         const auto original = parameters.find(std::string(shared[i].as_string()));
-        if (original != parameters.end()) parameters.emplace(shared.key(i).as_string(), original->second);
+        if (original == parameters.end()) continue;
+        parameters.emplace(shared.key(i).as_string(), original->second);
+        add_experts_aliases(parameters, shared.key(i).as_string(), original->first);
     }
     if (stage == 3) return;
     // `shared_params` misses a module that its parent holds twice, but the state dict has the same view for both.
@@ -84,8 +97,10 @@ void report_hollow(Checkpoint& checkpoint, const std::vector<std::string>& names
 
 }  // namespace
 
-void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vector<Tensor>& merged) {
-    const Checkpoint state = state_dict_of(file);
+void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vector<Tensor>& merged,
+               const Checkpoint& experts) {
+    Checkpoint state = state_dict_of(file);
+    append_entries(state, experts);
     const std::set<std::string> buffers = stage > 0 ? buffer_names_in(file) : std::set<std::string>();
     Parameters parameters;
     for (const Tensor& tensor : merged) {
@@ -98,7 +113,7 @@ void add_model(Checkpoint& checkpoint, RankFile& file, int stage, const std::vec
     for (const Tensor& tensor : state.tensors) {
         if (const auto parameter = parameters.extract(tensor.name)) {
             add_as(checkpoint, *parameter.mapped(), tensor);
-        } else if (buffers.contains(tensor.name)) {
+        } else if (is_buffer(tensor.name, buffers)) {
             checkpoint.tensors.push_back(widened(tensor));
         } else if (stage == 3 && is_hollow(tensor)) {
             hollow.push_back(tensor.name);
@@ -136,6 +151,11 @@ std::set<std::string> buffer_names_in(const RankFile& file) {
     const ValueRef saved = optional_member(file.root(), "buffer_names");
     for (std::size_t i = 0; saved && i < saved.size(); ++i) names.emplace(saved[i].as_string());
     return names;
+}
+
+bool is_buffer(const std::string& name, const std::set<std::string>& buffer_names) {
+    const auto expert = ExpertName::of(name);
+    return buffer_names.contains(expert ? expert->numbered(0) : name);
 }
 
 bool describes_model(std::string_view key) {

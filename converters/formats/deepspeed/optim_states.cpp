@@ -1,7 +1,6 @@
 #include "converters/formats/deepspeed/optim_states.h"
 
 #include <algorithm>
-#include <set>
 
 #include "converters/formats/torch/saved_array.h"
 #include "converters/formats/torch/state_walk.h"
@@ -15,34 +14,8 @@ namespace {
 /// Adam has three. Each becomes an entry for every parameter.
 constexpr std::size_t max_state_keys = 64;
 
-/// A name that comes again is refused at once, since a pickle can repeat a whole group in two bytes.
-std::vector<std::vector<Parameter>> groups_in(ValueRef param_shapes) {
-    std::vector<std::vector<Parameter>> groups;
-    std::set<std::string> names;
-    for (std::size_t i = 0; i < param_shapes.size(); ++i) {
-        for (const Parameter& parameter : groups.emplace_back(parameters_in(param_shapes[i]))) {
-            if (names.insert(parameter.name).second) continue;
-            throw Error(ErrorKind::damaged, "it lists the parameter '{}' twice", parameter.name);
-        }
-    }
-    return groups;
-}
-
-Packing packing_of(const Partition& first, ValueRef param_shapes) {
-    const std::vector<std::vector<Parameter>> groups = groups_in(param_shapes);
-    if (first.stage < 3) {
-        if (groups.size() != first.weights.size()) {
-            throw Error(ErrorKind::damaged, "the model has {} parameter groups, but {} holds {}", groups.size(),
-                        first.file.source()->name(), first.weights.size());
-        }
-        return Packing::by_group(groups, optional_member(first.wrapper, "param_alignment_paddings"), first.rank_count);
-    }
-    std::vector<Parameter> parameters;
-    for (const auto& group : groups) parameters.insert(parameters.end(), group.begin(), group.end());
-    Dims lengths;
-    for (const Tensor& vector : first.weights) lengths.push_back(volume(vector.shape));
-    return in_context(first.file.source()->name(),
-                      [&] { return Packing::by_parameter(parameters, lengths, first.rank_count); });
+KeyPath state_path(const std::string& parameter, const std::string& key) {
+    return {{"optimizer"}, {"state"}, {parameter}, {key}};
 }
 
 Value list_of(const std::vector<std::string>& texts) {
@@ -55,47 +28,81 @@ Value list_of(const std::vector<std::string>& texts) {
 
 }  // namespace
 
-OptimStates::OptimStates(Partition first, RankSet files, ValueRef param_shapes)
+OptimStates::OptimStates(Partition first, RankSet files, const RankFile& model)
     : first_(std::move(first)),
       files_(std::move(files)),
-      packing_(packing_of(first_, param_shapes)),
+      partitioning_(Partitioning::saved(first_, model, files_.count())),
       partitions_(static_cast<std::size_t>(files_.count())) {
+    const Packing& packing = partitioning_.packing;
     files_.read([&](RankFile file) {
         const int rank = file.rank();
         Partition partition(std::move(file));
         partition.require_same_save_as(first_);
-        for (std::size_t vector = 0; vector < packing_.vector_count(); ++vector) {
+        for (std::size_t vector = 0; vector < packing.vector_count(); ++vector) {
             const Tensor& weights = partition.weights[vector];
-            if (packing_.fits(vector, rank, weights.shape)) continue;
+            const auto fits = [&](bool is_data_first) {
+                return packing.fits(vector, partitioning_.place_of(vector, rank, is_data_first).part, weights.shape);
+            };
+            if (fits(false) || fits(true)) continue;
             throw Error(ErrorKind::damaged,
                         "'{}' has the shape {}, but the parameters give rank {} a partition of {} elements. Are the "
                         "files from different saves?",
-                        weights.name, format_shape(weights.shape), rank, packing_.length(vector));
+                        weights.name, format_shape(weights.shape), rank, packing.length(vector));
         }
         partitions_[static_cast<std::size_t>(rank)].emplace(std::move(partition));
     });
+    partitioning_.is_data_first = partitioning_.is_data_first || shows_data_first();
 }
 
-std::vector<Tensor> OptimStates::vectors_of(std::size_t vector, DType dtype,
-                                            const std::function<Tensor(const Partition&)>& held) const {
-    std::vector<Tensor> vectors;
-    for (const std::optional<Partition>& partition : partitions_) {
-        const auto rank = static_cast<int>(vectors.size());
-        vectors.push_back(partition ? held(*partition) : files_.stand_in(rank, dtype, packing_.length(vector)));
+/// The config may not be saved, or not be what made the groups. In the usual order, neighbours with other experts have
+/// the same part of them, so it is the other order if their parts differ.
+bool OptimStates::shows_data_first() const {
+    for (std::size_t vector = 0; vector < partitioning_.packing.vector_count(); ++vector) {
+        const auto expert_ranks = static_cast<std::size_t>(partitioning_.expert_ranks(vector));
+        if (partitioning_.packing.parts(vector) == 1) continue;
+        for (std::size_t rank = 1; rank < partitions_.size(); ++rank) {
+            const std::optional<Partition>& own = partitions_[rank];
+            const std::optional<Partition>& before = partitions_[rank - 1];
+            if (rank % expert_ranks == 0 || !own || !before) continue;
+            if (own->part_fingerprint(vector) != before->part_fingerprint(vector)) return true;
+        }
     }
-    return vectors;
+    return false;
+}
+
+std::vector<Tensor> OptimStates::joined(std::size_t vector, DType dtype,
+                                        const std::function<Tensor(const Partition&)>& held) const {
+    const Packing& packing = partitioning_.packing;
+    std::vector<Tensor> tensors;
+    for (int expert_rank = 0; expert_rank < partitioning_.expert_ranks(vector); ++expert_rank) {
+        std::vector<Tensor> parts;
+        for (int part = 0; part < packing.parts(vector); ++part) {
+            const int rank = partitioning_.rank_at(vector, {expert_rank, part});
+            const std::optional<Partition>& partition = partitions_[static_cast<std::size_t>(rank)];
+            parts.push_back(partition ? held(*partition) : files_.stand_in(rank, dtype, packing.length(vector)));
+        }
+        for (const Packing::Slot& slot : packing.slots_in(vector)) {
+            tensors.push_back(packing.join(slot, parts, {partitioning_.name_on(slot, expert_rank), {}}));
+        }
+    }
+    return tensors;
+}
+
+std::vector<std::string> OptimStates::names_in(std::size_t vector) const {
+    std::vector<std::string> names;
+    for (int expert_rank = 0; expert_rank < partitioning_.expert_ranks(vector); ++expert_rank) {
+        for (const Packing::Slot& slot : partitioning_.packing.slots_in(vector)) {
+            names.push_back(partitioning_.name_on(slot, expert_rank));
+        }
+    }
+    return names;
 }
 
 std::vector<Tensor> OptimStates::master_weights() const {
-    std::vector<std::vector<Tensor>> vectors;
-    vectors.reserve(packing_.vector_count());
-    for (std::size_t vector = 0; vector < packing_.vector_count(); ++vector) {
-        vectors.push_back(vectors_of(vector, first_.weights[vector].dtype,
-                                     [&](const Partition& partition) { return partition.weights[vector]; }));
-    }
     std::vector<Tensor> weights;
-    for (const Packing::Slot& slot : packing_.slots()) {
-        weights.push_back(packing_.join(slot, vectors[slot.vector], {slot.name, {}}));
+    for (std::size_t vector = 0; vector < first_.weights.size(); ++vector) {
+        const auto held = [&](const Partition& partition) { return partition.weights[vector]; };
+        std::ranges::move(joined(vector, first_.weights[vector].dtype, held), std::back_inserter(weights));
     }
     return weights;
 }
@@ -129,17 +136,18 @@ std::vector<std::string> OptimStates::state_keys(std::size_t vector) const {
     return keys;
 }
 
-std::vector<Tensor> OptimStates::packed_state(std::size_t vector, const std::string& key) const {
+std::optional<std::vector<Tensor>> OptimStates::packed_state(std::size_t vector, const std::string& key) const {
     const auto model = torch::saved_array(first_.states[vector].find(key));
     // An 8-bit optimizer's codes mean nothing without the scales of their blocks, which follow the partitions.
-    if (key == "step" || !model || kind_of(model->dtype) != NumberKind::floating) return {};
+    if (key == "step" || !model || kind_of(model->dtype) != NumberKind::floating) return std::nullopt;
     for (const std::optional<Partition>& partition : partitions_) {
         if (!partition) continue;
         const auto array = torch::saved_array(partition->states[vector].find(key));
-        if (!array || array->dtype != model->dtype) return {};
-        if (!packing_.fits(vector, partition->file.rank(), array->shape)) return {};
+        if (!array || array->dtype != model->dtype) return std::nullopt;
+        const int part = partitioning_.place_of(vector, partition->file.rank()).part;
+        if (!partitioning_.packing.fits(vector, part, array->shape)) return std::nullopt;
     }
-    return vectors_of(vector, model->dtype, [&](const Partition& partition) {
+    return joined(vector, model->dtype, [&](const Partition& partition) {
         return partition.file.tensor({key, {}}, partition.states[vector].find(key));
     });
 }
@@ -163,27 +171,32 @@ void OptimStates::add_unmerged_state(Checkpoint& checkpoint, std::size_t vector,
     }
 }
 
+void OptimStates::add_common_state(Checkpoint& checkpoint, std::size_t vector, const std::string& key) {
+    const ValueRef value = first_.states[vector].find(key);
+    for (const std::string& name : names_in(vector)) {
+        if (torch::saved_array(value)) {
+            // Not tied: an optimizer that loaded one counter for many parameters would add to it for each.
+            checkpoint.tensors.push_back(first_.file.tensor(next_entry(checkpoint, state_path(name, key)), value));
+        } else {
+            first_.file.add_to(checkpoint, state_path(name, key), value);
+        }
+    }
+}
+
 void OptimStates::add_states(Checkpoint& checkpoint) {
     std::vector<std::string> unmerged;
     for (std::size_t vector = 0; vector < first_.states.size(); ++vector) {
-        const auto slots = std::ranges::equal_range(packing_.slots(), vector, {}, &Packing::Slot::vector);
         for (const std::string& key : state_keys(vector)) {
-            const std::vector<Tensor> vectors = packed_state(vector, key);
-            if (vectors.empty() && !is_common_state(vector, key)) {
+            if (std::optional<std::vector<Tensor>> packed = packed_state(vector, key)) {
+                for (Tensor& tensor : *packed) {
+                    static_cast<Entry&>(tensor) = next_entry(checkpoint, state_path(tensor.name, key));
+                    checkpoint.tensors.push_back(std::move(tensor));
+                }
+            } else if (is_common_state(vector, key)) {
+                add_common_state(checkpoint, vector, key);
+            } else {
                 add_unmerged_state(checkpoint, vector, key);
                 unmerged.push_back(fmt::format("optimizer.partitions.{}.{}", vector, key));
-                continue;
-            }
-            for (const Packing::Slot& slot : slots) {
-                KeyPath path{{"optimizer"}, {"state"}, {slot.name}, {key}};
-                if (!vectors.empty()) {
-                    checkpoint.tensors.push_back(packing_.join(slot, vectors, next_entry(checkpoint, std::move(path))));
-                } else if (const ValueRef value = first_.states[vector].find(key); torch::saved_array(value)) {
-                    // Not tied: an optimizer that loaded one counter for many parameters would add to it for each.
-                    checkpoint.tensors.push_back(first_.file.tensor(next_entry(checkpoint, std::move(path)), value));
-                } else {
-                    first_.file.add_to(checkpoint, std::move(path), value);
-                }
             }
         }
     }
@@ -199,7 +212,9 @@ void OptimStates::add_groups(Checkpoint& checkpoint) {
     if (first_.groups.empty()) return;
     const ValueRef groups = member(first_.wrapped, "param_groups");
     std::vector<std::vector<std::string>> names(groups.size());
-    for (const Packing::Slot& slot : packing_.slots()) names[first_.groups[slot.vector]].push_back(slot.name);
+    for (std::size_t vector = 0; vector < first_.groups.size(); ++vector) {
+        std::ranges::move(names_in(vector), std::back_inserter(names[first_.groups[vector]]));
+    }
     WalkLimit limit(groups);
     for (std::size_t group = 0; group < groups.size(); ++group) {
         const KeyPath above{{"optimizer"}, {"param_groups"}, {std::to_string(group), true}};

@@ -8,8 +8,6 @@
 namespace shardwright::deepspeed {
 namespace {
 
-constexpr std::int64_t max_ranks = 100'000;
-
 int stage_in(ValueRef wrapper) {
     ValueRef stage = optional_member(wrapper, "zero_stage");
     // The separate BF16 optimizer records no stage, and partitions as stage 1 does.
@@ -22,40 +20,55 @@ int stage_in(ValueRef wrapper) {
     return static_cast<int>(stage.as_integer());
 }
 
-int rank_count_in(ValueRef wrapper) {
-    const ValueRef saved = member(wrapper, "partition_count");
-    const Dims counts = [&] {
-        if (!saved.has_members()) return Dims{saved.as_integer()};
-        Dims each;
-        for (std::size_t i = 0; i < saved.size(); ++i) each.push_back(saved[i].as_integer());
-        return each;
-    }();
-    if (counts.empty() || counts[0] < 1 || counts[0] > max_ranks) {
-        throw Error(ErrorKind::damaged, "its 'partition_count' is {}", describe(saved));
-    }
-    if (std::ranges::count(counts, counts[0]) != std::ssize(counts) ||
-        optional_member(wrapper, "ds_zero_partition_groups")) {
-        throw Error(ErrorKind::unsupported,
-                    "its groups are cut over different ranks, as those of a mixture of experts (MoE) are, and such "
-                    "files are not merged");
-    }
-    return static_cast<int>(counts[0]);
-}
-
 }  // namespace
 
 Partition::Partition(RankFile saved) : file(std::move(saved)) {
     in_context(file.source()->label(), [&] {
         wrapper = member(file.root(), "optimizer_state_dict");
         stage = stage_in(wrapper);
-        rank_count = rank_count_in(wrapper);
         const char* key = stage == 3 ? "fp32_flat_groups" : "single_partition_of_fp32_groups";
         const ValueRef vectors = member(wrapper, key);
         for (std::size_t i = 0; i < vectors.size(); ++i) {
             weights.push_back(file.tensor({fmt::format("{}.{}", key, i), {}}, vectors[i]));
         }
+        read_parts();
         read_wrapped_optimizer();
     });
+}
+
+void Partition::read_parts() {
+    if (optional_member(wrapper, "ds_zero_partition_groups")) {
+        throw Error(ErrorKind::unsupported, "it holds the experts of AutoEP, and such files are not merged");
+    }
+    const ValueRef saved = member(wrapper, "partition_count");
+    Dims counts = integers_in(saved);
+    const auto is_possible = [](std::int64_t count) { return count >= 1 && count <= max_ranks; };
+    const bool is_even = !counts.empty() && std::ranges::count(counts, counts[0]) == std::ssize(counts);
+    if (counts.empty() || !std::ranges::all_of(counts, is_possible) ||
+        (!is_even && (stage == 3 || counts.size() != weights.size()))) {
+        throw Error(ErrorKind::damaged, "its 'partition_count' is {}", describe(saved));
+    }
+    rank_count = static_cast<int>(std::ranges::max(counts));
+    counts.resize(weights.size(), rank_count);
+    for (const std::int64_t count : counts) parts.push_back(static_cast<int>(count));
+}
+
+std::vector<Dims> Partition::gaps() const {
+    const ValueRef saved = optional_member(wrapper, "param_alignment_paddings");
+    std::vector<Dims> each;
+    // One too many is enough to tell that they do not match.
+    for (std::size_t i = 0; saved && i < saved.size() && i <= weights.size(); ++i)
+        each.push_back(integers_in(saved[i]));
+    return each;
+}
+
+std::string Partition::part_fingerprint(std::size_t vector) const {
+    std::string fingerprint;
+    for (const char* key : {"param_slice_mappings", "group_paddings"}) {
+        const ValueRef saved = optional_member(wrapper, key);
+        if (saved.is(ValueKind::list) && vector < saved.size()) fingerprint += file.fingerprint(saved[vector]);
+    }
+    return fingerprint;
 }
 
 void Partition::read_wrapped_optimizer() {
@@ -101,6 +114,7 @@ void Partition::require_same_save_as(const Partition& other) const {
     if (!std::ranges::equal(weights, other.weights, {}, &Tensor::dtype, &Tensor::dtype)) {
         throw differs("list of master weights");
     }
+    if (parts != other.parts) throw differs("number of expert-parallel ranks");
     if (states.size() != other.states.size()) throw differs("optimizer");
     if (step_fingerprint() != other.step_fingerprint()) throw differs("optimizer's step");
 }

@@ -6,6 +6,8 @@
 
 namespace shardwright::deepspeed {
 
+inline constexpr int max_ranks = 100'000;
+
 /// What one rank's optim_states file holds.
 struct Partition {
     /// Throws if the file is not in a known form. Errors name the file.
@@ -14,10 +16,18 @@ struct Partition {
     /// Throws unless this and `other` are of one save, as far as their content tells.
     void require_same_save_as(const Partition& other) const;
 
+    /// For each vector, the elements that are skipped after each of its parameters. Empty if that is not saved.
+    [[nodiscard]] std::vector<Dims> gaps() const;
+
+    /// Equal for two ranks that have the same part of `vector`, and hardly ever for others.
+    [[nodiscard]] std::string part_fingerprint(std::size_t vector) const;
+
     RankFile file;
     /// The state of ZeRO's own optimizer, which wraps the user's.
     ValueRef wrapper;
     int stage = 0;
+    /// Over how many ranks each vector is cut, and the most of those.
+    std::vector<int> parts;
     int rank_count = 0;
     /// The flat vectors of master weights: one for each group, or in stage 3 for each sub-group.
     std::vector<Tensor> weights;
@@ -30,6 +40,7 @@ struct Partition {
     std::vector<std::size_t> groups;
 
 private:
+    void read_parts();
     void read_wrapped_optimizer();
     [[nodiscard]] std::string step_fingerprint() const;
 };

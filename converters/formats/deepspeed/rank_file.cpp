@@ -66,12 +66,25 @@ Entry next_entry(const Checkpoint& checkpoint, KeyPath path) {
     return {std::move(name), std::move(path), std::max(after(checkpoint.tensors), after(checkpoint.items))};
 }
 
+void append_entries(Checkpoint& checkpoint, Checkpoint more) {
+    const std::size_t first = next_entry(checkpoint, {}).position;
+    for (Tensor& tensor : more.tensors) checkpoint.tensors.emplace_back(std::move(tensor)).position += first;
+    for (Item& item : more.items) checkpoint.items.emplace_back(std::move(item)).position += first;
+}
+
 ValueRef member(ValueRef dict, std::string_view key) {
     const ValueRef found = optional_member(dict, key);
     if (!found) {
         throw Error(ErrorKind::unsupported, "it has no '{}', so it is not in a form of DeepSpeed's that is known", key);
     }
     return found;
+}
+
+Dims integers_in(ValueRef value) {
+    if (!value.has_members()) return {value.as_integer()};
+    Dims integers(value.plain().size());
+    for (std::size_t i = 0; i < integers.size(); ++i) integers[i] = value.plain()[i].as_integer();
+    return integers;
 }
 
 ValueRef optional_member(ValueRef dict, std::string_view key) {

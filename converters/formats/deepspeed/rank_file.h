@@ -39,8 +39,14 @@ private:
 /// The entry at `path`, placed after those that `checkpoint` has.
 [[nodiscard]] Entry next_entry(const Checkpoint& checkpoint, KeyPath path);
 
+/// Puts the entries of `more` after those that `checkpoint` has.
+void append_entries(Checkpoint& checkpoint, Checkpoint more);
+
 /// The member `key` of a dict, with its built-in value standing for an OrderedDict. Throws if there is none.
 [[nodiscard]] ValueRef member(ValueRef dict, std::string_view key);
+
+/// The elements of a list of integers, or the one integer that stands in its place.
+[[nodiscard]] Dims integers_in(ValueRef value);
 
 /// As `member`, but absent if there is none or it is None.
 [[nodiscard]] ValueRef optional_member(ValueRef dict, std::string_view key);

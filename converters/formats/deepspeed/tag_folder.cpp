@@ -8,7 +8,6 @@ namespace {
 
 constexpr const char* pipeline = "a pipeline-parallel";
 constexpr const char* model_parallel = "a model-parallel";
-constexpr const char* experts = "a mixture-of-experts (MoE)";
 
 bool exceeds_one(ValueRef size) {
     return size.is(ValueKind::integer) && size.as_integer() > 1;
@@ -16,16 +15,17 @@ bool exceeds_one(ValueRef size) {
 
 }  // namespace
 
-TagFolder TagFolder::scan(const Store& folder) {
+TagFolder TagFolder::of(const std::vector<std::string>& names) {
     // Despite the "pp", the number is the data-parallel rank.
     static const RE2 optim_states(R"((bf16_|)zero_pp_rank_(0|[1-9]\d{0,5})_mp_rank_(\d{2,6})_optim_states\.pt)");
     static const RE2 own_model_states(R"(zero_pp_rank_(0|[1-9]\d{0,5})_mp_rank_(\d{2,6})_model_states\.pt)");
     static const RE2 model_states(R"(mp_rank_(\d{2,6})_model_states\.pt)");
     static const RE2 layer_states(R"(layer_\d+-(?:.+-)?model_states\.pt)");
-    static const RE2 expert_states(R"((?:(?:layer_\d+_)?expert|expp_rank)_\d+_mp_rank_\d+_(?:model|optim)_states\.pt)");
+    static const RE2 expert_states(R"((?:layer_\d+_)?expert_\d+_mp_rank_(\d{2,6})_model_states\.pt)");
+    static const RE2 expert_optim_states(R"(expp_rank_(0|[1-9]\d{0,3})_mp_rank_(\d{2,6})_optim_states\.pt)");
 
     TagFolder tag;
-    for (const std::string& name : folder.list().files) {
+    for (const std::string& name : names) {
         std::string prefix;
         int rank = 0;
         int slice = 0;
@@ -36,8 +36,10 @@ TagFolder TagFolder::scan(const Store& folder) {
             tag.model_ranks.insert(rank);
         } else if (RE2::FullMatch(name, layer_states)) {
             tag.unmerged_kind = pipeline;
-        } else if (RE2::FullMatch(name, expert_states)) {
-            tag.unmerged_kind = experts;
+        } else if (RE2::FullMatch(name, expert_states, &slice)) {
+            tag.expert_files.insert(name);
+        } else if (RE2::FullMatch(name, expert_optim_states, &rank, &slice)) {
+            tag.expert_optim_ranks.insert(rank);
         } else if (!RE2::FullMatch(name, model_states, &slice)) {
             continue;
         }
@@ -45,6 +47,11 @@ TagFolder TagFolder::scan(const Store& folder) {
         // Pipeline stages are numbered as model-parallel ranks too.
         if (slice > 0 && tag.unmerged_kind.empty()) tag.unmerged_kind = model_parallel;
     }
+    return tag;
+}
+
+TagFolder TagFolder::scan(const Store& folder) {
+    TagFolder tag = of(folder.list().files);
     if (!tag.files.empty() && tag.optim_ranks.empty()) {
         if (folder.has_folder("zero")) tag.unmerged_kind = "a universal";
     } else if (folder.has_folder("offloaded_tensors")) {
@@ -62,6 +69,14 @@ std::string TagFolder::model_file(int rank) {
     return fmt::format("zero_pp_rank_{}_mp_rank_00_model_states.pt", rank);
 }
 
+std::string TagFolder::expert_file(std::optional<std::size_t> layer, std::int64_t expert) {
+    return fmt::format("{}expert_{}_mp_rank_00_model_states.pt", layer ? fmt::format("layer_{}_", *layer) : "", expert);
+}
+
+std::string TagFolder::expert_optim_file(int rank) {
+    return fmt::format("expp_rank_{}_mp_rank_00_optim_states.pt", rank);
+}
+
 std::string unmerged_kind_of(ValueRef model_states) {
     const ValueRef root = model_states.plain();
     const ValueRef degrees = root.find("checkpoint_parallel_dimensions");
@@ -69,7 +84,7 @@ std::string unmerged_kind_of(ValueRef model_states) {
     // `mp_world_size` also counts sequence-parallel ranks, which hold no slices.
     if (exceeds_one(degrees ? degrees.find("tp_degree") : root.find("mp_world_size"))) return model_parallel;
     for (const char* key : {"ds_autoep_layers", "autoep_layers"}) {
-        if (root.find(key).is(ValueKind::list) && root.find(key).size() > 0) return experts;
+        if (root.find(key).is(ValueKind::list) && root.find(key).size() > 0) return "an AutoEP mixture-of-experts";
     }
     return "";
 }

@@ -58,7 +58,8 @@ private slots:
 
     void every_format_is_written_with_the_real_tools_numbers() {
         QFETCH(QString, format);
-        const fs::path source = corpus_folder() / "megatron-llama-tp2pp2/ckpt";
+        const fs::path source =
+            corpus_folder() / (format == "deepspeed" ? "deepspeed-stage2/run" : "megatron-llama-tp2pp2/ckpt");
         const TemporaryFolder folder;
         User user;
         user.open(folder.copy(source, "run"), Page::convert);

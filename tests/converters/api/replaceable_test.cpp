@@ -118,6 +118,7 @@ private slots:
             if (format.make_writer == nullptr) continue;
             const fs::path target = folder / format.name;
             Names words{"convert", source, target, "--to", std::string(format.name), "--json", "--force"};
+            if (format.name == "deepspeed") words[1] = corpus_folder() / "deepspeed-stage1/run";
             if (format.name == "nemo") words.insert(words.end(), {"--names", "megatron"});
             const Outcome first = run_cli(words);
             VERIFY_STATUS(first, 0);

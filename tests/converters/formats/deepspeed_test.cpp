@@ -325,7 +325,7 @@ private slots:
         QTest::addColumn<QString>("reason");
         QTest::newRow("model parallel") << "mp_rank_01_model_states.pt" << "model-parallel";
         QTest::newRow("pipeline") << "layer_01-model_00-model_states.pt" << "pipeline";
-        QTest::newRow("experts") << "layer_0_expert_1_mp_rank_00_model_states.pt" << "mixture-of-experts";
+        QTest::newRow("sliced experts") << "layer_0_expert_1_mp_rank_01_model_states.pt" << "model-parallel";
         QTest::newRow("NVMe") << "offloaded_tensors/rank0/swapped" << "NVMe";
         QTest::newRow("universal") << "zero/embed.weight/fp32.pt" << "universal";
     }
