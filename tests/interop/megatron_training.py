@@ -122,7 +122,7 @@ def fsdp_state(model, optimizer):
     """The same of Megatron-FSDP, for a dense model with Transformer Engine's names and no tensor parallelism."""
     layers = defaultdict(list)
     states = getattr(optimizer, "chained_optimizers", [optimizer])[0].optimizer.state if optimizer else {}
-    for name, parameter in model[0].named_parameters():
+    for name, parameter in model[0].param_and_grad_buffer.optimizer_named_parameters:
         key = re.sub(r"module\.|(?<=layers\.)\d+\.", "", name)
         layers[key].append(megatron_jobs.gathered(parameter))
         for kind in ("exp_avg", "exp_avg_sq") if optimizer else ():
