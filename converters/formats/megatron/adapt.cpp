@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converters/formats/megatron/chained_optimizers.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/dist_names.h"
 #include "converters/formats/megatron/fused_parts.h"
@@ -139,6 +140,7 @@ Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
     if (!options.layout && !options.like && !has_own_boxes) {
         options.layout = layout_for(model_in(checkpoint, options), Mesh());
     }
+    if (options.layout) chain_optimizers_for(checkpoint, options.layout->mesh);
     describe_target(checkpoint, options, {}, dist_format);
     report_unused_state(checkpoint);
     move_side_files_into_step(checkpoint);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/chained_optimizers.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/dist_names.h"
 #include "converters/formats/megatron/dist_writer.h"
@@ -79,6 +80,7 @@ Checkpoint adapt(Checkpoint checkpoint, ConversionOptions& options) {
     if (is_foreign) describe_to_nemo(checkpoint, options);
     const Mesh* mesh = options.layout ? &options.layout->mesh : nullptr;
     update_context(checkpoint, mesh);
+    if (mesh != nullptr) megatron::chain_optimizers_for(checkpoint, *mesh);
     if (mesh != nullptr && std::ranges::count(checkpoint.items, "args", &Item::name) > 0) {
         megatron::follow_layout(checkpoint, *mesh);
     }

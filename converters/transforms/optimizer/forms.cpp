@@ -2,12 +2,14 @@
 #include <array>
 
 #include "converters/transforms/optimizer/form.h"
+#include "converters/transforms/optimizer/megatron_form.h"
 #include "converters/transforms/optimizer/pytorch_forms.h"
 
 namespace shardwright::optimizer {
 
 std::span<const Form> forms() {
     static const std::array table{
+        megatron_form,
         torchtitan_form,
         pytorch_form,
     };
