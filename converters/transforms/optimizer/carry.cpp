@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "converters/model/named_state.h"
 #include "converters/transforms/optimizer/masters.h"
 #include "converters/transforms/optimizer/pytorch_forms.h"
 #include "core/base/text.h"
@@ -35,6 +36,17 @@ bool has_kinds_of_weights_of(const Checkpoint& own, const Checkpoint& run) {
     const WeightShapes theirs = shapes_of_weights(run);
     const auto is_known = [&](const auto& weight) { return kinds.contains(kind_of_weight(weight.first)); };
     return 2 * std::ranges::count_if(theirs, is_known) >= std::ssize(theirs);
+}
+
+/// Whether a parameter of `run` is in a group of another number in `own`. `dcp.load` would not notice.
+bool has_other_groups(const Checkpoint& own, const Checkpoint& run) {
+    const auto groups_in = [](const Checkpoint& checkpoint) {
+        std::map<std::string, std::size_t> groups;
+        const State state = read_named(checkpoint, find_named(checkpoint).value_or(NamedLayout()));
+        for (const Parameter& parameter : state.parameters) groups.emplace(parameter.name, parameter.group);
+        return groups;
+    };
+    return !std::ranges::includes(groups_in(own), groups_in(run));
 }
 
 /// Names that each stand for all below them too.
@@ -118,23 +130,27 @@ bool has_followed(const State& before, const State& after, const Transformed& re
     return before.parameters.size() == after.parameters.size() && std::ranges::all_of(before.parameters, has_its_heir);
 }
 
-/// The rows that a merge has added to a vocabulary have had no gradient. Returns whether all state fits then.
-bool fit_to_merged_weights(State& state, const Checkpoint& unmerged, const Checkpoint& merged) {
+/// The rows that a merge has added to a vocabulary have had no gradient, and master copies lack the merge. Lifts the
+/// merge's harm if only such rows stood in the way.
+void fit_to_merged_weights(State& state, const Checkpoint& unmerged, Checkpoint& merged) {
     const WeightShapes before = shapes_of_weights(unmerged);
     const WeightShapes after = shapes_of_weights(merged);
     bool fits = before.size() == after.size();
     for (Parameter& parameter : state.parameters) {
-        fits = !std::exchange(parameter.master, std::nullopt) && fits;
-        const auto shape = after.find(parameter.name);
-        if (shape == after.end() || shape->second == before.at(parameter.name)) continue;
+        fits = !std::exchange(parameter.master, std::nullopt) && after.contains(parameter.name) && fits;
+        if (!after.contains(parameter.name)) continue;
+        const Dims& shape = after.at(parameter.name);
         for (auto& [key, moment] : parameter.moments) {
-            if (moment.shape == before.at(parameter.name) && !moment.shape.empty()) {
-                moment = resized(moment, 0, shape->second.at(0));
-            }
-            fits = fits && moment.shape == shape->second;
+            const bool has_grown = moment.shape != shape && moment.shape == before.at(parameter.name);
+            if (has_grown && !moment.shape.empty() && !shape.empty()) moment = resized(moment, 0, shape[0]);
+            fits = fits && moment.shape == shape && is_of_gradients(key);
         }
     }
-    return fits;
+    const NameRoots roots(state.origin.optimizer);
+    std::erase_if(merged.notices, [&](const Diagnostic& notice) {
+        return fits && notice.code == Code("stale-master-weights") &&
+               std::ranges::all_of(notice.entries, [&](const std::string& name) { return roots.hold(name); });
+    });
 }
 
 /// Has the lineage lead to the names that a form has given the tensors, which were `named` before.
@@ -205,7 +221,7 @@ private:
         const bool is_same_form = to_->name == from_.name;
         const bool is_renamed = !route_.renaming.rules.empty() || !route_.renaming.strip_prefixes.empty();
         const bool is_any_loops = to_->name == pytorch_form.name || to_->name == torchtitan_form.name;
-        is_other_trainer_ = !is_same_form || (to_ == of_like && is_any_loops && !is_renamed && has_other_roots());
+        is_other_trainer_ = !is_same_form || (to_ == of_like && is_any_loops && !is_renamed && is_like_of_other_loop());
         // No optimizer of JAX's would load any of these forms.
         if ((is_same_form && from_.follows_by_name) || wanted == "maxtext" || wanted == "tunix") {
             to_ = nullptr;
@@ -214,8 +230,8 @@ private:
         }
     }
 
-    /// Whether the job in `like` has a weight or an optimizer's entry that the source does not have.
-    [[nodiscard]] bool has_other_roots() const {
+    /// Whether the job in `like` has a weight or an optimizer's entry that the source does not have, or other groups.
+    [[nodiscard]] bool is_like_of_other_loop() const {
         const Checkpoint& own = model_.checkpoint;
         std::unordered_set<std::string_view> names;
         for (const Tensor& tensor : own.tensors) names.insert(tensor.name);
@@ -226,9 +242,9 @@ private:
         const auto is_tensor_lacking = [&](const Tensor& tensor) {
             return role_of(tensor) != Role::bookkeeping && !names.contains(tensor.name);
         };
-        return has_kinds_of_weights_of(own, *route_.like) &&
-               (std::ranges::any_of(route_.like->tensors, is_tensor_lacking) ||
-                std::ranges::any_of(route_.like->items, is_lacking));
+        if (!has_kinds_of_weights_of(own, *route_.like)) return false;
+        return std::ranges::any_of(route_.like->tensors, is_tensor_lacking) ||
+               std::ranges::any_of(route_.like->items, is_lacking) || has_other_groups(own, *route_.like);
     }
 
     /// The entries go along as any others do, and are made anew only if they no longer fit the weights.
@@ -289,10 +305,7 @@ private:
     Transformed carried(State state, const Checkpoint& selected) const {
         refuse_unmatched_patterns(selected.notices, route_.allowed);
         Model bare = model_;
-        if (route_.unmerged != nullptr && fit_to_merged_weights(state, source_.checkpoint, bare.checkpoint)) {
-            std::erase_if(bare.checkpoint.notices,
-                          [](const Diagnostic& notice) { return notice.code == Code("stale-master-weights"); });
-        }
+        if (route_.unmerged != nullptr) fit_to_merged_weights(state, source_.checkpoint, bare.checkpoint);
         const auto is_unselected_scheduler = [&](const std::string& name) {
             return name.find("sched") != std::string::npos && has_entry_within(bare.checkpoint, name) &&
                    !has_entry_within(selected, name);
@@ -388,11 +401,24 @@ private:
         follow_written_names(result, named);
     }
 
-    void report_own_state(Checkpoint& result, const std::vector<std::string>& own) const {
-        if (own.empty()) return;
+    /// So it is too for the files and folders of a step's further state, which were never opened.
+    void report_own_state(Checkpoint& result, std::vector<std::string> own) const {
+        for (Omission& omission : result.omissions) {
+            if (!is_other_trainer_ || omission.kind != Omission::Kind::lost) continue;
+            for (const StepPart& part : result.parts) {
+                if (part.kind == StepPart::Kind::state && std::erase(omission.names, part.path) > 0)
+                    own.push_back(part.path);
+            }
+        }
+        std::erase_if(result.omissions, [](const Omission& omission) { return omission.names.empty(); });
         for (const std::string& name : own) {
             omit(result.omissions, "state that only the source's trainer can use", name, Omission::Kind::asked);
         }
+        std::erase_if(own, [&](const std::string& name) {
+            const auto item = std::ranges::find(source_.checkpoint.items, name, &Item::name);
+            return item != source_.checkpoint.items.end() && item->load().is(ValueKind::none);
+        });
+        if (own.empty()) return;
         result.notices.push_back(warning("state-without-counterpart",
                                          "The job has no counterpart to {}, and starts that anew.",
                                          quote_some(own, 8)));

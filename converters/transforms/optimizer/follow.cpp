@@ -26,13 +26,6 @@ TensorsByName by_their_names(const Checkpoint& checkpoint) {
                 refusal("state-cannot-follow", "{}", cause).with({"weights-only", "", "Leave the training state out"}));
 }
 
-/// A constant that a rule adds to the weights leaves their gradients as they are. Other state may hold weights.
-recipes::Quantity quantity_of_key(std::string_view key) {
-    const bool is_of_gradients = key.find("exp_avg") != std::string_view::npos || key.starts_with("momentum") ||
-                                 key == "square_avg" || key == "grad_avg" || key == "exp_inf" || key == "sum";
-    return is_of_gradients ? recipes::Quantity::moments : recipes::Quantity::other_state;
-}
-
 /// A weight of the result, and the parameters that it is made of.
 struct Descent {
     std::string name;
@@ -191,12 +184,13 @@ private:
             const auto moment = parameter.moments.find(key);
             return moment == parameter.moments.end() ? nullptr : &moment->second;
         };
+        const auto quantity = is_of_gradients(key) ? recipes::Quantity::moments : recipes::Quantity::other_state;
         std::optional<TensorsByName> made;
         for (std::size_t i = 0; i < descents_.size(); ++i) {
             const Descent& descent = descents_[i];
             const Tensor* first = moment_of(*descent.parameters.front());
             if (first == nullptr) continue;
-            if (!descent.is_intact && !made) made = transformed(quantity_of_key(key), moment_of);
+            if (!descent.is_intact && !made) made = transformed(quantity, moment_of);
             const Tensor moment = made && !descent.is_intact ? heir(*made, descent, key) : *first;
             for (const Parameter* part : descent.parameters) {
                 result_.lineage[moment_of(*part)->name].push_back(moment.name);
@@ -237,6 +231,11 @@ private:
 };
 
 }  // namespace
+
+bool is_of_gradients(std::string_view key) {
+    return key.find("exp_avg") != std::string_view::npos || key.starts_with("momentum") || key == "square_avg" ||
+           key == "grad_avg" || key == "exp_inf" || key == "sum";
+}
 
 State follow(const State& state, const Model& source, Transformed& result, const Transform& transform,
              bool keeps_masters) {

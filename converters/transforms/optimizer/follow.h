@@ -25,6 +25,9 @@ struct Transformed {
 
 using Transform = std::function<Transformed(Model, const Pass&)>;
 
+/// Whether a moment of that key is made of gradients alone, so that a change to the weights' numbers leaves it true.
+[[nodiscard]] bool is_of_gradients(std::string_view key);
+
 /// The state of the weights in `result`, which `transform` has made of `source`. Neither has the state's entries.
 /// A weight that a cast has narrowed gets a master copy if the state `keeps_masters`. The lineage of `result` gets the
 /// tensors of `state`, which lead to the names that those of the new state have.

@@ -101,7 +101,7 @@ void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::
         if (!fits || !starts_as_rounded(weight, master)) differing.push_back(weight.name);
         if (!fits) continue;
         std::shared_ptr<const TensorSource>& source = promoted[master.source.get()];
-        if (!source) source = is_trusted ? master.source : cast(master, master.dtype).source;
+        if (!source) source = is_trusted ? master.source : megatron::proven_by(weight, master).source;
         weight.source = source;
         weight.dtype = master.dtype;
         weight.origin = {};
@@ -122,6 +122,11 @@ void take_masters(Model& model, const Selection& selection, std::span<const std:
                   const std::function<Checkpoint(const std::filesystem::path&)>& open) {
     Checkpoint& checkpoint = model.checkpoint;
     if (std::ranges::none_of(checkpoint.tensors, is_narrow_weight)) return;
+    const auto report_unread = [&](const std::string& cause) {
+        if (find_code(checkpoint.notices, "masters-unread") != nullptr) return;
+        checkpoint.notices.push_back(
+            warning("masters-unread", "The saved weights are widened, since no master copies can be had: {}", cause));
+    };
     State state;
     try {
         const Form* form = form_of(checkpoint);
@@ -129,10 +134,9 @@ void take_masters(Model& model, const Selection& selection, std::span<const std:
             form != nullptr && form->keeps_masters ? form->read(model) : masters_beside(checkpoint, selection, open);
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
-        checkpoint.notices.push_back(
-            warning("masters-unread", "The saved weights are widened, since no master copies can be had: {}",
-                    error.causes().empty() ? std::string(error.what()) : error.causes().front().text));
+        report_unread(error.causes().empty() ? error.what() : error.causes().front().text);
     }
+    if (const Diagnostic* unproven = find_code(checkpoint.notices, "unproven-state")) report_unread(unproven->text);
     for (Parameter& parameter : state.parameters) {
         if (parameter.master && is_excluded(parameter.master->name, selection)) parameter.master.reset();
     }

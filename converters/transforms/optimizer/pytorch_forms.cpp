@@ -23,7 +23,7 @@ LoopCounter counter_named(const std::string& name) {
     static const RE2 pattern(
         R"((?:(?:app|state|train_state|trainer|extra_state)\.)*)"
         R"((?:((?:global_)?steps?|iteration)|((?:consumed|global)_(?:train_)?samples|samples_seen))"
-        R"(|consumed_(?:train_)?tokens|tokens_seen))");
+        R"(|consumed_(?:train_)?tokens|(?:global_train_)?tokens_seen))");
     std::string step;
     std::string samples;
     if (!RE2::FullMatch(name, pattern, &step, &samples)) return nullptr;
@@ -35,28 +35,25 @@ std::string scheduler_in(const Checkpoint& checkpoint) {
     constexpr std::string_view key = ".last_epoch";
     std::string found;
     for (const Item& item : checkpoint.items) {
-        const bool is_member = item.name.ends_with(key);
-        const bool may_be_whole = !is_member && item.name.find("sched") != std::string::npos;
-        if (!is_member && !(may_be_whole && in_entry(item.name, item.load).plain().find("last_epoch"))) continue;
-        const std::string name = item.name.substr(0, item.name.size() - (is_member ? key.size() : 0));
-        if (found.empty() || name.size() < found.size()) found = name;
+        std::string name;
+        if (item.name.ends_with(key)) {
+            name = item.name.substr(0, item.name.size() - key.size());
+        } else if (item.name.find("sched") != std::string::npos) {
+            const Value value = in_entry(item.name, item.load);
+            if (value.plain().find("last_epoch")) name = item.name;
+            if (value.is(ValueKind::list) && value.size() == 1 && value[0].find("last_epoch")) name = item.name + ".0";
+        }
+        if (!name.empty() && (found.empty() || name.size() < found.size())) found = name;
     }
     return found;
 }
 
 void read_scheduler(const Checkpoint& checkpoint, State& state) {
-    if (std::string name = scheduler_in(checkpoint); !name.empty()) {
-        state.scheduler = Values::of(value_at(checkpoint, name));
-        state.origin.progress.push_back(std::move(name));
-        return;
-    }
-    for (const SharedSource& file : checkpoint.side_files) {
-        if (file->name() != "scheduler.pt" && file->name() != "scheduler.bin") continue;
-        const Values saved = Values::of(value_at(torch::open_one_file(file), ""));
-        if (!saved.find("last_epoch")) continue;
-        state.scheduler = saved;
-        state.origin.progress.push_back(file->name());
-    }
+    std::string name = scheduler_in(checkpoint);
+    if (name.empty()) return;
+    state.scheduler = Values::of(value_at(checkpoint, name));
+    const bool is_in_list = name.ends_with("s.0");
+    state.origin.progress.push_back(is_in_list ? name.substr(0, name.size() - 2) : name);
 }
 
 void read_position(const Checkpoint& checkpoint, State& state) {
@@ -72,6 +69,27 @@ void read_position(const Checkpoint& checkpoint, State& state) {
         const LoopCounter counter = counter_named(item.name);
         const Value value = counter != nullptr ? in_entry(item.name, item.load) : Value();
         if (value.is(ValueKind::integer)) take(item, counter, value.as_integer());
+    }
+}
+
+/// What the entries have not told may be in the files that the step has beside them.
+void read_progress_beside(const Checkpoint& step, State& state) {
+    static const RE2 tells_progress(R"((.*/)?(scheduler\.(pt|bin)|meta\.pt|rank0\.pt))");
+    std::vector<SharedSource> files = step.side_files;
+    for (const StepPart& part : step.parts) {
+        if (part.kind == StepPart::Kind::state) files.insert(files.end(), part.files.begin(), part.files.end());
+    }
+    for (const SharedSource& file : files) {
+        if (!RE2::FullMatch(file->name(), tells_progress)) continue;
+        const Checkpoint saved = torch::open_one_file(file);
+        State told{.position = state.position};
+        read_position(saved, told);
+        read_scheduler(saved, told);
+        if (file->name().starts_with("scheduler")) told.scheduler = Values::of(value_at(saved, ""));
+        state.position = told.position;
+        if (!state.scheduler.members().empty() || !told.scheduler.find("last_epoch")) continue;
+        state.scheduler = told.scheduler;
+        state.origin.progress.push_back(file->name());
     }
 }
 
@@ -121,6 +139,7 @@ State read_loops_save(const Model& model) {
     State state = read_named(checkpoint, find_named(checkpoint).value_or(NamedLayout()));
     read_scheduler(checkpoint, state);
     read_position(checkpoint, state);
+    read_progress_beside(checkpoint, state);
     find_own_state(checkpoint, state.origin);
     return state;
 }
@@ -205,7 +224,8 @@ public:
         if (!follow_run()) take_own_layout();
         write_named(state_, layout_, checkpoint_);
         if (!destination_.is_other_trainer) return;
-        checkpoint_.parts.clear();
+        // The source's tree of folders is not this job's.
+        for (StepPart& part : checkpoint_.parts) part.format.clear();
         write_scheduler();
         write_position();
         report_lacking();
@@ -314,7 +334,9 @@ private:
             if (scheduler.find(key) && !value.has_members()) scheduler.set(key, value);
         }
         const Value saved = state_.scheduler.find("last_epoch");
-        const std::int64_t steps = saved.is(ValueKind::integer) ? saved.as_integer() : steps_taken().value_or(0);
+        // accelerate advances a scheduler once for each rank, and torchtitan's counts the steps.
+        const std::int64_t steps =
+            saved.is(ValueKind::integer) && !is_torchtitan_ ? saved.as_integer() : steps_taken().value_or(0);
         scheduler.set_integer("last_epoch", steps);
         if (scheduler.find("_step_count")) scheduler.set_integer("_step_count", steps + 1);
         if (scheduler.find("base_lrs")) scheduler.set("base_lrs", rates("initial_lr"));

@@ -168,6 +168,10 @@ std::string fault_of_state(const Checkpoint& result, const std::string& prefix, 
     return weights > 0 && states == 2 * weights && decays.size() == weights ? "" : "there is state of no weight";
 }
 
+Checkpoint megatron_with_masters() {
+    return open_checkpoint(corpus_folder() / "megatron-optim-fully-reshardable/ckpt");
+}
+
 }  // namespace
 
 class CarryTest : public QObject {
@@ -252,6 +256,17 @@ private slots:
                     .find_tensor("optimizer.state.model.norm.weight.step"));
     }
 
+    void the_rows_that_an_adapter_adds_start_without_moments() {
+        const fs::path folder = corpus_folder().parent_path() / "lora/lora-resized-vocab";
+        const Checkpoint saved = Loop{.weights = {}}.save(open_checkpoint(folder / "base"));
+        const Checkpoint result = converted(saved, {.adapters = {{folder / "adapter"}}});
+        const std::string weight = "model.embed_tokens.weight";
+        std::vector<float> wanted = floats_in(*saved.find_tensor("optimizer.state." + weight + ".exp_avg"));
+        QVERIFY(std::ssize(wanted) < volume(result.find_tensor(weight)->shape));
+        wanted.resize(floats_in(*result.find_tensor(weight)).size());
+        QCOMPARE(floats_in(*result.find_tensor("optimizer.state." + weight + ".exp_avg")), wanted);
+    }
+
     void parameters_that_become_one_must_agree() {
         const Checkpoint model = family_model("llama");
         const auto outcome_of = [&](const Loop& loop) {
@@ -290,6 +305,7 @@ private slots:
         };
         QCOMPARE(outcome_of({.weights = {}}, {.undecayed = "*bias"}), "(no error)");
         QCOMPARE(outcome_of({.weights = {}, .undecayed = "*bias"}, {}), "state-lost");
+        QCOMPARE(outcome_of({.undecayed = "*bias"}, {}), "state-lost");
         QCOMPARE(outcome_of({.weights = {}, .frozen = "*bias"}, {}), "state-lost");
         QCOMPARE(outcome_of({.weights = {}}, {.frozen = "*bias"}), "state-lost");
     }
@@ -313,6 +329,64 @@ private slots:
         std::erase_if(wanted, [](const auto& value) { return value.first.starts_with("dataloader"); });
         wanted["train_state.ntokens_seen"] = "0";
         QVERIFY(plain_values_of(back) == wanted);
+    }
+
+    void another_trainers_files_are_named_and_stay_behind() {
+        const fs::path trainers = corpus_folder().parent_path() / "trainers";
+        const Checkpoint titan = open_checkpoint(trainers / "torchtitan-dcp/run");
+        for (const auto& [trainer, own] :
+             {std::pair("olmo-core", "'train/'"), {"accelerate-fsdp", "'random_states_0.pkl'"}}) {
+            const Checkpoint result = converted(open_checkpoint(trainers / trainer / "run"),
+                                                {.hf_assets = trainers / trainer / "assets"}, &titan);
+            VERIFY_MENTIONS(find_code(result.notices, "state-without-counterpart")->text, own);
+            QCOMPARE(plain_values_of(result).at("train_state.step"), "10");
+            QCOMPARE(plain_values_of(result).at("lr_scheduler.last_epoch"), "10");
+            QVERIFY(std::ranges::none_of(result.side_files, is_training_file, &ByteSource::name));
+        }
+    }
+
+    void float32_takes_megatrons_master_weights() {
+        const Checkpoint source = megatron_with_masters();
+        const std::string norm = "decoder.final_layernorm.weight";
+        const Tensor& master = *source.find_tensor("optimizer.state.param." + norm);
+        QVERIFY(floats_in(master) != floats_in(*source.find_tensor(norm)));
+        const auto exported = [&](const api::InputRequest& input, DType dtype) {
+            return floats_in(*converted(source, input, nullptr, "hf", dtype).find_tensor("model.norm.weight"));
+        };
+        QCOMPARE(exported({}, DType::float32), floats_in(master));
+        QCOMPARE(exported({}, DType::bfloat16), floats_in(*source.find_tensor(norm)));
+        QCOMPARE(exported({.selection = {.exclude = {"optimizer"}}}, DType::float32),
+                 floats_in(*source.find_tensor(norm)));
+        const Checkpoint plain =
+            converted(source, {.selection = {.weights_only = true}}, nullptr, "dcp", DType::float32);
+        QCOMPARE(floats_in(*plain.find_tensor(norm)), floats_in(master));
+    }
+
+    void masters_that_do_not_round_to_the_weights_are_a_harm_data() {
+        QTest::addColumn<bool>("is_at_the_end");
+        QTest::newRow("in the sample") << false;
+        QTest::newRow("beyond it") << true;
+    }
+
+    void masters_that_do_not_round_to_the_weights_are_a_harm() {
+        QFETCH(bool, is_at_the_end);
+        Checkpoint source = megatron_with_masters();
+        for (Tensor& tensor : source.tensors) {
+            if (tensor.name != "optimizer.state.param.embedding.word_embeddings.weight") continue;
+            std::vector<float> values = floats_in(tensor);
+            values[is_at_the_end ? 300 : 0] += 1;
+            tensor.source = floats_at({{"master"}}, tensor.shape, values).source;
+        }
+        const TemporaryFolder folder;
+        const auto write_with = [&](const Names& allowed) {
+            Progress progress;
+            std::ignore =
+                Conversion(source, writable_format("hf"), folder / "out", {.allow = allowed}, {{}, DType::float32})
+                    .run(Engine({}, progress));
+        };
+        QCOMPARE(refusal_of([&] { write_with({}); }), "masters-differ");
+        QVERIFY(!fs::exists(folder / "out"));
+        QCOMPARE(refusal_of([&] { write_with({"masters-differ"}); }), "(no error)");
     }
 
     void float32_takes_the_masters_of_a_zero_save_beside_the_weights() {
