@@ -39,8 +39,7 @@ namespace shardwright {
     return runs::resume(request, formats(), {deep, request.time_limit, checks::facts_by(Families::with())});
 }
 
-[[nodiscard]] inline const Format& writable_format(std::string_view name) {
-    return writable_format(name, formats());
-}
+/// One of `formats()`, or "trainer" or "verl", which only a `Conversion` of that trainer's step can write.
+[[nodiscard]] const Format& writable_format(std::string_view name);
 
 }  // namespace shardwright

@@ -93,7 +93,7 @@ void settle_like(ConversionOptions& options, const api::InputRequest& input) {
     if (!options.layout) options.layout = layout_of(*options.like);
 }
 
-Conversion::Conversion(Checkpoint source, const Format& format, const std::filesystem::path& target,
+Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesystem::path& target,
                        ConversionOptions options, Changes changes)
     : provenance_(source), allowed_(options.allow) {
     allowed_.insert(allowed_.end(), changes.input.allow.begin(), changes.input.allow.end());
@@ -104,12 +104,15 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
     }
 
+    const api::StepTarget step(source, asked, options);
+    const Format& format = step.format();
+    const bool is_step = std::ranges::count(api::step_formats(), asked.name, &Format::name) > 0;
+    if (is_step) provenance_ = api::Provenance(source);  // It may have been opened anew.
     if (api::needs_mapped_buckets(source, changes.input, format, options, changes.dtype)) {
         megatron::map_buckets(source);
         provenance_ = api::Provenance(source);
     }
 
-    const api::StepTarget step(source);
     const bool is_translated = changes.input.translation().changes_names();
     Model opened = api::described(std::move(source), changes.input);
     api::Pipeline pipeline(std::move(opened), std::move(changes.input), changes.dtype, changes.engine);
@@ -122,7 +125,7 @@ Conversion::Conversion(Checkpoint source, const Format& format, const std::files
     if (format.has_shards) fit_to_layout(result, options);
     const Diagnostics of_side_files = check_side_files(result);
     options.described = std::make_shared<const Model>(result.with({}));
-    const Format& writer = *step.arrange(result.checkpoint, format, target, is_translated);
+    const Format& writer = step.arrange(result, target, options, is_translated);
     ReplaceGuard guard = guard_for(result.checkpoint, api::paths_written(result.checkpoint, writer));
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
     job_->add_notices(check_result(*job_, result));

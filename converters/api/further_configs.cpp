@@ -8,6 +8,7 @@
 #include "converters/trainers/parts.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/checkpoint/side_files.h"
 
 namespace shardwright::api {
 namespace {
@@ -49,10 +50,21 @@ void excuse_value_head(Check& check, const Checkpoint& model) {
     const auto excused = std::erase_if(check.findings, [&](const Finding& finding) {
         return is_value_head(finding.tensor) || (lacks_output && finding.tensor.starts_with("lm_head."));
     });
-    if (excused > 0 && check.findings.empty()) check.status = CheckStatus::pass;
+    if (excused == 0 || !check.findings.empty()) return;
+    check.status = CheckStatus::pass;
+    check.message =
+        "It has the weights that its config.json calls for, with a critic's value head for the output layer";
 }
 
 }  // namespace
+
+Check check_own_config(const Model& model) {
+    Check check = checks::check_config(model, true);
+    const bool is_verls =
+        side_file(model.checkpoint, "fsdp_config.json") || side_file(model.checkpoint, "transformer_config.json");
+    if (is_verls) excuse_value_head(check, model.checkpoint);
+    return check;
+}
 
 std::optional<Check> check_further_configs(const runs::OpenedStep& step,
                                            const std::shared_ptr<const Families>& families) {

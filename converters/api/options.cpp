@@ -5,6 +5,7 @@
 #include "converters/api/harms.h"
 #include "converters/api/resume.h"
 #include "converters/api/stats.h"
+#include "converters/api/step_target.h"
 #include "converters/api/validate.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
@@ -135,6 +136,7 @@ Options options_of(InputRequest& input, const std::string& side) {
 Options options_of(ConvertRequest& request) {
     std::vector<std::string> writable;
     for (const Format& format : target_formats()) writable.emplace_back(format.name);
+    for (const Format& format : step_formats()) writable.emplace_back(format.name);
     const Options form{
         option("to", "FORMAT", request.format, join(writable, ", ") + " (default: the source's)"),
         option("layout", "LAYOUT", request.layout, "fsdp=8, tp=2,pp=4 or data=2,model=4 (default: the source's)"),

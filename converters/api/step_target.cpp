@@ -1,211 +1,28 @@
 #include "converters/api/step_target.h"
 
 #include <algorithm>
-#include <deque>
+#include <array>
 #include <map>
 #include <set>
+#include <utility>
 
+#include "converters/api/step_tree.h"
+#include "converters/api/verl_roles.h"
 #include "converters/formats/model_folder.h"
 #include "converters/shardwright.h"
-#include "converters/trainers/trainers.h"
 #include "core/base/units.h"
 #include "core/checkpoint/side_files.h"
-#include "core/engine/writer.h"
 
 namespace shardwright::api {
 namespace {
 
 using PartKind = StepPart::Kind;
 
-std::string folder_of_part(const StepPart& part) {
-    return part.path.substr(0, part.path.rfind('/') + 1);
-}
-
-/// The part that `entry` is written to, or null.
-const StepPart* part_of(const Entry& entry, const Checkpoint& step) {
-    const StepPart* found = nullptr;
-    for (const StepPart& part : step.parts) {
-        const bool is_within = part.root.empty() ? &part == step.parts.data() : entry.name.starts_with(part.root + ".");
-        if (is_within && (found == nullptr || part.root.size() > found->root.size())) found = &part;
-    }
-    return found;
-}
-
-/// Null unless the part can be written just as it was read.
-const Format* format_of_part(const StepPart& part) {
-    const auto format = std::ranges::find(formats(), part.format, &Format::name);
-    return format != formats().end() && format->make_writer != nullptr && format->adapt == nullptr ? &*format : nullptr;
-}
-
-/// The parts that still have entries. None if one of those cannot be written, or an entry has no part.
-std::set<const StepPart*> parts_to_write(const Checkpoint& step) {
-    std::set<const StepPart*> parts;
-    for (const Tensor& tensor : step.tensors) parts.insert(part_of(tensor, step));
-    for (const Item& item : step.items) parts.insert(part_of(item, step));
-    const auto is_writable = [](const StepPart* part) { return part != nullptr && format_of_part(*part) != nullptr; };
-    return std::ranges::all_of(parts, is_writable) ? parts : std::set<const StepPart*>();
-}
-
-void take_off_root(Entry& entry, const StepPart& part) {
-    if (!part.is_root_added) return;
-    const bool is_first_key = entry.path.size() > 1 && entry.path.front().text == part.root;
-    if (!is_first_key) return entry.rename(entry.name.substr(part.root.size() + 1));
-    entry.name.erase(0, part.root.size() + 1);
-    entry.path.erase(entry.path.begin());
-}
-
-/// Has each part's own writer plan its folder or file, and joins their plans.
-class TreeWriter final : public Writer {
-public:
-    TreeWriter(const Checkpoint& step, const WriteOptions& options) {
-        plan_.tensors.resize(step.tensors.size());
-        for (const StepPart* part : parts_to_write(step)) {
-            Branch& branch = branches_.emplace_back();
-            take_entries(step, *part, branch);
-            const Format& format = *format_of_part(*part);
-            WriteOptions own{options.target / part->path, std::nullopt, std::nullopt};
-            if (format.has_shards) own.placement = placement_of(branch, options.placement);
-            if (!format.has_shards && part->kind == PartKind::weights) own.max_file_size = options.max_file_size;
-            branch.writer = format.make_writer(branch.checkpoint, own);
-            add_plan(*part, branch);
-        }
-    }
-
-    [[nodiscard]] const Plan& plan() const override { return plan_; }
-
-    void finish(const OutputFiles& files, const Receipts& receipts, Progress& progress) const override {
-        for (const Branch& branch : branches_) {
-            Receipts own;
-            for (const std::size_t tensor : branch.tensors) {
-                own.crcs.push_back(receipts.crcs[tensor]);
-                own.overflows.push_back(receipts.overflows[tensor]);
-            }
-            branch.writer->finish(files.slice(branch.first_file, branch.writer->plan().files.size()), own, progress);
-        }
-    }
-
-private:
-    struct Branch {
-        Checkpoint checkpoint;
-        std::vector<std::size_t> tensors;  ///< Their positions in the step.
-        std::unique_ptr<Writer> writer;
-        std::size_t first_file = 0;
-    };
-
-    static void take_entries(const Checkpoint& step, const StepPart& part, Branch& branch) {
-        Checkpoint& own = branch.checkpoint;
-        own.format = part.format;
-        own.label = step.label;
-        own.is_folder = part.path.empty() || part.path.ends_with('/');
-        own.mesh = step.mesh;
-        if (part.format == step.format) own.metadata = step.metadata;
-        if (part.root.empty()) own.settings = step.settings;
-        for (std::size_t i = 0; i < step.tensors.size(); ++i) {
-            if (part_of(step.tensors[i], step) != &part) continue;
-            take_off_root(own.tensors.emplace_back(step.tensors[i]), part);
-            branch.tensors.push_back(i);
-        }
-        for (const Item& item : step.items) {
-            if (part_of(item, step) == &part) take_off_root(own.items.emplace_back(item), part);
-        }
-        // A config tells a writer what its files are to be called.
-        for (const SharedSource& file : step.side_files) {
-            if (!own.is_folder || !file->name().starts_with(part.path)) continue;
-            own.side_files.push_back(
-                range_source(ByteRange::all_of(file), file->name().substr(part.path.size()), file->label()));
-        }
-    }
-
-    static Placement placement_of(const Branch& branch, const std::optional<Placement>& whole) {
-        if (!whole) return place_as_stored(branch.checkpoint);
-        Placement own;
-        own.ranks = whole->ranks;
-        own.mesh = whole->mesh;
-        for (const std::size_t tensor : branch.tensors) {
-            own.tensors.push_back(whole->tensors[tensor]);
-            if (!whole->specs.empty()) own.specs.push_back(whole->specs[tensor]);
-        }
-        return own;
-    }
-
-    void add_plan(const StepPart& part, Branch& branch) {
-        const Plan& own = branch.writer->plan();
-        branch.first_file = plan_.files.size();
-        for (const PlannedFile& file : own.files) {
-            plan_.files.push_back({own.is_folder ? folder_of_part(part) + file.name : part.path, file.size});
-        }
-        for (std::size_t i = 0; i < branch.tensors.size(); ++i) {
-            for (PlannedShard& shard : plan_.tensors[branch.tensors[i]] = own.tensors[i]) {
-                shard.file += branch.first_file;
-            }
-        }
-        plan_.needs_checksums = plan_.needs_checksums || own.needs_checksums;
-        append(plan_.notices, own.notices);
-        for (const Omission& omission : own.omissions) {
-            for (const std::string& name : omission.names) {
-                omit(plan_.omissions, omission.reason, part.is_root_added ? part.root + "." + name : name,
-                     omission.kind);
-            }
-        }
-    }
-
-    std::deque<Branch> branches_;
-    Plan plan_;
-};
-
-std::unique_ptr<Writer> make_tree_writer(const Checkpoint& step, const WriteOptions& options) {
-    return std::make_unique<TreeWriter>(step, options);
-}
-
-Checkpoint open_tree(const Location& location) {
-    const runs::Step step{
-        .around = {}, .name = {}, .trainer = &runs::trainers().back(), .own = runs::Folder(location.folder)};
-    return runs::open_resolved({step}, formats()).checkpoint;
-}
-
-/// `format` for a step whose weights it holds.
-const Format& as_tree(const Format& format) {
-    static const std::vector<Format> rows = [] {
-        std::vector<Format> all(formats().begin(), formats().end());
-        for (Format& row : all) {
-            row.open = open_tree;
-            row.make_writer = make_tree_writer;
-        }
-        return all;
-    }();
-    return *std::ranges::find(rows, format.name, &Format::name);
-}
-
-/// Whether the part was still to be brought.
-bool copy_part(Checkpoint& result, const StepPart& part) {
-    // Such a file was a side file from the start. If it is missed now, a selection has dropped it.
-    if (part.files.empty() && !part.path.ends_with('/')) return false;
-    for (auto omission = result.omissions.begin(); omission != result.omissions.end(); ++omission) {
-        if (omission->kind != Omission::Kind::lost || std::erase(omission->names, part.path) == 0) continue;
-        if (omission->names.empty()) result.omissions.erase(omission);
-        result.side_files.insert(result.side_files.end(), part.files.begin(), part.files.end());
-        return true;
-    }
-    return false;
-}
-
 /// Leaves out the side file `name`, which would have the target pass for a tree that it is not.
 void drop_marker(Checkpoint& result, const std::string& name) {
     if (std::erase_if(result.side_files, [&](const SharedSource& file) { return file->name() == name; }) == 0) return;
     omit(result.omissions, "about folders of the source that the target does not have", name,
          Omission::Kind::redundant);
-}
-
-/// The config and the tokenizer were brought to the top, where the pipeline looks for them.
-void put_side_files_back(Checkpoint& result) {
-    for (SharedSource& file : result.side_files) {
-        const auto holder = std::ranges::find_if(result.parts, [&](const StepPart& part) {
-            return part.kind == PartKind::weights &&
-                   std::ranges::count(part.files, file->name(), &ByteSource::name) > 0;
-        });
-        if (holder == result.parts.end()) continue;
-        file = range_source(ByteRange::all_of(file), folder_of_part(*holder) + file->name(), file->label());
-    }
 }
 
 void drop_markers(Checkpoint& result, bool keeps_tree, bool keeps_copies) {
@@ -253,6 +70,18 @@ void share_config(Checkpoint& result, std::span<const std::string> twins) {
     }
 }
 
+/// A step is cut as its trainer cuts it, so of another checkpoint only the number of ranks counts.
+void take_ranks_from_like(ConversionOptions& options) {
+    const std::shared_ptr<const Checkpoint> like = std::exchange(options.like, nullptr);
+    if (!like || options.layout) return;
+    const int ranks = totals_of(*like).ranks;
+    if (ranks == 0) {
+        throw Error(ErrorKind::usage, refusal("no-shards", "{} does not record its ranks.", like->label)
+                                          .with({"layout", "LAYOUT", "Give their number instead, as dp=8"}));
+    }
+    options.layout = Layout{Mesh({{"fsdp", ranks}})};
+}
+
 }  // namespace
 
 std::vector<std::string> paths_written(const Checkpoint& result, const Format& writer) {
@@ -294,7 +123,23 @@ void keep_one_model(Checkpoint& step) {
     }
 }
 
-StepTarget::StepTarget(const Checkpoint& source) {
+std::span<const Format> step_formats() {
+    // Their own writers are never called: a StepTarget puts those of the parts in their place.
+    static constexpr auto table = std::to_array<Format>({
+        {"trainer", "Trainer or accelerate step", true, {}, nullptr, nullptr, make_tree_writer},
+        {"verl", "verl step", true, {}, nullptr, nullptr, make_tree_writer},
+    });
+    return table;
+}
+
+std::string_view step_format_of(const Checkpoint& opened) {
+    return TrainerTarget::takes(opened) ? "trainer" : VerlTarget::takes(opened) ? "verl" : "";
+}
+
+StepTarget::StepTarget(Checkpoint& source, const Format& asked, ConversionOptions& options) : format_(&asked) {
+    if (asked.name == "trainer" || asked.name == "verl") take_ranks_from_like(options);
+    if (asked.name == "trainer") format_ = &trainer_.emplace(source, options).format();
+    if (asked.name == "verl") verl_.emplace(source, options);
     if (std::ranges::count(source.parts, PartKind::copy, &StepPart::kind) > 0) opened_ = sources_of(source);
     for (const StepPart& part : source.parts) {
         if (!is_further_weights(part) || !part.path.ends_with('/')) continue;
@@ -308,8 +153,23 @@ StepTarget::Sources StepTarget::sources_of(const Checkpoint& checkpoint) {
     return sources;
 }
 
-const Format* StepTarget::arrange(Checkpoint& result, const Format& format, const std::filesystem::path& target,
+const Format& StepTarget::arrange(Model& result, const std::filesystem::path& target, const ConversionOptions& options,
                                   bool is_translated) const {
+    if (is_translated && (trainer_ || verl_)) {
+        throw Error(ErrorKind::usage,
+                    refusal("names-against-format", "A step keeps the names that its trainer gave it.")
+                        .with({"to", "dcp", "Write shards, under any names"}));
+    }
+    if (verl_) return verl_->arrange(result.checkpoint, target);
+    if (options.layout) update_transformer_config(result.checkpoint, options.layout->mesh);
+    const Format* writer = trainer_ && trainer_->changes_form() ? &trainer_->rebuild(result)
+                                                                : keep_tree(result.checkpoint, target, is_translated);
+    if (trainer_) trainer_->fit_to_ranks(result.checkpoint);
+    return *writer;
+}
+
+const Format* StepTarget::keep_tree(Checkpoint& result, const std::filesystem::path& target, bool is_translated) const {
+    const Format& format = *format_;
     // A trainer's format has no place for another trainer's files.
     if (result.parts.empty() || format.adapt != nullptr || is_translated) return &format;
     share_config(result, twins_);
@@ -335,3 +195,14 @@ const Format* StepTarget::arrange(Checkpoint& result, const Format& format, cons
 }
 
 }  // namespace shardwright::api
+
+const shardwright::Format& shardwright::writable_format(std::string_view name) {
+    static const std::vector<Format> targets = [] {
+        std::vector<Format> all(formats().begin(), formats().end());
+        std::ranges::copy(api::step_formats(), std::back_inserter(all));
+        return all;
+    }();
+    const Format& found = writable_format(name, targets);
+    const auto row = std::ranges::find(formats(), found.name, &Format::name);
+    return row != formats().end() ? *row : found;
+}

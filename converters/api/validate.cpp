@@ -181,7 +181,7 @@ private:
         add(checks::check_finished(with_tracker_faults(stored), checks::sign_of_finish(stored)));
         check_files_and_coverage(stored);
         add(checks::check_harms(stored, harms));
-        add(checks::check_config(opened, true));
+        add(check_own_config(opened));
         if (std::optional<Check> check = checks::check_quantization(opened)) add(std::move(*check));
         add(checks::check_empty_weights(stored));
         add(checks::check_numbering(*whole));

@@ -208,7 +208,8 @@ void add_entries(Checkpoint& step, Part part, const Folder& folder) {
     StepPart described = describe_part(part);
     // Megatron's names mean something, and verl only deals one save's entries out to several folders.
     const bool keeps_names = part.kind != StepPart::Kind::weights &&
-                             part.checkpoints.front().format == "megatron-dist" && step.format == "megatron-dist";
+                             part.checkpoints.front().format == "megatron-dist" &&
+                             (step.format == "megatron-dist" || part.path.ends_with("dist_ckpt/"));
     if (!keeps_names) described.root = root_for(part, step);
     const std::vector<Damage> damage = part.damage();
     Checkpoint& own = part.checkpoints.front();

@@ -19,6 +19,12 @@ std::size_t ArchiveWriter::add_storage(std::int64_t bytes) {
     return storages_.size() - 1;
 }
 
+std::size_t ArchiveWriter::add_storage(std::string content) {
+    const std::int64_t bytes = std::ssize(content);
+    storages_.push_back({bytes, ByteRange::all_of(memory_source(std::move(content), "", ""))});
+    return storages_.size() - 1;
+}
+
 void ArchiveWriter::storage_id(const pickle::Pickler::Body& storage_class, std::size_t storage, std::int64_t count) {
     pickler_.persistent_id([&] {
         pickler_.shared_text("storage");
@@ -101,6 +107,30 @@ void ArchiveWriter::write(const OutputFile& file, std::int64_t offset,
         file.write(offset + layout_.header_offset(record), layout_.header(record, crcs.back()));
     }
     file.write(offset + layout_.directory_offset(), layout_.directory(crcs));
+}
+
+std::string ArchiveWriter::bytes() const {
+    std::vector<std::string> contents = small_records_;
+    for (const Storage& storage : storages_) {
+        std::string& content = contents.emplace_back();
+        stream_checked(storage.copied_from, [&](std::span<const std::byte> block) {
+            content.append(reinterpret_cast<const char*>(block.data()), block.size());
+        });
+    }
+    std::vector<std::uint32_t> crcs;
+    std::string all;
+    for (const std::string& content : contents) {
+        crcs.push_back(crc_of(content));
+        all += layout_.header(crcs.size() - 1, crcs.back()) + content;
+    }
+    return all + layout_.directory(crcs);
+}
+
+std::string saved_bytes(ValueRef value) {
+    ArchiveWriter archive;
+    archive.pickler().value(value);
+    archive.seal();
+    return archive.bytes();
 }
 
 }  // namespace shardwright::torch

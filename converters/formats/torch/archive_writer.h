@@ -26,6 +26,9 @@ public:
     /// Declares a storage that the engine will fill, and returns its number.
     [[nodiscard]] std::size_t add_storage(std::int64_t bytes);
 
+    /// Declares a storage that is written with the archive.
+    [[nodiscard]] std::size_t add_storage(std::string content);
+
     /// Pickles a C-order tensor that fills `storage`. If `maker` is the call that made it in the source, the
     /// new tensor gets the same class, attributes and `requires_grad`.
     void tensor(std::size_t storage, DType dtype, const Dims& shape, ValueRef maker = {});
@@ -39,6 +42,9 @@ public:
     /// Writes all but the engine's storages at `offset` in `file`. `crc_of` gives the CRC of each of those.
     void write(const OutputFile& file, std::int64_t offset, const std::function<std::uint32_t(std::size_t)>& crc_of,
                Progress& progress) const;
+
+    /// The whole of a small archive, of which the engine fills no storage.
+    [[nodiscard]] std::string bytes() const;
 
 private:
     struct Storage {
@@ -55,5 +61,8 @@ private:
     std::vector<std::string> small_records_;  ///< The pickle and the like, which come first.
     zip::Layout layout_;
 };
+
+/// What torch.save writes for a small value.
+[[nodiscard]] std::string saved_bytes(ValueRef value);
 
 }  // namespace shardwright::torch

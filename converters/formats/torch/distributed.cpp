@@ -60,18 +60,6 @@ std::int64_t rank_count(ValueRef shape, std::size_t depth = 0) {
     return count;
 }
 
-std::int64_t mesh_extent(ValueRef mesh, std::size_t axis) {
-    const ValueRef layout = mesh.find_attribute("_layout");
-    if (!layout) {
-        const auto ranks = saved_array(mesh.attribute("mesh"));
-        if (!ranks || axis >= ranks->shape.size()) throw Error(ErrorKind::damaged, "its mesh has no proper shape");
-        return ranks->shape[axis];
-    }
-    if (const ValueRef axes = layout.find_attribute("axes")) return rank_count(axes[axis].attribute("shape"));
-    const ValueRef shape = layout.attribute("shape");
-    return rank_count(shape.is(ValueKind::integer) ? shape : shape[axis]);
-}
-
 /// The mesh axes in the order in which their placements apply: left to right, unless the spec has a `shard_order`.
 std::vector<std::size_t> placement_order(ValueRef spec) {
     std::vector<std::size_t> order(spec.attribute("placements").size());
@@ -189,6 +177,18 @@ LocalShare sharded_tensor_share(ValueRef state) {
 }
 
 }  // namespace
+
+std::int64_t mesh_extent(ValueRef mesh, std::size_t axis) {
+    const ValueRef layout = mesh.find_attribute("_layout");
+    if (!layout) {
+        const auto ranks = saved_array(mesh.attribute("mesh"));
+        if (!ranks || axis >= ranks->shape.size()) throw Error(ErrorKind::damaged, "its mesh has no proper shape");
+        return ranks->shape[axis];
+    }
+    if (const ValueRef axes = layout.find_attribute("axes")) return rank_count(axes[axis].attribute("shape"));
+    const ValueRef shape = layout.attribute("shape");
+    return rank_count(shape.is(ValueKind::integer) ? shape : shape[axis]);
+}
 
 std::optional<LocalShare> local_share(ValueRef value) {
     value = without_parameter(value);

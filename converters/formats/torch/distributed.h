@@ -22,6 +22,9 @@ struct LocalShare {
     int mesh_ranks = 0;  ///< 0 for a ShardedTensor.
 };
 
+/// The number of ranks along an axis of a pickled DeviceMesh.
+[[nodiscard]] std::int64_t mesh_extent(ValueRef mesh, std::size_t axis);
+
 /// Nothing if `value` is neither. Throws if its placement is not a slice, as `Partial` is not.
 [[nodiscard]] std::optional<LocalShare> local_share(ValueRef value);
 

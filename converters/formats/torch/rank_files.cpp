@@ -7,6 +7,7 @@
 
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/assembler.h"
+#include "converters/formats/torch/rank_writer.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/missing_files.h"
@@ -53,7 +54,7 @@ void complete(const Store& folder, const std::string& name, RankSet& set) {
                     folder.label(""), set.files.size(), world_size, name);
     }
     for (int rank = 0; rank < world_size; ++rank) {
-        set.files.try_emplace(rank, fmt::format("{}_world_size_{}_rank_{}.pt", name, world_size, rank));
+        set.files.try_emplace(rank, rank_file_name(name, world_size, rank));
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include "converters/transforms/optimizer/form.h"
 #include "converters/transforms/optimizer/megatron_form.h"
+#include "converters/transforms/optimizer/numbered_form.h"
 #include "converters/transforms/optimizer/pytorch_forms.h"
 
 namespace shardwright::optimizer {
@@ -12,6 +13,7 @@ std::span<const Form> forms() {
         megatron_form,
         torchtitan_form,
         pytorch_form,
+        numbered_form,
     };
     return table;
 }

@@ -72,11 +72,11 @@ private slots:
         const TemporaryFolder folder;
         for (const std::string name : {"config.json", "tokenizer.json", "generation_config.json"}) {
             Checkpoint model = checkpoint_with({"weight"});
-            model.side_files = {memory_source(R"({"model_type": "lla)", name, name)};
+            model.side_files = {memory_source("{\"model_type\": \"lla", name, name)};
             QCOMPARE(refusal_of([&] { write(model, "dcp", folder / name); }), "side-file-damaged");
             QCOMPARE(refusal_of([&] { write(model, "torch", folder / (name + ".pt")); }), "(no error)");
             write(model, "dcp", folder / name, {.allow = {"side-file-damaged"}});
-            QCOMPARE(read_file(folder / name / name), R"({"model_type": "lla)");
+            QCOMPARE(read_file(folder / name / name), "{\"model_type\": \"lla");
         }
     }
 
