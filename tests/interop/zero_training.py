@@ -1,7 +1,8 @@
 """A real DeepSpeed training loop on CPU ranks, which trainer_process.py serves.
 
-A recipe is a dict with the `zero` section of the config, and optionally further `config`, `ep` for a model with experts,
-and `by_path` to give DeepSpeed the config as a file.
+A recipe is a dict with the `zero` section of the config, and optionally further `config`, `ep` for a model with
+experts, `frozen` for the end of further frozen names, `split` for the arguments that make the experts' groups, and
+`by_path` to give DeepSpeed the config as a file.
 """
 
 import json
@@ -105,9 +106,12 @@ def engine_of(recipe, lr=0.01):
     config = config_of(recipe)
     deepspeed.init_distributed("gloo")
     model = Net(recipe.get("ep"), config.get("use_data_before_expert_parallelism", False))
+    for name, parameter in model.named_parameters():
+        if recipe.get("frozen") and name.endswith(recipe["frozen"]):
+            parameter.requires_grad_(False)
     groups = optimizer_groups(model)
     if model.ep:
-        groups = split_params_into_different_moe_groups_for_optimizer(groups)
+        groups = split_params_into_different_moe_groups_for_optimizer(groups, **recipe.get("split", {}))
     optimizer = torch.optim.AdamW(groups, lr=lr, eps=1e-6)
     if recipe.get("by_path"):
         if dist.get_rank() == 0:
@@ -232,7 +236,10 @@ def serve(*jobs):
             try:
                 on_ranks(ranks, work)
                 print("done", file=answers)
-            except torch.multiprocessing.ProcessException as error:
+            except (
+                torch.multiprocessing.ProcessRaisedException,
+                torch.multiprocessing.ProcessExitedException,
+            ) as error:
                 print(error, flush=True)
                 print("failed", file=answers)
 

@@ -38,8 +38,9 @@ void require_tag_alone(const Checkpoint& checkpoint) {
 /// names of the values that each rank has for itself.
 std::set<std::string> require_as_opened(const Checkpoint& checkpoint, const SavedRun& run) {
     for (const Omission& omission : checkpoint.omissions) {
-        if (omission.kind == Omission::Kind::asked && !omission.names.empty())
+        if (omission.kind == Omission::Kind::asked && !omission.names.empty()) {
             throw changed_entry(omission.names.front());
+        }
     }
     const std::set<std::string> buffers = buffer_names_in(run.model());
     for (const Tensor& tensor : checkpoint.tensors) {
@@ -98,8 +99,9 @@ void report_values_of_ranks(Checkpoint& checkpoint, const std::set<std::string>&
     if (names.empty()) return;
     std::set<std::string> needed;
     for (const std::string& name : training_state_in(checkpoint)) {
-        if (std::string common; RE2::FullMatch(name, of_a_rank, &common) && names.contains(common))
+        if (std::string common; RE2::FullMatch(name, of_a_rank, &common) && names.contains(common)) {
             needed.insert(common);
+        }
     }
     const auto is_a_ranks = [&](const Entry& entry) {
         std::string common;
@@ -126,12 +128,17 @@ void describe_ranks(Checkpoint& checkpoint, const SavedRun& run, const Repartiti
         const ValueBuilder::Id ranks = builder.integer(target.partitioning.ranks);
         *size = make_item(*size, std::move(builder).finish(ranks));
     }
-    const auto& slots = target.partitioning.packing.slots();
+    const auto& slots = target.partitioning.packing.all_slots();
     if (target.partitioning.expert_ranks() != run.partitioning().expert_ranks() ||
-        !std::ranges::equal(slots, run.partitioning().packing.slots(), {}, &Parameter::name, &Parameter::name)) {
+        !std::ranges::equal(slots, run.partitioning().packing.all_slots(), {}, &Parameter::name, &Parameter::name)) {
         const auto is_of_groups = [](const Entry& entry) { return entry.name.starts_with("optimizer.param_groups."); };
         std::erase_if(checkpoint.items, is_of_groups);
         std::erase_if(checkpoint.tensors, is_of_groups);
+    }
+    if (target.is_regrouped) {
+        const auto is_of_scheduler = [](const Entry& entry) { return entry.keys().front().text == "lr_scheduler"; };
+        std::erase_if(checkpoint.items, is_of_scheduler);
+        std::erase_if(checkpoint.tensors, is_of_scheduler);
     }
 }
 

@@ -27,8 +27,9 @@ int expert_ranks_named_in(ValueRef optimizer) {
     for (std::size_t i = 0; groups && i < groups.size(); ++i) {
         const ValueRef name = optional_member(groups[i], "name");
         int size = 0;
-        if (name.is(ValueKind::text) && RE2::FullMatch(name.as_string(), group_name, &size))
+        if (name.is(ValueKind::text) && RE2::FullMatch(name.as_string(), group_name, &size)) {
             most = std::max(most, size);
+        }
     }
     return most;
 }

@@ -53,7 +53,7 @@ Tensor join_fragments(const Parameter& parameter, std::span<const Tensor> fragme
     if (fragments.front().shape == parameter.shape) return fragments.front();
     const Packing packing =
         Packing::by_parameter({&parameter, 1}, {volume(fragments.front().shape)}, static_cast<int>(fragments.size()));
-    return packing.join(packing.slots().front(), fragments, {parameter.name, {}});
+    return packing.join(packing.all_slots().front(), fragments, {parameter.name, {}});
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ public:
     /// Stage 3: each parameter is cut on its own, and the pieces fill vectors of the given lengths exactly.
     [[nodiscard]] static Packing by_parameter(std::span<const Parameter> parameters, Dims lengths, int ranks);
 
-    [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
+    [[nodiscard]] const std::vector<Slot>& all_slots() const { return slots_; }
     [[nodiscard]] std::span<const Slot> slots_in(std::size_t vector) const;
     [[nodiscard]] std::size_t vector_count() const { return lengths_.size(); }
     /// Over how many ranks a vector is cut.

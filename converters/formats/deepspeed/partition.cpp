@@ -57,8 +57,9 @@ std::vector<Dims> Partition::gaps() const {
     const ValueRef saved = optional_member(wrapper, "param_alignment_paddings");
     std::vector<Dims> each;
     // One too many is enough to tell that they do not match.
-    for (std::size_t i = 0; saved && i < saved.size() && i <= weights.size(); ++i)
+    for (std::size_t i = 0; saved && i < saved.size() && i <= weights.size(); ++i) {
         each.push_back(integers_in(saved[i]));
+    }
     return each;
 }
 

@@ -43,7 +43,7 @@ Packing packing_of(const Partition& first, ValueRef param_shapes) {
 /// The gate tells how many experts a layer has even if some are frozen. Where it was not saved, the names must do.
 void count_experts(Partitioning& partitioning, ValueRef module) {
     std::set<std::string> with_gate;
-    for (const Packing::Slot& slot : partitioning.packing.slots()) {
+    for (const Packing::Slot& slot : partitioning.packing.all_slots()) {
         const int parts = partitioning.packing.parts(slot.vector);
         const auto name = ExpertName::of(slot.name);
         if (partitioning.ranks % parts != 0 || (!name && parts != partitioning.ranks)) {

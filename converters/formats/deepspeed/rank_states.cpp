@@ -2,11 +2,19 @@
 
 #include <algorithm>
 
+#include "converters/formats/deepspeed/experts.h"
 #include "converters/formats/torch/saved_array.h"
 #include "core/base/checked.h"
 
 namespace shardwright::deepspeed {
 namespace {
+
+constexpr std::size_t max_scheduler_depth = 8;
+
+bool names_an_expert(ValueRef shapes) {
+    return std::ranges::any_of(parameters_in(shapes),
+                               [](const Parameter& one) { return ExpertName::of(one.name).has_value(); });
+}
 
 std::string entry_name(const std::string& parameter, std::string_view key) {
     return key.empty() ? parameter : fmt::format("optimizer.state.{}.{}", parameter, key);
@@ -31,10 +39,39 @@ std::size_t RankStates::number_of(const std::string& name) const {
 void RankStates::model_states(RankArchive& out, const RankFile& saved, int rank) const {
     RankArchive::Changes changes{{"param_shapes", [&] { param_shapes(out); }},
                                  {"dp_world_size", [&] { out.pickler().integer(ranks()); }}};
-    if (run_.first().stage == 3 && optional_member(saved.root(), "frozen_param_shapes")) {
+    const ValueRef frozen = optional_member(saved.root(), "frozen_param_shapes");
+    if (frozen && run_.first().stage == 3) {
         changes["frozen_param_fragments"] = [&] { frozen_fragments(out, saved, rank); };
+    } else if (frozen && names_an_expert(frozen)) {
+        // They are of rank 0's experts, and every rank would load them over its own. The other files have them all.
+        changes["frozen_param_fragments"] = changes["frozen_param_shapes"] = [&] { out.pickler().none(); };
+    }
+    if (target_.is_regrouped) {
+        changes["lr_scheduler"] = [&] { regrouped_schedule(out, saved.root().find("lr_scheduler"), 0); };
     }
     out.dict_like(saved.root(), changes);
+}
+
+/// PyTorch's schedulers keep lists with a member for each group, such as `base_lrs`, and may hold further schedulers.
+void RankStates::regrouped_schedule(RankArchive& out, ValueRef state, std::size_t depth) const {
+    if (!state.is(ValueKind::dict) || depth > max_scheduler_depth) return out.pickler().value(state);
+    RankArchive::Changes changes;
+    for (std::size_t i = 0; i < state.size(); ++i) {
+        const ValueRef list = state[i];
+        if (!state.key(i).is(ValueKind::text) || !list.is(ValueKind::list)) continue;
+        const std::string_view key = state.key(i).as_string();
+        const bool is_of_groups = key.find("lr") != std::string_view::npos || key.ends_with("momentums");
+        if (key == "_schedulers") {
+            changes[key] = [&, list] {
+                out.list(list.size(), [&](std::size_t k) { regrouped_schedule(out, list[k], depth + 1); });
+            };
+        } else if (is_of_groups && list.size() == run_.first().weights.size()) {
+            changes[key] = [&, list] {
+                out.list(target_.origins.size(), [&](std::size_t k) { out.pickler().value(list[target_.origins[k]]); });
+            };
+        }
+    }
+    out.dict_like(state, changes);
 }
 
 void RankStates::param_shapes(RankArchive& out) const {
@@ -63,7 +100,7 @@ void RankStates::frozen_fragments(RankArchive& out, const RankFile& saved, int r
             const std::int64_t length = divide_up(volume(parameter.shape), ranks());
             const Packing packing = Packing::by_parameter({&parameter, 1}, {length}, ranks());
             out.tensor(checkpoint_.tensors[tensor].dtype, {length},
-                       {{tensor, packing.run_of(packing.slots().front(), rank)}});
+                       {{tensor, packing.run_of(packing.all_slots().front(), rank)}});
         };
     }
     out.dict_like(fragments, changes);

@@ -23,6 +23,7 @@ public:
 
 private:
     void param_shapes(RankArchive& out) const;
+    void regrouped_schedule(RankArchive& out, ValueRef state, std::size_t depth) const;
     void frozen_fragments(RankArchive& out, const RankFile& saved, int rank) const;
 
     void wrapped_optimizer(RankArchive& out, int rank) const;

@@ -135,8 +135,9 @@ Checkpoint open_zero(const Store& folder, const TagFolder& tag) {
     optim.files().report_to(checkpoint, "optimizer.*");
     experts.report_to(checkpoint);
     // Some releases write them under ZeRO too, with nothing in them.
-    for (const int rank : tag.expert_optim_ranks)
+    for (const int rank : tag.expert_optim_ranks) {
         checkpoint.files.push_back(folder.open(TagFolder::expert_optim_file(rank)));
+    }
     return checkpoint;
 }
 

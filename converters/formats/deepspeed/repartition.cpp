@@ -13,8 +13,6 @@ namespace shardwright::deepspeed {
 namespace {
 
 constexpr std::int64_t default_sub_group_size = 1'000'000'000;
-/// `split_params_into_different_moe_groups_for_optimizer` starts another group rather than exceed this many elements.
-constexpr std::int64_t max_expert_group_size = 178'956'971;
 constexpr std::int64_t parameter_alignment_bytes = 16;
 
 struct Group {
@@ -47,7 +45,7 @@ std::int64_t elements_in(std::span<const Parameter> parameters) {
 Dims sub_group_lengths(const SavedRun& run, int ranks, std::int64_t size) {
     Dims lengths;
     std::pair<std::size_t, std::optional<DType>> last;
-    for (const Packing::Slot& slot : run.partitioning().packing.slots()) {
+    for (const Packing::Slot& slot : run.partitioning().packing.all_slots()) {
         const std::size_t group = run.first().groups.at(slot.vector);
         const std::optional<DType> dtype = working_dtype(run, slot.name);
         const std::pair kind(group, dtype ? dtype : last.second);
@@ -89,7 +87,7 @@ std::int64_t sub_group_size_of(const SavedRun& run, std::vector<std::string>& as
 
 Repartition repartition_by_parameter(const SavedRun& run, int ranks) {
     const Packing& saved = run.partitioning().packing;
-    const std::vector<Parameter> parameters(saved.slots().begin(), saved.slots().end());
+    const std::vector<Parameter> parameters(saved.all_slots().begin(), saved.all_slots().end());
     Dims lengths;
     std::vector<std::string> assumed;
     if (ranks == run.partitioning().ranks) {
@@ -103,8 +101,8 @@ Repartition repartition_by_parameter(const SavedRun& run, int ranks) {
         return run.first().file.fingerprint(run.first().states[vector].find("step"));
     };
     for (std::size_t i = 0; i < parameters.size(); ++i) {
-        const std::size_t origin = saved.slots()[i].vector;
-        result.origins.resize(result.partitioning.packing.slots()[i].vector + 1, origin);
+        const std::size_t origin = saved.all_slots()[i].vector;
+        result.origins.resize(result.partitioning.packing.all_slots()[i].vector + 1, origin);
         if (origin == result.origins.back() || step_of(origin) == step_of(result.origins.back())) continue;
         throw Error(ErrorKind::unsupported,
                     refusal("optimizer-bound", "'{}' would share a sub-group with parameters of another step count.",
@@ -213,12 +211,12 @@ std::vector<Parameter> for_each_local_expert(const SavedRun& run, const Group& g
 }
 
 /// The groups that a rank has if every layer's experts lie on `expert_ranks` ranks.
-std::vector<Group> with_expert_ranks(const SavedRun& run, const std::vector<Group>& groups, int expert_ranks) {
-    const bool is_split = std::ranges::none_of(groups, [](const Group& group) {
-        return is_of_experts(group) && group.parameters.size() > 1 &&
-               elements_in(group.parameters) > max_expert_group_size;
+std::vector<Group> with_expert_ranks(const SavedRun& run, const std::vector<Group>& groups, int expert_ranks,
+                                     std::int64_t group_size) {
+    const bool is_split = std::ranges::none_of(groups, [&](const Group& group) {
+        return is_of_experts(group) && group.parameters.size() > 1 && elements_in(group.parameters) > group_size;
     });
-    const std::int64_t most = is_split ? max_expert_group_size : std::numeric_limits<std::int64_t>::max();
+    const std::int64_t most = is_split ? group_size : std::numeric_limits<std::int64_t>::max();
     const int saved_ranks = run.partitioning().expert_ranks();
     std::vector<Group> result;
     for (Group& group : rejoined(run, groups, most)) {
@@ -250,7 +248,7 @@ std::vector<Group> with_expert_ranks(const SavedRun& run, const std::vector<Grou
 std::int64_t alignment_of(const SavedRun& run, const std::vector<Dims>& saved_gaps) {
     const auto has_gaps = [](const Dims& gaps) { return std::ranges::count(gaps, 0) < std::ssize(gaps); };
     if (!is_true(zero_setting(run, "parameter_alignment")) && std::ranges::none_of(saved_gaps, has_gaps)) return 1;
-    for (const Packing::Slot& slot : run.partitioning().packing.slots()) {
+    for (const Packing::Slot& slot : run.partitioning().packing.all_slots()) {
         if (const auto dtype = working_dtype(run, slot.name)) return parameter_alignment_bytes / width_of(*dtype);
     }
     // Only experts are trained.
@@ -267,7 +265,8 @@ Dims gaps_after(std::span<const Parameter> parameters, std::int64_t alignment) {
     return gaps;
 }
 
-Repartition repartition_by_group(const SavedRun& run, int ranks, const SavedAxis& expert_axis) {
+Repartition repartition_by_group(const SavedRun& run, int ranks, const SavedAxis& expert_axis,
+                                 std::int64_t expert_group_size) {
     const Partitioning& saved = run.partitioning();
     const std::optional<bool> round_robin = is_round_robin(run);
     const bool is_dealt = round_robin.value_or(false);
@@ -279,7 +278,9 @@ Repartition repartition_by_group(const SavedRun& run, int ranks, const SavedAxis
         groups.push_back({is_dealt ? undone : packed, vector, saved.expert_ranks(vector)});
         order_matters = order_matters || dealt_out(undone, std::max(ranks / groups.back().expert_ranks, 1)) != packed;
     }
-    if (expert_axis.size != saved.expert_ranks()) groups = with_expert_ranks(run, groups, expert_axis.size);
+    if (expert_axis.size != saved.expert_ranks()) {
+        groups = with_expert_ranks(run, groups, expert_axis.size, expert_group_size);
+    }
 
     const std::vector<Dims> saved_gaps = run.first().gaps();
     const std::int64_t alignment = alignment_of(run, saved_gaps);
@@ -303,6 +304,8 @@ Repartition repartition_by_group(const SavedRun& run, int ranks, const SavedAxis
                         saved.is_data_first || expert_axis.stride > 1, saved.experts},
                        std::move(origins),
                        gaps};
+    result.is_regrouped = result.origins.size() != saved.packing.vector_count() ||
+                          std::ranges::adjacent_find(result.origins) != result.origins.end();
     if (!round_robin && order_matters) result.assumed.emplace_back("round_robin_gradients is false");
     // The files show the order of the ranks only if they had both several experts' parts and several parts of each.
     const auto shows_order = [](const Partitioning& one) {
@@ -316,10 +319,10 @@ Repartition repartition_by_group(const SavedRun& run, int ranks, const SavedAxis
 
 }  // namespace
 
-Repartition repartition(const SavedRun& run, std::span<const SavedAxis> mesh) {
+Repartition repartition(const SavedRun& run, std::span<const SavedAxis> mesh, std::int64_t expert_group_size) {
     const int ranks = axis_of(mesh, "dp").size;
     if (run.first().stage == 3) return repartition_by_parameter(run, ranks);
-    return repartition_by_group(run, ranks, axis_of(mesh, "ep"));
+    return repartition_by_group(run, ranks, axis_of(mesh, "ep"), expert_group_size);
 }
 
 SavedAxis axis_of(std::span<const SavedAxis> mesh, const std::string& name) {

@@ -7,6 +7,9 @@
 
 namespace shardwright::deepspeed {
 
+/// `split_params_into_different_moe_groups_for_optimizer` starts another group rather than exceed this many elements.
+inline constexpr std::int64_t default_expert_group_size = 178'956'971;
+
 /// How DeepSpeed would partition the model of a save on other ranks. It loads flat vectors without looking at names, so
 /// this must be its own choice to the element.
 struct Repartition {
@@ -17,10 +20,13 @@ struct Repartition {
     std::vector<Dims> gaps = {};
     /// The settings that the save does not tell and that matter here, with the values that were taken.
     std::vector<std::string> assumed = {};
+    /// Whether the optimizer's groups are others than the saved ones. Each is then a vector.
+    bool is_regrouped = false;
 };
 
 /// `mesh` is one that `mesh_of` made. Throws, for the user, if the experts cannot be dealt out so.
-[[nodiscard]] Repartition repartition(const SavedRun& run, std::span<const SavedAxis> mesh);
+[[nodiscard]] Repartition repartition(const SavedRun& run, std::span<const SavedAxis> mesh,
+                                      std::int64_t expert_group_size = default_expert_group_size);
 
 /// The axis `name`, or one of size 1.
 [[nodiscard]] SavedAxis axis_of(std::span<const SavedAxis> mesh, const std::string& name);

@@ -5,12 +5,14 @@
 #include "converters/transforms/optimizer/megatron_form.h"
 #include "converters/transforms/optimizer/numbered_form.h"
 #include "converters/transforms/optimizer/pytorch_forms.h"
+#include "converters/transforms/optimizer/zero_form.h"
 
 namespace shardwright::optimizer {
 
 std::span<const Form> forms() {
     static const std::array table{
         megatron_form,
+        zero_form,
         torchtitan_form,
         pytorch_form,
         numbered_form,

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <map>
 
+#include "converters/formats/deepspeed/repartition.h"
 #include "converters/formats/torch/torch.h"
 #include "converters/shardwright.h"
 #include "core/checkpoint/cast.h"
@@ -109,6 +110,16 @@ private slots:
         }
     }
 
+    void a_layout_for_dcp_knows_the_experts() {
+        const TemporaryFolder folder;
+        write(open_checkpoint(twin("moe-dp1-ep1")), "dcp", folder / "out", on_ranks_of("ep=4"));
+        const Checkpoint written = open_checkpoint(folder / "out");
+        for (int expert = 0; expert < 4; ++expert) {
+            const std::string moment = "optimizer.state." + expert_name(1, expert, "linear.weight.exp_avg");
+            QCOMPARE(written.find_tensor(moment)->source->shards().front().rank, expert);
+        }
+    }
+
     void without_zero_each_expert_rank_has_its_optimizer() {
         const TemporaryFolder folder;
         const fs::path tag = folder.copy(twin("no-zero-dp2-ep2"), "tag");
@@ -181,9 +192,27 @@ private slots:
         if (from.starts_with("round-robin")) ignored.emplace_back("param_slice_mappings");
         const auto found = raw_content_of(folder / "out/global_step1", ignored);
         const auto wanted = raw_content_of(twin(to), ignored);
-        for (const auto& [name, content] : wanted)
+        for (const auto& [name, content] : wanted) {
             QVERIFY2(found.contains(name) && found.at(name) == content, name.c_str());
+        }
         for (const auto& [name, content] : found) QVERIFY2(wanted.contains(name), name.c_str());
+    }
+
+    void large_groups_of_experts_are_split_and_joined_as_deepspeed_does() {
+        const auto slots_of = [](const deepspeed::Partitioning& partitioning) {
+            Names places;
+            for (const auto& slot : partitioning.packing.all_slots()) {
+                places.push_back(fmt::format("{} {} {}", slot.name, slot.vector, slot.offset));
+            }
+            return places;
+        };
+        const Checkpoint whole = open_checkpoint(twin("moe-dp4-ep2"));
+        const Checkpoint parted = open_checkpoint(twin("moe-split-dp1-ep1"));
+        for (const auto& [from, to] : {std::pair(&whole, &parted), std::pair(&parted, &whole)}) {
+            const deepspeed::Repartition made = deepspeed::repartition(deepspeed::SavedRun(*from), to->mesh, 120);
+            QCOMPARE(slots_of(made.partitioning), slots_of(deepspeed::SavedRun(*to).partitioning()));
+            QVERIFY(made.is_regrouped);
+        }
     }
 
     void any_number_of_ranks_leads_back_to_the_same_files() {
