@@ -12,6 +12,7 @@
 #include "converters/checks/training_state.h"
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/buckets.h"
+#include "converters/formats/megatron/fsdp_optimizer.h"
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"
@@ -85,6 +86,13 @@ Diagnostics check_result(const WriteJob& job, const Model& model) {
     return found;
 }
 
+/// Whether an optimizer that Megatron-FSDP has saved must take another form for the target.
+bool leaves_fsdp_form(const Format& format, const api::InputRequest& input) {
+    const recipes::Conventions conventions = recipes::conventions_of(format.name);
+    return format.name != "megatron-fsdp" && !input.selection.weights_only && !conventions.holds_only_weights &&
+           (conventions.is_trainers || input.translation().changes_names());
+}
+
 }  // namespace
 
 void settle_like(ConversionOptions& options, const api::InputRequest& input) {
@@ -110,6 +118,9 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
     if (is_step) provenance_ = api::Provenance(source);  // It may have been opened anew.
     if (api::needs_mapped_buckets(source, changes.input, format, options, changes.dtype)) {
         megatron::map_buckets(source);
+        provenance_ = api::Provenance(source);
+    }
+    if (leaves_fsdp_form(format, changes.input) && megatron::take_reshardable_optimizer(source)) {
         provenance_ = api::Provenance(source);
     }
 

@@ -51,7 +51,7 @@ void take_settings(Checkpoint& checkpoint) {
 void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
     take_settings(checkpoint);
     if (checkpoint.format == "megatron-legacy" && target != checkpoint.format) {
-        split_mixer_parts(checkpoint, saved_tp(checkpoint));
+        transform_with_state(checkpoint, [](Checkpoint& weights) { split_mixer_parts(weights, saved_tp(weights)); });
     }
     if (is_read_as_megatrons(checkpoint)) return;
     if (!has_megatrons_names(checkpoint)) {
@@ -60,16 +60,19 @@ void take_megatrons_names(Checkpoint& checkpoint, std::string_view target) {
                     "Megatron could not load it as {}. Translate its names with --recipe or --rename, or use --to dcp.",
                     checkpoint.label, target);
     }
-    if (is_fsdp_step(checkpoint)) leave_out_rank_state(checkpoint);
+    const bool is_fsdp = is_fsdp_step(checkpoint);
+    if (is_fsdp) leave_out_rank_state(checkpoint);
     strip_model_prefix(checkpoint);
     // With its metadata, a save of torch_dist keeps the names that the metadata calls for.
-    const bool keeps_halves =
-        has_entry(checkpoint, [](const std::string& name) { return name.starts_with("content_metadata"); }) &&
-        has_entry(checkpoint, [](const std::string& name) { return name.ends_with("linear_fc1.weight_w"); });
+    const bool keeps_halves = !is_fsdp && has_entry(checkpoint, [](const std::string& name) {
+        return name.starts_with("content_metadata");
+    }) && has_entry(checkpoint, [](const std::string& name) { return name.ends_with("linear_fc1.weight_w"); });
     if (!keeps_halves) {
-        join_gated_halves(checkpoint);
-        split_mixer_parts(checkpoint, saved_tp(checkpoint));
-        stack_layers(checkpoint);
+        transform_with_state(checkpoint, [](Checkpoint& weights) {
+            join_gated_halves(weights);
+            split_mixer_parts(weights, saved_tp(weights));
+            stack_layers(weights);
+        });
     }
     // A state dict has one for each layer, under names that are gone now.
     leave_out(checkpoint, "a module's extra state, which Megatron makes anew", Omission::Kind::redundant,
@@ -81,14 +84,15 @@ void keep_to_torch_dist(Checkpoint& checkpoint) {
         return is_optimizers(name) && is_of_a_rank_folder(name);
     };
     if (std::ranges::any_of(checkpoint.tensors, is_a_ranks_optimizer, &Tensor::name)) {
-        leave_out(checkpoint,
-                  "nothing in mp_rank files maps optimizer state to parameters; Megatron's own --ckpt-convert-format "
-                  "can keep it",
+        const Diagnostic* unproven = find_code(checkpoint.notices, "unproven-state");
+        leave_out(checkpoint, unproven != nullptr ? std::string(unproven->text) : "it is kept rank by rank",
                   Omission::Kind::lost, goes_with_optimizer);
     }
     leave_out(checkpoint, "the RNG state of mp_rank folders, so training starts from fresh seeds",
               Omission::Kind::asked,
               [](const std::string& name) { return is_of_a_rank_folder(name) && is_rng_state(name); });
+    leave_out(checkpoint, "bound to the source's ranks, and made anew", Omission::Kind::redundant,
+              [](const std::string& name) { return is_of_a_rank_folder(name) && name.starts_with("rerun_state"); });
     leave_out(checkpoint, "the state of one mp_rank folder, which torch_dist keeps in another form",
               Omission::Kind::lost, is_of_a_rank_folder);
     leave_out(
@@ -127,6 +131,7 @@ Model model_in(const Checkpoint& checkpoint, const ConversionOptions& options) {
 Checkpoint adapt_dist(Checkpoint checkpoint, ConversionOptions& options) {
     take_megatrons_names(checkpoint, "megatron-dist");
     keep_to_torch_dist(checkpoint);
+    if (options.layout) renew_model_space_state(checkpoint);
     follow_implementation(checkpoint, options);
     add_extra_states(checkpoint);
     if (has_entry(checkpoint, [](const std::string& name) { return name.ends_with("linear_fc1.weight_w"); })) {

@@ -4,8 +4,10 @@
 
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/bridge_model.h"
+#include "converters/formats/megatron/chained_optimizers.h"
 #include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/dist_names.h"
+#include "converters/formats/megatron/fsdp_optimizer.h"
 #include "converters/formats/megatron/fused_parts.h"
 #include "converters/formats/megatron/kept_state.h"
 #include "converters/formats/megatron/local_names.h"
@@ -35,22 +37,33 @@ LayerSpec choose_layer_spec(const Checkpoint& checkpoint, const ConversionOption
     return spec;
 }
 
+/// A job with 16-bit weights wraps its model once more. Weights that no job has trained are taken to be for such a one.
+std::string wrapper_prefix(const Checkpoint& checkpoint, const ConversionOptions& options) {
+    const Value like = options.like ? args_of(*options.like) : Value();
+    const ValueRef args = like.plain().find("bf16") ? like.plain() : checkpoint.settings.plain();
+    const bool is_of_a_job = args.find("tokenizer_type") || has_entry(checkpoint, is_optimizers);
+    return is_of_a_job && flag_in(args, "bf16") == false && flag_in(args, "fp16") != true ? "" : "module.";
+}
+
 /// Makes of a checkpoint with the keys of torch_dist the state dict of a model that Megatron-FSDP has wrapped.
-void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, int tp) {
+void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, const Mesh& mesh, const std::string& prefix) {
     keep_to_torch_dist(checkpoint);
-    leave_out(checkpoint, "Megatron-FSDP keeps optimizer state in another form", Omission::Kind::lost,
-              goes_with_optimizer);
+    renew_model_space_state(checkpoint);
+    chain_optimizers_for(checkpoint, mesh);
     leave_out_rank_state(checkpoint);
     leave_out(checkpoint, "what only torch_dist asks for", Omission::Kind::redundant, [](const std::string& name) {
         return name.find("._extra_state") != std::string::npos || name.starts_with("content_metadata");
     });
-    join_gated_halves(checkpoint);
-    unstack_layers(checkpoint, spec);
-    join_mixer_parts(checkpoint, tp);
-    if (flag_in(checkpoint.settings, "swiglu") == true) split_gated_halves(checkpoint);
+    transform_with_state(checkpoint, [&](Checkpoint& weights) {
+        join_gated_halves(weights);
+        unstack_layers(weights, spec);
+        join_mixer_parts(weights, mesh.size_of("tp"));
+        if (flag_in(weights.settings, "swiglu") == true) split_gated_halves(weights);
+    });
+    take_fsdp_optimizer(checkpoint, prefix);
     for (Tensor& tensor : checkpoint.tensors) {
         if (role_of(tensor) != Role::model) continue;
-        tensor.path = {{"model"}, {"module." + tensor.name}};
+        tensor.path = {{"model"}, {prefix + tensor.name}};
         tensor.name = name_of(tensor.path);
     }
 }
@@ -98,7 +111,8 @@ Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options) {
         }
         const LayerSpec spec = choose_layer_spec(checkpoint, options, changes);
         report_unused_state(checkpoint);
-        take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh.size_of("tp") : 1);
+        take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh : Mesh(),
+                        wrapper_prefix(checkpoint, options));
     }
     describe_target(checkpoint, options, std::move(changes), format);
     move_side_files_into_step(checkpoint);

@@ -4,15 +4,19 @@
 #include <set>
 
 #include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/flat_buffers.h"
+#include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/rank_folders.h"
 #include "converters/formats/megatron/rank_merge.h"
+#include "converters/formats/megatron/rank_optimizer.h"
 #include "converters/formats/model_folder.h"
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/torch.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/checkpoint/soundness.h"
+#include "core/checkpoint/value_builder.h"
 
 namespace shardwright::megatron {
 namespace {
@@ -58,6 +62,8 @@ bool is_rank_object(const std::string& key) {
     return std::ranges::find(rank_objects, key) != rank_objects.end();
 }
 
+constexpr const char* final_norm_state = "decoder.final_layernorm._extra_state";
+
 class LegacyReader {
 public:
     explicit LegacyReader(const Store& folder)
@@ -91,7 +97,7 @@ public:
                  {},
                  DamageKind::file});
         }
-        merge_ranks(ranks_, facts_, checkpoint_);
+        join_ranks();
         add_other_state();
         check_index(checkpoint_);
         adopt_iteration(checkpoint_, folder_);
@@ -99,8 +105,54 @@ public:
     }
 
 private:
+    /// The optimizer is listed by parameter if that can be proven, and otherwise rank by rank.
+    void join_ranks() {
+        OptimizerJoiner joiner(checkpoint_.settings);
+        const auto has_optimizer = [](const RankOptimizer& rank) {
+            return !rank.tensors.empty() || !rank.flat.empty();
+        };
+        const bool is_tied =
+            checkpoint_.damage.empty() && std::ranges::any_of(optimizers_, has_optimizer) && proves([&] {
+                require_provable(checkpoint_.settings);
+                for (std::size_t i = 0; i < ranks_.size(); ++i) joiner.add(optimizers_[i], ranks_[i]);
+            });
+        if (!is_tied) {
+            for (RankState& rank : ranks_) rank.optimizer.clear();
+        }
+        JoinedState state = merge_ranks(ranks_, facts_, checkpoint_);
+        if (!is_tied || !checkpoint_.damage.empty() || !proves([&] { joiner.finish(std::move(state), checkpoint_); })) {
+            return;
+        }
+        const auto is_replaced = [](const Entry& entry) { return entry.path.front().text == "optimizer"; };
+        std::erase_if(own_tensors_, is_replaced);
+        std::erase_if(own_items_, is_replaced);
+    }
+
+    /// Whether `work` succeeds. If not, the checkpoint records why.
+    bool proves(const std::function<void()>& work) {
+        try {
+            work();
+            return true;
+        } catch (const Error& error) {
+            if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
+            std::vector<std::string> names;
+            for (const Tensor& tensor : own_tensors_) {
+                if (tensor.path.front().text == "optimizer") names.push_back(tensor.name);
+            }
+            // The precision-aware optimizer may keep only the bits that a weight lacks.
+            if (error.has("masters-differ") && flag_in(checkpoint_.settings, "use_precision_aware_optimizer") != true) {
+                checkpoint_.damage.push_back(Damage::of(error.within(checkpoint_.label), std::move(names)));
+                return false;
+            }
+            checkpoint_.notices.push_back(
+                note("unproven-state", "The optimizer cannot be tied to parameters: {}", error.what()).about(names));
+            return false;
+        }
+    }
+
     void read_rank(RankState rank) {
         const std::string name = folder_of(rank, facts_);
+        optimizers_.push_back({name, {}});
         open_part(checkpoint_, folder_, name + "/" + rank_state_name, {}, [&](const SharedSource& file) {
             take_state(torch::open_one_file(file), name, rank);
             ranks_.push_back(std::move(rank));
@@ -111,6 +163,7 @@ private:
         open_part(checkpoint_, folder_, name + "/" + rank_optimizer_name, {"optimizer.*"},
                   [&](const SharedSource& file) {
                       Checkpoint part = torch::open_one_file(file);
+                      optimizers_.back().flat = part.tensors;
                       const KeyPath above{{"optimizer"}, {name}, {"distrib_optim"}};
                       for (Tensor& tensor : part.tensors) {
                           own_tensors_.push_back(moved_below(above, std::move(tensor), 0));
@@ -135,9 +188,14 @@ private:
         }
         const Value state = part.tensors.front().path.front().container;
         require_same_save(state, first_);
+        for (std::size_t i = 0; i < state.plain().size(); ++i) {
+            if (state.plain()[i].plain().find(final_norm_state)) has_final_norm_state_ = true;
+        }
+        optimizers_.back().saved = Value(state.plain().find("optimizer"));
         for (Damage& damage : part.damage) checkpoint_.damage.emplace_back(std::move(damage)).names.clear();
         for (Tensor& tensor : part.tensors) {
             const std::string key = tensor.path.front().text;
+            if (key == "optimizer") optimizers_.back().tensors.push_back(moved_below({}, tensor, 1));
             if (!chunk_of(key) && !is_rank_object(key) && key != "args") own_keys_.insert(key);
             if (own_keys_.contains(key)) {
                 own_tensors_.push_back(moved_below({{key}, {folder}}, std::move(tensor), 1));
@@ -174,6 +232,13 @@ private:
             if (chunk_of(key.text) || is_rank_object(key.text) || own_keys_.contains(key.text)) continue;
             checkpoint_.items.push_back(make_item({key.text, {key}}, first_.plain()[i]));
         }
+        // Even local layers end with Transformer Engine's norm if that is installed, and torch_dist must tell so.
+        if (has_final_norm_state_ && !is_for_transformer_engine(checkpoint_)) {
+            ValueBuilder builder;
+            const ValueBuilder::Id empty = builder.list({ValueBuilder::none()});
+            checkpoint_.items.push_back(
+                make_item({fmt::format("{}/shard_0_1", final_norm_state), {}}, std::move(builder).finish(empty)));
+        }
         std::ranges::move(own_tensors_, std::back_inserter(checkpoint_.tensors));
         std::ranges::move(own_items_, std::back_inserter(checkpoint_.items));
         std::size_t position = 0;
@@ -186,8 +251,10 @@ private:
     ModelFacts facts_;
     Checkpoint checkpoint_;
     std::vector<RankState> ranks_;
+    std::vector<RankOptimizer> optimizers_;  ///< One for each of `ranks_`, unless there is damage.
     /// State that is bound to one rank, and so is kept for each under the name of its folder.
     std::set<std::string> own_keys_{"optimizer"};
+    bool has_final_norm_state_ = false;
     std::vector<Tensor> own_tensors_;
     std::vector<Item> own_items_;
 };

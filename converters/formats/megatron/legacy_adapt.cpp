@@ -1,9 +1,11 @@
 #include "converters/formats/megatron/adapt.h"
+#include "converters/formats/megatron/chained_optimizers.h"
 #include "converters/formats/megatron/dist_names.h"
 #include "converters/formats/megatron/fused_parts.h"
 #include "converters/formats/megatron/kept_state.h"
 #include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
+#include "converters/formats/megatron/rank_optimizer.h"
 #include "converters/formats/megatron/target_step.h"
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
@@ -33,18 +35,29 @@ Mesh legacy_mesh(const Checkpoint& checkpoint, const ConversionOptions& options)
     return mesh;
 }
 
+/// A rank's optimizer goes by the order of its parameters and groups, which only mp_rank files record.
+void keep_optimizer_to_legacy(Checkpoint& checkpoint, const Mesh& mesh) {
+    const auto is_a_ranks = [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); };
+    if (has_entry(checkpoint, is_a_ranks)) return;
+    const bool has_order = checkpoint.format == "megatron-legacy" &&
+                           find_code(checkpoint.notices, "translated") == nullptr &&
+                           find_code(checkpoint.notices, own_groups) == nullptr;
+    if (has_order && has_entry(checkpoint, [](const std::string& name) { return StateName::of(name).has_value(); })) {
+        chain_optimizers_for(checkpoint, mesh);
+        // The reader has added it for torch_dist.
+        std::erase_if(checkpoint.items, [](const Item& item) { return item.name == "content_metadata"; });
+        return;
+    }
+    const std::size_t known = checkpoint.notices.size();
+    leave_out(checkpoint, "mp_rank files keep optimizer state in the order of a live optimizer", Omission::Kind::lost,
+              goes_with_optimizer);
+    if (checkpoint.notices.size() == known) return;
+    Diagnostic& loss = checkpoint.notices.back();
+    loss = Diagnostic(loss).with({"to", "megatron-dist", "Write torch_dist, which keeps it"});
+}
+
 /// Leaves out the state that has no place in mp_rank files.
 void keep_to_legacy(Checkpoint& checkpoint) {
-    const auto is_other_optimizers = [](const std::string& name) {
-        return goes_with_optimizer(name) && !is_of_a_rank_folder(name);
-    };
-    const bool has_own_optimizer =
-        has_entry(checkpoint, [](const std::string& name) { return is_optimizers(name) && is_of_a_rank_folder(name); });
-    if (!has_own_optimizer) {
-        leave_out(checkpoint,
-                  "mp_rank files keep optimizer state in the order of a live optimizer; megatron-dist keeps it",
-                  Omission::Kind::lost, is_other_optimizers);
-    }
     // Each file gets empty ones of its own.
     std::erase_if(checkpoint.items, [](const Item& item) {
         if (item.name.find("._extra_state/shard_") == std::string::npos) return false;
@@ -65,6 +78,7 @@ Checkpoint adapt_legacy(Checkpoint checkpoint, ConversionOptions& options) {
     take_megatrons_names(checkpoint, "megatron-legacy");
     const Mesh mesh = legacy_mesh(checkpoint, options);
     options.layout = layout_for(model_in(checkpoint, options), mesh);
+    keep_optimizer_to_legacy(checkpoint, mesh);
     keep_to_legacy(checkpoint);
     if (checkpoint.format != "megatron-legacy") stack_layers(checkpoint);
     join_mixer_parts(checkpoint, mesh.size_of("tp"));

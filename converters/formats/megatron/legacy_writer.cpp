@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "converters/formats/megatron/common_state.h"
+#include "converters/formats/megatron/kept_state.h"
 #include "converters/formats/megatron/local_names.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/parameter_names.h"
 #include "converters/formats/megatron/rank_folders.h"
+#include "converters/formats/megatron/rank_optimizer_writer.h"
 #include "converters/formats/megatron/state_file.h"
 #include "converters/formats/megatron/target_step.h"
 #include "converters/formats/model_parts.h"
@@ -54,12 +56,13 @@ public:
           layout_{.mesh = without_replicas(mesh), .model = std::move(model)},
           outline_(outline_of(checkpoint, usual_rules())),
           spec_(LayerSpec::of(checkpoint.settings)),
-          folder_(step_folder_of(checkpoint)) {
+          folder_(step_folder_of(checkpoint)),
+          optimizer_(checkpoint) {
         require_known_tensors();
         const std::vector<int> parts = layout_.mesh.layers_per_part(outline_.layer_count);
         for (std::size_t part = 0; part < parts.size(); ++part) {
             for (int layer = 0; layer < parts[part]; ++layer) {
-                layers_.push_back({static_cast<int>(part) / size("pp"), layer});
+                layers_.push_back({part / size("pp"), layer});
             }
         }
         for (const Item& item : checkpoint.items) values_.push_back(item.load());
@@ -67,7 +70,7 @@ public:
         plan_.tensors.resize(checkpoint.tensors.size());
         const ModelFacts facts{.tp = size("tp"), .pp = size("pp"), .ep = size("ep"), .expert_tp = size("etp")};
         for (const RankState& rank : writing_ranks(facts)) {
-            plan_rank(rank.rank + rank.pp * (layout_.mesh.ranks() / facts.pp), folder_of(rank, facts));
+            plan_rank(rank, folder_of(rank, facts));
         }
         step_ = std::make_unique<StepFiles>(folder_, true, checkpoint, plan_);
         omit_metadata(checkpoint, plan_.omissions);
@@ -82,13 +85,15 @@ public:
 
 private:
     struct LocalLayer {
-        int chunk;
+        std::size_t chunk;
         int number;  ///< From 0 in its chunk.
     };
 
     [[nodiscard]] int size(std::string_view axis) const { return layout_.mesh.size_of(axis); }
 
-    static bool is_of_the_model(const Tensor& tensor) { return !is_one_ranks(tensor) && !is_train_state(tensor); }
+    static bool is_of_the_model(const Tensor& tensor) {
+        return !is_one_ranks(tensor) && !is_train_state(tensor) && !StateName::of(tensor.name);
+    }
 
     /// The files record no offsets, so a tensor that was cut on a guess would load, and be wrong.
     void require_known_tensors() const {
@@ -124,48 +129,81 @@ private:
         files_.push_back(std::move(file));
     }
 
-    void plan_rank(int rank, const std::string& folder) {
+    void plan_rank(const RankState& place, const std::string& folder) {
+        const int rank = place.rank + place.pp * (layout_.mesh.ranks() / size("pp"));
         auto state = std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_state_name), rank);
-        std::unique_ptr<StateFile> optimizer;
+        std::unique_ptr<StateFile> flat;
+        const auto flat_file = [&]() -> StateFile& {
+            if (!flat)
+                flat = std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_optimizer_name), rank);
+            return *flat;
+        };
         // Where a rank's own entry goes, and under which keys.
         const auto home_of = [&](const Entry& entry) -> std::pair<StateFile*, KeyPath> {
             KeyPath keys = entry.path;
             keys.erase(keys.begin() + 1);
             if (keys.size() < 3 || keys[1].text != "distrib_optim") return {state.get(), keys};
-            if (!optimizer) {
-                optimizer =
-                    std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_optimizer_name), rank);
-            }
-            return {optimizer.get(), {keys.begin() + 2, keys.end()}};
+            return {&flat_file(), {keys.begin() + 2, keys.end()}};
         };
         for (std::size_t i = 0; i < checkpoint_.items.size(); ++i) {
             const Item& item = checkpoint_.items[i];
-            if (!is_one_ranks(item) && !is_train_state(item)) state->add_value(item.keys(), values_[i]);
+            if (is_common(item)) state->add_value(item.keys(), values_[i]);
             if (!is_one_ranks(item) || item.path[1].text != folder) continue;
             auto [file, keys] = home_of(item);
             file->add_value(std::move(keys), values_[i]);
         }
-        const auto held = boxes_held(checkpoint_, layout_, rank);
+        const RankOptimizerWriter::Rank held{.parameters = parameters_of(rank, place.pp),
+                                             .stage = place.pp,
+                                             .is_first_of_dense = !place.is_dense_replica,
+                                             .is_first_of_experts = place.rank < size("etp") * size("ep")};
+        add_model(*state, held.parameters);
         for (std::size_t i = 0; i < checkpoint_.tensors.size(); ++i) {
             const Tensor& tensor = checkpoint_.tensors[i];
-            if (is_of_the_model(tensor)) add_parameter(*state, i, held[i], layout_.mesh.coordinate_of(rank, "pp"));
             if (!is_one_ranks(tensor) || tensor.path[1].text != folder) continue;
             auto [file, keys] = home_of(tensor);
             file->add_tensor(std::move(keys), i, tensor.shape, {Box::whole(tensor.shape)});
         }
-        if (layout_.mesh.coordinate_of(rank, "pp") == size("pp") - 1) {
-            state->add_value(keys_in(size("vpp") - 1, "output_layer._extra_state"), none_);
-        }
+        if (place.pp == size("pp") - 1) state->add_value(keys_in(last_chunk(), "output_layer._extra_state"), none_);
+        optimizer_.add_state_dict(held, *state);
+        if (optimizer_.is_distributed()) optimizer_.add_buffers(held, flat_file());
         add_file(std::move(state));
-        if (optimizer) add_file(std::move(optimizer));
+        if (flat) add_file(std::move(flat));
     }
 
-    [[nodiscard]] KeyPath keys_in(int chunk, std::string name) const {
+    /// Whether every rank's file has `item` as it is.
+    [[nodiscard]] bool is_common(const Item& item) const {
+        return !is_one_ranks(item) && !is_train_state(item) && !(optimizer_.has_state() && is_optimizers(item.name));
+    }
+
+    [[nodiscard]] std::size_t last_chunk() const { return size("vpp") - 1; }
+
+    [[nodiscard]] KeyPath keys_in(std::size_t chunk, std::string name) const {
         return {{size("vpp") > 1 ? fmt::format("model{}", chunk) : "model"}, {std::move(name)}};
     }
 
+    void add_model(StateFile& file, const std::vector<LocalParameter>& parameters) const {
+        for (const LocalParameter& parameter : parameters) {
+            file.add_tensor(keys_in(parameter.chunk, parameter.name), parameter.tensor, parameter.shape,
+                            parameter.boxes);
+            if (std::string extra = extra_state_of(parameter.name); !extra.empty()) {
+                file.add_value(keys_in(parameter.chunk, std::move(extra)), none_);
+            }
+        }
+    }
+
+    [[nodiscard]] std::vector<LocalParameter> parameters_of(int rank, int stage) const {
+        std::vector<LocalParameter> parameters;
+        const auto held = boxes_held(checkpoint_, layout_, rank);
+        for (std::size_t i = 0; i < checkpoint_.tensors.size(); ++i) {
+            if (is_of_the_model(checkpoint_.tensors[i])) add_parameters(parameters, i, held[i], stage);
+        }
+        if (optimizer_.has_state()) sort_as_registered(parameters);
+        return parameters;
+    }
+
     /// `boxes` are what the rank holds of a tensor. Those of one layer and expert, its gated halves, make a parameter.
-    void add_parameter(StateFile& file, std::size_t index, const std::vector<Box>& boxes, int stage) const {
+    void add_parameters(std::vector<LocalParameter>& parameters, std::size_t index, const std::vector<Box>& boxes,
+                        int stage) const {
         const Tensor& tensor = checkpoint_.tensors[index];
         const Membership& layers = outline_.layers[index];
         const Membership& experts = outline_.experts[index];
@@ -182,26 +220,21 @@ private:
                     layers_[layers.axis ? first->origin[*layers.axis] : layers.number.value_or(0)];
                 std::optional<std::int64_t> expert;
                 if (experts.axis) expert = first->origin[*experts.axis] % (experts.count / size("ep"));
-                const std::string name =
-                    fmt::format("decoder.layers.{}.{}", layer.number, local_key(*key, expert, spec_));
-                file.add_tensor(keys_in(layer.chunk, name), index, std::move(shape), {first, end});
-                if (std::string extra = extra_state_of(name); !extra.empty()) {
-                    file.add_value(keys_in(layer.chunk, std::move(extra)), none_);
-                }
-            } else if (const auto keys = keys_outside_layers(tensor.name, stage)) {
-                file.add_tensor(*keys, index, std::move(shape), {first, end});
+                std::string name = fmt::format("decoder.layers.{}.{}", layer.number, local_key(*key, expert, spec_));
+                parameters.push_back({layer.chunk, std::move(name), index, std::move(shape), {first, end}});
+            } else if (const auto name = name_outside_layers(tensor.name, stage)) {
+                parameters.push_back(
+                    {name->starts_with("embedding.") ? 0 : last_chunk(), *name, index, std::move(shape), {first, end}});
             }
             first = end;
         }
     }
 
-    [[nodiscard]] std::optional<KeyPath> keys_outside_layers(const std::string& name, int stage) const {
-        if (name != embedding_name || stage == 0) {
-            return keys_in(name.starts_with("embedding.") ? 0 : size("vpp") - 1, name);
-        }
+    [[nodiscard]] std::optional<std::string> name_outside_layers(const std::string& name, int stage) const {
+        if (name != embedding_name || stage == 0) return name;
         // The last stage holds the embedding if there is no output layer, which a selection may have caused too.
         if (flag_in(checkpoint_.settings, "untie_embeddings_and_output_weights").value_or(false)) return std::nullopt;
-        return keys_in(size("vpp") - 1, output_name);
+        return output_name;
     }
 
     const Checkpoint& checkpoint_;
@@ -209,6 +242,7 @@ private:
     ModelOutline outline_;
     LayerSpec spec_;
     std::string folder_;
+    RankOptimizerWriter optimizer_;
     Value none_ = ValueBuilder().finish(ValueBuilder::none());
     std::vector<LocalLayer> layers_;
     std::vector<Value> values_;  ///< Of the checkpoint's items.

@@ -39,7 +39,7 @@ class Merger {
 public:
     Merger(const ModelFacts& facts, Checkpoint& checkpoint) : facts_(facts), checkpoint_(checkpoint) {}
 
-    void run(std::vector<RankPart> parts, bool has_every_stage) {
+    JoinedState run(std::vector<RankPart> parts, bool has_every_stage) && {
         std::vector<std::string> names;
         std::int64_t layers = 0;
         for (RankPart& part : parts) {
@@ -68,6 +68,7 @@ public:
         }
         report_differing_copies(checkpoint_, differing_);
         report_unknown_splits();
+        return std::move(state_);
     }
 
 private:
@@ -178,6 +179,25 @@ private:
     /// `axis` is the one that tensor parallelism cuts, if any.
     void join(const std::string& name, const std::vector<RankPart>& parts, std::optional<std::size_t> axis,
               const std::vector<RankPart>& copies = {}) {
+        checkpoint_.tensors.push_back(joined(name, parts, axis, copies));
+        std::map<std::string, std::vector<RankPart>> by_key;
+        for (const RankPart& part : parts) {
+            const auto state = part.holder->optimizer.find({part.chunk, part.tensor->name});
+            if (state == part.holder->optimizer.end()) continue;
+            for (const auto& [key, tensor] : state->second) by_key[key].emplace_back(part).tensor = &tensor;
+        }
+        // As in Megatron's own save by parameter, the first rank's state stands for that of its replicas.
+        for (const auto& [key, held] : by_key) {
+            if (held.size() < parts.size()) {
+                state_.incomplete.push_back(name);
+                return;
+            }
+            state_.tensors.push_back(joined(fmt::format("optimizer.state.{}.{}", key, name), held, axis, {}));
+        }
+    }
+
+    [[nodiscard]] Tensor joined(const std::string& name, const std::vector<RankPart>& parts,
+                                std::optional<std::size_t> axis, const std::vector<RankPart>& copies) const {
         const Tensor& model = *parts.front().tensor;
         if (axis && *axis >= model.shape.size()) {
             throw Error(ErrorKind::damaged, "its shape is {}", format_shape(model.shape));
@@ -211,13 +231,14 @@ private:
             put(part, &TensorAssembly::place);
         }
         for (const RankPart& copy : copies) put(copy, &TensorAssembly::place_replica);
-        checkpoint_.tensors.push_back(std::move(assembly).finish({name, {}, checkpoint_.tensors.size()}));
+        return std::move(assembly).finish({name, {}, checkpoint_.tensors.size()});
     }
 
     const ModelFacts& facts_;
     Checkpoint& checkpoint_;
     std::map<std::string, std::vector<RankPart>> groups_;  ///< By logical name.
     std::map<std::string, std::vector<RankPart>> dense_replicas_;
+    JoinedState state_;
     std::vector<std::string> differing_;
     std::vector<std::string> kept_apart_;
     std::vector<std::string> taken_for_copies_;
@@ -225,10 +246,11 @@ private:
 
 }  // namespace
 
-void merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint) {
+JoinedState merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint) {
     std::set<std::pair<int, int>> stages;
     for (const RankState& rank : ranks) stages.emplace(rank.pp, rank.ep);
-    Merger(facts, checkpoint).run(parts_of(ranks, facts), std::ssize(stages) == std::int64_t{facts.pp} * facts.ep);
+    return Merger(facts, checkpoint)
+        .run(parts_of(ranks, facts), std::ssize(stages) == std::int64_t{facts.pp} * facts.ep);
 }
 
 }  // namespace shardwright::megatron

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "core/checkpoint/checkpoint.h"
@@ -7,6 +8,9 @@
 /// Joins the state dicts of model-parallel ranks, which record neither offsets nor split axes, into the tensors that
 /// torch_dist would have stored.
 namespace shardwright::megatron {
+
+/// What an optimizer keeps for one parameter, by keys such as "exp_avg". All have the parameter's shape.
+using ParameterState = std::map<std::string, Tensor>;
 
 struct RankState {
     int tp = 0;
@@ -17,6 +21,8 @@ struct RankState {
     std::vector<std::vector<Tensor>> chunks = {};
     /// Then only its experts are read, since another rank has the same of all else.
     bool is_dense_replica = false;
+    /// By a parameter's chunk and its name there.
+    std::map<std::pair<std::size_t, std::string>, ParameterState> optimizer = {};
 };
 
 struct ModelFacts {
@@ -33,11 +39,19 @@ struct ModelFacts {
     std::optional<int> layers = std::nullopt;
 };
 
+/// The ranks' optimizer state, joined as their weights are.
+struct JoinedState {
+    /// Named `optimizer.state.KEY.WEIGHT`.
+    std::vector<Tensor> tensors;
+    /// The weights that have state for only some of their layers, experts or ranks.
+    std::vector<std::string> incomplete;
+};
+
 /// Adds the logical tensors to `checkpoint`. An absent rank leaves holes in them. Layers and experts are numbered by
 /// counting, so without a whole stage or expert rank there are no tensors, only damage that names them.
 ///
 /// A parameter whose split is not known is never joined on a guess: unless all ranks have the same, each rank's part
 /// becomes a tensor of its own, `<name>.tp_<T>`.
-void merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint);
+JoinedState merge_ranks(const std::vector<RankState>& ranks, const ModelFacts& facts, Checkpoint& checkpoint);
 
 }  // namespace shardwright::megatron

@@ -25,9 +25,14 @@ void StateFile::add_value(KeyPath keys, Value value) {
 
 void StateFile::add_tensor(KeyPath keys, std::size_t source, Dims shape, std::vector<Box> boxes) {
     Member& member = add(std::move(keys));
-    member.source = source;
     member.shape = std::move(shape);
-    member.boxes = std::move(boxes);
+    member.runs = {{source, std::move(boxes)}};
+}
+
+void StateFile::add_flat_tensor(KeyPath keys, std::int64_t length, std::vector<Run> runs) {
+    Member& member = add(std::move(keys));
+    member.shape = {length};
+    member.runs = std::move(runs);
 }
 
 void StateFile::plan(const Checkpoint& checkpoint, Plan& plan) {
@@ -41,7 +46,7 @@ void StateFile::plan(const Checkpoint& checkpoint, Plan& plan) {
             in_context(fmt::format("'{}'", member.name), [&] { archive_.pickler().value(member.value); });
             return;
         }
-        const DType dtype = checkpoint.tensors[member.source].dtype;
+        const DType dtype = checkpoint.tensors[member.runs.front().source].dtype;
         const std::size_t storage = archive_.add_storage(volume(member.shape) * width_of(dtype));
         archive_.tensor(storage, dtype, member.shape);
         tensors[storage] = &member;
@@ -51,27 +56,40 @@ void StateFile::plan(const Checkpoint& checkpoint, Plan& plan) {
     number_ = plan.files.size();
     plan.files.push_back({name_, archive_.size()});
     for (const auto& [storage, member] : tensors) {
-        const std::int64_t width = width_of(checkpoint.tensors[member->source].dtype);
-        std::vector<PlannedShard>& shards = plan.tensors[member->source];
-        std::int64_t filled = 0;
-        for (const Box& box : member->boxes) {
-            shards.push_back({box, rank_, number_, archive_.offset_of(storage) + filled});
-            filled += volume(box.shape) * width;
-            parts_[storage].push_back({member->source, shards.size() - 1, volume(member->shape) * width - filled});
-        }
+        plan_storage(storage, *member, width_of(checkpoint.tensors[member->runs.front().source].dtype), plan);
     }
     members_.clear();
+}
+
+void StateFile::plan_storage(std::size_t storage, const Member& member, std::int64_t width, Plan& plan) {
+    const std::int64_t bytes = volume(member.shape) * width;
+    std::uint32_t& gap_crc = gap_crcs_[storage];
+    std::int64_t filled = 0;
+    for (const Run& run : member.runs) {
+        if (const std::int64_t start = run.start * width; start > filled) {
+            gaps_.emplace_back(archive_.offset_of(storage) + filled, start - filled);
+            gap_crc ^= crc_share(crc_of(std::string(gaps_.back().second, '\0')), bytes - start);
+            filled = start;
+        }
+        std::vector<PlannedShard>& shards = plan.tensors[run.source];
+        for (const Box& box : run.boxes) {
+            shards.push_back({box, rank_, number_, archive_.offset_of(storage) + filled});
+            filled += volume(box.shape) * width;
+            parts_[storage].push_back({run.source, shards.size() - 1, bytes - filled});
+        }
+    }
 }
 
 void StateFile::write(const OutputFiles& files, const Receipts& receipts, Progress& progress) const {
     progress.throw_if_cancelled();
     const auto crc_of_storage = [&](std::size_t storage) {
-        std::uint32_t crc = 0;
+        std::uint32_t crc = gap_crcs_.at(storage);
         for (const Part& part : parts_.at(storage)) {
             crc ^= crc_share(receipts.crcs[part.tensor][part.shard], part.bytes_after);
         }
         return crc;
     };
+    for (const auto& [offset, length] : gaps_) files[number_].write(offset, std::string(length, '\0'));
     archive_.write(files[number_], 0, crc_of_storage, progress);
 }
 

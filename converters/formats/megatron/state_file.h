@@ -18,6 +18,15 @@ public:
     /// A tensor of `shape`, whose elements are those of `boxes` of the checkpoint's tensor `source`, one after another.
     void add_tensor(KeyPath keys, std::size_t source, Dims shape, std::vector<Box> boxes);
 
+    /// Some elements of a flat tensor, from number `start` on.
+    struct Run {
+        std::size_t source;
+        std::vector<Box> boxes;
+        std::int64_t start = 0;
+    };
+    /// A tensor of `length` elements: `runs`, which are in order and of one dtype, with zeros between them.
+    void add_flat_tensor(KeyPath keys, std::int64_t length, std::vector<Run> runs);
+
     /// Adds the file and its shards to `plan`. Nothing may be added afterwards.
     void plan(const Checkpoint& checkpoint, Plan& plan);
 
@@ -26,9 +35,8 @@ public:
 private:
     struct Member : Item {
         Value value;
-        std::size_t source = 0;
         Dims shape;
-        std::vector<Box> boxes;
+        std::vector<Run> runs;
     };
     /// A shard in the plan, and how many bytes of its storage follow it.
     struct Part {
@@ -38,6 +46,7 @@ private:
     };
 
     Member& add(KeyPath keys);
+    void plan_storage(std::size_t storage, const Member& member, std::int64_t width, Plan& plan);
 
     std::string name_;
     int rank_;
@@ -45,6 +54,8 @@ private:
     std::deque<Member> members_;
     torch::ArchiveWriter archive_;
     std::map<std::size_t, std::vector<Part>> parts_;  ///< By storage.
+    std::map<std::size_t, std::uint32_t> gap_crcs_;   ///< What the zeros between a storage's runs add to its CRC.
+    std::vector<std::pair<std::int64_t, std::size_t>> gaps_;  ///< Their offsets in the file, and their lengths.
 };
 
 /// Whether `entry` is of train_state.pt, in which newer releases count steps and samples.
