@@ -69,7 +69,7 @@ def write_buckets(target: Path, layers: int) -> None:
 
     # A parameter takes 14 bytes here, and 2 in the other inputs.
     layers = max(layers // 11, 1)
-    flags = f"""--num-layers {layers} --vocab-size {8000 * layers} --hidden-size 2048 --ffn-hidden-size 5632
+    flags = f"""--num-layers {layers} --vocab-size {8192 * layers} --hidden-size 2048 --ffn-hidden-size 5632
         --num-attention-heads 32 --group-query-attention --num-query-groups 4 --normalization RMSNorm --swiglu
         --disable-bias-linear --position-embedding-type rope --max-position-embeddings 16 --bf16
         --untie-embeddings-and-output-weights --use-distributed-optimizer --tensor-model-parallel-size 2

@@ -1,6 +1,7 @@
 """Megatron resumes, in another layout, what we make of its default save: the buckets of `dp_reshardable`."""
 
 import json
+import re
 
 import pytest
 
@@ -19,7 +20,9 @@ TP, PP, EP = (f"--{axis}-model-parallel-size 2" for axis in ("tensor", "pipeline
 VPP = f"{PP} --num-layers-per-virtual-pipeline-stage 1"
 BY_PARAMETER = "--dist-ckpt-optim-fully-reshardable"
 SMALL_BUCKETS = "--overlap-grad-reduce --ddp-bucket-size 1500"
-LATENT = "--multi-latent-attention --q-lora-rank 24 --kv-lora-rank 24 --qk-head-dim 4 --qk-pos-emb-head-dim 4 --v-head-dim 4"
+LATENT = (
+    "--multi-latent-attention --q-lora-rank 24 --kv-lora-rank 24 --qk-head-dim 4 --qk-pos-emb-head-dim 4 --v-head-dim 4"
+)
 MAMBA = """--mamba-state-dim 4 --mamba-head-dim 4 --mamba-num-groups 2 --mamba-num-heads 4
     --spec megatron.core.models.hybrid.hybrid_layer_specs hybrid_stack_spec"""
 DELTA_NET = """--experimental-attention-variant gated_delta_net --linear-attention-freq 2 --linear-key-head-dim 4
@@ -110,5 +113,7 @@ def test_experts_resume_on_other_ranks(before, layout, after, train, tmp_path):
 def test_a_job_with_frozen_layers_resumes(train, tmp_path):
     job, frozen = f"{LLAMA} {UNTIED} --num-layers 2 --bf16", MODELS["frozen"][2]
     saved = train(2, f"{job} {TP} --save {tmp_path / 'buckets'}", 3, frozen=frozen)["final"]
-    convert(tmp_path / "buckets", tmp_path / "out", "--layout", "tp=1")
-    assert_same_moments(train(1, f"{job} --load {tmp_path / 'out'}", 3, frozen=frozen)["loaded"], saved)
+    report = convert(tmp_path / "buckets", tmp_path / "out", "--layout", "tp=1")
+    [warning] = [found for found in report["diagnostics"] if found["severity"] == "warning"]
+    flag = re.search(r"--[\w-]+", warning["text"])[0]
+    assert_same_moments(train(1, f"{job} {flag} --load {tmp_path / 'out'}", 3, frozen=frozen)["loaded"], saved)

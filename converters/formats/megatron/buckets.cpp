@@ -83,12 +83,24 @@ public:
         return tensors;
     }
 
-    [[nodiscard]] std::vector<std::string> untrained() const {
-        std::vector<std::string> names;
+    [[nodiscard]] Diagnostics notes() const {
+        std::vector<std::string> frozen;
+        std::vector<std::string> in_stacks;
         for (std::size_t i = 0; i < parameters_.size(); ++i) {
-            if (!is_placed_[i]) names.push_back(parameters_[i].name);
+            if (is_placed_[i]) continue;
+            frozen.push_back(parameters_[i].name);
+            if (slices_.contains(parameters_[i].parts.front().weight)) in_stacks.push_back(parameters_[i].name);
         }
-        return names;
+        Diagnostics found{note("buckets-mapped",
+                               "The optimizer's buckets are read by parameter, as fully_reshardable has them.{}",
+                               frozen.empty() ? "" : fmt::format(" They have no state of {}.", quote_some(frozen)))};
+        if (in_stacks.empty()) return found;
+        found.push_back(note("frozen-in-stack",
+                             "{} had no state, unlike other layers or experts of the same tensors. A Megatron job that "
+                             "keeps them frozen loads state by parameter only with "
+                             "--no-ckpt-load-validate-sharding-integrity.",
+                             quote_some(in_stacks, 1)));
+        return found;
     }
 
 private:
@@ -285,11 +297,8 @@ void map_buckets(Checkpoint& checkpoint) {
     try {
         const BucketMap map(checkpoint);
         std::vector<Tensor> state = map.state_tensors(false);
-        const std::vector<std::string> untrained = map.untrained();
         set_reshardable_optimizers(checkpoint, map.states());
-        checkpoint.notices.push_back(
-            note("buckets-mapped", "The optimizer's buckets are read by parameter, as fully_reshardable has them.{}",
-                 untrained.empty() ? "" : fmt::format(" They have no state of {}.", quote_some(untrained))));
+        append(checkpoint.notices, map.notes());
         std::erase_if(checkpoint.tensors, is_bucket);
         std::erase_if(checkpoint.items, [](const Item& item) { return is_of_buckets(item.name); });
         std::ranges::move(state, std::back_inserter(checkpoint.tensors));

@@ -44,6 +44,10 @@ void add_loading_notices(Checkpoint& checkpoint, std::string_view format) {
             note("job-flags", "Megatron-FSDP asks even a release for training state. Give the job: --finetune"));
         return;
     }
+    for (Diagnostic& notice : checkpoint.notices) {
+        const bool needs_its_flag = notice.code == "frozen-in-stack" && format == dist_format;
+        if (needs_its_flag && has_entry(checkpoint, is_optimizers)) notice.severity = Severity::warning;
+    }
     std::vector<std::string> flags;
     if (!has_entry(checkpoint, is_optimizers)) flags.emplace_back("--no-load-optim");
     if (needs_rng && !has_entry(checkpoint, is_rng_state)) flags.emplace_back("--no-load-rng");
