@@ -42,10 +42,11 @@ DEFAULTS = dict(
 def sharded_model(folder, frozen):
     """With the weights in `folder`, if it has any."""
     torch.manual_seed(0)
+    model = BUILDER.from_config(transformers.AutoConfig.from_pretrained(folder), experts_implementation="eager")
     if any(Path(folder).glob("*.safetensors")):
-        model = BUILDER.from_pretrained(folder, dtype=torch.float32, experts_implementation="eager")
-    else:
-        model = BUILDER.from_config(transformers.AutoConfig.from_pretrained(folder), experts_implementation="eager")
+        # On these ranks, `from_pretrained` leaves RoPE's frequencies uninitialised.
+        model.load_state_dict(BUILDER.from_pretrained(folder).state_dict())
+    model.float()
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(not frozen or frozen not in name)
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))

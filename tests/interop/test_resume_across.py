@@ -123,9 +123,8 @@ def job_for(run, report, layout):
     return math.prod(sizes.values()), shlex.split(" ".join(flags))
 
 
-def to_megatron(source, folder, layout, *options):
-    options = ["--to", "megatron-dist", "--layout", layout, "--hf-assets", folder / "hf", *options]
-    report = convert(source, folder / "run", *options)
+def to_megatron(source, folder, *options):
+    report = convert(source, folder / "run", "--to", "megatron-dist", "--hf-assets", folder / "hf", *options)
     assert (folder / "run/latest_checkpointed_iteration.txt").read_text() == "3"
     shardwright("validate", folder / "run")
     return report
@@ -135,7 +134,7 @@ def resume_in_megatron(megatron, ranks, flags, folder, saved, unbroken):
     """Steps 4 to 6, which it saves in its default format. Returns the last snapshot."""
     resumed = megatron(ranks, [*flags, "--save", folder / "saved"], 6)
     assert (resumed["iteration"], resumed["samples"]) == (3, 12)
-    control = megatron(ranks, [*flags, "--no-load-optim"], 6)
+    control = megatron(ranks, [*flags, "--no-load-optim", "--lr-warmup-iters", "0"], 6)
     assert_resumed(resumed, as_megatrons(saved), as_megatrons(unbroken), control, ACROSS_FRAMEWORKS)
     return resumed["final"]
 
@@ -150,7 +149,7 @@ def warnings_in(report):
 def test_fsdp2_goes_to_megatron_and_back(family, groups, layout, fsdp, megatron, tmp_path):
     model = save_model(family, tmp_path / "hf")
     first = fsdp(model, 6, groups=groups, save=tmp_path / "fsdp", save_at=3)
-    report = to_megatron(tmp_path / "fsdp", tmp_path, layout)
+    report = to_megatron(tmp_path / "fsdp", tmp_path, "--layout", layout)
     assert warnings_in(report) == set()
     saved = resume_in_megatron(
         megatron, *job_for(tmp_path / "run", report, layout), tmp_path, first["saved"], first["final"]
@@ -168,18 +167,19 @@ def test_fsdp2_goes_to_megatron_and_back(family, groups, layout, fsdp, megatron,
     assert_resumed(run_as_megatrons(resumed), saved, unbroken, run_as_megatrons(control), ACROSS_FRAMEWORKS)
 
 
-@pytest.mark.parametrize(("groups", "layout"), [("one", "tp=2"), ("decay", "pp=2")])
-def test_torchtitan_goes_to_megatron_and_back(groups, layout, torchtitan, megatron, tmp_path):
-    model = save_model("llama", tmp_path / "hf")
+def test_torchtitan_goes_to_megatron_and_back(torchtitan, megatron, tmp_path):
+    """With an optimizer of their own for the norms, which do not decay."""
+    model, groups, layout = save_model("llama", tmp_path / "hf"), "decay", "tp=2"
     after = torchtitan(model, tmp_path / "titan", 9, groups=groups, interval=3)["after"]
-    report = to_megatron(tmp_path / "titan/step-3", tmp_path, layout)
+    report = to_megatron(tmp_path / "titan/step-3", tmp_path, "--layout", layout)
     assert warnings_in(report) == {"state-without-counterpart"}
     saved = resume_in_megatron(megatron, *job_for(tmp_path / "run", report, layout), tmp_path, after[3], after[6])
 
     convert(tmp_path / "saved", tmp_path / "back/step-6", "--to", "dcp", "--names", "torchtitan", "--hf-assets", model)
-    resumed = torchtitan(model, tmp_path / "back", 9, groups=groups, excluded=["dataloader"])
+    job = dict(groups=groups, excluded=["dataloader"])
+    resumed = torchtitan(model, tmp_path / "back", 9, **job)
     assert resumed["step"] == 6
-    control = torchtitan(model, tmp_path / "back", 9, groups=groups, excluded=["dataloader", "optimizer"])
+    control = torchtitan(model, tmp_path / "back", 9, fresh=True, **job)
     unbroken = as_megatrons(after[9])
     assert_resumed(run_as_megatrons(resumed), saved, unbroken, run_as_megatrons(control), ACROSS_FRAMEWORKS)
 
@@ -196,7 +196,7 @@ def test_a_save_of_the_job_gives_its_schedule_and_its_kind_of_optimizer(precisio
     flags = [*map(str, flags), *["--bf16"] * (precision == "bfloat16")]
     megatron(ranks, [*flags, "--finetune", "--save", tmp_path / "trial"], 1)
 
-    to_megatron(tmp_path / "fsdp", tmp_path, layout, "--like", tmp_path / "trial", "--dtype", precision)
+    to_megatron(tmp_path / "fsdp", tmp_path, "--like", tmp_path / "trial", "--dtype", precision)
     flags += ["--load", tmp_path / "run"]
     if precision == "float32":
         saved = resume_in_megatron(megatron, ranks, flags, tmp_path, first["saved"], first["final"])

@@ -1,7 +1,7 @@
 """torchtitan's Trainer trains its Llama, and saves and resumes with its CheckpointManager.
 
-    with trainer_process("torchtitan_training.py", site) as torchtitan:
-        run = torchtitan("train", ranks, folder_of_the_model, folder_of_the_run, until, options)
+with trainer_process("torchtitan_training.py", site) as torchtitan:
+    run = torchtitan("train", ranks, folder_of_the_model, folder_of_the_run, until, options)
 """
 
 import os
@@ -120,7 +120,7 @@ def train(folder, run, until, options):
     """Goes on from the last step in `run`, if it has one.
 
     `options` has those of fsdp_training.py for the batches and for Adam, the scheduler's config as "schedule", and
-    perhaps an "interval" to save at and what is "excluded" from loading.
+    perhaps an "interval" to save at, what is "excluded" from loading, and "fresh" to forget the loaded moments.
     Returns the snapshots "loaded" and "final", one for each step in "after", and "step" as it was loaded.
     """
     trainer = trainer_for(folder, run, until, options)
@@ -132,6 +132,8 @@ def train(folder, run, until, options):
     def watched_step(batches):
         if "loaded" not in result:
             result.update(loaded=snapshot(engine), step=engine.num_completed_steps)
+            for optimizer in engine.optim.optimizers if options.get("fresh") else ():
+                optimizer.state.clear()
         take_step(batches)
         result["final"] = result["after"][engine.num_completed_steps] = snapshot(engine)
 

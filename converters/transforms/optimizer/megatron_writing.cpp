@@ -75,8 +75,7 @@ public:
         };
         main_ = state_.groups[std::ranges::max_element(state_.parameters, {}, size_of)->group];
         step_ = std::ranges::max_element(state_.parameters, {}, &Parameter::step)->step.value_or(0);
-        iteration_ =
-            state_.position.step.value_or(megatron::count_of(state_.scheduler.find("last_epoch")).value_or(step_));
+        iteration_ = state_.position.step.value_or(step_);
         report_unlike_settings();
         report_untrained();
         find_job();
@@ -162,8 +161,16 @@ private:
         return state_.position.samples.value_or(checked_multiply(iteration_, batch_.value_or(0)));
     }
 
+    /// A count of the scheduler's in the run's steps. accelerate steps a scheduler once for each rank.
+    [[nodiscard]] std::optional<std::int64_t> scheduled_steps(std::string_view key) const {
+        const std::int64_t taken = megatron::count_of(state_.scheduler.find("last_epoch")).value_or(0);
+        const std::int64_t pace = step_ > 0 && taken > iteration_ && taken % step_ == 0 ? taken / step_ : 1;
+        const std::optional<std::int64_t> count = megatron::count_of(state_.scheduler.find(key));
+        return count ? std::optional(*count / pace) : std::nullopt;
+    }
+
     [[nodiscard]] std::int64_t scheduled_samples() const {
-        const std::int64_t steps = megatron::count_of(state_.scheduler.find("last_epoch")).value_or(iteration_);
+        const std::int64_t steps = scheduled_steps("last_epoch").value_or(iteration_);
         return batch_ ? checked_multiply(steps, *batch_) : consumed_samples();
     }
 
@@ -177,7 +184,8 @@ private:
     [[nodiscard]] Values own_schedule() {
         const Values& saved = state_.scheduler;
         const bool is_constant = saved.members().empty() && main_.number("lr") == peak_rate_in(main_);
-        const std::optional<std::int64_t> period = megatron::count_of(saved.find("T_max"));
+        const std::optional<std::int64_t> period =
+            scheduled_steps("last_epoch") == iteration_ ? scheduled_steps("T_max") : std::nullopt;
         const Value phases = saved.find("_schedulers");
         const bool has_phases = phases.has_members() && phases.plain().size() > 0;
         const Values last = has_phases ? Values::of(phases.plain()[phases.plain().size() - 1]) : saved;

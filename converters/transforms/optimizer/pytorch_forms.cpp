@@ -8,7 +8,9 @@
 #include <unordered_map>
 
 #include "converters/formats/torch/torch.h"
+#include "converters/model/expected_tensors.h"
 #include "converters/model/named_state.h"
+#include "converters/transforms/translate/hf_names.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/value_builder.h"
@@ -436,7 +438,28 @@ private:
     const Checkpoint* run_ = nullptr;
 };
 
+/// A loop asks for what its model has in memory, which is not all as `save_pretrained` writes it.
+void fit_to_transformers_memory(Model& model) {
+    Checkpoint& checkpoint = model.checkpoint;
+    const Tensor* embedding = checkpoint.find_tensor(recipes::embedding_name_of(model));
+    if (embedding != nullptr && checkpoint.find_tensor("lm_head.weight") == nullptr && is_head_tied(model) == true) {
+        Tensor head = *embedding;
+        head.rename("lm_head.weight");
+        checkpoint.tensors.push_back(std::move(head));
+    }
+    const auto is_of_one_expert = [](const Tensor& tensor) {
+        return tensor.name.find(".experts.0.") != std::string::npos;
+    };
+    if (std::ranges::none_of(checkpoint.tensors, is_of_one_expert)) return;
+    checkpoint.notices.push_back(
+        warning("job-names", "Each expert has tensors of its own. A job of transformers 5 asks for them stacked.")
+            .with({"like", "RUN", "Take the names of a save by that job"}));
+}
+
 void write_loops_save(const State& state, const Destination& destination, Model& model) {
+    if (destination.is_other_trainer && destination.is_translated && destination.like == nullptr) {
+        fit_to_transformers_memory(model);
+    }
     LoopWriter(state, destination, model.checkpoint, false).write();
 }
 

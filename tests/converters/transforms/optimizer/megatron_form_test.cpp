@@ -143,6 +143,15 @@ private slots:
         VERIFY_STATUS(run_cli({"validate", folder / "out"}), 0);
     }
 
+    void a_scheduler_that_steps_once_for_each_rank_does_not_set_the_iteration() {
+        const fs::path saved = titans_folder().parent_path() / "accelerate-fsdp";
+        const TemporaryFolder folder;
+        const Outcome run = run_cli(
+            {"convert", saved / "run", folder / "out", "--to", "megatron-dist", "--hf-assets", saved / "assets"});
+        VERIFY_STATUS(run, 0);
+        QCOMPARE(text_at(open_checkpoint(folder / "out"), "iteration"), "10");
+    }
+
     void the_way_back_gives_the_same_state() {
         const Checkpoint source = titans_step();
         const TemporaryFolder folder;
@@ -232,6 +241,7 @@ private slots:
         QVERIFY(bytes_named(loop, "model.norm.weight") == bytes_named(source, "optimizer.state.param." + norm));
         QVERIFY(bytes_named(loop, "optimizer.state.model.norm.weight.exp_avg") ==
                 bytes_named(source, "optimizer.state.exp_avg." + norm));
+        QVERIFY(bytes_named(loop, "lm_head.weight") == bytes_named(loop, "model.embed_tokens.weight"));
         QCOMPARE(text_at(loop, "step"), "10");
         QCOMPARE(text_at(loop, "optimizer.param_groups.0.weight_decay"), "0.01");
         QCOMPARE(text_at(loop, "optimizer.param_groups.1.weight_decay"), "0.0");
