@@ -89,13 +89,15 @@ def test_megatron_fsdp_resumes_from_torch_dist_and_back(dtype, train, tmp_path):
     job = f"{MODEL} --num-layers 2 --untie-embeddings-and-output-weights {dtype}"
     saved = train(2, f"{job} {FSDP} --save {tmp_path / 'fsdp'}", 3)["final"]
     own = resume(train, 2, f"{job} {FSDP}", tmp_path / "fsdp")["final"]
-    control = resume(train, 2, f"{job} {FSDP} --no-load-optim", tmp_path / "fsdp")
 
     narrowing = ["--dtype", "bfloat16"] if dtype else []
     convert(tmp_path / "fsdp", tmp_path / "dist", "--to", "megatron-dist", "--layout", "tp=1", *narrowing)
-    resumed = resume(train, 1, f"{job} {DISTRIBUTED} --ckpt-format torch_dist", tmp_path / "dist")
+    plain_job = f"{job} {DISTRIBUTED} --ckpt-format torch_dist"
+    resumed = resume(train, 1, plain_job, tmp_path / "dist")
     assert_same_moments(resumed["loaded"], saved)
     torch.testing.assert_close(resumed["loaded"]["param"], saved["weights"], atol=0, rtol=0)
+    # Megatron-FSDP cannot start a fresh optimizer on loaded 16-bit weights.
+    control = resume(train, 1, f"{plain_job} --no-load-optim", tmp_path / "dist")
     if not dtype:
         assert_resumed(resumed, saved, own, control, ACROSS_FRAMEWORKS)
 

@@ -162,13 +162,21 @@ private:
         return &known->second;
     }
 
+    /// Where buckets lie end to end, their gaps are zeros.
+    [[nodiscard]] bool is_gap(std::size_t bucket, std::int64_t begin, std::int64_t end) const {
+        if (begin == end) return true;
+        const std::string sample = sample_of(buffer_.buckets[bucket], {{begin}, {end - begin}}, buffer_.dtype);
+        return sample.find_first_not_of('\0') == std::string::npos;
+    }
+
     /// Nothing at the end of the buffer.
     std::optional<Slot> slot_from(std::size_t bucket, std::int64_t base, std::int64_t end) {
         for (; bucket < buffer_.buckets.size(); ++bucket, base = end = 0) {
             const std::int64_t length = buffer_.buckets[bucket].shape[0];
             const std::int64_t start = base + (end - base + bucket_alignment - 1) / bucket_alignment * bucket_alignment;
             const Slot aligned{bucket, base, start, matches_at(bucket, start)};
-            if (aligned.matches->empty() && edges_[bucket].empty() && !matches_at(bucket, end)->empty()) {
+            if (edges_[bucket].empty() && !matches_at(bucket, end)->empty() &&
+                (aligned.matches->empty() || !is_gap(bucket, end, std::min(start, length)))) {
                 return Slot{bucket, end, end, matches_at(bucket, end)};
             }
             // The bucket before a tied embedding ends with the gap.

@@ -37,16 +37,8 @@ LayerSpec choose_layer_spec(const Checkpoint& checkpoint, const ConversionOption
     return spec;
 }
 
-/// A job with 16-bit weights wraps its model once more. Weights that no job has trained are taken to be for such a one.
-std::string wrapper_prefix(const Checkpoint& checkpoint, const ConversionOptions& options) {
-    const Value like = options.like ? args_of(*options.like) : Value();
-    const ValueRef args = like.plain().find("bf16") ? like.plain() : checkpoint.settings.plain();
-    const bool is_of_a_job = args.find("tokenizer_type") || has_entry(checkpoint, is_optimizers);
-    return is_of_a_job && flag_in(args, "bf16") == false && flag_in(args, "fp16") != true ? "" : "module.";
-}
-
 /// Makes of a checkpoint with the keys of torch_dist the state dict of a model that Megatron-FSDP has wrapped.
-void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, const Mesh& mesh, const std::string& prefix) {
+void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, const Mesh& mesh) {
     keep_to_torch_dist(checkpoint);
     renew_model_space_state(checkpoint);
     chain_optimizers_for(checkpoint, mesh);
@@ -60,10 +52,10 @@ void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, const Mesh& 
         join_mixer_parts(weights, mesh.size_of("tp"));
         if (flag_in(weights.settings, "swiglu") == true) split_gated_halves(weights);
     });
-    take_fsdp_optimizer(checkpoint, prefix);
+    take_fsdp_optimizer(checkpoint);
     for (Tensor& tensor : checkpoint.tensors) {
         if (role_of(tensor) != Role::model) continue;
-        tensor.path = {{"model"}, {prefix + tensor.name}};
+        tensor.path = {{"model"}, {"module." + tensor.name}};
         tensor.name = name_of(tensor.path);
     }
 }
@@ -111,8 +103,7 @@ Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options) {
         }
         const LayerSpec spec = choose_layer_spec(checkpoint, options, changes);
         report_unused_state(checkpoint);
-        take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh : Mesh(),
-                        wrapper_prefix(checkpoint, options));
+        take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh : Mesh());
     }
     describe_target(checkpoint, options, std::move(changes), format);
     move_side_files_into_step(checkpoint);

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "converters/formats/megatron/chained_optimizers.h"
+#include "converters/formats/megatron/common_state.h"
 #include "converters/formats/megatron/kept_state.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/formats/megatron/optimizer_groups.h"
@@ -144,7 +145,7 @@ bool take_reshardable_optimizer(Checkpoint& checkpoint) {
     return true;
 }
 
-void take_fsdp_optimizer(Checkpoint& checkpoint, const std::string& prefix) {
+void take_fsdp_optimizer(Checkpoint& checkpoint) {
     const std::vector<Value> chain = optimizers_in(checkpoint);
     const std::optional<std::int64_t> step = chain.empty() ? std::nullopt : step_in(chain.front());
     const std::vector<optimizer::Values> groups = groups_for_fsdp(chain, step);
@@ -155,8 +156,10 @@ void take_fsdp_optimizer(Checkpoint& checkpoint, const std::string& prefix) {
     std::unordered_map<std::string, std::size_t> weights;
     for (std::size_t i = 0; i < result.tensors.size(); ++i) weights.emplace(result.tensors[i].name, i);
 
-    // The optimizer knows the model within two more wrappers.
-    const std::string wrappers = "module.module." + prefix;
+    // The optimizer knows the model within its wrappers, of which one of 16-bit weights has one more.
+    const bool is_float32 =
+        flag_in(checkpoint.settings, "bf16") == false && flag_in(checkpoint.settings, "fp16") != true;
+    const std::string wrappers = is_float32 ? "module.module." : "module.module.module.";
     std::set<std::string> trained;
     std::set<std::string> grouped;
     for (const Tensor& tensor : checkpoint.tensors) {

@@ -10,8 +10,8 @@ namespace shardwright::megatron {
 /// that cannot be tied to them stays, with the note "unproven-state". Returns whether entries changed.
 bool take_reshardable_optimizer(Checkpoint& checkpoint);
 
-/// The other way, for weights that have the names of a model's state dict, to which the saved model adds `prefix`.
-/// What cannot be placed is left out, which is a harm.
-void take_fsdp_optimizer(Checkpoint& checkpoint, const std::string& prefix);
+/// The other way, for weights that have the names of a model's state dict. What cannot be placed is left out, which is
+/// a harm.
+void take_fsdp_optimizer(Checkpoint& checkpoint);
 
 }  // namespace shardwright::megatron

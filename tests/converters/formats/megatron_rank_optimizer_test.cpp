@@ -1,4 +1,5 @@
 #include "converters/formats/megatron/chained_optimizers.h"
+#include "converters/formats/megatron/flat_buffers.h"
 #include "converters/formats/megatron/param_groups.h"
 #include "converters/formats/megatron/rank_buffer.h"
 #include "converters/formats/megatron/settings.h"
@@ -161,6 +162,21 @@ private slots:
         starts.push_back(cursor.place(5, true));
         starts.push_back(cursor.place(5, false));
         QCOMPARE(starts, (std::vector<std::int64_t>{0, 64, 114, 178, 242, 247}));
+    }
+
+    void a_bucket_that_starts_with_equal_values_is_not_taken_for_a_gap() {
+        Dice dice(2);
+        const Tensor first = tensor_of(random_array(dice, "first", DType::float32, {10}));
+        const Tensor norm = tensor_of(random_array(dice, "norm", DType::float32, {1}));
+        TensorComposer equal(DType::float32, {128});
+        for (std::int64_t i = 0; i < 128; ++i) equal.place(norm, Box::whole({1}), {i});
+        const Tensor second = std::move(equal).finish({"second", {}});
+        Array flat = random_array(dice, "flat", DType::float32, {138});
+        flat.bytes = bytes_of(first) + bytes_of(second);
+        const std::vector<megatron::RankParameter> parameters{{"second", {{&second, Box::whole({128})}}, {0}},
+                                                              {"first", {{&first, Box::whole({10})}}, {1}}};
+        const std::vector<megatron::FlatBuffer> buffers{{{tensor_of(flat)}, DType::float32}};
+        QCOMPARE(megatron::find_parameters(parameters, buffers).at(0).at(1).start, 10);
     }
 
     void megatron_fsdp_keeps_its_masters_through_a_cast_and_back() {
