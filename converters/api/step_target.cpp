@@ -87,7 +87,9 @@ void take_ranks_from_like(ConversionOptions& options) {
 std::vector<std::string> paths_written(const Checkpoint& result, const Format& writer) {
     if (writer.make_writer != make_tree_writer) return {};
     std::vector<std::string> paths;
-    for (const StepPart* part : parts_to_write(result)) paths.push_back(part->path);
+    for (const StepPart* part : parts_to_write(result)) {
+        paths.push_back(part->format == dist_ckpt_part ? part->path + "dist_ckpt/" : part->path);
+    }
     return paths;
 }
 

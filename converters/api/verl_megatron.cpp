@@ -27,6 +27,8 @@ namespace {
 
 constexpr const char* verls_settings = "transformer_config.json";
 constexpr const char* verls_manifest = "ckpt_contents.json";
+constexpr std::array uneven_stage_keys{"num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage",
+                                       "pipeline_model_parallel_layout"};
 
 /// Absent if there is no such file.
 Value json_in(const runs::Folder& folder, const std::string& name) {
@@ -40,6 +42,20 @@ void replace_state(Checkpoint& to, const Checkpoint& from) {
     std::erase_if(to.items, is_state);
     std::ranges::copy_if(from.tensors, std::back_inserter(to.tensors), is_state);
     std::ranges::copy_if(from.items, std::back_inserter(to.items), is_state);
+}
+
+/// Whether each rank of `mesh` has the same part of the model as one that saved it. Then it loads the buckets as they
+/// are.
+bool divides_as_saved(ValueRef settings, const Mesh& mesh) {
+    const auto is_same = [&](const char* key, const char* axis) {
+        return megatron::size_in(settings, key).value_or(1) == mesh.size_of(axis);
+    };
+    const bool is_uneven =
+        std::ranges::any_of(uneven_stage_keys, [&](const char* key) { return is_given(settings.find(key)); });
+    return settings && !is_uneven && mesh.uneven_layers().empty() && is_same("tensor_model_parallel_size", "tp") &&
+           is_same("pipeline_model_parallel_size", "pp") && is_same("virtual_pipeline_model_parallel_size", "vpp") &&
+           is_same("expert_model_parallel_size", "ep") &&
+           (!is_given(settings.find("num_moe_experts")) || is_same("expert_tensor_parallel_size", "etp"));
 }
 
 /// The weights of a role that has them under Hugging Face's names, in the shards that the ranks had.
@@ -104,8 +120,9 @@ bool is_megatron_role(const runs::Folder& folder) {
                                [&](const char* path) { return folder.holds(path); });
 }
 
-void map_role_buckets(Checkpoint& role, const runs::Folder& folder) {
-    if (!megatron::has_buckets(role) || role.format == "megatron-dist") return megatron::map_buckets(role);
+void map_role_buckets(Checkpoint& role, const runs::Folder& folder, const Mesh& mesh) {
+    if (!megatron::has_buckets(role) || divides_as_saved(json_in(folder, verls_settings), mesh)) return;
+    if (role.format == "megatron-dist") return megatron::map_buckets(role);
     Checkpoint own;
     try {
         own = as_megatron_saves(role, json_in(folder, verls_settings));
@@ -136,6 +153,14 @@ void fit_megatron_role(Checkpoint& role, const runs::Folder& folder, const std::
     drop_layout_bound_state(role, *mesh);
     deal_generators(role, generators, *mesh);
     megatron::chain_optimizers_for(role, *mesh);
+    if (find_code(role.notices, "buckets-mapped") != nullptr && folder.holds("model/dist_ckpt/.")) {
+        // Loading the weights detaches them in the state dict by which verl then looks up the optimizer's parameters.
+        role.notices.push_back(
+            warning("load-weights-apart",
+                    "verl 0.9 cannot load a fully reshardable optimizer together with weights in "
+                    "dist_ckpt/. At the first start, give the job the target's model/dist_ckpt as its "
+                    "dist_checkpointing_path, and leave 'model' out of checkpoint.load_contents."));
+    }
     update_transformer_config(role, *mesh);
     config_json::edit_file(role, verls_manifest,
                            [&](nlohmann::ordered_json& manifest) { manifest["world_size"] = mesh->ranks(); });
@@ -156,10 +181,7 @@ void update_transformer_config(Checkpoint& checkpoint, const Mesh& mesh) {
             if (settings.contains(key)) settings[key] = value;
         };
         if (settings.value("pipeline_model_parallel_size", nlohmann::ordered_json()) != mesh.size_of("pp")) {
-            for (const char* key : {"num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage",
-                                    "pipeline_model_parallel_layout"}) {
-                set(key, nullptr);
-            }
+            for (const char* key : uneven_stage_keys) set(key, nullptr);
         }
         set("tensor_model_parallel_size", mesh.size_of("tp"));
         set("pipeline_model_parallel_size", mesh.size_of("pp"));

@@ -16,8 +16,9 @@ void fit_fsdp_role(Checkpoint& role, const runs::Folder& folder, const std::opti
 
 [[nodiscard]] bool is_megatron_role(const runs::Folder& folder);
 
-/// Takes the optimizer out of its buckets, where that can be proven. The weights may be Hugging Face's.
-void map_role_buckets(Checkpoint& role, const runs::Folder& folder);
+/// Takes the optimizer out of its buckets if `mesh` divides the model otherwise, and that can be proven. The weights
+/// may be Hugging Face's.
+void map_role_buckets(Checkpoint& role, const runs::Folder& folder, const Mesh& mesh);
 
 /// Gives each model-parallel rank of `mesh` generators, and has the files tell that layout. Throws if the optimizer is
 /// bound to another.

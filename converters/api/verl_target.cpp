@@ -190,7 +190,7 @@ VerlTarget::VerlTarget(Checkpoint& source, ConversionOptions& options) {
     for (const StepPart& part : source.parts) {
         if (part.kind == StepPart::Kind::state) copy_part(source, part);
     }
-    if (mesh_) map_role_buckets(source, folder_ / actor_);
+    if (mesh_) map_role_buckets(source, folder_ / actor_, *mesh_);
 }
 
 const Format& VerlTarget::arrange(Checkpoint& result, const std::filesystem::path& target) const {
@@ -271,7 +271,7 @@ void VerlTarget::add_critic(Checkpoint& step) const {
     };
     if (std::ranges::none_of(step.omissions, lacks_it) || !is_verls_role(folder_ / "critic")) return;
     Checkpoint critic = runs::open_resolved({runs::step_of(folder_ / "critic")}, formats()).checkpoint;
-    if (mesh_) map_role_buckets(critic, folder_ / "critic");
+    if (mesh_) map_role_buckets(critic, folder_ / "critic", *mesh_);
     critic.require_sound();
     put_side_files_back(critic);
     forget_omitted(step, is_its);

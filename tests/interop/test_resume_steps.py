@@ -110,10 +110,19 @@ def test_verl_resumes_a_megatron_step_in_another_layout(tmp_path):
         saved = megatron("train", 2, flags, tmp_path / "theirs", {})["final"]
         own = megatron("train", 2, flags, tmp_path / "theirs", dict(resume=True))["final"]
         control = megatron("train", 2, flags, tmp_path / "theirs", dict(resume=True, fresh=True))
-        convert(tmp_path / "theirs", tmp_path / "ours", "--to", "verl", "--layout", "pp=2")
-        flags = f"{MEGATRON} --pipeline-model-parallel-size 2"
-        resumed = megatron("train", 2, flags, tmp_path / "ours", dict(resume=True))
-    assert_resumed(resumed, saved, own, control, ACROSS_FRAMEWORKS)
+        # The weights are loaded apart, as the warning has it, once the optimizer is fully reshardable.
+        for layout, ranks, divided, loads in [
+            ("tp=2,dp=2", 4, flags, {}),
+            (
+                "pp=2",
+                2,
+                f"{MEGATRON} --pipeline-model-parallel-size 2",
+                dict(loads=[["model"], ["optimizer", "extra"]]),
+            ),
+        ]:
+            convert(tmp_path / "theirs", tmp_path / layout, "--to", "verl", "--layout", layout)
+            resumed = megatron("train", ranks, divided, tmp_path / layout, dict(resume=True) | loads)
+            assert_resumed(resumed, saved, own, control, ACROSS_FRAMEWORKS)
 
 
 def test_the_orders_of_parameters_are_those_of_transformers():

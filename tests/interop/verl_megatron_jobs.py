@@ -18,16 +18,20 @@ SAVED_AT, STEPS = 3, 6
 
 
 def train(flags, run, options):
-    """Trains to the saved step, or with "resume" from there on. With "fresh" it forgets the moments that it loaded."""
+    """Trains to the saved step, or with "resume" from there on. With "fresh" it forgets the moments that it loaded.
+
+    "loads" has what each of several loads takes.
+    """
     set_up, parts = cpu.training.setup_model_and_optimizer, []
 
-    def driver():
-        return ppo_driver(run, manager_of(*parts), None, StatefulDataLoader(tiny.samples(), batch_size=2))
+    def driver(**settings):
+        return ppo_driver(run, manager_of(*parts, **settings), None, StatefulDataLoader(tiny.samples(), batch_size=2))
 
     def set_up_and_load(*arguments, **keywords):
         parts.extend(set_up(*arguments, **keywords))
         if options.get("resume"):
-            driver().load_checkpoint()
+            for contents in options.get("loads", [["model", "optimizer", "extra"]]):
+                driver(load_contents=contents).load_checkpoint()
             state = cpu.global_vars.get_train_state()
             state.iteration, state.consumed_train_samples = SAVED_AT, SAVED_AT * cpu.get_args().global_batch_size
         for part in getattr(parts[1], "chained_optimizers", [parts[1]]) if options.get("fresh") else []:

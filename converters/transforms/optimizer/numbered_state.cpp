@@ -282,9 +282,9 @@ std::optional<KeyPath> find_numbered(const Checkpoint& checkpoint) {
 }
 
 std::vector<ModelMember> name_state(Model& model, const KeyPath& root) {
-    NumberedOptimizer optimizer(model, root);
-    std::vector<ModelMember> members = optimizer.tie();
-    Rekeying(root, std::move(optimizer.keys)).apply(model.checkpoint);
+    NumberedOptimizer numbered(model, root);
+    std::vector<ModelMember> members = numbered.tie();
+    Rekeying(root, std::move(numbered.keys)).apply(model.checkpoint);
     take_memory_form(model.checkpoint, members);
     return members;
 }

@@ -240,9 +240,14 @@ private slots:
     void verls_megatron_step_tells_its_new_layout() {
         const TemporaryFolder folder;
         const fs::path source = real_step("verl-megatron");
-        VERIFY_STATUS(convert_step(source, folder / "run", "verl", "cp=2,dp=2"), 0);
         const fs::path actor = folder / "run/global_step_5/actor";
-        QCOMPARE(json_file_at(actor / "transformer_config.json")["context_parallel_size"].toInt(), 2);
+        QCOMPARE(convert_step(source, folder / "run", "verl", "dp=3").err, "");
+        QCOMPARE(fingerprint_of(actor / "optimizer/dist_ckpt"), fingerprint_of(source / "actor/optimizer/dist_ckpt"));
+
+        const Outcome anew = convert_step(source, folder / "run", "verl", "tp=2,dp=2", {"--force"});
+        VERIFY_STATUS(anew, 0);
+        VERIFY_MENTIONS(anew.err, "dist_checkpointing_path");
+        QCOMPARE(json_file_at(actor / "transformer_config.json")["tensor_model_parallel_size"].toInt(), 2);
         QCOMPARE(json_file_at(actor / "ckpt_contents.json")["world_size"].toInt(), 4);
         for (const char* part : {"model", "optimizer", "extra"}) {
             const Checkpoint opened = open_checkpoint(actor / part / "dist_ckpt");
@@ -263,8 +268,8 @@ private slots:
         const fs::path assets = trainers_folder() / "verl-megatron/assets";
         VERIFY_STATUS(run_cli({"convert", real, step / "actor/model/huggingface", "--to", "hf", "--hf-assets", assets}),
                       0);
-        VERIFY_STATUS(convert_step(step, folder / "ours", "verl", "dp=4"), 0);
-        VERIFY_STATUS(convert_step(real, folder / "dist", "verl", "dp=4"), 0);
+        VERIFY_STATUS(convert_step(step, folder / "ours", "verl", "tp=2"), 0);
+        VERIFY_STATUS(convert_step(real, folder / "dist", "verl", "tp=2"), 0);
         const fs::path optimizer = "global_step_5/actor/optimizer/dist_ckpt";
         VERIFY_STATUS(run_cli({"diff", folder / "ours" / optimizer, folder / "dist" / optimizer}), 0);
         QCOMPARE(snapshot_of(folder / "ours/global_step_5/actor/model"), snapshot_of(step / "actor/model"));
