@@ -7,6 +7,7 @@
 #include "converters/api/buckets.h"
 #include "converters/api/replaceable.h"
 #include "converters/api/step_target.h"
+#include "converters/api/zero_in_step.h"
 #include "converters/checks/config_check.h"
 #include "converters/checks/quantization.h"
 #include "converters/checks/training_state.h"
@@ -112,6 +113,7 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
     }
 
+    if (api::open_zero_for_other_trainer(source, asked, changes.input, options)) provenance_ = api::Provenance(source);
     const api::StepTarget step(source, asked, options);
     const Format& format = step.format();
     const bool is_step = std::ranges::count(api::step_formats(), asked.name, &Format::name) > 0;

@@ -1,7 +1,10 @@
 #include "converters/transforms/optimizer/zero_form.h"
 
 #include "converters/shardwright.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/files.h"
 #include "tests/support/places.h"
+#include "tests/support/program.h"
 #include "tests/support/suite.h"
 
 namespace shardwright::test {
@@ -33,6 +36,17 @@ private slots:
     void only_the_callers_state_is_without_a_counterpart() {
         QCOMPARE(zero_state_of("deepspeed-stage2/run").origin.own, (Names{"epoch", "extra_state.sampler.order"}));
         QCOMPARE(zero_state_of("../deepspeed/moe-dp4-ep2").origin.own, Names{});
+    }
+
+    void the_zero_save_beside_a_model_file_goes_to_another_trainer() {
+        const TemporaryFolder folder;
+        const fs::path step = corpus_folder() / "../trainers/trainer-deepspeed/run/checkpoint-10";
+        VERIFY_STATUS(run_cli({"convert", step, folder / "out", "--to", "dcp", "--names", "torchtitan"}), 0);
+        const Checkpoint zero = open_checkpoint(step / "global_step10");
+        const Checkpoint written = open_checkpoint(folder / "out");
+        const Tensor* moment = written.find_tensor("optimizer.state.norm.weight.exp_avg");
+        QVERIFY(moment != nullptr);
+        QCOMPARE(bytes_of(*moment), bytes_of(*zero.find_tensor("optimizer.state.model.norm.weight.exp_avg")));
     }
 
     void an_elastic_save_has_its_moments_and_says_that_it_has_no_groups() {
