@@ -135,8 +135,8 @@ def main() -> None:
     options = parser.parse_args()
     watched = ["--select", WATCHED]
     arguments_by_picture = {
-        "overview": ["moe-pretrain", "--scan"],
         "run": ["moe-pretrain", "--page", "run"],
+        "overview": ["moe-pretrain", "--scan"],  # Its sidebar has what Run left in the cache.
         "browse": ["export", "support-lora", "pretrain", *watched],
         "compare": ["pretrain", "export", "--page", "compare", *watched],
         "convert": ["export", "pretrain", "--page", "convert", "--layout", "fsdp=3,tp=2", *watched],

@@ -5,13 +5,14 @@
 #include <QHeaderView>
 #include <QKeyEvent>
 #include <QPainter>
+#include <QRegularExpression>
 #include <QStyledItemDelegate>
 #include <algorithm>
 
 namespace shardwright::views {
 namespace {
 
-constexpr int most_lines = 4;
+constexpr int most_lines = 12;
 /// What the style takes of a cell's width, and a little more.
 constexpr int side_room = 14;
 
@@ -20,11 +21,17 @@ class WrappingDelegate : public QStyledItemDelegate {
 public:
     WrappingDelegate(const CheckModel& checks, QTreeView* view) : QStyledItemDelegate(view), checks_(checks) {}
 
+    /// A tensor's name may break after any dot.
+    [[nodiscard]] QString displayText(const QVariant& value, const QLocale& /*locale*/) const override {
+        static const QRegularExpression dot_in_name(R"(\.(?=[A-Za-z_]))");
+        return value.toString().replace(dot_in_name, ".\u200b");
+    }
+
     [[nodiscard]] QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
         const int width = static_cast<const QTreeView*>(parent())->columnWidth(index.column()) - side_room;
         const QFontMetrics& metrics = option.fontMetrics;
         const int needed =
-            metrics.boundingRect(QRect(0, 0, width, 0), Qt::TextWordWrap, index.data().toString()).height();
+            metrics.boundingRect(QRect(0, 0, width, 0), Qt::TextWordWrap, displayText(index.data(), {})).height();
         const int padding = checks_.startsCheck(index.row()) ? 12 : 8;
         return {width, std::clamp(needed, metrics.height(), most_lines * metrics.height()) + padding};
     }

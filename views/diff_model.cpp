@@ -31,6 +31,22 @@ QString cell_text(const DiffRow& row, DiffColumn column) {
     return number_text(*figure, column == DiffColumn::cosine ? 5 : 3);
 }
 
+QString gist_of(const DiffEntry& entry) {
+    if (!entry.explanation) return shown(entry.reason()).section(';', 0, 0);
+    switch (entry.explanation->kind) {
+        case ExplanationKind::one_shard: return DiffModel::tr("Only in one shard");
+        case ExplanationKind::transposed: return DiffModel::tr("Transposed");
+        case ExplanationKind::cast: return DiffModel::tr("Equal after a cast");
+        case ExplanationKind::padded: return DiffModel::tr("Equal but for padding");
+        case ExplanationKind::scaled: return DiffModel::tr("Scaled");
+        case ExplanationKind::rope_order: return DiffModel::tr("The other RoPE order");
+        case ExplanationKind::blocks_reordered: return DiffModel::tr("Blocks in another order");
+        case ExplanationKind::swapped: return DiffModel::tr("Swapped with another");
+        case ExplanationKind::non_finite: break;
+    }
+    return DiffModel::tr("NaN or infinity");
+}
+
 std::optional<Tone> tone_of_cell(const DiffEntry& entry, DiffColumn column) {
     if (column == DiffColumn::peers && entry.against_peers > notable_ratio_to_peers) return Tone::bad;
     if (column == DiffColumn::largest && !std::isfinite(entry.max_abs)) return Tone::bad;
@@ -110,6 +126,7 @@ QVariant DiffModel::data(const QModelIndex& index, int role) const {
     if (row == nullptr) return {};
     const auto column = static_cast<DiffColumn>(index.column());
     if (role == Qt::DisplayRole) return cell_text(*row, column);
+    if (role == gist_role) return column == DiffColumn::why ? gist_of(*row->entry) : QVariant();
     if (role == Qt::ToolTipRole) return plain_tool_tip(cell_text(*row, column));
     if (role == Qt::TextAlignmentRole) return alignment_in_diff(index.column());
     if (role == Qt::ForegroundRole) {

@@ -6,6 +6,9 @@
 
 namespace shardwright::views {
 
+/// The role in which the column of reasons has a few words, for where its sentence does not fit.
+inline constexpr int gist_role = Qt::UserRole + 1;
+
 /// Rows of a comparison, with a column for each DiffColumn. Repeated layers are the children of one row.
 class DiffModel : public QAbstractItemModel {
     Q_OBJECT

@@ -40,6 +40,10 @@ QString percent_text(double share) {
     return share > 0.999 ? "> 99.9 %" : QString::number(100 * share, 'f', 1) + " %";
 }
 
+QString time_text(const QDateTime& time) {
+    return time.toString("yyyy-MM-dd HH:mm");
+}
+
 QString index_text(const Dims& index) {
     QStringList parts;
     for (const std::int64_t part : index) parts << QString::number(part);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QDateTime>
 #include <QString>
 
 #include "core/tensor/box.h"
@@ -17,6 +18,9 @@ namespace shardwright::views {
 
 /// "25.0 %". Only none and all are "0 %" and "100 %".
 [[nodiscard]] QString percent_text(double share);
+
+/// "2026-03-14 14:02"
+[[nodiscard]] QString time_text(const QDateTime& time);
 
 /// "[17, 2210]"
 [[nodiscard]] QString index_text(const Dims& index);

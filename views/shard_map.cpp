@@ -151,7 +151,9 @@ void ShardMap::paintEvent(QPaintEvent* /*event*/) {
         painter.drawRect(*rect);
     }
     painter.setPen(color_of(Tone::muted, palette()));
-    painter.drawText(QRectF(0, whole.bottom() + 6, width(), fontMetrics().height()), Qt::AlignCenter, caption());
+    const QString said = caption();
+    painter.drawText(QRectF(0, whole.bottom() + 6, width(), fontMetrics().height()), Qt::AlignCenter,
+                     fontMetrics().horizontalAdvance(said) <= width() ? said : said.section(" of ", 0, 0));
 }
 
 void ShardMap::mousePressEvent(QMouseEvent* event) {

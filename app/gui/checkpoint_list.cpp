@@ -11,6 +11,7 @@
 #include "app/gui/common/path_text.h"
 #include "app/gui/common/widgets.h"
 #include "core/base/units.h"
+#include "views/numbers.h"
 #include "views/text.h"
 #include "views/toned_delegate.h"
 
@@ -42,7 +43,7 @@ NotedPlace as_shown(const Workspace& workspace, const Workspace::Row& row) {
     if (is_damaged) say(CheckpointList::tr("damaged"), Tone::bad);
     for (const auto& [source, verdict] : row.verdicts) {
         const QString line = verdict.remark.isEmpty() ? verdict.word : verdict.remark;
-        noted.remark += QString("\n%1  %2").arg(verdict_time_text(verdict.time), line);
+        noted.remark += QString("\n%1  %2").arg(views::time_text(verdict.time), line);
     }
     return noted;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "app/gui/common/device_box.h"
 #include "converters/api/resume.h"
 #include "converters/api/scan.h"
 #include "views/text.h"
@@ -26,8 +27,8 @@ PlacedVerdicts resumption_verdicts(const std::filesystem::path& run,
         progress.throw_if_cancelled();
         stamps.push_back(files.renewed());
     }
-    const runs::Resumption resumption =
-        api::run_resume({{.run = run, .time_limit = api::usual_reading_time}}, progress);
+    const runs::Resumption resumption = api::run_resume(
+        {{.run = run, .time_limit = api::usual_reading_time}, false, NamedDevice{"cpu"}.engine()}, progress);
     PlacedVerdicts verdicts;
     for (std::size_t i = 0; i < steps.size(); ++i) {
         const NotedPlace& step = steps[i].first;

@@ -19,6 +19,7 @@
 
 namespace {
 
+using shardwright::gui::Goal;
 using shardwright::gui::JobRunner;
 using shardwright::gui::MainWindow;
 using shardwright::gui::Page;
@@ -108,6 +109,7 @@ void describe_options(QCommandLineParser& parser) {
         {{"page", "Start on this page: overview, browse, run, compare, convert, merge or validate", "PAGE", "overview"},
          {"select", "Select this tensor, value or group", "NAME"},
          {"scan", "Read the checkpoint for the Overview at once, however large it is"},
+         {"goal", "Choose this goal on the Convert page: export, resume or custom", "GOAL", "custom"},
          {"layout", "Fill in this layout on the Convert page", "LAYOUT"},
          {"save-as", "Fill in the layout that ranks save in, on the Validate page", "LAYOUT"},
          {"load-as", "Fill in the layout that they load in", "LAYOUT"},
@@ -119,13 +121,20 @@ void describe_options(QCommandLineParser& parser) {
     parser.addVersionOption();
 }
 
-int run_window(QApplication& application, const QCommandLineParser& parser, int page, int theme, QSize size) {
+struct Choices {
+    Page page;
+    Goal goal;
+    Theme theme;
+    QSize size;
+};
+
+int run_window(QApplication& application, const QCommandLineParser& parser, const Choices& choices) {
     // A picture is the same for every user, and leaves no trace.
     const bool is_for_picture = parser.isSet("screenshot");
     std::optional<QTemporaryDir> journal;
     if (is_for_picture) qputenv("XDG_STATE_HOME", QFile::encodeName(journal.emplace().path()));
     const Preferences preferences = is_for_picture ? Preferences() : Preferences::load();
-    apply_theme(parser.isSet("theme") ? static_cast<Theme>(theme) : preferences.theme);
+    apply_theme(parser.isSet("theme") ? choices.theme : preferences.theme);
     quit_on_signals(application);
     MainWindow window(preferences);
     clean_up_on_exit(window);
@@ -136,8 +145,8 @@ int run_window(QApplication& application, const QCommandLineParser& parser, int 
     });
     for (const QString& path : parser.positionalArguments()) window.open(path);
     window.proposeRoundTrip(parser.value("save-as"), parser.value("load-as"));
-    window.showPage(parser.isSet("select") && !parser.isSet("page") ? Page::browse : static_cast<Page>(page));
-    if (!size.isEmpty()) window.resize(size);
+    window.showPage(parser.isSet("select") && !parser.isSet("page") ? Page::browse : choices.page);
+    if (!choices.size.isEmpty()) window.resize(choices.size);
     window.show();
 
     const auto select = [&] {
@@ -157,7 +166,8 @@ int run_window(QApplication& application, const QCommandLineParser& parser, int 
         QApplication::exit(has_failed ? exit_trouble : 0);
     };
     const auto start = [&] {
-        // Only now, since a layout belongs to the checkpoint that is current.
+        // Only now, since a goal and a layout belong to the checkpoint that is current.
+        if (parser.isSet("goal")) window.chooseGoal(choices.goal);
         if (parser.isSet("layout")) window.proposeLayout(parser.value("layout"));
         if (parser.isSet("scan")) window.scan();
         window.startPage();
@@ -192,9 +202,11 @@ int main(int argc, char** argv) {
     const int page =
         choice_for(parser, "page", {"overview", "browse", "run", "compare", "convert", "merge", "validate"});
     const int theme = choice_for(parser, "theme", {"system", "light", "dark"});
-    if (page < 0 || theme < 0) return exit_trouble;
+    const int goal = choice_for(parser, "goal", {"export", "resume", "custom"});
+    if (page < 0 || theme < 0 || goal < 0) return exit_trouble;
     const QSize size(parser.value("size").section('x', 0, 0).toInt(), parser.value("size").section('x', 1).toInt());
     if (parser.isSet("size") && size.isEmpty()) return complain("--size takes a width and a height, such as 1280x720");
 
-    return run_window(application, parser, page, theme, size);
+    return run_window(application, parser,
+                      {static_cast<Page>(page), static_cast<Goal>(goal), static_cast<Theme>(theme), size});
 }

@@ -24,6 +24,7 @@ using views::shown;
 
 constexpr int sidebar_width = 230;
 constexpr int least_sidebar_width = 180;
+constexpr int least_page_width = 730;
 constexpr std::size_t most_failures_shown = 4;
 
 QStringList local_paths_in(const QMimeData& dropped) {
@@ -37,14 +38,13 @@ QStringList local_paths_in(const QMimeData& dropped) {
 QString device_text(const api::DevicesResult& devices) {
     const auto cuda = std::ranges::find(devices.choices, "cuda", &api::DeviceChoice::name);
     const bool has_gpu = cuda != devices.choices.end() && cuda->obstacle.empty();
-    return has_gpu ? MainWindow::tr("Devices: CPU and CUDA") : MainWindow::tr("Device: CPU (no usable GPU)");
+    return has_gpu ? MainWindow::tr("Devices: CPU and CUDA") : MainWindow::tr("Device: CPU");
 }
 
 }  // namespace
 
 MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(preferences)) {
     Limits::instance().restore(preferences_.limits);
-    // Parents come first, since each change of parent applies the style sheet to all below again.
     auto* center = new QWidget(this);
     auto* layout = new QVBoxLayout(center);
     layout->setContentsMargins({});
@@ -55,6 +55,7 @@ MainWindow::MainWindow(Preferences preferences) : preferences_(std::move(prefere
     setCentralWidget(center);
     addMenus();
     addStatusBar();
+    unstyled_.reset();
     followOpener();
     setWindowIcon(QIcon(":/shardwright.png"));
     new FocusRing(*this);
@@ -173,7 +174,6 @@ QWidget* MainWindow::makeBody(QWidget* center) {
 void MainWindow::addStatusBar() {
     QLabel* device = make_label();
     device->setObjectName("automatic device");
-    status_->setMinimumWidth(1);
     statusBar()->addWidget(status_, 1);
     statusBar()->addPermanentWidget(jobs_->makeButtons());
     statusBar()->addPermanentWidget(device);
@@ -270,7 +270,7 @@ void MainWindow::reload() {
 void MainWindow::followOpener() {
     connect(&opener_, &Opener::began, this, [this](const Place& place) {
         showFailures();
-        status_->setText(tr("Opening %1…").arg(shown(place.path.string())));
+        status_->setFacts(tr("Opening %1…").arg(shown(place.path.string())));
     });
     connect(&opener_, &Opener::opened, this, &MainWindow::add);
     connect(&opener_, &Opener::failed, this, &MainWindow::addFailure);
@@ -303,12 +303,13 @@ void MainWindow::showFailures() {
 
 void MainWindow::showStatus() {
     const SharedDocument& document = workspace_->current();
-    status_->setText(document ? shown(document->summary) : QString());
+    status_->setFacts(document ? shown(document->summary) : QString());
 }
 
 void MainWindow::fitSidebar() {
     if (is_sidebar_dragged_) return;
-    const int most = 27 * width() / 100;
+    const int most =
+        std::clamp(width() - least_page_width, least_sidebar_width, std::max(27 * width() / 100, least_sidebar_width));
     const int fitting = std::min(std::max(checkpoints_->wantedWidth(), std::min(sidebar_width, width() / 5)), most);
     body_->setSizes({fitting, width() - fitting - body_->handleWidth()});
 }

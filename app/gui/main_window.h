@@ -15,6 +15,8 @@
 #include "app/gui/overview/overview_page.h"
 #include "app/gui/preferences.h"
 #include "app/gui/run/run_page.h"
+#include "app/gui/status_line.h"
+#include "app/gui/theme.h"
 #include "app/gui/validate/validate_page.h"
 #include "app/gui/welcome/welcome_page.h"
 
@@ -32,6 +34,7 @@ public:
     /// Opens in the background. Several paths open in the order of the calls.
     void open(const QString& path);
     void showPage(Page page);
+    void chooseGoal(Goal goal) { convert_->chooseGoal(goal); }
     void proposeLayout(const QString& layout) { convert_->proposeLayout(layout); }
     void proposeRoundTrip(const QString& save_as, const QString& load_as) {
         validate_->proposeRoundTrip(save_as, load_as);
@@ -86,6 +89,7 @@ private:
     void fitSidebar();
     void showCurrentPage();
 
+    std::optional<StyleSheetPause> unstyled_{std::in_place};  ///< Until the pages have been put together.
     Preferences preferences_;
     Lines failures_;                   ///< Since the opener was last at rest.
     std::optional<Place> damaged_;     ///< The last of those that Validate can look into.
@@ -112,7 +116,7 @@ private:
     ConvertPage* convert_ = new ConvertPage(*workspace_, *jobs_);
     MergePage* merge_ = new MergePage(*jobs_);
     ValidatePage* validate_ = new ValidatePage(*workspace_, *jobs_);
-    QLabel* status_ = make_label();
+    StatusLine* status_ = new StatusLine;
 };
 
 }  // namespace shardwright::gui

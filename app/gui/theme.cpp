@@ -1,6 +1,8 @@
 #include "app/gui/theme.h"
 
 #include <QApplication>
+#include <QLayout>
+#include <QWidget>
 
 #include "app/gui/flat_style.h"
 #include "views/colors.h"
@@ -29,6 +31,7 @@ QSplitter::handle { background: palette(mid); }
 [role="rule"] { background: palette(mid); }
 [role="page"] { background: palette(base); }
 [role="card"] { background: palette(window); border: 1px solid palette(mid); border-radius: 6px; }
+[role="command"] { background: palette(window); border: 1px solid palette(dark); border-radius: 5px; padding: 3px 0; }
 [role="banner"] { border-bottom: 1px solid palette(mid); }
 [role="drop zone"] { background: palette(window); border: 1px dashed palette(dark); border-radius: 10px; }
 
@@ -126,6 +129,21 @@ void apply_theme(Theme theme) {
     QApplication::setStyle(new FlatStyle);
     QApplication::setPalette(palette);
     qApp->setStyleSheet(sheet);
+}
+
+StyleSheetPause::StyleSheetPause() : sheet_(qApp->styleSheet()) {
+    qApp->setStyleSheet({});
+}
+
+StyleSheetPause::~StyleSheetPause() {
+    qApp->setStyleSheet(sheet_);
+    // A layout that is out of sight would keep the sizes that its widgets had without the sheet.
+    for (QWidget* widget : QApplication::allWidgets()) {
+        widget->updateGeometry();
+        if (widget->layout() == nullptr) continue;
+        for (QLayout* inner : widget->layout()->findChildren<QLayout*>()) inner->invalidate();
+        widget->layout()->invalidate();
+    }
 }
 
 }  // namespace shardwright::gui

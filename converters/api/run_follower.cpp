@@ -41,7 +41,8 @@ SharedRunState RunFollower::follow(Reading reading, const EngineOptions& engine,
     };
     std::size_t first_new = order_.size() - std::min<std::size_t>(order_.size(), 2);
     for (std::size_t step = 0; step < order_.size(); ++step) {
-        if (!order_[step]->details.unread_bytes) {
+        const FollowedStep& details = order_[step]->details;
+        if (!details.unread_bytes && (reading != Reading::known || known_verdict(details.path))) {
             tell();
             look_at(*order_[step], nullptr, progress, listener);
         }
@@ -103,7 +104,7 @@ void RunFollower::look_at(KnownStep& known, const EngineOptions* engine, Progres
 }
 
 std::optional<std::size_t> RunFollower::next_to_read(Reading reading, std::size_t first_new) const {
-    if (reading == Reading::nothing) return std::nullopt;
+    if (reading == Reading::known || reading == Reading::nothing) return std::nullopt;
     if (reading == Reading::search) {
         const SharedRunState now = state();
         return next_to_search(now->steps, now->course);

@@ -42,9 +42,10 @@ using SharedRunState = std::shared_ptr<const RunState>;
 class RunFollower {
 public:
     enum class Reading : std::uint8_t {
-        nothing,
-        newest,  ///< The steps after the last that has been read, or else the last two.
-        search,  ///< As `next_to_search` says.
+        known,    ///< No tensor, and only the indexes of the steps that have a verdict in the cache.
+        nothing,  ///< No tensor, and every index.
+        newest,   ///< The steps after the last that has been read, or else the last two.
+        search,   ///< As `next_to_search` says.
         all,
     };
 

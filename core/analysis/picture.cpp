@@ -76,6 +76,29 @@ AccessPattern pattern_of(const PictureRequest& request) {
     return {own.wants_large_tiles || other.wants_large_tiles, own.is_sequential || other.is_sequential};
 }
 
+struct Workload {
+    std::int64_t threads;
+    std::int64_t band_elements;
+};
+
+/// Where memory is short there are fewer threads, and then smaller bands.
+Workload workload_for(const PictureRequest& request, std::int64_t cells, const PictureLimits& limits) {
+    const AccessPattern pattern = pattern_of(request);
+    Workload workload{
+        pattern.is_sequential ? 1 : std::min(limits.threads > 0 ? limits.threads : available_cores(), most_threads),
+        pattern.wants_large_tiles ? large_band_elements : band_elements};
+    if (limits.memory == 0) return workload;
+    // A source may widen its elements on the way.
+    const auto bytes_of = [](const Tensor& tensor) {
+        return TileReader::buffer_count * std::max<std::int64_t>(width_of(tensor.dtype), sizeof(double));
+    };
+    const std::int64_t per_element = bytes_of(request.tensor) + (request.baseline ? bytes_of(*request.baseline) : 0);
+    const std::int64_t per_thread = workload.band_elements * per_element + cells * std::int64_t{sizeof(Picture::Cell)};
+    workload.threads = std::clamp<std::int64_t>(limits.memory / per_thread, 1, workload.threads);
+    workload.band_elements = std::clamp<std::int64_t>(limits.memory / per_element, 1, workload.band_elements);
+    return workload;
+}
+
 Picture blank_picture(const PictureRequest& request) {
     Picture picture{request.area};
     if (volume(request.plane.box_of(request.area).shape) == 0) return picture;
@@ -222,13 +245,12 @@ Picture sketch_picture(const PictureRequest& request, Progress& progress) {
     return unless_all_lost(std::move(picture));
 }
 
-Picture exact_picture(const PictureRequest& request, Progress& progress) {
+Picture exact_picture(const PictureRequest& request, Progress& progress, const PictureLimits& limits) {
     Picture picture = blank_picture(request);
     if (picture.cells.empty()) return picture;
-    const AccessPattern pattern = pattern_of(request);
-    const Bands bands(request.area, pattern.wants_large_tiles ? large_band_elements : band_elements);
-    const auto threads = static_cast<int>(
-        pattern.is_sequential ? 1 : std::min<std::int64_t>({bands.count(), available_cores(), most_threads}));
+    const Workload workload = workload_for(request, std::ssize(picture.cells), limits);
+    const Bands bands(request.area, workload.band_elements);
+    const auto threads = static_cast<int>(std::min(workload.threads, bands.count()));
     progress.begin("Reading", volume(request.area.shape) * width_of(request.tensor.dtype));
 
     std::atomic<std::int64_t> next = 0;
@@ -276,8 +298,14 @@ PictureCollector::PictureCollector(PictureRequest request)
 PictureCollector::~PictureCollector() = default;
 
 void PictureCollector::add(const Box& box, const std::byte* elements) {
-    const std::size_t lane = lanes_->next++ % most_threads;
-    const std::scoped_lock lock(lanes_->mutexes[lane]);
+    // The first that is free, so that there are no more poolers than threads.
+    std::size_t lane = 0;
+    while (lane < most_threads && !lanes_->mutexes[lane].try_lock()) ++lane;
+    if (lane == most_threads) {
+        lane = lanes_->next++ % most_threads;
+        lanes_->mutexes[lane].lock();
+    }
+    const std::scoped_lock lock(std::adopt_lock, lanes_->mutexes[lane]);
     if (!lanes_->poolers[lane]) lanes_->poolers[lane] = std::make_unique<Pooler>(request_);
     lanes_->poolers[lane]->take(request_.plane.area_of(box), elements, nullptr);
 }

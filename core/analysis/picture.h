@@ -45,6 +45,12 @@ struct PictureRequest {
     Dims most_cells;  ///< Down and across.
 };
 
+/// As those of an engine. 0 sets none.
+struct PictureLimits {
+    int threads = 0;
+    std::int64_t memory = 0;  ///< For all buffers together. The picture itself is none of them.
+};
+
 /// Whether a sketch would be ready much sooner than the exact picture. This may read a header.
 [[nodiscard]] bool is_worth_sketching(const PictureRequest& request);
 
@@ -53,7 +59,8 @@ struct PictureRequest {
 
 /// Reads all of the area and nothing else, so stored checksums are not checked. Lost shards are left out,
 /// unless nothing else is there or the picture is a difference.
-[[nodiscard]] Picture exact_picture(const PictureRequest& request, Progress& progress);
+[[nodiscard]] Picture exact_picture(const PictureRequest& request, Progress& progress,
+                                    const PictureLimits& limits = {});
 
 /// `picture` with neighbouring cells joined, so that it has at most `most_cells` down and across.
 [[nodiscard]] Picture coarsened(const Picture& picture, const Dims& most_cells);

@@ -141,6 +141,11 @@ public:
         }
     }
 
+    void plan_conversion() {
+        window.showPage(Page::convert);
+        click("goal custom");
+    }
+
     void select(const QString& name) {
         if (!window.select(name)) throw Error(ErrorKind::not_found, "there is no '{}'", name.toStdString());
     }
@@ -258,7 +263,7 @@ void time_many_tensors(const fs::path& scratch, Report& report) {
                  {"select", in_turn([&] { session.select("tensor_99999"); }, [&] { session.select("model.layers"); })},
                  {"unfold all", [&] { session.key(session.the<QTreeView>("name tree"), Qt::Key_Asterisk); }},
                  {"by file", in_turn([&] { session.click("by file"); }, [&] { session.click("by file"); })},
-                 {"plan a conversion", [&] { window.showPage(Page::convert); }},
+                 {"plan a conversion", [&] { session.plan_conversion(); }},
                  {"open another", [&] { window.open((scratch / "many-b.safetensors").c_str()); }},
                  {"compare", in_turn([&] { window.showPage(Page::compare); }, [&] { window.startPage(); })},
                  {"validate", in_turn([&] { window.showPage(Page::validate); }, [&] { window.startPage(); })},
@@ -272,7 +277,7 @@ void time_wide(const fs::path& wide, Report& report) {
                  {"shards", [&] { session.click("shards"); }},
                  {"by file", [&] { session.click("by file"); }},
                  {"overview", [&] { session.window.showPage(Page::overview); }},
-                 {"plan a conversion", [&] { session.window.showPage(Page::convert); }}});
+                 {"plan a conversion", [&] { session.plan_conversion(); }}});
 }
 
 void time_jobs(const fs::path& inputs, const fs::path& target, Report& report) {
@@ -280,7 +285,8 @@ void time_jobs(const fs::path& inputs, const fs::path& target, Report& report) {
     gui::MainWindow& window = session.window;
     const auto& jobs = *window.findChild<gui::JobsPanel*>();
     for (const char* name : {"dcp-b", "dcp"}) window.open((inputs / name).c_str());
-    window.showPage(Page::convert);
+    session.rest();
+    session.plan_conversion();
     session.rest();
     session.the<QLineEdit>("target").setText(target.c_str());
     const auto browse_while_converting = [&] {
@@ -345,7 +351,7 @@ void time_tour(std::string_view subject, const fs::path& path, const fs::path& o
                  {"Run bisects", [&] { session.click_if_offered("find first bad step"); }},
                  {"Run reads all", [&] { session.click_if_offered("read all steps"); }},
                  {"Compare", start(Page::compare)},
-                 {"Convert", start(Page::convert)},
+                 {"Convert", [&] { session.plan_conversion(); }},
                  {"Merge LoRA", start(Page::merge)},
                  {"Validate", start(Page::validate)},
                  {"Overview again", start(Page::overview)},

@@ -108,8 +108,7 @@ StatisticsPanel::StatisticsPanel(QWidget* parent)
     reader_.setPause(browsing_pause);
     oddities_->setObjectName("oddities");
     auto* heading = new QHBoxLayout;
-    heading->addWidget(caption_);
-    heading->addStretch();
+    heading->addWidget(caption_, 100);
     heading->addWidget(new ActivityBar(reader_, Qt::Horizontal), 100);
     for (const QString& name : {tr("Slice"), tr("Tensor"), tr("Steps")}) {
         QPushButton* button = make_toggle(name, "tab");

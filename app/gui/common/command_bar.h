@@ -1,10 +1,9 @@
 #pragma once
 
-#include <QLineEdit>
-#include <QPushButton>
 #include <string>
 
 #include "app/gui/common/job_runner.h"
+#include "app/gui/common/widgets.h"
 
 namespace shardwright::launch {
 struct JobOrder;
@@ -12,8 +11,8 @@ struct JobOrder;
 
 namespace shardwright::gui {
 
-/// The command line that does what a page does, ready to copy. Until it has the focus, its longest words lose their
-/// middle so that the options at its end can be seen.
+/// The command line that does what a page does, ready to copy. Every option can be seen: long paths and names lose
+/// their middle, and if that is not enough it takes more lines.
 class CommandBar : public QWidget {
     Q_OBJECT
 
@@ -27,6 +26,7 @@ public:
     void setJob(const std::string& command, std::function<launch::JobOrder()> make_order);
 
 protected:
+    void showEvent(QShowEvent* event) override;
     bool eventFilter(QObject* watched, QEvent* event) override;
 
 private:
@@ -36,7 +36,7 @@ private:
     QString whole_;
     std::function<launch::JobOrder()> make_order_;
     JobRunner scripter_{this};
-    QLineEdit* command_ = new QLineEdit;
+    QLabel* command_ = make_label();
     QPushButton* copy_script_ = new QPushButton(tr("Copy as sbatch"));
 };
 

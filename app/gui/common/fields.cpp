@@ -27,6 +27,48 @@ bool is_filled_in(const QWidget* field) {
     return choices != nullptr ? choices->currentIndex() > 0 : !value_of(*field).isEmpty();
 }
 
+class FieldGrid : public QWidget {
+public:
+    explicit FieldGrid(const std::vector<NamedField>& fields) {
+        grid_->setContentsMargins({});
+        for (const auto& [name, field] : fields) {
+            cells_.emplace_back(name.isEmpty() ? nullptr : label_for(*field, name), field);
+            field->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        }
+        arrange(2);
+    }
+
+protected:
+    void resizeEvent(QResizeEvent* /*event*/) override {
+        arrange(width() >= 3 * letters_in_a_column * fontMetrics().averageCharWidth() ? 3 : 2);
+    }
+
+private:
+    /// For a label, and a field that shows all of its placeholder.
+    static constexpr int letters_in_a_column = 54;
+
+    void arrange(int columns) {
+        if (std::exchange(columns_, columns) == columns) return;
+        while (const QLayoutItem* item = grid_->takeAt(0)) delete item;
+        for (int i = 0; i < std::ssize(cells_); ++i) {
+            const auto& [label, field] = cells_[i];
+            const int column = i % columns * 2;
+            if (label == nullptr) {
+                grid_->addWidget(field, i / columns, column, 1, 2);
+                continue;
+            }
+            label->setIndent(column > 0 ? 6 : 0);
+            grid_->addWidget(label, i / columns, column, Qt::AlignTop);
+            grid_->addWidget(field, i / columns, column + 1, Qt::AlignTop);
+        }
+        for (int column = 0; column < 3; ++column) grid_->setColumnStretch(2 * column + 1, column < columns ? 1 : 0);
+    }
+
+    QGridLayout* grid_ = new QGridLayout(this);
+    std::vector<std::pair<QLabel*, QWidget*>> cells_;
+    int columns_ = 0;
+};
+
 }  // namespace
 
 std::string text_of(const QLineEdit* field) {
@@ -106,7 +148,7 @@ QLabel* label_for(QWidget& field, const QString& name) {
     if (field.accessibleName().isEmpty()) field.setAccessibleName(name);
     QLabel* label = make_label(name, Tone::muted);
     label->setBuddy(&field);
-    label->setFixedHeight(QLineEdit().sizeHint().height());  // So its text is level with a tall field's first line.
+    label->setFixedHeight(field.fontMetrics().height() + 14);  // So its text is level with a tall field's first line.
     return label;
 }
 
@@ -122,27 +164,8 @@ void add_flag(QBoxLayout& row, QCheckBox* flag) {
     row.addWidget(flag);
 }
 
-QWidget* make_field_grid(const std::vector<std::vector<NamedField>>& rows) {
-    auto* fields = new QWidget;
-    auto* grid = new QGridLayout(fields);
-    grid->setContentsMargins({});
-    for (int row = 0; row < std::ssize(rows); ++row) {
-        int column = 0;
-        for (const auto& [name, field] : rows[row]) {
-            if (name.isEmpty()) {
-                grid->addWidget(field, row, column, 1, 2);
-            } else {
-                QLabel* label = label_for(*field, name);
-                label->setIndent(column > 0 ? 6 : 0);
-                field->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
-                grid->addWidget(label, row, column, Qt::AlignTop);
-                grid->addWidget(field, row, column + 1, Qt::AlignTop);
-            }
-            grid->setColumnStretch(column + 1, 1);
-            column += 2;
-        }
-    }
-    return fields;
+QWidget* make_field_grid(const std::vector<NamedField>& fields) {
+    return new FieldGrid(fields);
 }
 
 QPushButton* make_options_toggle(QWidget* options) {

@@ -47,8 +47,8 @@ struct NamedField {
     QWidget* field;
 };
 
-/// Rows of labelled fields, in columns of equal width.
-[[nodiscard]] QWidget* make_field_grid(const std::vector<std::vector<NamedField>>& rows);
+/// Labelled fields row by row, in three columns, or in two where it is narrow.
+[[nodiscard]] QWidget* make_field_grid(const std::vector<NamedField>& fields);
 
 /// The button that shows and hides `options`, which start hidden.
 [[nodiscard]] QPushButton* make_options_toggle(QWidget* options);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/base/units.h"
+#include "views/numbers.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -27,7 +28,7 @@ std::pair<std::string, Tone> word_for(const launch::JobStatus& status, bool writ
 }
 
 QString date_of_job(double time) {
-    return QLocale::c().toString(QDateTime::fromSecsSinceEpoch(static_cast<qint64>(time)), "d MMM, HH:mm");
+    return views::time_text(QDateTime::fromSecsSinceEpoch(static_cast<qint64>(time)));
 }
 
 TextRow row_of_job(const launch::JobRecord& job, const launch::JobStatus& status) {
@@ -64,7 +65,7 @@ JobsDialog::JobsDialog(QWidget* parent)
       table_(new TextTable(tr("Job list"), {{tr("Job")},
                                             {tr("State"), "running, 100%"},
                                             {tr("Machine"), "login-node-01"},
-                                            {tr("Started"), "30 May, 00:00"},
+                                            {tr("Started"), "0000-00-00 00:00"},
                                             {tr("Time"), "00 min 00 s"}})) {
     setWindowTitle(tr("Jobs"));
     set_background(*this, "page");

@@ -77,7 +77,7 @@ void LimitsButton::ask() {
     dialog->setAttribute(Qt::WA_DeleteOnClose);
     dialog->setWindowTitle(tr("Limits"));
     auto* rows = new QFormLayout(dialog);
-    rows->addRow(make_label(tr("Each job, comparison and scan that starts from now on keeps to these.")));
+    rows->addRow(make_label(tr("Each job, comparison, scan and picture that starts from now on keeps to these.")));
     EngineOptions any;
     const api::Arguments given = Limits::arguments();
     std::vector<std::pair<std::string, QLineEdit*>> fields;

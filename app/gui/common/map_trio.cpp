@@ -32,17 +32,13 @@ bool has_ranks(const MapTrio::Side& side) {
 
 MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidget(parent) {
     name_->setObjectName("pictured name");
-    auto* heading = new QHBoxLayout;
-    heading->addWidget(name_, 1);
-    heading->addWidget(slices_);
-    name_->setWordWrap(false);
-    name_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
-    heading->addStrut(slices_->sizeHint().height());
+    heading_->addWidget(name_, 1);
+    heading_->addWidget(slices_);
     text_->setObjectName("pictured note");
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
     column->setSpacing(2);
-    column->addLayout(heading);
+    column->addLayout(heading_);
     column->addWidget(text_);
     column->addSpacing(4);
     column->addWidget(pictures_, 1);
@@ -54,7 +50,7 @@ MapTrio::MapTrio(const std::array<QString, 3>& titles, QWidget* parent) : QWidge
     const std::array names{"first map", "second map", "difference map"};
     for (int i = 0; i < std::ssize(maps_); ++i) {
         maps_[i]->setObjectName(names[i]);
-        titles_[i]->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        titles_[i]->setAlignment(Qt::AlignLeft | Qt::AlignBottom);
         layout->addWidget(titles_[i], 0, i);
         layout->addWidget(maps_[i], 1, i);
         layout->setColumnStretch(i, 1);
@@ -82,6 +78,17 @@ void MapTrio::setTitles(const std::array<QString, 3>& titles) {
     }
 }
 
+void MapTrio::resizeEvent(QResizeEvent* /*event*/) {
+    arrangeHeading();
+}
+
+void MapTrio::arrangeHeading() {
+    const int needed = name_->fontMetrics().horizontalAdvance(name_->text()) + slices_->sizeHint().width() + 12;
+    const bool is_in_a_row = needed <= width();
+    heading_->setDirection(is_in_a_row ? QBoxLayout::LeftToRight : QBoxLayout::TopToBottom);
+    heading_->setStretch(0, is_in_a_row ? 1 : 0);
+}
+
 void MapTrio::matchCells() {
     const bool are_alike = first_.tensor && second_.tensor && maps_[0]->plane();
     for (const int i : {1, 2}) {
@@ -102,6 +109,7 @@ void MapTrio::showSides(const QString& name, Side first, Side second, const Dims
     slices_->setShape(shape, mapped);
     slices_->passThrough(index);
     slices_->setVisible(!shape.empty());
+    arrangeHeading();
     text_->hide();
     showPlane();
     pictures_->show();

@@ -34,13 +34,18 @@ public:
     void showText(const QString& name, const QString& text, Tone tone);
     void clear() { showText({}, {}, Tone::plain); }
 
+protected:
+    void resizeEvent(QResizeEvent* event) override;
+
 private:
+    void arrangeHeading();
     void showPlane();
     void matchCells();
     void showSide(TensorMap& map, const Side& side) const;
 
     Side first_;
     Side second_;
+    QHBoxLayout* heading_ = new QHBoxLayout;
     QLabel* name_ = make_title();
     QLabel* text_ = make_paragraph();
     std::array<QLabel*, 3> titles_{make_caption({}), make_caption({}), make_caption({})};

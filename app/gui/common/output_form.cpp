@@ -8,6 +8,7 @@
 #include "app/gui/common/fields.h"
 #include "app/gui/common/path_text.h"
 #include "converters/api/options.h"
+#include "converters/api/step_target.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -16,8 +17,6 @@ namespace {
 using views::shown;
 
 constexpr const char* export_choice = "hf";
-/// For resuming from a source whose own format has no shards, or cannot be written.
-constexpr const char* sharded_choice = "dcp";
 constexpr int widest_chip = 220;
 
 /// "tp2-pp4" for "tp=2, pp=4".
@@ -46,7 +45,6 @@ OutputForm::OutputForm(Purpose purpose, const std::vector<std::pair<QString, QWi
     nameOptions();
     connect(target_, &QLineEdit::textEdited, this, [this] {
         typed_target_ = target_->text();
-        target_->setToolTip({});
         exchangeReplacing(false);
         emit changed();
     });
@@ -105,9 +103,11 @@ std::function<void()> OutputForm::actionFor(const Remedy& remedy) {
 }
 
 void OutputForm::fillChoices() {
+    formats_ = api::target_formats();
+    if (purpose_ == Purpose::convert) std::ranges::copy(api::step_formats(), std::back_inserter(formats_));
     for (const Format& choice : formats_) format_->addItem(shown(choice.title), shown(choice.name));
     format_->setMaxVisibleItems(format_->count());
-    add_naming_choices(*names_, tr("Keep, unless the format has its own"));
+    add_naming_choices(*names_, tr("As the format needs"));
     dtype_->addItem(tr("Keep"), "");
     for (const char* name : {"float32", "bfloat16", "float16"}) dtype_->addItem(name, name);
     content_->addItem(tr("Weights and training state"), "");
@@ -191,7 +191,9 @@ void OutputForm::setSource(SharedDocument source) {
         const auto earlier = set_aside_.extract(now);
         takeUp(earlier ? earlier.mapped() : draft);
         if (source_ && !earlier) {
-            format_->setCurrentIndex(std::max(format_->findData(shown(source_->checkpoint().format)), 0));
+            // A ZeRO save can only be cut anew, which is what the goal of resuming does.
+            const std::string& own = source_->checkpoint().format;
+            format_->setCurrentIndex(own == "deepspeed" ? 0 : std::max(format_->findData(shown(own)), 0));
         }
     }
     withdrawConsent();
@@ -215,8 +217,7 @@ void OutputForm::chooseGoal(Goal goal) {
             set_value(*format_, export_choice);
             set_value(*names_, {});
         } else if (goal == Goal::resume) {
-            const int own = source_ ? format_->findData(shown(source_->checkpoint().format)) : -1;
-            format_->setCurrentIndex(own >= 0 && formats_[own].has_shards ? own : format_->findData(sharded_choice));
+            if (source_) set_value(*format_, shown(source_->resumable.format));
             for (QWidget* field : QList<QWidget*>{like_, content_}) set_value(*field, {});
         }
         goal_ = goal;
@@ -263,7 +264,8 @@ QList<QWidget*> OutputForm::foldedFields() const {
     switch (goal_) {
         case Goal::export_model: return rare_fields_ + for_either + QList<QWidget*>{format_};
         case Goal::resume: return rare_fields_ + for_either + QList<QWidget*>{layout_, like_, dtype_};
-        case Goal::custom: break;
+        case Goal::custom:
+        case Goal::undecided: break;
     }
     return rare_fields_;
 }
@@ -309,7 +311,8 @@ void OutputForm::showChips(const QList<QWidget*>& fields) {
 }
 
 void OutputForm::refresh() {
-    if (goal_ == Goal::export_model ? choice_of(format_) != export_choice : !format().has_shards) goal_ = Goal::custom;
+    if (goal_ == Goal::export_model && choice_of(format_) != export_choice) goal_ = Goal::custom;
+    if (goal_ == Goal::resume && !format().has_shards) goal_ = Goal::custom;
     showRows();
     const bool is_typed = !typed_target_.trimmed().isEmpty();
     const QString target = is_typed ? typed_target_ : source_ ? from_path(suggestedTarget()) : QString();
@@ -317,7 +320,6 @@ void OutputForm::refresh() {
         target_->setText(target);
         exchangeReplacing(false);
     }
-    target_->setToolTip(views::plain_tool_tip(target));
     emit changed();
 }
 

@@ -16,7 +16,7 @@
 namespace shardwright::gui {
 
 /// What a conversion is for. It fills in some fields, and folds away those that it has little need of.
-enum class Goal : std::uint8_t { export_model, resume, custom };
+enum class Goal : std::uint8_t { export_model, resume, custom, undecided };
 
 /// The fields that say what to write, for a conversion or a merge. It shows those that apply to the chosen format, and
 /// suggests a target until the user types one.
@@ -46,7 +46,8 @@ public:
     /// As `OptionFields::action_for`.
     [[nodiscard]] std::function<void()> actionFor(const Remedy& remedy);
     void chooseGoal(Goal goal);
-    /// It falls back to `custom` when a format is chosen that does not serve it.
+    /// Each checkpoint or run starts `undecided`. It falls back to `custom` when a format is chosen that does not serve
+    /// it.
     [[nodiscard]] Goal goal() const { return goal_; }
     [[nodiscard]] const Format& format() const;
     void setInputVisible(QWidget& input, bool is_visible) { rows_->setRowVisible(&input, is_visible); }
@@ -64,7 +65,7 @@ private:
         QStringList values;                      ///< Of the `resultFields`.
         QString typed_target = {};               ///< Empty while the suggestion stands.
         std::filesystem::path destination = {};  ///< Empty unless a folder was chosen for the suggestion.
-        Goal goal = Goal::custom;
+        Goal goal = Goal::undecided;
     };
 
     /// Those that decide what the target holds.
@@ -82,9 +83,9 @@ private:
     [[nodiscard]] std::filesystem::path suggestedTarget() const;
 
     Purpose purpose_;
-    Goal goal_ = Goal::custom;
+    Goal goal_ = Goal::undecided;
     SharedDocument source_;
-    std::vector<Format> formats_ = api::target_formats();
+    std::vector<Format> formats_;
     std::vector<Place> places_;
     std::map<std::filesystem::path, Draft> set_aside_;
     QString typed_target_;
@@ -96,13 +97,12 @@ private:
     QFormLayout* rows_ = new QFormLayout(this);
     QComboBox* format_ = new QComboBox;
     LayoutField* layout_ = new LayoutField;
-    PathField* like_ = new PathField(tr("Like"), PathField::Kind::any, tr("A checkpoint whose layout to copy"));
+    PathField* like_ = new PathField(tr("Like"), PathField::Kind::any, tr("Another checkpoint"));
     PathField* rules_ = new PathField(tr("Rules"), PathField::Kind::json_file, tr("Built in"));
     QLineEdit* max_file_size_ = new QLineEdit;
     QComboBox* names_ = new QComboBox;
     PathField* recipe_ = new PathField(tr("Recipe"), PathField::Kind::json_file, tr("Built in, by model family"));
-    PathField* assets_ =
-        new PathField(tr("Model files"), PathField::Kind::folder, tr("A folder with config and tokenizer"));
+    PathField* assets_ = new PathField(tr("Model files"), PathField::Kind::folder, tr("With config and tokenizer"));
     PathField* family_ = new PathField(tr("Family"), PathField::Kind::json_file, tr("Built in, by model type"));
     PathField* fill_from_ = new PathField(tr("Fill from"), PathField::Kind::folder, tr("A base, for missing parts"));
     QComboBox* dtype_ = new QComboBox;
@@ -117,7 +117,7 @@ private:
     QLineEdit* launcher_ = new QLineEdit;
     PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
     OptionalSpinBox* timeout_ = new OptionalSpinBox;
-    QLineEdit* target_ = new QLineEdit;
+    QLineEdit* target_ = new PathLine;
     QCheckBox* verify_ = new QCheckBox(tr("Read the result back and check it"));
     QCheckBox* force_ = new QCheckBox(tr("Replace the target if it exists"));
     AllowedHarms* allowed_ = new AllowedHarms;

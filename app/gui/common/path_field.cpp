@@ -1,12 +1,44 @@
 #include "app/gui/common/path_field.h"
 
 #include <QFileDialog>
+#include <QHelpEvent>
 #include <QMenu>
+#include <QStyleOptionFrame>
+#include <QStylePainter>
+#include <QToolTip>
 
 #include "app/gui/common/path_text.h"
 #include "app/gui/common/widgets.h"
+#include "views/text.h"
 
 namespace shardwright::gui {
+
+QRect PathLine::textRect() const {
+    QStyleOptionFrame option;
+    initStyleOption(&option);
+    return style()->subElementRect(QStyle::SE_LineEditContents, &option, this).adjusted(2, 0, -2, 0);
+}
+
+bool PathLine::isTooLong() const {
+    return fontMetrics().horizontalAdvance(text()) >= textRect().width();
+}
+
+bool PathLine::event(QEvent* event) {
+    if (event->type() != QEvent::ToolTip || !isTooLong()) return QLineEdit::event(event);
+    QToolTip::showText(static_cast<QHelpEvent*>(event)->globalPos(), views::plain_tool_tip(text()) + toolTip(), this);
+    return true;
+}
+
+void PathLine::paintEvent(QPaintEvent* event) {
+    if (hasFocus() || !isTooLong()) return QLineEdit::paintEvent(event);
+    QStylePainter painter(this);
+    QStyleOptionFrame option;
+    initStyleOption(&option);
+    painter.drawPrimitive(QStyle::PE_PanelLineEdit, option);
+    painter.setPen(palette().color(QPalette::Text));
+    const QRect room = textRect();
+    painter.drawText(room, Qt::AlignVCenter, fontMetrics().elidedText(text(), Qt::ElideLeft, room.width()));
+}
 
 PathField::PathField(const QString& name, Kind kind, const QString& placeholder, QWidget* parent) : QWidget(parent) {
     text_->setObjectName(name.toLower());

@@ -5,6 +5,19 @@
 
 namespace shardwright::gui {
 
+/// A line for a path. Until it has the focus, one that is too long loses its start, and the tool tip has all of it.
+class PathLine : public QLineEdit {
+    Q_OBJECT
+
+protected:
+    bool event(QEvent* event) override;
+    void paintEvent(QPaintEvent* event) override;
+
+private:
+    [[nodiscard]] QRect textRect() const;
+    [[nodiscard]] bool isTooLong() const;
+};
+
 /// A path that is typed, or chosen in a dialog.
 class PathField : public QWidget {
     Q_OBJECT
@@ -25,7 +38,7 @@ signals:
 private:
     void choose(Kind kind);
 
-    QLineEdit* text_ = new QLineEdit;
+    QLineEdit* text_ = new PathLine;
 };
 
 }  // namespace shardwright::gui

@@ -1,6 +1,8 @@
 #include "app/gui/common/place_box.h"
 
+#include <QHelpEvent>
 #include <QStylePainter>
+#include <QToolTip>
 #include <algorithm>
 #include <map>
 
@@ -61,6 +63,12 @@ QString PlaceBox::shownText() const {
         metrics.elidedText(currentText().chopped(step.size()), Qt::ElideMiddle, room - metrics.horizontalAdvance(step));
     return run.size() > 1 || run + step == currentText() ? run + step
                                                          : metrics.elidedText(chosen->name(), Qt::ElideLeft, room);
+}
+
+bool PlaceBox::event(QEvent* event) {
+    if (event->type() != QEvent::ToolTip || currentIndex() < 0) return QComboBox::event(event);
+    QToolTip::showText(static_cast<QHelpEvent*>(event)->globalPos(), views::plain_tool_tip(currentText()), this);
+    return true;
 }
 
 void PlaceBox::paintEvent(QPaintEvent* event) {

@@ -27,6 +27,7 @@ signals:
     void placeChanged();
 
 protected:
+    bool event(QEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
 
 private:

@@ -13,7 +13,7 @@ using views::shown;
 
 void add_notices_of(Severity severity, Lines& lines, std::span<const Diagnostic> notices) {
     for (const Diagnostic& notice : notices) {
-        if (notice.severity != severity || notice.code == "step-chosen") continue;
+        if (notice.severity != severity || notice.code == "step-chosen" || notice.code == "snapshot-chosen") continue;
         if (severity == Severity::note) {
             lines.push_back({shown(notice.text), Tone::muted});
         } else {

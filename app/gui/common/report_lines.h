@@ -22,8 +22,8 @@ struct Outcome {
 
 void add_lines(Lines& lines, std::span<const std::string> texts, Tone tone);
 
-/// Harms in red, warnings in amber, and then notes in grey. It leaves out the note of which step stands for a run,
-/// since the window names the step wherever it is chosen.
+/// Harms in red, warnings in amber, and then notes in grey. It leaves out which step stands for a run, and which
+/// snapshot for a hub's model, since the window names both wherever they are chosen.
 void add_notices(Lines& lines, std::span<const Diagnostic> notices);
 
 /// A line for each cause, with its remedies.

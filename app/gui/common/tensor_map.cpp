@@ -1,35 +1,25 @@
 #include "app/gui/common/tensor_map.h"
 
+#include <mutex>
+#include <thread>
+
 #include "app/gui/common/device_box.h"
-#include "core/base/parallel.h"
-#include "core/checkpoint/tile_program.h"
+#include "app/gui/common/limits.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
 namespace {
 
-/// Has its elements read on one thread, in the smallest bands.
-class FrugalSource final : public TensorSource {
-public:
-    explicit FrugalSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
-
-    [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
-    [[nodiscard]] std::span<const Shard> replicas() const override { return inner_->replicas(); }
-    [[nodiscard]] TileProgram lower(const Box& box) const override { return inner_->lower(box); }
-    [[nodiscard]] AccessPattern access_pattern() const override { return {.is_sequential = true}; }
-
-private:
-    std::shared_ptr<const TensorSource> inner_;
-};
-
-/// A picture is read without an engine, so under limits below the usual ones it takes the least that it can.
-Picture picture_within_limits(PictureRequest request, Progress& progress) {
-    const EngineOptions limits = NamedDevice{"cpu"}.engine();
-    if ((limits.threads > 0 && limits.threads < available_cores()) || limits.memory < EngineOptions().memory) {
-        request.tensor.source = std::make_shared<const FrugalSource>(request.tensor.source);
-        if (request.baseline) request.baseline->source = std::make_shared<const FrugalSource>(request.baseline->source);
+/// Where the user has set limits, the maps take turns, so that three of them need no more than one.
+Picture picture_within_limits(const PictureRequest& request, Progress& progress) {
+    static std::mutex turn;
+    std::unique_lock lock(turn, std::defer_lock);
+    while (!Limits::arguments().empty() && !lock.try_lock()) {
+        progress.throw_if_cancelled();
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-    return exact_picture(request, progress);
+    const EngineOptions limits = NamedDevice{"cpu"}.engine();
+    return exact_picture(request, progress, {limits.threads, limits.memory});
 }
 
 }  // namespace

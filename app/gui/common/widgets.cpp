@@ -4,10 +4,40 @@
 #include <QHeaderView>
 #include <QScrollArea>
 #include <QStyle>
+#include <QTextDocument>
 #include <QVariant>
 
 namespace shardwright::gui {
 namespace {
+
+/// A QLabel breaks lines only between words, and so cuts off a tensor's name that is wider than itself.
+class Paragraph : public QLabel {
+public:
+    [[nodiscard]] int heightForWidth(int width) const override {
+        // This sets up the label's document, anew after each change of text or size.
+        const int between_words = QLabel::heightForWidth(width);
+        auto* document = findChild<QTextDocument*>();
+        if (document == nullptr || document->defaultTextOption().wrapMode() != QTextOption::WordWrap)
+            return between_words;
+        QTextOption option = document->defaultTextOption();
+        option.setWrapMode(QTextOption::WrapAtWordBoundaryOrAnywhere);
+        document->setDefaultTextOption(option);
+        return QLabel::heightForWidth(width);
+    }
+
+protected:
+    void paintEvent(QPaintEvent* event) override {
+        std::ignore = heightForWidth(width());
+        QLabel::paintEvent(event);
+    }
+};
+
+QLabel* filled(QLabel* label, const QString& text, Tone tone) {
+    label->setTextFormat(Qt::PlainText);
+    label->setText(text);
+    if (tone != Tone::plain) set_tone(*label, tone);
+    return label;
+}
 
 QLabel* emphasised(QLabel* label, double scale) {
     QFont font = label->font();
@@ -38,15 +68,11 @@ void set_background(QWidget& widget, const char* role) {
 }
 
 QLabel* make_label(const QString& text, Tone tone) {
-    auto* label = new QLabel;
-    label->setTextFormat(Qt::PlainText);
-    label->setText(text);
-    if (tone != Tone::plain) set_tone(*label, tone);
-    return label;
+    return filled(new QLabel, text, tone);
 }
 
 QLabel* make_paragraph(const QString& text, Tone tone) {
-    QLabel* label = make_label(text, tone);
+    QLabel* label = filled(new Paragraph, text, tone);
     label->setWordWrap(true);
     label->setTextInteractionFlags(Qt::TextSelectableByMouse);
     label->setMinimumWidth(1);
@@ -62,9 +88,7 @@ QLabel* make_section_title(const QString& text) {
 }
 
 QLabel* make_caption(const QString& text) {
-    QLabel* label = emphasised(make_label(text, Tone::muted), 0.92);
-    label->setMinimumWidth(1);
-    return label;
+    return emphasised(make_paragraph(text, Tone::muted), 0.92);
 }
 
 QWidget* make_rule() {
@@ -94,6 +118,25 @@ QPushButton* make_toggle(const QString& text, const char* role) {
     button->setCheckable(true);
     button->setProperty("role", role);
     return button;
+}
+
+QPushButton* make_card_button(const QString& title, const QString& text, int lines) {
+    auto* card = new QPushButton;
+    card->setAccessibleName(title);
+    card->setAccessibleDescription(text);
+    card->setCursor(Qt::PointingHandCursor);
+    card->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    card->setFixedHeight((lines + 1) * card->fontMetrics().height() + 30);
+    QLabel* heading = make_title(title);
+    set_tone(*heading, Tone::accent);
+    auto* layout = new QVBoxLayout(card);
+    layout->setContentsMargins(14, 12, 10, 8);
+    for (QLabel* label : {heading, make_paragraph(text, Tone::muted)}) {
+        label->setAttribute(Qt::WA_TransparentForMouseEvents);
+        layout->addWidget(label);
+    }
+    layout->addStretch();
+    return card;
 }
 
 QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::function<void()>& browse) {

@@ -18,12 +18,12 @@ namespace shardwright::gui {
 using views::Tone;
 
 [[nodiscard]] QLabel* make_label(const QString& text = {}, Tone tone = Tone::plain);
-/// A label that wraps, can be selected, and never makes its parent wider.
+/// A label that wraps, within a word if need be, can be selected, and never makes its parent wider.
 [[nodiscard]] QLabel* make_paragraph(const QString& text = {}, Tone tone = Tone::plain);
 [[nodiscard]] QLabel* make_title(const QString& text = {});
 /// The small capitals above a section.
 [[nodiscard]] QLabel* make_section_title(const QString& text);
-/// The heading of a chart.
+/// The heading of a chart. It wraps too.
 [[nodiscard]] QLabel* make_caption(const QString& text);
 [[nodiscard]] QWidget* make_rule();
 [[nodiscard]] QPushButton* make_primary_button(const QString& text);
@@ -32,6 +32,8 @@ using views::Tone;
 [[nodiscard]] QPushButton* make_cross_button(const QString& purpose);
 /// A button that stays down, in the style "segment", "tab", "chip" or "link".
 [[nodiscard]] QPushButton* make_toggle(const QString& text, const char* role);
+/// A large button with a title, and room for so many `lines` of `text`.
+[[nodiscard]] QPushButton* make_card_button(const QString& title, const QString& text, int lines);
 /// `field` beside a button that calls `browse`.
 [[nodiscard]] QWidget* with_browse_button(QWidget* field, const QString& purpose, const std::function<void()>& browse);
 /// `content` on the page's background, scrolling if it is too high.
@@ -50,8 +52,18 @@ void set_fixed_font(QWidget& widget, double scale = 1);
 /// Colours a label or a chip.
 void set_tone(QWidget& widget, Tone tone);
 
-/// Gives `widget` one of the backgrounds of the theme: "page", "chrome", "card", "banner" or "drop zone".
+/// Gives `widget` one of the backgrounds of the theme: "page", "chrome", "card", "command", "banner" or "drop zone".
 void set_background(QWidget& widget, const char* role);
+
+/// Takes the room that is left on a scrolling page, which then scrolls only if that is below its minimum size.
+class Filler : public QWidget {
+public:
+    using QWidget::QWidget;
+
+    [[nodiscard]] QSize sizeHint() const override { return minimumSize(); }
+    [[nodiscard]] QSize minimumSizeHint() const override { return minimumSize(); }
+    [[nodiscard]] bool hasHeightForWidth() const override { return false; }
+};
 
 /// A whole number that may be left empty, which gives 0.
 class OptionalSpinBox : public QSpinBox {

@@ -10,7 +10,9 @@ namespace shardwright::gui {
 namespace {
 
 int gravity_of(const Verdict& verdict) {
-    return verdict.tone == views::Tone::bad ? 2 : verdict.tone == views::Tone::warning ? 1 : 0;
+    if (verdict.tone != views::Tone::bad) return verdict.tone == views::Tone::warning ? 1 : 0;
+    // The others say what is wrong with a step, and `resume` only that something is.
+    return verdict.source == Verdict::Source::resume ? 2 : 3;
 }
 
 /// Whether the row was compared when its files were not as `now` has them. It tells so once.
@@ -38,10 +40,6 @@ Verdict Verdict::of(const api::Verdict& kept, const FileStamp& stamp) {
 
 QDateTime date_time_of(std::chrono::system_clock::time_point time) {
     return QDateTime::fromSecsSinceEpoch(std::chrono::system_clock::to_time_t(time));
-}
-
-QString verdict_time_text(const QDateTime& time) {
-    return time.toString("yyyy-MM-dd HH:mm");
 }
 
 std::vector<Place> Workspace::places() const {

@@ -37,8 +37,6 @@ struct Verdict {
 };
 
 [[nodiscard]] QDateTime date_time_of(std::chrono::system_clock::time_point time);
-/// "2026-03-14 14:02"
-[[nodiscard]] QString verdict_time_text(const QDateTime& time);
 
 /// What is open in the window and what is known of it, shared by all pages. They also ask each other for things
 /// through it. It belongs to the UI thread, and never touches a disk.

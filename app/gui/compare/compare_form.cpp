@@ -78,13 +78,24 @@ QWidget* CompareForm::makeOptions() {
     row->setContentsMargins(6, 0, 0, 0);
     for (QCheckBox* flag : {weights_only_, tensors_only_}) add_flag(*row, flag);
     row->addStretch();
-    return make_field_grid(
-        {{{tr("Names"), names_}, {tr("Tolerance, atol"), atol_}, {tr("rtol"), rtol_}},
-         {{tr("Only"), include_}, {tr("Leave out"), exclude_}, {{}, flags}},
-         {{tr("Strip left"), left_.prefixes}, {tr("Strip right"), right_.prefixes}, {tr("Recipe"), recipe_}},
-         {{tr("Rename left"), left_.renaming}, {tr("Rename right"), right_.renaming}, {tr("Vocabulary"), vocabulary_}},
-         {{tr("Adapter left"), left_.adapters}, {tr("Adapter right"), right_.adapters}, {tr("Device"), device_}},
-         {{tr("HF assets"), assets_}, {tr("Allow"), allowed_}}});
+    // In this order each pair is side by side, in two columns as in three.
+    return make_field_grid({{tr("Tolerance, atol"), atol_},
+                            {tr("rtol"), rtol_},
+                            {tr("Names"), names_},
+                            {{}, flags},
+                            {tr("Only"), include_},
+                            {tr("Leave out"), exclude_},
+                            {tr("Strip left"), left_.prefixes},
+                            {tr("Strip right"), right_.prefixes},
+                            {tr("Recipe"), recipe_},
+                            {tr("Vocabulary"), vocabulary_},
+                            {tr("Rename left"), left_.renaming},
+                            {tr("Rename right"), right_.renaming},
+                            {tr("Adapter left"), left_.adapters},
+                            {tr("Adapter right"), right_.adapters},
+                            {tr("Device"), device_},
+                            {tr("HF assets"), assets_},
+                            {tr("Allow"), allowed_}});
 }
 
 void CompareForm::nameOptions() {

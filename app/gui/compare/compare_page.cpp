@@ -159,8 +159,6 @@ QWidget* ComparePage::makeResults() {
     grid->addWidget(detail_, 1, 0);
     grid->addWidget(export_, 0, 1, 2, 1, Qt::AlignVCenter);
     grid->setColumnStretch(0, 1);
-    // It takes the room that is left, so the page scrolls only if that is too little.
-    panel_->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);
 
     auto* content = new QWidget;
     auto* column = new QVBoxLayout(content);

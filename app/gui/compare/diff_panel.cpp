@@ -91,6 +91,19 @@ std::vector<SliceBar::Mark> marks_around(const DiffEntry& entry, const Triage& t
     return notable;
 }
 
+class ReasonDelegate : public views::TailElidingDelegate {
+public:
+    using TailElidingDelegate::TailElidingDelegate;
+
+protected:
+    void initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const override {
+        constexpr int padding = 12;
+        TailElidingDelegate::initStyleOption(option, index);
+        const bool fits = option->fontMetrics.horizontalAdvance(option->text) + padding <= option->rect.width();
+        if (!fits) option->text = index.data(views::gist_role).toString();
+    }
+};
+
 QPushButton* make_arrow(const QString& text, const char* name, const QString& purpose, const QKeySequence& keys) {
     auto* button = new QPushButton(text);
     button->setObjectName(name);
@@ -104,7 +117,7 @@ QPushButton* make_arrow(const QString& text, const char* name, const QString& pu
 
 }  // namespace
 
-DiffPanel::DiffPanel(QWidget* status, QWidget* parent) : QWidget(parent) {
+DiffPanel::DiffPanel(QWidget* status, QWidget* parent) : Filler(parent) {
     setUpTable();
     arrangements_->addWidget(table_);
     arrangements_->addWidget(grid_);
@@ -114,6 +127,8 @@ DiffPanel::DiffPanel(QWidget* status, QWidget* parent) : QWidget(parent) {
     layout->addLayout(makeToolbar());
     layout->addLayout(makeCounts(status));
     layout->addWidget(make_splitter(Qt::Vertical, {arrangements_, maps_}, {2500, 2500}), 1);
+    layout->addWidget(note_);
+    note_->setObjectName("difference note");
     setMinimumHeight(220);
 
     connect(grid_, &DiffGrid::entryChosen, this, &DiffPanel::choose);
@@ -138,7 +153,7 @@ void DiffPanel::setUpTable() {
     table_->setItemDelegate(new views::TonedDelegate(this));
     table_->setItemDelegateForColumn(static_cast<int>(DiffColumn::relative),
                                      new views::ShareBarDelegate(Tone::bad, this));
-    table_->setItemDelegateForColumn(static_cast<int>(DiffColumn::why), new views::TailElidingDelegate(this));
+    table_->setItemDelegateForColumn(static_cast<int>(DiffColumn::why), new ReasonDelegate(this));
     table_->setContextMenuPolicy(Qt::CustomContextMenu);
     table_->installEventFilter(this);
     QHeaderView* header = table_->header();
@@ -247,6 +262,8 @@ void DiffPanel::arrange() {
     arrangements_->setCurrentIndex(button(View::by_layer)->isChecked() ? 1 : 0);
     arrangements_->setVisible(!button(View::maps)->isChecked());
     maps_->setVisible(is_low ? button(View::maps)->isChecked() : has_maps);
+    note_->setText(entry != nullptr && entry->status != DiffStatus::equal ? note_on(*entry) : QString());
+    note_->setVisible(maps_->isHidden() && !is_of_settings && !note_->text().isEmpty());
 
     for (int i = 1; i < views::diff_column_count; ++i) {
         const auto column = static_cast<DiffColumn>(i);
@@ -255,7 +272,8 @@ void DiffPanel::arrange() {
             width() < least_width_for_all_columns && (column == DiffColumn::cosine || column == DiffColumn::share);
         table_->setColumnHidden(i, is_of_a_side != is_of_settings || is_spared);
     }
-    table_->setColumnWidth(static_cast<int>(DiffColumn::why), width() / 4);
+    const int least_for_reasons = fontMetrics().horizontalAdvance(tr("Blocks in another order")) + 14;
+    table_->setColumnWidth(static_cast<int>(DiffColumn::why), std::max(least_for_reasons, (width() - 300) / 4));
 }
 
 void DiffPanel::resizeEvent(QResizeEvent* /*event*/) {

@@ -13,7 +13,7 @@ namespace shardwright::gui {
 
 /// The rows of a comparison, a section at a time, as a list or by layer, above the maps of one of them. Where it is too
 /// low for both, the maps are a third view.
-class DiffPanel : public QWidget {
+class DiffPanel : public Filler {
     Q_OBJECT
 
 public:
@@ -77,6 +77,7 @@ private:
     DiffGrid* grid_ = new DiffGrid;
     QStackedWidget* arrangements_ = new QStackedWidget;
     MapTrio* maps_ = new MapTrio({});
+    QLabel* note_ = make_paragraph({}, Tone::muted);  ///< What the maps would say, while they are hidden.
 };
 
 }  // namespace shardwright::gui

@@ -5,6 +5,25 @@
 #include "core/storage/local/disk_store.h"
 
 namespace shardwright::gui {
+namespace {
+
+struct GoalChoice {
+    Goal goal;
+    const char* name;
+    QString title;
+    QString meaning;
+};
+
+std::vector<GoalChoice> goal_choices() {
+    return {{Goal::export_model, "goal export", ConvertPage::tr("Export to Hugging Face"),
+             ConvertPage::tr("The weights, config and tokenizer, as transformers loads them.")},
+            {Goal::resume, "goal resume", ConvertPage::tr("Resume on N GPUs"),
+             ConvertPage::tr("The whole training state, cut for another number of GPUs.")},
+            {Goal::custom, "goal custom", ConvertPage::tr("Custom"),
+             ConvertPage::tr("Any format, layout, names and data type.")}};
+}
+
+}  // namespace
 
 ConvertPage::ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
     : QWidget(parent), flow_(new WriteFlow(*this, jobs, *form_, *convert_, *summary_)) {
@@ -20,11 +39,13 @@ ConvertPage::ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
     column->setSpacing(12);
     column->addWidget(summary_);
     column->addWidget(picture_, 1);
-    // The drawings shrink a good way before the side scrolls.
-    picture_->setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Ignored);
     QWidget* form_side = above_action(form_, convert_);
     form_side->setMinimumWidth(OutputForm::least_width);
-    auto* layout = new QVBoxLayout(this);
+    auto* either = new QVBoxLayout(this);
+    either->setContentsMargins({});
+    either->addWidget(question_ = makeQuestion());
+    either->addWidget(work_);
+    auto* layout = new QVBoxLayout(work_);
     layout->setContentsMargins({});
     layout->setSpacing(0);
     layout->addWidget(makeGoalRow());
@@ -54,14 +75,41 @@ ConvertPage::ConvertPage(Workspace& workspace, JobsPanel& jobs, QWidget* parent)
     showGoal();
 }
 
+QWidget* ConvertPage::makeQuestion() {
+    constexpr int column_width = 520;
+    asked_->setObjectName("goal question");
+    auto* choices = new QWidget;
+    choices->setMaximumWidth(column_width);
+    auto* column = new QVBoxLayout(choices);
+    column->setSpacing(10);
+    column->addStretch(2);
+    column->addWidget(asked_);
+    for (const auto& [goal, name, title, meaning] : goal_choices()) {
+        QPushButton* card = make_card_button(title, meaning, 1);
+        card->setObjectName(name);
+        connect(card, &QPushButton::clicked, this, [this, chosen = goal] {
+            chooseGoal(chosen);
+            goals_[chosen]->setFocus();
+        });
+        column->addWidget(card);
+    }
+    column->addWidget(
+        make_paragraph(tr("You see the names, files and config before anything is written."), Tone::muted));
+    column->addStretch(3);
+    auto* centered = new QWidget;
+    auto* row = new QHBoxLayout(centered);
+    row->addStretch(1);
+    row->addWidget(choices, 100);
+    row->addStretch(1);
+    return centered;
+}
+
 QWidget* ConvertPage::makeGoalRow() {
     auto* goals = new QWidget;
     auto* row = new QHBoxLayout(goals);
     row->setContentsMargins(16, 10, 16, 10);
     row->setSpacing(4);
-    for (const auto& [goal, name, title] : {std::tuple(Goal::export_model, "goal export", tr("Export to Hugging Face")),
-                                            std::tuple(Goal::resume, "goal resume", tr("Resume on N GPUs")),
-                                            std::tuple(Goal::custom, "goal custom", tr("Custom"))}) {
+    for (const auto& [goal, name, title, meaning] : goal_choices()) {
         QPushButton* button = make_toggle(title, "segment");
         button->setObjectName(name);
         goals_[goal] = button;
@@ -78,12 +126,18 @@ void ConvertPage::chooseGoal(Goal goal) {
     picture_->showTab(goal == Goal::export_model ? PlanPanel::Tab::names : PlanPanel::Tab::ranks);
 }
 
+void ConvertPage::proposeLayout(const QString& layout) {
+    if (form_->goal() == Goal::undecided) chooseGoal(Goal::custom);
+    form_->proposeLayout(layout);
+}
+
 void ConvertPage::showGoal() {
     for (const auto& [goal, button] : goals_) button->setChecked(goal == form_->goal());
-    goal_meaning_->setText(QStringList{tr("The weights, config and tokenizer, as transformers loads them."),
-                                       tr("The whole training state, cut for another number of GPUs."),
-                                       tr("Any format, layout, names and data type.")}
-                               .at(static_cast<int>(form_->goal())));
+    for (const GoalChoice& choice : goal_choices()) {
+        if (choice.goal == form_->goal()) goal_meaning_->setText(choice.meaning);
+    }
+    question_->setVisible(form_->goal() == Goal::undecided);
+    work_->setVisible(form_->goal() != Goal::undecided);
     for (QWidget* part : QList<QWidget*>{picker_->gpusField(), picker_}) {
         form_->setInputVisible(*part, form_->goal() == Goal::resume);
     }
@@ -99,7 +153,10 @@ void ConvertPage::setDocument(SharedDocument document) {
     document_ = std::move(document);
     picture_->clear();
     summary_->setLines({});
-    if (document_) source_->setPlace(document_->place);
+    if (document_) {
+        source_->setPlace(document_->place);
+        asked_->setText(tr("What is to become of %1?").arg(document_->place.title()));
+    }
     form_->setSource(document_);
 }
 
@@ -119,7 +176,7 @@ void ConvertPage::tell(const Statement& statement) {
 }
 
 void ConvertPage::plan() {
-    if (!document_) return;
+    if (!document_ || form_->goal() == Goal::undecided) return;
     showCommand();
     if (summary_->text().isEmpty()) summary_->setLines({{tr("Planning…"), Tone::muted}});
     if (form_->goal() == Goal::resume && !picker_->settle(document_, form_->request(), form_->format())) return;

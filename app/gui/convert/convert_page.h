@@ -20,7 +20,9 @@ public:
     void setPlaces(const std::vector<Place>& places);
     /// Null empties the page.
     void setDocument(SharedDocument document);
-    void proposeLayout(const QString& layout) { form_->proposeLayout(layout); }
+    void chooseGoal(Goal goal);
+    /// If there is no goal yet, that makes it `custom`.
+    void proposeLayout(const QString& layout);
     /// Draws that tensor before and after. False if the plan has none of that name.
     bool select(const QString& name) { return picture_->select(name); }
 
@@ -28,8 +30,8 @@ signals:
     void sourceChosen(const shardwright::gui::Place& place);
 
 private:
+    [[nodiscard]] QWidget* makeQuestion();
     [[nodiscard]] QWidget* makeGoalRow();
-    void chooseGoal(Goal goal);
     void showGoal();
     [[nodiscard]] OrderMaker orderMaker() const;
     void showCommand();
@@ -39,6 +41,9 @@ private:
 
     SharedDocument document_;
 
+    QWidget* question_ = nullptr;  ///< It stands in the place of `work_` until there is a goal.
+    QLabel* asked_ = make_title();
+    QWidget* work_ = new QWidget;
     std::map<Goal, QPushButton*> goals_;
     QLabel* goal_meaning_ = make_paragraph({}, Tone::muted);
     LayoutPicker* picker_ = new LayoutPicker;

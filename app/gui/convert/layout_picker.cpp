@@ -52,6 +52,11 @@ struct LayoutPicker::Choices {
     std::string best = {};
     std::string remark = {};
 
+    static Choices only(const std::string& axis, int gpus) {
+        const std::string layout = fmt::format("{}={}", axis, gpus);
+        return {{}, layout, fmt::format("Its trainer has one layout for so many: {}.", layout)};
+    }
+
     /// With `can_flatten`, the target's trainers can also cut every weight along its first axis.
     static Choices find(const api::LayoutsRequest& request, const Checkpoint& source, bool can_flatten) {
         const api::LayoutsReport report = api::list_layouts(request);
@@ -74,8 +79,7 @@ struct LayoutPicker::Choices {
 };
 
 LayoutPicker::LayoutPicker(QWidget* parent)
-    : QWidget(parent),
-      table_(new TextTable(tr("Layouts"), {{tr("Layout")}, {tr("Weights per GPU"), tr("Weights per GPU")}})) {
+    : QWidget(parent), table_(new TextTable(tr("Layouts"), {{tr("Layout")}, {tr("Weights/GPU"), tr("Weights/GPU")}})) {
     finder_.setPause(typing_pause);
     gpus_->setRange(0, Mesh::max_ranks);
     gpus_->setPlaceholderText(QString::number(usual_gpus));
@@ -102,28 +106,34 @@ bool LayoutPicker::settle(const SharedDocument& source, const api::ConvertReques
     }
     const int gpus = gpus_->value() > 0 ? gpus_->value() : usual_gpus;
     // A format that adapts a checkpoint is one trainer's, and takes only that trainer's layouts.
-    const bool can_flatten = format.adapt == nullptr || saved_size(source->checkpoint(), "fsdp") > 1;
-    const std::string question =
-        fmt::format("{} {} {}{}", gpus, can_flatten, request.rules.string(), api::shell_words_of(request.source));
+    const bool is_one_trainers = format.adapt != nullptr || format.name == "verl";
+    const bool can_flatten = !is_one_trainers || saved_size(source->checkpoint(), "fsdp") > 1;
+    const std::string only_axis = format.name == source->resumable.format ? source->resumable.only_axis : "";
+    const std::string question = fmt::format("{} {} {} {}{}", gpus, can_flatten, only_axis, request.rules.string(),
+                                             api::shell_words_of(request.source));
     if (std::exchange(asked_, question) == question && !finder_.isRunning() && !request.layout.empty()) {
         mark(request.layout);
         return true;
     }
     const std::string current = ranks_in_layout(request.layout) == gpus ? request.layout : "";
     const std::string plain = fmt::format("{}={}", can_flatten ? "fsdp" : "dp", gpus);
-    finder_.start([wanted = api::LayoutsRequest{request.source, gpus, request.rules}, source,
-                   can_flatten](Progress&) { return Choices::find(wanted, source->source(), can_flatten); },
-                  [this, current, plain](Choices& choices) {
-                      if (choices.best.empty()) choices.best = plain;
-                      showChoices(choices, current);
-                  },
-                  [this, current, plain](const Error& error) { showChoices({{}, plain, error.what()}, current); });
+    finder_.start(
+        [wanted = api::LayoutsRequest{request.source, gpus, request.rules}, source, can_flatten, only_axis](Progress&) {
+            return only_axis.empty() ? Choices::find(wanted, source->source(), can_flatten)
+                                     : Choices::only(only_axis, wanted.gpus);
+        },
+        [this, current, plain](Choices& choices) {
+            if (choices.best.empty()) choices.best = plain;
+            showChoices(choices, current);
+        },
+        [this, current, plain](const Error& error) { showChoices({{}, plain, error.what()}, current); });
     return false;
 }
 
 void LayoutPicker::showChoices(const Choices& choices, const std::string& current) {
     rows_ = std::make_shared<const TextRows>(choices.rows);
     table_->setRows(rows_);
+    table_->setVisible(!rows_->empty());
     remark_->setText(views::shown(choices.remark));
     remark_->setVisible(!choices.remark.empty());
     emit layoutChosen(QString::fromStdString(current.empty() ? choices.best : current));

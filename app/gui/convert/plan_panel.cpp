@@ -24,7 +24,8 @@ QString ranks_text(int ranks) {
 /// "4 ranks, up to 2.1 GB"
 QString load_text(int ranks, const std::vector<std::int64_t>& bytes) {
     if (ranks < 2 || bytes.empty()) return ranks_text(ranks);
-    return PlanPanel::tr("%1, up to %2").arg(ranks_text(ranks), shown(format_bytes(std::ranges::max(bytes))));
+    QString most = PlanPanel::tr("up to %1").arg(shown(format_bytes(std::ranges::max(bytes))));
+    return ranks_text(ranks) + ", " + most.replace(' ', QChar::Nbsp);
 }
 
 /// The more a rank stores, the stronger its colour.
@@ -50,7 +51,7 @@ void show_loads(views::RankMesh& view, const std::vector<std::int64_t>& bytes, c
 
 }  // namespace
 
-PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
+PlanPanel::PlanPanel(QWidget* parent) : Filler(parent) {
     tab_row_->setSpacing(2);
     addTab(tr("Ranks"), makeDrawings());
     addTab(tr("Names"), name_table_);
@@ -61,14 +62,11 @@ PlanPanel::PlanPanel(QWidget* parent) : QWidget(parent) {
     filter_->setObjectName("plan filter");
     filter_->setAccessibleName(tr("Filter the plan"));
     filter_->setPlaceholderText(tr("Filter"));
-    filter_->setMinimumWidth(60);
-    filter_->setMaximumWidth(240);
     tab_row_->addStretch(1);
-    tab_row_->addWidget(filter_, 3);
-    tab_row_->addStrut(filter_->sizeHint().height());
     auto* column = new QVBoxLayout(content_);
     column->setContentsMargins({});
     column->addLayout(tab_row_);
+    column->addWidget(filter_);
     column->addWidget(views_, 1);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
@@ -114,7 +112,7 @@ QWidget* PlanPanel::makeDrawings() {
     tensors_->completer()->setCompletionMode(QCompleter::PopupCompletion);
     tensors_->completer()->setFilterMode(Qt::MatchContains);
     flows_->setObjectName("planned flows");
-    after_caption_->setMinimumWidth(1);
+    after_caption_->setAlignment(Qt::AlignRight | Qt::AlignVCenter);
     before_->setAccessibleName(tr("The tensor's shards now"));
     after_->setAccessibleName(tr("The tensor's shards afterwards"));
     after_->setObjectName("planned shards");
@@ -131,7 +129,7 @@ QWidget* PlanPanel::makeDrawings() {
     meshes_->setFocusPolicy(Qt::NoFocus);
     auto* captions = new QHBoxLayout;
     captions->addWidget(before_caption_, 1);
-    captions->addWidget(after_caption_);
+    captions->addWidget(after_caption_, 1);
     auto* maps = new QGridLayout;
     maps->addWidget(make_section_title(tr("Now")), 0, 0, Qt::AlignHCenter);
     maps->addWidget(make_section_title(tr("After")), 0, 2, Qt::AlignHCenter);

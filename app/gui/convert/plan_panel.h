@@ -13,7 +13,7 @@
 namespace shardwright::gui {
 
 /// Shows a plan for review: where each rank's bytes go, the names, the files, the config, and what it replaces.
-class PlanPanel : public QWidget {
+class PlanPanel : public Filler {
     Q_OBJECT
 
 public:
@@ -48,8 +48,8 @@ private:
     TextTable* replaced_table_ =
         new TextTable(tr("Replaced files"), {{tr("File that will be removed")}, {tr("Size"), "000.0 MB"}});
     QLabel* placeholder_ = make_label(tr("Once there is a plan, it is drawn here."), Tone::muted);
-    QLabel* before_caption_ = make_label({}, Tone::muted);
-    QLabel* after_caption_ = make_label({}, Tone::muted);
+    QLabel* before_caption_ = make_paragraph({}, Tone::muted);
+    QLabel* after_caption_ = make_paragraph({}, Tone::muted);
     views::RankFlowChart* flows_ = new views::RankFlowChart;
     /// These stand in its place where there are many ranks.
     QWidget* meshes_ = nullptr;

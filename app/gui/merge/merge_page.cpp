@@ -36,9 +36,9 @@ Lines verdict_lines(const lora::Report& report) {
             .arg(shown(counted(report.weights.size(), "weight")), shown(counted(report.untouched, "tensor")));
     Lines lines{{counts}};
     if (report.overall) {
-        lines.push_back(
-            {MergePage::tr("The update is %1 of their size, and rounding loses %2 of it")
-                 .arg(views::percent_text(report.overall->update), views::percent_text(report.overall->lost))});
+        const auto unbroken = [](double share) { return views::percent_text(share).replace(' ', QChar::Nbsp); };
+        lines.push_back({MergePage::tr("The update is %1 of their size, and rounding loses %2 of it")
+                             .arg(unbroken(report.overall->update), unbroken(report.overall->lost))});
     }
     if (!report.unmergeable.empty()) {
         lines.push_back({MergePage::tr("No fit for %1, so nothing can be merged.")

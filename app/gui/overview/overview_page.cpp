@@ -17,6 +17,7 @@
 #include "converters/api/stats.h"
 #include "core/base/units.h"
 #include "views/module_grid.h"
+#include "views/numbers.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -355,7 +356,7 @@ void OverviewPage::showScanState() {
     if (!survey_) return;
     QStringList facts = survey_->card.facts;
     if (const auto time = figures_ && figures_->unread_weight_bytes == 0 ? figures_->time : std::nullopt) {
-        facts << tr("scanned %1").arg(verdict_time_text(date_time_of(*time)));
+        facts << tr("scanned %1").arg(views::time_text(date_time_of(*time)));
     }
     facts_->setText(facts.join(" · "));
 }

@@ -1,5 +1,7 @@
 #include "app/gui/run/run_page.h"
 
+#include <algorithm>
+
 #include "app/gui/run/run_view.h"
 
 namespace shardwright::gui {
@@ -16,6 +18,7 @@ RunPage::RunPage(Workspace& workspace) : workspace_(workspace) {
         if (isVisible()) showCurrentRun();
     });
     connect(&workspace, &Workspace::placesChanged, this, &RunPage::dropClosedRuns);
+    connect(&workspace, &Workspace::verdictChanged, this, [this](const Place& place) { recallIfKnown(place.run); });
     connect(&workspace, &Workspace::overStepsWanted, this, [this](const Spot& spot) {
         if (RunView* view = showCurrentRun()) view->goTo(spot);
     });
@@ -31,13 +34,28 @@ RunView* RunPage::showCurrentRun() {
         setCurrentIndex(0);
         return nullptr;
     }
-    RunView*& view = views_[current->place.run];
+    RunView& view = viewOf(current->place.run);
+    setCurrentWidget(&view);
+    return &view;
+}
+
+RunView& RunPage::viewOf(const std::filesystem::path& run) {
+    RunView*& view = views_[run];
     if (view == nullptr) {
-        view = new RunView(workspace_, current->place.run, this);
+        view = new RunView(workspace_, run, this);
         addWidget(view);
     }
-    setCurrentWidget(view);
-    return view;
+    return *view;
+}
+
+void RunPage::recallIfKnown(const std::filesystem::path& run) {
+    if (run.empty() || views_.contains(run)) return;
+    const auto is_scanned = [&](const Workspace::Row& row) {
+        const bool has_figures =
+            row.verdicts.contains(Verdict::Source::scan) || row.verdicts.contains(Verdict::Source::validate);
+        return has_figures && row.place.run == run;
+    };
+    if (std::ranges::count_if(workspace_.rows(), is_scanned) >= 2) viewOf(run).recall();
 }
 
 void RunPage::dropClosedRuns() {

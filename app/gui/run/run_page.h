@@ -22,6 +22,9 @@ protected:
 private:
     /// Null if the current checkpoint is no step of an open run.
     RunView* showCurrentRun();
+    RunView& viewOf(const std::filesystem::path& run);
+    /// Once two steps have been scanned, by whatever and whenever, the sidebar is to say how the run goes.
+    void recallIfKnown(const std::filesystem::path& run);
     void dropClosedRuns();
 
     Workspace& workspace_;

@@ -106,6 +106,7 @@ QString reasons_for_verdict(const RunSheet& sheet) {
     if (sheet.steps() > 0 && state.unread_steps() == sheet.steps()) {
         return QObject::tr("The search reads only a few. What has been read is kept until its files change.");
     }
+    if (parts.isEmpty() && sheet.steps() == 1) return QObject::tr("It takes a second step to see a weight move.");
     if (parts.isEmpty()) {
         return sheet.order.empty() ? QString() : QObject::tr("Every weight moves as its past and its peers explain.");
     }

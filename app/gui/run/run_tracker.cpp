@@ -38,7 +38,7 @@ struct RunTracker::Desk {
             const std::scoped_lock lock(mutex);
             news.sheet = std::move(sheet);
         };
-        const EngineOptions engine = reading == Reading::nothing ? EngineOptions() : NamedDevice().engine();
+        const EngineOptions engine = reading <= Reading::nothing ? EngineOptions() : NamedDevice().engine();
         tell(follower.follow(reading, engine, progress, {stamp, tell}));
     }
 
@@ -79,10 +79,9 @@ RunTracker::RunTracker(Workspace& workspace, std::filesystem::path run, QObject*
     connect(&workspace_, &Workspace::filesChanged, this, look_again);
     // Another page has scanned a step.
     connect(&workspace_, &Workspace::verdictChanged, this, [this, look_again](const Place& place) {
-        if (place.run == run_ && !runner_.isRunning() &&
-            workspace_.verdictOn(place, Verdict::Source::scan) != nullptr &&
+        if (place.run == run_ && workspace_.verdictOn(place, Verdict::Source::scan) != nullptr &&
             workspace_.verdictOn(place, Verdict::Source::run) == nullptr) {
-            look_again(place);
+            runner_.isRunning() ? refresh() : look_again(place);
         }
     });
 }
@@ -90,7 +89,8 @@ RunTracker::RunTracker(Workspace& workspace, std::filesystem::path run, QObject*
 void RunTracker::follow(Reading reading) {
     has_begun_ = true;
     is_stale_ = false;
-    if (reading != Reading::nothing) may_read_unasked_ = false;
+    is_asked_ = is_asked_ || reading != Reading::known;
+    if (reading > Reading::nothing) may_read_unasked_ = false;
     {
         const std::scoped_lock lock(desk_->mutex);
         desk_->outdated.merge(std::exchange(outdated_, {}));
@@ -117,7 +117,8 @@ void RunTracker::setWatching(bool is_watching) {
 
 void RunTracker::refresh() {
     is_stale_ = true;
-    if (has_begun_ && !runner_.isRunning()) follow(is_watching_ ? Reading::newest : Reading::nothing);
+    if (!has_begun_ || runner_.isRunning()) return;
+    follow(is_watching_ ? Reading::newest : is_asked_ ? Reading::nothing : Reading::known);
 }
 
 void RunTracker::finish() {
@@ -126,7 +127,8 @@ void RunTracker::finish() {
     const api::RunState& state = *sheet_->state;
     const std::int64_t cost =
         state.unread_bytes() + bytes_of_an_opening * static_cast<std::int64_t>(state.unread_steps());
-    if (std::exchange(may_read_unasked_, false) && cost > 0 && cost <= bytes_read_unasked) follow(Reading::all);
+    const bool is_quick = cost > 0 && cost <= bytes_read_unasked;
+    if (is_asked_ && std::exchange(may_read_unasked_, false) && is_quick) follow(Reading::all);
     if (is_stale_) refresh();
 }
 

@@ -49,6 +49,7 @@ private:
     std::map<std::filesystem::path, FileStamp> stamps_;  ///< From before each step was read.
     std::set<std::filesystem::path> outdated_;           ///< For the next job to forget.
     bool has_begun_ = false;
+    bool is_asked_ = false;  ///< For more than the cache knows.
     bool is_watching_ = false;
     bool is_stale_ = false;
     bool may_read_unasked_ = true;

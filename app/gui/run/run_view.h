@@ -10,13 +10,15 @@
 
 namespace shardwright::gui {
 
-/// The Run page of one run. It starts to look at the steps when it is first shown.
+/// The Run page of one run. It starts to read the steps when it is first shown.
 class RunView : public QWidget {
     Q_OBJECT
 
 public:
     RunView(Workspace& workspace, const std::filesystem::path& run, QWidget* parent);
 
+    /// Gives the steps the verdicts that follow from what the cache knows.
+    void recall() { tracker_.follow(RunTracker::Reading::known); }
     /// Chooses that weight in the current step, as soon as it has a row.
     void goTo(const Spot& spot);
 

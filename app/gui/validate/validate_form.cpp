@@ -14,14 +14,14 @@ namespace shardwright::gui {
 
 using views::shown;
 
-ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QWidget(parent) {
+ValidateForm::ValidateForm(QWidget* action, QWidget* parent) : QWidget(parent) {
     QWidget* options = scrolling(makeOptions());
     options->setFocusPolicy(Qt::NoFocus);
     options->setSizePolicy(QSizePolicy::Preferred, QSizePolicy::Maximum);
     QPushButton* more = make_options_toggle(options);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    layout->addLayout(makeSubjectRow(QList<QWidget*>{more} + actions));
+    layout->addLayout(makeSubjectRow({more, action}));
     layout->addLayout(makeRoundTripRow());
     layout->addWidget(options);
     // So that each row's first field starts in line.
@@ -60,10 +60,10 @@ ValidateForm::ValidateForm(const QList<QWidget*>& actions, QWidget* parent) : QW
                                         {"rank-memory", rank_memory_},
                                         {"device", device_},
                                         {"timeout", timeout_}});
-    QList<QWidget*> hidden = inputFields() + QList<QWidget*>{against_, format_, rules_,   suite_,      synthetic_,
-                                                             scratch_, device_, timeout_, rank_memory_};
-    on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, async_, fully_parallel_, launch_,
-                                       host_file_, launcher_},
+    QList<QWidget*> hidden =
+        inputFields() + QList<QWidget*>{against_, format_,  rules_,       suite_, synthetic_,     scratch_,
+                                        device_,  timeout_, rank_memory_, async_, fully_parallel_};
+    on_change(hidden + QList<QWidget*>{quick_, strict_, save_as_, load_as_, launch_, host_file_, launcher_},
               [this] { refresh(); });
     hidden.removeOne(weights_only_);
     connect(subject_, &PlaceBox::placeChanged, this, &ValidateForm::followSubject);
@@ -81,8 +81,8 @@ QLayout* ValidateForm::makeSubjectRow(const QList<QWidget*>& actions) {
 }
 
 QLayout* ValidateForm::makeRoundTripRow() {
-    save_as_->setPlaceholderText(tr("Such as tp=2,pp=4"));
-    load_as_->setPlaceholderText(tr("Such as tp=4,pp=2"));
+    save_as_->setPlaceholderText(tr("Such as tp=2"));
+    load_as_->setPlaceholderText(tr("Such as pp=4"));
     launch_->addItems({tr("This machine"), tr("Host file"), tr("Launcher")});
     launcher_->setObjectName("launcher");
     launcher_->setAccessibleName(tr("Launcher"));
@@ -90,7 +90,6 @@ QLayout* ValidateForm::makeRoundTripRow() {
     auto* row = new QHBoxLayout;
     add_field(*row, tr("Save as"), save_as_, 2);
     add_field(*row, tr("Load as"), load_as_, 2);
-    for (QCheckBox* flag : {async_, fully_parallel_}) add_flag(*row, flag);
     add_field(*row, tr("Launch"), launch_);
     row->addWidget(host_file_, 3);
     row->addWidget(launcher_, 3);
@@ -120,13 +119,31 @@ QWidget* ValidateForm::makeOptions() {
     add_naming_choices(*names_, tr("As stored"));
     set_up_vocabulary(*vocabulary_);
     vocabulary_->setPlaceholderText(tr("Its own"));
-    return make_field_grid({{{tr("Only"), include_}, {tr("Leave out"), exclude_}, {tr("Against"), against_}},
-                            {{tr("Names"), names_}, {tr("Strip prefix"), strip_prefix_}, {tr("Rename"), renaming_}},
-                            {{tr("Recipe"), recipe_}, {tr("Model files"), assets_}, {tr("Vocabulary"), vocabulary_}},
-                            {{tr("Family"), family_}, {tr("Rules"), rules_}, {tr("Device"), device_}},
-                            {{tr("Synthetic"), synthetic_}, {tr("Save format"), format_}, {tr("Scratch"), scratch_}},
-                            {{tr("Suite"), suite_}, {tr("Rank memory"), rank_memory_}, {tr("Timeout"), timeout_}},
-                            {{tr("Allow"), allowed_}}});
+    auto* flags = new QWidget;
+    auto* row = new QHBoxLayout(flags);
+    row->setContentsMargins(6, 0, 0, 0);
+    for (QCheckBox* flag : {async_, fully_parallel_}) add_flag(*row, flag);
+    row->addStretch();
+    return make_field_grid({{tr("Only"), include_},
+                            {tr("Leave out"), exclude_},
+                            {tr("Against"), against_},
+                            {tr("Names"), names_},
+                            {tr("Strip prefix"), strip_prefix_},
+                            {tr("Rename"), renaming_},
+                            {tr("Recipe"), recipe_},
+                            {tr("Model files"), assets_},
+                            {tr("Vocabulary"), vocabulary_},
+                            {tr("Family"), family_},
+                            {tr("Allow"), allowed_},
+                            {tr("Device"), device_},
+                            {tr("Synthetic"), synthetic_},
+                            {tr("Save format"), format_},
+                            {tr("Scratch"), scratch_},
+                            {tr("Suite"), suite_},
+                            {tr("Rank memory"), rank_memory_},
+                            {tr("Timeout"), timeout_},
+                            {tr("Rules"), rules_},
+                            {{}, flags}});
 }
 
 QList<QWidget*> ValidateForm::inputFields() const {

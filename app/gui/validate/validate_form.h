@@ -18,8 +18,8 @@ class ValidateForm : public QWidget {
     Q_OBJECT
 
 public:
-    /// `actions` go at the end of the first row.
-    explicit ValidateForm(const QList<QWidget*>& actions, QWidget* parent = nullptr);
+    /// `action` goes at the end of the first row.
+    explicit ValidateForm(QWidget* action, QWidget* parent = nullptr);
 
     void setPlaces(const std::vector<Place>& places);
     /// Chooses a checkpoint that is too damaged to open. It stays on offer beside those of the sidebar.
@@ -67,7 +67,7 @@ private:
     QCheckBox* async_ = new QCheckBox(tr("Async"));
     QCheckBox* fully_parallel_ = new QCheckBox(tr("Fully parallel"));
     QComboBox* launch_ = new QComboBox;
-    PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("As mpirun reads it"));
+    PathField* host_file_ = new PathField(tr("Host file"), PathField::Kind::file, tr("For mpirun"));
     QLineEdit* launcher_ = new QLineEdit;
     PathField* against_ = new PathField(tr("Against"), PathField::Kind::any, tr("Checkpoint or listing"));
     QLineEdit* include_ = new QLineEdit;

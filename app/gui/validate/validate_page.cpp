@@ -7,6 +7,7 @@
 #include "app/launch/mpi_launcher.h"
 #include "converters/api/scanner.h"
 #include "core/storage/local/staged_target.h"
+#include "views/numbers.h"
 #include "views/text.h"
 
 namespace shardwright::gui {
@@ -35,10 +36,6 @@ void write_report(const ValidateReport& report, const QString& path) {
     });
     const std::string text = (kind == report_kinds.end() ? report_kinds.front() : *kind).render(report);
     write_whole_file(to_path(path), text);
-}
-
-QString time_text(const QDateTime& time) {
-    return QLocale::c().toString(time, "d MMM, HH:mm");
 }
 
 /// The faults of a damaged checkpoint are for the checks to tell.
@@ -81,7 +78,6 @@ ValidatePage::ValidatePage(Workspace& workspace, JobsPanel& jobs, QWidget* paren
     verdict_->setObjectName("validate verdict");
     verdict_->setWordWrap(false);
     circumstances_->setObjectName("circumstances");
-    circumstances_->setMinimumWidth(1);
     table_->setObjectName("checks");
     table_->setMinimumHeight(4 * (fontMetrics().height() + 12));
     invitation_->setAlignment(Qt::AlignCenter);
@@ -91,7 +87,7 @@ ValidatePage::ValidatePage(Workspace& workspace, JobsPanel& jobs, QWidget* paren
     status->addWidget(verdict_);
     status->addWidget(circumstances_, 1);
     status->addWidget(activity_, 100);
-    status->addStrut(run_->sizeHint().height());
+    status->addWidget(export_);
     auto* results = new QVBoxLayout(results_);
     results->setContentsMargins({});
     results->setSpacing(2);
@@ -118,7 +114,8 @@ ValidatePage::ValidatePage(Workspace& workspace, JobsPanel& jobs, QWidget* paren
         const bool still_holds =
             has_given_verdict_ && workspace_.verdictOn(place, Verdict::Source::validate) != nullptr;
         if (!report_ || place != validated_place_ || still_holds) return;
-        markOld({tr("The files have changed since the results below, of %1.").arg(time_text(ended_)), Tone::warning});
+        markOld({tr("The files have changed since the results below, of %1.").arg(views::time_text(ended_)),
+                 Tone::warning});
     });
     connect(table_, &views::CheckTable::findingChosen, this, [this](const Finding& finding) {
         if (validated_place_) emit findingChosen(*validated_place_, finding);
@@ -275,7 +272,7 @@ void ValidatePage::showReport(const std::shared_ptr<const ValidateReport>& repor
     const bool has_warnings = std::ranges::count(report->checks, CheckStatus::warn, &Check::status) > 0;
     verdict_->setText(!report->is_ok ? tr("Failed") : has_warnings ? tr("Passed, with warnings") : tr("Passed"));
     set_tone(*verdict_, !report->is_ok ? Tone::bad : has_warnings ? Tone::warning : Tone::good);
-    circumstances_->setText(circumstances_of(*report) + " · " + time_text(ended_));
+    circumstances_->setText(circumstances_of(*report) + " · " + views::time_text(ended_));
 }
 
 void ValidatePage::giveVerdict(const SharedResult& result, bool is_whole, const FileStamp& stamp) {

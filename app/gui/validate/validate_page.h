@@ -62,12 +62,12 @@ private:
 
     QPushButton* export_ = new QPushButton(tr("Export…"));
     QPushButton* run_ = make_primary_button(tr("Run"));
-    ValidateForm* form_ = new ValidateForm({export_, run_});
+    ValidateForm* form_ = new ValidateForm(run_);
     MessageCard* summary_ = new MessageCard;
     QLabel* invitation_ = make_paragraph({}, Tone::muted);
     QWidget* results_ = new QWidget;
     QLabel* verdict_ = make_title();
-    QLabel* circumstances_ = make_label({}, Tone::muted);
+    QLabel* circumstances_ = make_paragraph({}, Tone::muted);
     ActivityBar* activity_ = new ActivityBar(Qt::Horizontal);
     views::CheckModel* checks_ = new views::CheckModel(this);
     views::CheckTable* table_ = new views::CheckTable(*checks_);

@@ -14,26 +14,6 @@ constexpr int column_width = 860;
 constexpr int icon_side = 56;
 constexpr qsizetype most_recent_shown = 4;
 
-QPushButton* make_card(const Example& example) {
-    auto* card = new QPushButton;
-    card->setObjectName("try " + example.title.toLower());
-    card->setAccessibleName(example.title);
-    card->setAccessibleDescription(example.text);
-    card->setCursor(Qt::PointingHandCursor);
-    card->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
-    card->setFixedHeight(4 * card->fontMetrics().height() + 24);
-    QLabel* title = make_title(example.title);
-    set_tone(*title, Tone::accent);
-    auto* layout = new QVBoxLayout(card);
-    layout->setContentsMargins(14, 12, 10, 8);
-    for (QLabel* label : {title, make_paragraph(example.text, Tone::muted)}) {
-        label->setAttribute(Qt::WA_TransparentForMouseEvents);
-        layout->addWidget(label);
-    }
-    layout->addStretch();
-    return card;
-}
-
 }  // namespace
 
 WelcomePage::WelcomePage(QWidget* parent) : QWidget(parent), recent_(new QVBoxLayout) {
@@ -97,7 +77,8 @@ QLayout* WelcomePage::makeCards() {
     constexpr int cards_in_a_row = 3;
     auto* cards = new QGridLayout;
     for (const Example& example : examples()) {
-        QPushButton* card = make_card(example);
+        QPushButton* card = make_card_button(example.title, example.text, 3);
+        card->setObjectName("try " + example.title.toLower());
         const int index = cards->count();
         connect(card, &QPushButton::clicked, this, [this, index] { emit exampleRequested(index); });
         cards->addWidget(card, index / cards_in_a_row, index % cards_in_a_row);

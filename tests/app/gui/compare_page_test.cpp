@@ -139,7 +139,7 @@ private slots:
         const auto* page = user.window.findChild<gui::ComparePage*>();
         for (const QWidget* one :
              std::initializer_list<const QWidget*>{page, user.window.findChild<gui::BrowsePage*>()}) {
-            QVERIFY(one->minimumSizeHint().width() <= 730 && one->minimumSizeHint().height() <= 440);
+            QCOMPARE(one->minimumSizeHint().expandedTo({730, 440}), QSize(730, 440));
         }
         page->findChild<gui::DiffPanel*>()->setFixedHeight(300);
         user.wait();

@@ -34,10 +34,26 @@ class ConvertPageTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void it_asks_for_the_goal_once_for_each_checkpoint_or_run() {
+        User user;
+        user.open(tiny_llama().parent_path() / "tiny-run", Page::convert);
+        const QLabel& question = user.the<QLabel>("goal question");
+        QVERIFY(question.isVisible() && !user.the<QPushButton>("convert").isVisible());
+        VERIFY_MENTIONS(question.text().toStdString(), "tiny-run / step 300");
+        user.click("goal export");
+        user.click_row("checkpoints", "step 200");
+        QVERIFY(!question.isVisible());
+        VERIFY_MENTIONS(user.command(), "--to hf", "--step 200");
+        user.open(tiny_llama(), Page::convert);
+        QVERIFY(question.isVisible());
+        user.click_row("checkpoints", "step 100");
+        VERIFY_MENTIONS(user.command(), "--to hf", "--step 100");
+    }
+
     void a_reshard_writes_what_its_command_line_writes_and_can_be_opened() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(tiny_llama(), "tiny llama"), Page::convert);
+        user.open_to_convert(folder.copy(tiny_llama(), "tiny llama"));
         user.type<QSpinBox>("TP", "2");
         const auto [by_window, by_shell] = written_both_ways(user);
         QVERIFY(by_window == by_shell);
@@ -62,7 +78,7 @@ private slots:
             corpus_folder() / (format == "deepspeed" ? "deepspeed-stage2/run" : "megatron-llama-tp2pp2/ckpt");
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(source, "run"), Page::convert);
+        user.open_to_convert(folder.copy(source, "run"));
         user.choose("format", format);
         const fs::path target = user.target();
         user.click("convert");
@@ -87,7 +103,7 @@ private slots:
     void the_devices_are_those_that_the_command_line_takes() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(tiny_llama(), "llama"), Page::convert);
+        user.open_to_convert(folder.copy(tiny_llama(), "llama"));
         auto& devices = user.the<QComboBox>("device");
         const QModelIndex cuda = devices.model()->index(devices.findData("cuda"), 0);
         const bool has_gpu = run_cli({"stats", tiny_llama(), "--device", "cuda"}).status == 0;
@@ -103,8 +119,8 @@ private slots:
         const TemporaryFolder folder;
         const auto zero = [](int) { return 0.0F; };
         User user;
-        user.open(saved_by_four_ranks({floats("h.0", {8, 8}, zero), floats("h.10", {2, 8}, zero)}, folder / "model"),
-                  Page::convert);
+        user.open_to_convert(
+            saved_by_four_ranks({floats("h.0", {8, 8}, zero), floats("h.10", {2, 8}, zero)}, folder / "model"));
         user.type("layout", "fsdp=8");
         user.click("more options");
         user.type("rename", R"(^h\.(\d{1,2})=layer_\1)");
@@ -126,7 +142,7 @@ private slots:
     void the_boxes_and_the_text_of_a_layout_follow_each_other_and_are_checked() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"), Page::convert);
+        user.open_to_convert(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"));
         user.type("layout", "tp=3,dp=2,order=dp-tp");
         QCOMPARE(user.the<QSpinBox>("TP").value(), 3);
         VERIFY_MENTIONS(user.message("plan summary"), "3", "divide");
@@ -147,7 +163,7 @@ private slots:
     void a_megatron_save_is_exported_for_hugging_face() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"), Page::convert);
+        user.open_to_convert(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"));
         user.choose("format", "hf");
         QVERIFY(!user.the<QLineEdit>("layout").isVisible());
         const auto [by_window, by_shell] = written_both_ways(user);
@@ -158,7 +174,7 @@ private slots:
     void names_a_recipe_and_a_vocabulary_reach_the_conversion() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(corpus_folder() / "megatron-vocab131-tp2/ckpt", "run"), Page::convert);
+        user.open_to_convert(folder.copy(corpus_folder() / "megatron-vocab131-tp2/ckpt", "run"));
         user.choose("format", "safetensors");
         user.choose("names", "hf");
         user.type<QSpinBox>("vocabulary", "131");
@@ -181,7 +197,7 @@ private slots:
         }
         saved_by_four_ranks({floats("w", {8, 2}, [](int) { return 0.0F; })}, folder / "model");
         User user;
-        user.open(folder / "run", Page::convert);
+        user.open_to_convert(folder / "run");
         user.choose("source", "run / step 1");
         user.type("like", (folder / "model").c_str());
         VERIFY_MENTIONS(user.command(), "--step 1", "--like");
@@ -195,7 +211,7 @@ private slots:
         if (!fs::exists(built_program("shardwright-worker"))) QSKIP("built without MPI");
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(tiny_llama(), "llama"), Page::convert);
+        user.open_to_convert(folder.copy(tiny_llama(), "llama"));
         user.type("layout", "fsdp=3");
         VERIFY_STATUS(user.run_command(), 0);
         const auto alone = snapshot_of(folder / "llama-fsdp3");
@@ -221,7 +237,7 @@ private slots:
             return folder / name;
         };
         User user;
-        user.open(copy_of("step-100", "last"), Page::convert);
+        user.open_to_convert(copy_of("step-100", "last"));
         user.click("more options");
         user.type<QSpinBox>("ranks", "2");
         user.click("verify");
@@ -276,7 +292,7 @@ private slots:
     void the_plan_of_a_trainers_step_copies_its_optimizer_as_the_job_does() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(corpus_folder().parent_path() / "trainers/trainer-plain/run", "run"), Page::convert);
+        user.open_to_convert(folder.copy(corpus_folder().parent_path() / "trainers/trainer-plain/run", "run"));
         user.type("target", (folder / "out/").c_str());
         Names planned;
         for (const QString& row : user.outline("planned files")) {
@@ -306,7 +322,7 @@ private slots:
     void resuming_lists_the_layouts_that_divide_the_model() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"), Page::convert);
+        user.open_to_convert(folder.copy(corpus_folder() / "megatron-llama-tp2pp2/ckpt", "run"));
         user.click("goal resume");
         VERIFY_MENTIONS(user.command(), "--to megatron-dist --layout tp=2,pp=2 ");
         user.type<QSpinBox>("gpus", "8");
@@ -328,16 +344,43 @@ private slots:
                  fingerprint_of(corpus_folder() / "megatron-llama-tp1pp4/ckpt"));
 
         user.open(folder.copy(peft("base"), "hub"), Page::convert);
-        QVERIFY(user.the<QPushButton>("goal custom").isChecked());
         user.click("goal resume");
         VERIFY_MENTIONS(user.command(), "--to dcp --layout fsdp=8 ");
         user.choose("format", "safetensors");
         QVERIFY(user.the<QPushButton>("goal custom").isChecked());
     }
 
+    void resuming_writes_what_the_sources_own_trainer_loads_data() {
+        QTest::addColumn<QString>("source");
+        QTest::addColumn<QString>("options");
+        QTest::newRow("buckets") << "corpus/megatron-optim-dp-reshardable/ckpt" << "--to megatron-dist --layout ";
+        QTest::newRow("ZeRO") << "corpus/deepspeed-stage2/run" << "--to deepspeed --layout dp=8 ";
+        QTest::newRow("Trainer") << "trainers/trainer-plain/run" << "--to trainer --layout dp=8 ";
+        QTest::newRow("Trainer, FSDP") << "trainers/trainer-fsdp/run" << "--to trainer --layout fsdp=8 ";
+        QTest::newRow("Trainer, ZeRO") << "trainers/trainer-deepspeed/run" << "--to trainer --layout dp=8 ";
+        QTest::newRow("verl") << "trainers/verl-sft/run" << "--to verl --layout fsdp=8 ";
+    }
+
+    void resuming_writes_what_the_sources_own_trainer_loads() {
+        QFETCH(const QString, source);
+        QFETCH(const QString, options);
+        const TemporaryFolder folder;
+        User user;
+        user.open(folder.copy(corpus_folder().parent_path() / source.toStdString(), "run"), Page::convert);
+        user.click("goal resume");
+        user.type<QSpinBox>("gpus", "8");
+        VERIFY_MENTIONS(user.command(), options.toStdString());
+        QVERIFY2(user.the<QPushButton>("convert").isEnabled(), user.message("plan summary").c_str());
+        user.click("convert");
+        user.wait_for_jobs();
+        VERIFY_MENTIONS(user.message("plan summary"), "verified");
+        const fs::path zeros = user.target() / "global_step10";  // Trainer keeps ZeRO's files beside the weights.
+        VERIFY_MENTIONS(run_cli({"ls", fs::exists(zeros) ? zeros : user.target(), "--json"}).out, "exp_avg_sq");
+    }
+
     void an_option_that_a_goal_folds_away_is_a_chip_that_clears_it() {
         User user;
-        user.open(tiny_llama(), Page::convert);
+        user.open_to_convert(tiny_llama());
         user.choose("data type", "float16");
         user.click("goal resume");
         QVERIFY(!user.the<QComboBox>("data type").isVisible() && user.command_has("--dtype"));
@@ -349,8 +392,8 @@ private slots:
     void now_has_the_sizes_before_the_cast() {
         const TemporaryFolder folder;
         User user;
-        user.open(saved_by_four_ranks({floats("w.weight", {8, 10}, [](int) { return 1.0F; })}, folder / "model"),
-                  Page::convert);
+        user.open_to_convert(
+            saved_by_four_ranks({floats("w.weight", {8, 10}, [](int) { return 1.0F; })}, folder / "model"));
         user.type("layout", "fsdp=2");
         user.choose("data type", "bfloat16");
         const auto& chart = user.the<views::RankFlowChart>("planned flows");
@@ -360,7 +403,7 @@ private slots:
 
     void many_ranks_are_drawn_as_their_mesh() {
         User user;
-        user.open(peft("base"), Page::convert);
+        user.open_to_convert(peft("base"));
         user.choose("format", "dcp");
         user.type("layout", "pp=2,fsdp=16");
         const auto& mesh = user.the<views::RankMesh>("planned ranks");
@@ -371,7 +414,7 @@ private slots:
     void the_plan_lists_the_files_that_it_replaces() {
         const TemporaryFolder folder;
         User user;
-        user.open(peft("base"), Page::convert);
+        user.open_to_convert(peft("base"));
         const fs::path taken = folder.copy(tiny_llama(), "taken");
         user.type("target", taken.c_str());
         QVERIFY(user.rows_in("planned files") > 0 && !user.the<QPushButton>("plan replaces").isVisible());
@@ -389,6 +432,7 @@ private slots:
         user.open(peft("adapter"));
         for (const Page page : {Page::convert, Page::merge, Page::validate}) {
             user.go_to(page);
+            if (page == Page::convert) user.click("goal custom");
             user.click("more options");
             if (page == Page::validate) {
                 user.click("run");
@@ -405,7 +449,7 @@ private slots:
         const TemporaryFolder folder;
         write(checkpoint_of({broadcast_tensor("weight", {2000, 8000})}), "dcp", folder / "source");
         User user;
-        user.open(folder / "source", Page::convert);
+        user.open_to_convert(folder / "source");
         user.type<QSpinBox>("FSDP", "2000");  // So many files that it is far from done at the second click.
         user.press("convert");
         user.press("cancel");

@@ -107,7 +107,7 @@ private slots:
     void consent_to_replace_is_for_one_path_one_source_and_one_write() {
         const TemporaryFolder folder;
         User user;
-        user.open(run_of_two_steps(folder), Page::convert);
+        user.open_to_convert(run_of_two_steps(folder));
         const auto may_replace = [&] {
             return user.the<QCheckBox>("force").isChecked() || user.command_has("--force");
         };
@@ -138,7 +138,7 @@ private slots:
     void a_typed_target_and_the_step_it_was_typed_for_stay() {
         const TemporaryFolder folder;
         User user;
-        user.open(run_of_two_steps(folder), Page::convert);
+        user.open_to_convert(run_of_two_steps(folder));
         user.choose("format", "safetensors");
         user.type("target", (folder / "mine").c_str());
         user.click_row("checkpoints", "step 4000");
@@ -193,7 +193,7 @@ private slots:
 
     void the_wheel_scrolls_the_form_and_changes_no_field() {
         User user;
-        user.open(tiny_llama(), Page::convert);
+        user.open_to_convert(tiny_llama());
         user.click("more options");
         user.type<QSpinBox>("FSDP", "2");
         const std::string before = user.command();
@@ -214,7 +214,7 @@ private slots:
     void folded_options_are_counted_and_stay_with_their_checkpoint() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(peft("base"), "first"), Page::convert);
+        user.open_to_convert(folder.copy(peft("base"), "first"));
         user.click("more options");
         user.type("only", "*.layers.*");
         user.type("rename", "layers=blocks");
@@ -223,7 +223,7 @@ private slots:
         VERIFY_MENTIONS(user.the<QPushButton>("more options").text().toStdString(), "2 set");
         const std::string first = user.command();
 
-        user.open(folder.copy(peft("merged"), "second"), Page::convert);
+        user.open_to_convert(folder.copy(peft("merged"), "second"));
         user.click("convert");
         user.wait_for_jobs();
         QCOMPARE(fingerprint_of(user.target()), fingerprint_of(peft("merged")));
@@ -232,7 +232,7 @@ private slots:
         user.click_row("checkpoints", "first");
         QCOMPARE(user.command(), first);
         user.shortcut("Ctrl+W");
-        user.open(folder / "first", Page::convert);
+        user.open_to_convert(folder / "first");
         QVERIFY(!user.command_has("--include") && !user.command_has("mine"));
     }
 

@@ -27,7 +27,7 @@ fs::path slow_source(const TemporaryFolder& folder) {
 
 /// Presses Convert, and waits until the job's process is writing.
 launch::JobRecord start_slow_job(User& user, const fs::path& source) {
-    user.open(source, Page::convert);
+    user.open_to_convert(source);
     user.type("layout", slow_layout);
     user.press("convert");
     User::wait_until([] {
@@ -91,7 +91,7 @@ private slots:
             window.showPage(Page::convert);
             window.show();
             auto* convert = window.findChild<QPushButton*>("convert");
-            User::wait_until([&] { return convert->isEnabled(); });
+            User::wait_until([&] { return !window.isBusy(); });
             window.proposeLayout(slow_layout);
             User::wait_until([&] { return convert->isEnabled(); });
             convert->click();
@@ -175,7 +175,7 @@ private slots:
     void running_again_does_not_replace() {
         const TemporaryFolder folder;
         User user;
-        user.open(folder.copy(peft("base"), "base"), Page::convert);
+        user.open_to_convert(folder.copy(peft("base"), "base"));
         user.type("target", folder.copy(peft("merged"), "taken").c_str());
         user.click("--force");
         user.click("convert");
@@ -236,7 +236,7 @@ private slots:
         const TemporaryFolder folder;
         User user;
         write_file(launch::journal_folder(), "a file is in its place");
-        user.open(folder.copy(peft("base"), "base"), Page::convert);
+        user.open_to_convert(folder.copy(peft("base"), "base"));
         user.click("convert");
         user.wait_for_jobs();
         QCOMPARE(fingerprint_of(user.target()), fingerprint_of(peft("base")));
@@ -250,7 +250,7 @@ private slots:
         const auto restore = qScopeGuard([before = fs::current_path()] { fs::current_path(before); });
         fs::current_path(odd);
         User user;
-        user.open(folder.copy(tiny_llama(), odd / "llama"), Page::convert);
+        user.open_to_convert(folder.copy(tiny_llama(), odd / "llama"));
         user.type("layout", "fsdp=3");
         user.type("target", "-n $1 x");
         write_file(folder / "job.sh", copied_script(user));
@@ -303,7 +303,7 @@ private slots:
         User user;
         user.open(peft("merged"));
         user.open(peft("adapter"));
-        user.open(folder.copy(peft("base"), "base"), Page::convert);
+        user.open_to_convert(folder.copy(peft("base"), "base"));
         set_limits(user, "3", "lots");
         VERIFY_MENTIONS(user.label("limits complaint").toStdString(), "lots");
         qobject_cast<QDialog*>(user.the<QLabel>("limits complaint").window())->reject();

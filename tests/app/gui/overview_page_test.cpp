@@ -244,6 +244,9 @@ private slots:
         user.open(snapshot, Page::overview);
         QVERIFY(user.window.windowTitle().startsWith("acme/llama"));
         QVERIFY(gui::outdated_results_line(snapshot).text.contains("acme/llama"));
+        user.window.findChild<gui::CheckpointList*>()->closeCurrent();
+        user.open(folder / "models--acme--llama");
+        QCOMPARE(user.message("damage banner"), "");
         user.open(run);
         QStringList names;
         for (const QString& row : user.outline("checkpoints")) names << row.section(" |", 0, 0).trimmed();

@@ -14,7 +14,7 @@ fs::path loud_model(const fs::path& target) {
 
 /// Leaves the page with the refusal that only the numbers show.
 void overflow(User& user, const fs::path& source) {
-    user.open(source, Page::convert);
+    user.open_to_convert(source);
     user.choose("data type", "float16");
     user.click("convert");
     user.wait_for_jobs();
@@ -95,7 +95,7 @@ private slots:
 
     void a_remedy_that_needs_a_choice_unfolds_its_field_and_goes_there() {
         User user;
-        user.open(tiny_llama(), Page::convert);
+        user.open_to_convert(tiny_llama());
         auto& card = user.the<gui::MessageCard>("plan summary");
         const gui::Lines refusal{{"No.",
                                   gui::Tone::bad,
@@ -118,7 +118,7 @@ private slots:
     void a_taken_target_keeps_the_plan_and_replacing_it_is_announced() {
         const TemporaryFolder folder;
         User user;
-        user.open(tiny_llama(), Page::convert);
+        user.open_to_convert(tiny_llama());
         user.type("target", loud_model(folder / "taken").c_str());
         QVERIFY(user.the<QWidget>("planned shards").isVisible() && !user.the<QPushButton>("convert").isEnabled());
         QCOMPARE(user.tone_of("plan summary", "Replaces"), "");
@@ -134,7 +134,7 @@ private slots:
         const TemporaryFolder folder;
         write_file(folder / "papers/thesis.tex", "old");
         User user;
-        user.open(tiny_llama(), Page::convert);
+        user.open_to_convert(tiny_llama());
         for (const fs::path& target :
              {folder / "papers", folder.copy(tiny_llama().parent_path() / "tiny-run", "run")}) {
             user.type("target", target.c_str());
@@ -156,6 +156,8 @@ private slots:
         window.open((folder / "huge.safetensors").c_str());
         window.showPage(Page::convert);
         window.show();
+        User::wait_until([&] { return !window.isBusy(); });
+        window.chooseGoal(gui::Goal::custom);
         const auto* page = window.findChild<gui::ConvertPage*>();
         const auto* card = page->findChild<gui::MessageCard*>();
         User::wait_until([&] { return card->text().contains("Writes"); });

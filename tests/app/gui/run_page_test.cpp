@@ -97,6 +97,20 @@ private slots:
         VERIFY_MENTIONS(user.label("detail title").toStdString(), is_megatron ? "linear_fc2" : "layers.2.mlp.up_proj");
     }
 
+    void the_next_window_has_the_departure_in_its_sidebar_and_reads_no_further_step() {
+        const TemporaryFolder folder;
+        for (int step = 1; step <= 4; ++step) save_plain_step(folder / "run", step, step < 3 ? 1 : 50);
+        User().open(folder / "run", Page::run);
+        save_plain_step(folder / "run", 0, 1);
+        User user;
+        user.open(folder / "run", Page::merge);
+        QCOMPARE(user.outline("checkpoints"),
+                 (QStringList{"run | ", "  step 0 | finished", "  step 1 | sound", "  step 2 | last sound",
+                              "  step 3 | departs", "  step 4 | departs"}));
+        user.go_to(Page::run);
+        QCOMPARE(run_verdicts(user).first(), "sound");
+    }
+
     void offers_the_steps_around_the_departure() {
         const TemporaryFolder folder;
         for (int step = 1; step <= 4; ++step) save_plain_step(folder / "run", step, step < 3 ? 1 : 50);

@@ -85,6 +85,12 @@ public:
         wait();
     }
 
+    /// Opens it on the Convert page, with all options on show.
+    void open_to_convert(const fs::path& path) {
+        open(path, Page::convert);
+        click("goal custom");
+    }
+
     void go_to(Page page) const {
         auto* tabs = window.findChild<QTabBar*>();
         for (int tab = 0; tab < tabs->count(); ++tab) {

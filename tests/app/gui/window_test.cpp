@@ -210,6 +210,7 @@ private slots:
             user.open(folder / "sick");
             QCOMPARE(user.label("NaN / Inf"), "4,096 / 0");
             user.go_to(Page::convert);
+            user.click("goal custom");
             user.type("layout", "fsdp=2");
             QCOMPARE(user.the<QSpinBox>("FSDP").text(), "2");
         }
@@ -267,7 +268,7 @@ private slots:
 
     void a_damaged_checkpoint_opens_under_a_banner_and_cannot_be_converted() {
         User user;
-        user.open(corpus_folder() / "dcp-missing-shard/ckpt", Page::convert);
+        user.open_to_convert(corpus_folder() / "dcp-missing-shard/ckpt");
         VERIFY_MENTIONS(user.message("damage banner"), "__2_0.distcp");
         QVERIFY(user.window.select("model.embed.weight"));
         QCOMPARE(user.outline("name tree").filter("embed").first().section(" |", 0, 0), "  ⚠ embed.weight");

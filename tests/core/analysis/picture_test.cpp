@@ -2,8 +2,12 @@
 
 #include <cmath>
 #include <cstring>
+#include <mutex>
+#include <set>
+#include <thread>
 
 #include "core/checkpoint/tensor_composer.h"
+#include "core/checkpoint/tile_program.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/suite.h"
 
@@ -21,6 +25,27 @@ Picture picture_of(const Tensor& tensor, const Dims& most_cells, std::optional<T
     const Plane plane = Plane::of(tensor.shape);
     return exact_picture({tensor, std::move(baseline), plane, plane.area(), most_cells}, progress);
 }
+
+/// Notes who reads it, and the most elements that are read at once.
+class WatchedSource final : public TensorSource {
+public:
+    explicit WatchedSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
+
+    [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
+    [[nodiscard]] TileProgram lower(const Box& box) const override {
+        const std::scoped_lock lock(mutex_);
+        readers.insert(std::this_thread::get_id());
+        most_elements = std::max(most_elements, volume(box.shape));
+        return inner_->lower(box);
+    }
+
+    mutable std::set<std::thread::id> readers;
+    mutable std::int64_t most_elements = 0;
+
+private:
+    std::shared_ptr<const TensorSource> inner_;
+    mutable std::mutex mutex_;
+};
 
 }  // namespace
 
@@ -77,6 +102,22 @@ private slots:
         const Picture::Cell cell = *exact_picture(request, progress).cell_at(1500, 2250);
         QVERIFY(std::isnan(cell.value));
         QCOMPARE((Dims{cell.row, cell.column}), (Dims{1777, 2301}));
+    }
+
+    void limits_bound_the_threads_and_the_buffers_and_leave_the_picture_as_it_is() {
+        const Tensor plain = overlaid(broadcast_tensor("t", {1000, 1000}),
+                                      tensor_with<float>(DType::float32, {1, 1}, {1e30F}), {777, 301});
+        for (const PictureLimits limits : {PictureLimits{.threads = 1}, PictureLimits{.memory = 60'000}}) {
+            const auto watched = std::make_shared<WatchedSource>(plain.source);
+            Tensor tensor = plain;
+            tensor.source = watched;
+            const Plane plane = Plane::of(tensor.shape);
+            Progress progress;
+            const Picture picture = exact_picture({tensor, {}, plane, plane.area(), {10, 10}}, progress, limits);
+            QCOMPARE(picture.cell_at(700, 300)->row, 777);
+            QCOMPARE(watched->readers.size(), 1U);
+            QVERIFY(limits.memory == 0 || watched->most_elements * 3 * width_of(tensor.dtype) <= limits.memory);
+        }
     }
 
     void only_what_is_shown_is_read() {
