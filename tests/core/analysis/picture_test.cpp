@@ -32,6 +32,8 @@ public:
     explicit WatchedSource(std::shared_ptr<const TensorSource> inner) : inner_(std::move(inner)) {}
 
     [[nodiscard]] std::span<const Shard> shards() const override { return inner_->shards(); }
+    [[nodiscard]] std::span<const Shard> replicas() const override { return inner_->replicas(); }
+    [[nodiscard]] AccessPattern access_pattern() const override { return inner_->access_pattern(); }
     [[nodiscard]] TileProgram lower(const Box& box) const override {
         const std::scoped_lock lock(mutex_);
         readers.insert(std::this_thread::get_id());
