@@ -5,12 +5,10 @@
 
 #include "converters/api/adapters.h"
 #include "converters/api/buckets.h"
+#include "converters/api/gate.h"
 #include "converters/api/replaceable.h"
 #include "converters/api/step_target.h"
 #include "converters/api/zero_in_step.h"
-#include "converters/checks/config_check.h"
-#include "converters/checks/quantization.h"
-#include "converters/checks/training_state.h"
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/buckets.h"
 #include "converters/formats/megatron/fsdp_optimizer.h"
@@ -20,18 +18,16 @@
 #include "converters/model/trainer_settings.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/conventions.h"
-#include "converters/transforms/translate/hf_export.h"
 #include "converters/transforms/translate/hf_selection.h"
-#include "core/analysis/checks/index_checks.h"
-#include "core/base/units.h"
 
 namespace shardwright {
 namespace {
 
 /// A HybridModel has two layers for each of most configs. `layers=` may count either kind.
 void count_hybrid_layers(const Model& model, Mesh& mesh) {
-    if (mesh.uneven_layers().empty() || find_weight_ending(model.checkpoint, "decoder.final_norm.weight") == nullptr)
+    if (mesh.uneven_layers().empty() || find_weight_ending(model.checkpoint, "decoder.final_norm.weight") == nullptr) {
         return;
+    }
     const auto given = std::reduce(mesh.uneven_layers().begin(), mesh.uneven_layers().end(), std::int64_t{0});
     if (given == recipes::layer_count_of(model) && 2 * given == megatron::layers_of(model.checkpoint)) {
         mesh = mesh.with_layers_split(2);
@@ -46,45 +42,6 @@ void fit_to_layout(Model& model, ConversionOptions& options) {
     count_hybrid_layers(model, options.layout->mesh);
     drop_layout_bound_state(model.checkpoint, options.layout->mesh);
     options.layout->model = rules_for(model);
-}
-
-/// A trainer loads only a whole model. For transformers, the export makes its own checks.
-Diagnostics check_for_trainer(const Model& result) {
-    Diagnostics found;
-    for (const Check& check : {checks::check_config(result), checks::check_empty_weights(result.checkpoint)}) {
-        if (check.status != CheckStatus::fail || check.findings.empty()) continue;
-        const Finding& first = check.findings.front();
-        found.push_back(harm("model-incomplete",
-                             "The trainer would not load the target, for {}. The first is '{}': {}.",
-                             counted(check.findings.size(), "fault"), first.tensor, first.message)
-                            .with({"to", "dcp", "Write the entries as they are"}));
-    }
-    return found;
-}
-
-/// Copying a config or a tokenizer that is cut short would pass the damage on.
-Diagnostics check_side_files(const Model& result) {
-    try {
-        std::ignore = result.config.readable_given();
-        recipes::require_whole_assets(result.checkpoint);
-        return {};
-    } catch (const Error& error) {
-        if (error.kind() != ErrorKind::damaged) throw;
-        return {harm("side-file-damaged", "The target would get a copy of a file that cannot be read: {}", error.what())
-                    .with({"hf-assets", "FOLDER", "Take the config and the tokenizer from there"})};
-    }
-}
-
-/// The checks that need the result and its plan. The job has the checkpoint of `model` by now.
-Diagnostics check_result(const WriteJob& job, const Model& model) {
-    Diagnostics found = checks::check_quantized_plan(job.source(), model.config, job.plan());
-    append(found, checks::check_training_state(job.source(), job.plan()));
-    if (recipes::conventions_of(job.format().name).is_trainers) {
-        Model written = model.with(job.source());
-        written.follow_trainer();  // Its format has written the settings, and those are what the trainer reads.
-        append(found, check_for_trainer(written));
-    }
-    return found;
 }
 
 /// Whether an optimizer that Megatron-FSDP has saved must take another form for the target.
@@ -104,7 +61,7 @@ void settle_like(ConversionOptions& options, const api::InputRequest& input) {
 
 Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesystem::path& target,
                        ConversionOptions options, Changes changes)
-    : provenance_(source), allowed_(options.allow) {
+    : allowed_(options.allow) {
     allowed_.insert(allowed_.end(), changes.input.allow.begin(), changes.input.allow.end());
     options.allow = changes.input.allow = allowed_;
     settle_like(options, changes.input);
@@ -113,18 +70,12 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
         if (!adapter.path.empty()) options.other_inputs.push_back(runs::local_path(adapter.path).string());
     }
 
-    if (api::open_zero_for_other_trainer(source, asked, changes.input, options)) provenance_ = api::Provenance(source);
+    api::open_zero_for_other_trainer(source, asked, changes.input, options);
     const api::StepTarget step(source, asked, options);
     const Format& format = step.format();
-    const bool is_step = std::ranges::count(api::step_formats(), asked.name, &Format::name) > 0;
-    if (is_step) provenance_ = api::Provenance(source);  // It may have been opened anew.
-    if (api::needs_mapped_buckets(source, changes.input, format, options, changes.dtype)) {
-        megatron::map_buckets(source);
-        provenance_ = api::Provenance(source);
-    }
-    if (leaves_fsdp_form(format, changes.input) && megatron::take_reshardable_optimizer(source)) {
-        provenance_ = api::Provenance(source);
-    }
+    if (api::needs_mapped_buckets(source, changes.input, format, options, changes.dtype)) megatron::map_buckets(source);
+    if (leaves_fsdp_form(format, changes.input)) megatron::take_reshardable_optimizer(source);
+    provenance_ = api::Provenance(source);
 
     const bool is_translated = changes.input.translation().changes_names();
     Model opened = api::described(std::move(source), changes.input);
@@ -136,12 +87,12 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
         append(result.checkpoint.notices, merge_->plan.notices);
     }
     if (format.has_shards) fit_to_layout(result, options);
-    const Diagnostics of_side_files = check_side_files(result);
+    const Diagnostics of_side_files = api::check_side_files(result);
     options.described = std::make_shared<const Model>(result.with({}));
     const Format& writer = step.arrange(result, target, options, is_translated);
     ReplaceGuard guard = guard_for(result.checkpoint, api::paths_written(result.checkpoint, writer));
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
-    job_->add_notices(check_result(*job_, result));
+    job_->add_notices(api::check_result(*job_, result));
     if (plan().is_folder) job_->add_notices(of_side_files);
     refuse_harms(plan().notices, allowed_);
 }

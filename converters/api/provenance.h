@@ -18,6 +18,7 @@ struct TensorOutcome {
 /// Follows every tensor of a source through the transforms of a conversion.
 class Provenance {
 public:
+    Provenance() = default;
     explicit Provenance(const Checkpoint& opened);
 
     /// For the input options to fill in.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "converters/api/step_tree.h"
+#include "converters/api/zero_in_step.h"
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/archive_writer.h"
 #include "converters/model/expected_tensors.h"
@@ -41,34 +42,13 @@ bool has_part_at(const Checkpoint& step, std::string_view path) {
 
 /// Null unless DeepSpeed has divided the optimizer. Without ZeRO, its files load on any number of ranks.
 const StepPart* zero_part_of(const Checkpoint& step) {
-    const auto is_zeros = [](const SharedSource& file) {
-        return file->name().find("zero_pp_rank_") != std::string::npos;
-    };
-    if (step.format == "deepspeed" && !step.parts.empty()) return step.parts.data();
-    const auto part = std::ranges::find_if(step.parts, [&](const StepPart& one) {
-        return one.kind == StepPart::Kind::copy && std::ranges::any_of(one.files, is_zeros);
-    });
-    return part != step.parts.end() ? &*part : nullptr;
+    return step.format == "deepspeed" && !step.parts.empty() ? step.parts.data() : zero_copy_in(step);
 }
 
 /// ZeRO's files are all that the trainer loads, so a model file beside them only has to be copied.
 void open_as_zero(Checkpoint& step, const StepPart& part) {
-    const std::string path = part.path;
     if (step.format != "deepspeed") {
-        const runs::Folder tag = runs::folder_at(step.label) / path;
-        if (!tag) throw Error(ErrorKind::not_found, "{} has no folder {}", step.label, path);
-        Checkpoint zero = runs::open_whole({tag.store(), ""}, formats());
-        std::ranges::copy(step.files, std::back_inserter(step.side_files));
-        step.format = zero.format;
-        step.mesh = std::move(zero.mesh);
-        step.settings = zero.settings;
-        step.tensors = std::move(zero.tensors);
-        step.items = std::move(zero.items);
-        step.metadata = std::move(zero.metadata);
-        step.files = std::move(zero.files);
-        std::ranges::move(zero.damage, std::back_inserter(step.damage));
-        append(step.notices, zero.notices);
-        forget_omitted(step, [&](const std::string& name) { return name == path; });
+        std::ranges::move(take_zero_entries(step, part.path), std::back_inserter(step.side_files));
     }
     step.parts.clear();
 }
