@@ -24,7 +24,7 @@ ARROWS: dict[str, tuple[str, ...]] = {
     "core/write/": ("core/analysis/", "core/ranks/"),
     "core/training/": ("core/write/", "core/gpu/"),
     "converters/containers/": ("core/checkpoint/",),
-    "converters/model/": ("converters/containers/", "core/layout/"),
+    "converters/model/": ("converters/containers/", "core/engine/"),
     "converters/formats/": ("converters/model/", "core/training/"),
     "converters/trainers/": ("converters/formats/",),
     "converters/transforms/": ("converters/trainers/",),

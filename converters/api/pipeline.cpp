@@ -206,9 +206,8 @@ void Pipeline::imply_names_of_run(const Format& format, const Checkpoint* like) 
 }
 
 void Pipeline::take_master_weights() {
-    const bool is_precise = dtype_ == DType::float32 || dtype_ == DType::float64;
-    if (!is_precise || !input_.selection.weights_only || !model_.checkpoint.damage.empty()) return;
-    optimizer::take_masters(model_, input_.selection, input_.allow,
+    if (!dtype_ || !model_.checkpoint.damage.empty()) return;
+    optimizer::take_masters(model_, *dtype_, input_.selection, input_.allow,
                             [](const std::filesystem::path& part) { return open_checkpoint(part); });
 }
 

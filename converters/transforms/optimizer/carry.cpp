@@ -74,10 +74,27 @@ void remove_entries(Checkpoint& checkpoint, std::span<const std::string> names) 
     std::erase_if(checkpoint.side_files, [&](const SharedSource& file) { return roots.hold(file->name()); });
 }
 
-bool has_entry_within(const Checkpoint& checkpoint, const std::string& root) {
-    const auto is_inside = [&](const Entry& entry) { return is_within(entry.name, root); };
-    return std::ranges::any_of(checkpoint.tensors, is_inside) || std::ranges::any_of(checkpoint.items, is_inside) ||
-           std::ranges::count(checkpoint.side_files, root, &ByteSource::name) > 0;
+/// The names of a checkpoint's entries and side files, which must outlive this.
+class PresentNames {
+public:
+    explicit PresentNames(const Checkpoint& checkpoint) {
+        for (const Tensor& tensor : checkpoint.tensors) names_.insert(tensor.name);
+        for (const Item& item : checkpoint.items) names_.insert(item.name);
+        for (const SharedSource& file : checkpoint.side_files) names_.insert(file->name());
+    }
+
+    [[nodiscard]] bool have_any_within(const std::string& root) const {
+        const auto below = names_.lower_bound(root + ".");
+        return names_.contains(root) || (below != names_.end() && is_within(*below, root));
+    }
+
+private:
+    std::set<std::string_view, std::less<>> names_;
+};
+
+/// They describe the model too, so they are the translation's to carry.
+bool is_trainers_settings(const std::string& name) {
+    return is_within(name, "args") || name.ends_with(".yaml");
 }
 
 bool has_optimizer_left(const Checkpoint& checkpoint) {
@@ -307,17 +324,16 @@ private:
         Model bare = model_;
         if (route_.unmerged != nullptr) fit_to_merged_weights(state, source_.checkpoint, bare.checkpoint);
         const auto is_unselected_scheduler = [&](const std::string& name) {
-            return name.find("sched") != std::string::npos && has_entry_within(bare.checkpoint, name) &&
-                   !has_entry_within(selected, name);
+            return name.find("sched") != std::string::npos && PresentNames(bare.checkpoint).have_any_within(name) &&
+                   !PresentNames(selected).have_any_within(name);
         };
         if (std::ranges::any_of(state.origin.progress, is_unselected_scheduler)) state.scheduler = {};
 
         const std::vector<std::string> own = own_state(state, selected);
         std::vector<std::string> gone = state.origin.optimizer;
-        // The translation still needs the trainer's settings.
-        std::ranges::copy_if(own, std::back_inserter(gone),
-                             [](const std::string& name) { return name != "args" && !name.ends_with(".yaml"); });
+        std::ranges::copy(own, std::back_inserter(gone));
         if (is_other_trainer_) std::ranges::copy(state.origin.progress, std::back_inserter(gone));
+        std::erase_if(gone, is_trainers_settings);
         remove_entries(bare.checkpoint, gone);
         const State read = state;
         if (!to_->keeps_masters) promote_masters(state, bare.checkpoint, route_.allowed);
@@ -326,7 +342,6 @@ private:
         Checkpoint& target = result.model.checkpoint;
         settle_patterns(target.notices, selected);
         const State followed = follow(state, bare, result, transform_, to_->keeps_masters);
-        if (!to_->follows_by_name) remove_entries(target, own);
         account_for(read, result);
         write(followed, result);
         follow_steps(result.lineage, read);
@@ -359,11 +374,12 @@ private:
     /// What the job in `like` saves too is of use to it.
     [[nodiscard]] std::vector<std::string> own_state(const State& state, const Checkpoint& selected) const {
         if (!is_other_trainer_) return {};
+        const Checkpoint none;
+        const PresentNames shared(to_->name == from_.name && route_.like != nullptr ? *route_.like : none);
+        const PresentNames present(selected);
         std::vector<std::string> own = state.origin.own;
         std::erase_if(own, [&](const std::string& name) {
-            const bool is_shared =
-                to_->name == from_.name && route_.like != nullptr && has_entry_within(*route_.like, name);
-            return is_shared || !has_entry_within(selected, name);
+            return is_trainers_settings(name) || shared.have_any_within(name) || !present.have_any_within(name);
         });
         return own;
     }
@@ -414,10 +430,13 @@ private:
         for (const std::string& name : own) {
             omit(result.omissions, "state that only the source's trainer can use", name, Omission::Kind::asked);
         }
-        std::erase_if(own, [&](const std::string& name) {
-            const auto item = std::ranges::find(source_.checkpoint.items, name, &Item::name);
-            return item != source_.checkpoint.items.end() && item->load().is(ValueKind::none);
-        });
+        std::set<std::string> named(own.begin(), own.end());
+        for (const Item& item : source_.checkpoint.items) {
+            // A trainer saves None for what the run did not have. The state of ranks, which is large, never is that.
+            const bool may_be_none = named.contains(item.name) && item.name.find("shard_") == std::string::npos;
+            if (may_be_none && in_entry(item.name, item.load).is(ValueKind::none)) named.erase(item.name);
+        }
+        own.assign(named.begin(), named.end());
         if (own.empty()) return;
         result.notices.push_back(warning("state-without-counterpart",
                                          "The job has no counterpart to {}, and starts that anew.",

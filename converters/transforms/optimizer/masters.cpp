@@ -95,13 +95,16 @@ void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::
     std::vector<std::string> differing;
     for (Tensor& weight : checkpoint.tensors) {
         const auto found = masters.find(weight.name);
-        if (found == masters.end() || !is_narrow_weight(weight)) continue;
+        if (found == masters.end()) continue;
         const Tensor& master = found->second;
         const bool fits = master.dtype == DType::float32 && master.shape == weight.shape;
-        if (!fits || !starts_as_rounded(weight, master)) differing.push_back(weight.name);
+        const bool is_rounded =
+            fits && kind_of(weight.dtype) == NumberKind::floating && starts_as_rounded(weight, master);
+        if (!is_narrow_weight(weight) && (!fits || is_rounded || weight.dtype != master.dtype)) continue;
+        if (!is_rounded) differing.push_back(weight.name);
         if (!fits) continue;
         std::shared_ptr<const TensorSource>& source = promoted[master.source.get()];
-        if (!source) source = is_trusted ? master.source : megatron::proven_by(weight, master).source;
+        if (!source) source = is_trusted || !is_rounded ? master.source : megatron::proven_by(weight, master).source;
         weight.source = source;
         weight.dtype = master.dtype;
         weight.origin = {};
@@ -118,20 +121,24 @@ void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::
                                       counted(promoted.size(), "weight")));
 }
 
-void take_masters(Model& model, const Selection& selection, std::span<const std::string> allowed,
+void take_masters(Model& model, DType dtype, const Selection& selection, std::span<const std::string> allowed,
                   const std::function<Checkpoint(const std::filesystem::path&)>& open) {
     Checkpoint& checkpoint = model.checkpoint;
-    if (std::ranges::none_of(checkpoint.tensors, is_narrow_weight)) return;
+    const auto is_recast = [&](const Tensor& tensor) { return is_narrow_weight(tensor) && tensor.dtype != dtype; };
+    if (std::ranges::none_of(checkpoint.tensors, is_recast)) return;
+    if (selection.weights_only && width_of(dtype) < width_of(DType::float32)) return;
     const auto report_unread = [&](const std::string& cause) {
         if (find_code(checkpoint.notices, "masters-unread") != nullptr) return;
         checkpoint.notices.push_back(
-            warning("masters-unread", "The saved weights are widened, since no master copies can be had: {}", cause));
+            warning("masters-unread", "The saved weights are cast, since no master copies can be had: {}", cause));
     };
     State state;
     try {
-        const Form* form = form_of(checkpoint);
-        state =
-            form != nullptr && form->keeps_masters ? form->read(model) : masters_beside(checkpoint, selection, open);
+        if (const Form* form = form_of(checkpoint); form != nullptr && form->keeps_masters) {
+            state = form->read(model);
+        } else if (selection.weights_only) {
+            state = masters_beside(checkpoint, selection, open);
+        }
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::io || error.ends_the_run()) throw;
         report_unread(error.causes().empty() ? error.what() : error.causes().front().text);

@@ -13,9 +13,10 @@ namespace shardwright::optimizer {
 /// harm `masters-differ`; unless that is `allowed`, the rest is checked as it is read.
 void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::string> allowed);
 
-/// Does so for the model's own optimizer, or for the ZeRO save that its step has beside the weights, which `open`
-/// opens. Those that the selection excludes by name are passed over.
-void take_masters(Model& model, const Selection& selection, std::span<const std::string> allowed,
+/// Does so before a cast to `dtype`. Weights alone get them for float32: the optimizer's, or those of the ZeRO save
+/// that the step has beside the weights, which `open` opens. Weights that stay beside their master copies get them for
+/// any new dtype, so that they are still what those round to. Copies that the selection excludes are passed over.
+void take_masters(Model& model, DType dtype, const Selection& selection, std::span<const std::string> allowed,
                   const std::function<Checkpoint(const std::filesystem::path&)>& open);
 
 /// For each weight without state that is tied to one with state, the name of that one.

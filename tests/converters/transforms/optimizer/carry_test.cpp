@@ -362,6 +362,18 @@ private slots:
         QCOMPARE(floats_in(*plain.find_tensor(norm)), floats_in(master));
     }
 
+    void weights_that_stay_beside_their_masters_are_cast_from_those() {
+        const Checkpoint source = megatron_with_masters();
+        const std::string name = "embedding.word_embeddings.weight";
+        for (const DType dtype : {DType::float32, DType::float16}) {
+            const Checkpoint result = converted(source, {}, nullptr, "megatron-dist", dtype);
+            QCOMPARE(bytes_of(*result.find_tensor(name)),
+                     bytes_of(cast(*source.find_tensor("optimizer.state.param." + name), dtype)));
+        }
+        const Checkpoint widened = cast(source, DType::float32);
+        QCOMPARE(refusal_of([&] { std::ignore = converted(widened, {.names = "hf"}); }), "masters-differ");
+    }
+
     void masters_that_do_not_round_to_the_weights_are_a_harm_data() {
         QTest::addColumn<bool>("is_at_the_end");
         QTest::newRow("in the sample") << false;
