@@ -200,8 +200,10 @@ void Pipeline::imply_names_of_run(const Format& format, const Checkpoint* like) 
     const bool is_renamed = input_.translation().changes_names() || !input_.renaming.rules.empty();
     if (is_renamed || like == nullptr || format.name != "dcp" || like->format != "dcp") return;
     if (optimizer::form_of(*like) == nullptr) return;
-    const std::string wanted = recipes::naming_of(*like, *model_.families);
+    std::string wanted = recipes::naming_of(*like, *model_.families);
     const std::string present = recipes::naming_of(model_);
+    // No recipe has the names that transformers gives some families in memory.
+    if (wanted.empty() && (present == "megatron" || present == "torchtitan")) wanted = "hf";
     if (!present.empty() && present != wanted && (wanted == "hf" || wanted == "torchtitan")) input_.names = wanted;
 }
 

@@ -1,7 +1,7 @@
 """A usual FSDP2 loop trains a transformers model, saves `get_state_dict` with DCP, and resumes.
 
-    with trainer_process("fsdp_training.py") as fsdp:
-        run = fsdp("train", ranks, folder_of_the_model, until, options)
+with trainer_process("fsdp_training.py") as fsdp:
+    run = fsdp("train", ranks, folder_of_the_model, until, options)
 """
 
 from pathlib import Path
@@ -96,7 +96,9 @@ class Loop:
     def load(self, path):
         state, weights, optimizer = self.state()
         dcp.load(state, checkpoint_id=path)
-        set_state_dict(self.model, self.optimizer, model_state_dict=weights, optim_state_dict=optimizer, options=self.how)
+        set_state_dict(
+            self.model, self.optimizer, model_state_dict=weights, optim_state_dict=optimizer, options=self.how
+        )
         self.scheduler.load_state_dict(state["lr_scheduler"])
         self.step = state["step"]
         if self.options["fresh"]:

@@ -24,8 +24,9 @@ using LoopCounter = std::optional<std::int64_t> Position::*;
 LoopCounter counter_named(const std::string& name) {
     static const RE2 pattern(
         R"((?:(?:app|state|train_state|trainer|extra_state)\.)*)"
-        R"((?:((?:global_)?steps?|iteration)|((?:consumed|global)_(?:train_)?samples|samples_seen))"
-        R"(|consumed_(?:train_)?tokens|(?:global_train_)?tokens_seen))");
+        R"((?:((?:global_)?steps?|iteration|iter_num|timestamp\.Timestamp\.batch))"
+        R"(|((?:consumed|global)_(?:train_)?samples|samples_seen|timestamp\.Timestamp\.sample))"
+        R"(|consumed_(?:train_)?tokens|(?:global_train_)?tokens_seen|timestamp\.Timestamp\.token))");
     std::string step;
     std::string samples;
     if (!RE2::FullMatch(name, pattern, &step, &samples)) return nullptr;
@@ -98,23 +99,35 @@ void read_progress_beside(const Checkpoint& step, State& state) {
 /// A tensor of another optimizer, or a master copy under a name of the loop's own, is not among them: it must not be
 /// left out without a harm.
 void find_own_state(const Checkpoint& checkpoint, State::Origin& origin) {
-    static const RE2 of_the_loop(R"(((?:(?:app|state)\.)*(?:\w*(?:rng|loader|sampler|scaler|random)\w*|train_state)))"
-                                 R"((?:\..*)?)");
-    std::set<std::string> own;
-    const auto add = [&](const Entry& entry, bool is_plain) {
+    static const RE2 first_key(R"((?:(?:app|state)\.)*[^.]+)");
+    static const RE2 of_a_module(R"(\._(extra_state|packed_params))");
+    std::vector<std::string> taken = origin.optimizer;
+    taken.insert(taken.end(), origin.progress.begin(), origin.progress.end());
+    const auto root_of = [](std::string_view name) {
+        re2::StringPiece rest(name.data(), name.size());
+        return std::string(RE2::Consume(&rest, first_key) ? name.substr(0, name.size() - rest.size()) : name);
+    };
+    // A dict is named as a whole, unless some of it stays.
+    std::set<std::string> shared;
+    std::vector<std::string> names;
+    const auto add = [&](const Entry& entry, bool is_own) {
         const auto holds = [&](const std::string& root) { return is_within(entry.name, root); };
-        if (std::ranges::any_of(origin.optimizer, holds) || std::ranges::any_of(origin.progress, holds)) return;
-        const Role role = role_of(entry);
-        std::string root;
-        if ((is_plain || role != Role::model) && RE2::FullMatch(entry.name, of_the_loop, &root)) {
-            const auto is_taken = [&](const std::string& name) { return is_within(name, root); };
-            own.insert(std::ranges::any_of(origin.progress, is_taken) ? entry.name : root);
-        } else if (role == Role::bookkeeping || (role == Role::optimizer && is_plain)) {
-            own.insert(entry.name);
+        if (is_own && std::ranges::none_of(taken, holds)) {
+            names.push_back(entry.name);
+        } else {
+            shared.insert(root_of(entry.name));
         }
     };
-    for (const Tensor& tensor : checkpoint.tensors) add(tensor, false);
-    for (const Item& item : checkpoint.items) add(item, true);
+    for (const Tensor& tensor : checkpoint.tensors) {
+        const bool is_random = tensor.dtype == DType::uint8 && root_of(tensor.name).find("rng") != std::string::npos;
+        add(tensor, role_of(tensor) == Role::bookkeeping || is_random);
+    }
+    for (const Item& item : checkpoint.items) {
+        const bool is_models = role_of(item) == Role::model && item.is_foreign_tensor;
+        add(item, !is_models && !RE2::PartialMatch(item.name, of_a_module));
+    }
+    std::set<std::string> own;
+    for (const std::string& name : names) own.insert(shared.contains(root_of(name)) ? name : root_of(name));
     for (const SharedSource& file : checkpoint.side_files) {
         const std::string& name = file->name();
         if (is_training_file(name) && name.find("opt") == std::string::npos &&

@@ -331,6 +331,15 @@ private slots:
         QVERIFY(plain_values_of(back) == wanted);
     }
 
+    void a_loops_own_numbers_are_read_or_named() {
+        const Checkpoint saved =
+            with_count(with_count(Loop().save(family_model("llama")), "iter_num", 9), "data_offset", 4);
+        const Checkpoint result = converted(saved, {.names = "torchtitan"});
+        QCOMPARE(plain_values_of(result).at("train_state.step"), "9");
+        QVERIFY(!plain_values_of(result).contains("data_offset"));
+        VERIFY_MENTIONS(find_code(result.notices, "state-without-counterpart")->text, "'data_offset'");
+    }
+
     void another_trainers_files_are_named_and_stay_behind() {
         const fs::path trainers = corpus_folder().parent_path() / "trainers";
         const Checkpoint titan = open_checkpoint(trainers / "torchtitan-dcp/run");
