@@ -60,6 +60,15 @@ void take_fsdp_names(Checkpoint& checkpoint, const LayerSpec& spec, const Mesh& 
     }
 }
 
+/// Each expert has tensors of its own, which a job finds wherever they are stored. So `ep` is only for the settings.
+void place_experts_as_others(const Checkpoint& checkpoint, Mesh& mesh) {
+    const int ep = mesh.size_of("ep");
+    const std::optional<int> experts = size_in(checkpoint.settings, "num_experts");
+    if (ep == 1 || !experts) return;
+    if (*experts % ep != 0) throw Error(ErrorKind::usage, "ep={} does not divide the {} experts", ep, *experts);
+    mesh = Mesh(mesh.axes());
+}
+
 }  // namespace
 
 bool is_fsdp_step(const Checkpoint& checkpoint) {
@@ -96,16 +105,19 @@ Checkpoint adapt_fsdp(Checkpoint checkpoint, ConversionOptions& options) {
                         checkpoint.label)
                     .with({"hf-assets", "FOLDER", "Take a complete config.json"}));
         }
-        // The vocabulary is padded for the source's tp.
+        // The vocabulary is padded for the source's tp, and the optimizer's groups tell whether experts are apart.
         if (!options.layout && !options.like) {
-            options.layout =
-                layout_for(model_in(checkpoint, options), Mesh::parse(fmt::format("tp={}", saved_tp(checkpoint))));
+            std::string mesh = fmt::format("tp={}", saved_tp(checkpoint));
+            const int ep = size_in(checkpoint.settings, "expert_model_parallel_size").value_or(1);
+            if (ep > 1 && has_entry(checkpoint, is_optimizers)) mesh += fmt::format(",dp={0},ep={0}", ep);
+            options.layout = layout_for(model_in(checkpoint, options), Mesh::parse(mesh));
         }
         const LayerSpec spec = choose_layer_spec(checkpoint, options, changes);
         report_unused_state(checkpoint);
         take_fsdp_names(checkpoint, spec, options.layout ? options.layout->mesh : Mesh());
     }
     describe_target(checkpoint, options, std::move(changes), format);
+    if (options.layout) place_experts_as_others(checkpoint, options.layout->mesh);
     move_side_files_into_step(checkpoint);
     return checkpoint;
 }

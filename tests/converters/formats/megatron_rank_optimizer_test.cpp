@@ -212,6 +212,19 @@ private slots:
         }
     }
 
+    void megatron_fsdp_takes_experts_on_any_ranks() {
+        for (const auto& [layout, is_apart] : {std::pair("dp=4,ep=4", "True"), {"", "True"}, {"fsdp=2", "False"}}) {
+            const TemporaryFolder folder;
+            const Checkpoint fsdp =
+                relaid(open_checkpoint(optimizer_run("plain/ranks")), "megatron-fsdp", folder / "out", layout);
+            const auto flag = std::ranges::find_if(fsdp.items, [](const Item& item) {
+                return item.name.ends_with("local_experts.3.linear_fc1.weight.is_expert_parallel");
+            });
+            QVERIFY(flag != fsdp.items.end());
+            QCOMPARE(describe(flag->load()), is_apart);
+        }
+    }
+
     void a_flattened_save_gets_the_form_that_megatron_loads_today() {
         const TemporaryFolder folder;
         const Checkpoint old = open_checkpoint(corpus_folder() / "megatron-v09-optim-flattened/ckpt");
