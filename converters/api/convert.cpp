@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "converters/api/options.h"
+#include "converters/api/step_target.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/shardwright.h"
 #include "core/base/text.h"
@@ -18,7 +19,23 @@ constexpr auto foreign_suffixes = std::to_array<std::string_view>(
      ".pte",      ".pt2",  ".pdparams", ".llamafile", ".nemo", ".zarr", ".pkl",     ".pickle",
      ".zip",      ".tar",  ".tgz",      ".gz",        ".zst",  ".json"});
 
-const Format& format_for(const ConvertRequest& request, const Checkpoint& source) {
+/// The step format that a request for other ranks can only mean, or "".
+std::string_view implied_step_format(const ConvertRequest& request, const Checkpoint& source, const Checkpoint* like) {
+    const InputRequest& input = request.source;
+    const bool keeps_step = !input.selection.weights_only && !input.translation().changes_names() &&
+                            input.renaming.rules.empty() && input.renaming.strip_prefixes.empty();
+    if (!keeps_step || (request.layout.empty() && like == nullptr)) return "";
+    const std::string_view own = step_format_of(source);
+    const bool is_like_a_step = like != nullptr && own == "trainer" && step_format_of(*like) == own;
+    if (is_like_a_step && (request.format.empty() || request.format == "dcp")) return own;
+    const bool takes_no_layout =
+        source.format == "safetensors" || source.format == "torch" || source.format == "deepspeed";
+    return request.format.empty() && takes_no_layout ? own : "";
+}
+
+const Format& format_for(const ConvertRequest& request, const Checkpoint& source, const Checkpoint* like) {
+    if (const std::string_view step = implied_step_format(request, source, like); !step.empty())
+        return writable_format(step);
     if (!request.format.empty()) return writable_format(request.format);
     const auto own = std::ranges::find(formats(), source.format, &Format::name);
     if (own == formats().end() || own->make_writer == nullptr) {
@@ -83,7 +100,7 @@ PreparedConversion prepare_conversion(const ConvertRequest& request, Checkpoint 
     if (request.ranks == 0 && !shell_words_of(request.launch).empty()) {
         throw Error(ErrorKind::usage, "--launcher, --hostfile and --timeout concern ranks. Say how many with --ranks.");
     }
-    const Format& format = format_for(request, opened);
+    const Format& format = format_for(request, opened, options.like.get());
     const std::filesystem::path target = runs::local_path(request.target);
     ConvertReport report;
     report.source = opened.label;

@@ -11,6 +11,7 @@
 #include "converters/formats/model_folder.h"
 #include "converters/shardwright.h"
 #include "core/base/units.h"
+#include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
 
 namespace shardwright::api {
@@ -139,6 +140,7 @@ std::string_view step_format_of(const Checkpoint& opened) {
 }
 
 StepTarget::StepTarget(Checkpoint& source, const Format& asked, ConversionOptions& options) : format_(&asked) {
+    if (asked.name == "trainer") TrainerTarget::take_layout_of_like(source, options);
     if (asked.name == "trainer" || asked.name == "verl") take_ranks_from_like(options);
     if (asked.name == "trainer") format_ = &trainer_.emplace(source, options).format();
     if (asked.name == "verl") verl_.emplace(source, options);
@@ -161,6 +163,13 @@ const Format& StepTarget::arrange(Model& result, const std::filesystem::path& ta
         throw Error(ErrorKind::usage,
                     refusal("names-against-format", "A step keeps the names that its trainer gave it.")
                         .with({"to", "dcp", "Write shards, under any names"}));
+    }
+    const auto is_moment = [](const Tensor& tensor) { return role_of(tensor) == Role::optimizer; };
+    if (options.like && TrainerTarget::takes(*options.like) && format_->name == "dcp" &&
+        !TrainerTarget::takes(result.checkpoint) && std::ranges::any_of(result.checkpoint.tensors, is_moment)) {
+        result.checkpoint.notices.push_back(state_lost(
+            fmt::format("The job that saved {} loads only a step of its own trainer, and the target would be one DCP.",
+                        options.like->label)));
     }
     if (verl_) return verl_->arrange(result.checkpoint, target);
     if (options.layout) update_transformer_config(result.checkpoint, options.layout->mesh);

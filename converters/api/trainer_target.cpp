@@ -117,6 +117,22 @@ bool TrainerTarget::takes(const Checkpoint& source) {
                                [&](const char* name) { return side_file(source, name) || has_part_at(source, name); });
 }
 
+void TrainerTarget::take_layout_of_like(const Checkpoint& source, ConversionOptions& options) {
+    if (!options.like || !takes(*options.like) || !takes(source)) return;
+    Checkpoint like = *options.like;
+    const Form theirs = form_of(like);
+    const Form ours = form_of(source);
+    if (ours != theirs && (ours == Form::zero || theirs == Form::zero || theirs == Form::gathered)) {
+        Diagnostic found = refusal("form-kept", "{} cannot get the form of {}.", source.label, like.label);
+        if (ours == Form::zero) found.remedies.push_back({"layout", "LAYOUT", "Keep ZeRO's form, in place of --like"});
+        throw Error(ErrorKind::unsupported, std::move(found));
+    }
+    for (const StepPart& part : like.parts) copy_part(like, part);
+    int ranks = std::max(totals_of(like).ranks, 1);
+    for (const SharedSource& file : like.side_files) ranks = std::max(ranks, rank_of_generators(file).value_or(0) + 1);
+    options.layout = Layout{Mesh({{theirs == Form::plain || theirs == Form::zero ? "dp" : "fsdp", ranks}})};
+}
+
 TrainerTarget::TrainerTarget(Checkpoint& source, ConversionOptions& options) : has_layout_(options.layout.has_value()) {
     for (const StepPart& part : source.parts) {
         if (part.kind == StepPart::Kind::state || part.kind == StepPart::Kind::optimizer) copy_part(source, part);

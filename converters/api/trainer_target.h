@@ -11,6 +11,9 @@ class TrainerTarget {
 public:
     [[nodiscard]] static bool takes(const Checkpoint& source);
 
+    /// If `options.like` is such a step too, sets the layout that gives its form and ranks. Throws if none does.
+    static void take_layout_of_like(const Checkpoint& source, ConversionOptions& options);
+
     /// Throws unless `source` has the files of one of the two. A step with ZeRO's files is opened anew as those.
     TrainerTarget(Checkpoint& source, ConversionOptions& options);
 

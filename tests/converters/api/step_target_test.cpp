@@ -160,6 +160,28 @@ private slots:
         VERIFY_MENTIONS(refused.err, "number 0 may be", "'lm_head.weight'", "'model.embed_tokens.weight'");
     }
 
+    void a_layout_or_another_step_implies_the_trainer() {
+        const TemporaryFolder folder;
+        const auto convert = [&](const char* trainer, const char* target, const char* option,
+                                 const std::string& value) {
+            return run_cli({"convert", real_step(trainer), folder / target, option, value});
+        };
+        VERIFY_STATUS(convert("trainer-plain", "ddp", "--layout", "dp=2"), 0);
+        QVERIFY(fs::exists(folder / "ddp/rng_state_0.pth"));
+        VERIFY_STATUS(convert("verl-sft", "verl", "--layout", "fsdp=4"), 0);
+        QVERIFY(fs::exists(folder / "verl/global_step_5/data_3.pt"));
+        VERIFY_STATUS(convert("trainer-plain", "fsdp", "--like", real_step("trainer-fsdp")), 0);
+        QVERIFY(fs::exists(folder / "fsdp/optimizer_0/__1_0.distcp") && fs::exists(folder / "fsdp/trainer_state.json"));
+        VERIFY_STATUS(convert("trainer-fsdp", "plain", "--like", real_step("trainer-plain")), 0);
+        QVERIFY(fs::exists(folder / "plain/optimizer.pt"));
+        VERIFY_MENTIONS(convert("trainer-deepspeed-3", "zero", "--like", real_step("trainer-fsdp")).err,
+                        "cannot get the form");
+        VERIFY_MENTIONS(run_cli({"convert", real_step("verl-sft"), folder / "dcp", "--to", "dcp", "--like",
+                                 real_step("trainer-fsdp")})
+                            .err,
+                        "state-lost");
+    }
+
     void only_the_trainers_own_step_is_taken() {
         const TemporaryFolder folder;
         for (const auto& [step, to] : {std::pair("verl-sft", "trainer"), std::pair("trainer-plain", "verl")}) {
