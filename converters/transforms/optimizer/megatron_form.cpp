@@ -29,11 +29,11 @@ constexpr auto megatrons_group_keys = std::to_array<std::string_view>(
 constexpr auto megatrons_schedulers =
     std::to_array<const char*>({"opt_param_scheduler", "lr_scheduler", "lr_schedulers.0"});
 
-/// Another trainer's counters and config take the place of these.
+/// Another trainer's counters and config take the place of these. `args` stay, for the way back.
 constexpr auto megatrons_progress =
-    std::to_array<const char*>({"args", "checkpoint_version", "content_metadata", "global_step", "iteration",
-                                "lr_scheduler", "lr_schedulers", "num_floating_point_operations_so_far",
-                                "opt_param_scheduler", "optimizer_states", "run_config.yaml", "train_state"});
+    std::to_array<const char*>({"checkpoint_version", "content_metadata", "global_step", "iteration", "lr_scheduler",
+                                "lr_schedulers", "num_floating_point_operations_so_far", "opt_param_scheduler",
+                                "optimizer_states", "run_config.yaml", "train_state"});
 
 /// The kind of state and the name of its weight.
 std::optional<std::pair<std::string, std::string>> parse_megatrons_state(const std::string& name) {
@@ -207,7 +207,7 @@ private:
         origin.progress.assign(megatrons_progress.begin(), megatrons_progress.end());
         const auto add = [&](const Entry& entry) {
             const auto holds = [&](const std::string& root) { return is_within(entry.name, root); };
-            if (entry.name.find("_extra_state") != std::string::npos || holds("optimizer") ||
+            if (entry.name.find("_extra_state") != std::string::npos || holds("optimizer") || holds("args") ||
                 std::ranges::any_of(origin.progress, holds)) {
                 return;
             }

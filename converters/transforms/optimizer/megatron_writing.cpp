@@ -141,6 +141,10 @@ private:
         const Values schedule = Values::of(value_at(*like_, "opt_param_scheduler"));
         const std::optional<std::int64_t> batch = megatrons_batch_size(*like_);
         if (schedule.members().empty()) return;
+        // A loop that sets the rate by hand saves only the present one.
+        if (!main_.find("initial_lr") && schedule.number("max_lr") > peak_rate_in(main_)) {
+            main_.set("initial_lr", schedule.find("max_lr"));
+        }
         if (batch && schedule.number("max_lr") == peak_rate_in(main_) && schedule.number("end_wd") == decay_in(main_)) {
             job_ = like_;
             batch_ = batch;
@@ -333,6 +337,7 @@ private:
 
     void report_flags() {
         Diagnostics& notices = checkpoint_.notices;
+        const Remedy like_job{"like", "RUN", "Take the schedule, --min-lr and batch size of a save by the job"};
         if (job_ != nullptr) {
             notices.push_back(note("job-flags",
                                    "The job of {} resumes at iteration {}, after {} samples, with its own schedule. "
@@ -347,13 +352,19 @@ private:
                                    iteration_));
         }
         notices.push_back(note("job-flags", "To resume the optimizer, give the job: {}", join(flags_, " ")));
+        if (state_.scheduler.members().empty() && !is_shape_unknown_) {
+            notices.push_back(note("job-flags",
+                                   "The source records no schedule, so those flags hold its rate of {}. They are wrong "
+                                   "for a run whose own code or config changed the rate.",
+                                   peak_rate_in(main_))
+                                  .with(like_job));
+        }
         if (!is_shape_unknown_) return;
-        notices.push_back(
-            note("job-flags",
-                 "The source does not record the shape of its schedule, so the job must have the same. "
-                 "The rate after {} steps is {}.",
-                 iteration_, main_.number("lr").value_or(0))
-                .with({"like", "RUN", "Take the schedule, --min-lr and batch size of a save by the job"}));
+        notices.push_back(note("job-flags",
+                               "The source does not record the shape of its schedule, so the job must have the same. "
+                               "The rate after {} steps is {}.",
+                               iteration_, main_.number("lr").value_or(0))
+                              .with(like_job));
     }
 
     State state_;

@@ -103,6 +103,7 @@ void find_own_state(const Checkpoint& checkpoint, State::Origin& origin) {
     static const RE2 of_a_module(R"(\._(extra_state|packed_params))");
     std::vector<std::string> taken = origin.optimizer;
     taken.insert(taken.end(), origin.progress.begin(), origin.progress.end());
+    if (checkpoint.settings) taken.emplace_back("args");  // Megatron's, which describe the model.
     const auto root_of = [](std::string_view name) {
         re2::StringPiece rest(name.data(), name.size());
         return std::string(RE2::Consume(&rest, first_key) ? name.substr(0, name.size() - rest.size()) : name);
@@ -465,7 +466,7 @@ void fit_to_transformers_memory(Model& model) {
     };
     if (std::ranges::none_of(checkpoint.tensors, is_of_one_expert)) return;
     checkpoint.notices.push_back(
-        warning("job-names", "Each expert has tensors of its own. A job of transformers 5 asks for them stacked.")
+        state_lost("Each expert would have tensors of its own, and a job of transformers 5 asks for them stacked.")
             .with({"like", "RUN", "Take the names of a save by that job"}));
 }
 

@@ -5,7 +5,7 @@
 #include "converters/formats/megatron/param_groups.h"
 #include "core/base/text.h"
 #include "core/checkpoint/cast.h"
-#include "core/checkpoint/role.h"
+#include "core/checkpoint/value_builder.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/files.h"
 #include "tests/support/places.h"
@@ -221,7 +221,14 @@ private slots:
         QCOMPARE(text_at(step, "optimizer.optimizer.param_groups.0.min_lr"), "0.002");
         QVERIFY(job_flags_in(step).find("--override") == std::string::npos);
 
+        Checkpoint by_hand = titans_step();
+        std::erase_if(by_hand.items, [](const Item& item) {
+            return item.name.ends_with("initial_lr") || item.name.starts_with("lr_scheduler");
+        });
+        VERIFY_MENTIONS(job_flags_in(from_titan().of(by_hand)), "--lr-decay-style constant", "records no schedule");
         move.like = job_with(0.02);
+        QCOMPARE(text_at(move.of(by_hand), "optimizer.optimizer.param_groups.0.max_lr"), "0.02");
+
         const Checkpoint other = move.of(titans_step());
         QVERIFY(find_code(other.notices, "job-differs"));
         VERIFY_MENTIONS(job_flags_in(other), "--lr 0.01", "--override-ckpt-iteration 10");
@@ -280,6 +287,38 @@ private slots:
         QVERIFY(state.parameters.back().name.ends_with("q_layernorm.weight"));
         QCOMPARE(state.groups[state.parameters.back().group].number("weight_decay"), std::optional(0.01));
         QCOMPARE(optimizer::megatrons_batch_size(source), std::optional<std::int64_t>(8));
+    }
+
+    void nemo_has_a_list_of_optimizers_and_counters_of_its_own() {
+        Checkpoint source = megatrons_step();
+        const Value saved = optimizer::value_at(source, "optimizer");
+        std::vector<Values> groups = megatron::groups_in(saved);
+        for (Values& group : groups) {
+            group.set("pre_wd_mult", group.find("wd_mult"));
+            group.erase("wd_mult");
+        }
+        ValueBuilder builder;
+        const ValueBuilder::Id root =
+            builder.dict({{"optimizer", builder.list({builder.copy(megatron::with_groups(saved, groups))})},
+                          {"global_step", builder.integer(7)},
+                          {"lr_schedulers", builder.list({builder.dict({{"last_epoch", builder.integer(6)}})})},
+                          {"PreTrainingDataModule", builder.dict({{"consumed_samples", builder.integer(56)}})}});
+        const Values common = Values::of(std::move(builder).finish(root));
+        source.items.clear();
+        source.settings = {};
+        for (const auto& [name, value] : common.members()) source.items.push_back(make_item({name, {}}, value));
+
+        const optimizer::State state = optimizer::megatron_form.read(Model::of(source));
+        QVERIFY(!find_code(state.notices, "state-lost"));
+        QVERIFY(state.position.step == 7 && state.position.samples == 56 && state.scheduler.number("last_epoch") == 6);
+        for (const optimizer::Parameter& parameter : state.parameters) {
+            const bool is_norm = parameter.name.find("norm") != std::string::npos;
+            QVERIFY(state.groups[parameter.group].number("weight_decay") == (is_norm ? 0 : 0.01));
+        }
+    }
+
+    void only_a_save_of_the_loop_tells_how_it_keeps_experts() {
+        QCOMPARE(refusal_of([] { std::ignore = to_names("hf").of(experts_with_state()); }), "state-lost");
     }
 
     void experts_get_an_optimizer_of_their_own_as_the_layout_has_it() {
