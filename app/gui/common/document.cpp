@@ -244,7 +244,7 @@ SharedDocument open_document(const Place& place, Progress& progress, std::filesy
     document.summary = summary_of(document.checkpoint());
     document.looks_like_adapter = looks_like_adapter(document.source());
     if (document.looks_like_adapter) document.origin = api::origin_of(document.checkpoint().label);
-    document.resumable = ResumableForm::of(document.source());
+    document.resumable = api::ResumableForm::of(document.source());
     document.proposal = propose_target(document.home);
     document.proposal.stem += step_mark(document.place);
     progress.throw_if_cancelled();

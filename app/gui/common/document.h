@@ -6,10 +6,10 @@
 #include <span>
 
 #include "app/gui/common/file_stamp.h"
-#include "app/gui/common/resumable_form.h"
 #include "app/gui/common/target_proposal.h"
 #include "converters/api/adapter_origin.h"
 #include "converters/api/input.h"
+#include "converters/api/resumable_form.h"
 #include "views/colors.h"
 #include "views/outline.h"
 
@@ -66,7 +66,7 @@ struct Document {
     /// A guess from its names, good only for filling in a form.
     bool looks_like_adapter = false;
     api::AdapterOrigin origin;  ///< Only if it looks like an adapter.
-    ResumableForm resumable;
+    api::ResumableForm resumable;
     TargetProposal proposal;  ///< Of a step, its stem has the step.
 
     [[nodiscard]] const Checkpoint& checkpoint() const { return listing.checkpoint; }

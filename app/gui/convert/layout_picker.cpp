@@ -6,6 +6,7 @@
 #include "app/gui/convert/plan_preview.h"
 #include "converters/api/layouts.h"
 #include "converters/api/options.h"
+#include "converters/api/resumable_form.h"
 #include "core/base/checked.h"
 #include "core/base/units.h"
 #include "core/layout/mesh.h"
@@ -105,9 +106,7 @@ bool LayoutPicker::settle(const SharedDocument& source, const api::ConvertReques
         gpus_->setValue(typed > 0 ? typed : saved > 1 ? saved : usual_gpus);
     }
     const int gpus = gpus_->value() > 0 ? gpus_->value() : usual_gpus;
-    // A format that adapts a checkpoint is one trainer's, and takes only that trainer's layouts.
-    const bool is_one_trainers = format.adapt != nullptr || format.name == "verl";
-    const bool can_flatten = !is_one_trainers || saved_size(source->checkpoint(), "fsdp") > 1;
+    const bool can_flatten = !api::is_one_trainers(format) || saved_size(source->checkpoint(), "fsdp") > 1;
     const std::string only_axis = format.name == source->resumable.format ? source->resumable.only_axis : "";
     const std::string question = fmt::format("{} {} {} {}{}", gpus, can_flatten, only_axis, request.rules.string(),
                                              api::shell_words_of(request.source));

@@ -122,10 +122,10 @@ std::vector<optimizer::Values> groups_for_fsdp(const std::vector<Value>& chain, 
 
 }  // namespace
 
-bool take_reshardable_optimizer(Checkpoint& checkpoint) {
-    if (!checkpoint.damage.empty() || !is_fsdp_step(checkpoint)) return false;
+void take_reshardable_optimizer(Checkpoint& checkpoint) {
+    if (!checkpoint.damage.empty() || !is_fsdp_step(checkpoint)) return;
     std::vector<optimizer::Values> groups = distinct_groups_of(checkpoint);
-    if (groups.empty()) return false;
+    if (groups.empty()) return;
     std::vector<Tensor> state;
     std::set<std::int64_t> steps;
     for (const optimizer::Values& group : groups) {
@@ -134,7 +134,7 @@ bool take_reshardable_optimizer(Checkpoint& checkpoint) {
     if (const std::string cause = collect_fsdp_state(checkpoint, state, steps); !cause.empty()) {
         checkpoint.notices.push_back(
             note("unproven-state", "The optimizer of {} stays as it is, since {}.", checkpoint.label, cause));
-        return false;
+        return;
     }
     const auto is_replaced = [](const Entry& entry) { return entry.name.starts_with("optimizer."); };
     std::erase_if(checkpoint.tensors, is_replaced);
@@ -142,7 +142,6 @@ bool take_reshardable_optimizer(Checkpoint& checkpoint) {
     std::ranges::move(state, std::back_inserter(checkpoint.tensors));
     set_reshardable_optimizers(
         checkpoint, chain_of_groups(std::move(groups), steps.empty() ? std::nullopt : std::optional(*steps.begin())));
-    return true;
 }
 
 void take_fsdp_optimizer(Checkpoint& checkpoint) {

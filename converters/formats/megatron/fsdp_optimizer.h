@@ -7,8 +7,8 @@
 namespace shardwright::megatron {
 
 /// Gives a step of Megatron-FSDP the optimizer of a `fully_reshardable` save, named after its weights as they are. One
-/// that cannot be tied to them stays, with the note "unproven-state". Returns whether entries changed.
-bool take_reshardable_optimizer(Checkpoint& checkpoint);
+/// that cannot be tied to them stays, with the note "unproven-state".
+void take_reshardable_optimizer(Checkpoint& checkpoint);
 
 /// The other way, for weights that have the names of a model's state dict. What cannot be placed is left out, which is
 /// a harm.

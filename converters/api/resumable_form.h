@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/checkpoint/checkpoint.h"
+#include "core/checkpoint/format.h"
 
-namespace shardwright::gui {
+namespace shardwright::api {
 
 /// What a checkpoint must be written as for its own trainer to go on from it on other ranks.
 struct ResumableForm {
@@ -10,8 +10,11 @@ struct ResumableForm {
     /// "dp" or "fsdp", if the trainer cuts over that alone. Empty if it takes any layout that divides the model.
     std::string only_axis = {};
 
-    /// It may look at the disk: call it in a job.
+    /// It may look at the disk.
     [[nodiscard]] static ResumableForm of(const Checkpoint& opened);
 };
 
-}  // namespace shardwright::gui
+/// Whether `format` is one trainer's, and so takes only that trainer's layouts.
+[[nodiscard]] bool is_one_trainers(const Format& format);
+
+}  // namespace shardwright::api
