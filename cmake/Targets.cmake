@@ -18,7 +18,16 @@ option(SHARDWRIGHT_UNITS "Compile each folder as one unit, which is three times 
 set(SHARDWRIGHT_HOT_FOLDERS "^(core/(base|tensor|storage|checkpoint|engine)|converters/containers|converters/formats/dcp|gpu|tests)")
 # What runs once for a command, a file or a click. -Og takes 60% of the time of -O1, and the difference does not show.
 set(SHARDWRIGHT_COLD_FOLDERS
-    "^(app|core/training|converters/(checks|trainers|formats/(hdf5|nemo|numpy|zarr)|transforms/(lora|quantize)))")
+    "^(app|core/training|converters/(checks|trainers|formats/(hdf5|nemo|numpy|zarr)|transforms/(lora|optimizer|quantize)))")
+# Headers and common templates cost each unit several seconds, so the folders that one pattern matches share a unit.
+# They must be optimised alike.
+set(SHARDWRIGHT_JOINED_FOLDERS
+    "core/(base|tensor|storage.*)" "core/(layout|ranks|gpu|write)" "core/analysis.*" "core/training.*"
+    "converters/containers.*" "converters/model.*" "converters/formats/(hdf5.*|nemo|numpy|zarr)"
+    "converters/formats(/safetensors|/deepspeed)?" "converters/formats/(orbax|torch)"
+    "converters/(checks|transforms/(lora|quantize))"
+    "app/launch.*" "app/worker.*"
+    "app/gui(/common|/welcome)?" "app/gui/(overview|run|browse)" "app/gui/(compare|convert|merge|validate)")
 # GCC takes the sources in a unit for headers. And it collects its garbage so often that that takes a tenth of the time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(SHARDWRIGHT_UNIT_OPTIONS -Wno-subobject-linkage --param=ggc-min-heapsize=786432)
@@ -83,6 +92,15 @@ function(shardwright_units target)
       continue()
     endif()
     cmake_path(GET name PARENT_PATH folder)
+    foreach(pattern IN LISTS SHARDWRIGHT_JOINED_FOLDERS)
+      if(folder MATCHES "^${pattern}$")
+        string(MAKE_C_IDENTIFIER ${pattern} group)
+        if(NOT DEFINED first_in_${group})
+          set(first_in_${group} ${folder})
+        endif()
+        set(folder ${first_in_${group}})
+      endif()
+    endforeach()
     list(APPEND folders ${folder})
     string(APPEND unit_of_${folder} "#include \"${name}\"  // NOLINT(bugprone-suspicious-include)\n")
     set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
@@ -105,4 +123,5 @@ endfunction()
 function(shardwright_automoc target)
   set_target_properties(${target} PROPERTIES AUTOMOC ON)
   file(REMOVE ${CMAKE_CURRENT_BINARY_DIR}/${target}_autogen/timestamp)
+  set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${target}_autogen/mocs_compilation.cpp PROPERTY COMPILE_OPTIONS -O0)
 endfunction()

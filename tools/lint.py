@@ -14,7 +14,8 @@ import arrows
 import harms
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_TIDY = "clang-tidy-19"
+# It passes over the system's headers, which took most of the time of earlier releases.
+CLANG_TIDY = "clang-tidy-22"
 CHECKS = ROOT / ".clang-tidy"
 NEEDING_CUDA = ("gpu/", "tests/gpu/bench", "tests/gpu/simulated")
 

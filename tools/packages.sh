@@ -12,7 +12,7 @@ packaging_packages=(dpkg-dev file)
 interop_packages=(time)
 bench_packages=(python3 time)
 sanitizer_packages=(clang-19 libc6-dbg libclang-rt-19-dev lld-19 llvm-19)
-lint_packages=(clang-format-19 clang-tidy-19 shellcheck git python3-venv)
+lint_packages=(clang-format-19 clang-tidy-22 shellcheck git python3-venv)
 
 # Installs those of the packages named that are not there yet. Without apt it does nothing, and CMake names what it
 # cannot find.

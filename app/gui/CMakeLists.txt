@@ -12,6 +12,7 @@ qt_add_resources(shardwright_window icon PREFIX / FILES shardwright.png)
 
 add_executable(shardwright-gui main.cpp)
 target_link_libraries(shardwright-gui PRIVATE shardwright_window)
+target_compile_options(shardwright-gui PRIVATE -O0)
 add_dependencies(shardwright-gui shardwright) # It runs the jobs.
 if(TARGET shardwright_mpi)
   add_dependencies(shardwright-gui shardwright-worker) # Validate starts it.
