@@ -195,7 +195,7 @@ private slots:
             for (const std::string& naming : names) {
                 const Checkpoint model = family_model(family);
                 const Loop loop = random_loop();
-                const Checkpoint there = converted(loop.save(model), {.names = naming});
+                const Checkpoint there = converted(loop.save(model), {.path = {}, .names = naming});
                 const std::string where = family + " as " + naming + ": ";
                 QCOMPARE(where + fault_of_state(
                                      there, "",
@@ -217,7 +217,7 @@ private slots:
 
     void a_constant_that_a_rule_adds_reaches_the_weight_and_not_its_moment() {
         const Checkpoint model = family_model("qwen3_next");
-        const Checkpoint result = converted(Loop().save(model), {.names = "megatron"});
+        const Checkpoint result = converted(Loop().save(model), {.path = {}, .names = "megatron"});
         const std::string name = "decoder.layers.0.self_attention.out_norm.weight";
         const std::vector<float> own = floats_in(*model.find_tensor("model.layers.0.linear_attn.norm.weight"));
         QCOMPARE(floats_in(*result.find_tensor(name)).at(0), own.at(0) - 1);
@@ -228,38 +228,39 @@ private slots:
         for (const bool is_flattened : {false, true}) {
             const Checkpoint saved = Loop{.is_flattened = is_flattened}.save(family_model("llama"));
             const std::vector<api::InputRequest> requests{
-                {.renaming = {.rules = {R"(^model\.model\.norm=model.model.last)"}}},
-                {.renaming = {.rules = {"mlp=ffn"}}},
-                {.selection = {.exclude = {"model.model.layers.0.*"}},
+                {.path = {}, .renaming = {.rules = {R"(^model\.model\.norm=model.model.last)"}}},
+                {.path = {}, .renaming = {.rules = {"mlp=ffn"}}},
+                {.path = {},
+                 .selection = {.exclude = {"model.model.layers.0.*"}},
                  .renaming = {.rules = {R"(layers\.1=layers.0)"}}},
-                {.selection = {.exclude = {"*.layers.1.*"}}},
-                {.vocab_size = 10}};
+                {.path = {}, .selection = {.exclude = {"*.layers.1.*"}}},
+                {.path = {}, .vocab_size = 10}};
             for (const api::InputRequest& request : requests) {
                 QCOMPARE(fault_of_state(converted(saved, request), "model.", "optimizer"), "");
             }
             const api::InputRequest both{
-                .renaming = {.strip_prefixes = {"model"}, .rules = {"^optimizer=optim", "mlp=f"}}};
+                .path = {}, .renaming = {.strip_prefixes = {"model"}, .rules = {"^optimizer=optim", "mlp=f"}}};
             QCOMPARE(fault_of_state(converted(saved, both), "", "optim"), "");
         }
     }
 
     void state_that_still_fits_keeps_its_very_entries() {
         const Checkpoint saved = with_count(Loop().save(family_model("llama")), "rng.seed", 1);
-        const Checkpoint result =
-            converted(saved, {.selection = {.exclude = {"rng"}}, .renaming = {.rules = {"^model=net"}}}, &saved);
+        const Checkpoint result = converted(
+            saved, {.path = {}, .selection = {.exclude = {"rng"}}, .renaming = {.rules = {"^model=net"}}}, &saved);
         for (const Tensor& tensor : saved.tensors) {
             if (role_of(tensor) == Role::optimizer) QVERIFY(result.find_tensor(tensor.name)->source == tensor.source);
         }
         // What is cut out of the state on purpose is not made anew.
-        QVERIFY(converted(saved, {.selection = {.include = {"*.layers.0.*"}}}).items.empty());
-        QVERIFY(converted(saved, {.selection = {.exclude = {"model"}}})
+        QVERIFY(converted(saved, {.path = {}, .selection = {.include = {"*.layers.0.*"}}}).items.empty());
+        QVERIFY(converted(saved, {.path = {}, .selection = {.exclude = {"model"}}})
                     .find_tensor("optimizer.state.model.norm.weight.step"));
     }
 
     void the_rows_that_an_adapter_adds_start_without_moments() {
         const fs::path folder = corpus_folder().parent_path() / "lora/lora-resized-vocab";
         const Checkpoint saved = Loop{.weights = {}}.save(open_checkpoint(folder / "base"));
-        const Checkpoint result = converted(saved, {.adapters = {{folder / "adapter"}}});
+        const Checkpoint result = converted(saved, {.path = {}, .adapters = {{folder / "adapter"}}});
         const std::string weight = "model.embed_tokens.weight";
         std::vector<float> wanted = floats_in(*saved.find_tensor("optimizer.state." + weight + ".exp_avg"));
         QVERIFY(std::ssize(wanted) < volume(result.find_tensor(weight)->shape));
@@ -270,7 +271,7 @@ private slots:
     void parameters_that_become_one_must_agree() {
         const Checkpoint model = family_model("llama");
         const auto outcome_of = [&](const Loop& loop) {
-            return refusal_of([&] { std::ignore = converted(loop.save(model), {.names = "megatron"}); });
+            return refusal_of([&] { std::ignore = converted(loop.save(model), {.path = {}, .names = "megatron"}); });
         };
         QCOMPARE(outcome_of({.frozen = "*embed_tokens*"}), "(no error)");
         QCOMPARE(outcome_of({.frozen = "*k_proj*"}), "state-cannot-follow");
@@ -285,9 +286,11 @@ private slots:
         for (Tensor& tensor : saved.tensors) {
             if (tensor.name == start + "q_proj.weight.exp_avg") tensor = floats_at(tensor.path, {2}, {1, 2});
         }
-        const Checkpoint renamed = converted(saved, {.renaming = {.rules = {R"(^(model\..*)q_proj=\1query)"}}});
+        const Checkpoint renamed =
+            converted(saved, {.path = {}, .renaming = {.rules = {R"(^(model\..*)q_proj=\1query)"}}});
         QCOMPARE(floats_in(*renamed.find_tensor(start + "query.weight.exp_avg")), (std::vector{1.0F, 2.0F}));
-        VERIFY_REFUSED(converted(saved, {.names = "megatron"}), start + "q_proj.weight.exp_avg", "cannot follow");
+        VERIFY_REFUSED(converted(saved, {.path = {}, .names = "megatron"}), start + "q_proj.weight.exp_avg",
+                       "cannot follow");
     }
 
     void like_gives_the_roots_of_a_model_of_no_family() {
@@ -313,7 +316,7 @@ private slots:
     void torchtitans_step_becomes_a_loops_and_comes_back() {
         const fs::path folder = corpus_folder().parent_path() / "trainers/torchtitan-dcp";
         const Checkpoint titan = open_checkpoint(folder / "run");
-        const Checkpoint loop = converted(titan, {.names = "hf", .hf_assets = folder / "assets"});
+        const Checkpoint loop = converted(titan, {.path = {}, .names = "hf", .hf_assets = folder / "assets"});
         const auto values = plain_values_of(loop);
         QCOMPARE(values.at("step"), "10");
         QCOMPARE(values.at("lr_scheduler.last_epoch"), "10");
@@ -334,7 +337,7 @@ private slots:
     void a_loops_own_numbers_are_read_or_named() {
         const Checkpoint saved =
             with_count(with_count(Loop().save(family_model("llama")), "iter_num", 9), "data_offset", 4);
-        const Checkpoint result = converted(saved, {.names = "torchtitan"});
+        const Checkpoint result = converted(saved, {.path = {}, .names = "torchtitan"});
         QCOMPARE(plain_values_of(result).at("train_state.step"), "9");
         QVERIFY(!plain_values_of(result).contains("data_offset"));
         VERIFY_MENTIONS(find_code(result.notices, "state-without-counterpart")->text, "'data_offset'");
@@ -346,7 +349,7 @@ private slots:
         for (const auto& [trainer, own] :
              {std::pair("olmo-core", "'train/'"), {"accelerate-fsdp", "'random_states_0.pkl'"}}) {
             const Checkpoint result = converted(open_checkpoint(trainers / trainer / "run"),
-                                                {.hf_assets = trainers / trainer / "assets"}, &titan);
+                                                {.path = {}, .hf_assets = trainers / trainer / "assets"}, &titan);
             VERIFY_MENTIONS(find_code(result.notices, "state-without-counterpart")->text, own);
             QCOMPARE(plain_values_of(result).at("train_state.step"), "10");
             QCOMPARE(plain_values_of(result).at("lr_scheduler.last_epoch"), "10");
@@ -364,10 +367,10 @@ private slots:
         };
         QCOMPARE(exported({}, DType::float32), floats_in(master));
         QCOMPARE(exported({}, DType::bfloat16), floats_in(*source.find_tensor(norm)));
-        QCOMPARE(exported({.selection = {.exclude = {"optimizer"}}}, DType::float32),
+        QCOMPARE(exported({.path = {}, .selection = {.exclude = {"optimizer"}}}, DType::float32),
                  floats_in(*source.find_tensor(norm)));
         const Checkpoint plain =
-            converted(source, {.selection = {.weights_only = true}}, nullptr, "dcp", DType::float32);
+            converted(source, {.path = {}, .selection = {.weights_only = true}}, nullptr, "dcp", DType::float32);
         QCOMPARE(floats_in(*plain.find_tensor(norm)), floats_in(master));
     }
 
@@ -380,7 +383,7 @@ private slots:
                      bytes_of(cast(*source.find_tensor("optimizer.state.param." + name), dtype)));
         }
         const Checkpoint widened = cast(source, DType::float32);
-        QCOMPARE(refusal_of([&] { std::ignore = converted(widened, {.names = "hf"}); }), "masters-differ");
+        QCOMPARE(refusal_of([&] { std::ignore = converted(widened, {.path = {}, .names = "hf"}); }), "masters-differ");
     }
 
     void masters_that_do_not_round_to_the_weights_are_a_harm_data() {
