@@ -83,10 +83,14 @@ std::optional<std::vector<Tensor>> under_dist_keys(const Checkpoint& checkpoint,
                                     !has_tensor_ending(checkpoint, ".layer_norm_weight");
     std::map<std::string, Stack> stacks;
     std::vector<Tensor> tensors;
-    std::set<std::int64_t> last_layers;
+    std::map<std::string, std::string> blocks;  // Of the stacks of layers.
+    std::map<std::string, std::set<std::int64_t>> last_layers;
     for (const Tensor& tensor : checkpoint.tensors) {
         const ParameterName name = ParameterName::parse(tensor.name, has_separate_norms);
-        const bool is_stacked = stacks_layers && name.block == "decoder.layers.";
+        // A vision tower has a config of its own, and layers of one kind.
+        const bool is_stacked =
+            name.block == "vision_model.decoder.layers." ||
+            (stacks_layers && (name.block == "decoder.layers." || name.block == "language_model.decoder.layers."));
         if (role_of(tensor) != Role::model || tensor.name.ends_with("_extra_state") ||
             (!is_stacked && !name.expert && !has_separate_norms)) {
             tensors.push_back(tensor);
@@ -96,14 +100,18 @@ std::optional<std::vector<Tensor>> under_dist_keys(const Checkpoint& checkpoint,
         if (name.expert) place.push_back(*name.expert);
         const std::string layer = is_stacked || name.block.empty() ? "" : fmt::format("{}.", name.layer);
         stacks[name.block + layer + name.key][place] = &tensor;
+        if (is_stacked) blocks[name.block + name.key] = name.block;
     }
     for (const auto& [name, stack] : stacks) {
         std::optional<Tensor> tensor = stacked(name, stack);
         if (!tensor) return std::nullopt;
-        if (stacks_layers && name.starts_with("decoder.layers.")) last_layers.insert(stack.rbegin()->first.front());
+        if (const auto block = blocks.find(name); block != blocks.end()) {
+            std::set<std::int64_t>& lasts = last_layers[block->second];
+            lasts.insert(stack.rbegin()->first.front());
+            if (lasts.size() > 1) return std::nullopt;
+        }
         tensors.push_back(std::move(*tensor));
     }
-    if (last_layers.size() > 1) return std::nullopt;
     if (!stacks.empty()) std::ranges::stable_sort(tensors, {}, &Tensor::position);
     return tensors;
 }

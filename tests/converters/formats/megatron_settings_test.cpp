@@ -149,6 +149,14 @@ private slots:
         }
     }
 
+    void a_vision_language_model_comes_back_from_megatron_fsdp_stacked() {
+        const TemporaryFolder folder;
+        const fs::path source = corpus_folder().parent_path() / "families/qwen3_vl/megatron";
+        VERIFY_STATUS(run_cli({"convert", source, folder / "fsdp", "--to", "megatron-fsdp"}), 0);
+        VERIFY_STATUS(run_cli({"convert", folder / "fsdp", folder / "back", "--to", "megatron-dist"}), 0);
+        VERIFY_STATUS(run_cli({"diff", source, folder / "back", "--weights-only"}), 0);
+    }
+
     void layers_of_several_kinds_keep_their_numbers_and_experts_are_stacked() {
         const TemporaryFolder folder;
         Checkpoint state = checkpoint_of({
