@@ -34,8 +34,9 @@ std::string_view implied_step_format(const ConvertRequest& request, const Checkp
 }
 
 const Format& format_for(const ConvertRequest& request, const Checkpoint& source, const Checkpoint* like) {
-    if (const std::string_view step = implied_step_format(request, source, like); !step.empty())
+    if (const std::string_view step = implied_step_format(request, source, like); !step.empty()) {
         return writable_format(step);
+    }
     if (!request.format.empty()) return writable_format(request.format);
     const auto own = std::ranges::find(formats(), source.format, &Format::name);
     if (own == formats().end() || own->make_writer == nullptr) {

@@ -258,8 +258,9 @@ void TrainerTarget::fit_generators(Checkpoint& result) const {
         return true;
     });
     for (SharedSource& file : result.side_files) {
-        if (const std::optional<int> rank = rank_of_generators(file))
+        if (const std::optional<int> rank = rank_of_generators(file)) {
             file = file_called(file, generators_name(*rank, ranks_));
+        }
     }
     std::vector<std::string> lacking;
     for (int rank = saved_ranks_; rank < ranks_; ++rank) lacking.push_back(generators_name(rank, ranks_));

@@ -81,8 +81,9 @@ void add_megatron_parts(Checkpoint& step, const Checkpoint& role, const runs::Fo
 /// Pieces that are the same on all ranks open as one, and were written as each rank's.
 void repeat_for_ranks(Checkpoint& role, int ranks) {
     for (std::size_t i = 0, count = role.tensors.size(); i < count; ++i) {
-        if (!role.tensors[i].origin || role.tensors[i].shape.size() != 1 || torch::rank_in_name(role.tensors[i]))
+        if (!role.tensors[i].origin || role.tensors[i].shape.size() != 1 || torch::rank_in_name(role.tensors[i])) {
             continue;
+        }
         for (int rank = 0; rank < ranks; ++rank) {
             Tensor piece = role.tensors[i];
             name_by_rank(piece, rank);
@@ -233,8 +234,9 @@ void VerlTarget::add_role(Checkpoint& step, Checkpoint role, const std::string& 
     const runs::Folder folder = folder_ / path;
     const bool is_fsdp = fsdp_ranks_in(folder) > 0;
     is_fsdp ? fit_fsdp_role(role, folder, mesh_) : fit_megatron_role(role, folder, mesh_);
-    if (const char* name = "lora_train_meta.json"; folder.has_file(name))
+    if (const char* name = "lora_train_meta.json"; folder.has_file(name)) {
         set_side_file(role, folder.store()->open(name));
+    }
     if (is_fsdp && !step.parts.empty() && layout_text(role.mesh) != layout_text(step.mesh)) {
         throw Error(ErrorKind::usage,
                     refusal("not-only-fsdp", "The models of {} lie on different meshes.", step.label)
@@ -242,8 +244,9 @@ void VerlTarget::add_role(Checkpoint& step, Checkpoint role, const std::string& 
     }
     step.mesh = role.mesh;
     for (const Diagnostic& notice : role.notices) {
-        if (notice.code != Code("several-models") && std::ranges::count(step.notices, notice) == 0)
+        if (notice.code != Code("several-models") && std::ranges::count(step.notices, notice) == 0) {
             step.notices.push_back(notice);
+        }
     }
     for (const Omission& omission : role.omissions) {
         for (const std::string& name : omission.names) {
@@ -317,8 +320,9 @@ void VerlTarget::place_in_run(Checkpoint& step, const std::filesystem::path& tar
     if (!number) return;
     if (given == name) {
         const runs::Folder run = runs::folder_at(runs::named(runs::real_path(target)).parent_path());
-        if (run.has_file(megatron::tracker_name) && parse_integer(run.text_of(megatron::tracker_name)) == number)
+        if (run.has_file(megatron::tracker_name) && parse_integer(run.text_of(megatron::tracker_name)) == number) {
             return;
+        }
         step.notices.push_back(warning("step-not-tracked",
                                        "verl finds the target only by trainer.resume_mode=resume_path and "
                                        "trainer.resume_from_path, or once the run's {} holds {}.",

@@ -111,6 +111,7 @@ ValueBuilder::Id gather_items(ValueBuilder& builder, std::span<const SpreadItem>
     if (is_list) std::ranges::sort(members, natural_less, key_of);
     std::vector<ValueBuilder::Id> elements;
     std::vector<ValueBuilder::Member> named;
+    named.reserve(members.size());
     for (const std::vector<SpreadItem>& member : members) {
         named.emplace_back(key_of(member), elements.emplace_back(gather_items(builder, member, depth + 1)));
     }

@@ -204,12 +204,15 @@ Checkpoint begin_with(Part weights, const Folder& folder) {
     return step;
 }
 
+/// Megatron's names mean something, and verl only deals one save's entries out to several folders.
+bool keeps_its_names(const Part& part, const Checkpoint& step) {
+    return part.kind != StepPart::Kind::weights && part.checkpoints.front().format == "megatron-dist" &&
+           (step.format == "megatron-dist" || part.path.ends_with("dist_ckpt/"));
+}
+
 void add_entries(Checkpoint& step, Part part, const Folder& folder) {
     StepPart described = describe_part(part);
-    // Megatron's names mean something, and verl only deals one save's entries out to several folders.
-    const bool keeps_names = part.kind != StepPart::Kind::weights &&
-                             part.checkpoints.front().format == "megatron-dist" &&
-                             (step.format == "megatron-dist" || part.path.ends_with("dist_ckpt/"));
+    const bool keeps_names = keeps_its_names(part, step);
     if (!keeps_names) described.root = root_for(part, step);
     const std::vector<Damage> damage = part.damage();
     Checkpoint& own = part.checkpoints.front();

@@ -41,6 +41,7 @@ void* current_context() {
     return context;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): whoever has a context has loaded the driver.
 void restore_context(void* context) noexcept {
     // It fails only when the driver has shut down or the context is gone, and then there is nothing to restore.
     driver().set_context(static_cast<CUcontext>(context));

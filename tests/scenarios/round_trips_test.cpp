@@ -196,13 +196,11 @@ private slots:
 
     void state_that_is_bound_to_its_layout_does_not_survive_another() {
         const Site site;
-        const Names words{(corpus_folder() / "megatron-optim-dp-reshardable/ckpt").string(),
-                          "--quick",
-                          "--exclude",
-                          "*per_bucket_numel*",
-                          "--save-as",
-                          "tp=2",
-                          "--load-as"};
+        Names words{(corpus_folder() / "megatron-optim-dp-reshardable/ckpt").string(), "--quick", "--save-as", "tp=2",
+                    "--load-as"};
+        VERIFY_STATUS(site.validate(words, {"pp=2"}), 0);
+        // A pattern for the buckets' own names keeps them from being read by parameter.
+        words.insert(words.begin() + 1, {"--exclude", "*bucket_idx_0.exp_avg_sq"});
         VERIFY_STATUS(site.validate(words, {"tp=2,dp=2"}), 0);
         const Outcome outcome = site.validate(words, {"pp=2"});
         VERIFY_STATUS(outcome, 1);

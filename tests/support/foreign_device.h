@@ -18,7 +18,7 @@ public:
     [[nodiscard]] std::string_view name() const override { return "foreign"; }
     [[nodiscard]] Buffer allocate(std::int64_t bytes) const override { return cpu_device().allocate(bytes); }
     [[nodiscard]] Buffer allocate_resident(std::int64_t bytes) const override {
-        const Buffer buffer = allocate(bytes);
+        Buffer buffer = allocate(bytes);
         return {buffer, static_cast<std::byte*>(address_of(buffer.get()))};
     }
     [[nodiscard]] const Reductions& reductions() const override { return cpu_device().reductions(); }

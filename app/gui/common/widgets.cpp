@@ -17,8 +17,9 @@ public:
         // This sets up the label's document, anew after each change of text or size.
         const int between_words = QLabel::heightForWidth(width);
         auto* document = findChild<QTextDocument*>();
-        if (document == nullptr || document->defaultTextOption().wrapMode() != QTextOption::WordWrap)
+        if (document == nullptr || document->defaultTextOption().wrapMode() != QTextOption::WordWrap) {
             return between_words;
+        }
         QTextOption option = document->defaultTextOption();
         option.setWrapMode(QTextOption::WrapAtWordBoundaryOrAnywhere);
         document->setDefaultTextOption(option);

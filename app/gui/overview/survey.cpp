@@ -187,8 +187,8 @@ std::vector<Finding> add_anomalies(Outlook& outlook) {
         if (++outlook.lead_count <= most_leads) outlook.leads.push_back(lead_to(outlook, anomaly, tiles));
         if (anomaly.status != CheckStatus::fail) continue;
         const std::string& name = figures.map->tensor_of(anomaly.cell).name;
-        faults.push_back(anomaly.shard ? finding_in(*anomaly.shard, name, anomaly.title)
-                                       : Finding{anomaly.title, name});
+        const std::optional<Shard>& shard = anomaly.shard;
+        faults.push_back(shard ? finding_in(*shard, name, anomaly.title) : Finding{anomaly.title, name});
         faults.back().index = anomaly.index;
     }
     return faults;

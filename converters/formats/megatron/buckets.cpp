@@ -135,8 +135,9 @@ private:
         const int ep =
             saved_size("ep") > 1 ? saved_size("ep") : std::max(ranks_of(true) / etp / std::max(stages, 1), 1);
         std::int64_t experts = 0;
-        for (const ModelParameter& parameter : parameters_)
+        for (const ModelParameter& parameter : parameters_) {
             experts = std::max(experts, parameter.expert.value_or(-1) + 1);
+        }
         for (int place = 0; place < ep; ++place) {
             map_ranks(
                 true, etp, [&](int rank) { return rank / etp % ep == place; },

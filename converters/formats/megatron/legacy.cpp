@@ -111,11 +111,12 @@ private:
         const auto has_optimizer = [](const RankOptimizer& rank) {
             return !rank.tensors.empty() || !rank.flat.empty();
         };
+        const auto join_all = [&] {
+            require_provable(checkpoint_.settings);
+            for (std::size_t i = 0; i < ranks_.size(); ++i) joiner.add(optimizers_[i], ranks_[i]);
+        };
         const bool is_tied =
-            checkpoint_.damage.empty() && std::ranges::any_of(optimizers_, has_optimizer) && proves([&] {
-                require_provable(checkpoint_.settings);
-                for (std::size_t i = 0; i < ranks_.size(); ++i) joiner.add(optimizers_[i], ranks_[i]);
-            });
+            checkpoint_.damage.empty() && std::ranges::any_of(optimizers_, has_optimizer) && proves(join_all);
         if (!is_tied) {
             for (RankState& rank : ranks_) rank.optimizer.clear();
         }

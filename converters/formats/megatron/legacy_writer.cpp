@@ -134,8 +134,9 @@ private:
         auto state = std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_state_name), rank);
         std::unique_ptr<StateFile> flat;
         const auto flat_file = [&]() -> StateFile& {
-            if (!flat)
+            if (!flat) {
                 flat = std::make_unique<StateFile>(fmt::format("{}/{}/{}", folder_, folder, rank_optimizer_name), rank);
+            }
             return *flat;
         };
         // Where a rank's own entry goes, and under which keys.

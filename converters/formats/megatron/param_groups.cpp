@@ -91,7 +91,7 @@ std::optional<std::int64_t> count_of(ValueRef value) {
     const std::optional<torch::SavedArray> array = torch::saved_array(value);
     const auto blobs = blobs_in(value);
     if (!array || !array->shape.empty() || blobs.size() != 1) return std::nullopt;
-    const StoredArray stored{blobs.front().as_blob(), array->offset, {}, array->encoding};
+    StoredArray stored{blobs.front().as_blob(), array->offset, {}, array->encoding};
     auto source = std::make_shared<StoredTensor>(array->dtype, Dims(), std::vector{Shard{Box(), stored.record.source}},
                                                  [stored](const Shard&, std::size_t) { return stored; });
     return optimizer::count_in({{"step", {}}, array->dtype, {}, std::move(source), {}});

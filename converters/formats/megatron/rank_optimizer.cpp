@@ -78,6 +78,7 @@ std::vector<ParameterState> buffers_in(const std::vector<Tensor>& flat) {
 void add_flat_state(const std::vector<Tensor>& flat, RankState& rank) {
     const std::vector<HeldParameter> held = parameters_held(rank);
     std::vector<RankParameter> parameters;
+    parameters.reserve(held.size());
     for (const auto& [weight, chunk] : held) {
         parameters.push_back({weight->name, {{weight, Box::whole(weight->shape)}}, {std::ssize(parameters)}});
     }
@@ -286,8 +287,8 @@ void OptimizerJoiner::finish(JoinedState state, Checkpoint& checkpoint) const {
         throw not_tied("only some layers, experts or ranks have optimizer state for {}.", quote_some(state.incomplete));
     }
     if (state.tensors.empty()) throw not_tied("it has no optimizer state for any weight.");
-    std::vector<Value> chain;
-    for (const Value& member : chain_) chain.push_back(shared_part_of(member));
+    std::vector<Value> chain(chain_.size());
+    std::ranges::transform(chain_, chain.begin(), [](const Value& member) { return shared_part_of(member); });
 
     TensorsByName weights;
     for (const Tensor& weight : checkpoint.tensors) {
@@ -311,6 +312,7 @@ void OptimizerJoiner::finish(JoinedState state, Checkpoint& checkpoint) const {
     }
     ValueBuilder builder;
     std::vector<ValueBuilder::Id> members;
+    members.reserve(chain.size());
     for (const Value& member : chain) members.push_back(builder.copy(member));
     const ValueBuilder::Id saved = members.size() == 1 ? members.front() : builder.dict_by_number(members);
     checkpoint.items.push_back(make_item({"optimizer", {{"optimizer"}}}, std::move(builder).finish(saved)));

@@ -120,8 +120,9 @@ void RankOptimizerWriter::add_by_number(std::size_t member, const Trained& train
     std::vector<Trained> by_group(groups.size());
     for (const LocalParameter* parameter : trained) {
         const auto group = group_of(groups, parameter->name, parameter->shape.size(), checkpoint_.settings);
-        if (!group)
+        if (!group) {
             throw state_unplaced(fmt::format("it is not known which parameter group has '{}'", parameter->name));
+        }
         by_group[*group].push_back(parameter);
     }
     const bool has_masters = static_cast<bool>(chain_[member].plain().find("optimizer"));
@@ -183,8 +184,9 @@ void RankOptimizerWriter::add_buffer(const KeyPath& keys, const Trained& trained
         const LocalParameter& parameter = **next;
         const std::int64_t start =
             cursor.place(volume(parameter.shape), is_shared_embedding(parameter.name, checkpoint_.settings));
-        for (const auto& [key, tensor] : states_.at(parameter.tensor))
+        for (const auto& [key, tensor] : states_.at(parameter.tensor)) {
             runs[key].push_back({tensor, parameter.boxes, start});
+        }
     }
     for (auto& [key, of_key] : runs) {
         if (of_key.size() < trained.size() || !runs.contains("param")) {

@@ -171,8 +171,9 @@ std::vector<StoredOptimizer> stored_optimizers(const Checkpoint& checkpoint) {
                 optimizer.ranks[number].push_back(checked_buffer(rank, static_cast<int>(i), lengths[i]));
                 buckets -= lengths[i][0].size();
             }
-            if (buckets > 0)
+            if (buckets > 0) {
                 throw Error(ErrorKind::unsupported, "'{}*' has buckets that it did not record.", rank.prefix);
+            }
         }
     }
     return chain;

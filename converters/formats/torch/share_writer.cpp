@@ -55,6 +55,17 @@ std::size_t shard_axis_of(const Tensor& tensor, int shards) {
     return 0;
 }
 
+/// The `TensorProperties` of `example`, with another dtype.
+void write_tensor_properties(pickle::Pickler& pickler, ValueRef example, DType dtype) {
+    const ValueRef properties = example.part(ObjectPart::state);
+    pickler.instance(example.module_name(), example.type_name(), [&] {
+        pickler.tuple([&] {
+            pickler.symbol("torch", name_of(dtype));
+            for (std::size_t i = 1; i < properties.size(); ++i) pickler.value(properties[i]);
+        });
+    });
+}
+
 }  // namespace
 
 Value example_share_in(const SharedSource& file) {
@@ -316,13 +327,7 @@ void ShareWriter::write_sharded_state(const Tensor& tensor, const pickle::Pickle
         } else if (name == "size") {
             pickler_.call("torch", "Size", [&] { pickler_.tuple_of(tensor.shape); });
         } else {
-            const ValueRef properties = example.part(ObjectPart::state);
-            pickler_.instance(example.module_name(), example.type_name(), [&] {
-                pickler_.tuple([&] {
-                    pickler_.symbol("torch", name_of(tensor.dtype));
-                    for (std::size_t i = 1; i < properties.size(); ++i) pickler_.value(properties[i]);
-                });
-            });
+            write_tensor_properties(pickler_, example, tensor.dtype);
         }
         return true;
     };

@@ -422,8 +422,9 @@ private:
         for (Omission& omission : result.omissions) {
             if (!is_other_trainer_ || omission.kind != Omission::Kind::lost) continue;
             for (const StepPart& part : result.parts) {
-                if (part.kind == StepPart::Kind::state && std::erase(omission.names, part.path) > 0)
+                if (part.kind == StepPart::Kind::state && std::erase(omission.names, part.path) > 0) {
                     own.push_back(part.path);
+                }
             }
         }
         std::erase_if(result.omissions, [](const Omission& omission) { return omission.names.empty(); });

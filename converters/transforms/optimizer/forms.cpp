@@ -11,11 +11,7 @@ namespace shardwright::optimizer {
 
 std::span<const Form> forms() {
     static const std::array table{
-        megatron_form,
-        zero_form,
-        torchtitan_form,
-        pytorch_form,
-        numbered_form,
+        megatron_form, zero_form, torchtitan_form, pytorch_form, numbered_form,
     };
     return table;
 }

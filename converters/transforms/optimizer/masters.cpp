@@ -51,6 +51,21 @@ State masters_beside(const Checkpoint& step, const Selection& selection,
     return state;
 }
 
+/// Takes the master copies out of `state`, by the names of their weights, tied ones included.
+std::unordered_map<std::string, Tensor> released_masters(State& state, const Checkpoint& checkpoint) {
+    std::unordered_map<std::string, Tensor> masters;
+    for (Parameter& parameter : state.parameters) {
+        if (const std::optional<Tensor> master = std::exchange(parameter.master, std::nullopt)) {
+            masters.emplace(parameter.name, *master);
+        }
+    }
+    if (masters.empty()) return masters;
+    for (const auto& [copy, original] : tied_to_parameters(state, checkpoint)) {
+        if (masters.contains(original)) masters.emplace(copy, masters.at(original));
+    }
+    return masters;
+}
+
 }  // namespace
 
 std::map<std::string, std::string> tied_to_parameters(const State& state, const Checkpoint& checkpoint) {
@@ -80,16 +95,7 @@ std::map<std::string, std::string> tied_to_parameters(const State& state, const 
 }
 
 void promote_masters(State& state, Checkpoint& checkpoint, std::span<const std::string> allowed) {
-    std::unordered_map<std::string, Tensor> masters;
-    for (Parameter& parameter : state.parameters) {
-        if (const std::optional<Tensor> master = std::exchange(parameter.master, std::nullopt)) {
-            masters.emplace(parameter.name, *master);
-        }
-    }
-    if (masters.empty()) return;
-    for (const auto& [copy, original] : tied_to_parameters(state, checkpoint)) {
-        if (masters.contains(original)) masters.emplace(copy, masters.at(original));
-    }
+    const std::unordered_map<std::string, Tensor> masters = released_masters(state, checkpoint);
     const bool is_trusted = std::ranges::count(allowed, "masters-differ") > 0;
     std::unordered_map<const TensorSource*, std::shared_ptr<const TensorSource>> promoted;
     std::vector<std::string> differing;

@@ -225,8 +225,9 @@ private:
         Values group;
         group.set_real("wd_mult", decay_factor);
         group.set_real("lr_mult", 1);
-        for (const char* key : {"is_expert_parallel", "is_decoupled_lr", "is_dsa_indexer"})
+        for (const char* key : {"is_expert_parallel", "is_decoupled_lr", "is_dsa_indexer"}) {
             group.set_boolean(key, false);
+        }
         group.set_boolean("default_config", true);
         group.set_real("max_lr", peak_rate_in(main_));
         group.set_real("min_lr", least_rate);

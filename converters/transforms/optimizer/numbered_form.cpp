@@ -83,8 +83,9 @@ void restack(State& state, std::span<const ModelMember> members, const SavedName
                 return stored.contains(name) ? &stored.at(name)->moments.at(moment.first) : nullptr;
             };
             std::vector<std::string> used;
-            if (member.stored.size() > 1)
+            if (member.stored.size() > 1) {
                 moment.second = names.shaped_like(member.tensor, find, used).value_or(moment.second);
+            }
         }
     }
     state.parameters = std::move(parameters);

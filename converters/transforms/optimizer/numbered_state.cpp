@@ -77,8 +77,9 @@ private:
         if (!entry.name.starts_with(state_)) return;
         const std::string rest = entry.name.substr(state_.size());
         std::size_t end = rest.size();
-        while (end != std::string::npos && end > 0 && !keys_.contains(rest.substr(0, end)))
+        while (end != std::string::npos && end > 0 && !keys_.contains(rest.substr(0, end))) {
             end = rest.rfind('.', end - 1);
+        }
         if (end == std::string::npos || end == 0) {
             throw Error(ErrorKind::damaged, "'{}' is of no parameter that the optimizer's groups list", entry.name);
         }
@@ -152,8 +153,9 @@ public:
             std::int64_t number = 0;
             std::string rank;
             if (!tensor.name.starts_with(start) ||
-                !RE2::FullMatch(tensor.name.substr(start.size()), shaped, &number, &rank))
+                !RE2::FullMatch(tensor.name.substr(start.size()), shaped, &number, &rank)) {
                 continue;
+            }
             if (!rank.empty()) refuse(fmt::format("'{}' is one rank's flat piece of several weights", tensor.name));
             shapes.emplace(number, tensor.shape);
         }
@@ -185,8 +187,9 @@ private:
                                    "The optimizer of {} knows its parameters by number, and they cannot be named: {}. "
                                    "Built from named_parameters(), an optimizer saves their names.",
                                    model_.checkpoint.label, cause);
-        if (!model_.config)
+        if (!model_.config) {
             found.remedies.push_back({"hf-assets", "FOLDER", "Take the order from the model's config.json"});
+        }
         throw Error(ErrorKind::unsupported,
                     std::move(found).with({"weights-only", "", "Leave the training state out"}));
     }
@@ -208,8 +211,10 @@ private:
             std::map<std::string, Key, std::less<>> tied;
             for (std::size_t i = 0; i < slots_.size(); ++i) {
                 const auto weight = weights.find(prefix + bare(names[i].second.as_string()));
-                if (weight == weights.end() || slots_[i].shape.value_or(weight->second->shape) != weight->second->shape)
+                if (weight == weights.end() ||
+                    slots_[i].shape.value_or(weight->second->shape) != weight->second->shape) {
                     break;
+                }
                 tied[std::to_string(slots_[i].number)] = {weight->second->name};
             }
             if (tied.size() == slots_.size()) found.push_back(std::move(tied));

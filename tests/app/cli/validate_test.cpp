@@ -385,7 +385,10 @@ private slots:
             return Report({path, "--against", listing, "--include", pattern, "--strip-prefix", "model."})
                 .places("against");
         };
-        QCOMPARE(missed_in(folder / "less", "model.*"), Names{"up.weight  -1"});
+        // The weight has taken its optimizer state along.
+        QCOMPARE(missed_in(folder / "less", "model.*"),
+                 (Names{"optim.state.up.weight.exp_avg  -1", "optim.state.up.weight.exp_avg_sq  -1",
+                        "optim.state.up.weight.step  -1", "up.weight  -1"}));
         QCOMPARE(missed_in(whole, "model.head.*"), Names{});
     }
 

@@ -57,8 +57,9 @@ QStringList clipped_in(const QWidget& window) {
         const bool is_placed = parent->layout() != nullptr && !widget->size().isEmpty();
         if (is_placed && !parent->rect().contains(widget->geometry())) faults << called + " sticks out";
         const auto* scroller = qobject_cast<const QScrollArea*>(widget);
-        if (scroller != nullptr && scroller->horizontalScrollBar()->maximum() > 0)
+        if (scroller != nullptr && scroller->horizontalScrollBar()->maximum() > 0) {
             faults << called + " scrolls sideways";
+        }
     }
     return faults;
 }
@@ -70,8 +71,9 @@ public:
 
     void look(const QString& where) {
         wait();
-        if (window.size() != size_)
+        if (window.size() != size_) {
             faults << QString("%1: the window is %2x%3").arg(where).arg(window.width()).arg(window.height());
+        }
         for (const QString& fault : clipped_in(window)) faults << where + ": " + fault;
     }
 

@@ -23,8 +23,9 @@ inline int row_with(const User& user, const QString& text) {
     for (int row = 0; row < user.rows_in("checks"); ++row) {
         const bool has_link = !check_cell(user, row, views::CheckModel::link_column).data().toString().isEmpty();
         const bool is_wanted = has_link || text.contains("more findings");
-        if (is_wanted && check_cell(user, row, views::CheckModel::message_column).data().toString().contains(text))
+        if (is_wanted && check_cell(user, row, views::CheckModel::message_column).data().toString().contains(text)) {
             return row;
+        }
     }
     throw std::runtime_error("no such finding in:\n" + user.outline("checks").join('\n').toStdString());
 }

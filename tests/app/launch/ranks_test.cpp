@@ -198,8 +198,9 @@ private slots:
                 std::int64_t bytes = 0;
                 for (const Tensor& tensor : model.tensors) bytes += tensor.byte_count();
                 QVERIFY2(std::abs(bytes - size) < size / 10, std::to_string(bytes).c_str());
-                for (const Mesh& mesh : meshes)
+                for (const Mesh& mesh : meshes) {
                     QCOMPARE(place(model, layout_for(Model::of(model), mesh)).uncovered, Names{});
+                }
             }
         }
     }
@@ -231,9 +232,10 @@ private slots:
         Names names;
         for (const RoundTrip& trip :
              suite_of(R"({"save_as": ["tp=2", "pp=2"], "load_as": "dp=2", "async": [false, true]},
-                                                 {"name": "mine", "save_as": "tp=1", "load_as": "tp=1", "to": "hdf5"})")
+                                                 {"name": "mine", "save_as": "tp=1", "load_as": "tp=1", "to": "hdf5"})") {
                  .trips) {
-            names.push_back(trip.name);
+                     names.push_back(trip.name);
+                 }
         }
         QCOMPARE(names, (Names{"tp=2 to dp=2 (dcp)", "pp=2 to dp=2 (dcp)", "tp=2 to dp=2 (dcp, async)",
                                "pp=2 to dp=2 (dcp, async)", "mine"}));

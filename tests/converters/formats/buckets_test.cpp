@@ -94,8 +94,9 @@ class BucketsTest : public QObject {
         for (const std::vector<float>& bucket : flat) buffer.buckets.push_back(vector_of("bucket", bucket));
         Names found;
         const auto places = megatron::find_parameters(parameters, {&buffer, 1});
-        for (const megatron::FlatPlace& place : places[0])
+        for (const megatron::FlatPlace& place : places[0]) {
             found.insert(found.begin(), parameters[place.parameter].name);
+        }
         return found;
     }
 

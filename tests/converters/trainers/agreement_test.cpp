@@ -206,8 +206,10 @@ private slots:
             // The first two have their own tests, and the third holds programs.
             if (group == "trainers" || group == "corpus" || group == "make") continue;
             for (const fs::directory_entry& one : fs::directory_iterator(fixtures / group)) {
-                if (!one.is_directory()) add(one);
-                for (const std::string& part : one.is_directory() ? names_in(one) : Names()) add(one.path() / part);
+                const bool is_whole =
+                    !one.is_directory() || fs::exists(one.path() / "latest_checkpointed_iteration.txt");
+                if (is_whole) add(one);
+                for (const std::string& part : is_whole ? Names() : names_in(one)) add(one.path() / part);
             }
         }
     }

@@ -137,6 +137,11 @@ std::map<std::string, std::string> decays_in(const Checkpoint& checkpoint, const
     return decays;
 }
 
+bool is_moment_of(const std::vector<float>& moments, const std::vector<float>& values) {
+    const float added = std::round(values[0] - moments[0] / 2);
+    return std::ranges::equal(moments, values, [&](float moment, float value) { return moment / 2 + added == value; });
+}
+
 /// "" if every weight below `prefix`, and nothing else, has the state that `Loop` gave its elements. A constant that a
 /// rule adds to a weight must not show in its moment.
 std::string fault_of_state(const Checkpoint& result, const std::string& prefix, const std::string& root) {
@@ -157,12 +162,7 @@ std::string fault_of_state(const Checkpoint& result, const std::string& prefix, 
         if (moment == nullptr || moment->shape != weight.shape) return name + " has no moment";
         if (step == nullptr || floats_in(*step) != std::vector{7.0F}) return name + " has no step";
         if (!decays.contains(name)) return name + " is in no group";
-        const std::vector<float> values = floats_in(weight);
-        const std::vector<float> moments = floats_in(*moment);
-        const float added = std::round(values[0] - moments[0] / 2);
-        for (std::size_t i = 0; i < values.size(); ++i) {
-            if (moments[i] / 2 + added != values[i]) return fmt::format("{} differs at {}", name, i);
-        }
+        if (!is_moment_of(floats_in(*moment), floats_in(weight))) return name + " has another's moment";
         ++weights;
     }
     return weights > 0 && states == 2 * weights && decays.size() == weights ? "" : "there is state of no weight";
@@ -196,7 +196,7 @@ private slots:
                 const Checkpoint model = family_model(family);
                 const Loop loop = random_loop();
                 const Checkpoint there = converted(loop.save(model), {.path = {}, .names = naming});
-                const std::string where = family + " as " + naming + ": ";
+                const std::string where = fmt::format("{} as {}: ", family, naming);
                 QCOMPARE(where + fault_of_state(
                                      there, "",
                                      loop.optimizer.size() == 1 || naming != "megatron" ? "optimizer" : "app.optim"),
@@ -419,8 +419,9 @@ private slots:
         const Checkpoint zero = open_checkpoint(fs::path(step.label) / "global_step10");
         const Checkpoint result = converted(step, {}, nullptr, "hf", DType::float32);
         QVERIFY(floats_in(*step.find_tensor("lm_head.weight")) != floats_in(*zero.find_tensor("lm_head.weight")));
-        for (const Tensor& weight : result.tensors)
+        for (const Tensor& weight : result.tensors) {
             QCOMPARE(bytes_of(weight), bytes_of(*zero.find_tensor(weight.name)));
+        }
     }
 };
 

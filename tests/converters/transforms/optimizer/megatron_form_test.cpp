@@ -157,8 +157,9 @@ private slots:
         const TemporaryFolder folder;
         write(from_titan().of(source), "dcp", folder / "there");
         const Checkpoint back = to_names("torchtitan").of(open_checkpoint(folder / "there"));
-        for (const Tensor& tensor : source.tensors)
+        for (const Tensor& tensor : source.tensors) {
             QVERIFY2(bytes_named(back, tensor.name) == bytes_of(tensor), tensor.name.c_str());
+        }
         for (const char* key : {"lr", "initial_lr", "betas", "eps", "weight_decay"}) {
             const std::string name = fmt::format("optimizer.param_groups.norm.weight.{}", key);
             QCOMPARE(text_at(back, name), text_at(source, name));

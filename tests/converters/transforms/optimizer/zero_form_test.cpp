@@ -34,7 +34,7 @@ private slots:
     }
 
     void only_the_callers_state_is_without_a_counterpart() {
-        QCOMPARE(zero_state_of("deepspeed-stage2/run").origin.own, (Names{"epoch", "extra_state.sampler.order"}));
+        QCOMPARE(zero_state_of("deepspeed-stage2/run").origin.own, (Names{"epoch", "extra_state"}));
         QCOMPARE(zero_state_of("../deepspeed/moe-dp4-ep2").origin.own, Names{});
     }
 
