@@ -288,7 +288,7 @@ void OptimizerJoiner::finish(JoinedState state, Checkpoint& checkpoint) const {
     }
     if (state.tensors.empty()) throw not_tied("it has no optimizer state for any weight.");
     std::vector<Value> chain(chain_.size());
-    std::ranges::transform(chain_, chain.begin(), [](const Value& member) { return shared_part_of(member); });
+    std::ranges::transform(chain_, chain.begin(), [this](const Value& member) { return shared_part_of(member); });
 
     TensorsByName weights;
     for (const Tensor& weight : checkpoint.tensors) {
