@@ -29,6 +29,9 @@ def stock_weights_only():
 @pytest.mark.parametrize("name", SOUND)
 def test_the_real_library_loads_the_same_tensors_and_values(name, target, tmp_path):
     expected = CASES[name]
+    if "--layout" in target and name == "megatron-optim-dp-reshardable":
+        # A layout maps the buckets, to what Megatron itself has saved of the same run by parameter.
+        expected = CASES["megatron-optim-fully-reshardable"]
     wanted = {
         name: {field: tensor[field] for field in ("dtype", "shape", "sha256")}
         for name, tensor in expected["tensors"].items()
@@ -37,7 +40,7 @@ def test_the_real_library_loads_the_same_tensors_and_values(name, target, tmp_pa
     unfit = [f"--exclude={name}" for name in expected["tensors"].keys() - wanted.keys()]
     source = CORPUS / name / expected["path"]
     if "--layout" in target and expected["format"].startswith("megatron"):
-        # Other sizes of these axes rightly change the args and the padding, and stop at flat optimizer state.
+        # Other sizes of these axes rightly change the args and the padding.
         saved = listing(source)["layout"] or {}
         target += "".join(f",{axis}={saved[axis]}" for axis in ("tp", "pp", "vpp") if axis in saved)
     if "--layout" in target and name == "safetensors-fp8-blocks":
