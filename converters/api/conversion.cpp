@@ -12,6 +12,7 @@
 #include "converters/formats/megatron/adapt.h"
 #include "converters/formats/megatron/buckets.h"
 #include "converters/formats/megatron/fsdp_optimizer.h"
+#include "converters/formats/torch/archive.h"
 #include "converters/model/layout/bound_state.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/model/layout/saved_layout.h"
@@ -42,6 +43,15 @@ void fit_to_layout(Model& model, ConversionOptions& options) {
     count_hybrid_layers(model, options.layout->mesh);
     drop_layout_bound_state(model.checkpoint, options.layout->mesh);
     options.layout->model = rules_for(model);
+}
+
+/// A trainer's files of state are copied as they are, so nothing else would look at their CRCs.
+void add_checksums_of_copies(Checkpoint& result) {
+    for (const SharedSource& file : result.side_files) {
+        const std::string& name = file->name();
+        if (!name.ends_with(".pt") && !name.ends_with(".pth") && !name.ends_with(".bin")) continue;
+        std::ranges::move(torch::storage_checksums(file), std::back_inserter(result.checksums));
+    }
 }
 
 /// Whether an optimizer that Megatron-FSDP has saved must take another form for the target.
@@ -90,6 +100,7 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
     const Diagnostics of_side_files = api::check_side_files(result);
     options.described = std::make_shared<const Model>(result.with({}));
     const Format& writer = step.arrange(result, target, options, is_translated);
+    add_checksums_of_copies(result.checkpoint);
     ReplaceGuard guard = guard_for(result.checkpoint, api::paths_written(result.checkpoint, writer));
     job_ = std::make_unique<WriteJob>(std::move(result.checkpoint), writer, target, options, std::move(guard));
     job_->add_notices(api::check_result(*job_, result));

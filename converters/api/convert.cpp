@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "converters/api/options.h"
+#include "converters/api/resumable_form.h"
 #include "converters/api/step_target.h"
 #include "converters/formats/megatron/megatron.h"
 #include "converters/shardwright.h"
@@ -30,7 +31,9 @@ std::string_view implied_step_format(const ConvertRequest& request, const Checkp
     if (is_like_a_step && (request.format.empty() || request.format == "dcp")) return own;
     const bool takes_no_layout =
         source.format == "safetensors" || source.format == "torch" || source.format == "deepspeed";
-    return request.format.empty() && takes_no_layout ? own : "";
+    // A DCP that only has a step's files beside it stays a DCP.
+    const bool is_tree = own == "verl" ? source.parts.size() > 1 : ResumableForm::of(source).only_axis == "fsdp";
+    return request.format.empty() && (takes_no_layout || is_tree) ? own : "";
 }
 
 const Format& format_for(const ConvertRequest& request, const Checkpoint& source, const Checkpoint* like) {

@@ -9,9 +9,7 @@
 #include "core/base/units.h"
 
 namespace shardwright::api {
-namespace {
 
-/// A trainer loads only a whole model. For transformers, the export makes its own checks.
 Diagnostics check_for_trainer(const Model& result) {
     Diagnostics found;
     for (const Check& check : {checks::check_config(result), checks::check_empty_weights(result.checkpoint)}) {
@@ -24,8 +22,6 @@ Diagnostics check_for_trainer(const Model& result) {
     }
     return found;
 }
-
-}  // namespace
 
 Diagnostics check_side_files(const Model& result) {
     try {

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "converters/api/gate.h"
 #include "converters/api/step_tree.h"
 #include "converters/api/verl_roles.h"
 #include "converters/formats/model_folder.h"
@@ -170,6 +171,10 @@ const Format& StepTarget::arrange(Model& result, const std::filesystem::path& ta
         result.checkpoint.notices.push_back(state_lost(
             fmt::format("The job that saved {} loads only a step of its own trainer, and the target would be one DCP.",
                         options.like->label)));
+    }
+    if ((trainer_ || verl_) &&
+        std::ranges::count(result.checkpoint.omissions, Omission::Kind::asked, &Omission::kind) > 0) {
+        append(result.checkpoint.notices, check_for_trainer(result));
     }
     if (verl_) return verl_->arrange(result.checkpoint, target);
     if (options.layout) update_transformer_config(result.checkpoint, options.layout->mesh);

@@ -153,6 +153,8 @@ TrainerTarget::TrainerTarget(Checkpoint& source, ConversionOptions& options) : h
     saved_ = form_of(source);
     wanted_ = form_for(source, options.layout);
     if (const StepPart* zero = zero_part_of(source)) open_as_zero(source, *zero);
+    const bool shows_ranks = saved_ == Form::zero || saved_ == Form::sharded;
+    run_ranks_ = std::max(saved_ranks_, shows_ranks ? totals_of(source).ranks : 1);
     format_ = &writable_format(!changes_form() ? source.format : wanted_ == Form::plain ? "safetensors" : "dcp");
     if (!format_->has_shards) {
         options.layout.reset();
@@ -226,23 +228,25 @@ void TrainerTarget::fit_to_ranks(Checkpoint& result) const {
                     refusal("not-its-step", "Without its training state, the target would be no step.")
                         .with({"to", "hf", "Write the model, for a new run to start from"}));
     }
+    if (const Diagnostic* no_step = find_code(result.notices, "no-step"))
+        result.notices.push_back(state_lost(no_step->text));
     if (!has_layout_) return;
-    if (ranks_ != saved_ranks_) tell_of_batch(result);
+    if (ranks_ != run_ranks_) tell_of_batch(result);
     fit_generators(result);
     if (is_accelerates_) fit_scheduler(result);
 }
 
 void TrainerTarget::tell_of_batch(Checkpoint& result) const {
-    const std::string factor = factor_text(saved_ranks_, ranks_);
+    const std::string factor = factor_text(run_ranks_, ranks_);
     result.notices.push_back(
         is_accelerates_ ? warning("keep-global-batch",
                                   "The run had {}. For {} to go on alike, keep the global batch: make the loader's "
                                   "batch size {} what it was.",
-                                  counted(saved_ranks_, "rank"), ranks_, factor)
+                                  counted(run_ranks_, "rank"), ranks_, factor)
                         : warning("keep-global-batch",
                                   "The run had {}, and Trainer finds its place in the data by counting steps. On {}, "
                                   "make per_device_train_batch_size times gradient_accumulation_steps {} what it was.",
-                                  counted(saved_ranks_, "rank"), ranks_, factor));
+                                  counted(run_ranks_, "rank"), ranks_, factor));
 }
 
 std::string TrainerTarget::generators_name(int rank, int ranks) const {

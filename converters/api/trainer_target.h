@@ -47,7 +47,8 @@ private:
 
     bool has_layout_;
     bool is_accelerates_ = false;
-    int saved_ranks_ = 1;
+    int saved_ranks_ = 1;  ///< Those that have generators.
+    int run_ranks_ = 1;    ///< The same, unless the shards tell of more.
     int ranks_ = 1;
     Form saved_ = Form::plain;
     Form wanted_ = Form::plain;

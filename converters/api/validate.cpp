@@ -13,6 +13,7 @@
 #include "converters/checks/format_facts.h"
 #include "converters/checks/model_facts.h"
 #include "converters/checks/quantization.h"
+#include "converters/formats/deepspeed/deepspeed.h"
 #include "converters/formats/megatron/buckets.h"
 #include "converters/formats/megatron/integrity_check.h"
 #include "converters/formats/replicas.h"
@@ -328,7 +329,9 @@ private:
             }
         }
         const Engine engine(request_.engine, progress_);
-        add(checks::check_integrity(stored, request_.quick ? nullptr : &engine));
+        Checkpoint audited = stored;
+        if (!request_.quick && takes_all_weights(request_.input)) deepspeed::add_unlisted_checksums(audited);
+        add(checks::check_integrity(audited, request_.quick ? nullptr : &engine));
     }
 
     void check_other_parts(const runs::OpenedStep& step, const Model& model) {

@@ -12,14 +12,18 @@
 #include "converters/formats/torch/archive.h"
 #include "converters/formats/torch/archive_writer.h"
 #include "converters/formats/torch/rank_writer.h"
+#include "converters/model/layout/model_rules.h"
 #include "converters/shardwright.h"
 #include "converters/trainers/paths.h"
+#include "converters/transforms/translate/vocabulary.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
 #include "core/checkpoint/role.h"
+#include "core/checkpoint/select.h"
 #include "core/checkpoint/side_files.h"
 #include "core/checkpoint/value_builder.h"
+#include "core/layout/cuts.h"
 
 namespace shardwright::api {
 namespace {
@@ -162,6 +166,19 @@ std::string loader_file_name(int rank) {
     return fmt::format("data_{}.pt", rank);
 }
 
+/// Megatron pads the vocabulary as it loads, so that need not divide.
+void require_dividing(const Checkpoint& role, const Mesh& mesh) {
+    Checkpoint weights = select(role, {.weights_only = true});
+    std::erase_if(weights.tensors, [](const Tensor& tensor) { return recipes::is_vocabulary_tensor(tensor.name); });
+    if (mesh.size_of("fsdp") == 1) std::ignore = cuts_of(weights, layout_for(Model::of(weights), mesh));
+}
+
+std::map<std::string, DType> dtypes_by_name(const Checkpoint& checkpoint) {
+    std::map<std::string, DType> dtypes;
+    for (const Tensor& tensor : checkpoint.tensors) dtypes.emplace(tensor.name, tensor.dtype);
+    return dtypes;
+}
+
 /// Empty if the step has no actor/.
 std::string actor_in(const runs::Folder& step) {
     return step.has_folder("actor") ? "actor/" : "";
@@ -191,11 +208,14 @@ VerlTarget::VerlTarget(Checkpoint& source, ConversionOptions& options) {
     for (const StepPart& part : source.parts) {
         if (part.kind == StepPart::Kind::state) copy_part(source, part);
     }
+    if (mesh_ && is_megatron_role(folder_ / actor_)) require_dividing(source, *mesh_);
     if (mesh_) map_role_buckets(source, folder_ / actor_, *mesh_);
+    opened_ = dtypes_by_name(source);
 }
 
 const Format& VerlTarget::arrange(Checkpoint& result, const std::filesystem::path& target) const {
     put_side_files_back(result);
+    const bool is_changed = dtypes_by_name(result) != opened_;
     const auto is_loaders = [&](const Entry& entry) {
         if (!entry.name.starts_with("dataloader.") && entry.name != "dataloader") return false;
         omit(result.omissions, "in data.pt, which is copied", entry.name, Omission::Kind::redundant);
@@ -219,7 +239,7 @@ const Format& VerlTarget::arrange(Checkpoint& result, const std::filesystem::pat
     });
     const std::vector<StepPart> saved_parts = std::exchange(result.parts, {});
     add_role(result, std::move(actor), actor_);
-    add_critic(result);
+    add_critic(result, is_changed);
     fit_loaders(result);
     if (has_state) place_in_run(result, target);
     // By these the gate knows what else was of the step.
@@ -267,12 +287,18 @@ void VerlTarget::add_role(Checkpoint& step, Checkpoint role, const std::string& 
     }
 }
 
-void VerlTarget::add_critic(Checkpoint& step) const {
+void VerlTarget::add_critic(Checkpoint& step, bool is_actor_changed) const {
     const auto is_its = [](const std::string& name) { return name.starts_with("critic/"); };
     const auto lacks_it = [&](const Omission& omission) {
         return omission.kind == Omission::Kind::lost && std::ranges::any_of(omission.names, is_its);
     };
     if (std::ranges::none_of(step.omissions, lacks_it) || !is_verls_role(folder_ / "critic")) return;
+    if (is_actor_changed) {
+        throw Error(ErrorKind::usage, refusal("step-has-more",
+                                              "A cast or a selection would change only the actor of {}. Convert its "
+                                              "actor/ and its critic/ one by one.",
+                                              step.label));
+    }
     Checkpoint critic = runs::open_resolved({runs::step_of(folder_ / "critic")}, formats()).checkpoint;
     if (mesh_) map_role_buckets(critic, folder_ / "critic", *mesh_);
     critic.require_sound();

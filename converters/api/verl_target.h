@@ -22,10 +22,11 @@ public:
 private:
     void add_role(Checkpoint& step, Checkpoint role, const std::string& path) const;
     void fit_loaders(Checkpoint& step) const;
-    void add_critic(Checkpoint& step) const;
+    void add_critic(Checkpoint& step, bool is_actor_changed) const;
     void place_in_run(Checkpoint& step, const std::filesystem::path& target) const;
 
     runs::Folder folder_;
+    std::map<std::string, DType> opened_;
     /// "actor/", or "" if the step is its only model's folder.
     std::string actor_;
     std::optional<Mesh> mesh_;

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "converters/formats/deepspeed/deepspeed.h"
 #include "converters/model/layout/bound_state.h"
 #include "core/analysis/checks/finite_scan.h"
 #include "core/analysis/expectation.h"
@@ -108,8 +109,10 @@ public:
         read(others_, "Checking state", engine);
         for (const Checkpoint& part : parts_) {
             engine.progress().throw_if_cancelled();
-            list(part).checkpoint.require_sound();
-            require_checksums(checksums_of(part, WhichFiles::all), engine);
+            Checkpoint listed = list(part).checkpoint;
+            listed.require_sound();
+            deepspeed::add_unlisted_checksums(listed);
+            require_checksums(checksums_of(listed, WhichFiles::all), engine);
         }
         is_complete_ = true;
     }

@@ -24,7 +24,10 @@ std::set<std::string> entry_names(const Checkpoint& checkpoint) {
 }
 
 void require_tag_alone(const Checkpoint& checkpoint) {
-    const auto is_other = [](const StepPart& part) {
+    // What a script has put into the tag is copied along.
+    const bool is_tag = checkpoint.parts.empty() || checkpoint.parts.front().path.empty();
+    const auto is_other = [&](const StepPart& part) {
+        if (is_tag && part.kind == StepPart::Kind::state && part.root.empty()) return false;
         return part.kind != StepPart::Kind::weights || !part.root.empty();
     };
     if (std::ranges::none_of(checkpoint.parts, is_other)) return;

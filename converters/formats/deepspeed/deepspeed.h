@@ -22,4 +22,7 @@ namespace shardwright::deepspeed {
 /// The same in a folder with the source's tag, and `latest` beside that.
 [[nodiscard]] std::unique_ptr<Writer> make_writer(const Checkpoint& checkpoint, const WriteOptions& options);
 
+/// Adds those of the 16-bit weights in a ZeRO save's model files. DeepSpeed loads them, but they are no entries.
+void add_unlisted_checksums(Checkpoint& checkpoint);
+
 }  // namespace shardwright::deepspeed

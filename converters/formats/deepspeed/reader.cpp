@@ -170,6 +170,14 @@ bool detect(const Location& location) {
     return !tag.optim_ranks.empty() || (!tag.files.empty() && !is_published);
 }
 
+void add_unlisted_checksums(Checkpoint& checkpoint) {
+    if (checkpoint.format != "deepspeed" || !checkpoint.damage.empty()) return;
+    for (const SharedSource& file : checkpoint.files) {
+        if (!file->name().ends_with("model_states.pt")) continue;
+        std::ranges::move(torch::storage_checksums(file), std::back_inserter(checkpoint.checksums));
+    }
+}
+
 Checkpoint open(const Location& location) {
     const Store& folder = *location.folder;
     if (const SharedSource latest = TagFolder::scan(folder).files.empty() ? folder.find("latest") : nullptr) {

@@ -13,6 +13,7 @@
 #include "converters/formats/torch/storage_types.h"
 #include "core/base/checked.h"
 #include "core/base/little_endian.h"
+#include "core/base/text.h"
 #include "core/checkpoint/value_walk.h"
 #include "core/storage/crc32.h"
 
@@ -226,6 +227,21 @@ Archive read_archive(const ByteRange& bytes) {
         const auto storages = std::make_shared<ZipStorages>(bytes, "data");
         if (storages->is_script()) return read_script(bytes, storages);
         return joined(pickle::unpickle(storages->read_pickle()), storages);
+    });
+}
+
+std::vector<FileChecksum> storage_checksums(const SharedSource& file) {
+    if (!file->head(32).starts_with(zip::local_signature)) return {};
+    return in_context(file->label(), [&] {
+        const zip::Reader archive(ByteRange::all_of(file));
+        std::vector<FileChecksum> checksums;
+        for (const auto& [name, record] : archive.records()) {
+            if (record.crc == 0 || name.find("/data/") == std::string::npos) continue;
+            const std::string label = fmt::format("{}/{}", file->label(), printable(name));
+            checksums.push_back(
+                {range_source(archive.locate(record), file->name(), label), "its archive", "", record.crc});
+        }
+        return checksums;
     });
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "converters/formats/torch/script.h"
-#include "core/checkpoint/value.h"
+#include "core/checkpoint/checkpoint.h"
 #include "core/tensor/dtype.h"
 
 namespace shardwright::torch {
@@ -51,5 +51,9 @@ struct Archive {
 
 /// Equal for values of equal content. It goes by the stored CRCs, and reads only storages that have none.
 [[nodiscard]] std::string fingerprint_of(ValueRef value, const Storages& storages);
+
+/// The CRCs of the storages of `file`, for one that is not read tensor by tensor. None unless it is a zip that has
+/// them.
+[[nodiscard]] std::vector<FileChecksum> storage_checksums(const SharedSource& file);
 
 }  // namespace shardwright::torch

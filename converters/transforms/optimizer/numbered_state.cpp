@@ -129,10 +129,15 @@ std::vector<ModelMember> members_as_stored(const Checkpoint& checkpoint) {
     return members;
 }
 
-/// torch.save keeps the order of a state dict, unless that was read from a format that sorts its names.
+/// torch.save keeps the order of a state dict, unless that was read from a format that sorts its names. The order
+/// of several modules' dicts says nothing of the optimizer's.
 bool is_in_saved_order(const Checkpoint& checkpoint, std::span<const ModelMember> members) {
     const auto name_of_member = [](const ModelMember& member) -> const std::string& { return member.tensor.name; };
-    return checkpoint.format == "torch" && !std::ranges::is_sorted(members, {}, name_of_member) &&
+    const auto root_of = [](const ModelMember& member) {
+        return member.tensor.path.size() > 1 ? member.tensor.path.front().text : "";
+    };
+    const bool has_one_root = std::ranges::adjacent_find(members, std::not_equal_to(), root_of) == members.end();
+    return checkpoint.format == "torch" && has_one_root && !std::ranges::is_sorted(members, {}, name_of_member) &&
            !std::ranges::is_sorted(members, natural_less, name_of_member);
 }
 

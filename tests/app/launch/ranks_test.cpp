@@ -232,10 +232,9 @@ private slots:
         Names names;
         for (const RoundTrip& trip :
              suite_of(R"({"save_as": ["tp=2", "pp=2"], "load_as": "dp=2", "async": [false, true]},
-                                                 {"name": "mine", "save_as": "tp=1", "load_as": "tp=1", "to": "hdf5"})") {
+                                                 {"name": "mine", "save_as": "tp=1", "load_as": "tp=1", "to": "hdf5"})")
                  .trips) {
-                     names.push_back(trip.name);
-                 }
+            names.push_back(trip.name);
         }
         QCOMPARE(names, (Names{"tp=2 to dp=2 (dcp)", "pp=2 to dp=2 (dcp)", "tp=2 to dp=2 (dcp, async)",
                                "pp=2 to dp=2 (dcp, async)", "mine"}));

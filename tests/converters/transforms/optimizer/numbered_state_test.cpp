@@ -82,6 +82,15 @@ class NumberedStateTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void the_order_of_two_modules_proves_nothing() {
+        const NamedShapes weights{{"encoder.weight", {4, 4}}, {"decoder.weight", {4, 4}}};
+        Checkpoint save = numbered_save("torch", weights, {{"decoder.weight", "encoder.weight"}});
+        for (const char* root : {"encoder", "decoder"}) {
+            std::ranges::find(save.tensors, fmt::format("{}.weight", root), &Tensor::name)->path = {{root}, {"weight"}};
+        }
+        QCOMPARE(refusal_of([&] { std::ignore = with_named_state(save); }), "optimizer-unnamed");
+    }
+
     void the_names_are_those_that_fsdp_saves_data() {
         QTest::addColumn<std::string>("numbered");
         QTest::addColumn<std::string>("named");
