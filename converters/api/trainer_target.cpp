@@ -228,8 +228,9 @@ void TrainerTarget::fit_to_ranks(Checkpoint& result) const {
                     refusal("not-its-step", "Without its training state, the target would be no step.")
                         .with({"to", "hf", "Write the model, for a new run to start from"}));
     }
-    if (const Diagnostic* no_step = find_code(result.notices, "no-step"))
+    if (const Diagnostic* no_step = find_code(result.notices, "no-step")) {
         result.notices.push_back(state_lost(no_step->text));
+    }
     if (!has_layout_) return;
     if (ranks_ != run_ranks_) tell_of_batch(result);
     fit_generators(result);

@@ -75,6 +75,12 @@ bool keys_its_layers(const Checkpoint& checkpoint) {
            flag_in(args, "hetereogenous_dist_checkpoint") == true || flag_in(args, "heterogeneous_block_specs") == true;
 }
 
+/// A vision tower has a config of its own, and layers of one kind.
+bool is_block_stacked(std::string_view block, bool stacks_layers) {
+    return block == "vision_model.decoder.layers." ||
+           (stacks_layers && (block == "decoder.layers." || block == "language_model.decoder.layers."));
+}
+
 /// The checkpoint's tensors under the keys of torch_dist. Nothing if those that share a key do not make a stack.
 std::optional<std::vector<Tensor>> under_dist_keys(const Checkpoint& checkpoint, bool stacks_layers) {
     // Latent attention keeps the names of its norms in either spec.
@@ -87,10 +93,7 @@ std::optional<std::vector<Tensor>> under_dist_keys(const Checkpoint& checkpoint,
     std::map<std::string, std::set<std::int64_t>> last_layers;
     for (const Tensor& tensor : checkpoint.tensors) {
         const ParameterName name = ParameterName::parse(tensor.name, has_separate_norms);
-        // A vision tower has a config of its own, and layers of one kind.
-        const bool is_stacked =
-            name.block == "vision_model.decoder.layers." ||
-            (stacks_layers && (name.block == "decoder.layers." || name.block == "language_model.decoder.layers."));
+        const bool is_stacked = is_block_stacked(name.block, stacks_layers);
         if (role_of(tensor) != Role::model || tensor.name.ends_with("_extra_state") ||
             (!is_stacked && !name.expert && !has_separate_norms)) {
             tensors.push_back(tensor);
