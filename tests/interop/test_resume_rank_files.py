@@ -103,3 +103,33 @@ def test_megatron_fsdp_resumes_from_torch_dist_and_back(dtype, train, tmp_path):
 
     convert(tmp_path / "dist", tmp_path / "back", "--to", "megatron-fsdp", "--layout", "fsdp=4")
     assert_resumed(resume(train, 2, f"{job} {FSDP}", tmp_path / "back"), saved, own, control)
+
+
+def with_stacked_experts(snapshot):
+    """Megatron-FSDP's model names each expert, and torch_dist has them after the layers' axis."""
+
+    def stacked(tensors):
+        whole = {name: tensor for name, tensor in tensors.items() if ".local_experts." not in name}
+        for name in (name for name in tensors if ".local_experts.0." in name):
+            experts = [tensors[name.replace(".0.", f".{expert}.")] for expert in range(4)]
+            whole[name.replace("local_experts.0", "experts")] = torch.stack(experts, 1)
+        return whole
+
+    return {kind: stacked(tensors) for kind, tensors in snapshot.items()}
+
+
+@pytest.mark.parametrize(
+    ("model", "layout", "ranks", "after"),
+    [
+        (f"{DENSE} --untie-embeddings-and-output-weights", "tp=2,pp=2", 4, f"{TP} {PP}"),
+        (EXPERTS, "dp=2,ep=2", 2, EP),
+    ],
+    ids=["dense", "experts"],
+)
+def test_a_save_of_megatron_fsdp_resumes_in_another_layout(model, layout, ranks, after, train, tmp_path):
+    saved = with_stacked_experts(train(2, f"{model} {FSDP} --save {tmp_path / 'fsdp'}", 3)["final"])
+    own = with_stacked_experts(resume(train, 2, f"{model} {FSDP}", tmp_path / "fsdp")["final"])
+    convert(tmp_path / "fsdp", tmp_path / "dist", "--to", "megatron-dist", "--layout", layout)
+    job = f"{model} {after} {DISTRIBUTED} --ckpt-format torch_dist"
+    control = resume(train, ranks, f"{job} --no-load-optim", tmp_path / "dist")
+    assert_resumed(resume(train, ranks, job, tmp_path / "dist"), saved, own, control, ACROSS_FRAMEWORKS)
