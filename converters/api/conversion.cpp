@@ -97,7 +97,9 @@ Conversion::Conversion(Checkpoint source, const Format& asked, const std::filesy
         append(result.checkpoint.notices, merge_->plan.notices);
     }
     if (format.has_shards) fit_to_layout(result, options);
-    const Diagnostics of_side_files = api::check_side_files(result);
+    // An export has read them already, and refuses for itself.
+    const bool is_export = recipes::conventions_of(format.name).holds_only_weights;
+    const Diagnostics of_side_files = is_export ? Diagnostics() : api::check_side_files(result);
     options.described = std::make_shared<const Model>(result.with({}));
     const Format& writer = step.arrange(result, target, options, is_translated);
     add_checksums_of_copies(result.checkpoint);

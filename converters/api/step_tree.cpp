@@ -202,13 +202,4 @@ void put_side_files_back(Checkpoint& result) {
     }
 }
 
-void forget_omitted(Checkpoint& step, const std::function<bool(const std::string& name)>& is_brought) {
-    for (Omission& omission : step.omissions) std::erase_if(omission.names, is_brought);
-    std::erase_if(step.omissions, [](const Omission& omission) { return omission.names.empty(); });
-}
-
-SharedSource file_called(const SharedSource& file, std::string name) {
-    return range_source(ByteRange::all_of(file), std::move(name), file->label());
-}
-
 }  // namespace shardwright::api

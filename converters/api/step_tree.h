@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <set>
 
 #include "core/checkpoint/format.h"
@@ -28,10 +27,5 @@ bool copy_part(Checkpoint& result, const StepPart& part);
 
 /// The config and the tokenizer were brought to the top, where the pipeline looks for them.
 void put_side_files_back(Checkpoint& result);
-
-/// For what was left out at opening, and goes along after all.
-void forget_omitted(Checkpoint& step, const std::function<bool(const std::string& name)>& is_brought);
-
-[[nodiscard]] SharedSource file_called(const SharedSource& file, std::string name);
 
 }  // namespace shardwright::api

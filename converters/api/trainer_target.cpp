@@ -13,6 +13,7 @@
 #include "converters/model/expected_tensors.h"
 #include "converters/model/named_state.h"
 #include "converters/shardwright.h"
+#include "converters/trainers/joining.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/optimizer/numbered_state.h"
 #include "core/base/text.h"
@@ -215,7 +216,7 @@ const Format& TrainerTarget::rebuild(Model& result) const {
                       {Kind::optimizer, "optimizer_0/", "dcp", "optimizer"}};
     }
     if (saved_ == Form::gathered) {
-        forget_omitted(step, [](const std::string& name) { return name == fsdp_weights_file; });
+        runs::forget_omitted(step, fsdp_weights_file);
         omit(step.omissions, "the weights once more, in FSDP's form", fsdp_weights_file, Omission::Kind::redundant);
     }
     step.metadata.clear();
@@ -264,7 +265,7 @@ void TrainerTarget::fit_generators(Checkpoint& result) const {
     });
     for (SharedSource& file : result.side_files) {
         if (const std::optional<int> rank = rank_of_generators(file)) {
-            file = file_called(file, generators_name(*rank, ranks_));
+            file = runs::file_called(file, generators_name(*rank, ranks_));
         }
     }
     std::vector<std::string> lacking;

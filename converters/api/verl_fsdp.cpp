@@ -13,6 +13,7 @@
 #include "converters/formats/torch/rank_writer.h"
 #include "converters/model/config_json.h"
 #include "converters/model/optimizer_state.h"
+#include "converters/trainers/joining.h"
 #include "core/base/text.h"
 #include "core/checkpoint/role.h"
 #include "core/checkpoint/side_files.h"
@@ -226,7 +227,7 @@ void make_extra_state_files(Checkpoint& role, const runs::Folder& folder, int sa
         const bool is_whole = kept.size() == state.size();
         const ValueBuilder::Id root = builder.dict(kept);
         set_side_file(
-            role, is_whole ? file_called(file, name)
+            role, is_whole ? runs::file_called(file, name)
                            : memory_source(torch::saved_bytes(std::move(builder).finish(root)), name, file->label()));
     }
     if (without_generators.empty()) return;

@@ -14,6 +14,7 @@
 #include "converters/formats/torch/rank_writer.h"
 #include "converters/model/layout/model_rules.h"
 #include "converters/shardwright.h"
+#include "converters/trainers/joining.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/checked.h"
@@ -234,7 +235,7 @@ const Format& VerlTarget::arrange(Checkpoint& result, const std::filesystem::pat
     actor.notices = std::exchange(result.notices, {});
     std::erase_if(result.side_files, [&](const SharedSource& file) {
         if (!file->name().starts_with(actor_)) return false;
-        actor.side_files.push_back(file_called(file, file->name().substr(actor_.size())));
+        actor.side_files.push_back(runs::file_called(file, file->name().substr(actor_.size())));
         return true;
     });
     const std::vector<StepPart> saved_parts = std::exchange(result.parts, {});
@@ -275,8 +276,8 @@ void VerlTarget::add_role(Checkpoint& step, Checkpoint role, const std::string& 
     }
     for (const SharedSource& file : role.side_files) {
         const std::string name = path + file->name();
-        set_side_file(step, file_called(file, name));
-        forget_omitted(step, [&](const std::string& omitted) { return omitted == name; });
+        set_side_file(step, runs::file_called(file, name));
+        runs::forget_omitted(step, name);
     }
     std::ranges::move(role.files, std::back_inserter(step.files));
     std::ranges::move(role.checksums, std::back_inserter(step.checksums));
@@ -303,7 +304,7 @@ void VerlTarget::add_critic(Checkpoint& step, bool is_actor_changed) const {
     if (mesh_) map_role_buckets(critic, folder_ / "critic", *mesh_);
     critic.require_sound();
     put_side_files_back(critic);
-    forget_omitted(step, is_its);
+    runs::forget_omitted_if(step, is_its);
     add_role(step, std::move(critic), "critic/");
 }
 
@@ -361,7 +362,7 @@ void VerlTarget::place_in_run(Checkpoint& step, const std::filesystem::path& tar
                                               target.string(), *number, name));
     }
     for (StepPart& part : step.parts) part.path.insert(0, name + "/");
-    for (SharedSource& file : step.side_files) file = file_called(file, name + "/" + file->name());
+    for (SharedSource& file : step.side_files) file = runs::file_called(file, name + "/" + file->name());
     step.side_files.push_back(memory_source(std::to_string(*number), megatron::tracker_name, step.label));
 }
 

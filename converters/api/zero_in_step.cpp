@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "converters/api/step_tree.h"
 #include "converters/shardwright.h"
+#include "converters/trainers/joining.h"
 #include "converters/trainers/parts.h"
 #include "converters/trainers/paths.h"
 #include "converters/transforms/optimizer/form.h"
@@ -36,7 +36,7 @@ std::vector<SharedSource> take_zero_entries(Checkpoint& step, const std::string&
     const runs::Folder tag = runs::folder_at(step.label) / path;
     if (!tag) throw Error(ErrorKind::not_found, "{} has no folder {}", step.label, path);
     Checkpoint zero = runs::open_whole({tag.store(), ""}, formats());
-    forget_omitted(step, [&](const std::string& name) { return name == path; });
+    runs::forget_omitted(step, path);
     step.format = zero.format;
     step.mesh = std::move(zero.mesh);
     step.settings = zero.settings;

@@ -213,14 +213,6 @@ void Values::set_boolean(std::string_view key, bool value) {
     set(key, made_value([&](ValueGraph&) { return ValueBuilder::boolean(value); }));
 }
 
-void Values::set_reals(std::string_view key, const std::vector<double>& values) {
-    set(key, made_value([&](ValueGraph& graph) {
-            std::vector<ValueGraph::Id> elements(values.size());
-            std::ranges::transform(values, elements.begin(), [&](double value) { return graph.add_real(value); });
-            return graph.add_parent(ValueKind::tuple, elements);
-        }));
-}
-
 void Values::erase(std::string_view key) {
     std::erase_if(members_, [&](const Member& member) { return member.first == key; });
 }

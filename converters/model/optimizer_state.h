@@ -28,8 +28,6 @@ public:
     void set_real(std::string_view key, double value);
     void set_integer(std::string_view key, std::int64_t value);
     void set_boolean(std::string_view key, bool value);
-    /// As a tuple, which is how `betas` are kept.
-    void set_reals(std::string_view key, const std::vector<double>& values);
     void erase(std::string_view key);
 
     [[nodiscard]] const std::vector<Member>& members() const { return members_; }

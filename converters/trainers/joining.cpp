@@ -23,19 +23,10 @@ void move_to(std::vector<T>& to, std::vector<T>& from) {
     std::ranges::move(from, std::back_inserter(to));
 }
 
-SharedSource called(const SharedSource& file, std::string name) {
-    return range_source(ByteRange::all_of(file), std::move(name), file->label());
-}
-
 void add_missing_ranks(Damage& damage, const Checkpoint& checkpoint) {
     if (const std::string missing = describe_missing_files(checkpoint); !missing.empty()) {
         damage.message += " " + missing;
     }
-}
-
-void forget(Checkpoint& step, const std::string& path) {
-    for (Omission& omission : step.omissions) std::erase(omission.names, path);
-    std::erase_if(step.omissions, [](const Omission& omission) { return omission.names.empty(); });
 }
 
 /// Gives the files among `omissions`, which are of the folder `path`, their paths in the step.
@@ -179,7 +170,7 @@ void adopt_in_place(Checkpoint& step, const Folder& folder) {
         const std::vector<std::string> names = inner ? model_files_in(*inner.store()) : std::vector<std::string>();
         for (const std::string& name : names) add_side_file(step, *folder.store(), path + name);
         if (names.empty()) continue;
-        forget(step, path);
+        forget_omitted(step, path);
         for (const std::string& name : files_beside(*inner.store(), names)) {
             omit(step.omissions, "in the source's folder, but not of a kind that belongs to a model", path + name);
         }
@@ -187,6 +178,19 @@ void adopt_in_place(Checkpoint& step, const Folder& folder) {
 }
 
 }  // namespace
+
+SharedSource file_called(const SharedSource& file, std::string name) {
+    return range_source(ByteRange::all_of(file), std::move(name), file->label());
+}
+
+void forget_omitted_if(Checkpoint& step, const std::function<bool(const std::string& path)>& is_brought) {
+    for (Omission& omission : step.omissions) std::erase_if(omission.names, is_brought);
+    std::erase_if(step.omissions, [](const Omission& omission) { return omission.names.empty(); });
+}
+
+void forget_omitted(Checkpoint& step, const std::string& path) {
+    forget_omitted_if(step, [&](const std::string& omitted) { return omitted == path; });
+}
 
 Checkpoint begin_with(Part weights, const Folder& folder) {
     StepPart described = describe_part(weights);
@@ -241,11 +245,11 @@ void add_entries(Checkpoint& step, Part part, const Folder& folder) {
     move_to(step.checksums, own.checksums);
     move_to(step.damage, own.damage);
     move_to(step.notices, own.notices);
-    forget(step, part.path);
+    forget_omitted(step, part.path);
     std::erase_if(step.side_files, [&](const SharedSource& file) { return file->name() == part.path; });
     if (part.path.ends_with('/')) {
         for (const SharedSource& file : own.side_files) {
-            step.side_files.push_back(called(file, part.path + file->name()));
+            step.side_files.push_back(file_called(file, part.path + file->name()));
         }
         place_in(own.omissions, folder, part.path);
         take_omissions(step, own.omissions);
@@ -255,7 +259,7 @@ void add_entries(Checkpoint& step, Part part, const Folder& folder) {
             if (!name.ends_with(".distcp") || folder.store()->stat(part.path + name).value_or(Store::Stat()).size > 0) {
                 continue;
             }
-            forget(step, part.path + name);
+            forget_omitted(step, part.path + name);
         }
     }
     step.parts.push_back(std::move(described));
@@ -269,7 +273,7 @@ void add_files(Checkpoint& step, const Part& part, const Folder& folder) {
         if (damage.kind == DamageKind::index) damage.kind = DamageKind::file;
         step.damage.push_back(std::move(damage));
     }
-    forget(step, part.path);
+    forget_omitted(step, part.path);
     if (is_export(part.path)) {
         omit(step.omissions, "the weights of an export of the same model", part.path, Omission::Kind::redundant);
         return;
@@ -331,7 +335,7 @@ void omit_between(Checkpoint& step, const Folder& folder, const std::string& wei
         taken.push_back(path.ends_with('/') ? path.substr(0, path.size() - 1) : path);
         for (std::size_t at = path.find('/'); at < path.size() - 1; at = path.find('/', at + 1)) {
             const std::string above = path.substr(0, at + 1);
-            if (std::ranges::count(parts, above) == 0) forget(step, above);
+            if (std::ranges::count(parts, above) == 0) forget_omitted(step, above);
         }
     }
     if (std::ranges::none_of(taken, [](const std::string& path) { return path.find('/') != std::string::npos; })) {
@@ -359,7 +363,7 @@ void adopt_assets(Checkpoint& step, const Folder& holder, const std::string& pre
         if (!is_assets_name(name) || std::ranges::any_of(step.side_files, is_within)) continue;
         std::vector<SharedSource> taken = adopt_model_files(step, holder / name);
         if (taken.empty()) continue;
-        forget(step, path);
+        forget_omitted(step, path);
         step.parts.push_back({.path = path, .files = std::move(taken)});
     }
 }
@@ -371,7 +375,7 @@ std::vector<SharedSource> adopt_model_files(Checkpoint& checkpoint, const Folder
 }
 
 void omit_anew(Checkpoint& step, const std::string& path, std::string_view reason, Omission::Kind kind) {
-    forget(step, path);
+    forget_omitted(step, path);
     omit(step.omissions, reason, path, kind);
 }
 

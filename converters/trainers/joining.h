@@ -5,6 +5,12 @@
 /// Making one Checkpoint of a step's parts.
 namespace shardwright::runs {
 
+[[nodiscard]] SharedSource file_called(const SharedSource& file, std::string name);
+
+/// For what was left out at opening, and goes along after all.
+void forget_omitted(Checkpoint& step, const std::string& path);
+void forget_omitted_if(Checkpoint& step, const std::function<bool(const std::string& path)>& is_brought);
+
 /// Starts the checkpoint of the step in `folder` with the weights that keep their names.
 [[nodiscard]] Checkpoint begin_with(Part weights, const Folder& folder);
 

@@ -13,14 +13,6 @@
 namespace shardwright::optimizer {
 namespace {
 
-using TensorsByName = std::unordered_map<std::string, Tensor>;
-
-TensorsByName by_their_names(const Checkpoint& checkpoint) {
-    TensorsByName tensors;
-    for (const Tensor& tensor : checkpoint.tensors) tensors.emplace(tensor.name, tensor);
-    return tensors;
-}
-
 [[noreturn]] void refuse_to_follow(const std::string& cause) {
     throw Error(ErrorKind::unsupported,
                 refusal("state-cannot-follow", "{}", cause).with({"weights-only", "", "Leave the training state out"}));
@@ -41,8 +33,9 @@ public:
           source_(source),
           result_(result),
           transform_(transform),
-          before_(by_their_names(source.checkpoint)),
-          uncast_(by_their_names(transform(source, {.is_cast = false, .lacks_state = true}).model.checkpoint)),
+          before_(recipes::tensors_by_name(source.checkpoint)),
+          uncast_(
+              recipes::tensors_by_name(transform(source, {.is_cast = false, .lacks_state = true}).model.checkpoint)),
           tied_(tied_to_parameters(state, source.checkpoint)) {
         find_descents();
     }
@@ -149,8 +142,8 @@ private:
     void report(std::string_view cause) { result_.model.checkpoint.notices.push_back(state_lost(cause)); }
 
     /// What the transforms make of the tensors that `pick` gives, if any, in the places of their weights.
-    TensorsByName transformed(recipes::Quantity quantity,
-                              const std::function<const Tensor*(const Parameter&)>& pick) const {
+    recipes::TensorsByName transformed(recipes::Quantity quantity,
+                                       const std::function<const Tensor*(const Parameter&)>& pick) const {
         std::unordered_map<std::string_view, const Tensor*> picked;
         for (const Parameter& parameter : state_.parameters) {
             if (const Tensor* tensor = pick(parameter)) picked.emplace(parameter.name, tensor);
@@ -164,11 +157,11 @@ private:
             weight.dtype = found->second->dtype;
             weight.origin = {};
         }
-        return by_their_names(transform_(std::move(model), {quantity, false, true}).model.checkpoint);
+        return recipes::tensors_by_name(transform_(std::move(model), {quantity, false, true}).model.checkpoint);
     }
 
     /// What `made` has in the place of the new weight, under a name of its own.
-    Tensor heir(const TensorsByName& made, const Descent& descent, const std::string& key) const {
+    Tensor heir(const recipes::TensorsByName& made, const Descent& descent, const std::string& key) const {
         const auto found = made.find(descent.name);
         if (found == made.end() || found->second.shape != uncast_.at(descent.name).shape) {
             refuse_to_follow(fmt::format("the '{}' of '{}' cannot follow that into '{}'.", key,
@@ -185,7 +178,7 @@ private:
             return moment == parameter.moments.end() ? nullptr : &moment->second;
         };
         const auto quantity = is_of_gradients(key) ? recipes::Quantity::moments : recipes::Quantity::other_state;
-        std::optional<TensorsByName> made;
+        std::optional<recipes::TensorsByName> made;
         for (std::size_t i = 0; i < descents_.size(); ++i) {
             const Descent& descent = descents_[i];
             const Tensor* first = moment_of(*descent.parameters.front());
@@ -204,8 +197,8 @@ private:
             return parameter.master ? &*parameter.master : nullptr;
         };
         const bool has_masters = std::ranges::any_of(state_.parameters, master_of);
-        const TensorsByName made = has_masters ? transformed(recipes::Quantity::weights, master_of) : uncast_;
-        const TensorsByName weights = by_their_names(result_.model.checkpoint);
+        const recipes::TensorsByName made = has_masters ? transformed(recipes::Quantity::weights, master_of) : uncast_;
+        const recipes::TensorsByName weights = recipes::tensors_by_name(result_.model.checkpoint);
         for (std::size_t i = 0; i < descents_.size(); ++i) {
             const Descent& descent = descents_[i];
             const Tensor master = heir(made, descent, "master");
@@ -222,8 +215,8 @@ private:
     const Model& source_;
     Transformed& result_;
     const Transform& transform_;
-    TensorsByName before_;
-    TensorsByName uncast_;
+    recipes::TensorsByName before_;
+    recipes::TensorsByName uncast_;
     std::map<std::string, std::string> tied_;
     std::vector<Descent> descents_;
     bool has_unlike_steps_ = false;

@@ -5,6 +5,7 @@
 #include "converters/transforms/translate/detection.h"
 #include "converters/transforms/translate/directions.h"
 #include "converters/transforms/translate/hf_config.h"
+#include "converters/transforms/translate/operations.h"
 #include "converters/transforms/translate/vocabulary.h"
 #include "core/base/error.h"
 #include "core/checkpoint/cut_like.h"
@@ -13,14 +14,6 @@
 
 namespace shardwright::recipes {
 namespace {
-
-using TensorsByName = std::unordered_map<std::string, Tensor>;
-
-TensorsByName by_name(const Checkpoint& checkpoint) {
-    TensorsByName tensors;
-    for (const Tensor& tensor : checkpoint.tensors) tensors.emplace(tensor.name, tensor);
-    return tensors;
-}
 
 /// The trainer's tensors of `group` with those parts that differ between `before` and `after`. Empty if none does.
 Tensors with_changes(const TensorGroup& group, const Mapping& mapping, const TensorsByName& before,
@@ -157,9 +150,9 @@ Model edit_as_hf(Model model, const std::function<Model(Model)>& edit, const Tra
         require_fitting_shapes(hf.checkpoint, mapping, model.config.label());
     });
     hf.checkpoint.notices.clear();
-    const TensorsByName before = by_name(hf.checkpoint);
+    const TensorsByName before = tensors_by_name(hf.checkpoint);
     const Checkpoint edited = edit(std::move(hf)).checkpoint;
-    const TensorsByName after = by_name(edited);
+    const TensorsByName after = tensors_by_name(edited);
 
     const std::vector<Tensor> saved = base.tensors;
     const std::int64_t padded_rows = take_changes(base, pass.groups_of(weights, Side::native), mapping, before, after);

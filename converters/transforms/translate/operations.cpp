@@ -236,6 +236,12 @@ std::int64_t OperationChain::piece_count() const {
     return count;
 }
 
+TensorsByName tensors_by_name(const Checkpoint& checkpoint) {
+    TensorsByName tensors;
+    for (const Tensor& tensor : checkpoint.tensors) tensors.emplace(tensor.name, tensor);
+    return tensors;
+}
+
 std::size_t count_after(std::span<const Operation> operations, std::size_t count) {
     for (const Operation& operation : operations) {
         std::size_t taken = count;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <variant>
 
 #include "converters/model/formula.h"
 #include "converters/transforms/translate/rearrangement.h"
+#include "core/checkpoint/checkpoint.h"
 
 /// What a rule does to tensors. Each operation is stated from Hugging Face's side to the trainer's, has an inverse, and
 /// is lazy.
@@ -57,6 +59,9 @@ enum class Quantity : std::uint8_t {
 };
 
 using Tensors = std::vector<Tensor>;
+using TensorsByName = std::unordered_map<std::string, Tensor>;
+
+[[nodiscard]] TensorsByName tensors_by_name(const Checkpoint& checkpoint);
 
 /// A rule's operations, with the sizes of one model.
 struct OperationChain {
